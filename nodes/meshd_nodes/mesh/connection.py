@@ -51,7 +51,7 @@ class Connection:
         self.serving: dict[int, Serving] = {}
         self.on_close: dict[object, Callable[[], None]] = {}
         self.closed = False
-        self.heard = 0  # Counts reads, for whoever watches for silence.
+        self.heard = -1.0  # When it last read, for whoever watches for silence.
         self._wire = wire
         self._records = records
         self._dispatch = dispatch
@@ -151,7 +151,7 @@ class Connection:
     async def _read(self) -> None:
         while True:
             data = await self._wire.receive()
-            self.heard += 1
+            self.heard = trio.current_time()
             plain = self._records.open(data) if self._records else bytes(data)
             for kind, number, payload in self._reader.feed(plain):
                 if self.closed:

@@ -17,7 +17,10 @@ async def beat(connection: Connection, our_silence: float, their_silence: float)
     heard, quiet = connection.heard, 0.0
     while round(quiet, 6) < our_silence:
         connection.send(PING, 0)
-        await trio.sleep(pause)
-        quiet = quiet + pause if connection.heard == heard else 0.0
-        heard = connection.heard
+        await trio.sleep(nap := min(pause, our_silence - quiet))
+        if connection.heard == heard:
+            quiet += nap
+        else:
+            heard = connection.heard
+            quiet = min(nap, trio.current_time() - heard)
     connection.close()
