@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from pathlib import Path
 
 import click
 
@@ -46,14 +47,14 @@ def install(system: bool, force: bool) -> None:
         )
     load_config(home, {})
     home.create()
+    previous = _stored(wanted)
     was_running = stop_daemon(home, force=force)
     try:
         wanted.install()
         start_service(home, wanted)
-    except (MeshError, OSError):
-        if wanted.installed and not before:
-            with suppress(MeshError):
-                wanted.uninstall()
+        wanted.enable()  # Last, so that a failure leaves what starts with the machine as it was.
+    except BaseException:  # Ctrl-C too.
+        _put_back(wanted, previous)
         if was_running:  # The device must not drop out of reach.
             start_daemon(home, {})
         raise
@@ -81,6 +82,21 @@ def show(system: bool) -> None:
     home = Home()
     found = _chosen(home, True) if system else installed_service(home) or _chosen(home, False)
     _show(found, with_definition=True)
+
+
+def _stored(found: Service) -> bytes | None:
+    return Path(found.path).read_bytes() if os.path.isfile(found.path) else None
+
+
+def _put_back(found: Service, previous: bytes | None) -> None:
+    with suppress(MeshError):
+        found.stop()
+    if _stored(found) != previous:
+        with suppress(MeshError):
+            if previous is None:
+                found.uninstall()
+            else:
+                found.register(previous)
 
 
 def _chosen(home: Home, system: bool) -> Service:

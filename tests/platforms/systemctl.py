@@ -9,6 +9,7 @@ import re
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -58,6 +59,12 @@ if (home / "no-bus").exists():
 match words:
     case ["start", unit] if not running():
         start(unit)
+    case ["stop", _] if running():
+        psutil.Process(int((home / "pid").read_text())).terminate()
+        while running():
+            time.sleep(0.02)
+    case ["enable", _] if (home / "no-enable").exists():
+        sys.exit("Failed to enable unit")
     case ["is-active", _]:
         print("active" if running() else "activating" if (home / "loops").exists() else "inactive")
     case ["show-user", _]:

@@ -1,5 +1,6 @@
 import os
 import plistlib
+import stat
 import subprocess
 import sys
 from pathlib import Path
@@ -123,6 +124,35 @@ def test_a_failed_install_leaves_the_daemon_running_and_no_unit(study):
     assert study.cli("status").returncode == 0
 
 
+@pytest.mark.parametrize("obstacle", ["start", "enable", "bus"])
+def test_a_failed_install_puts_back_the_unit_that_was_there(study, obstacle):
+    study.cli("service", "install", check=True)
+    [unit] = units(study)
+    unit.write_bytes(before := unit.read_bytes() + b"# By hand.\r\n")
+    (study.home / "asked").unlink()
+    if obstacle == "start":  # Only the new unit leads to this.
+        (study.home / "broken").mkdir()
+        (study.home / "broken/sitecustomize.py").write_text(
+            "import os\nif 'NOTIFY_SOCKET' in os.environ: os._exit(1)"
+        )
+        study.env["PYTHONPATH"] += f":{study.home}/broken"
+    else:
+        (study.home / f"no-{obstacle}").touch()
+    assert study.cli("service", "install").returncode == 1
+    assert unit.read_bytes() == before
+    assert under_service(study) == (obstacle != "bus")
+    assert ("systemctl enable" in asked(study)) == (obstacle == "enable")
+
+
+def test_install_does_not_write_through_the_link_that_masks_a_unit(study):
+    unit = Path(study.json("service", "show")["path"])
+    unit.parent.mkdir(parents=True)
+    os.mknod(null := study.home / "null", stat.S_IFSOCK)
+    unit.symlink_to(null)
+    assert "systemctl --user unmask" in study.cli("service", "install").stderr
+    assert null.is_socket()
+
+
 def test_install_does_not_cut_runs_short(study):
     study.up().cli("run", "local", "--detach", "sleep", "1000", check=True)
     assert study.json("service", "install")["error"]["code"] == "busy"
@@ -148,6 +178,7 @@ def test_a_system_unit_is_installed_and_removed(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     unit = SystemUnit(Home(tmp_path / "state"), str(tmp_path))
     unit.install()
+    unit.enable()
     assert "User=0\n" in unit.saved()
     assert unit.starts_this_python()
     assert f"systemctl enable {Path(unit.path).name}" in (tmp_path / "asked").read_text()

@@ -50,9 +50,15 @@ class Service(ABC):
     def starts_this_python(self) -> bool:
         """False once meshd has been installed somewhere else."""
 
-    @abstractmethod
     def install(self) -> None:
-        """Have it start with the machine. It need not start now."""
+        """Make it known to the system, so that it can be started."""
+        self.register(self.definition().encode(self.encoding))
+
+    @abstractmethod
+    def register(self, definition: bytes) -> None: ...
+
+    def enable(self) -> None:  # noqa: B027
+        """Have it start with the machine, where registering it does not."""
 
     @abstractmethod
     def uninstall(self) -> None: ...
@@ -70,6 +76,6 @@ class Service(ABC):
         """Why it would not start by itself, each with the command that mends it."""
         return []
 
-    def _save(self, path: str) -> None:
+    def _save(self, path: str, definition: bytes) -> None:
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        replace_file(path, self.definition().encode(self.encoding))
+        replace_file(path, definition)

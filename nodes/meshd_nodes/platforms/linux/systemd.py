@@ -69,8 +69,20 @@ class _Unit(Service):
     def starts_this_python(self) -> bool:
         return self._program in self.saved()
 
+    def _command(self, verb: str) -> str:
+        return " ".join((*self._privilege[:1], *self._systemctl, verb, self._unit))
+
     def _control(self, *words: str) -> None:
         run(*self._privilege, *self._systemctl, *words)
+
+    def install(self) -> None:
+        if self.installed and not os.path.isfile(self.path):  # Writing would replace /dev/null.
+            unmask = self._command("unmask")
+            raise MeshError(Code.CONFLICT, f"{self._unit} is masked. First run: {unmask}")
+        super().install()
+
+    def enable(self) -> None:
+        self._control("enable", self._unit)
 
     def start(self) -> None:
         self._control("start", self._unit)
@@ -84,7 +96,7 @@ class _Unit(Service):
     def shortcomings(self) -> list[tuple[str, str]]:
         if attempt(*self._systemctl, "is-enabled", self._unit)[1] != "disabled":
             return []
-        enable = " ".join((*self._privilege[:1], *self._systemctl, "enable", self._unit))
+        enable = self._command("enable")
         return [("The service is disabled, so it will not start with the machine.", enable)]
 
 
@@ -100,7 +112,8 @@ class UserUnit(_Unit):
     def definition(self) -> str:
         return self._text("default.target")
 
-    def install(self) -> None:
+    def register(self, definition: bytes) -> None:
+        self._save(self.path, definition)
         try:
             self._control("daemon-reload")
         except MeshError as error:
@@ -109,8 +122,9 @@ class UserUnit(_Unit):
                 f"{error}\nWithout a session of your own, try `meshd service install --system`. "
                 "Without systemd, have your init system run `meshd up --foreground`.",
             ) from None
-        self._save(self.path)
-        self._control("enable", self._unit)
+
+    def enable(self) -> None:
+        super().enable()
         attempt("loginctl", "--no-ask-password", "enable-linger", str(os.getuid()))
 
     def uninstall(self) -> None:
@@ -146,13 +160,13 @@ class SystemUnit(_Unit):
         user = (f"User={os.getuid()}", f"Environment={quote(f'HOME={home}')}")
         return self._text("multi-user.target", *user)
 
-    def install(self) -> None:
-        self._save(draft := self.home.path(self._unit))
+    def register(self, definition: bytes) -> None:
+        self._save(draft := self.home.path(self._unit), definition)
         try:
             run(*self._privilege, "install", "-m", "644", draft, self.path)
         finally:
             os.unlink(draft)
-        self._control("enable", self._unit)
+        self._control("daemon-reload")
 
     def uninstall(self) -> None:
         with suppress(MeshError):

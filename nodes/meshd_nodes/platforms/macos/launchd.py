@@ -36,9 +36,9 @@ class Agent(Service):
     def starts_this_python(self) -> bool:
         return f">{escape(self.python)}<" in self.saved()
 
-    def install(self) -> None:
+    def register(self, definition: bytes) -> None:
         self.stop()  # launchd reads the file only when it loads it.
-        self._save(self.path)
+        self._save(self.path, definition)
         run("launchctl", "enable", self._target)
 
     def uninstall(self) -> None:

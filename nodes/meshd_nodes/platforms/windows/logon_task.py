@@ -68,8 +68,8 @@ class LogonTask(Service):
     def starts_this_python(self) -> bool:
         return f">{self._program}<" in self.saved()
 
-    def install(self) -> None:
-        self._save(self.path)
+    def register(self, definition: bytes) -> None:
+        self._save(self.path, definition)
         run("schtasks", "/Create", "/F", "/TN", self._task, "/XML", self.path)
 
     def uninstall(self) -> None:
