@@ -7,7 +7,7 @@ from meshd import MeshError
 from meshd_nodes.client.conversing import Insisting
 from meshd_nodes.face.view import Answer, Said
 from tests.devices import eventually, pair
-from tests.mind.rig import Mind, Watch
+from tests.mind.rig import Mind, Watch, processes, sleeper
 from tests.policies import set_policy
 from tests.proxy import Cut, Proxy
 from tests.scripted_model import Call, Say, Stall, Status
@@ -247,3 +247,39 @@ def test_unpairing_a_face_stops_its_turn_and_its_input_never_runs(mind, laptop, 
     watch.request("resume")
     watch.until(lambda _: watch.of("dropped"))
     assert len(script.requests) == 3
+
+
+@pytest.mark.parametrize("by", ["command", "editor"])
+def test_a_face_that_is_no_longer_an_operator_has_its_turn_stopped(phone, mind, laptop, script, by):
+    script.script("Theirs.", own_reply := Stall(), silence := Stall())
+    own = Watch(mind, phone.ask().id)
+    own.ended()
+    own.say("The owner goes on in the conversation that the phone began.")
+    assert own_reply.reached.wait(30)
+    theirs = Watch(mind, phone.ask().id)
+    assert silence.reached.wait(30)
+    if by == "command":
+        laptop.grant(phone.device, face="observer")
+    else:
+        laptop.policy.write_text(laptop.policy.read_text().replace('"operator"', '"observer"'))
+    assert script.requests[2].closed.wait(30)
+    assert theirs.ended()["state"] == "stopped"
+    own_reply.release()
+    assert own.ended(2)["state"] == "done"
+
+
+@pytest.mark.needs("bwrap")
+def test_its_background_runs_end_too_even_after_a_restart(phone, mind, laptop, study, script):
+    set_policy(study, {laptop: "work"}, {"effect": "allow", "tool": "run"})
+    own, theirs = sleeper(), sleeper()
+    for line in (own, theirs):
+        script.script(Call("start_run", device="study", command=line), "It runs.")
+    watch = mind.ask()
+    watch.ended()
+    phone.ask(conversation=watch.id).ended(2)
+    eventually(lambda: processes(own) and processes(theirs))
+    laptop.kill()
+    laptop.up().grant(phone.device, face="none")
+    eventually(lambda: not processes(theirs))
+    assert processes(own)
+    laptop.request("conversation.stop", {"conversation": watch.id})

@@ -54,6 +54,7 @@ class Faculties:
         self._grants = grants
         self._open = WeakValueDictionary[str, Conversation]()
         node.on_unpair.append(self.loops.stop_peer)
+        grants.on_change.append(self.loops.grants_changed.announce)
 
     def open(self, id: str) -> Conversation:
         if (conversation := self._open.get(id)) is None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 import structlog
 import trio
@@ -13,13 +13,15 @@ from meshd_nodes.mind.ending import Ending, end_turn
 from meshd_nodes.mind.turn import Turn
 from meshd_protocol.conversation import TurnState
 from meshd_protocol.conversation_events import Dropped, Input, Progress
-from meshd_protocol.conversation_head import Head
+from meshd_protocol.conversation_head import Head, OpenCall
 from meshd_protocol.errors import MeshError
 
 if TYPE_CHECKING:
     from meshd_nodes.mind.faculties import Faculties
 
 log = structlog.get_logger()
+
+_GRANT_INTERVAL: Final = 1.0  # Nothing announces an edit of the policy file until it is read.
 
 
 class Loops:
@@ -28,6 +30,8 @@ class Loops:
         self._faculties = faculties
         self._looping: dict[Conversation, set[str]] = {}  # With the senders in the turn that runs.
         self._changes = Changes()
+        self._operators: set[str] = set()  # Other devices that have work here.
+        self.grants_changed = Changes()
 
     @property
     def active(self) -> int:
@@ -45,6 +49,8 @@ class Loops:
                 with suppress(MeshError):
                     conversation.halt(interrupted=True)
             self._faculties.runs.watch(conversation)
+            for call in conversation.head.calls:
+                self._hold_to_grant(self._sender_of(call))
             self.wake(conversation)
 
     async def admit(self, conversation: Conversation, input: Input) -> bool:
@@ -54,6 +60,7 @@ class Loops:
             return False
         if allowed:
             self._looping[conversation].add(input.sender)
+            self._hold_to_grant(input.sender)
         else:
             reason = f"{input.sender_name} is no longer an operator of this Mind."
             conversation.append(Dropped(message=input.message, reason=reason))
@@ -69,10 +76,40 @@ class Loops:
                 await self._cancel_background(conversation)
 
     def stop_peer(self, device: str) -> None:
+        self._stop_work_of(device, "unpairing", with_its_conversations=True)
+
+    def _hold_to_grant(self, device: str) -> None:
+        if device not in ("", self._faculties.node.device.id, *self._operators):
+            self._operators.add(device)
+            self._faculties.nursery.start_soon(self._watch_grant, device)
+
+    async def _watch_grant(self, device: str) -> None:
+        while self._has_work(device):
+            with suppress(MeshError):  # A typo in the policy file takes no grant away.
+                if await self._faculties.grant_of(device) != "operator":
+                    self._stop_work_of(device, "a change of grant", with_its_conversations=False)
+                    break
+            with trio.move_on_after(_GRANT_INTERVAL):
+                await self.grants_changed.next()
+        self._operators.remove(device)
+
+    def _has_work(self, device: str) -> bool:
+        calls = (call for each in self._faculties.in_memory() for call in each.head.calls)
+        in_a_turn = any(device in senders for senders in self._looping.values())
+        return in_a_turn or device in map(self._sender_of, calls)
+
+    def _sender_of(self, call: OpenCall) -> str:
+        with suppress(MeshError):
+            if began := self._faculties.store.input(call.turn):
+                return began[0].sender
+        return ""
+
+    def _stop_work_of(self, device: str, who: str, *, with_its_conversations: bool) -> None:
         for conversation in self._faculties.in_memory():
-            if device in (conversation.head.creator, *self._looping.get(conversation, ())):
+            is_its_own = with_its_conversations and device == conversation.head.creator
+            if is_its_own or device in self._looping.get(conversation, ()):
                 with suppress(MeshError):
-                    conversation.halt("unpairing")
+                    conversation.halt(who)
                 self._faculties.nursery.start_soon(self._cancel_background, conversation)
             else:
                 self._faculties.nursery.start_soon(self._cancel_left_by, device, conversation)
@@ -98,11 +135,8 @@ class Loops:
         """The runs from that device's earlier turns in someone else's conversation."""
         async with trio.open_nursery() as cancelling:
             for call in conversation.head.calls:
-                with suppress(MeshError):
-                    if (began := self._faculties.store.input(call.turn)) and (
-                        began[0].sender == device
-                    ):
-                        cancelling.start_soon(self._faculties.runs.cancel, call.device, call.id)
+                if self._sender_of(call) == device:
+                    cancelling.start_soon(self._faculties.runs.cancel, call.device, call.id)
 
     def _subtasks(self, id: str) -> Iterator[str]:
         with suppress(MeshError):  # What is known without the log is still stopped.
