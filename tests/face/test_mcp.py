@@ -216,6 +216,51 @@ async def test_progress_shows_output_and_cancelling_stops_the_run(laptop, study,
         await until(lambda: audit(study)["state"] == "cancelled")
 
 
+@pytest.mark.parametrize("era", ERAS)
+@pytest.mark.parametrize("first", ["stays", "is cancelled"])
+async def test_a_call_that_is_repeated_while_it_runs_runs_once(laptop, study, era, first):
+    set_policy(study, {laptop: "admin"}, {"effect": "allow", "tool": "run"})
+    log, gate = (study.shared / f"{name}-{era}-{len(first)}" for name in ("log", "gate"))
+    line = f"echo x >> {log}; until test -e {gate}; do sleep 0.05; done; cat {log}"
+    requests, results = [trio.CancelScope(), trio.CancelScope()], []
+
+    async def send(request, task_status):
+        async def progress(_amount, _total, message):
+            if message.startswith("running") and not following.is_set():
+                following.set()
+                task_status.started()
+
+        following = trio.Event()
+        with request:
+            results.append(await call("run", progress, device="study", command=line))
+
+    async with connected(laptop, mode=era) as call, trio.open_nursery() as nursery:
+        for request in requests:
+            await nursery.start(send, request)
+        if first == "is cancelled":
+            requests[0].cancel()
+            await call("info", device="study")  # The cancel is ahead of this.
+        gate.touch()
+    assert log.read_text() == "x\n"
+    assert len(results) == 1 + (first == "stays")
+    assert all(text.startswith("[run on study: succeeded") for text in results)
+    assert sum(text.endswith("It was not run again.\nx") for text in results) == 1
+
+
+async def test_the_same_call_twice_at_once_asks_for_one_approval(laptop, study):
+    async def send():
+        results.append(await call("run", device="study", command="echo x >> twice"))
+
+    results = []
+    async with connected(laptop) as call, trio.open_nursery() as nursery:
+        nursery.start_soon(send)
+        nursery.start_soon(send)
+        await until(lambda: results)
+        assert list(waiting(laptop)) == [id_in(results[0])]
+        await trio.to_thread.run_sync(answer, laptop, id_in(results[0]))
+    assert "succeeded" in results[1] and (study.shared / "twice").read_text() == "x\n"
+
+
 async def test_a_background_run_outlives_its_client_and_the_daemon(new_device):
     desk = new_device("desk")
     desk.add_rule(effect="allow", tool="run")

@@ -1,9 +1,10 @@
-"""An MCP client's calls to Hands. One that waits for approval is kept, to be taken up again."""
+"""An MCP client's calls to Hands. Each is kept until its outcome is told, so a repeat finds it."""
 
 from contextlib import suppress
 from typing import Any, Final
 
 import anyio
+from attrs import evolve
 from mcp import MCPError
 from mcp.server import ServerRequestContext
 
@@ -30,6 +31,7 @@ it yourself:
     meshd approve {id}
 Then repeat this call with the same arguments, or use check_run(id="{id}", wait=30). \
 Either way it runs only once."""
+_JOINED: Final = "The same call was under way, and this is its result. It was not run again."
 
 Context = ServerRequestContext[Any]
 
@@ -43,10 +45,12 @@ class Calls:
         self._open: dict[str, Errand] = {}  # Those whose outcome the client has not been told.
 
     def errand(self, tool: ModelTool, device: str, args: dict[str, Any], id: str | None) -> Errand:
-        """The same call as one that was left waiting is that call. With `id`, it is never new."""
+        """The same call as one that waits or runs is that call. With `id`, it is never new."""
         what = (device, tool.name, canonical(args))
         for errand in self._open.values():
-            if errand.what == what and not errand.followed and id in (None, errand.call.id):
+            # A read is safe to repeat, and one that began earlier may miss a write.
+            is_apart = errand.harmless and errand.followers and id is None
+            if errand.what == what and id in (None, errand.call.id) and not is_apart:
                 return errand
         if id is not None:
             how = f'check_run(id="{id:.130}") shows how it stands.'
@@ -55,22 +59,29 @@ class Calls:
         return Errand(what, device, call, tool.reach[device] in HARMLESS, tool.name == BACKGROUND)
 
     async def pursue(self, errand: Errand, context: Context, reply: object) -> Outcome | Form:
-        """Cancelling this cancels the run. A form goes to the client, which sends the `reply`."""
-        id, mesh = errand.call.id, self._daemon.mesh()
-        pursuit = Pursuit(mesh, errand, self._limit, context.session.report_progress)
-        self._open[id], errand.followed = errand, True
+        """Cancelling its last request cancels the run. A form's answer comes back as `reply`."""
+        id, mesh, joins = errand.call.id, self._daemon.mesh(), errand.followers > 0
+        self._open[id] = errand
+        errand.followers += 1
         try:
+            if joins:
+                await errand.heard.wait()
+            pursuit = Pursuit(mesh, errand, self._limit, context.session.report_progress)
             with pursuit.seen:
                 told = await self._follow(errand, pursuit, context, reply)
         except BaseException:
-            await self._cancel(errand)
+            if errand.followers == 1:
+                await self._cancel(errand)
             raise
         finally:
-            errand.followed = False
-        if isinstance(told, Outcome):
-            self.told(id, told)
-        else:
+            errand.followers -= 1
+            errand.heard.set()
+        if not isinstance(told, Outcome):
             errand.form = told
+            return told
+        self.told(id, told)
+        if joins and told.state != "waiting":
+            return evolve(told, body=f"{_JOINED}\n{told.body}".rstrip())
         return told
 
     def told(self, id: str, outcome: Outcome) -> None:
@@ -87,9 +98,9 @@ class Calls:
                 cancelling.start_soon(self._cancel, errand)
 
     async def _cancel(self, errand: Errand) -> None:
+        self._open.pop(errand.call.id, None)  # No repeat may join a run that is being killed.
         with anyio.move_on_after(_TIME_TO_CANCEL, shield=True), suppress(MeshError):
             await SentRuns(self._daemon.mesh()).cancel(errand.device, errand.call.id)
-        self._open.pop(errand.call.id, None)
 
     async def _follow(
         self, errand: Errand, pursuit: Pursuit, context: Context, reply: object

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import Final
 
 import anyio
-from attrs import define
+from attrs import Factory, define
 
 from meshd_nodes.client.asynchronous import AsyncMesh, AsyncRun
 from meshd_nodes.client.following import Following
@@ -31,7 +31,8 @@ class Errand:
     harmless: bool
     background: bool
     sent: bool = False
-    followed: bool = False  # By a request, at this moment.
+    heard: anyio.Event = Factory(anyio.Event)  # The daemon knows of it, or has refused it.
+    followers: int = 0  # Requests, at this moment.
     form: Form | None = None  # The client has it, and will come back with the answer.
 
 
@@ -61,6 +62,7 @@ class Pursuit:
         """Its outcome, or None as soon as it is in one of `states`."""
 
         def arrives(progress: Progress) -> bool:
+            self._errand.heard.set()
             self.state, self._shown = progress.state, shown_state(progress.state, progress.stale)
             return progress.state in states
 
