@@ -10,7 +10,7 @@ from meshd.cli import output
 from meshd.cli.asking import mind_option
 from meshd.cli.values import complete_conversation
 from meshd.cli.watching import write
-from meshd_nodes.client.artifacts import PREVIEWED, pieces, preview, save
+from meshd_nodes.client.artifacts import PREVIEWED, pieces, preview, save, source_of
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import one_line, size_text
 
@@ -76,8 +76,9 @@ def get(id: str, destination: str, mind: str) -> None:
             for piece in pieces(mesh, found, mind):
                 write(1, bytes(piece))
             return
-        path = save(found, pieces(mesh, found, mind), destination)
-    output.show({**found, "saved": path}, one_line(f"Saved {path} ({size_text(found['size'])})."))
+        saved = save(found, source_of(mesh, found, mind), destination)
+    facts = {**found, "saved": saved.path, "resumed": saved.resumed}
+    output.show(facts, one_line(saved.text(found["size"])))
 
 
 @artifacts.command()

@@ -46,3 +46,18 @@ class ReadArtifact:
     def __attrs_post_init__(self) -> None:
         require(0 <= self.offset < 2**62, "offset", "is out of range")
         require(0 < self.size <= LARGEST_PIECE, "size", f"must be 1 to {LARGEST_PIECE}")
+
+
+@frozen
+class ArtifactStart:
+    id: str
+    delivery: str
+    size: int
+
+    def __attrs_post_init__(self) -> None:
+        require(self.size >= 0, "size", "cannot be negative")
+
+
+@frozen
+class StartDigest:
+    sha256: str

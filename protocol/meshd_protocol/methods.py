@@ -112,6 +112,7 @@ SCHEDULE_REMOVE = Method("schedule.remove", _Named, _Detail, *_CHANGES)
 ARTIFACT_LIST = Method("artifact.list", artifacts.ListArtifacts, artifacts.Artifacts, *_READS)
 ARTIFACT_FIND = Method("artifact.find", messages.ById, artifacts.Artifact, *_READS)
 ARTIFACT_READ = Method("artifact.read", artifacts.ReadArtifact, Empty, *_READS)
+ARTIFACT_DIGEST = Method("artifact.digest", artifacts.ArtifactStart, artifacts.StartDigest, *_READS)
 ARTIFACT_REMOVE = Method("artifact.remove", messages.ById, artifacts.Artifact, *_CHANGES)
 
 

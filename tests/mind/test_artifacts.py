@@ -2,10 +2,11 @@
 
 import json
 import os
+import signal
 
 import pytest
 
-from meshd_nodes.client.artifacts import pieces, save
+from meshd_nodes.client.artifacts import pieces, save, source_of
 from meshd_nodes.face.view import Notice, ToolUse
 from meshd_protocol.errors import MeshError
 from tests.devices import eventually, pair
@@ -118,6 +119,34 @@ def test_late_input_a_stop_and_a_kill_in_mid_copy(mind, laptop, study, script):
     eventually(lambda: not study.request("status")["runs"])
 
 
+@pytest.mark.parametrize("meanwhile", ["nothing", "damage", "a new version"])
+def test_an_interrupted_download_goes_on_from_a_start_that_is_right(
+    mind, laptop, study, script, tmp_path, meanwhile
+):
+    (file := study.shared / "film").write_bytes(os.urandom(5_000_000))
+    script.script(deliver("film"), "Here.", deliver("film"), "Again.")
+    (watch := mind.ask()).ended()
+    (film,) = listed(laptop, watch)
+
+    def until_ctrl_c(start):
+        yield from pieces(mind.mesh, film, "", 3_000_000, start)
+        signal.default_int_handler(signal.SIGINT, None)
+
+    with pytest.raises(KeyboardInterrupt):
+        save(film, source_of(mind.mesh, film, "")._replace(pieces_from=until_ctrl_c), str(tmp_path))
+    (part,) = tmp_path.iterdir()
+    if meanwhile == "damage":
+        part.write_bytes(bytes(100) + part.read_bytes()[100:])
+    elif meanwhile == "a new version":
+        file.write_bytes(os.urandom(4_000_000))
+        watch.say("Again")
+        watch.ended(2)
+    resumed = laptop.json("artifacts", "get", film["id"], tmp_path)["resumed"]
+    assert resumed == (3_000_000 if meanwhile == "nothing" else 0)
+    assert [each.read_bytes() for each in tmp_path.iterdir()] == [file.read_bytes()]
+    laptop.request("artifact.remove", {"id": film["id"]})
+
+
 def test_only_readers_of_the_conversation_get_it_even_with_the_hand_gone(
     mind, laptop, study, script, new_device, new_proxy
 ):
@@ -146,10 +175,11 @@ def test_only_readers_of_the_conversation_get_it_even_with_the_hand_gone(
         assert b"".join([first, *coming]) == data
         next(coming := pieces(mesh, photo, "laptop"))
         laptop.grant(phone, face="none")
-        assert refusal(save, photo, coming, str(phone.shared)) == "denied"
+        source = source_of(mesh, photo, "laptop")._replace(pieces_from=lambda _: coming)
+        assert refusal(save, photo, source, str(phone.shared)) == "denied"
     assert not list(phone.shared.iterdir())
 
 
 @pytest.mark.parametrize("name", ["../up", "..", "", "/abs"])
 def test_a_name_from_a_mind_cannot_lead_out_of_the_folder(name, tmp_path):
-    assert refusal(save, {"name": name}, [b"x"], str(tmp_path)) == "denied"
+    assert refusal(save, {"name": name}, None, str(tmp_path)) == "denied"

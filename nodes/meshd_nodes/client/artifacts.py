@@ -1,19 +1,20 @@
 """Fetching an artifact from a Mind, with either driver, and showing or saving it."""
 
 import codecs
+import hashlib
 import os
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, Iterable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from meshd_nodes.client.blocking import Mesh
 from meshd_nodes.client.conversing import Insisting
 from meshd_nodes.client.session import Session
 from meshd_nodes.files.arrivals import Arrivals
 from meshd_nodes.files.opening import Cursor, look
-from meshd_nodes.files.parts import Part
+from meshd_nodes.files.parts import RESUMABLE, Part
 from meshd_nodes.files.replacing import require_writable, write_all
 from meshd_nodes.files.walking import Failure, explained
 from meshd_protocol.artifacts import LARGEST_PIECE
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 PREVIEWED: Final = 64 * 1024
 _AHEAD: Final = 4
+_PASSING: Final = (Code.UNREACHABLE, Code.LINK_LOST, Code.NO_DAEMON)
 
 
 class _Piece(Insisting):
@@ -57,11 +59,13 @@ class _Piece(Insisting):
 class _Download:
     """Several pieces are on their way at once."""
 
-    def __init__(self, session: Session, artifact: dict[str, Any], mind: str, most: int) -> None:
+    def __init__(
+        self, session: Session, artifact: dict[str, Any], mind: str, most: int, start: int
+    ) -> None:
         which, end = {key: artifact[key] for key in ("id", "delivery")}, min(most, artifact["size"])
         self._unasked = (
             _Piece(session, {**which, "offset": at, "size": min(LARGEST_PIECE, end - at)}, mind)
-            for at in range(0, end, LARGEST_PIECE)
+            for at in range(start, end, LARGEST_PIECE)
         )
         self._asked: deque[_Piece] = deque()
 
@@ -79,9 +83,9 @@ class _Download:
 
 
 def pieces(
-    mesh: Mesh, artifact: dict[str, Any], mind: str, most: int = 2**62
+    mesh: Mesh, artifact: dict[str, Any], mind: str, most: int = 2**62, start: int = 0
 ) -> Iterator[memoryview]:
-    download = _Download(mesh.session, artifact, mind, most)
+    download = _Download(mesh.session, artifact, mind, most, start)
     try:
         while mesh.until(download.has_news) and (chunks := download.take()):
             yield from chunks
@@ -90,9 +94,9 @@ def pieces(
 
 
 async def pieces_async(
-    mesh: "AsyncMesh", artifact: dict[str, Any], mind: str, most: int = 2**62
+    mesh: "AsyncMesh", artifact: dict[str, Any], mind: str, most: int = 2**62, start: int = 0
 ) -> AsyncGenerator[bytes, None]:
-    download = _Download(mesh.session, artifact, mind, most)
+    download = _Download(mesh.session, artifact, mind, most, start)
     try:
         while True:
             await mesh.until(download.has_news)
@@ -114,8 +118,31 @@ def preview(artifact: dict[str, Any], start: bytes) -> str | None:
     return None if "\0" in text else prose(text) + rest
 
 
-def save(artifact: dict[str, Any], content: Iterable[Bytes], destination: str) -> str:
-    """As a copy arrives: whole or not at all. Returns the file's path.
+class Source(NamedTuple):
+    """The Mind that has an artifact, for a thread that may block."""
+
+    request: Callable[[str, dict[str, Any]], Any]
+    pieces_from: Callable[[int], Iterable[Bytes]]
+
+
+def source_of(mesh: Mesh, artifact: dict[str, Any], mind: str) -> Source:
+    return Source(
+        lambda method, body: mesh.request(method, body, mind),
+        lambda start: pieces(mesh, artifact, mind, start=start),
+    )
+
+
+class Saved(NamedTuple):
+    path: str
+    resumed: int  # The bytes that an earlier download had left.
+
+    def text(self, size: int) -> str:
+        resumed = f", resumed after {size_text(self.resumed)}" if self.resumed else ""
+        return f"Saved {self.path} ({size_text(size)}){resumed}."
+
+
+def save(artifact: dict[str, Any], source: Source, destination: str) -> Saved:
+    """As a copy arrives: whole or not at all, and from where an interrupted one stopped.
 
     In a folder it gets the name that a model chose, so there it never replaces a file.
     """
@@ -135,9 +162,8 @@ def save(artifact: dict[str, Any], content: Iterable[Bytes], destination: str) -
                 if into:
                     raise MeshError(Code.CONFLICT, "It exists. To replace it, give its whole path.")
                 require_writable(folder, name, old)
-            with Part(folder, name, False, lambda: None) as part:
-                for piece in content:
-                    write_all(part.file, piece)
+            with Part(folder, name, artifact["size"] >= RESUMABLE, lambda: None) as part:
+                resumed = _fill(part, artifact, source)
                 whole = part.complete(old.st_mode & 0o777 if old else 0o600, time.time_ns(), old)
         arrivals = Arrivals(refuse)
         arrivals.add(real, whole)
@@ -145,4 +171,26 @@ def save(artifact: dict[str, Any], content: Iterable[Bytes], destination: str) -
         arrivals.sync_folders()
     except (OSError, MeshError) as error:
         refuse(real, error)
-    return real
+    return Saved(real, resumed)
+
+
+def _fill(part: Part, artifact: dict[str, Any], source: Source) -> int:
+    try:
+        start = _good_start(part.file, artifact, source)
+        os.ftruncate(part.file, os.lseek(part.file, start, os.SEEK_SET))
+        for piece in source.pieces_from(start):
+            write_all(part.file, piece)
+    except MeshError as error:
+        part.keep &= error.code in _PASSING
+        raise
+    return start
+
+
+def _good_start(file: int, artifact: dict[str, Any], source: Source) -> int:
+    """What is there may be of another file or version, or damaged by a power cut."""
+    if not 0 < (size := os.fstat(file).st_size) <= artifact["size"]:
+        return 0
+    with open(file, "rb", closefd=False) as held:
+        digest = hashlib.file_digest(held, "sha256").hexdigest()
+    start = {"id": artifact["id"], "delivery": artifact["delivery"], "size": size}
+    return size if source.request("artifact.digest", start) == {"sha256": digest} else 0

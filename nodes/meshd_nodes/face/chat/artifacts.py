@@ -1,14 +1,14 @@
 """The files that were delivered in the open conversation."""
 
 from collections.abc import Iterator
-from contextlib import aclosing
+from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
 
 import anyio
 from rich.text import Text
 
-from meshd_nodes.client.artifacts import PREVIEWED, pieces_async, preview, save
+from meshd_nodes.client.artifacts import PREVIEWED, Source, pieces_async, preview, save
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.face.chat.keeping import Place
 from meshd_nodes.face.chat.panels import Row
@@ -49,9 +49,18 @@ async def _read(mind: str, it: dict[str, Any], mesh: AsyncMesh) -> str:
 async def _save(mind: str, artifact: dict[str, Any], mesh: AsyncMesh) -> str:
     """The disk is written in a thread, which asks the event loop for each piece."""
 
-    async def next_piece() -> bytes:
-        return await anext(coming, b"")
+    def request(method: str, body: dict[str, Any]) -> Any:
+        return anyio.from_thread.run(mesh.request, method, body, mind)
 
-    async with aclosing(pieces_async(mesh, artifact, mind)) as coming:
-        content = iter(partial(anyio.from_thread.run, next_piece), b"")
-        return f"Saved {await anyio.to_thread.run_sync(save, artifact, content, '.')}."
+    def pieces_from(start: int) -> Iterator[bytes]:
+        coming = pieces_async(mesh, artifact, mind, start=start)
+        closing.push_async_callback(coming.aclose)
+
+        async def next_piece() -> bytes:
+            return await anext(coming, b"")
+
+        return iter(partial(anyio.from_thread.run, next_piece), b"")
+
+    async with AsyncExitStack() as closing:
+        saved = await anyio.to_thread.run_sync(save, artifact, Source(request, pieces_from), ".")
+    return saved.text(artifact["size"])

@@ -7,7 +7,13 @@ from meshd_nodes.changes import Changes
 from meshd_nodes.mesh.connection import Serving
 from meshd_nodes.mesh.dispatch import Dispatcher
 from meshd_protocol import methods
-from meshd_protocol.artifacts import Artifacts, ListArtifacts, ReadArtifact
+from meshd_protocol.artifacts import (
+    Artifacts,
+    ArtifactStart,
+    ListArtifacts,
+    ReadArtifact,
+    StartDigest,
+)
 from meshd_protocol.frames import DATA
 from meshd_protocol.messages import ById, Empty
 from meshd_protocol.streams import STDOUT
@@ -42,10 +48,14 @@ def serve_artifacts(dispatcher: Dispatcher, mind: "Mind") -> None:
                 channel.stream(DATA, STDOUT, offset, chunk)
                 offset += len(chunk)
 
+    async def digest(request: ArtifactStart, _: Serving) -> StartDigest:
+        return StartDigest(await shelf().digest(request))
+
     async def remove(request: ById, _: Serving) -> "Artifact":
         return await shelf().remove(request.id)
 
     dispatcher.serve(methods.ARTIFACT_LIST, list)
     dispatcher.serve(methods.ARTIFACT_FIND, find)
     dispatcher.serve(methods.ARTIFACT_READ, read)
+    dispatcher.serve(methods.ARTIFACT_DIGEST, digest)
     dispatcher.serve(methods.ARTIFACT_REMOVE, remove)

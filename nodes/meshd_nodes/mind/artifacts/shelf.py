@@ -17,7 +17,7 @@ from meshd_nodes.files.walking import explained
 from meshd_nodes.home import Home
 from meshd_nodes.mesh.peers import Peer
 from meshd_nodes.storage import Database
-from meshd_protocol.artifacts import Artifact, ReadArtifact
+from meshd_protocol.artifacts import Artifact, ArtifactStart, ReadArtifact
 from meshd_protocol.codec import canonical
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.frames import MAX_CHUNK
@@ -82,16 +82,32 @@ class Shelf:
         return found[0]
 
     def read(self, request: ReadArtifact) -> Generator[bytes, None, None]:
+        return self._chunks(self._version(request), request.offset, request.size)
+
+    async def digest(self, request: ArtifactStart) -> str:
+        artifact, hashed = self._version(request), hashlib.sha256()
+
+        def read_through() -> None:
+            for chunk in self._chunks(artifact, 0, request.size):
+                trio.from_thread.check_cancelled()
+                hashed.update(chunk)
+
+        await trio.to_thread.run_sync(read_through)
+        return hashed.hexdigest()
+
+    def _version(self, request: ReadArtifact | ArtifactStart) -> Artifact:
         artifact = self.find(request.id)
         if artifact.delivery != request.delivery:
             raise MeshError(Code.CONFLICT, f"{artifact.name} was delivered anew. Fetch it again.")
-        path = self._file(artifact.delivery)
-        end = min(artifact.size, request.offset + request.size)
+        return artifact
+
+    def _chunks(self, artifact: Artifact, start: int, size: int) -> Generator[bytes, None, None]:
+        path, end = self._file(artifact.delivery), min(artifact.size, start + size)
         try:
             with open(path, "rb", buffering=0) as file:
                 if os.fstat(file.fileno()).st_size != artifact.size:
                     raise MeshError(Code.STORAGE, f"{path} is damaged. Have it delivered again.")
-                for offset in range(file.seek(request.offset), end, MAX_CHUNK):
+                for offset in range(file.seek(start), end, MAX_CHUNK):
                     yield file.read(min(MAX_CHUNK, end - offset))
         except OSError as error:
             raise explained(path, error) from None
