@@ -15,7 +15,8 @@ from tests.devices import ROOT, Device, eventually, pair
 from tests.mind.rig import Mind
 from tests.scripted_model import Call, Say, ScriptedModel
 
-_KEPT = ("identity", "*.toml", "*.db", "output/*/*")
+_KEPT = ("identity", "*.toml", "*.db", "output/*/*", "artifacts/*")
+_DELIVERED = "/etc/shells"  # Its path is stored, so it cannot be in the throwaway folder.
 
 
 def fill(study, laptop, model):
@@ -40,8 +41,11 @@ def fill(study, laptop, model):
     study.request("schedule.add", {"id": "nightly", "plan": {**plan, "args": {"argv": ["true"]}}})
     study.cli("schedule", "pause", "nightly", check=True)
     model.script(Say("Looking.", Call("grep", device="study", pattern="G")), "It greets you.")
+    model.script(Call("deliver", device="study", path=_DELIVERED), "Here it is.")
     with Mind(study, model) as mind:
         assert mind.ask("What does the note say?").ended()["state"] == "done"
+        (delivery := mind.ask("Deliver the list of shells.")).answer()
+        assert delivery.ended() and delivery.of("artifact")
     study.cli("down", check=True)
 
 

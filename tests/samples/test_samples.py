@@ -1,5 +1,6 @@
 """Today's daemon on the files of earlier ones. `scripts/sample` says what they hold."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 from meshd_nodes.home import Home
 from meshd_nodes.mind.models.settings import load_settings
 from meshd_protocol.identity import Identity
+from tests.devices import ROOT
 from tests.mind.rig import Mind, Watch
 from tests.scripted_model import ScriptedModel
 
@@ -26,8 +28,10 @@ def study(sample, module_device):
     return study.up()
 
 
-def test_there_is_a_sample():
-    assert SAMPLES
+def test_each_database_has_a_sample():
+    source = "".join(file.read_text() for file in ROOT.glob("nodes/**/*.py"))
+    stored = {file.name for sample in SAMPLES for file in sample.glob("*.db")}
+    assert stored >= set(re.findall(r'"(\w+\.db)"', source)) > set()
 
 
 def test_the_device_keeps_its_key_settings_and_peer(sample, study):
@@ -65,6 +69,13 @@ def test_the_audit_trail_has_a_peers_call(study):
 
 def test_a_schedule_is_as_it_was_left(study):
     assert study.request("schedule.show", {"name": "nightly"})["schedule"]["state"] == "paused"
+
+
+def test_an_artifact_can_be_fetched(sample, study):
+    (artifact,) = study.json("artifacts")
+    assert (artifact["name"], artifact["device"], artifact["version"]) == ("shells", "study", 1)
+    (kept,) = sample.glob("artifacts/*")
+    assert study.cli("artifacts", "get", artifact["id"], "-").stdout == kept.read_text() != ""
 
 
 def test_a_conversation_goes_on(study):
