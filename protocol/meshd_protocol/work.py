@@ -1,6 +1,7 @@
 """Briefs: what makes a conversation more than questions and answers."""
 
 from graphlib import CycleError, TopologicalSorter
+from itertools import zip_longest
 from typing import Final, Literal
 
 from attrs import Factory, frozen
@@ -32,6 +33,7 @@ def require_checks(checks: list[str]) -> None:
 class Place:
     device: str
     folder: str = "."
+    key: str = ""  # The device's id, which the Mind fills in. It counts, and the name does not.
 
     def __attrs_post_init__(self) -> None:
         require_text(self.folder, "folder")
@@ -69,11 +71,19 @@ class Member:
     window: int = 0  # Of that model, if it differs.
     devices: list[str] = Factory(list)  # With none, all.
     after: list[str] = Factory(list)
+    keys: list[str] = Factory(list)  # Of `devices`, as in a `Place`.
 
     def __attrs_post_init__(self) -> None:
         require_text(self.instructions, "instructions")
         require(self.model.strip() or not self.model, "model", "is blank")
         require(self.window >= 0, "window", "cannot be below 0")
+        require(len(self.keys) in (0, len(self.devices)), "keys", "must be one for each device")
+
+    @property
+    def places(self) -> list[Place]:
+        return [
+            Place(name, key=key) for name, key in zip_longest(self.devices, self.keys, fillvalue="")
+        ]
 
 
 @frozen

@@ -28,7 +28,7 @@ class Permission:
         self._faculties = turn.faculties
         self._node = turn.faculties.node
         self._device = device
-        self._hand = self._node.peers.named(device)
+        self._hand = turn.hand(device)
         self._call = call
         self._in_advance: Approval | None = None
 
@@ -37,6 +37,7 @@ class Permission:
         self._check_rules(aliases)
         if self._turn.input.mode == "strict":
             await self._ask_in_advance()
+            self._turn.hand(self._device)
             self._check_rules(aliases)
 
     def _check_rules(self, aliases: tuple[str, ...]) -> None:

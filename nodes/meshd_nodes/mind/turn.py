@@ -9,6 +9,7 @@ from attrs import evolve
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.following import new_id
 from meshd_nodes.client.reports import Outcome
+from meshd_nodes.mesh.peers import Peer
 from meshd_nodes.mind.calling import call_hand
 from meshd_nodes.mind.context import Accepted
 from meshd_nodes.mind.conversation import Conversation
@@ -58,6 +59,7 @@ class Turn:
         self.spent = Tokens()  # With its subtasks'.
         self.extras: Extras = parent.extras if parent else Extras()
         self._lineage: list[Turn] = [self, *(parent._lineage if parent else ())]
+        self._keys: dict[str, str] = parent._keys if parent else {}
         self._room = Room(self)
         self._mesh: AsyncMesh | None = None
         self._text = ""
@@ -89,6 +91,17 @@ class Turn:
     def mesh(self) -> AsyncMesh:
         self._mesh = self._mesh or self.faculties.runs.connect(self.root.conversation.id)
         return self._mesh
+
+    def hand(self, name: str) -> Peer:
+        """All turn, a name stands for the device that it first stood for."""
+        peer = self.faculties.node.peers.named(name)
+        if self._keys.setdefault(peer.name.casefold(), peer.id) != peer.id:
+            raise MeshError(
+                Code.UNKNOWN_PEER,
+                f"{peer.name} was unpaired during this turn, and another device now has its name. "
+                "Nothing was sent.",
+            )
+        return peer
 
     def say(self, text: str) -> None:
         """Reply in the Mind's own words, in a turn that asks no model."""

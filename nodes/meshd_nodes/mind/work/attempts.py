@@ -4,8 +4,10 @@ from typing import Any
 
 from attrs import evolve
 
+from meshd_nodes.mesh.peers import Peers
 from meshd_nodes.mind.conversation import Conversation
 from meshd_nodes.mind.store import Store
+from meshd_nodes.mind.work.places import shown
 from meshd_nodes.mind.work.trees import Saved
 from meshd_protocol.candidates import Candidate, Ordered, Trial, Tried
 from meshd_protocol.codec import unpack
@@ -47,15 +49,12 @@ class Attempts:
         sql = "SELECT whole FROM events WHERE conversation = ? AND seq = ?"
         return Saved(self._store.database.read(sql, id, self._diffs[number])[0][0])
 
-    def trial(self) -> Trial:
-        head = self._conversation.head
-        shown = [
-            evolve(each, state="cancelled")
-            if each.state == "working" and not head.in_turn
-            else each
-            for each in self.candidates.values()
-        ]
-        return Trial(head.id, head.title, head.state, head.updated, shown)
+    def trial(self, peers: Peers) -> Trial:
+        head, candidates = self._conversation.head, []
+        for each in self.candidates.values():
+            state = "cancelled" if each.state == "working" and not head.in_turn else each.state
+            candidates.append(evolve(each, state=state, place=shown(peers, each.place)))
+        return Trial(head.id, head.title, head.state, head.updated, candidates)
 
     def _take(self, event: Tried) -> None:
         candidate = self.candidates[event.candidate.number] = event.candidate

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Protocol
 
 import trio
+from attrs import evolve
 
 from meshd_nodes.mesh.connection import Serving
 from meshd_nodes.mind.conversation import Conversation
@@ -41,7 +42,8 @@ def terms_of(record: object) -> bytes:
 
 async def in_project(desk: Desk, name: str) -> Brief:
     project = definitions.named(desk.faculties.store, Project, name)
-    return Brief(place=await existing(desk.faculties, project.place), project=project)
+    place = await existing(desk.faculties, project.place)
+    return Brief(place=place, project=evolve(project, place=place))
 
 
 def briefed(desk: Desk, name: str, kind: str) -> Conversation:

@@ -36,7 +36,7 @@ async def order(desk: Desk, request: Order, channel: Serving) -> Saved:
 
 
 async def show(desk: Desk, request: ByConversation, _: Serving) -> Trial:
-    return _attempts(desk, request.conversation).trial()
+    return _attempts(desk, request.conversation).trial(desk.faculties.node.peers)
 
 
 async def diff(desk: Desk, request: ByCandidate, _: Serving) -> Diff:
@@ -45,7 +45,7 @@ async def diff(desk: Desk, request: ByCandidate, _: Serving) -> Diff:
 
 async def list(desk: Desk, request: Latest, _: Serving) -> Trials:
     found = latest(desk.faculties.store, "candidates", request.limit)
-    return Trials([_attempts(desk, id).trial() async for id in found])
+    return Trials([_attempts(desk, id).trial(desk.faculties.node.peers) async for id in found])
 
 
 def _attempts(desk: Desk, name: str) -> Attempts:

@@ -2,8 +2,11 @@
 
 from typing import TYPE_CHECKING
 
+from attrs import evolve
+
 from meshd_nodes.mind.work.delegating import relay
 from meshd_nodes.mind.work.mission import pursue
+from meshd_nodes.mind.work.places import held
 from meshd_nodes.mind.work.project import extras_for
 from meshd_nodes.mind.work.team import lead
 from meshd_nodes.mind.work.trial import Trying
@@ -15,6 +18,10 @@ if TYPE_CHECKING:
 
 async def conduct(turn: "Turn", brief: Brief) -> None:
     turn.conversation.context.catch_up()  # A review reads the user's words from it.
+    if brief.place:
+        place = held(turn, brief.place)
+        project = brief.project and evolve(brief.project, place=place)
+        brief = evolve(brief, place=place, project=project)
     if brief.kind == "agent" and brief.place:  # It reads AGENTS.md by itself.
         return await relay(turn, brief.agent, brief.place)
     extras = turn.extras = await extras_for(turn, brief)

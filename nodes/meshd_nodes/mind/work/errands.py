@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Final
 
 import trio
+from attrs import evolve
 
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.following import new_id
@@ -15,6 +16,7 @@ from meshd_nodes.mind.calling import call_hand
 from meshd_nodes.mind.context import Accepted
 from meshd_nodes.mind.kit import Intent
 from meshd_nodes.mind.own_tools import OwnTool
+from meshd_nodes.mind.work.places import current
 from meshd_protocol.conversation_events import Delivered, Ended, Planned, Reply, Started
 from meshd_protocol.convert import structure
 from meshd_protocol.errors import Code, MeshError
@@ -96,10 +98,10 @@ async def look(faculties: "Faculties", device: str, tool: str, **args: Any) -> A
 
 
 async def existing(faculties: "Faculties", place: Place) -> Place:
-    """The place under its device's name, once the folder is known to be there."""
-    name = faculties.node.peers.named(place.device).name
-    await look(faculties, name, "list_dir", path=place.folder or ".", limit=1)
-    return Place(name, place.folder or ".")
+    """The place as it is to be stored, once the folder is known to be there."""
+    place = current(faculties.node.peers, evolve(place, folder=place.folder or "."))
+    await look(faculties, place.device, "list_dir", path=place.folder, limit=1)
+    return place
 
 
 def task_of(turn: "Turn", counts: Callable[[str], bool] = lambda input: True) -> str:

@@ -30,7 +30,7 @@ async def pursue(turn: "Turn", extras: Extras) -> None:
     ledger = ledger_of(turn.faculties.store, conversation.id)
     told = _INSTRUCTIONS.format(
         requirements="\n".join(f"<user>\n{text}\n</user>" for text in ledger.requirements.values()),
-        place=ledger.place,
+        place=extras.place,
         checks="\n".join(f"- {check.command}" for check in ledger.checks),
     )
     await turn.equip(evolve(extras, instructions=[*extras.instructions, told]))
@@ -57,13 +57,14 @@ async def pursue(turn: "Turn", extras: Extras) -> None:
 
 
 async def _check(turn: "Turn", ledger: Ledger) -> None:
+    assert turn.extras.place
     await dismiss(turn.faculties, turn.conversation.id)  # Nobody sees what an agent changes.
     ledger.catch_up()
     for check in ledger.checks:
         if ledger.going or turn.interjections():
             return  # A pass would be out of date at once.
         if check.standing != "passed":
-            outcome = await errand(turn, command(ledger.place, check.command))
+            outcome = await errand(turn, command(turn.extras.place, check.command))
             if outcome.state not in ("succeeded", "failed", "timed_out"):
                 raise failure(outcome, f"run the check `{check.command}`")
             ledger.catch_up()

@@ -7,6 +7,7 @@ from meshd_nodes.mind.desk import Desk
 from meshd_nodes.mind.work.briefs import begin, briefed, in_project, latest
 from meshd_nodes.mind.work.errands import existing
 from meshd_nodes.mind.work.ledger import ledger_of
+from meshd_nodes.mind.work.places import shown
 from meshd_protocol.conversation import ByConversation, Saved, Send
 from meshd_protocol.conversation_events import Resumed
 from meshd_protocol.errors import Code, MeshError
@@ -44,16 +45,19 @@ async def amend(desk: Desk, request: Amend, channel: Serving) -> Mission:
         send = Send(request.id, text, conversation.id, interject=True)
         await desk.accept(send, channel, before=[amended, *[Resumed()] * bool(head.held)])
     await store.database.synced()
-    ledger.catch_up()
-    return ledger.report(conversation.head)
+    return _report(desk, conversation.id)
 
 
 async def show(desk: Desk, request: ByConversation, _: Serving) -> Mission:
-    conversation = briefed(desk, request.conversation, "mission")
-    return ledger_of(desk.faculties.store, conversation.id).report(conversation.head)
+    return _report(desk, briefed(desk, request.conversation, "mission").id)
 
 
 async def list(desk: Desk, request: Latest, _: Serving) -> Missions:
-    store, head = desk.faculties.store, desk.faculties.head
-    found = latest(store, "mission", request.limit)
-    return Missions([ledger_of(store, id).report(head(id), brief=True) async for id in found])
+    found = latest(desk.faculties.store, "mission", request.limit)
+    return Missions([_report(desk, id, brief=True) async for id in found])
+
+
+def _report(desk: Desk, id: str, *, brief: bool = False) -> Mission:
+    faculties = desk.faculties
+    mission = ledger_of(faculties.store, id).report(faculties.head(id), brief=brief)
+    return evolve(mission, place=shown(faculties.node.peers, mission.place))

@@ -10,17 +10,18 @@ from meshd_nodes.mind.desk import Desk
 from meshd_nodes.mind.work import definitions, documents
 from meshd_nodes.mind.work.briefs import begin, in_project
 from meshd_nodes.mind.work.errands import existing, look
+from meshd_nodes.mind.work.places import current, shown
 from meshd_protocol.conversation import Saved
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages import Empty
 from meshd_protocol.projects import AskProject, Named, Passages, Projects, SearchProject
-from meshd_protocol.work import Place, Project
+from meshd_protocol.work import Project
 
 
 async def save(desk: Desk, project: Project, _: Serving) -> Project:
     place = await existing(desk.faculties, project.place)
     for folder in (*project.skills, *project.documents):
-        await existing(desk.faculties, Place(place.device, posixpath.join(place.folder, folder)))
+        await existing(desk.faculties, evolve(place, folder=posixpath.join(place.folder, folder)))
     return await definitions.save(desk.faculties.store, evolve(project, place=place))
 
 
@@ -29,7 +30,8 @@ async def remove(desk: Desk, request: Named, _: Serving) -> Project:
 
 
 async def list(desk: Desk, _: Empty, __: Serving) -> Projects:
-    return Projects(definitions.every(desk.faculties.store, Project))
+    peers, found = desk.faculties.node.peers, definitions.every(desk.faculties.store, Project)
+    return Projects([evolve(each, place=shown(peers, each.place)) for each in found])
 
 
 async def search(desk: Desk, request: SearchProject, _: Serving) -> Passages:
@@ -38,7 +40,7 @@ async def search(desk: Desk, request: SearchProject, _: Serving) -> Passages:
         raise MeshError(
             Code.INVALID, f"{project.name} has no documents. Add it again with --documents FOLDER."
         )
-    read = partial(look, desk.faculties, project.place.device)
+    read = partial(look, desk.faculties, current(desk.faculties.node.peers, project.place).device)
     return await documents.search(project, request.words, read)
 
 

@@ -10,6 +10,7 @@ from meshd_nodes.mind.models import ModelSettings
 from meshd_nodes.mind.own_tools import Use
 from meshd_nodes.mind.subtask import run_subtask
 from meshd_nodes.mind.work.errands import errand, failure, plan, task_of
+from meshd_nodes.mind.work.places import held
 from meshd_protocol.conversation_events import Noted
 from meshd_protocol.work import Brief, Member, Team
 
@@ -33,6 +34,10 @@ class Assignment:
 
 async def lead(turn: "Turn", team: Team) -> None:
     task = task_of(turn)
+    agents = {
+        name: evolve(member, devices=[held(turn, place).device for place in member.places])
+        for name, member in team.agents.items()
+    }
     outcomes: dict[str, Outcome] = {}
     ended = {name: trio.Event() for name in team.agents}
 
@@ -50,9 +55,9 @@ async def lead(turn: "Turn", team: Team) -> None:
             outcomes[name] = await errand(turn, plan("subtask", agent=name), given, _REPORT)
         ended[name].set()
 
-    async with trio.open_nursery() as agents:
-        for name, member in team.agents.items():
-            agents.start_soon(work, name, member)
+    async with trio.open_nursery() as working:
+        for name, member in agents.items():
+            working.start_soon(work, name, member)
     reported = [name for name in team.agents if _succeeded(outcomes.get(name))]
     if reported:
         turn.say("\n\n".join(f"## {name}\n\n{outcomes[name].body}" for name in reported))

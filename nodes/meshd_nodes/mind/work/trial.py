@@ -6,11 +6,13 @@ from itertools import cycle
 from typing import TYPE_CHECKING, Final
 
 import trio
+from attrs import evolve
 
 from meshd_nodes.client.reports import Outcome
 from meshd_nodes.mind.work import trees
 from meshd_nodes.mind.work.attempts import Attempts
 from meshd_nodes.mind.work.errands import command, errand, failure, plan, task_of
+from meshd_nodes.mind.work.places import held
 from meshd_nodes.mind.work.team import Assignment
 from meshd_protocol.candidates import Candidate, Ordered
 from meshd_protocol.errors import Code, MeshError
@@ -57,12 +59,14 @@ class Trying:
                 candidate = self._log.record(candidate, state="cancelled")
             try:
                 if candidate.scratch:
+                    candidate = evolve(candidate, place=held(self._turn, candidate.place))
                     await self._remove(await self._save(candidate))
             except MeshError as error:
                 problems.append(self._note(candidate.number, error))
         return problems
 
     async def _try(self, task: str) -> None:
+        places = [held(self._turn, place) for place in self._brief.places]
         first = len(self._log.candidates) + 1
         numbers = range(first, first + self._brief.count)
         problems: list[MeshError] = []
@@ -74,7 +78,7 @@ class Trying:
                 problems.append(self._note(candidate.number, error))
 
         async with trio.open_nursery() as attempts:
-            for number, place in zip(numbers, cycle(self._brief.places), strict=False):
+            for number, place in zip(numbers, cycle(places), strict=False):
                 fresh = Candidate(number, place, scratch=self._scratch(number))
                 attempts.start_soon(attempt, self._log.record(fresh))
         tried = [self._log.candidates[number] for number in numbers]
@@ -96,7 +100,7 @@ class Trying:
         subtask = turn.faculties.id_for(planned.id)
         candidate = record(candidate, base=made.body.partition("\n")[0], subtask=subtask)
         folder = posixpath.join(candidate.place.folder, trees.tree_in(candidate.scratch))
-        tree = Place(candidate.place.device, folder)
+        tree = evolve(candidate.place, folder=folder)
         brief = Brief(place=tree, instructions=_INSTRUCTIONS, devices=[tree.device])
         worked = await errand(turn, planned, Assignment(task, brief))
         candidate = await self._save(record(candidate, report=worked.body))
@@ -139,7 +143,8 @@ class Trying:
 
     async def _apply(self, order: Ordered) -> None:
         saved, candidate = self._log.saved(order.apply), self._log.candidates[order.apply]
-        place, scratch = order.place or candidate.place, self._scratch(order.seq, "apply-")
+        place = held(self._turn, order.place or candidate.place)
+        scratch = self._scratch(order.seq, "apply-")
         if len((line := saved.apply(scratch)).encode(errors="replace")) > _LONGEST_LINE:
             raise MeshError(
                 Code.TOO_LARGE,
