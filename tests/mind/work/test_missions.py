@@ -7,7 +7,7 @@ from meshd_protocol.errors import MeshError
 from tests.devices import eventually
 from tests.mind.rig import Watch, processes, sleeper
 from tests.mind.work.rig import begin, restarted, shell, write
-from tests.scripted_model import Call, Stall
+from tests.scripted_model import Call, Say, Stall
 
 pytestmark = pytest.mark.needs("bwrap")
 
@@ -148,3 +148,61 @@ def test_the_same_id_starts_one_mission(mind, site, script):
     assert start(mind, "true", id="once").id == watch.id
     with pytest.raises(MeshError, match="other input"):
         start(mind, "false", id="once")
+
+
+def test_a_check_that_undoes_an_earlier_one_leaves_the_mission_unfinished(mind, script):
+    script.otherwise = "Done."
+    watch = start(mind, "test ! -e litter", "touch litter")
+    assert watch.ended()["state"] == "failed" and "$ test ! -e" in script.requests[-1].said[-1]
+    assert (report(watch)["state"], standings(watch)) == ("unfinished", ["failed", "passed"])
+
+
+def test_checks_that_write_each_time_still_complete_it(mind, site, script):
+    script.script("Done.")
+    watch = start(mind, *(f"printf {name} >> log" for name in "abc"))
+    assert watch.ended()["state"] == "done" and report(watch)["state"] == "complete"
+    assert (site / "log").read_text() == "abcab"
+
+
+def test_no_check_passes_for_a_requirement_that_the_model_has_not_had(mind, site, script):
+    def read(request):
+        return "Done." if request.said[-1] != "In blue." else Say(heard, "Blue.")
+
+    heard = Stall()
+    script.script(Say("Done.", gate := Stall()))
+    script.otherwise = read
+    watch = start(mind, "echo x >> ran")
+    assert gate.reached.wait(30)
+    watch.say("In blue.")
+    gate.release()
+    assert heard.reached.wait(30) and not (site / "ran").exists()
+    heard.release()
+    assert watch.ended(2)["state"] == "done" and report(watch)["state"] == "complete"
+
+
+def test_it_is_not_complete_while_a_stop_holds_a_requirement(mind, script):
+    script.script(gate := Stall())
+    script.otherwise = "Done."
+    watch = start(mind, "true")
+    assert gate.reached.wait(30)
+    watch.say("In blue.")
+    watch.request("stop")
+    watch.ended()
+    watch.say("Go on.")
+    watch.ended(2)
+    assert report(watch)["state"] == "paused"
+    amend(watch)
+    eventually(lambda: report(watch)["state"] == "complete")
+    assert "In blue." in script.requests[-1].said[-1]
+
+
+def test_a_requirement_whose_input_was_dropped_still_reaches_the_model(mind, script):
+    script.script(Say("Done.", gate := Stall()))
+    script.otherwise = "Done."
+    watch = start(mind, "true")
+    assert gate.reached.wait(30)
+    amend(watch, id="blue", text="In blue.")
+    watch.request("drop", id="blue")
+    gate.release()
+    assert watch.ended()["state"] == "done" and report(watch)["state"] == "complete"
+    assert "In blue." in script.requests[-1].system

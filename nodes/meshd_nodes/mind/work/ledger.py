@@ -36,6 +36,8 @@ class Ledger:
         self.requirements: dict[str, str] = {}
         self.amendments: dict[str, Amended] = {}
         self.moved = 0  # The last change or requirement.
+        self.taken: set[str] = set()  # The input that a turn has given to the model.
+        self._stirred = 0  # The last run of a check that did not repeat a pass.
         self._store = store
         self._id = conversation
         self._logs = {conversation: 0}  # How far each has been read.
@@ -64,7 +66,9 @@ class Ledger:
 
     @property
     def checks(self) -> list[CheckOutcome]:
-        return [self._outcome(command, check) for command, check in self._checks.items()]
+        """Once all have succeeded, those that ran before another may have been undone by it."""
+        since = self._stirred if all(map(self._succeeded, self._checks.values())) else self.moved
+        return [self._outcome(command, check, since) for command, check in self._checks.items()]
 
     @property
     def proven(self) -> bool:
@@ -99,11 +103,15 @@ class Ledger:
             return "interrupted"
         return "paused" if head.held or head.state is TurnState.STOPPED else "unfinished"
 
-    def _outcome(self, command: str, check: _Check | None) -> CheckOutcome:
+    def _succeeded(self, check: _Check | None) -> bool:
+        result = check.result if check and check.began > self.moved else None
+        return result is not None and result.state == "succeeded"
+
+    def _outcome(self, command: str, check: _Check | None, since: int) -> CheckOutcome:
         if not (check and check.result):
             return CheckOutcome(command, run=check.run if check else "")
         outcome = CheckOutcome(command, "failed", check.run, check.result.text)
-        if check.began < self.moved or self.going:
+        if check.began < since or self.going:
             return evolve(outcome, standing="outdated")
         if check.result.state == "succeeded":
             return evolve(outcome, standing="passed")
@@ -120,6 +128,7 @@ class Ledger:
             case events.Input(compact=False) if is_own and id not in self.amendments:
                 self._require(number, id, event.text)
             case events.Taken() if id in self.requirements:  # Only now does the model know of it.
+                self.taken.add(id)
                 self.moved = number
             case events.Dropped() if id not in self.amendments:
                 self.requirements.pop(id, None)
@@ -130,7 +139,9 @@ class Ledger:
             case events.Reply():
                 for call in event.calls:
                     if (line := call.args.get("command")) in self._checks:
+                        repeats = self._succeeded(self._checks[line])
                         self._checks[line] = _Check(number, call.id)
+                        self._stirred = self._stirred if repeats else number
                     else:
                         self._plan(call)
             case events.Progress() if change := self._changes.pop(id, None):

@@ -28,21 +28,23 @@ The checks, on {place}:
 async def pursue(turn: "Turn", extras: Extras) -> None:
     conversation = turn.conversation
     ledger = ledger_of(turn.faculties.store, conversation.id)
-    told = _INSTRUCTIONS.format(
-        requirements="\n".join(f"<user>\n{text}\n</user>" for text in ledger.requirements.values()),
-        place=extras.place,
-        checks="\n".join(f"- {check.command}" for check in ledger.checks),
-    )
-    await turn.equip(evolve(extras, instructions=[*extras.instructions, told]))
-    turn.extras = extras  # No check follows a subtask's reply.
+    told = await _instruct(turn, extras, ledger)
     idle, moved = 0, -1
     while True:
         await turn.converse()
-        await _check(turn, ledger)
+        await _check(turn, ledger, told)
         if turn.interjections():
             continue
         if any(not waiting.compact for waiting in conversation.head.ready):
             return  # Its turn goes on from here.
+        if _has_input(turn):
+            resume = f"meshd mission resume {conversation.id}"
+            conversation.append(Noted(text=f"The checks wait for input that is held: {resume}"))
+            return
+        if _untold(ledger, told):  # It was added, and then its input was dropped.
+            told = await _instruct(turn, extras, ledger)
+            conversation.append(Noted(text="A requirement was added."), "Meet the new requirement.")
+            continue
         if ledger.proven:
             conversation.append(Noted(text="The mission is complete: every check has passed."))
             return
@@ -56,18 +58,40 @@ async def pursue(turn: "Turn", extras: Extras) -> None:
         conversation.append(Noted(text="The mission is not complete yet."), _shortfall(ledger))
 
 
-async def _check(turn: "Turn", ledger: Ledger) -> None:
+async def _instruct(turn: "Turn", extras: Extras, ledger: Ledger) -> set[str]:
+    """Returns the requirements that the instructions hold."""
+    told = set(ledger.requirements)
+    text = _INSTRUCTIONS.format(
+        requirements="\n".join(f"<user>\n{text}\n</user>" for text in ledger.requirements.values()),
+        place=extras.place,
+        checks="\n".join(f"- {check.command}" for check in ledger.checks),
+    )
+    await turn.equip(evolve(extras, instructions=[*extras.instructions, text]))
+    turn.extras = extras  # No check follows a subtask's reply.
+    return told
+
+
+async def _check(turn: "Turn", ledger: Ledger, told: set[str]) -> None:
+    """Each that has not passed, and then those that a later one has outdated."""
     assert turn.extras.place
     await dismiss(turn.faculties, turn.conversation.id)  # Nobody sees what an agent changes.
     ledger.catch_up()
-    for check in ledger.checks:
-        if ledger.going or turn.interjections():
-            return  # A pass would be out of date at once.
-        if check.standing != "passed":
-            outcome = await errand(turn, command(turn.extras.place, check.command))
+    for settled in (("passed",), ("passed", "failed")):
+        for line in [check.command for check in ledger.checks if check.standing not in settled]:
+            if ledger.going or _has_input(turn) or _untold(ledger, told):
+                return  # A pass would be out of date at once.
+            outcome = await errand(turn, command(turn.extras.place, line))
             if outcome.state not in ("succeeded", "failed", "timed_out"):
-                raise failure(outcome, f"run the check `{check.command}`")
+                raise failure(outcome, f"run the check `{line}`")
             ledger.catch_up()
+
+
+def _has_input(turn: "Turn") -> bool:
+    return any(not waiting.compact for waiting in turn.conversation.head.queue)
+
+
+def _untold(ledger: Ledger, told: set[str]) -> bool:
+    return bool(ledger.requirements.keys() - told - ledger.taken)
 
 
 def _shortfall(ledger: Ledger) -> str:
