@@ -7,7 +7,7 @@ from attrs import frozen
 
 from meshd_protocol.conversation import Send
 from meshd_protocol.messages import ToolInfo
-from meshd_protocol.tools import Reach, argument
+from meshd_protocol.tools import Reach, argument, confinement
 from meshd_protocol.work import Place
 
 PREFIX: Final = "agent."  # Of an agent's tool.
@@ -22,6 +22,7 @@ class AgentStep:
         "Only `start` runs anything.", default="start"
     )
     cwd: str = argument("The working folder. The default is the first shared folder.", default="")
+    within: str = confinement()
 
 
 @frozen

@@ -10,7 +10,7 @@ from attrs import evolve, frozen
 from meshd_protocol.convert import require
 from meshd_protocol.errors import Code, MeshError, nearest
 from meshd_protocol.messages import ToolInfo
-from meshd_protocol.tools import Reach, argument
+from meshd_protocol.tools import TOOLS, Reach, argument
 
 BACKGROUND: Final = "start_run"  # `run`, answered as soon as it has started.
 HARMLESS: Final = (Reach.DEVICE.value, Reach.READ.value)
@@ -71,6 +71,8 @@ def _merged(infos: dict[str, ToolInfo]) -> ModelTool:
     properties = dict(properties) if isinstance(properties, dict) else {}
     required = required if isinstance(required, list) else []
     description = info.description
+    if info.name in TOOLS:
+        properties.pop("within", None)  # Whoever gives a model its task sets that.
     if info.name == "run":
         properties = {key: value for key, value in properties.items() if key not in _FOR_PROGRAMS}
         description, required = _RUN, ["command"]

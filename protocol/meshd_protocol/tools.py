@@ -34,6 +34,10 @@ def shared_path(**default: Any) -> Any:
     return argument("A relative path starts at the first shared folder.", **default)
 
 
+def confinement() -> Any:
+    return argument("Write only in this folder, whatever more the policy allows.", default="")
+
+
 @frozen
 class Info:
     """Describe the device: system, load, memory, disks, battery and shared folders."""
@@ -51,8 +55,10 @@ class Run:
     network: bool | None = argument("Ask for the network inside the sandbox.", default=None)
     sandbox: bool | None = argument("False asks to run outside the sandbox.", default=None)
     stdin: Stdin = argument("What its input is connected to.", default="closed")
+    within: str = confinement()
 
     def __attrs_post_init__(self) -> None:
+        require(not self.within or self.sandbox is not False, "within", "needs the sandbox")
         require(bool(self.argv) != bool(self.command), "argv", "or 'command' is needed, not both")
         require(self.timeout is None or self.timeout > 0, "timeout", "must be above 0 seconds")
         require(all(name and "=" not in name for name in self.env), "env", "has an invalid name")
@@ -97,6 +103,7 @@ class WriteFile:
     path: str = shared_path()
     content: str = argument("All that the file will hold.")
     encoding: Encoding = argument("base64 writes any bytes.", default="utf-8")
+    within: str = confinement()
 
 
 @frozen
@@ -107,6 +114,7 @@ class EditFile:
     old: str = argument("The exact text to replace, with enough around it to occur only once.")
     new: str = argument("What takes its place.")
     all: bool = argument("Replace it wherever it occurs.", default=False)
+    within: str = confinement()
 
     def __attrs_post_init__(self) -> None:
         require(self.old, "old", "cannot be empty. To create a file, use write_file")

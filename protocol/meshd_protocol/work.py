@@ -128,6 +128,7 @@ class Brief:
     places: list[Place] = Factory(list)  # Of candidates.
     count: int = 0
     agent: str = ""
+    confined: bool = False  # Its calls write only in `place`.
 
 
 @frozen(kw_only=True)

@@ -79,6 +79,9 @@ class Judge:
         else:
             path = resolve(arguments.path, self.base)
             verdict = self.path(tool, path, write=reach is Reach.WRITE)._replace(path=path)
+            top = getattr(arguments, "within", "")
+            if top and not within(os.path.dirname(path), resolve(top, self.base)):
+                verdict = Verdict("deny", f"this call may write only within {top}")
         return verdict._replace(timeout=_shortest(named, verdict.timeout)) if named else verdict
 
     def path(self, tool: str, path: str, *, write: bool, is_folder: bool = False) -> Verdict:
@@ -132,7 +135,8 @@ class Judge:
             not rule.sandbox and (direct or rule.origin == "model") for rule in applied
         )
         free = freed or (admin and direct)
-        sandboxed = (not free or run.network is False) if run.sandbox is None else run.sandbox
+        needs_sandbox = not free or run.network is False or bool(run.within)
+        sandboxed = needs_sandbox if run.sandbox is None else run.sandbox
         online = not sandboxed or (direct if run.network is None else run.network)
         verdicts = [verdict]
         if not sandboxed and not free:

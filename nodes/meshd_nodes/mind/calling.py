@@ -28,7 +28,8 @@ async def call_hand(
     faculties = turn.faculties
     background = planned.tool == BACKGROUND or feeder is not None
     tool = "run" if planned.tool == BACKGROUND else planned.tool
-    call = Call(planned.id, tool, planned.args, "model", turn.root.conversation.id)
+    args = turn.extras.confined(tool, planned.args)
+    call = Call(planned.id, tool, args, "model", turn.root.conversation.id)
     permission = Permission(turn, planned.device, call)
     await permission.before_sending()
     if not harmless:  # Even after a power cut, the log must know of all that may have run.
@@ -40,7 +41,7 @@ async def call_hand(
     following = Following(mesh.session, planned.device, planned.id, watch)
     turn.sent.add(planned.id)
     how = {"detached": True, "piped": feeder is not None, "chosen_id": not harmless}
-    mesh.act(following.submit, tool, planned.args, **how)
+    mesh.act(following.submit, tool, args, **how)
     with Observed(AsyncRun(mesh, following), limit, submitted=True) as seen:
         seen.on_output = partial(turn.conversation.stream, planned.id, output=True)
         if await _follow(turn, planned, seen, permission, background):

@@ -16,7 +16,7 @@ from meshd_nodes.mind.models import Tool, ToolCall
 from meshd_nodes.mind.own_tools import OWN_TOOLS, OwnTool
 from meshd_nodes.mind.skills import Skill, find_skills
 from meshd_protocol import tools
-from meshd_protocol.agents import agents_in
+from meshd_protocol.agents import PREFIX, AgentStep, agents_in
 from meshd_protocol.codec import canonical
 from meshd_protocol.conversation_events import Planned
 from meshd_protocol.convert import structure
@@ -73,6 +73,7 @@ class Extras:
     project: Project | None = None
     devices: list[str] = Factory(list)  # With none, all.
     tools: dict[str, type[OwnTool]] = Factory(dict)
+    within: str = ""  # The one folder that calls may write in.
 
     def require(self, device: str) -> None:
         """For a tool of the Mind's own that takes a device."""
@@ -90,6 +91,15 @@ class Extras:
             return args
         folder = self.place.folder
         return {**args, key: posixpath.join(folder, given) if given else folder}
+
+    def confined(self, tool: str, args: dict[str, Any]) -> dict[str, Any]:
+        """The Hand enforces it, since only it knows where links lead."""
+        kind = (
+            AgentStep
+            if tool.startswith(PREFIX)
+            else getattr(tools.TOOLS.get(tool), "arguments", None)
+        )
+        return {**args, "within": self.within} if self.within and hasattr(kind, "within") else args
 
     @property
     def told(self) -> list[str]:

@@ -10,10 +10,11 @@ from meshd_protocol.errors import MeshError
 from tests.devices import eventually, pair
 from tests.mind.rig import Mind, Watch, processes, sleeper
 from tests.mind.work.rig import CODER, begin, govern, restarted, shell
+from tests.mind.work.test_candidates import git, shown
 from tests.policies import set_policy
 from tests.scripted_model import Call
 
-pytestmark = pytest.mark.needs("bwrap")
+pytestmark = pytest.mark.needs("bwrap", "git")
 
 SITE = {"device": "desk", "folder": "site"}
 NAMED = {"effect": "allow", "tool": "agent.*"}
@@ -90,6 +91,15 @@ def test_a_stop_or_a_killed_mind_ends_it_with_all_that_it_started(mind, desk, ne
     assert watch.ended(2)["state"] == "interrupted"
     eventually(lambda: not (processes(line) or coders(desk)))
     desk.request("unpair", {"peer": "far"})
+
+
+def test_the_agent_of_a_candidate_is_confined_to_its_tree(mind, site, script):
+    git(site, "init", "-q"), git(site, "commit", "--allow-empty", "-qm", "Start")
+    job = Call("delegate", device="desk", agent="coder", task="touch ../../stray made")
+    script.script(job, "Done.")
+    watch = begin(mind, "candidates.start", places=[SITE], count=1)
+    assert watch.ended()["state"] == "done" and not (site / "stray").exists()
+    assert [each["path"] for each in shown(watch)[0]["files"]] == ["made"]
 
 
 def test_an_agent_that_breaks_is_reported_in_its_own_words(mind, desk):

@@ -11,7 +11,7 @@ from meshd_nodes.mind.work import trees
 from meshd_protocol.errors import MeshError
 from tests.devices import eventually, pair
 from tests.mind.rig import processes, sleeper
-from tests.mind.work.rig import begin, govern, restarted, shell
+from tests.mind.work.rig import begin, govern, restarted, shell, write
 from tests.scripted_model import Call, Say, Stall
 
 pytestmark = pytest.mark.needs("bwrap", "git")
@@ -207,3 +207,28 @@ def test_no_run_of_a_candidates_own_subtask_outlives_it(mind, repository, script
     watch = begin(mind, "candidates.start", places=[SITE], count=1)
     assert watch.ended()["state"] == "done"
     eventually(lambda: not processes(line))
+
+
+def test_a_candidate_writes_in_its_own_tree_only(mind, desk, repository, script):
+    before = files(repository)
+    outside = [repository / "a", repository / ".git/refs/heads/new", desk.shared / "stray"]
+    scribble = "".join(f"echo x > {path}; " for path in outside)
+    work = [
+        f"{scribble} for tree in ../../.meshd-*/tree; do echo x >> $tree/b; done; ln -s ../.. up",
+        write(str(repository / "a")),
+        write("up/a"),
+        Call("edit_file", device="desk", path="../../b", old="19", new="x"),
+        Call("run", device="desk", command=scribble, within=str(desk.shared)),
+        Call("run", device="desk", command=scribble, sandbox=False),
+        Call("subtask", task="Help"),
+        shell(scribble),
+        Say("Helped."),
+        write("new"),
+        "rm up",
+    ]
+    govern(desk, {"effect": "allow", "tool": "run", "origin": "model", "sandbox": False})
+    watch = attempt(mind, script, work, [], checks=[scribble])
+    assert watch.ended()["state"] == "done"
+    assert files(repository) == before and not outside[-1].exists()
+    changed = [[file["path"] for file in each["files"]] for each in shown(watch)]
+    assert changed == [["b", "new"], []]

@@ -58,6 +58,15 @@ class View:
             if self.sight(path) and os.path.exists(path):
                 self.places[path] = Sight.HIDDEN
 
+    def confine(self, folder: str) -> None:
+        """Leave nothing writable outside `folder`."""
+        there = self.sight(folder) if os.path.isdir(folder) else Sight.HIDDEN
+        for path, sight in self.places.items():
+            if not within(path, folder):
+                self.places[path] = min(sight, Sight.READ)
+        if there is Sight.WRITE:
+            self.places[folder] = there
+
     def sight(self, path: str) -> Sight:
         while path not in self.places:
             path, child = path.rpartition(os.sep)[0] or os.sep, path

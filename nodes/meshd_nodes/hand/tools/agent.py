@@ -39,7 +39,7 @@ def agent_tool(name: str, settings: AgentSettings, commands: Commands) -> Tool:
         asked = structure(args, AgentStep, closed=True)
         # With an environment, no rule about commands takes the line's words for all that it does.
         env = {**settings.env, "MESHD_AGENT": name}
-        how = {"network": settings.network, "sandbox": settings.sandbox}
+        how = {"network": settings.network, "sandbox": settings.sandbox, "within": asked.within}
         return _Launch(settings.argv, cwd=asked.cwd, env=env, asked=asked, **how)  # type: ignore[arg-type]
 
     async def check(run: Run) -> None:

@@ -10,7 +10,7 @@ from typing import Final, TypeVar
 import trio
 
 from meshd_nodes.hand.environment import Environment
-from meshd_nodes.hand.paths import shorten, user_home
+from meshd_nodes.hand.paths import resolve, shorten, user_home
 from meshd_nodes.hand.run import Run
 from meshd_nodes.hand.sandbox import sandbox_problem, wrap
 from meshd_nodes.hand.sandbox.view import View
@@ -120,6 +120,8 @@ class Commands:
                 os.makedirs(cache, mode=0o700, exist_ok=True)
                 words = re.split(r"""[\s;&|<>()'"=]+""", arguments.command)
                 view = View(run.judge, folder, base.toolchains, arguments.argv or words)
+                if arguments.within:
+                    view.confine(resolve(arguments.within, run.judge.base))
                 online, git = bool(run.verdict.online), base.git_config
                 wrapper, environment, keep, wrapped = wrap(
                     view, folder, cache, environment, resources, online=online, git_config=git

@@ -43,7 +43,7 @@ async def extras_for(turn: "Turn", brief: Brief) -> Extras:
     """A subtask's brief adds to what its parent has."""
     extras, told = turn.extras, []
     if place := brief.place:
-        extras = evolve(extras, place=place)
+        extras = evolve(extras, place=place, within=place.folder if brief.confined else "")
         if guide := await _start_of(turn, place, "AGENTS.md"):
             told.append(f"The folder's AGENTS.md:\n{guide}")
     if project := brief.project:

@@ -1,8 +1,8 @@
 """The git commands behind candidates, and what they print. Nothing here runs one.
 
-A candidate's tree belongs to a throwaway clone that borrows the repository's objects. The sandbox
-keeps a repository's own list of worktrees read-only, and this way no branch, stash or index of the
-user's is touched either. The lines are plain words, so that deny rules can judge them.
+A candidate's tree belongs to a throwaway clone that borrows the repository's objects. A linked
+worktree would have to write in the user's `.git`, where it could change any branch or stash.
+The lines are plain words, so that deny rules can judge them.
 """
 
 import re

@@ -27,8 +27,8 @@ _LARGEST_DIFF: Final = 8 * 1024 * 1024
 _CUT_SHORT: Final = ("cancelled", "timed_out", "lost")
 _LONGEST_LINE: Final = 100_000  # Linux takes 128 KiB in one argument.
 _INSTRUCTIONS: Final = (
-    "This folder is your own copy of a repository, and others try the same task in theirs. Change "
-    "nothing outside it. What you leave in it is saved as a diff. End with a short report."
+    "This folder is your own copy of a repository, and others try the same task in theirs. You can "
+    "write nothing outside it. What you leave in it is saved as a diff. End with a short report."
 )
 
 
@@ -99,13 +99,12 @@ class Trying:
         planned = plan("subtask", candidate=str(candidate.number))
         subtask = turn.faculties.id_for(planned.id)
         candidate = record(candidate, base=made.body.partition("\n")[0], subtask=subtask)
-        folder = posixpath.join(candidate.place.folder, trees.tree_in(candidate.scratch))
-        tree = evolve(candidate.place, folder=folder)
-        brief = Brief(place=tree, instructions=_INSTRUCTIONS, devices=[tree.device])
+        tree = _tree(candidate)
+        brief = Brief(place=tree, instructions=_INSTRUCTIONS, devices=[tree.device], confined=True)
         worked = await errand(turn, planned, Assignment(task, brief))
         candidate = await self._save(record(candidate, report=worked.body))
         for line in self._brief.checks:
-            ran = await errand(turn, planned := command(tree, line))
+            ran = await errand(turn, planned := command(tree, line, within=tree.folder))
             candidate = record(candidate, checks=[*candidate.checks, _check(line, planned.id, ran)])
         state = worked.state if worked.state in ("succeeded", "cancelled") else "failed"
         await self._remove(record(candidate, state=state))
@@ -116,10 +115,10 @@ class Trying:
         if candidate.files is not None or not candidate.base:
             return candidate
         faculties, place = self._turn.faculties, candidate.place
-        await faculties.loops.stop(
-            faculties.open(candidate.subtask), "meshd"
-        )  # Its background runs.
-        planned = command(place, trees.capture(candidate.scratch, candidate.base), sandbox=True)
+        subtask = faculties.open(candidate.subtask)
+        await faculties.loops.stop(subtask, "meshd")  # Its background runs.
+        line = trees.capture(candidate.scratch, candidate.base)  # git obeys what is in the tree.
+        planned = command(place, line, sandbox=True, within=_tree(candidate).folder)
         if (outcome := await errand(self._turn, planned, limit=1024)).state != "succeeded":
             raise failure(outcome, "save its diff")
         printed = await faculties.runs.page(place.device, planned.id, "stdout", 0, _LARGEST_DIFF)
@@ -178,6 +177,11 @@ class Trying:
         state = "failed" if candidate.state == "working" else candidate.state
         self._log.record(candidate, state=state, problem=error.message[:2000])
         return MeshError(error.code, f"Candidate {number}: {error}")
+
+
+def _tree(candidate: Candidate) -> Place:
+    place = candidate.place
+    return evolve(place, folder=posixpath.join(place.folder, trees.tree_in(candidate.scratch)))
 
 
 def _check(line: str, run: str, ran: Outcome) -> CheckOutcome:
