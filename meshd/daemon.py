@@ -1,7 +1,12 @@
 """The daemon: the one place where roles are wired together."""
 
+import meshd.slimming  # noqa: F401  # Before anything else loads those libraries.
+
+# isort: split
+
 import gc
 import json
+import linecache
 import os
 import signal
 import socket
@@ -23,6 +28,7 @@ from meshd_nodes.mesh.device import Device, load_identity
 from meshd_nodes.mesh.local_socket import LocalSocket
 from meshd_nodes.mesh.node import Node
 from meshd_nodes.platforms.host import prepare_daemon
+from meshd_nodes.platforms.linux.heap import return_freed_memory
 from meshd_nodes.platforms.linux.readiness import announce_ready
 from meshd_protocol import local, methods
 from meshd_protocol.errors import Code, MeshError
@@ -57,6 +63,7 @@ class Daemon:
     async def run(self, ready: Callable[[], None]) -> None:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._stop_on_signal)
+            nursery.start_soon(return_freed_memory)
             self._node = Node(self._device, self._policy, self._listener, nursery, self._resources)
             self._node.dispatcher.serve(methods.STATUS, self._status)
             self._node.dispatcher.serve(methods.DOWN, self._down)
@@ -66,6 +73,7 @@ class Daemon:
             self._node.start(discovery=self._config.discovery)
             await nursery.start(LocalSocket(self._device, self._node.dispatcher).run)
             log.info("up", name=self._device.name, port=self._listener.getsockname()[1])
+            linecache.clearcache()  # attrs keeps the source of all that it generates there.
             gc.collect()
             gc.freeze()  # What start-up made is here to stay, so collections can skip it.
             ready()

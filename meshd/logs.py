@@ -5,15 +5,9 @@ import sys
 from logging.handlers import RotatingFileHandler
 from typing import Any
 
+import structlog
+
 from meshd_nodes.home import private
-
-# structlog loads these if it can, for features that are not used here, and they take 5 MB.
-_hidden = [name for name in ("rich", "greenlet") if name not in sys.modules]
-sys.modules.update(dict.fromkeys(_hidden))  # type: ignore[arg-type]
-import structlog  # noqa: E402
-
-for _name in _hidden:
-    del sys.modules[_name]
 
 log = structlog.get_logger()
 

@@ -65,7 +65,8 @@ class Files:
     def make_reserve(self) -> None:
         try:
             with open(self._reserve, "ab", opener=private) as file:
-                file.write(os.urandom(max(0, _RESERVE - file.tell())))  # Zeros might compress.
+                while (lacking := _RESERVE - file.tell()) > 0:  # The heap would keep a large piece.
+                    file.write(os.urandom(min(lacking, 32 * 1024)))  # Zeros might compress.
         except OSError:
             self.drop_reserve()
             raise

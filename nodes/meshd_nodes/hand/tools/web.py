@@ -1,7 +1,6 @@
 """The `web_fetch` tool. Each redirect is judged like a call of its own."""
 
 import socket
-import ssl
 from contextlib import aclosing
 from functools import cache
 from ipaddress import ip_network
@@ -17,6 +16,8 @@ from meshd_protocol.tools import Reach, WebFetch
 from meshd_protocol.urls import Address, Site, is_public, plain_address, site_of
 
 if TYPE_CHECKING:
+    import ssl
+
     import httpx2
 
 _SECONDS: Final = 30.0
@@ -42,7 +43,7 @@ async def web_fetch(arguments: WebFetch, run: Run) -> dict[str, Any]:
 
 
 @cache
-def _tls() -> ssl.SSLContext:
+def _tls() -> "ssl.SSLContext":
     import httpx2
 
     httpx2.AsyncHTTPTransport(verify=False)  # Only to have its slow imports happen on this thread.
@@ -101,7 +102,7 @@ def _is_nearby(address: Address) -> bool:
 
 
 async def _get(
-    url: str, site: Site, addresses: list[Address], tls: ssl.SSLContext
+    url: str, site: Site, addresses: list[Address], tls: "ssl.SSLContext"
 ) -> tuple["httpx2.Response", bytearray]:
     import httpx2
 

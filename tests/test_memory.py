@@ -1,0 +1,52 @@
+"""What a daemon loads, and what it gives back."""
+
+import os
+import platform
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from tests.devices import PYTHONPATH, eventually
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_pairing_and_a_run_load_no_library_that_they_do_not_use(laptop, study):
+    laptop.cli("run", "study", "--", "true", check=True)
+    mapped = (each.path for each in psutil.Process(study.pid).memory_maps())
+    loaded = {os.path.basename(path).partition(".")[0] for path in mapped}
+    assert "_cmsgpack" in loaded
+    assert not loaded & {"_ssl", "_lzma", "_bz2", "_re2", "_psutil_linux"}
+
+
+def test_what_is_deferred_works_when_it_is_first_used():
+    script = """
+import meshd.slimming, sys, trio, trio.testing
+assert "ssl" not in sys.modules
+import ssl
+
+async def shake_hands():
+    ours, theirs = trio.testing.memory_stream_pair()
+    await theirs.send_all(b"This is not TLS.")
+    try:
+        await trio.SSLStream(ours, ssl.create_default_context(), server_hostname="a").do_handshake()
+    except trio.BrokenResourceError as error:
+        print(isinstance(error.__cause__, ssl.SSLError))
+
+trio.run(shake_hands)
+"""
+    env = {**os.environ, "PYTHONPATH": PYTHONPATH}
+    assert subprocess.check_output([sys.executable, "-c", script], env=env, text=True) == "True\n"
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators need no asking")
+def test_the_memory_of_large_calls_is_given_back(laptop, study):
+    (study.shared / "book").write_text(text := "hello world\n" * 900_000)
+    daemons = [psutil.Process(device.pid) for device in (laptop, study)]
+    most = [daemon.memory_info().rss + len(text) for daemon in daemons]
+    with laptop.connect() as mesh:
+        for _ in range(3):
+            assert mesh.call("study", "read_file", path="book")["content"] == text
+        assert mesh.run("study", ["true"]).exit_code == 0
+    eventually(lambda: all(d.memory_info().rss < m for d, m in zip(daemons, most, strict=True)))
