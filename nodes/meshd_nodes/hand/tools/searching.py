@@ -5,11 +5,11 @@ import os
 import stat
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any, BinaryIO, Final
+from typing import Any, Final
 
 import trio
 
-from meshd_nodes.files.opening import Cursor, open_file
+from meshd_nodes.files.opening import Cursor, open_seen, require_file
 from meshd_nodes.files.walking import Failure, Omissions, explained, walk
 from meshd_nodes.hand.paths import slashed
 from meshd_nodes.hand.run import Run
@@ -34,8 +34,9 @@ class _Search:
         self._asked = asked
         self._run = run
         self._root = run.verdict.path
+        self._base = os.path.join(run.judge.base, "")
         self._pattern = _compile(asked)
-        self._is_wanted = name_filter(asked.glob)
+        self._fits_glob = name_filter(asked.glob)
         self._omissions = Omissions()
         self._binary = 0
 
@@ -53,52 +54,67 @@ class _Search:
     def _in_tree(self, cursor: Cursor) -> Iterator[dict[str, Any]]:
         for path, facts in walk(self._root, self._run.guard, self._omit, _HISTORIES.__contains__):
             trio.from_thread.check_cancelled()
-            named = path == self._root and not stat.S_ISDIR(facts.st_mode)
-            below = slashed(path[len(self._root) :]).lstrip("/")
-            if named or (stat.S_ISREG(facts.st_mode) and self._is_wanted(below)):
+            try:
+                if path == self._root and not stat.S_ISDIR(facts.st_mode):
+                    require_file(facts, os.path.basename(path))
+                elif not (stat.S_ISREG(facts.st_mode) and self._is_wanted(path)):
+                    continue
+                file, facts = open_seen(*cursor.at(path))
                 try:
-                    with open(open_file(*cursor.at(path))[0], "rb") as file:
-                        yield from self._in_file(file, path)
-                except (OSError, MeshError) as error:
-                    self._omit(path, error)
+                    yield from self._in_file(file, facts.st_size, path)
+                finally:
+                    os.close(file)
+            except (OSError, MeshError) as error:
+                self._omit(path, error)
 
-    def _in_file(self, file: BinaryIO, path: str) -> Iterator[dict[str, Any]]:
-        if what := not_text(block := file.read(_BLOCK)):
+    def _is_wanted(self, path: str) -> bool:
+        return not self._asked.glob or self._fits_glob(slashed(path[len(self._root) :]).lstrip("/"))
+
+    def _in_file(self, file: int, size: int, path: str) -> Iterator[dict[str, Any]]:
+        if what := not_text(start := os.read(file, _BLOCK)):
             if what == "binary" and path != self._root:
                 self._binary += 1
                 return
             raise MeshError(Code.INVALID, f"It is {what}, so it was not searched.")
-        block, line, shown = block.removeprefix(codecs.BOM_UTF8), 1, self._shown(path)
+        is_whole = len(start) == size  # As most files are, and they need no buffer.
+        start = start.removeprefix(codecs.BOM_UTF8)
+        for line, text in [(1, start)] if is_whole and start else _blocks(file, start):
+            if b"\r" in text:  # Much quicker than a search for both bytes.
+                text = text.replace(b"\r\n", b"\n")
+            text = text.removesuffix(b"\n")
+            if not text.isascii():  # In RE2, not even `.` matches a byte that is not UTF-8.
+                text = text.decode(errors="replace").encode()
+            position = 0
+            while position <= len(text) and (found := self._pattern.search(text, position)):
+                line += text.count(b"\n", position, at := found.start())
+                first = text.rfind(b"\n", 0, at) + 1
+                end = text.find(b"\n", at) % (len(text) + 1)
+                shown = path.removeprefix(self._base)  # In a form that read_file takes.
+                yield {"path": shown, "line": line, "text": _cut(text, first, at, end)}
+                position, line = end + 1, line + 1
+
+    def _omit(self, path: str, error: Failure) -> None:
+        if path == self._root:
+            raise explained(path, error)
+        self._omissions.add(path, error)
+
+
+def _blocks(file: int, block: bytes) -> Iterator[tuple[int, bytes]]:
+    """Whole lines, and the number of the first. `block` is what has been read so far."""
+    with open(file, "rb", closefd=False) as reader:
+        line = 1
         while block:
             trio.from_thread.check_cancelled()
-            rest = file.readline(_LONGEST_LINE)
+            rest = reader.readline(_LONGEST_LINE)
             if len(rest) == _LONGEST_LINE:
                 raise MeshError(
                     Code.TOO_LARGE,
                     f"It has a line over {size_text(_LONGEST_LINE)}, and was searched only before "
                     f"line {line}.",
                 )
-            text = (block + rest).replace(b"\r\n", b"\n").removesuffix(b"\n")
-            if not text.isascii():  # In RE2, not even `.` matches a byte that is not UTF-8.
-                text = text.decode(errors="replace").encode()
-            position = 0
-            while position <= len(text) and (found := self._pattern.search(text, position)):
-                line += text.count(b"\n", position, found.start())
-                start = text.rfind(b"\n", 0, found.start()) + 1
-                end = text.find(b"\n", found.start()) % (len(text) + 1)
-                yield {"path": shown, "line": line, "text": _cut(text, start, found.start(), end)}
-                position, line = end + 1, line + 1
-            line += text.count(b"\n", position) + (position <= len(text))
-            block = file.read(_BLOCK)
-
-    def _shown(self, path: str) -> str:
-        """In a form that read_file takes."""
-        return path.removeprefix(os.path.join(self._run.judge.base, ""))
-
-    def _omit(self, path: str, error: Failure) -> None:
-        if path == self._root:
-            raise explained(path, error)
-        self._omissions.add(path, error)
+            yield line, (block := block + rest)
+            line += block.count(b"\n")
+            block = reader.read(_BLOCK)
 
 
 def _compile(asked: Grep) -> Any:
