@@ -188,6 +188,20 @@ def test_a_listing_comes_in_pages(call, folder):
     refused(call("list_dir", folder / "0"), "invalid", "not a folder")
 
 
+@pytest.mark.parametrize("limit", [1, 2, 3, 4])
+def test_pages_count_each_withheld_name_once(call, study, folder, limit):
+    study.add_rule(effect="deny", path=f"{folder}/*.key")
+    for name in ("b", "d", "f", *(f"{first}{n}.key" for first in "aceg" for n in range(150))):
+        (folder / name).touch()
+    names, withheld, after = [], 0, ""
+    while after is not None:
+        page = call("list_dir", folder, after=after, limit=limit)
+        assert len(page["entries"]) == min(limit, 3 - len(names))
+        names += (each["name"] for each in page["entries"])
+        withheld, after = withheld + page["withheld"], page["next_after"]
+    assert (names, withheld) == (["b", "d", "f"], 600)
+
+
 def test_walks_leave_out_secrets_and_what_links_lead_to(call, study, folder):
     for path in (folder / ".ssh/key", folder / ".git/x", study.home / "far/x", folder / "src/x"):
         path.parent.mkdir()
@@ -211,6 +225,14 @@ def test_grep_finds_the_same_lines_however_a_file_was_saved(call, folder):
     found = call("grep", folder, pattern="^(CAF.)?$", ignore_case=True, glob="*.txt")
     assert [each["line"] for each in found["matches"]] == [1, 2, 50_003] * 3
     assert (found["binary"], found["truncated"]) == (1, False)
+
+
+@pytest.mark.parametrize("size", [0, 1, 4, 2**17 - 1, 2**17, 2**17 + 1, 2**18 + 3])
+def test_grep_numbers_lines_alike_on_either_side_of_a_block(call, folder, size):
+    text = ("\r\n" + "filler\r\n" * 999).encode() * 40
+    (folder / "f").write_bytes(text := text[: max(0, size - 1)] + b"!"[:size])
+    wanted = [n for n, line in enumerate(text.split(b"\n"), 1) if line == b"\r" or b"!" in line]
+    assert [each["line"] for each in call("grep", folder, pattern="^$|!")["matches"]] == wanted
 
 
 def test_grep_is_bounded_and_says_so(call, folder):

@@ -5,7 +5,7 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, Final
 
 import trio
 
@@ -15,36 +15,51 @@ from meshd_nodes.platforms.files import fs
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.tools import ListDir
 
+_SPARE: Final = 100  # So that a few withheld names do not cost a second pass over the folder.
+
 
 async def list_dir(asked: ListDir, run: Run) -> dict[str, Any]:
     return await trio.to_thread.run_sync(_list, asked, run, abandon_on_cancel=True)
 
 
 def _list(asked: ListDir, run: Run) -> dict[str, Any]:
-    path, withheld = run.verdict.path, 0
-
-    def visible(folder: int) -> Iterator[str]:
-        nonlocal withheld
-        with fs.scandir(folder) as found:
-            for name in (each.name for each in found if each.name > asked.after):
-                trio.from_thread.check_cancelled()
-                if run.permits(os.path.join(path, name), write=False):
-                    yield name
-                else:
-                    withheld += 1
-
+    path, last, next_after = run.verdict.path, asked.after, None
+    entries: list[dict[str, Any]] = []
+    withheld = since_last = 0
     with Cursor() as cursor:
         parent, name = cursor.at(path)
         if (kind := kind_of(fs.lstat(name, dir_fd=parent))) != "folder":
             raise MeshError(Code.INVALID, f"{asked.path} is a {kind}, not a folder.")
         with listable(parent, name) as folder:
-            names = heapq.nsmallest(asked.limit + 1, visible(folder))
-            entries = []
-            for name in names[: asked.limit]:
-                with suppress(FileNotFoundError):  # Deleted since.
-                    entries.append(_entry(folder, name))
-    next_after = names[-2] if len(names) > asked.limit else None
+            for name in _in_order(folder, asked.after, asked.limit + _SPARE):
+                trio.from_thread.check_cancelled()
+                if not run.permits(os.path.join(path, name), write=False):
+                    since_last += 1
+                elif len(entries) == asked.limit:
+                    next_after, since_last = last, 0  # The next page counts those.
+                    break
+                else:
+                    last, withheld, since_last = name, withheld + since_last, 0
+                    with suppress(FileNotFoundError):  # Deleted since.
+                        entries.append(_entry(folder, name))
+    withheld += since_last
     return {"path": path, "entries": entries, "next_after": next_after, "withheld": withheld}
+
+
+def _in_order(folder: int, after: str, expected: int) -> Iterator[str]:
+    """The names past `after`. Memory grows with how many are taken, not with the folder."""
+
+    def unsorted() -> Iterator[str]:
+        with fs.scandir(folder) as found:
+            for each in found:
+                trio.from_thread.check_cancelled()
+                if each.name > after:
+                    yield each.name
+
+    while len(names := heapq.nsmallest(expected, unsorted())) == expected:
+        yield from names
+        after, expected = names[-1], expected * 8
+    yield from names
 
 
 def _entry(folder: int, name: str) -> dict[str, Any]:
