@@ -49,15 +49,13 @@ def run(
     if how["terminal"] and not (argv or line):
         line = _LOGIN_SHELL
     if bool(argv) == bool(line):
-        raise click.UsageError("Give a program after `--`, or a line with --shell, but not both.")
+        both = ", but not both" if argv else ""
+        raise click.UsageError(f"Give a program after `--`, or a line with --shell{both}.")
     args = run_arguments(line or argv, shell=not argv, cwd=cwd, env=dict(env), timeout=timeout)
     return _run(target, args, **how)
 
 
-@click.command(
-    context_settings={"allow_interspersed_args": False},
-    short_help="Stand in for ssh, under rsync or git.",
-)
+@click.command(cls=EndsAtProgram, short_help="Stand in for ssh, under rsync or git.")
 @click.argument("peer", shell_complete=complete_peer)
 @click.argument("words", nargs=-1)
 @click.option("-n", "no_stdin", is_flag=True, help="Do not read stdin.")
@@ -73,7 +71,7 @@ def rsh(peer: str, words: tuple[str, ...], no_stdin: bool, terminal: bool) -> in
     rsync -a -e 'meshd rsh' site/ study:site/
     GIT_SSH_COMMAND='meshd rsh' git clone study:site
     """
-    line = " ".join(words[1:] if words[:1] == ("--",) else words)
+    line = " ".join(words)
     terminal = terminal or (not line and stdin_kind() == "keyboard")
     args = run_arguments(line or _LOGIN_SHELL, shell=True)
     return _run(peer.rpartition("@")[2], args, no_stdin=no_stdin, terminal=terminal)

@@ -250,3 +250,11 @@ def test_tab_completes_commands_peers_and_ids(laptop, study, attic):
         tab rs; tab run study,at; tab run @; tab policy allow st; tab approve ''
     """
     assert output_of(laptop, line).splitlines() == ["rsh", "study,attic", "@all @lab", "study", id]
+
+
+@pytest.mark.parametrize(
+    "words", ["-n -l me study", "study -n -l me", "-n study --", "-n -- study"]
+)
+def test_rsh_takes_options_on_either_side_of_the_peer_as_ssh_does(laptop, study, words):
+    done = laptop.cli("rsh", *words.split(), "cat;", "echo", "-n", "a", "--", input="unread")
+    assert (done.stdout, done.returncode) == ("a --", 0)
