@@ -258,3 +258,7 @@ def test_tab_completes_commands_peers_and_ids(laptop, study, attic):
 def test_rsh_takes_options_on_either_side_of_the_peer_as_ssh_does(laptop, study, words):
     done = laptop.cli("rsh", *words.split(), "cat;", "echo", "-n", "a", "--", input="unread")
     assert (done.stdout, done.returncode) == ("a --", 0)
+
+
+def test_a_line_that_starts_with_a_dash_is_no_option_of_the_shell(laptop, study):
+    assert laptop.cli("run", "study", "--shell", "-x; echo after").stdout == "after\n"

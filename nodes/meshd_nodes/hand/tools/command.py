@@ -108,7 +108,7 @@ class Commands:
     def _spawn(self, arguments: tools.Run, run: Run) -> Process:
         assert run.mark
         base, folder, program = self._environment, run.verdict.path, run.program
-        argv = arguments.argv or [os.path.basename(program), "-c", arguments.command]
+        argv = arguments.argv or [os.path.basename(program), "-c", "--", arguments.command]
         extra = self._for_sandbox() if run.verdict.sandboxed else base.session
         mark = {MARK_VARIABLE: str(run.mark)}
         environment = {**base.variables, **extra, "PWD": folder, **arguments.env, **mark}
