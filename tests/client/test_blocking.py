@@ -114,3 +114,10 @@ def test_an_interrupt_inside_a_frame_ends_the_connection_instead_of_hanging_it()
             mesh.request("status", {"padding": bytes(2**23)})
         with pytest.raises(MeshError, match="stopped"):
             mesh.request("status")
+
+
+@pytest.mark.parametrize("input", ["text", 5])
+def test_input_that_is_not_bytes_is_refused_before_anything_runs(mesh, input):
+    with pytest.raises(MeshError, match="must be bytes"):
+        mesh.run("study", ["cat"], input=input, id=f"odd-{input}")
+    assert mesh.run("study", ["true"], id=f"odd-{input}").state == "succeeded"

@@ -57,6 +57,8 @@ def start(
     A `window` of rows and columns asks for a terminal. Unless `piped` is off, losing this client
     before the input has ended cancels the run.
     """
+    if input is not None and not isinstance(input, bytes | bytearray | memoryview):
+        raise MeshError(Code.USAGE, "`input` must be bytes. For text, give text.encode().")
     feeds = feeds or input is not None
     if detach and feeds:
         raise MeshError(Code.USAGE, "A detached run cannot be given input.")
