@@ -142,6 +142,11 @@ def test_a_page_comes_as_text_and_no_cookie_goes_back(hand, site):
     assert fetch(hand, f"{site.url}/café")["title"] == "Café"
 
 
+def test_the_audit_trail_says_which_page_was_fetched(hand, site):
+    fetch(hand, f"{site.url}/which")
+    assert f"web_fetch {site.url}/which" in hand.cli("audit").stdout
+
+
 def test_what_is_not_a_whole_text_is_an_error(hand, site):
     site.pages["/png"] = page(b"\x89PNG\0\0", "image/png")
     site.pages["/cut"] = page("Half", **{"Content-Length": "100"})
