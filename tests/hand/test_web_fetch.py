@@ -149,9 +149,13 @@ def test_the_audit_trail_says_which_page_was_fetched(hand, site):
 
 def test_what_is_not_a_whole_text_is_an_error(hand, site):
     site.pages["/png"] = page(b"\x89PNG\0\0", "image/png")
+    site.pages["/gif"] = page(b"GIF89a\xff\xfe", "image/gif")
+    site.pages["/svg"] = page("<svg/>", "image/svg+xml")
     site.pages["/cut"] = page("Half", **{"Content-Length": "100"})
     site.pages["/odd"] = page("Text", "text/plain; charset=hex")
     assert "is not text (image/png)" in failure(hand, f"{site.url}/png")
+    assert "is not text (image/gif)" in failure(hand, f"{site.url}/gif")
+    assert fetch(hand, f"{site.url}/svg")["content"] == "<svg/>"
     assert "broke off" in failure(hand, f"{site.url}/cut")
     assert "character set" in failure(hand, f"{site.url}/odd")
     assert failure(hand, f"{site.url}/none").startswith("not_found")

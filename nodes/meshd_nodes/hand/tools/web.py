@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _SECONDS: Final = 30.0
 _CONNECT_SECONDS: Final = 5.0
 _REDIRECTS: Final = 10
+_NOT_TEXT: Final = ("image/", "audio/", "video/", "font/", "application/pdf")
 _MAX_BYTES: Final = 5 * 2**20
 _MAX_CHARACTERS: Final = 200_000  # Fits the smallest message that the limits can be set to.
 
@@ -152,7 +153,7 @@ async def _page(url: str, response: "httpx2.Response", body: bytearray) -> dict[
         text = body[:_MAX_BYTES].decode(response.encoding or "utf-8", "replace")
     except (LookupError, ValueError):
         raise MeshError(Code.INVALID, f"{url} is in a character set that is not known.") from None
-    if "\0" in text or kind == "application/pdf":
+    if "\0" in text or (kind.startswith(_NOT_TEXT) and not kind.endswith("+xml")):
         raise MeshError(Code.INVALID, f"{url} is not text ({kind}). Download it with a command.")
     title, text = "", text.encode(errors="replace").decode("utf-8-sig")
     if "html" in kind:
