@@ -55,3 +55,22 @@ def test_codes_find_their_devices_though_all_have_one_address_on_a_container_bri
     codes = [json.loads(each.stdout.readline())["code"] for each in shown]
     assert [laptop.json("pair", code).get("paired") for code in codes] == ["study", "shed"]
     assert "already used" in laptop.json("pair", codes[0])["error"]["message"]
+
+
+def test_a_device_is_shown_at_the_address_on_our_network_and_dialled_only_where_it_can_be(
+    network, new_device
+):
+    here, there = network.host(), network.host()
+    for host in (here, there):
+        host.ip("link", "add", "docker0", "up", "type", "bridge")
+        host.ip("address", "add", "198.51.100.1/24", "dev", "docker0")
+    there.ip("address", "add", "203.0.113.5/24", "dev", "docker0")
+    there.ip("address", "add", "fe80::5/64", "nodad", "dev", "eth0")
+    laptop, study = new_device("laptop", host=here), new_device("study", host=there)
+    assert eventually(lambda: laptop.view_of(study))["address"] == f"{there.address}:{study.port}"
+    pair_by_code_alone(laptop, study)
+    study.kill()
+    eventually(
+        lambda: "203.0.113.5:7420: network is unreachable" in laptop.view_of(study)["problem"]
+    )
+    assert "fe80" not in laptop.view_of(study)["problem"]

@@ -54,6 +54,24 @@ def machine_hosts() -> list[str]:
     return [ip for ip in ips if isinstance(ip, str)] + ipv6
 
 
+def likeliest_first(hosts: list[str]) -> list[str]:
+    """Of another machine's addresses, those that can be dialled, starting with our own networks."""
+    own = [
+        ipaddress.ip_interface((it.ip if isinstance(it.ip, str) else it.ip[0], it.network_prefix))
+        for adapter in ifaddr.get_adapters()
+        for it in adapter.ips
+    ]
+
+    def distance(host: str) -> tuple[bool, bool]:
+        ip = ipaddress.ip_address(host.partition("%")[0])
+        # A container bridge has the same address on every machine.
+        near = any(ip in each.network for each in own) and all(ip != each.ip for each in own)
+        return not near, "%" in host
+
+    # A link-local address leads nowhere without the interface that it was heard on.
+    return sorted((h for h in hosts if "%" in h or not h.startswith("fe80:")), key=distance)
+
+
 def is_ip(host: str) -> bool:
     try:
         ipaddress.ip_address(host)

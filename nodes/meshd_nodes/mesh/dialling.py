@@ -100,4 +100,4 @@ def at_port(route: Route, port: int) -> Route:
 
 
 def _cause(error: Exception) -> str:
-    return str(error).rpartition(": ")[2].lower()
+    return (getattr(error, "strerror", None) or str(error)).rpartition(": ")[2].lower()

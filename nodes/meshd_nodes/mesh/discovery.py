@@ -9,7 +9,7 @@ import structlog
 import trio
 
 from meshd_nodes.changes import Changes
-from meshd_nodes.mesh.addresses import Address, hosts_of
+from meshd_nodes.mesh.addresses import Address, hosts_of, likeliest_first
 from meshd_nodes.mesh.device import Device
 
 if TYPE_CHECKING:
@@ -140,7 +140,8 @@ class Discovery:
 
 def _read(info: "ServiceInfo") -> Nearby:
     text = {key: value or "" for key, value in info.decoded_properties.items()}
-    addresses = [Address(host, info.port or 0) for host in info.parsed_scoped_addresses()[:16]]
+    hosts = likeliest_first(info.parsed_scoped_addresses())[:16]
+    addresses = [Address(host, info.port or 0) for host in hosts]
     offers, closed = (
         [int(number) for number in text.get(key, "").split(",") if number]
         for key in ("offers", "closed")
