@@ -200,6 +200,7 @@ def main(options: str = "{}", flag: str = "") -> int:
         elif problem:
             print(f"meshd: {problem['message']}", file=sys.stderr)
 
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Until it is up, Ctrl-C ends it as SIGTERM does.
     prepare_daemon()
     sys.setswitchinterval(0.0005)  # A busy thread holds the event loop up for this long, each time.
     try:

@@ -1,4 +1,6 @@
 import json
+import os
+import signal
 import socket
 import stat
 import subprocess
@@ -24,6 +26,16 @@ def test_up_status_and_down_can_each_be_repeated(new_device):
     started = desk.cli("peers", check=True)
     assert "started the daemon" in started.stderr
     assert {**desk.request("status"), "pid": first["pid"]} == first
+
+
+def test_ctrl_c_while_the_daemon_starts_in_the_foreground_prints_no_traceback(new_device):
+    desk = new_device("desk", up=False)
+    desk.config.unlink()
+    os.mkfifo(desk.config)  # It holds the start up.
+    daemon = desk.spawn("up", "--foreground")
+    with desk.config.open("w"):
+        daemon.send_signal(signal.SIGINT)
+        assert daemon.stderr.read() == b""
 
 
 def test_down_needs_force_while_a_run_is_active(new_device):
