@@ -1,6 +1,8 @@
 """Settings files that people edit: read strictly, and changed without losing their comments."""
 
+import re
 import tomllib
+import unicodedata
 from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import suppress
@@ -35,7 +37,7 @@ class TomlFile(Generic[T]):
         try:
             return structure(tomllib.loads(text), self._record, closed=True)
         except tomllib.TOMLDecodeError as error:
-            raise self._error(f"it is not valid TOML: {error}.") from None
+            raise self._error(f"it is not valid TOML: {error}.{_odd(text, error)}") from None
         except ShapeError as error:
             raise self._error(error.message, line_of(text, error.location)) from None
 
@@ -60,6 +62,15 @@ class TomlFile(Generic[T]):
 
     def _error(self, message: str, line: int | None = None) -> MeshError:
         return MeshError(self._code, f"{self.path}{f', line {line}' if line else ''}: {message}")
+
+
+def _odd(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """Pasting brings no-break spaces and curly quotes, which look right where they stand."""
+    if at := re.search(r"line (\d+), column (\d+)\)$", str(error)):
+        found = text.split("\n")[int(at[1]) - 1][int(at[2]) - 1 :][:1]
+        if not found.isascii():
+            return f" The character there is U+{ord(found):04X} {unicodedata.name(found, '')}."
+    return ""
 
 
 def _with_comments_in_place(before: str, after: str) -> str:

@@ -93,6 +93,8 @@ def test_up_applies_an_edited_file_and_never_ignores_a_misspelt_one(new_device):
         ("[limits]\nsilence_seconds = nan", "line 2: 'silence_seconds' must be above 0"),
         ("roles = []", "line 1: 'roles' must name at least one"),
         ('listen = "7420"', "line 1: '7420' is not an address"),
+        ('\nname =\u00a0"a"', "column 7). The character there is U+00A0 NO-BREAK SPACE."),
+        ("name = \u201ca\u201d", "U+201C LEFT DOUBLE QUOTATION MARK"),
         ("name = study", "not valid TOML"),
     ],
 )
