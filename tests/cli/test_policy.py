@@ -60,6 +60,7 @@ def test_rules_added_from_the_command_line_decide_and_keep_comments(study, comme
     study.cli("policy", "allow", "@all", "wc", check=True)
     study.cli("policy", "deny", "laptop", "--path", "shared/*.key", check=True)
     assert study.policy.read_text().startswith(commented)
+    assert study.policy.read_text().removeprefix(commented[:-1]).count("\n\n[[rules]]") == 3
     assert study.cli("policy", "show").stdout.endswith(study.policy.read_text())
     assert len(study.json("policy", "show")["rules"]) == 4
     for line, verdict in (

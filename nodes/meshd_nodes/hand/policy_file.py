@@ -150,7 +150,9 @@ class PolicyFile:
 
         def change(document: Any) -> None:
             if rule not in document.setdefault("rules", tomlkit.aot()):
-                document["rules"].append(rule)
+                table = tomlkit.item(rule)
+                table.trivia.indent = "" if document.as_string().endswith("\n\n") else "\n"
+                document["rules"].append(table)
 
         self._edit(change)
 
