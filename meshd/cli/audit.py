@@ -51,7 +51,9 @@ def audit(limit: int, **query: Any) -> None:
             entries += page["entries"]
     entries.reverse()
     headings = ("TIME", "ID", "CALLER", "STATE", "APPROVED BY", "WHAT")
-    output.show(entries, output.table(headings, map(_row, entries)) if entries else "No calls.")
+    output.show(
+        entries, lambda: output.table(headings, map(_row, entries)) if entries else "No calls."
+    )
 
 
 def _row(entry: dict[str, Any]) -> tuple[str, ...]:

@@ -5,7 +5,12 @@ def printable(text: str, keep: str = "\n\t") -> str:
     """Spell out control, direction and other invisible characters, except those in `keep`."""
     if text.isprintable():
         return text
-    return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
+    rest = text
+    for kept in keep:
+        rest = rest.replace(kept, "")
+    if rest.isprintable():
+        return text
+    return text.translate({ord(c): c if c.isprintable() else ascii(c)[1:-1] for c in set(rest)})
 
 
 def one_line(text: str) -> str:
