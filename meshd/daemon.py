@@ -20,7 +20,8 @@ import trio
 from meshd.config import Config, config_toml, load_config, mind_settings
 from meshd.logs import log, start_logging
 from meshd.process import hold_lock
-from meshd_nodes.hand.policy_file import BLANK, PolicyFile, policy_toml
+from meshd_nodes.hand.policy_file import PolicyFile
+from meshd_nodes.hand.policy_toml import BLANK, policy_toml
 from meshd_nodes.home import Home, replace_file
 from meshd_nodes.mesh.addresses import DEFAULT_PORT, Address, listen
 from meshd_nodes.mesh.connection import Serving

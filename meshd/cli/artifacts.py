@@ -10,7 +10,6 @@ from meshd.cli import output
 from meshd.cli.asking import mind_option
 from meshd.cli.values import complete_conversation
 from meshd.cli.watching import write
-from meshd_nodes.client.artifacts import PREVIEWED, pieces, preview, save, source_of
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import one_line, size_text
 
@@ -52,6 +51,8 @@ def artifacts(context: click.Context, conversation: str | None, limit: int, mind
 @output.json_option
 def show(id: str, mind: str) -> None:
     """Describe one, and print the start of it if it is text."""
+    from meshd_nodes.client.artifacts import PREVIEWED, pieces, preview
+
     with connect() as mesh:
         found = mesh.request("artifact.find", {"id": id}, mind)
         text = preview(found, b"".join(pieces(mesh, found, mind, PREVIEWED)))
@@ -67,6 +68,8 @@ def show(id: str, mind: str) -> None:
 @output.json_option
 def get(id: str, destination: str, mind: str) -> None:
     """Download one to a folder or a file, or with `-` to stdout."""
+    from meshd_nodes.client.artifacts import pieces, save, source_of
+
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if not destination or (destination == "-" and output.as_json):
         raise MeshError(Code.USAGE, "Name a folder or a file to save it to.")

@@ -27,7 +27,7 @@ def show() -> None:
     """Print the policy file. Exits with 1 if it is broken."""
     import tomllib
 
-    from meshd_nodes.hand.policy_file import BLANK, policy_text, policy_toml
+    from meshd_nodes.hand.policy_toml import BLANK, policy_text, policy_toml
 
     home = Home()
     file = policy_toml(home.policy)
@@ -43,7 +43,7 @@ def show() -> None:
 @output.json_option
 def edit() -> None:
     """Open the policy in $VISUAL or $EDITOR. It applies only once it is valid."""
-    from meshd_nodes.hand.policy_file import BLANK, policy_text, policy_toml
+    from meshd_nodes.hand.policy_toml import BLANK, policy_text, policy_toml
 
     home = Home()
     home.create()

@@ -11,42 +11,15 @@ import trio
 
 from meshd_nodes.hand.paths import shorten
 from meshd_nodes.hand.policy import DEFAULT_SHARE, TRUSTED, PeerPolicy, Policy, Rule, real
+from meshd_nodes.hand.policy_toml import policy_text, policy_toml
 from meshd_nodes.hand.sandbox import sandbox_problem
 from meshd_nodes.mesh.device import Device
-from meshd_nodes.tomlfile import TomlFile
 from meshd_protocol.convert import structure
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.local import GrantChange
 from meshd_protocol.messages import LOCAL, Grant
 
 _SETTLE: Final = 0.15
-BLANK: Final = f"""\
-# What other devices may do on this one. Changes apply as soon as they are saved.
-# access is none, read, work or admin. Among rules, deny beats ask beats allow. For example:
-#
-#   [[rules]]
-#   effect = "allow"
-#   peer = "local"
-#   command = "git status"
-
-[peers.local]
-access = "admin"
-share = ["{DEFAULT_SHARE}"]
-"""
-
-
-def policy_toml(path: str) -> TomlFile[Policy]:
-    return TomlFile(path, Policy, Code.BAD_POLICY)
-
-
-def policy_text(file: TomlFile[Policy]) -> str:
-    """An empty file is what a failed save leaves, and must not pass for one with no rules."""
-    text = file.text()
-    if not (text and text.strip()):
-        how = "missing" if text is None else "empty"
-        remedy = "`meshd policy edit` there starts a new one."
-        raise MeshError(Code.BAD_POLICY, f"{file.path} is {how}. {remedy}")
-    return text
 
 
 class PolicyFile:
