@@ -1,6 +1,9 @@
 """The command line. A command's module is imported only when it is needed."""
 
-import gc
+from meshd.cli import quick_start  # noqa: F401  # Before anything else loads click.
+
+# isort: split
+
 import io
 import sys
 from importlib import import_module
@@ -69,7 +72,6 @@ def meshd() -> None:
 
 
 def main() -> NoReturn:
-    gc.set_threshold(50_000)  # Most commands end before a collection would find anything.
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
         sys.stdout.reconfigure(errors="backslashreplace")  # As in a pipe on Windows.
     try:
