@@ -9,6 +9,7 @@ from typing import Final
 from meshd_nodes.files.opening import HANDLE, open_real
 from meshd_nodes.hand.paths import user_home, within
 from meshd_nodes.hand.sandbox.view import Sight, View
+from meshd_nodes.platforms.linux.descriptors import memfd_create
 from meshd_protocol.errors import Code, MeshError
 
 assert sys.platform == "linux"
@@ -76,7 +77,7 @@ def wrap(
 
 
 def _in_memory(text: str, resources: ExitStack) -> int:
-    descriptor = os.memfd_create("bubblewrap")
+    descriptor = memfd_create("bubblewrap")
     resources.callback(os.close, descriptor)
     os.pwrite(descriptor, os.fsencode(text), 0)
     return descriptor

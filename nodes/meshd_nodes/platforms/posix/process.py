@@ -12,6 +12,7 @@ from typing import Final
 
 import trio
 
+from meshd_nodes.platforms.linux.descriptors import pidfd_open
 from meshd_nodes.platforms.posix import tree
 from meshd_protocol.frames import MAX_CHUNK
 from meshd_protocol.messages import Signal, Window
@@ -117,7 +118,7 @@ class Process:
     async def wait(self) -> int:
         """Its exit status, as a shell gives it."""
         if self._child.returncode is None and sys.platform == "linux":
-            handle = os.pidfd_open(self._child.pid)
+            handle = pidfd_open(self._child.pid)
             try:
                 await trio.lowlevel.wait_readable(handle)
             finally:
