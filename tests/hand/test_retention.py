@@ -76,6 +76,24 @@ def test_results_are_capped_in_bytes_and_the_outcomes_stay(hand):
     assert hand.file.stat().st_size < 1.2 * MIB
 
 
+def test_large_results_are_kept_in_files_within_the_limit(hand):
+    results = [os.urandom(MIB) for _ in range(8)]
+    for number, result in enumerate(results):
+        hand.end(hand.begin(f"run{number}"), result=result)
+    hand.expire(WEEK)
+    runs = [hand.find(f"run{number}") for number in range(8)]
+    assert [run.result for run in runs] == [None] * 5 + results[5:]
+    assert (runs[0].state, runs[0].error.code) == ("succeeded", "gap")
+    assert size_of(hand.output) == hand.store.used
+    assert hand.file.stat().st_size < 0.1 * MIB
+
+
+def test_a_large_result_that_gets_no_file_is_kept_in_the_journal(hand):
+    hand.output.rmdir()
+    hand.end(hand.begin("run"), result=bytes(MIB))
+    assert hand.find("run").result == bytes(MIB)
+
+
 def test_a_long_run_expires_by_its_end_and_holds_up_no_other(hand):
     long = hand.begin("long")
     for number in range(600):

@@ -48,6 +48,8 @@ MIGRATIONS: Final = [
     """
 ]
 _ARGUMENTS_KEPT: Final = 64 * 1024
+_LARGE_RESULT: Final = 1024 * 1024  # The database would take several times as long as a file.
+_IN_A_FILE: Final = b"\xc1"  # The one byte that is never msgpack.
 _EXPIRED: Final = "Its result has expired (limits.output_days and all_output_mib)."
 
 
@@ -93,6 +95,8 @@ class Journal:
         refused = run.row is None
         if refused:
             self.record(run, State.QUEUED)
+        if result and len(result) > _LARGE_RESULT and self._store.keep_result(run.name, result):
+            result = _IN_A_FILE
         status = encode(run.outcome(state))
         self.database.settle(
             "UPDATE runs SET state = ?, approved_by = ?, ended = ?, refused = ?, status = ?,"
@@ -133,8 +137,9 @@ class Journal:
         run.exit_code, run.error = status.exit_code, status.error
         if status.sizes:
             run.output.recover(row["output"], status.sizes)
-        if row["result"]:
-            run.result = unpack(row["result"])
-        elif row["result"] is not None:
+        result = self._store.result(run.name) if row["result"] == _IN_A_FILE else row["result"]
+        if result:
+            run.result = unpack(result)
+        elif result is not None:
             run.error = Problem(Code.GAP, _EXPIRED)
         return run

@@ -8,6 +8,7 @@ from typing import Final
 
 import trio
 
+from meshd_nodes.home import replace_file
 from meshd_nodes.limits import MIB, Limits
 
 _BATCH: Final = 100
@@ -46,6 +47,26 @@ class OutputStore:
         self._finished[folder] = time.time(), size
         if awaited:
             self.awaited.add(folder)
+
+    def keep_result(self, name: str, result: bytes) -> bool:
+        """In a file that is counted and expires as output does. False if the disk refuses it."""
+        self.delete(folder := os.path.join(self.folder, f"{name}.result"))
+        try:
+            os.mkdir(folder, 0o700)
+            replace_file(os.path.join(folder, "result"), result)
+        except OSError:
+            self.delete(folder)
+            return False
+        self.finished(folder, len(result), awaited=False)
+        self.used += len(result)
+        return True
+
+    def result(self, name: str) -> bytes:
+        """Empty once it has been deleted."""
+        path = os.path.join(self.folder, f"{name}.result", "result")
+        with suppress(OSError), open(path, "rb") as file:
+            return file.read()
+        return b""
 
     def has_room(self) -> bool:
         """Deletes the oldest finished output, if that is what it takes."""

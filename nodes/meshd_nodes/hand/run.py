@@ -32,7 +32,7 @@ class Run:
         self.call = call
         self.digest = digest  # None when it was cancelled before the call arrived.
         self.changes = Changes()
-        name = hashlib.sha256(f"{caller} {call.id}".encode()).hexdigest()[:32]
+        self.name = name = hashlib.sha256(f"{caller} {call.id}".encode()).hexdigest()[:32]
         self.output = Output(store, name, self.changes, held=held)
         self.input = Receiver()
         self.writers: list[str] = []  # The last one has the input.
