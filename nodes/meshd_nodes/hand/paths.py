@@ -18,6 +18,13 @@ def resolve(path: str, base: str) -> str:
     return path
 
 
+def exists(path: str) -> bool:
+    """`os.path.lexists`, without the cost of an exception."""
+    if os.access in os.supports_follow_symlinks:
+        return os.access(path, os.F_OK, follow_symlinks=False)
+    return os.path.lexists(path)
+
+
 def slashed(path: str) -> str:
     """As patterns are written, on every system."""
     return path.replace(os.sep, "/")
