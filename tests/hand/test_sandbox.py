@@ -118,6 +118,14 @@ def test_it_sees_nothing_else_of_the_user(sh, study):
     said(sh("test -e ~/.cache/kept -a ! -e /tmp/litter"))
 
 
+def test_the_systems_secrets_stay_hidden_in_a_namespace_of_its_own(sh, study):
+    """There it has capabilities again, so permissions alone would not do."""
+    search = "find /etc -type f -size +0 ! -perm -o=r -readable 2> /dev/null; true"
+    assert said(sh(f"cat /etc/passwd > /dev/null && {search}")) == ""
+    assert sh(f"unshare --map-user=7 --keep-caps sh -c '{search}'").stdout == b""
+    assert sh("touch /etc/litter").exit_code == 1
+
+
 def test_a_link_that_a_command_puts_on_the_path_shows_it_nothing(sh, laptop, study):
     said(sh("ln -s ~/.local/share/diary bin/diary"))
     set_policy(study, {laptop: "work"})  # So that the Hand looks at the PATH afresh.
@@ -235,3 +243,20 @@ def test_without_bubblewrap_commands_are_refused_with_the_remedy(new_device, lap
     assert remedy in done["error"]["message"]
     assert remedy in hand.cli("grant", "laptop").stderr
     assert not (hand.shared / "ran").exists()
+
+
+def test_one_overlay_hides_files_and_folders_and_shows_later_changes(tmp_path):
+    from meshd_nodes.hand.sandbox.overlay import masking
+
+    top, bwrap = tmp_path / "etc", shutil.which("bwrap")
+    for name in ("open", "a/secret", "closed/secret"):
+        program(top / name, f"# {name}")
+    hidden = [str(top / "a/secret"), str(top / "closed")]
+    if not masking(bwrap, str(top), hidden, str(tmp_path)):
+        pytest.skip("this system cannot mount an overlay")
+    for text in ("# open", "# changed"):
+        program(top / "open", text)
+        words = ["--ro-bind", "/", "/", *masking(bwrap, str(top), hidden, str(tmp_path))]
+        command = [bwrap, "--unshare-all", *words, "grep", "-rsh", "# ", top]
+        assert subprocess.run(command, capture_output=True, text=True).stdout == f"{text}\n"
+    assert masking(shutil.which("false"), str(top), hidden[:1], str(tmp_path)) == []

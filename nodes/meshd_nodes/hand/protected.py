@@ -3,12 +3,15 @@
 import os
 import re
 import sys
+import time
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Final
 
 import meshd_nodes
 import meshd_protocol
-from meshd_nodes.hand.paths import slashed, user_home
+from meshd_nodes.hand.git.repository import Repository, entry_at, folders_around
+from meshd_nodes.hand.paths import slashed, user_home, within
 from meshd_nodes.home import Home
 
 # Secret wherever they are.
@@ -55,7 +58,10 @@ _ALSO_RUN: Final = (
     *("Documents/PowerShell", "Documents/WindowsPowerShell", "AppData/Local/Microsoft/WindowsApps"),
     "AppData/Roaming/Microsoft/Windows/Start Menu",
 )
-GIT_RUNS: Final = ("hooks", "config", "config.worktree", "commondir")
+_GIT_RUNS: Final = ("hooks", "config", "config.worktree", "commondir")
+# With one of these, any folder can be made into a repository.
+_HEAD: Final = "(?-i:HEAD)" if sys.platform == "linux" else "HEAD"
+_A_MOMENT: Final = 0.02
 
 
 def _any_of(names: Iterable[str]) -> str:
@@ -77,7 +83,7 @@ class Protected:
 
     def __init__(self, home: Home, servers: Iterable[str] = ()) -> None:
         """`servers` are the files that the owner's tool servers are started from."""
-        user = user_home()
+        self.user = user = user_home()
         packages = (meshd_nodes, meshd_protocol, sys.modules.get("meshd", meshd_nodes))
         code = [sys.prefix, sys.base_prefix, *(package.__path__[0] for package in packages)]
         self.state = _with_targets([home.state, home.settings, home.policy, home.config])
@@ -88,8 +94,9 @@ class Protected:
         self._state = _pattern(self.state, r"^/proc/\d+")
         self._secret = _pattern(self.secrets, f"/(?:{_any_of(SECRET_NAMES)})")
         self._startup = _pattern(self.startup)
-        inside_git = rf"/(?:(?:modules|worktrees)/.+/)?(?:{_any_of(GIT_RUNS)})"
-        self._git = re.compile(rf"/\.git\Z|\.git{inside_git}(?=/|\Z)", re.IGNORECASE | re.DOTALL)
+        inside_git = rf"/(?:(?:modules|worktrees)/.+/)?(?:{_any_of(_GIT_RUNS)})"
+        self._git = re.compile(rf"\.git{inside_git}(?=/|\Z)", re.IGNORECASE | re.DOTALL)
+        self._leads_git = re.compile(rf"/\.git(?:/.*)?\Z|/{_HEAD}\Z", re.IGNORECASE | re.DOTALL)
 
     def is_state(self, path: str) -> bool:
         return self._state.match(slashed(path)) is not None
@@ -101,7 +108,20 @@ class Protected:
         return _part(self._startup, path)
 
     def runs_with_git(self, path: str) -> str:
-        return _part(self._git, path)
+        """What git runs, or could lead it to other settings, as `HEAD` and the index can."""
+        if part := _part(self._git, path) or _part(self._leads_git, path):
+            return part
+        runs, folders = _around(os.path.dirname(path), int(time.monotonic() / _A_MOMENT))
+        own = path if any(within(path, folder) for folder in folders) else ""
+        return next((path[: len(run)] for run in runs if within(path.lower(), run)), own)
+
+
+@lru_cache(maxsize=8)
+def _around(folder: str, _moment: int) -> tuple[list[str], set[str]]:
+    """What the repositories around a folder run, and their own folders. A copy asks very often."""
+    found = [*map(Repository, filter(None, map(entry_at, folders_around(folder))))]
+    runs = sorted(run.lower() for each in found for run in each.runs)
+    return runs, {folder for each in found for folder in (each.folder, each.common)}
 
 
 def _part(pattern: re.Pattern[str], path: str) -> str:

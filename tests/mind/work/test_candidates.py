@@ -26,7 +26,8 @@ def git(folder, *words):
 
 
 def files(folder):
-    found = (path for path in folder.rglob("*") if path.is_file())
+    stand_in = folder / ".git/commondir"  # The sandbox adds it.
+    found = (path for path in folder.rglob("*") if path.is_file() and path != stand_in)
     return {str(path.relative_to(folder)): path.read_bytes() for path in found}
 
 

@@ -3,7 +3,9 @@
 import os
 import subprocess
 import sys
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
+from functools import partial
 from typing import TYPE_CHECKING, Final, NamedTuple
 
 import trio
@@ -12,6 +14,7 @@ from meshd_nodes.hand.paths import trusted_program
 from meshd_nodes.platforms.macos import seatbelt as macos
 
 if TYPE_CHECKING:
+    from meshd_nodes.hand.sandbox.repositories import Repositories
     from meshd_nodes.hand.sandbox.view import View
 
 _PROBE: Final = ("--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev")
@@ -28,22 +31,52 @@ class Wrapper(NamedTuple):
     stays: bool  # As the command's parent, instead of becoming the command.
 
 
+class Aftermath(ExitStack):
+    """What a sandbox leaves to be done once its command has ended."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.repositories: Repositories | None = None
+        self.emptied: Callable[[], Awaitable[None]] = trio.lowlevel.checkpoint
+
+    async def settle(self) -> list[str]:
+        """Says what it had to undo. Cancelling a command does not get it past this."""
+        with trio.CancelScope(shield=True):
+            if self.repositories:
+                await self.emptied()
+                return await trio.to_thread.run_sync(self.repositories.check)
+        return []
+
+
 def wrap(
     view: "View",
     folder: str,
     cache: str,
     environment: dict[str, str],
     resources: ExitStack,
+    aftermath: Aftermath,
     *,
     online: bool,
     git_config: str,
 ) -> Wrapper:
+    aftermath.repositories = view.repositories
     if sys.platform == "linux":
         from meshd_nodes.hand.sandbox import bubblewrap
 
         words, descriptors = bubblewrap.wrap(
-            view, folder, cache, environment, resources, online=online, git_config=git_config
+            _bubblewrap,
+            view,
+            folder,
+            cache,
+            environment,
+            resources,
+            online=online,
+            git_config=git_config,
         )
+        if view.repositories:
+            asking, report = bubblewrap.reporting(aftermath)
+            aftermath.emptied = partial(bubblewrap.emptied, report)
+            words, descriptors = [*asking, *words], [*descriptors, report]
         return Wrapper([_bubblewrap, *words], {}, descriptors, stays=True)
     from meshd_nodes.hand.sandbox import seatbelt
 

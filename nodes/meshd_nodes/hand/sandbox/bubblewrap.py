@@ -1,13 +1,17 @@
 """A view of the files, as a bubblewrap command line."""
 
+import json
 import os
 import stat
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Final
 
+import trio
+
 from meshd_nodes.files.opening import HANDLE, open_real
-from meshd_nodes.hand.paths import user_home, within
+from meshd_nodes.hand.paths import within
+from meshd_nodes.hand.sandbox.overlay import masking
 from meshd_nodes.hand.sandbox.view import Sight, View
 from meshd_nodes.platforms.linux.descriptors import memfd_create
 from meshd_protocol.errors import Code, MeshError
@@ -15,10 +19,12 @@ from meshd_protocol.errors import Code, MeshError
 assert sys.platform == "linux"
 
 _ISOLATE: Final = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL")
+_PATIENCE: Final = 10.0
 _NO_FILE: Final = ("--ro-bind", "/dev/null")
 
 
 def wrap(
+    program: str,
     view: View,
     folder: str,
     cache: str,
@@ -29,7 +35,7 @@ def wrap(
     git_config: str,
 ) -> tuple[list[str], list[int]]:
     """bubblewrap's arguments before the command, and the descriptors that they refer to."""
-    home = user_home()
+    home = view.home
     words = [*_ISOLATE, *(["--share-net"] if online else [])]
     for scratch in ("/tmp", "/var/tmp", home):  # The root is in memory, so these need no mount.
         words += "--dir", scratch
@@ -39,31 +45,12 @@ def wrap(
     if git_config and not view.sight(path := os.path.join(home, ".gitconfig")):
         descriptors.append(_in_memory(git_config, resources))
         words += "--file", str(descriptors[0]), path
-    # No command can move these, so they need none of the care that the rest gets.
-    steady = {
-        path
-        for path in (*view.system.public, *view.system.private)
-        if view.sight(os.path.dirname(path)) is not Sight.WRITE
-    }
-    masked = []
-    for path, sight in sorted(_pinned(view, steady).items()):
-        if sight is Sight.HIDDEN:
-            masked.append(path)
-            mask = ("--tmpfs", path, "--remount-ro") if os.path.isdir(path) else _NO_FILE
-            words += *mask, path
-            continue
-        if sight is Sight.READ and path in steady:
-            words += "--ro-bind-try", path, path  # It may have been uninstalled.
-            continue
-        # By descriptor, so that another command cannot swap a link in before the mount.
-        descriptor = open_real(path, HANDLE)
-        resources.callback(os.close, descriptor)
-        if stat.S_ISLNK(os.fstat(descriptor).st_mode):
-            raise MeshError(Code.FAILED, f"{path} changed while the sandbox was made. Try again.")
-        descriptors.append(descriptor)
-        words += "--bind-fd" if sight is Sight.WRITE else "--ro-bind-fd", str(descriptor), path
+    mounting, handles = _mounts(program, view, os.path.dirname(cache), resources)
+    words += mounting
+    descriptors += handles
+    masks = tuple(f"{path}/" for path, sight in view.places.items() if sight is Sight.HIDDEN)
     for link, target in view.system.links.items():
-        if not (view.sight(link) or any(within(link, path) for path in masked)):
+        if not (view.sight(link) or f"{link}/".startswith(masks)):
             words += "--symlink", target, link
     if online and not view.sight(resolver := os.path.realpath("/etc/resolv.conf")):
         words += "--ro-bind-try", resolver, resolver
@@ -76,6 +63,63 @@ def wrap(
     return ["--args", str(listing), "--"], [*descriptors, listing]
 
 
+def _mounts(
+    program: str, view: View, store: str, resources: ExitStack
+) -> tuple[list[str], list[int]]:
+    # No command can move these, so they need none of the care that the rest gets.
+    steady = {
+        path
+        for path in (*view.system.public, *view.system.private)
+        if view.sight(path.rpartition("/")[0] or "/") is not Sight.WRITE
+    }
+    mounts = _pinned(view, steady)
+    in_etc = sorted(path for path in mounts if path.startswith("/etc/"))
+    only_masks = in_etc and all(p in steady and mounts[p] is Sight.HIDDEN for p in in_etc)
+    as_usual = only_masks and mounts.get("/etc") is Sight.READ and "/" not in mounts
+    if words := masking(program, "/etc", in_etc, store) if as_usual else []:
+        mounts = {path: sight for path, sight in mounts.items() if not within(path, "/etc")}
+    handles: dict[str, int] = {}
+    for path, sight in mounts.items():
+        if sight is Sight.HIDDEN:
+            mask = ("--tmpfs", path, "--remount-ro") if os.path.isdir(path) else _NO_FILE
+            words += *mask, path
+        elif sight is Sight.READ and path in steady:
+            words += "--ro-bind-try", path, path  # It may have been uninstalled.
+        else:
+            # By descriptor, so that another command cannot swap a link in before the mount.
+            handles[path] = handle = _open(path, handles)
+            resources.callback(os.close, handle)
+            if stat.S_ISLNK(os.fstat(handle).st_mode):
+                problem = f"{path} changed while the sandbox was made. Try again."
+                raise MeshError(Code.FAILED, problem)
+            words += "--bind-fd" if sight is Sight.WRITE else "--ro-bind-fd", str(handle), path
+    return words, [*handles.values()]
+
+
+def _open(path: str, handles: dict[str, int]) -> int:
+    parent, _, name = path.rpartition("/")
+    if parent in handles:
+        return os.open(name, HANDLE | os.O_NOFOLLOW, dir_fd=handles[parent])
+    return open_real(path, HANDLE)
+
+
+def reporting(resources: ExitStack) -> tuple[list[str], int]:
+    """The arguments that have bubblewrap name the sandbox's first process, and where it will."""
+    report = _in_memory("", resources)
+    return ["--info-fd", str(report)], report
+
+
+async def emptied(report: int) -> None:
+    """bubblewrap ends before the last of the sandbox's processes. Its first process does not."""
+    with suppress(ValueError, ProcessLookupError):  # It never started, or has gone.
+        first = os.pidfd_open(json.loads(os.pread(report, 4096, 0))["child-pid"])
+        try:
+            with trio.move_on_after(_PATIENCE):
+                await trio.lowlevel.wait_readable(first)
+        finally:
+            os.close(first)
+
+
 def _in_memory(text: str, resources: ExitStack) -> int:
     descriptor = memfd_create("bubblewrap")
     resources.callback(os.close, descriptor)
@@ -84,7 +128,7 @@ def _in_memory(text: str, resources: ExitStack) -> int:
 
 
 def _pinned(view: View, steady: set[str]) -> dict[str, Sight]:
-    """The view's places, and what else must be mounted so that none can be moved or replaced."""
+    """The view's places, and what else to mount so that none can be moved. Outer ones first."""
     mounts = dict(view.places)
     for path in view.places.keys() - steady:
         parent = os.path.dirname(path)
@@ -101,4 +145,9 @@ def _pinned(view: View, steady: set[str]) -> dict[str, Sight]:
             mounts.setdefault(parent, Sight.WRITE)
             parent = os.path.dirname(parent)
     # Beneath a linked folder, the place that the link leads to is the one to mount.
-    return {p: sight for p, sight in mounts.items() if p in steady or os.path.realpath(p) == p}
+    real: dict[str, Sight] = {}
+    for path in sorted(mounts):
+        in_real = path.rpartition("/")[0] in real and not os.path.islink(path)
+        if path in steady or in_real or os.path.realpath(path) == path:
+            real[path] = mounts[path]
+    return real

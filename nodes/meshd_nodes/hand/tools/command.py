@@ -10,9 +10,9 @@ from typing import Final, TypeVar
 import trio
 
 from meshd_nodes.hand.environment import Environment
-from meshd_nodes.hand.paths import resolve, shorten, user_home
+from meshd_nodes.hand.paths import resolve, shorten
 from meshd_nodes.hand.run import Run
-from meshd_nodes.hand.sandbox import sandbox_problem, wrap
+from meshd_nodes.hand.sandbox import Aftermath, sandbox_problem, wrap
 from meshd_nodes.hand.sandbox.view import View
 from meshd_nodes.mesh.device import Device
 from meshd_nodes.platforms import host
@@ -21,6 +21,8 @@ from meshd_nodes.platforms.marks import MARK_VARIABLE
 from meshd_protocol import tools
 from meshd_protocol.errors import Code, MeshError, nearest
 from meshd_protocol.messages import Nudge, Problem
+from meshd_protocol.streams import STDERR
+from meshd_protocol.text import one_line
 
 T = TypeVar("T")
 _QUICK: Final = 0.003
@@ -66,7 +68,16 @@ class Commands:
         return " ".join([*settings, arguments.command or shlex.join(arguments.argv)])
 
     async def perform(self, arguments: tools.Run, run: Run) -> None:
-        process = self._spawn(arguments, run)
+        if not run.verdict.sandboxed:
+            return await self._attend(self._spawn(arguments, run), run)
+        with Aftermath() as aftermath:
+            try:
+                await self._attend(self._spawn(arguments, run, aftermath), run)
+            finally:
+                for note in await aftermath.settle():
+                    run.output.append(STDERR, f"meshd: {one_line(note)}\n".encode())
+
+    async def _attend(self, process: Process, run: Run) -> None:
         run.on_nudge = lambda nudge: _nudge(process, nudge)
         try:
             try:
@@ -105,17 +116,18 @@ class Commands:
             hint = nearest(word, {name for folder in folders for name in _names_in(folder)})
         raise MeshError(Code.NOT_FOUND, f"{self._device.name} has no program '{word:.200}'.{hint}")
 
-    def _spawn(self, arguments: tools.Run, run: Run) -> Process:
+    def _spawn(self, arguments: tools.Run, run: Run, aftermath: Aftermath | None = None) -> Process:
         assert run.mark
         base, folder, program = self._environment, run.verdict.path, run.program
         argv = arguments.argv or [os.path.basename(program), "-c", "--", arguments.command]
-        extra = self._for_sandbox() if run.verdict.sandboxed else base.session
+        extra = self._for_sandbox(run) if run.verdict.sandboxed else base.session
         mark = {MARK_VARIABLE: str(run.mark)}
         environment = {**base.variables, **extra, "PWD": folder, **arguments.env, **mark}
         with ExitStack() as resources:
             keep: list[int] = []
             wrapped = False
             if run.verdict.sandboxed:
+                assert aftermath
                 cache = self._device.home.path("caches", f"{run.caller[:16]}-{run.call.origin}")
                 os.makedirs(cache, mode=0o700, exist_ok=True)
                 words = re.split(r"""[\s;&|<>()'"=]+""", arguments.command)
@@ -124,7 +136,14 @@ class Commands:
                     view.confine(resolve(arguments.within, run.judge.base))
                 online, git = bool(run.verdict.online), base.git_config
                 wrapper, environment, keep, wrapped = wrap(
-                    view, folder, cache, environment, resources, online=online, git_config=git
+                    view,
+                    folder,
+                    cache,
+                    environment,
+                    resources,
+                    aftermath,
+                    online=online,
+                    git_config=git,
                 )
                 argv, program, environment = wrapper + argv, wrapper[0], environment | mark
             return Process(
@@ -139,8 +158,8 @@ class Commands:
                 wrapped=wrapped,
             )
 
-    def _for_sandbox(self) -> dict[str, str]:
-        home = user_home()
+    def _for_sandbox(self, run: Run) -> dict[str, str]:
+        home = run.judge.protected.user
         variables = {name: os.path.join(home, ".cache", end) for name, end in _CACHES.items()}
         return {**variables, "HOME": home}
 
