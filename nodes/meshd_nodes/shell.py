@@ -119,7 +119,9 @@ def _command(node: "Node", source: bytes, line: Line) -> None:
     # printf and test take variable names with -v, and bash evaluates their subscripts.
     elif words[0] in ("printf", "test") and any(not w or w.startswith("-v") for w in words[1:]):
         line.doubt = line.doubt or f"`{words[0]} -v`"
-    line.commands.append(words or [None])
+    # With an empty action, `trap` runs nothing, now or later. A stop still ends in SIGKILL.
+    if words[:2] != ["trap", ""] or None in words:
+        line.commands.append(words or [None])
 
 
 def _redirection(node: "Node", source: bytes, line: Line) -> None:

@@ -36,6 +36,13 @@ class FileChange:
 
 
 @frozen
+class Applying:
+    place: Place
+    scratch: str  # Its folder within the place.
+    run: str  # The command that applies it.
+
+
+@frozen
 class Candidate:
     number: int
     place: Place
@@ -48,6 +55,7 @@ class Candidate:
     report: str = ""
     problem: str = ""
     applied: bool = False
+    applying: Applying | None = None  # Until that has ended, and its folder is gone.
 
 
 @frozen(kw_only=True)

@@ -134,8 +134,16 @@ def candidate_details(candidate: dict[str, Any]) -> list[str]:
     lines += (line for check in candidate.get("checks", ()) for line in _check_lines(check))
     if scratch := candidate.get("scratch"):
         lines.append(one_line(f"Its folder is still there: {scratch}"))
+    lines += filter(None, [unfinished_apply(candidate)])
     lines += [one_line(candidate["problem"])] if "problem" in candidate else []
     return lines + _quoted(candidate.get("report", ""))
+
+
+def unfinished_apply(candidate: dict[str, Any]) -> str:
+    if not (left := candidate.get("applying")):
+        return ""
+    where = f"{place_text(left['place'])} has not ended, or has left {left['scratch']}"
+    return one_line(f"Applying it to {where}. `meshd candidates collect` settles that.")
 
 
 def trial_report(trial: dict[str, Any]) -> str:

@@ -77,6 +77,12 @@ async def _end(faculties: "Faculties", conversation: Conversation, ending: Endin
         state, error = (
             (TurnState.INTERRUPTED, _INTERRUPTED) if interrupted else (TurnState.STOPPED, None)
         )
+    if state is not TurnState.DONE and state is not TurnState.FAILED:
+        brief = faculties.store.brief(conversation.id)
+        if brief and brief.kind == "candidates":
+            from meshd_nodes.mind.work.applying import after_a_cut
+
+            after_a_cut(faculties.store, conversation)
     conversation.append(events.Ended(state=state, text=text, error=error, spent=ending.spent))
 
 

@@ -21,9 +21,10 @@ def begin(mind, method, text="Go.", *, mode="auto", id=None, **body):
     return Watch(mind, mind.mesh.request(method, {"send": send, **body})["conversation"])
 
 
-def restarted(desk, watch):
+def restarted(desk, watch, kill=True):
     """Kill the daemon, and give the same conversation under the next one."""
-    desk.kill()
+    if kill:
+        desk.kill()
     watch.mind.mesh.close()
     watch.mind.mesh = desk.up().connect()
     return Watch(watch.mind, watch.id)

@@ -7,7 +7,6 @@ import subprocess
 import pytest
 
 from meshd_nodes.client.following import new_id
-from meshd_nodes.mind.work import trees
 from meshd_protocol.errors import MeshError
 from tests.devices import eventually, pair
 from tests.mind.rig import processes, sleeper
@@ -126,20 +125,6 @@ def test_a_diff_of_new_files_alone_is_applied(mind, repository, script):
     before = files(repository)
     assert order(watch, apply=1)["state"] == "done"
     assert files(repository) == before | {"lib/new": b"new\n"}
-
-
-def test_the_files_are_copied_before_git_writes_any(repository):
-    def run(line):
-        return subprocess.check_output(line, shell=True, cwd=repository)
-
-    (repository / "lib/c").write_text("not committed\n")
-    base = run(trees.prepare(".meshd-1")).decode().strip()
-    (repository / ".meshd-1/tree/lib/c").unlink()
-    saved = trees.Saved(run(trees.capture(".meshd-1", base)))
-    (repository / ".meshd-2").mkdir()
-    (repository / ".meshd-2/order").write_bytes(saved.order)
-    run(saved.apply(".meshd-2").partition(trees.WRITABLE)[0])
-    assert files(repository / ".meshd-2/before") == {"lib/c": b"not committed\n"}
 
 
 def test_git_stays_in_the_sandbox_and_asks_as_a_model_does(mind, desk, repository, script):

@@ -7,8 +7,8 @@ from attrs import evolve
 from meshd_nodes.mesh.peers import Peers
 from meshd_nodes.mind.conversation import Conversation
 from meshd_nodes.mind.store import Store
+from meshd_nodes.mind.work.patches import Saved
 from meshd_nodes.mind.work.places import shown
-from meshd_nodes.mind.work.trees import Saved
 from meshd_protocol.candidates import Candidate, Ordered, Trial, Tried
 from meshd_protocol.codec import unpack
 from meshd_protocol.conversation_events import read

@@ -53,6 +53,11 @@ async def errand(
     return outcome
 
 
+async def sandboxed(turn: "Turn", place: Place, line: str) -> Outcome:
+    """Even where a rule of the Hand's would let git out of the sandbox."""
+    return await errand(turn, command(place, line, sandbox=True))
+
+
 def failure(outcome: Outcome, doing: str) -> MeshError:
     cause = outcome.error.message if outcome.error else outcome.body.replace("[stderr]\n", "")
     code = outcome.error.code if outcome.error else Code.FAILED

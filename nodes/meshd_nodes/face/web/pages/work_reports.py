@@ -15,6 +15,7 @@ from meshd_nodes.face.work import (
     file_size,
     mission_checks,
     place_text,
+    unfinished_apply,
 )
 
 _WAITS: Final = "A call waits for approval in its conversation."
@@ -68,7 +69,11 @@ async def trial(screen: Screen, mind: str, id: str, diffs: dict[int, Content]) -
         may_apply = screen.operator and bool(each.get("files"))
         cards.append(_candidate(each, diffs.get(each["number"]), may_apply and apply))
     at_rest = it["state"] not in ("running", "stopping")
-    left = screen.operator and at_rest and any("scratch" in each for each in it["candidates"])
+    left = (
+        screen.operator
+        and at_rest
+        and any({"scratch", "applying"} & each.keys() for each in it["candidates"])
+    )
     collect = left and parts.button("Save the diffs that are left", "work.order", **to)
     about = h("span", parts.dotted(it["title"], _talk(mind, it["id"])))
     return h("div.standing", parts.badge(it["state"]), about, collect), h("div.cards", cards)
@@ -84,6 +89,7 @@ def _candidate(it: dict[str, Any], diff: Content, apply: Content) -> Content:
         parts.facts(*files),
         "checks" in it and h("div.list", map(_check, it["checks"])),
         parts.problem(it.get("problem")),
+        "applying" in it and h("p.note", unfinished_apply(it)),
         "report" in it and h("p.verbatim", plain(it["report"])),
         diff,
         h("div.buttons", apply),

@@ -1,0 +1,204 @@
+"""Applying a candidate. Once that has begun to write, it is seen through to its end."""
+
+import posixpath
+from base64 import b64encode
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING, Final
+
+import trio
+from attrs import evolve
+
+from meshd_nodes.client.reports import Outcome
+from meshd_nodes.mind.context import Accepted
+from meshd_nodes.mind.conversation import Conversation
+from meshd_nodes.mind.store import Store
+from meshd_nodes.mind.work import patches, trees
+from meshd_nodes.mind.work.attempts import Attempts
+from meshd_nodes.mind.work.errands import command, errand, failure, plan, read, sandboxed
+from meshd_nodes.mind.work.places import held
+from meshd_protocol.candidates import Applying, Candidate, Ordered
+from meshd_protocol.conversation_events import UNFINISHED, Noted, Result
+from meshd_protocol.convert import structure
+from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.work import Place
+
+if TYPE_CHECKING:
+    from meshd_nodes.mind.turn import Turn
+
+_LONGEST_LINE: Final = 120_000  # Linux takes 128 KiB in one argument.
+_MOST_NAMES: Final = 10_000  # More than fit that line.
+_PATIENCE: Final = 60.0
+
+
+async def apply(turn: "Turn", log: Attempts, order: Ordered) -> None:
+    saved, candidate = log.saved(order.apply), log.candidates[order.apply]
+    place = held(turn, order.place or candidate.place)
+    scratch = trees.scratch_of(turn.conversation.id, f"apply-{order.seq}")
+    if len((line := saved.apply(scratch)).encode(errors="replace")) > _LONGEST_LINE:
+        raise MeshError(
+            Code.TOO_LARGE,
+            "It changes too many files for one command. Use `meshd candidates diff` and git.",
+        )
+    planned = command(place, line, sandbox=True)
+    candidate = log.record(candidate, applying=Applying(place, scratch, planned.id))
+    path = posixpath.join(place.folder, scratch, patches.ORDER)
+    sent = await errand(turn, plan("write_file", place.device, path=path, **_content(saved.order)))
+    if sent.state != "succeeded":
+        if sent.state in ("rejected", "expired", "unreachable"):
+            log.record(candidate, applying=None)
+        raise failure(sent, "send the diff")
+    if (outcome := await errand(turn, planned)).state == "succeeded":
+        _conclude(turn, log, candidate, place)
+    elif outcome.state in ("rejected", "expired", "unreachable"):  # So would be the clean-up.
+        raise failure(outcome, "apply it")
+    elif not await settle(turn, log, candidate):
+        raise _not_applied(outcome, place)
+
+
+async def settle(turn: "Turn", log: Attempts, candidate: Candidate) -> bool:
+    """Finish or clear away what was left of applying it. True if it is now applied."""
+    left = candidate.applying
+    assert left
+    place, is_applied = held(turn, left.place), False
+    if _may_have_written(_result(turn.faculties.store, turn.conversation, left.run)):
+        await _run_over(turn.conversation, left)
+        marks = await _names(turn, place, left.scratch)
+        is_applied = not marks or patches.BEGUN in marks
+        if patches.BEGUN in marks:
+            await _finish(turn, log, candidate, place, cleared=patches.CLEARED in marks)
+            _conclude(turn, log, candidate, place)
+            return True
+    removing = trees.remove(left.scratch, patches.spent(left.scratch))
+    removed = await sandboxed(turn, place, removing)
+    if is_applied:
+        _conclude(turn, log, candidate, place)
+    elif removed.state == "succeeded":
+        log.record(candidate, applying=None)
+    return is_applied
+
+
+def after_a_cut(store: Store, conversation: Conversation) -> None:
+    """The turn is ending by a stop or a crash. If it leaves files half applied, another follows."""
+    log, turn = Attempts(store, conversation), conversation.head.turn
+    order, stored = log.orders.get(turn), store.input(turn)
+    candidate = log.candidates.get(order.apply) if order else None
+    if not (stored and candidate and (left := candidate.applying)):
+        return
+    result, name = _result(store, conversation, left.run), f"Candidate {candidate.number}"
+    if result and patches.APPLIED in result.text.splitlines():
+        log.record(candidate, applied=True, applying=None)
+        conversation.append(Noted(text=f"{name} was being written, so all of it is applied."))
+    elif not _may_have_written(result):
+        conversation.append(Noted(text="Nothing was applied."))
+    elif not store.input(id := f"{left.run}-rest"):
+        conversation.append(Noted(text=f"{name} may be partly applied. The rest follows."))
+        conversation.append(Ordered(message=id))
+        text = f"Finish applying candidate {candidate.number}."
+        again = evolve(stored[0], message=id, turn="", text=text)
+        conversation.append(again, structure(stored[1], Accepted))
+
+
+async def _finish(
+    turn: "Turn", log: Attempts, candidate: Candidate, place: Place, *, cleared: bool
+) -> None:
+    left = candidate.applying
+    assert left
+    saved, after = log.saved(candidate.number), posixpath.join(left.scratch, patches.AFTER)
+    staged = {
+        str(PurePosixPath(folder, name))
+        for folder in saved.folders
+        for name in await _names(turn, place, posixpath.join(after, folder))
+    }
+    line = saved.finish(left.scratch, str(turn.conversation.head.seq), staged, cleared=cleared)
+    if (outcome := await sandboxed(turn, place, line)).state == "succeeded":
+        return
+    error = failure(outcome, "write the rest")
+    if outcome.state == "failed" and patches.WRITING not in outcome.body:
+        changed = _changed(outcome) or "a file that it adds"
+        error = MeshError(Code.CONFLICT, f"The rest was not written: {changed} changed meanwhile.")
+    raise MeshError(
+        error.code,
+        f"It is partly applied to {place}. {error} The files that remain are in {after}. "
+        f"To try again: meshd candidates collect {turn.conversation.id}",
+    )
+
+
+def _conclude(turn: "Turn", log: Attempts, candidate: Candidate, place: Place) -> None:
+    log.record(candidate, applied=True, applying=None, problem="")
+    turn.say(f"Applied candidate {candidate.number} to {place}. Nothing is committed.")
+
+
+def _result(store: Store, conversation: Conversation, run: str) -> Result | None:
+    try:
+        result, _ = store.pageable(conversation.id, run)
+    except MeshError as error:
+        if error.code != Code.NOT_FOUND:
+            raise
+        return None
+    return result if isinstance(result, Result) else None
+
+
+def _may_have_written(result: Result | None) -> bool:
+    if result is None:
+        return False
+    return result.state in ("lost", *UNFINISHED) or patches.WRITING in result.text.splitlines()
+
+
+async def _run_over(conversation: Conversation, left: Applying) -> None:
+    """A Mind's crash does not stop a run on another device."""
+    with trio.move_on_after(_PATIENCE):
+        return await conversation.changes.until(
+            lambda: all(call.id != left.run for call in conversation.head.calls)
+        )
+    raise MeshError(
+        Code.UNREACHABLE,
+        f"{left.place.device} has not said how applying it ended. When it is back: "
+        f"meshd candidates collect {conversation.id}",
+    )
+
+
+async def _names(turn: "Turn", place: Place, folder: str) -> list[str]:
+    """Empty if there is no such folder."""
+    path = posixpath.join(place.folder, folder)
+    try:
+        listing = await read(turn, place.device, "list_dir", path=path, limit=_MOST_NAMES)
+    except MeshError as error:
+        if error.code != Code.NOT_FOUND:
+            raise
+        return []
+    return [entry["name"] for entry in listing["entries"]]
+
+
+def _content(data: bytes) -> dict[str, str]:
+    """As text where it is text, so that an approval shows the diff."""
+    try:
+        return {"content": data.decode()}
+    except UnicodeDecodeError:
+        return {"content": b64encode(data).decode(), "encoding": "base64"}
+
+
+def _changed(outcome: Outcome) -> str:
+    ends = (": needs update", "exists in working directory")
+    said = (line for line in outcome.body.splitlines() if line.endswith(ends))
+    return ", ".join(line.removeprefix("error: ").rpartition(": ")[0] for line in said)
+
+
+def _not_applied(outcome: Outcome, place: Place) -> MeshError:
+    said = outcome.body.splitlines() if outcome.state == "failed" else []
+    if said[-1:] == [patches.UNCHANGED]:  # `test` fails without a word.
+        return MeshError(
+            Code.DENIED, f"Nothing was applied: a model may not write some of its files in {place}."
+        )
+    if patches.MATCHED in said and patches.UNCHANGED not in said:
+        return MeshError(
+            Code.CONFLICT,
+            f"Nothing was applied: a file or folder in {place} is now in the way of one that it "
+            "adds. To see which it adds, use `meshd candidates show`.",
+        )
+    if names := _changed(outcome):
+        return MeshError(
+            Code.CONFLICT,
+            f"Nothing was applied: {names} changed in {place} since the candidate began. "
+            "To merge it by hand, use `meshd candidates diff`.",
+        )
+    return failure(outcome, "apply it, so nothing was changed")
