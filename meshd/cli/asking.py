@@ -1,6 +1,7 @@
 """`ask`, `compact`, `stop` and `queue`."""
 
 import sys
+import time
 from typing import Any, Final
 
 import click
@@ -14,6 +15,7 @@ from meshd_nodes.client.following import new_id
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import size_text
 
+_RUNS_END: Final = 3.0  # Seconds that `stop` waits for runs in the background.
 _LARGEST_ATTACHMENT: Final = 15 * 1024 * 1024
 
 mind_option: Final = click.option(
@@ -79,11 +81,20 @@ def compact(conversation: str, mind: str) -> int:
 def stop(conversation: str, mind: str) -> None:
     """Stop a conversation's turn and its runs, and pause its queue."""
     with connect() as mesh:
-        stopped = mesh.request("conversation.stop", {"conversation": conversation}, mind)
-        was_running = stopped["state"] == "stopping"
-        head = _head(mesh, stopped["id"], mind, until_stopped=True)
-    lines = [f"{'Stopped' if was_running else 'No turn is running in'} {head.id}."]
-    lines += (f"Still {call.state} on {call.device}: {call.id}" for call in head.calls)
+        before = _head(mesh, conversation, mind)
+        stopped = mesh.request("conversation.stop", {"conversation": before.id}, mind)
+        head = _head(mesh, before.id, mind, until_stopped=True)
+        deadline = time.monotonic() + _RUNS_END
+        while head.calls and not head.in_turn and time.monotonic() < deadline:
+            time.sleep(0.05)
+            head = _head(mesh, head.id, mind)
+    if stopped["state"] == "stopping":
+        lines = [f"Stopped {head.id}."]
+    elif ended := len(before.calls) - len(head.calls):
+        lines = [f"Stopped {ended} background run{'s' * (ended != 1)} of {head.id}."]
+    else:
+        lines = [f"No turn is running in {head.id}."]
+    lines += (f"Told to stop, and still {c.state} on {c.device}: {c.id}" for c in head.calls)
     if head.held:
         lines.append(f"Its queue is paused. To see what waits: meshd queue {head.id}")
     output.show({**stopped, "state": head.state, "queued": len(head.queue)}, "\n".join(lines))

@@ -54,6 +54,13 @@ def as_text(item: Item) -> str:
     return ""
 
 
+def _is_news(item: ToolUse | Notice) -> bool:
+    """The Mind's own steps are many, so each is told once. An approval announces itself."""
+    if isinstance(item, Notice):
+        return True
+    return item.result is not None or item.stale if item.about else item.state != "planned"
+
+
 class Lines:
     """For a pipe. Only the answer goes to stdout, once it is whole, so no retry can double it."""
 
@@ -69,7 +76,7 @@ class Lines:
         self._answer = item if isinstance(item, Answer) and item.state in ("whole", "cut") else None
         if isinstance(item, ToolUse | Notice):
             line = as_text(item).removeprefix("    ")
-            if getattr(item, "state", "") != "planned" and self._told.get(item.id) != line:
+            if _is_news(item) and self._told.get(item.id) != line:
                 self._told[item.id] = line
                 self.say(line)
 

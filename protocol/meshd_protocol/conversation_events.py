@@ -114,6 +114,7 @@ class Planned:
     tool: str
     device: str = ""  # Empty for the Mind's own tools.
     args: dict[str, Any] = Factory(dict)
+    about: str = ""  # What a step of the Mind's own is for. An approval shows the call itself.
 
 
 @frozen(kw_only=True)

@@ -67,6 +67,7 @@ class ToolUse(Item):
     result: str | None = None  # What the model was told.
     decided: str = ""
     subtask: str = ""
+    about: str = ""
 
     @property
     def shown_state(self) -> str:
@@ -74,6 +75,8 @@ class ToolUse(Item):
 
     @property
     def summary(self) -> str:
+        if self.about:
+            return one_line(f"({self.about:.300})")
         words = (value for value in self.args.values() if isinstance(value, str))
         return summary(Call("-", "", self.args)) or one_line(next(words, "")[:300])
 
@@ -148,7 +151,9 @@ def _added(head: Head, event: Event) -> list[Item]:
             taken = (each for each in head.queue if each.message == id and not each.compact)
             return [Said(id, turn, each.text, each.sender_name, each.attached) for each in taken]
         case events.Reply():
-            uses = [ToolUse(c.id, turn, c.tool, c.device, c.args) for c in event.calls]
+            uses = [
+                ToolUse(c.id, turn, c.tool, c.device, c.args, about=c.about) for c in event.calls
+            ]
             answer = Answer(id, turn, event.text, "cut" if event.cut else "whole")
             return [answer, *uses] if event.text else [*uses]
         case events.Ended():

@@ -18,7 +18,7 @@ BYTES_PER_TOKEN: Final = 3.5
 class Accepted:
     """The private part of an input."""
 
-    model: ModelSettings
+    model: ModelSettings | None = None  # None if none was set, and its turn asks none.
     digest: bytes = b""
     attachment: str = ""  # As much of it as the model is shown.
 

@@ -14,9 +14,11 @@ from meshd_nodes.mind.context import Accepted
 from meshd_nodes.mind.conversation import Conversation
 from meshd_nodes.mind.faculties import Faculties
 from meshd_nodes.mind.feed import Feed
+from meshd_nodes.mind.models import ModelSettings
 from meshd_nodes.mind.settings import MindSettings
 from meshd_protocol import conversation as asked
 from meshd_protocol import conversation_events as events
+from meshd_protocol.candidates import Ordered
 from meshd_protocol.codec import canonical
 from meshd_protocol.conversation import Mode, Saved, Summary, loosens
 from meshd_protocol.conversation_head import Head, title_from
@@ -24,8 +26,10 @@ from meshd_protocol.convert import structure
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages import Approval, Empty
 from meshd_protocol.text import well_formed
+from meshd_protocol.work import Briefed
 
 _ATTACHMENT_SHOWN: Final = 1.25  # Bytes for each token of the window: about a third of it.
+_WINDOW_OF_AN_AGENT: Final = 32768
 
 
 class Desk:
@@ -153,7 +157,8 @@ class Desk:
         compact: bool,
     ) -> events.Input:
         """All that can refuse it comes before anything is stored."""
-        settings, model = self.faculties.settings(), self.faculties.models.settings()
+        settings = self.faculties.settings()
+        model = self._model(optional=not compact and self._asks_no_model(conversation, before))
         sender, text = channel.caller.device, well_formed(request.text)
         self._check_room(text, conversation)
         self._check_names(settings)
@@ -168,7 +173,7 @@ class Desk:
                 f"{settings.tokens:,} tokens and {settings.seconds:g} s.",
             )
         attachment = request.attachment.encode(errors="replace")
-        limit = round(model.window * _ATTACHMENT_SHOWN)
+        limit = round((model.window if model else _WINDOW_OF_AN_AGENT) * _ATTACHMENT_SHOWN)
         accepted = Accepted(model, digest, Clip(limit, attachment).text(request.id, limit))
         input = events.Input(
             message=request.id,
@@ -176,7 +181,7 @@ class Desk:
             sender=sender,
             sender_name=self._name(channel),
             mode=mode,
-            model=model.name,
+            model=model.name if model else "",
             tokens=tokens,
             seconds=seconds,
             attached=len(attachment),
@@ -191,6 +196,23 @@ class Desk:
         input = conversation.append(input, accepted, attachment or None)
         self.faculties.loops.wake(conversation)
         return input
+
+    def _asks_no_model(
+        self, conversation: Conversation | None, before: Sequence[events.Event]
+    ) -> bool:
+        """An agent has its own, and an order about candidates needs none."""
+        briefs = [event.brief for event in before if isinstance(event, Briefed)]
+        briefs += filter(None, [self._store.brief(conversation.id)] if conversation else [])
+        is_order = any(isinstance(event, Ordered) for event in before)
+        return is_order or any(brief.kind == "agent" for brief in briefs)
+
+    def _model(self, *, optional: bool) -> ModelSettings | None:
+        try:
+            return self.faculties.models.settings()
+        except MeshError as error:
+            if optional and error.code == Code.NO_MODEL:
+                return None
+            raise
 
     def _check_room(self, text: str, conversation: Conversation | None) -> None:
         settings = self.faculties.settings()

@@ -1,5 +1,6 @@
 """One turn: ask the model, make its calls, and again, until it is done or a budget is spent."""
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Final
 
 import structlog
@@ -16,6 +17,7 @@ from meshd_nodes.mind.conversation import Conversation
 from meshd_nodes.mind.ending import Ending, end_turn
 from meshd_nodes.mind.kit import Extras, Intent, Kit
 from meshd_nodes.mind.models import ContextOverflow, ModelSettings, Prompt, Reply
+from meshd_nodes.mind.models.settings import NO_MODEL
 from meshd_nodes.mind.own_tools import Use
 from meshd_nodes.mind.room import Room
 from meshd_nodes.mind.settings import MindSettings
@@ -52,7 +54,7 @@ class Turn:
         self.faculties = faculties
         self.conversation = conversation
         self.input = input
-        self.model = self._model_of(input)
+        self._model = self._model_of(input)
         self.root: Turn = parent.root if parent else self
         self.sent: set[str] = set()  # The calls of this step that a Hand may have.
         self.children: list[Conversation] = []
@@ -60,9 +62,18 @@ class Turn:
         self.extras: Extras = parent.extras if parent else Extras()
         self._lineage: list[Turn] = [self, *(parent._lineage if parent else ())]
         self._keys: dict[str, str] = parent._keys if parent else {}
-        self._room = Room(self)
         self._mesh: AsyncMesh | None = None
         self._text = ""
+
+    @property
+    def model(self) -> ModelSettings:
+        if not self._model:
+            raise MeshError(Code.NO_MODEL, NO_MODEL)
+        return self._model
+
+    @cached_property
+    def _room(self) -> Room:
+        return Room(self)
 
     async def run(self) -> None:
         conversation, input = self.conversation, self.input
@@ -160,10 +171,10 @@ class Turn:
         return [
             each
             for each in waiting
-            if each.mode == self.input.mode and self._model_of(each) == self.model
+            if each.mode == self.input.mode and self._model_of(each) == self._model
         ]
 
-    def _model_of(self, input: events.Input) -> ModelSettings:
+    def _model_of(self, input: events.Input) -> ModelSettings | None:
         stored = self.faculties.store.input(input.message)
         assert stored
         return structure(stored[1], Accepted).model

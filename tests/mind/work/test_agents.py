@@ -151,3 +151,14 @@ def test_unpairing_ends_what_an_operator_left_in_the_owners_conversation(
     eventually(lambda: not processes(theirs))
     assert processes(own)
     watch.request("stop")
+
+
+def test_it_needs_no_model_and_a_stop_says_that_it_was_ended(mind, desk):
+    (desk.state / "model.toml").unlink()
+    flags = ("--on", "desk:site", "--mode", "auto")
+    assert desk.json("agent", "ask", "coder", *flags, "echo one")["text"] == "Prompt 1: one"
+    ended = desk.json("ask", "--in", "last", "echo two")
+    assert ended["text"] == "Prompt 2: two"
+    assert desk.json("compact", "last")["error"]["code"] == "no_model"
+    said = desk.cli("stop", "last", check=True).stdout
+    assert said == f"Stopped 1 background run of {ended['conversation']}.\n" and not coders(desk)

@@ -218,3 +218,18 @@ def test_a_candidate_writes_in_its_own_tree_only(mind, desk, repository, script)
     assert files(repository) == before and not outside[-1].exists()
     changed = [[file["path"] for file in each["files"]] for each in shown(watch)]
     assert changed == [["b", "new"], []]
+
+
+def test_in_a_pipe_each_step_is_one_short_line(mind, desk, repository, script):
+    script.script(shell("touch new"), "Made.")
+    flags = ("--on", "desk:site", "-n", "1", "--mode", "auto", "--check", "true")
+    said = desk.cli("candidates", "try", *flags, "Go", check=True).stderr.splitlines()
+    assert [line.partition("  [")[0] for line in said] == [
+        "desk: run (make the tree of candidate 1)",
+        "subtask (candidate 1)",
+        "desk: run (save the diff of candidate 1)",
+        "desk: run (check candidate 1: true)",
+        "desk: run (remove the tree of candidate 1)",
+    ]
+    (desk.state / "model.toml").unlink()
+    assert "Applied" in desk.cli("candidates", "apply", "last", 1, check=True).stdout

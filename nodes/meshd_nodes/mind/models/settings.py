@@ -13,6 +13,7 @@ from meshd_protocol.convert import require
 from meshd_protocol.errors import Code, MeshError
 
 Provider = Literal["openai", "anthropic", "gemini"]
+NO_MODEL: Final = "No model is set. To choose one, run: meshd model set"
 
 
 class Service(NamedTuple):
@@ -101,5 +102,5 @@ def model_toml(home: Home) -> TomlFile[ModelSettings]:
 def load_settings(home: Home) -> ModelSettings:
     file = model_toml(home)
     if not (text := file.text()):
-        raise MeshError(Code.NO_MODEL, "No model is set. To choose one, run: meshd model set")
+        raise MeshError(Code.NO_MODEL, NO_MODEL)
     return file.parse(text)

@@ -39,10 +39,13 @@ async def apply(turn: "Turn", log: Attempts, order: Ordered) -> None:
             Code.TOO_LARGE,
             "It changes too many files for one command. Use `meshd candidates diff` and git.",
         )
-    planned = command(place, line, sandbox=True)
+    planned = command(place, line, sandbox=True, about=f"apply candidate {candidate.number}")
     candidate = log.record(candidate, applying=Applying(place, scratch, planned.id))
     path = posixpath.join(place.folder, scratch, patches.ORDER)
-    sent = await errand(turn, plan("write_file", place.device, path=path, **_content(saved.order)))
+    sending = plan(
+        "write_file", place.device, about="send the diff", path=path, **_content(saved.order)
+    )
+    sent = await errand(turn, sending)
     if sent.state != "succeeded":
         if sent.state in ("rejected", "expired", "unreachable"):
             log.record(candidate, applying=None)
@@ -69,7 +72,7 @@ async def settle(turn: "Turn", log: Attempts, candidate: Candidate) -> bool:
             _conclude(turn, log, candidate, place)
             return True
     removing = trees.remove(left.scratch, patches.spent(left.scratch))
-    removed = await sandboxed(turn, place, removing)
+    removed = await sandboxed(turn, place, removing, "clean up")
     if is_applied:
         _conclude(turn, log, candidate, place)
     elif removed.state == "succeeded":
@@ -110,7 +113,7 @@ async def _finish(
         for name in await _names(turn, place, posixpath.join(after, folder))
     }
     line = saved.finish(left.scratch, str(turn.conversation.head.seq), staged, cleared=cleared)
-    if (outcome := await sandboxed(turn, place, line)).state == "succeeded":
+    if (outcome := await sandboxed(turn, place, line, "write the rest")).state == "succeeded":
         return
     error = failure(outcome, "write the rest")
     if outcome.state == "failed" and patches.WRITING not in outcome.body:

@@ -31,8 +31,8 @@ _SHOWN: Final = 8 * 1024
 _PATIENCE: Final = 30.0
 
 
-def plan(tool: str, device: str = "", /, **args: Any) -> Planned:
-    return Planned(new_id(), tool, device, args)
+def plan(tool: str, device: str = "", /, *, about: str = "", **args: Any) -> Planned:
+    return Planned(new_id(), tool, device, args, about)
 
 
 def command(place: Place, line: str, **more: Any) -> Planned:
@@ -53,9 +53,9 @@ async def errand(
     return outcome
 
 
-async def sandboxed(turn: "Turn", place: Place, line: str) -> Outcome:
+async def sandboxed(turn: "Turn", place: Place, line: str, about: str) -> Outcome:
     """Even where a rule of the Hand's would let git out of the sandbox."""
-    return await errand(turn, command(place, line, sandbox=True))
+    return await errand(turn, command(place, line, sandbox=True, about=about))
 
 
 def failure(outcome: Outcome, doing: str) -> MeshError:

@@ -100,14 +100,15 @@ class Trying:
 
     async def _attempt(self, candidate: Candidate, task: str) -> None:
         turn, record = self._turn, self._log.record
-        made = await sandboxed(self._turn, candidate.place, trees.prepare(candidate.scratch))
+        name, line = f"candidate {candidate.number}", trees.prepare(candidate.scratch)
+        made = await sandboxed(turn, candidate.place, line, f"make the tree of {name}")
         if made.state != "succeeded":
             if made.state == "failed":
                 await self._remove(candidate)
             elif made.state in ("rejected", "expired", "unreachable"):
                 record(candidate, scratch="")
             raise failure(made, "make its working tree")
-        planned = plan("subtask", candidate=str(candidate.number))
+        planned = plan("subtask", about=name, candidate=str(candidate.number))
         subtask = turn.faculties.id_for(planned.id)
         candidate = record(candidate, base=made.body.partition("\n")[0], subtask=subtask)
         tree = _tree(candidate)
@@ -115,7 +116,8 @@ class Trying:
         worked = await errand(turn, planned, Assignment(task, brief))
         candidate = await self._save(record(candidate, report=worked.body))
         for line in self._brief.checks:
-            ran = await errand(turn, planned := command(tree, line, within=tree.folder))
+            planned = command(tree, line, within=tree.folder, about=f"check {name}: {line}")
+            ran = await errand(turn, planned)
             candidate = record(candidate, checks=[*candidate.checks, _check(line, planned.id, ran)])
         state = worked.state if worked.state in ("succeeded", "cancelled") else "failed"
         await self._remove(record(candidate, state=state))
@@ -129,7 +131,8 @@ class Trying:
         subtask = faculties.open(candidate.subtask)
         await faculties.loops.stop(subtask, "meshd")  # Its background runs.
         line = trees.capture(candidate.scratch, candidate.base)  # git obeys what is in the tree.
-        planned = command(place, line, sandbox=True, within=_tree(candidate).folder)
+        about = f"save the diff of candidate {candidate.number}"
+        planned = command(place, line, sandbox=True, within=_tree(candidate).folder, about=about)
         if (outcome := await errand(self._turn, planned, limit=1024)).state != "succeeded":
             raise failure(outcome, "save its diff")
         printed = await faculties.runs.page(place.device, planned.id, "stdout", 0, _LARGEST_DIFF)
@@ -146,7 +149,10 @@ class Trying:
         return saved
 
     async def _remove(self, candidate: Candidate) -> None:
-        outcome = await sandboxed(self._turn, candidate.place, trees.remove(candidate.scratch))
+        about = f"remove the tree of candidate {candidate.number}"
+        outcome = await sandboxed(
+            self._turn, candidate.place, trees.remove(candidate.scratch), about
+        )
         if outcome.state != "succeeded":
             raise failure(outcome, "remove its working tree")
         self._log.record(candidate, scratch="")
