@@ -13,7 +13,7 @@ from meshd_nodes.files.opening import HANDLE, open_real
 from meshd_nodes.hand.paths import within
 from meshd_nodes.hand.sandbox.overlay import masking
 from meshd_nodes.hand.sandbox.view import Sight, View
-from meshd_nodes.platforms.linux.descriptors import memfd_create
+from meshd_nodes.platforms.linux.descriptors import memfd_create, pidfd_open
 from meshd_protocol.errors import Code, MeshError
 
 assert sys.platform == "linux"
@@ -112,7 +112,7 @@ def reporting(resources: ExitStack) -> tuple[list[str], int]:
 async def emptied(report: int) -> None:
     """bubblewrap ends before the last of the sandbox's processes. Its first process does not."""
     with suppress(ValueError, ProcessLookupError):  # It never started, or has gone.
-        first = os.pidfd_open(json.loads(os.pread(report, 4096, 0))["child-pid"])
+        first = pidfd_open(json.loads(os.pread(report, 4096, 0))["child-pid"])
         try:
             with trio.move_on_after(_PATIENCE):
                 await trio.lowlevel.wait_readable(first)
