@@ -271,6 +271,17 @@ async def test_a_failed_query_is_shown_beside_what_was_known(laptop, study, mode
 
 
 @on_asyncio
+async def test_a_stopped_daemon_brings_up_no_mind_that_gave_no_grant(new_device):
+    pair(desk := new_device("desk"), new_device("attic"), "none")
+    async with chatting(desk, size=(120, 40)) as you:
+        await you.sees("attic online", "New on desk")
+        desk.kill()
+        attic = you.main.chat.survey.conversations["attic"]
+        await you.until(lambda: attic.failure and attic.failure.code == "no_daemon")
+        await you.sees("attic unknown", without="New on attic")
+
+
+@on_asyncio
 async def test_a_mind_killed_mid_turn_shows_as_interrupted_with_its_queue(new_device, model):
     desk = new_device("desk")
     model.install(desk.state)

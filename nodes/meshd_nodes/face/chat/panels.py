@@ -18,6 +18,7 @@ from meshd_protocol.conversation import Summary, TurnState
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import one_line
 
+_NO_ACCESS: Final = (Code.DENIED, Code.UNREACHABLE, Code.NO_DAEMON)
 _MARKS: Final = {
     TurnState.RUNNING: ("●", "cyan"),
     TurnState.STOPPING: ("●", "yellow"),
@@ -84,7 +85,7 @@ class Conversations(Panel):
         survey = self.chat.survey
         for mind, query in survey.conversations.items():
             # Most devices are Minds, and most of those are not this device's to use.
-            not_ours = not query.failure or query.failure.code in (Code.DENIED, Code.UNREACHABLE)
+            not_ours = not query.failure or query.failure.code in _NO_ACCESS
             if query.value is None and not_ours and mind != self.chat.place.mind:
                 continue
             begin = partial(self._begin, mind)

@@ -23,14 +23,9 @@ def title(chat: Chat) -> Text:
 def greeting(chat: Chat) -> Text:
     if chat.place.conversation or chat.unsent:
         return Text()
-    hands = (d for d in chat.survey.devices.value or () if d.paired and "hand" in d.roles)
-    names = one_line(", ".join(hand.name for hand in hands)) or "your devices"
     return Text.assemble(
         ("\nWhat should be done?\n\n", "bold"),
-        (
-            f"The model can work on {names}.\nEach device's own policy decides what runs there.",
-            "dim",
-        ),
+        ("A model works on your devices, and each decides what may run there.", "dim"),
     )
 
 
