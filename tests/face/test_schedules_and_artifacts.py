@@ -128,6 +128,12 @@ def test_on_the_page_a_schedule_shows_its_failure_as_text_and_can_be_paused(page
 
 
 @pytest.mark.needs("chromium")
+def test_on_the_page_a_conversation_links_to_what_it_delivered(page):
+    follow(page, "Chat", "Send me the results", "chart.png")
+    expect(page.locator("img.delivered")).to_have_js_property("naturalWidth", 1)
+
+
+@pytest.mark.needs("chromium")
 def test_on_the_page_only_an_admitted_browser_gets_an_artifact(page, web, laptop):
     follow(page, "Artifacts", "report")
     expect(page.locator("pre.delivered")).to_contain_text(AS_TEXT)

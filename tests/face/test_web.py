@@ -228,6 +228,17 @@ def test_input_is_queued_interjected_held_by_a_stop_and_resumed(visit, model):
     assert model.requests[1].said[-1].endswith("Next")
 
 
+def test_a_long_held_queue_leaves_resume_in_sight(visit, mind, model):
+    model.script(gate := Stall())
+    page = visit()
+    say(page, "A story")
+    assert gate.reached.wait(30)
+    for number in range(12):
+        mind.request("send", id=f"long-queue-{number}", conversation="last", text="More")
+    mind.request("stop", conversation="last")
+    expect(page.get_by_role("button", name="Resume")).to_be_in_viewport(ratio=1)
+
+
 def test_a_call_folds_open_to_live_output_all_by_keyboard(visit, model, study):
     line = "echo tick; until [ -e go ]; do sleep 0.05; done; echo tock"
     model.script(Call("run", device="study", command=line), "Ran.")

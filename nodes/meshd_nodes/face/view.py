@@ -22,7 +22,18 @@ from meshd_protocol.messages import Call, Problem
 from meshd_protocol.states import shown_state
 from meshd_protocol.text import one_line, size_text
 
-__all__ = ["Answer", "Ending", "Item", "Notice", "Said", "ToolUse", "View", "apply", "read"]
+__all__ = [
+    "Answer",
+    "Delivery",
+    "Ending",
+    "Item",
+    "Notice",
+    "Said",
+    "ToolUse",
+    "View",
+    "apply",
+    "read",
+]
 
 _PAGE: Final = 128  # Items are kept in pages, so that an event copies one page and not all.
 _OUTPUT_KEPT: Final = 32 * 1024
@@ -84,6 +95,14 @@ class ToolUse(Item):
 @frozen
 class Notice(Item):
     text: str
+
+
+@frozen
+class Delivery(Notice):
+    """A Face with links shows `what` as one, in place of the command in `text`."""
+
+    what: str
+    artifact: str
 
 
 @frozen
@@ -165,7 +184,9 @@ def _added(head: Head, event: Event) -> list[Item]:
         case events.ModeSet():
             text = f"The mode is now {event.mode}."
         case events.Kept(name=name, size=size):
-            text = one_line(f"Delivered {name} ({size_text(size)}): meshd artifacts get {event.id}")
+            what = one_line(f"{name} ({size_text(size)})")
+            text = one_line(f"Delivered {what}: meshd artifacts get {event.id}")
+            return [Delivery(str(event.seq), turn, text, what, event.id)]
         case events.Noted():
             text = event.text
         case _:

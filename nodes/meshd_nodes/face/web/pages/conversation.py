@@ -139,7 +139,7 @@ class Conversation:
         head = self._view.head
         resume = self._screen.operator and button("Resume", "chat.resume", **self._to)
         paused = bool(head.held) and h("div.queued", h("span", "A stop paused the queue."), resume)
-        return [*map(self._queued, head.queue)], paused
+        return paused, [*map(self._queued, head.queue)]
 
     def _queued(self, input: Input) -> Content:
         held = input.message in self._view.head.held

@@ -1,6 +1,6 @@
 """How each item of a conversation looks."""
 
-from meshd_nodes.face.view import Answer, Ending, Item, Notice, Said, ToolUse
+from meshd_nodes.face.view import Answer, Delivery, Ending, Item, Notice, Said, ToolUse
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.parts import arguments, badge, dotted, problem, route, run_badge
 from meshd_nodes.face.web.prose import markdown, plain
@@ -24,6 +24,9 @@ def entry(item: Item, mind: str) -> Content:
             return h("article.answer", h("div.prose", markdown(item.text)), cut, id=id)
         case ToolUse():
             return h("details.call", _call(item, mind), id=id)
+        case Delivery():
+            link = h("a", item.what, href=route("artifacts", mind=mind, id=item.artifact))
+            return h("p.note", "Delivered ", link, id=id)
         case Notice():
             return h("p.note", item.text, id=id)
         case Ending():
