@@ -1,5 +1,6 @@
 """`schedule`: timed commands, questions and monitors."""
 
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -79,7 +80,8 @@ def add(
         (runs and asks and not plan["monitor"], "--run goes with --ask only in a --monitor."),
         (runs and bool(argv) == bool(line), "Give a program after `--`, or a line with --shell."),
         (argv and not runs, "Words are left over. Put the question and the cron line in quotes."),
-        (not runs and any((line, cwd, env, timeout, plan["monitor"])), "That needs --run TARGET."),
+        (not runs and plan["monitor"], "--monitor watches a command: --run TARGET -- ARGV..."),
+        (not runs and any((line, cwd, env, timeout)), "A command's options need --run TARGET."),
         (not asks and (plan["conversation"] or plan["mode"]), "--in and --mode need --ask."),
         (plan["conversation"] == "", "--in needs a conversation. `meshd history` lists them."),
     ):
@@ -179,7 +181,10 @@ def _moment(seconds: float | None) -> str:
 
 
 def _next(it: dict[str, Any]) -> str:
-    return f"next at {_moment(it['next'])}" if it["next"] else "no more"
+    """With this device's zone, which need not be that of the cron line."""
+    if not it["next"]:
+        return "no more"
+    return f"next at {_moment(it['next'])} {time.localtime(it['next']).tm_zone}"
 
 
 def _local_zone() -> str:

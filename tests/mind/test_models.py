@@ -370,7 +370,7 @@ async def test_retry_after_is_obeyed(ask, model):
         reasons = []
         stop = lambda reason: (reasons.append(reason), scope.cancel())  # noqa: E731
         await ask.models.reply(model.settings(), Prompt("", [HELLO]), on_retry=stop)
-    assert "again in 90.0 s" in reasons[0]
+    assert "The next try is in 90.0 s" in reasons[0]
     assert len(model.requests) == 1
 
 

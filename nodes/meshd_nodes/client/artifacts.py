@@ -160,7 +160,8 @@ def save(artifact: dict[str, Any], source: Source, destination: str) -> Saved:
             folder, name = cursor.at(real)
             if old := look(folder, name):
                 if into:
-                    raise MeshError(Code.CONFLICT, "It exists. To replace it, give its whole path.")
+                    how = f"meshd artifacts get {artifact['id']} PATH"
+                    raise MeshError(Code.CONFLICT, f"It exists. To replace it, name it: {how}")
                 require_writable(folder, name, old)
             with Part(folder, name, artifact["size"] >= RESUMABLE, lambda: None) as part:
                 resumed = _fill(part, artifact, source)

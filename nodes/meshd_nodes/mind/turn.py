@@ -91,7 +91,7 @@ class Turn:
             state, error = TurnState.STOPPED, None
         elif budget.cancelled_caught:
             state = TurnState.EXHAUSTED
-            error = Problem.of(_spent(f"{input.seconds:g} s", "seconds"))
+            error = Problem.of(_spent(f"{input.seconds:g} s", "seconds", "--time"))
         try:
             ending = Ending(state, self._text, error, self.spent, self.sent, self.children)
             await end_turn(self.faculties, conversation, ending)
@@ -278,14 +278,14 @@ class Turn:
 
     def _check_budget(self) -> None:
         if self.root.spent.charged >= (tokens := self.root.input.tokens):
-            raise _spent(f"{tokens:,} tokens", "tokens")
+            raise _spent(f"{tokens:,} tokens", "tokens", "--tokens")
 
 
-def _spent(budget: str, key: str) -> MeshError:
+def _spent(budget: str, key: str, flag: str) -> MeshError:
     return MeshError(
         Code.BUDGET,
-        f"The turn has used its budget of {budget}. Ask it to go on, or raise `{key}` under "
-        "[mind] in config.toml.",
+        f"The turn has used its budget of {budget}. Ask it to go on, or raise it with "
+        f"`meshd ask {flag}`, or with `{key}` under [mind] in config.toml.",
     )
 
 

@@ -80,6 +80,12 @@ def test_a_command_fires_on_each_device_and_status_shows_its_failure(laptop, stu
     assert laptop.json("schedule", "remove", "bad")["name"] == "bad" and not problems(laptop)
 
 
+def test_the_next_time_names_the_zone_that_it_is_shown_in(laptop):
+    words = ("zoned", "--cron", "0 9 29 2 *", "--tz", "Asia/Tokyo", "--run", "local", "--", "true")
+    added = laptop.cli("schedule", "add", *words, env={**laptop.env, "TZ": "UTC"}, check=True)
+    assert added.stdout.endswith("-02-29 00:00:00 UTC.\n")
+
+
 def test_what_cannot_work_is_refused_when_it_is_entered(laptop, study, mind):
     add(laptop, "taken", "true", every=9999)
     for plan, cause in (

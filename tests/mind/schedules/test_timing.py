@@ -100,7 +100,7 @@ def test_missed_times_become_one_firing_and_no_time_fires_twice(every, jumps, ru
         ("0 0 30 2 *", "UTC", "bad day-of-month"),
         ("0 0 */31 2 mon#5", "UTC", "never comes"),
         ("* * * * * root", "UTC", "5 short fields"),
-        ("@reboot", "UTC", "5 short fields"),
+        ("@reboot", "UTC", "none of @hourly, @daily"),
         ("@daily", "Europe/Berln", "Did you mean 'Europe/Berlin'"),
         ("@daily", "../../etc/passwd", "no time zone"),
         ("@daily", "Europe", "no time zone"),

@@ -65,7 +65,7 @@ class Models:
                     continue
                 attempts += 1
                 pause = _pause(settings, attempts, trouble)
-                on_retry(f"Asking {settings.name} again in {pause:.1f} s: {trouble}.")
+                on_retry(f"{trouble}. The next try is in {pause:.1f} s.")
                 await trio.sleep(pause)
         if _was_shortened(settings, prompt, reply.usage.input):
             text = f"The conversation is too long for {settings.name}: its server left some out."

@@ -27,6 +27,8 @@ def next_due(plan: Plan, added: int, after: float) -> int:
         return added + plan.every * (int(after - added) // plan.every + 1)
     line = _NICKNAMES.get(plan.cron.strip().lower(), plan.cron)
     wrong = f"The cron line '{plan.cron:.80}'"
+    if line.lstrip().startswith("@"):
+        raise MeshError(Code.INVALID, f"{wrong} is none of {', '.join(_NICKNAMES)}. {_FORM}")
     # cronsim would take a sixth field for seconds, where other programs have a year or a user.
     if len(line.split()) != 5 or len(line) > _LONGEST_LINE:
         raise MeshError(Code.INVALID, f"{wrong} must have 5 short fields. {_FORM}")
