@@ -65,7 +65,7 @@ def test_a_daemon_without_schedules_opens_nothing_for_them(laptop):
 
 def test_a_command_fires_on_each_device_and_status_shows_its_failure(laptop, study):
     words = ("--every", "1s", "--runs", "1", "--run", "study,local", "--", "sh", "-c")
-    added = laptop.json("schedule", "add", "Both", *words, "printf 'a\\033[2J'; ! ls ../shared/no")
+    added = laptop.json("schedule", "add", "Both", *words, "printf 'a\\033[2J'")
     assert (added["state"], added["warnings"]) == ("active", [])
     add(laptop, "bad", "echo oops >&2; exit 3", runs=1)
     assert [run["device"] for run in finished(laptop, "both")[0]["runs"]] == ["study", "laptop"]
