@@ -101,7 +101,7 @@ def check(
         request = {"peer": peer, "tool": tool or "run", "args": args, "origin": origin}
         checked = mesh.request("policy.check", request)
     text = f"{checked['verdict']}: {checked['reason']}."
-    if checked["signed"]:
+    if checked["answered"]:
         text += f" As an approver, {peer} answers that by itself."
     if checked["sandboxed"] is not None and checked["verdict"] != "deny":
         network = "online" if checked["online"] else "offline"

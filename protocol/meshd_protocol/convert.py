@@ -6,7 +6,8 @@ value has the declared type or is refused.
 
 from collections.abc import Callable, Iterator
 from enum import EnumType
-from functools import partial
+from functools import cache
+from types import NoneType
 from typing import Any, Final, Literal, TypeVar, get_args, get_origin
 
 import attrs
@@ -24,7 +25,9 @@ from meshd_protocol.errors import Code, MeshError, nearest
 
 T = TypeVar("T")
 Location = tuple[str | int, ...]
+Hook = Callable[[Any, Any], Any]
 
+_UNFIT: Final = (BaseValidationError, TypeError, ValueError)
 _KINDS: Final[dict[type, str]] = {
     str: "text",
     int: "a whole number",
@@ -51,60 +54,100 @@ def _exactly(value: Any, kind: type) -> Any:
     if kind is float and type(value) is int:
         return float(value)
     if isinstance(kind, EnumType):  # A StrEnum comes here too, as a kind of str.
-        return _one_of(value, kind)
+        return _one_of(kind)(value, kind)
     found = _KINDS.get(type(value)) or f"a {type(value).__name__}"
     raise TypeError(f"must be {_KINDS[kind]}, not {found}.")
 
 
 def _whole_number(value: Any, _: type) -> Any:
-    if not -(2**63) <= _exactly(value, int) < 2**63:  # What SQLite and the system can take.
-        raise ValueError("is out of range.")
+    if type(value) is int and -(2**63) <= value < 2**63:  # What SQLite and the system can take.
+        return value
+    _exactly(value, int)
+    raise ValueError("is out of range.")
+
+
+def _as_it_is(value: Any, _: Any = None) -> Any:
     return value
 
 
-def _one_of(value: Any, declared: Any) -> Any:
-    choices = get_args(declared) or declared  # A Literal or an Enum.
-    for choice in choices:
-        if choice == value:
-            return choice
-    raise ValueError(f"cannot be {value!r:.60}.{nearest(str(value), map(str, choices))}")
+@cache
+def _one_of(declared: Any) -> Hook:
+    choices = {choice: choice for choice in get_args(declared) or declared}  # Literal or Enum.
+
+    def hook(value: Any, _: Any) -> Any:
+        try:
+            return choices[value]
+        except (KeyError, TypeError):
+            hint = nearest(str(value), map(str, choices))
+            raise ValueError(f"cannot be {value!r:.60}.{hint}") from None
+
+    return hook
+
+
+def _optional(declared: Any, converter: Converter) -> Hook:
+    (kind,) = set(declared.__args__) - {NoneType}
+    hook = converter.get_structure_hook(kind)
+    return lambda value, _: None if value is None else hook(value, kind)
+
+
+def _a_list(declared: Any, converter: Converter) -> Hook:
+    (kind,) = declared.__args__
+    of_item = converter.get_structure_hook(kind)
+
+    def hook(value: Any, _: Any) -> list[Any]:
+        items: list[Any] = []
+        _exactly(value, list)
+        try:
+            for each in value:
+                items.append(of_item(each, kind))  # noqa: PERF401, as its length is the place.
+        except _UNFIT as error:
+            raise _at(len(items), error, kind) from None
+        return items
+
+    return hook
+
+
+def _a_dict(declared: Any, converter: Converter) -> Hook:
+    keys, kind = declared.__args__
+    of_key, of_item = map(converter.get_structure_hook, declared.__args__)
+
+    def hook(value: Any, _: Any) -> dict[Any, Any]:
+        items = {}
+        for key, each in _exactly(value, dict).items():
+            try:
+                items[of_key(key, keys)] = of_item(each, kind)
+            except _UNFIT as error:
+                raise _at(key, error, kind) from None
+        return items
+
+    return hook
+
+
+def _at(place: Any, error: Exception, declared: Any) -> Exception:
+    """Only the first wrong item counts. cattrs would keep an exception for each of a million."""
+    error.add_note(IterableValidationNote("", place, declared))
+    return IterableValidationError("", [error], declared)
+
+
+def _a_record(declared: Any, converter: Converter) -> Hook:
+    hook: Any = converter.gen_structure_attrs_fromdict(declared)
+    return lambda value, _: hook(value if type(value) is dict else _exactly(value, dict), declared)
 
 
 def _strict(*, forbid_extra_keys: bool) -> Converter:
+    """Hooks find their inner hooks once, since each lookup would cost as much as the check."""
     converter = Converter(forbid_extra_keys=forbid_extra_keys, omit_if_default=True)
-
-    def item(value: Any, declared: Any, place: Any) -> Any:
-        # cattrs would go on, and keep an exception for each of a million wrong items.
-        try:
-            return converter.structure(value, declared)
-        except (BaseValidationError, TypeError, ValueError) as error:
-            error.add_note(IterableValidationNote("", place, declared))
-            raise IterableValidationError("", [error], declared) from None
-
-    def a_list(value: Any, declared: Any) -> list[Any]:
-        (kind,) = declared.__args__
-        return [item(each, kind, index) for index, each in enumerate(_exactly(value, list))]
-
-    def a_dict(value: Any, declared: Any) -> dict[Any, Any]:
-        keys, kind = declared.__args__
-        pairs = _exactly(value, dict).items()
-        return {item(key, keys, key): item(each, kind, key) for key, each in pairs}
-
-    def a_record(declared: Any) -> Callable[[Any, Any], Any]:
-        hook: Any = converter.gen_structure_attrs_fromdict(declared)
-        return lambda value, _: hook(_exactly(value, dict), declared)
-
     # By class: cattrs has its own hooks for these classes, which outrank any predicate.
     for kind in (str, int, float, bool, bytes):
         converter.register_structure_hook(kind, _whole_number if kind is int else _exactly)
-    for origin, hook in ((Literal, _one_of), (list, a_list), (dict, a_dict)):
-        converter.register_structure_hook_func(partial(_is, origin), hook)
-    converter.register_structure_hook_factory(attrs.has, a_record)
+    factory = converter.register_structure_hook_factory
+    factory(lambda declared: get_origin(declared) is Literal, _one_of)
+    factory(lambda declared: get_origin(declared) is list, _a_list)
+    factory(lambda declared: get_origin(declared) is dict, _a_dict)
+    factory(lambda declared: get_args(declared)[1:] == (NoneType,), _optional)
+    factory(attrs.has, _a_record)
+    converter.register_unstructure_hook_func(lambda declared: declared is Any, _as_it_is)
     return converter
-
-
-def _is(generic: object, declared: object) -> bool:
-    return generic is get_origin(declared)
 
 
 _OPEN: Final = _strict(forbid_extra_keys=False)
@@ -163,4 +206,8 @@ def _explain(location: Location, cause: BaseException) -> ShapeError:
 def require(holds: object, field: str, complaint: str) -> None:
     """For `__attrs_post_init__`: refuse a field whose type is right and whose value is not."""
     if not holds:
-        raise ShapeError((field,), f"'{field}' {complaint}.")
+        raise refusal(field, complaint)
+
+
+def refusal(field: str, complaint: str) -> ShapeError:
+    return ShapeError((field,), f"'{field}' {complaint}.")

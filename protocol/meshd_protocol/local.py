@@ -248,7 +248,7 @@ class Checked:
     reason: str
     sandboxed: bool | None
     online: bool | None
-    signed: bool  # The caller's own signature answers the ask.
+    answered: bool  # The caller is an approver, so its direct call needs no other answer.
 
 
 @frozen

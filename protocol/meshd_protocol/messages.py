@@ -5,7 +5,7 @@ from typing import Any, Final, Literal, Self
 
 from attrs import Factory, frozen
 
-from meshd_protocol.convert import require
+from meshd_protocol.convert import refusal, require
 from meshd_protocol.errors import MeshError
 from meshd_protocol.states import State
 
@@ -18,7 +18,7 @@ Role = Literal["mind", "hand", "face"]
 Origin = Literal["direct", "model"]
 Access = Literal["none", "read", "work", "admin"]
 FaceGrant = Literal["none", "observer", "operator"]
-Decider = Literal["person", "direct", "review", "auto"]
+Decider = Literal["person", "review", "auto"]
 Signal = Literal["INT", "TERM", "HUP", "QUIT", "USR1", "USR2"]
 
 
@@ -28,8 +28,10 @@ def require_id(id: str) -> None:
 
 def _require_label(text: str, field: str, longest: int) -> None:
     """Labels are stored as text, so unlike file names they cannot be raw bytes."""
-    require(len(text) <= longest, field, f"is longer than {longest} characters")
-    require(text.isascii() or not re.search("[\ud800-\udfff]", text), field, "is not valid UTF-8")
+    if len(text) > longest:
+        raise refusal(field, f"is longer than {longest} characters")
+    if not text.isascii() and re.search("[\ud800-\udfff]", text):
+        raise refusal(field, "is not valid UTF-8")
 
 
 @frozen
@@ -159,7 +161,6 @@ class Attach:
     epoch: bytes
     watch: Watch
     call: Call | None = None
-    approval: Approval | None = None
     detached: bool = False
     piped: bool = False  # Nobody can take over its input.
 

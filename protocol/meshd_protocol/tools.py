@@ -9,7 +9,7 @@ from typing import Any, Final, Literal, NamedTuple, get_args, get_origin
 import attrs
 from attrs import field, frozen
 
-from meshd_protocol.convert import require
+from meshd_protocol.convert import refusal, require
 from meshd_protocol.urls import site_of
 
 Stdin = Literal["closed", "open", "terminal"]
@@ -71,8 +71,9 @@ class Run:
 
 
 def _require_range(value: int | None, name: str, least: int, most: int = 2**62) -> None:
-    require(value is None or value >= least, name, f"must be at least {least}")
-    require(value is None or value <= most, name, f"must be at most {most}")
+    if value is not None and not least <= value <= most:
+        bound = f"at least {least}" if value < least else f"at most {most}"
+        raise refusal(name, f"must be {bound}")
 
 
 @frozen

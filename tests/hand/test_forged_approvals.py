@@ -28,11 +28,20 @@ class Rogue:
         facts = (digest(self.device.id, call), hand or self.hand.id, epoch or self.link.epoch)
         return approve(self.device.identity, *facts, **decision)
 
-    async def send(self, call, approval=None):
+    async def send(self, call):
         """Whether the Hand cleared the call to run."""
-        request = Attach(call.id, self.link.epoch, Watch("start", False), call, approval)
+        request = Attach(call.id, self.link.epoch, Watch("start", False), call)
         status = await self.link.connection.request(methods.RUN_ATTACH, request)
         return status.state not in ("waiting", "rejected")
+
+    async def approves(self, call, **decision):
+        """Whether the Hand takes its approval of a call that it has not cleared."""
+        assert not await self.send(call)
+        try:
+            await self.decide(call, self.sign(call, **decision))
+        except MeshError:
+            return False
+        return True
 
     async def decide(self, call, approval, **extra):
         decision = Decide(self.device.id, call.id, unstructure(approval) | extra)
@@ -62,7 +71,6 @@ FORGERIES = {
     "in the owner's name": lambda rogue, call: evolve(rogue.sign(call), approver=rogue.hand.id),
     "no signature": lambda rogue, call: evolve(rogue.sign(call), signature=b""),
     "no key": lambda rogue, call: evolve(rogue.sign(call), approver="nobody"),
-    "direct, for a model": lambda rogue, call: rogue.sign(call, by="direct"),
     "a kind not accepted": lambda rogue, call: rogue.sign(call, by="auto"),
 }
 
@@ -70,7 +78,7 @@ FORGERIES = {
 async def test_a_forged_or_reused_approval_is_refused(rogue):
     for name, forge in FORGERIES.items():
         call = rogue.call()
-        assert not await rogue.send(call, forge(rogue, call)), name
+        assert not await rogue.send(call), name
         with pytest.raises(MeshError, match="refused the approval"):
             await rogue.decide(call, forge(rogue, call))
         with pytest.raises(MeshError, match="Unknown key"):
@@ -83,16 +91,18 @@ async def test_a_forged_or_reused_approval_is_refused(rogue):
 
 async def test_the_owner_chooses_whose_approvals_count_and_of_what_kind(rogue, laptop, study):
     set_policy(study, {laptop: {"access": "work", "accept": ["auto"]}})
-    assert await rogue.send(call := rogue.call(), rogue.sign(call, by="auto"))
-    assert not await rogue.send(call := rogue.call(), rogue.sign(call, by="review"))
+    assert await rogue.approves(rogue.call(), by="auto")
+    assert not await rogue.approves(rogue.call(), by="review")
+    assert await rogue.send(rogue.call("direct"))
     set_policy(study, {laptop: {"access": "work", "approver": False}})
-    assert not await rogue.send(call := rogue.call("direct"), rogue.sign(call, by="direct"))
-    assert not await rogue.send(call := rogue.call(), rogue.sign(call))
+    assert not await rogue.approves(rogue.call("direct"))
+    assert not await rogue.approves(rogue.call())
 
 
 async def test_no_approval_or_message_widens_the_policy(rogue, laptop, study):
     set_policy(study, {laptop: {"access": "read", "approver": True}})
-    assert not await rogue.send(call := rogue.call(), rogue.sign(call))
+    assert not await rogue.approves(rogue.call())
+    assert not await rogue.send(rogue.call("direct"))
     rule = local.AddRule({"effect": "allow", "tool": "run"})
     with pytest.raises(MeshError, match="not open to another device"):
         await rogue.link.connection.request(methods.POLICY_ADD, rule)

@@ -103,33 +103,38 @@ def link(hand, version=1):
         yield unpackb(noise.decrypt(receive())), ask
 
 
-def attach(device, epoch, id, word):
-    args = {"argv": ["echo", word]}
-    digest = hashlib.sha256(packb(["meshd call 1", ID, id, "direct", "", "run", args])).digest()
-    signature = sign("meshd approval 1", digest, device.id, epoch, True, "direct", 0.0, "")
-    return {
-        "id": id,
-        "epoch": epoch,
-        "watch": {"offsets": [0, 0]},
-        "call": {"id": id, "tool": "run", "args": args},
-        "approval": {"approver": ID, "signature": signature, "by": "direct"},
-    }
+def attach(epoch, id, word, origin="direct"):
+    call = {"id": id, "tool": "run", "args": {"argv": ["echo", word]}, "origin": origin}
+    return {"id": id, "epoch": epoch, "watch": {"offsets": [0, 0]}, "call": call}
 
 
-def test_it_pairs_links_and_runs_a_signed_call(hand):
+def test_it_pairs_links_and_runs_a_call(hand):
     with link(hand) as (hello, ask):
-        heard = ask(1, "run.attach", attach(hand[0], hello["epoch"], "first", "hello"))
-        other = ask(3, "run.attach", attach(hand[0], hello["epoch"], "first", "other"))
+        heard = ask(1, "run.attach", attach(hello["epoch"], "first", "hello"))
+        other = ask(3, "run.attach", attach(hello["epoch"], "first", "other"))
     assert heard[DATA] == struct.pack("!BQ", 1, 0) + b"hello\n"
     assert unpackb(heard[REPLY]) == {"state": "succeeded", "exit_code": 0, "sizes": [6, 0]}
     assert unpackb(other[ERROR])["code"] == "conflict"
 
 
+def test_it_signs_an_approval(hand):
+    with link(hand) as (hello, ask):
+        request = attach(epoch := hello["epoch"], "asks", "yes", "model")
+        waiting = ask(1, "run.attach", request | {"watch": {"until": "start"}})
+        facts = ["meshd call 1", ID, "asks", "model", "", "run", request["call"]["args"]]
+        digest = hashlib.sha256(packb(facts)).digest()
+        signature = sign("meshd approval 1", digest, hand[0].id, epoch, False, "person", 0.0, "")
+        denial = {"approver": ID, "signature": signature, "allow": False}
+        assert REPLY in ask(3, "approval.decide", {"caller": ID, "id": "asks", "approval": denial})
+        ended = ask(5, "run.attach", request)
+    assert [unpackb(each[REPLY])["state"] for each in (waiting, ended)] == ["waiting", "rejected"]
+
+
 def test_a_call_from_another_epoch_is_lost_and_one_behind_its_cancel_never_starts(hand):
     with link(hand) as (hello, ask):
-        old = ask(1, "run.attach", attach(hand[0], bytes(16), "old", "ran"))
+        old = ask(1, "run.attach", attach(bytes(16), "old", "ran"))
         ask(3, "run.cancel", {"id": "late", "epoch": hello["epoch"]})
-        late = ask(5, "run.attach", attach(hand[0], hello["epoch"], "late", "ran"))
+        late = ask(5, "run.attach", attach(hello["epoch"], "late", "ran"))
     assert [unpackb(each[REPLY])["state"] for each in (old, late)] == ["lost", "cancelled"]
     assert DATA not in old | late
 
@@ -146,9 +151,11 @@ def test_another_major_version_is_refused_by_name(hand):
         assert "version 2" in hello["refusal"]["message"]
 
 
-@pytest.mark.parametrize(("part", "field"), [("call", "tool"), ("approval", "via")])
-def test_a_name_that_the_journal_cannot_hold_is_refused(hand, part, field):
+def test_a_name_that_the_journal_cannot_hold_is_refused(hand):
     with link(hand) as (hello, ask):
-        request = attach(hand[0], hello["epoch"], field, "ran")
-        request[part][field] = "\udcff"
+        request = attach(hello["epoch"], "unnamed", "ran")
+        request["call"]["tool"] = "\udcff"
+        approval = {"approver": ID, "signature": b"", "via": "\udcff"}
+        decision = {"caller": ID, "id": "unnamed", "approval": approval}
+        assert unpackb(ask(3, "approval.decide", decision)[ERROR])["code"] == "invalid"
         assert unpackb(ask(1, "run.attach", request)[ERROR])["code"] == "invalid"

@@ -16,9 +16,9 @@ from tests.simulation.truth import ARRIVES, DECIDES, EXACT, ONCE, ONE_STATE, STO
 from tests.simulation.world import Broken
 
 _SLOW = Job(pause=0.03, chosen_id=False)
-_ONCE_ONLY = "call, approval, sent.call = sent.call, None, None"
+_ONCE_ONLY = "sent.piped); sent.call = None"
 _CLOSE = "output = run.output.close()"
-_TRUSTING = 'if run.approval: return True\n    if verdict.effect == "deny":'
+_TRUSTING = 'if run.vouched: return True\n    if verdict.effect == "deny":'
 BUGS = {
     "the Hand starts before it syncs, and takes an unknown call for a new one": (
         [
@@ -32,7 +32,7 @@ BUGS = {
         (History(), "study killed", ONE_STATE),
     ),
     "a caller sends a call only once": (
-        [(Calls, "_attach", "call, approval = sent.call, None", _ONCE_ONLY)],
+        [(Calls, "_attach", "sent.piped)", _ONCE_ONLY)],
         (History(), "reset", ARRIVES),
     ),
     "a client that resumes takes a repeat for new output": (

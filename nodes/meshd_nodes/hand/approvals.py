@@ -39,8 +39,14 @@ class Approvals:
             return []
         return ["person", *policy.of(policy.label_of(device, self._device.id)).accept]
 
+    def answers_itself(self, caller: str, verdict: Verdict, policy: Policy) -> bool:
+        """For a direct call. Its link proves who sent it, so a signature would add nothing."""
+        return verdict.effect == "ask" and not verdict.by_rule and self.is_approver(caller, policy)
+
     def answerer(self, run: Run, policy: Policy) -> str | None:
         """Who has answered the ask in `run.verdict`, as this policy sees it."""
+        if run.vouched and self.answers_itself(run.caller, run.verdict, policy):
+            return f"{self._peers.name_of(run.caller)} (direct)"
         if run.approval and run.approval.allow and not self._objection(run, run.approval, policy):
             return self._describe(run.approval)
         caller = (run.caller, run.call.origin, run.call.scope)
@@ -105,11 +111,7 @@ class Approvals:
         name = self._peers.name_of(approval.approver)
         if not self.is_approver(approval.approver, policy):
             return f"{name} is not one of its approvers (meshd grant {name} --approver)"
-        if approval.by == "direct":
-            own_call = approval.approver == run.caller and run.call.origin == "direct"
-            if not own_call or run.state is State.WAITING or run.verdict.by_rule:
-                return "this call needs a person's answer"
-        elif approval.by not in self.accepted_kinds(approval.approver, policy):
+        if approval.by not in self.accepted_kinds(approval.approver, policy):
             return f"its policy does not list '{approval.by}' under `accept` for {name}"
         device = self._device
         if not (run.digest and is_genuine(approval, run.digest, device.id, device.epoch)):

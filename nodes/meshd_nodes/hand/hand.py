@@ -147,8 +147,6 @@ class Hand:
         elif call and request.epoch == self._device.epoch:
             run = Run(caller, call, call_digest, self._store, held=not request.detached)
             run.piped = request.piped
-            if request.approval and request.approval.allow:
-                run.approval = request.approval
             self._runner.start(run)
         else:
             return channel.reply(self._unknown())  # The journal may have been restored or wiped.
@@ -253,10 +251,10 @@ class Hand:
         tool = await self._toolbox.find(request.tool)
         judge = self._runner.judge(policy, caller, request.origin)
         verdict = judge.call(request.tool, tool.reach, tool.parse(request.args))
-        signs = request.origin == "direct" and self._approvals.is_approver(caller, policy)
-        signed = verdict.effect == "ask" and signs and not verdict.by_rule
+        direct = request.origin == "direct"
+        answered = direct and self._approvals.answers_itself(caller, verdict, policy)
         return local.Checked(
-            verdict.effect, verdict.reason, verdict.sandboxed, verdict.online, signed
+            verdict.effect, verdict.reason, verdict.sandboxed, verdict.online, answered
         )
 
     async def _rehearse(self, request: messages.Rehearse, channel: Serving) -> local.Checked:

@@ -46,6 +46,7 @@ class Run:
         self.result: Any = None
         self.error: Problem | None = None
         self.approval: Approval | None = None
+        self.vouched = call.origin == "direct"  # Until it has to wait, or its terms change.
         self.approved_by: str | None = None
         self.approval_deadline = 0.0
         self.scope = trio.CancelScope()

@@ -175,11 +175,11 @@ class Runner:
             remedy = verdict.remedy and f"\nTo allow it, run on {name}: {verdict.remedy}"
             raise MeshError(Code.DENIED, f"{name} refused to {what}: {verdict.reason}.{remedy}")
         if before and not same_terms(before, verdict):
-            run.approval = None
+            run.approval, run.vouched = None, False
         if verdict.effect == "ask":
             run.approved_by = self._approvals.answerer(run, policy)
             if run.approved_by is None:
-                run.approval = None
+                run.approval, run.vouched = None, False
         allowed = verdict.effect == "allow" or run.approved_by is not None
         await tool.check(run)
         if tool.reach is Reach.NAMED and policy is not await self._policy.current():

@@ -19,7 +19,7 @@ from meshd_nodes.mesh.outbox import Outbox, Sent, Stop
 from meshd_nodes.mesh.peers import Peer, Peers
 from meshd_protocol import local, methods
 from meshd_protocol.convert import decode, encode, unstructure
-from meshd_protocol.digests import approve, digest
+from meshd_protocol.digests import digest
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.frames import NOTE
 from meshd_protocol.messages import Attach, Call, Cancel, Problem, Status, Watch, require_id
@@ -207,11 +207,7 @@ class Calls:
             self._settle_later(sent)
 
     def _attach(self, link: Link, sent: Sent, watch: Watch) -> Asking:
-        call, approval = sent.call, None
-        if call and call.origin == "direct" and sent.digest:
-            identity = self._device.identity
-            approval = approve(identity, sent.digest, sent.peer, link.epoch, by="direct")
-        request = Attach(sent.id, sent.epoch, watch, call, approval, sent.detached, sent.piped)
+        request = Attach(sent.id, sent.epoch, watch, sent.call, sent.detached, sent.piped)
         return link.connection.open(methods.RUN_ATTACH.name, unstructure(request))
 
     async def _hear_out(self, link: Link, sent: Sent) -> None:

@@ -39,7 +39,7 @@ async def rehearse(node: Node, hand: Peer, args: dict[str, Any]) -> str:
                 raise
             cause = error.message
         else:
-            if checked.verdict == "allow" or checked.signed:
+            if checked.verdict == "allow" or checked.answered:
                 return ""
             return f"Each firing will wait for approval on {hand.name}, because {checked.reason}."
     return f"The command could not be checked on {hand.name}. {cause}"
