@@ -1,5 +1,6 @@
 """Values to msgpack and back."""
 
+from operator import methodcaller
 from typing import Any
 
 import msgpack
@@ -8,6 +9,7 @@ from meshd_protocol.errors import Code, MeshError
 
 MAX_NESTING = 32
 _NESTS = (dict, list, tuple)
+_as_bytes = methodcaller("encode", errors="surrogateescape")
 
 
 def pack(value: object) -> bytes:
@@ -38,5 +40,8 @@ def _sorted(value: Any, levels: int) -> object:
     for key in value:
         if not isinstance(key, str):
             raise MeshError(Code.INVALID, "The keys of a map must be text.")
-    items = sorted(value.items(), key=lambda item: item[0].encode(errors="surrogateescape"))
-    return {k: _sorted(v, levels - 1) if isinstance(v, _NESTS) else v for k, v in items}
+    ordered = {}
+    for key in sorted(value, key=_as_bytes):
+        inner = value[key]
+        ordered[key] = _sorted(inner, levels - 1) if isinstance(inner, _NESTS) else inner
+    return ordered

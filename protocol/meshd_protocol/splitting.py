@@ -1,6 +1,5 @@
 """Cutting a byte stream into length-prefixed pieces."""
 
-from collections.abc import Iterator
 from struct import Struct
 
 from meshd_protocol.errors import ProtocolError
@@ -16,28 +15,31 @@ class Splitter:
         self._limit = limit
         self._partial = bytearray()
 
-    def feed(self, data: Bytes) -> Iterator[memoryview]:
-        """Yield the pieces that `data` completes. Most are views of `data`, not copies."""
-        view, prefix = memoryview(data), self._length.size
-        while self._partial:
-            missing = self._extent(self._partial) - len(self._partial)
-            if not missing:
-                piece, self._partial = self._partial, bytearray()
-                yield memoryview(piece)[prefix:]
-            elif not view:
-                return
-            else:
-                self._partial += view[:missing]
-                view = view[missing:]
-        while (end := self._extent(view)) <= len(view):
-            yield view[prefix:end]
-            view = view[end:]
-        self._partial += view
+    def feed(self, data: Bytes) -> list[memoryview]:
+        """The pieces that `data` completes. Most are views of `data`, not copies."""
+        view, prefix, pieces = memoryview(data), self._length.size, []
+        start, size = 0, len(view)
+        while self._partial and start < size:
+            missing = self._end(self._partial, 0) - len(self._partial)
+            self._partial += view[start : start + missing]
+            start += missing
+            if self._end(self._partial, 0) == len(self._partial):
+                pieces.append(memoryview(self._partial)[prefix:])
+                self._partial = bytearray()
+        while start < size:
+            if (end := self._end(view, start)) > size:
+                self._partial += view[start:]
+                break
+            pieces.append(view[start + prefix : end])
+            start = end
+        return pieces
 
-    def _extent(self, start: Bytes) -> int:
-        if len(start) < self._length.size:
-            return self._length.size
-        length: int = self._length.unpack_from(start)[0]
+    def _end(self, data: Bytes, start: int) -> int:
+        """Of the piece at `start`, or of its length if even that is not whole."""
+        body = start + self._length.size
+        if len(data) < body:
+            return body
+        length: int = self._length.unpack_from(data, start)[0]
         if length > self._limit:
             raise ProtocolError(f"a piece of {length} bytes is over the limit of {self._limit}")
-        return self._length.size + length
+        return body + length

@@ -21,29 +21,33 @@ class Followers:
     """Most calls end within moments, and then their reply is all that needs sending."""
 
     def __init__(self, nursery: trio.Nursery) -> None:
-        self._quiet: dict[_Follower, None] = {}
+        self._quiet: dict[_Follower, float] = {}  # Until when. The earliest comes first.
         self._added = Changes()
         nursery.start_soon(self._end_quiet_starts)
 
     def follow(self, run: Run, watch: Watch, channel: Serving) -> None:
         _Follower(run, watch, channel, self._quiet)
-        if self._quiet:
-            self._added.announce()
+        self._added.announce()
 
     async def _end_quiet_starts(self) -> None:
         while True:
             await self._added.next()
             await trio.sleep(_QUIET_START)
             while self._quiet:
-                self._quiet.popitem()[0].advance()
+                follower, until = next(iter(self._quiet.items()))
+                if until > trio.current_time():
+                    await trio.sleep_until(until)
+                else:
+                    del self._quiet[follower]
+                    follower.advance()
 
 
 class _Follower:
     def __init__(
-        self, run: Run, watch: Watch, channel: Serving, quiet: dict["_Follower", None]
+        self, run: Run, watch: Watch, channel: Serving, quiet: dict["_Follower", float]
     ) -> None:
         """It sends no notes while it is in `quiet`."""
-        quiet[self] = None
+        quiet[self] = trio.current_time() + _QUIET_START
         self._quiet = quiet
         self._run = run
         self._watch = watch
@@ -83,9 +87,14 @@ class _Follower:
         if not (run.ended or self in self._quiet or self._told == (run.state, run.reason)):
             self._told = (run.state, run.reason)
             self._channel.note(run.status())
-        if self._is_writer() and self._input_acked != run.input.unread.start:
-            self._input_acked = run.input.unread.start
-            self._channel.stream(ACK, STDIN, self._input_acked)
+        if watch.feeds and self._is_writer():
+            self._acknowledge(run.input.unread.start)
+
+    def _acknowledge(self, used: int) -> None:
+        """The first one asks for input. Later ones only have to keep the window open."""
+        if self._input_acked is None or used - self._input_acked >= WINDOW // 8:
+            self._input_acked = used
+            self._channel.stream(ACK, STDIN, used)
 
     def _send_output(self, ends: list[int]) -> bool:
         """Send what the windows allow. True when all is sent."""

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 
 from meshd_nodes.platforms import host
 from meshd_protocol.errors import Code, MeshError
@@ -14,7 +15,8 @@ def resolve(path: str, base: str) -> str:
     if "\0" in path or len(path) > 8192:
         raise MeshError(Code.INVALID, "That is not a path: it is too long or holds a NUL.")
     host.require_plain_path(path := os.path.join(base, os.path.expanduser(path)))
-    host.require_plain_path(path := os.path.realpath(path))
+    if not _is_real(path):
+        host.require_plain_path(path := os.path.realpath(path))
     return path
 
 
@@ -23,6 +25,20 @@ def exists(path: str) -> bool:
     if os.access in os.supports_follow_symlinks:
         return os.access(path, os.F_OK, follow_symlinks=False)
     return os.path.lexists(path)
+
+
+def _is_real(path: str) -> bool:
+    """Most paths are, and this shows it in half the time of `realpath`."""
+    if os.name != "posix" or path != os.path.normpath(path) or path.startswith("//"):
+        return False
+    try:
+        while path:
+            if stat.S_ISLNK(os.lstat(path).st_mode):
+                return False
+            path = path.rpartition("/")[0]
+    except OSError:
+        return False
+    return True
 
 
 def slashed(path: str) -> str:

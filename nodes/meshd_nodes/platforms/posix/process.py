@@ -7,7 +7,7 @@ import subprocess
 import sys
 import termios
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import Final
 
 import trio
@@ -95,25 +95,28 @@ class Process:
         self._mark = mark
         self._wrapped = wrapped
         self._on_terminal = stdin == "terminal"
-        with ExitStack() as theirs:
-            try:
-                ends = self._connect(stdin, window, theirs)
-                with tree.marking(mark):
-                    self._child = subprocess.Popen(
-                        argv,
-                        executable=program,
-                        stdin=ends[0],
-                        stdout=ends[1],
-                        stderr=ends[2],
-                        cwd=folder,
-                        env=environment,
-                        pass_fds=keep,
-                        start_new_session=True,
-                        preexec_fn=_take_terminal if self._on_terminal else None,
-                    )
-            except BaseException:
-                self.close()
-                raise
+        ends: list[int] = []  # The child's stdin, stdout and stderr.
+        try:
+            self._connect(stdin, window, ends)
+            with tree.marking(mark):
+                self._child = subprocess.Popen(
+                    argv,
+                    executable=program,
+                    stdin=ends[0],
+                    stdout=ends[1],
+                    stderr=ends[2],
+                    cwd=folder,
+                    env=environment,
+                    pass_fds=keep,
+                    start_new_session=True,
+                    preexec_fn=_take_terminal if self._on_terminal else None,
+                )
+        except BaseException:
+            self.close()
+            raise
+        finally:
+            for end in set(ends):
+                os.close(end)
 
     async def wait(self) -> int:
         """Its exit status, as a shell gives it."""
@@ -165,26 +168,24 @@ class Process:
     def _spared(self) -> int:
         return self._child.pid if self._wrapped else 0
 
-    def _connect(self, stdin: Stdin, window: Window, theirs: ExitStack) -> list[int]:
-        """Make our ends, and return the child's stdin, stdout and stderr."""
+    def _connect(self, stdin: Stdin, window: Window, theirs: list[int]) -> None:
         if stdin == "terminal":
             ours, terminal = os.openpty()
-            theirs.callback(os.close, terminal)
+            theirs += [terminal] * 3
             self.outputs[STDOUT] = Pipe(ours)
             self.input = Pipe(os.dup(ours))
             termios.tcsetwinsize(terminal, (window.rows, window.columns))
-            return [terminal] * 3
-        ends = [subprocess.DEVNULL]
+            return
         if stdin == "open":
-            ends[0], ours = os.pipe()
-            theirs.callback(os.close, ends[0])
+            end, ours = os.pipe()
+            theirs.append(end)
             self.input = Pipe(ours)
+        else:
+            theirs.append(os.open(os.devnull, os.O_RDWR))
         for lane in (STDOUT, STDERR):
             ours, end = os.pipe()
-            theirs.callback(os.close, end)
+            theirs.append(end)
             self.outputs[lane] = Pipe(ours)
-            ends.append(end)
-        return ends
 
 
 async def kill_leftovers(mark: int) -> set[int]:
