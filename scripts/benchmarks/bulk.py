@@ -33,15 +33,18 @@ def rows(rig):
     yield from _many_files(rig, disk / "tree", disk / "tree-copy")
 
 
+def scp(rig, *ends):
+    return rig.action(["scp", "-F", rig.ssh.config, "-c", "aes128-gcm@openssh.com", *ends])
+
+
 def _large_file(rig, source, copy):
-    scp = ["scp", "-F", str(rig.ssh.config), "-c", "aes128-gcm@openssh.com"]
     for way, ends in (
         ("to", (f"{source}", f"study:{copy}")),
         ("from", (f"study:{source}", f"{copy}")),
     ):
         ours, theirs = in_turns(
             rig.meshd("cp", *ends),
-            rig.action([*scp, *ends]),
+            scp(rig, *ends),
             rounds=5,
             before=lambda: copy.unlink(missing_ok=True),
             check=rig.same(source, copy),

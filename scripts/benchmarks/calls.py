@@ -27,12 +27,13 @@ from meshd_nodes.home import Home
 from tests.devices import eventually, is_alive
 
 AT_ONCE, BATCH = 16, 320
+PAGE = "Sixteen letters\n" * 128
 
 
 def rows(rig):
     yield from _idle(rig)
     loop = rig.enter_context(asyncio.Runner())
-    peer = loop.run(_connect(rig.ssh))
+    peer = loop.run(connect(rig.ssh))
     rig.callback(peer.close)
     yield from _one_call(rig, loop, peer)
     yield _many_calls(rig, loop, peer)
@@ -46,12 +47,12 @@ def true(mesh, peer="study"):
     assert mesh.run(peer, ["/bin/true"]).exit_code == 0
 
 
-async def _connect(ssh):
+async def connect(ssh):
     options = {"username": ssh.user, "client_keys": [ssh.key], "known_hosts": None, "config": None}
     return await asyncssh.connect("127.0.0.1", ssh.port, agent_path=None, **options)
 
 
-def _async_turns(loop, ours, theirs, rounds=10, each=100):
+def async_turns(loop, ours, theirs, rounds=10, each=100):
     """The peer is timed inside its event loop, so that it does not pay for entering it."""
 
     async def their_turn():
@@ -71,7 +72,7 @@ def _async_turns(loop, ours, theirs, rounds=10, each=100):
 
 def _one_call(rig, loop, peer):
     name = rig.study.name
-    ours, theirs = _async_turns(
+    ours, theirs = async_turns(
         loop, lambda: true(rig.mesh, name), lambda: peer.run("/bin/true", check=True)
     )
     yield against("`/bin/true` through `meshd.connect()`", ours, "asyncssh", theirs, 2)
@@ -115,23 +116,25 @@ def _many_calls(rig, loop, peer):
     return against(work, ours, "asyncssh", theirs, 2, lambda t: f"{BATCH / t.median:,.0f} a second")
 
 
-def _read(rig, loop, peer):
-    file, text = rig.study.shared / "page.txt", "Sixteen letters\n" * 128
-    file.write_text(text)
-
+def sftp_read(loop, peer, file):
     async def start():
         return await peer.start_sftp_client()
 
-    sftp = loop.run(start())
-
-    async def theirs():
+    async def read():
         async with sftp.open(str(file)) as opened:
-            assert await opened.read() == text
+            assert await opened.read() == PAGE
+
+    sftp = loop.run(start())
+    return read
+
+
+def _read(rig, loop, peer):
+    (file := rig.study.shared / "page.txt").write_text(PAGE)
 
     def ours():
-        assert rig.mesh.call("study", "read_file", path="page.txt")["content"] == text
+        assert rig.mesh.call("study", "read_file", path="page.txt")["content"] == PAGE
 
-    our_times, their_times = _async_turns(loop, ours, theirs)
+    our_times, their_times = async_turns(loop, ours, sftp_read(loop, peer, file))
     return against("`read_file` of 2 KB", our_times, "asyncssh SFTP", their_times, 2)
 
 

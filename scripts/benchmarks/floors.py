@@ -1,62 +1,54 @@
 """Where the time of a small call and of a copy goes, and what no tuning in Python can remove."""
 
-import os
+import asyncio
 import resource
-import sqlite3
-import subprocess
 import time
 
-from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
-
-from benchmarks.bulk import GIB, write_large
-from benchmarks.calls import true
-from benchmarks.timing import Row, cpu_seconds, in_turns, milliseconds, timed
-from meshd_protocol.identity import SECRET_SIZE, Identity, signed_by
+from benchmarks import bare
+from benchmarks.bulk import rate, scp, write_large
+from benchmarks.calls import PAGE, async_turns, connect, sftp_read, true
+from benchmarks.timing import Row, against, cpu_seconds, in_turns, milliseconds
 
 CALLS = 2000
 
 
 def rows(rig):
-    (rig.study.shared / "page").write_text("Sixteen letters\n" * 128)
-    yield from _parts_of_a_call(rig)
+    (page := rig.study.shared / "page").write_text(PAGE)
+    yield from _bare_calls(rig, page)
     for work, call in (
         ("`/bin/true`", lambda: true(rig.mesh)),
         ("`read_file`", lambda: rig.mesh.call("study", "read_file", path="page")["content"]),
     ):
         yield _cpu(rig, f"CPU for {work}", call, CALLS, time.process_time)
-    yield from _parts_of_a_copy(rig)
+    yield from _copies(rig)
 
 
-def _parts_of_a_call(rig):
-    identity = Identity(os.urandom(SECRET_SIZE))
-    database = sqlite3.connect(rig.folder() / "floor.db", isolation_level=None)
-    database.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; CREATE TABLE t (a)")
-    parts = {
-        "an empty request, through both daemons": lambda: rig.mesh.request("ping", device="study"),
-        "starting `/bin/true` and waiting for it": lambda: subprocess.run(["/bin/true"]),
-        "a synced SQLite commit": lambda: database.execute("INSERT INTO t VALUES (1)"),
-        "making and checking a signature": lambda: signed_by(identity.id, identity.sign(""), ""),
-    }
-    for work, times in zip(parts, in_turns(*parts.values(), rounds=10, each=200), strict=True):
-        yield Row(work, times)
+def _bare_calls(rig, page):
+    loop, call = rig.enter_context(asyncio.Runner()), bare.caller(rig)
+    rig.callback((peer := loop.run(connect(rig.ssh))).close)
+    assert (call("run", "/bin/true"), call("read", page)) == ([0, b"", b""], PAGE)
+    ours, theirs = async_turns(
+        loop, lambda: call("run", "/bin/true"), lambda: peer.run("/bin/true", check=True)
+    )
+    yield against("bare `/bin/true`", ours, "asyncssh", theirs)
+    ours, theirs = async_turns(loop, lambda: call("read", page), sftp_read(loop, peer, page))
+    yield against("bare read of 2 KB", ours, "asyncssh SFTP", theirs)
 
 
-def _parts_of_a_copy(rig):
+def _copies(rig):
     disk = rig.folder("/dev/shm")
     rig.study.grant(rig.laptop, share=[str(disk)])
-    write_large(disk / "large")
-    copy = rig.meshd("cp", disk / "large", f"study:{disk}/copy")
-    yield _cpu(rig, "CPU to copy 1 GiB", copy, 1, _children_cpu)
-    (disk / "copy").unlink()
-    plain = ["dd", f"if={disk}/large", f"of={disk}/copy", "bs=1M", "status=none"]
-    yield Row("reading and writing 1 GiB, with dd", milliseconds(timed(rig.action(plain))))
-    cipher, record, sealed = ChaCha20Poly1305(bytes(32)), bytes(65519), bytearray(65535)
-
-    def seal():
-        for _ in range(GIB // len(record)):
-            cipher.encrypt_into(bytes(12), record, b"", sealed)
-
-    yield Row("ChaCha20-Poly1305 on 1 GiB, at one end", milliseconds(timed(seal)))
+    source, copy = disk / "large", disk / "copy"
+    write_large(source)
+    yield _cpu(rig, "CPU to copy 1 GiB", rig.meshd("cp", source, f"study:{copy}"), 1, _children_cpu)
+    ours, theirs = in_turns(
+        bare.copier(rig, source, copy),
+        scp(rig, source, f"study:{copy}"),
+        rounds=5,
+        before=copy.unlink,
+        check=rig.same(source, copy),
+    )
+    yield against("bare copy of 1 GiB", ours, "scp, aes128-gcm", theirs, show=rate)
 
 
 def _children_cpu():
