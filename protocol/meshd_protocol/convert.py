@@ -99,7 +99,7 @@ def _a_list(declared: Any, converter: Converter) -> Hook:
         _exactly(value, list)
         try:
             for each in value:
-                items.append(of_item(each, kind))  # noqa: PERF401, as its length is the place.
+                items.append(of_item(each, kind))
         except _UNFIT as error:
             raise _at(len(items), error, kind) from None
         return items

@@ -6,6 +6,7 @@ import textwrap
 import pytest
 
 from meshd_nodes.client.following import Following
+from meshd_nodes.hand.clearance import Clearance
 from meshd_nodes.hand.hand import Hand
 from meshd_nodes.hand.runner import Runner
 from meshd_nodes.mesh.calls import Calls
@@ -48,7 +49,7 @@ BUGS = {
     ),
     "the Hand takes its caller's word over its own policy": (
         [
-            (Runner, "_is_allowed", 'if verdict.effect == "deny":', _TRUSTING),
+            (Clearance, "_rule", 'if verdict.effect == "deny":', _TRUSTING),
         ],
         (History((Job("rm"),)), "reset", DECIDES),
     ),

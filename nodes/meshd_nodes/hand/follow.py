@@ -26,6 +26,9 @@ class Followers:
         nursery.start_soon(self._end_quiet_starts)
 
     def follow(self, run: Run, watch: Watch, channel: Serving) -> None:
+        if run.ended and not any(run.output.sizes):
+            channel.reply(run.status())
+            return
         _Follower(run, watch, channel, self._quiet)
         self._added.announce()
 

@@ -5,14 +5,14 @@ from functools import partial
 from typing import Final
 
 import trio
-from attrs import evolve
 
 from meshd_nodes.hand import journal
 from meshd_nodes.hand.agent_settings import AgentSettings
 from meshd_nodes.hand.approvals import Approvals
 from meshd_nodes.hand.audit import audit
+from meshd_nodes.hand.clearance import Clearance
 from meshd_nodes.hand.follow import Followers
-from meshd_nodes.hand.judge import Judge
+from meshd_nodes.hand.inbox import Inbox
 from meshd_nodes.hand.output import OutputStore
 from meshd_nodes.hand.policy_file import PolicyFile
 from meshd_nodes.hand.retention import Retention
@@ -29,13 +29,11 @@ from meshd_nodes.mesh.connection import Serving
 from meshd_nodes.mesh.node import Node
 from meshd_nodes.storage import Database
 from meshd_protocol import local, messages, methods
-from meshd_protocol.convert import encode, structure
 from meshd_protocol.digests import digest
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages import Call, Empty, Problem, Status
 from meshd_protocol.states import State
 
-_INBOX_OVERHEAD: Final = 16 * 1024
 _SPILL_INTERVAL: Final = 1.0
 
 
@@ -64,7 +62,7 @@ class Hand:
         offered = [
             built_in("info", partial(info.describe, device)),
             built_in("run", commands.perform, check=commands.check, preview=commands.preview),
-            built_in("read_file", partial(reading.read_file, device.message_limit)),
+            reading.tool(device.message_limit),
             built_in("write_file", writer.perform, preview=writer.preview),
             built_in("edit_file", writer.perform, preview=writer.preview),
             built_in("list_dir", listing.list_dir),
@@ -80,9 +78,11 @@ class Hand:
         code = [path for agent in agents.values() for path in agent.code]
         self._own_tools = OwnTools(servers, device, nursery)
         self._toolbox = Toolbox(device.name, offered, self._own_tools, code)
-        self._runner = Runner(
-            device, node.peers, policy, self._journal, self._approvals, self._toolbox, nursery
+        self._clearance = Clearance(
+            device, node.peers, policy, self._journal, self._approvals, self._toolbox
         )
+        self._runner = Runner(device, self._clearance, self._journal, nursery)
+        policy.on_change.append(self._runner.reconsider)
         self._retention = Retention(device, node.peers, self._journal, self._store, self._runner)
         node.on_unpair.append(self._stop_peer)
         serve = node.dispatcher.serve
@@ -91,10 +91,12 @@ class Hand:
         serve(methods.RUN_NUDGE, self._nudge)
         serve(methods.RUN_REHEARSE, self._rehearse)
         serve(methods.TOOL_LIST, self._list_tools)
-        serve(methods.APPROVAL_LIST, self._list_approvals)
-        serve(methods.APPROVAL_DECIDE, self._decide)
-        serve(methods.APPROVAL_REVOKE, self._revoke)
-        serve(methods.APPROVAL_RECALL, self._recall)
+        parts = (self._approvals, self._clearance, self._runner, self._journal, self._toolbox)
+        inbox = Inbox(device, node.peers, policy, *parts)
+        serve(methods.APPROVAL_LIST, inbox.show)
+        serve(methods.APPROVAL_DECIDE, inbox.decide)
+        serve(methods.APPROVAL_REVOKE, inbox.revoke)
+        serve(methods.APPROVAL_RECALL, inbox.recall)
         revocations = Revocations(node, policy, self._approvals, self._journal, self._store)
         serve(methods.PEER_REVOKE, revocations.revoke)
         serve(methods.POLICY_CHECK, self._check)
@@ -120,10 +122,6 @@ class Hand:
         with suppress(MeshError):
             self._journal.expiry.count()
 
-    def _find(self, caller: str, id: str) -> Run | None:
-        messages.require_id(id)
-        return self._runner.live.get((caller, id)) or self._journal.find(caller, id)
-
     def _unknown(self) -> Status:
         return Status(
             State.LOST,
@@ -137,7 +135,7 @@ class Hand:
     def _attach(self, request: messages.Attach, channel: Serving) -> None:
         caller, call = channel.caller.device, request.call
         call_digest = digest(caller, call) if call else None
-        if run := self._find(caller, request.id):
+        if run := self._runner.find(caller, request.id):
             if call and run.digest not in (None, call_digest):
                 raise MeshError(
                     Code.CONFLICT,
@@ -154,7 +152,7 @@ class Hand:
 
     async def _cancel(self, request: messages.Cancel, channel: Serving) -> Status:
         caller = channel.caller.device
-        run = self._find(caller, request.id)
+        run = self._runner.find(caller, request.id)
         if run is None:
             if request.epoch != self._device.epoch:
                 return self._unknown()
@@ -182,74 +180,15 @@ class Hand:
         judges = []
         with suppress(MeshError):  # A broken policy lets nobody use the owner's tools.
             policy, caller = await self._policy.current(), channel.caller.device
-            judges = [self._runner.judge(policy, caller, origin) for origin in ("direct", "model")]
+            judges = [
+                self._clearance.judge(policy, caller, origin) for origin in ("direct", "model")
+            ]
         return await self._toolbox.describe(judges)
-
-    async def _list_approvals(self, _: Empty, channel: Serving) -> messages.Inbox:
-        """An approver sees all that waits. Any other device sees its own calls, to relay them."""
-        policy, viewer = await self._policy.current(), channel.caller.device
-        accepts = self._approvals.accepted_kinds(viewer, policy)
-        sight = self._runner.judge(policy, viewer, "direct")
-        pending, left_out, room = [], 0, self._device.message_limit - _INBOX_OVERHEAD
-        for run in list(self._runner.live.values()):
-            waits = run.state is State.WAITING and not run.approval
-            if waits and (accepts or run.caller == viewer):
-                shown = await self._pending(run, sight, accepts)
-                # A few large calls must not make the whole list too large to send.
-                if (size := len(encode(shown))) > room:
-                    size = len(encode(shown := evolve(shown, preview="")))
-                if size > room:
-                    left_out += 1
-                else:
-                    pending.append(shown)
-                    room -= size
-        return messages.Inbox(pending, self._approvals.standing(viewer, policy), left_out)
-
-    async def _pending(self, run: Run, sight: Judge, accepts: list[str]) -> messages.Pending:
-        verdict, preview = run.verdict, ""
-        sees = sight.path("read_file", verdict.path, write=False).effect
-        with suppress(MeshError, OSError):  # The arguments themselves are shown instead.
-            tool = await self._toolbox.find(run.call.tool)
-            preview = await tool.preview(run, sees == "allow" or (sees == "ask" and bool(accepts)))
-        return messages.Pending(
-            caller=run.caller,
-            caller_name=self._peers.name_of(run.caller),
-            call=run.call,
-            reason=verdict.reason,
-            expires_in=max(0.0, run.approval_deadline - trio.current_time()),
-            folder=verdict.path,
-            sandboxed=verdict.sandboxed,
-            online=verdict.online,
-            preview=preview,
-            accepts=accepts,
-        )
-
-    async def _decide(self, request: messages.Decide, _: Serving) -> Empty:
-        approval = structure(request.approval, messages.Approval, closed=True)
-        policy = await self._policy.current()
-        if not (run := self._find(request.caller, request.id)):
-            raise MeshError(Code.NOT_FOUND, f"No call with the id '{request.id}' waits here.")
-        self._approvals.decide(run, approval, policy)
-        if approval.lasts:
-            self._runner.reconsider()
-        return Empty()
-
-    async def _revoke(self, request: messages.ById, channel: Serving) -> Empty:
-        self._approvals.revoke(request.id, channel.caller.device, await self._policy.current())
-        return Empty()
-
-    async def _recall(self, request: messages.ById, channel: Serving) -> Empty:
-        """Tell an approver who came too late what became of the call."""
-        messages.require_id(request.id)
-        if self._approvals.is_approver(channel.caller.device, await self._policy.current()):
-            for run in self._journal.with_id(request.id):
-                raise self._approvals.fate(self._runner.live.get((run.caller, request.id), run))
-        return Empty()
 
     async def _check(self, request: local.Check, _: Serving) -> local.Checked:
         policy, caller = await self._policy.current(), self._peers.named(request.peer).id
-        tool = await self._toolbox.find(request.tool)
-        judge = self._runner.judge(policy, caller, request.origin)
+        tool = self._toolbox.find(request.tool)
+        judge = self._clearance.judge(policy, caller, request.origin)
         verdict = judge.call(request.tool, tool.reach, tool.parse(request.args))
         direct = request.origin == "direct"
         answered = direct and self._approvals.answers_itself(caller, verdict, policy)

@@ -43,6 +43,11 @@ class PolicyFile:
             raise MeshError(self._loaded.code, self._loaded.message)
         return self._loaded
 
+    def unchanged(self) -> Policy | None:
+        """What `current` would give, if it would give it at once."""
+        is_fresh = self._stamp_now() == self._stamp
+        return self._loaded if is_fresh and isinstance(self._loaded, Policy) else None
+
     async def of(self, device: str) -> Grant:
         policy = await self.current()
         return policy.of(policy.label_of(device, self._device.id)).grant

@@ -1,29 +1,23 @@
-"""Taking each run through policy, approval, queue, journal and tool, to one terminal state."""
+"""Taking each run through its clearance, the journal and its tool, to one terminal state."""
 
-from collections import Counter, defaultdict
-from contextlib import suppress
+from collections import Counter
 from typing import Final
 
 import structlog
 import trio
 
 from meshd_nodes.changes import Changes
-from meshd_nodes.hand.approvals import Approvals, same_terms
+from meshd_nodes.hand.clearance import Clearance
 from meshd_nodes.hand.journal import Journal
-from meshd_nodes.hand.judge import Judge
-from meshd_nodes.hand.policy import Policy
-from meshd_nodes.hand.policy_file import PolicyFile
-from meshd_nodes.hand.protected import Protected
 from meshd_nodes.hand.run import Run
-from meshd_nodes.hand.toolbox import Tool, Toolbox
+from meshd_nodes.hand.toolbox import Shortcut, Tool
 from meshd_nodes.mesh.device import Device
-from meshd_nodes.mesh.peers import Peers
 from meshd_nodes.platforms.children import kill_leftovers
 from meshd_nodes.platforms.marks import new_mark
 from meshd_protocol.codec import pack
 from meshd_protocol.digests import summary
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.messages import Origin, Problem
+from meshd_protocol.messages import Problem, require_id
 from meshd_protocol.states import State
 from meshd_protocol.text import size_text
 from meshd_protocol.tools import Reach
@@ -31,51 +25,36 @@ from meshd_protocol.tools import Reach
 log = structlog.get_logger()
 
 _HARMLESS: Final = (Reach.DEVICE, Reach.READ)  # No side effect, so nothing needs a sync.
-_VERBS: Final = {Reach.READ: "read", Reach.WRITE: "write", Reach.COMMAND: "run"}
 _REPLY_OVERHEAD: Final = 4096
 
 
 class Runner:
     def __init__(
-        self,
-        device: Device,
-        peers: Peers,
-        policy: PolicyFile,
-        journal: Journal,
-        approvals: Approvals,
-        toolbox: Toolbox,
-        nursery: trio.Nursery,
+        self, device: Device, clearance: Clearance, journal: Journal, nursery: trio.Nursery
     ) -> None:
         self.live: dict[tuple[str, str], Run] = {}
         self.changes = Changes()  # Of `live`.
         self.closing = False
         self._device = device
-        self._peers = peers
-        self._policy = policy
+        self._clearance = clearance
         self._journal = journal
-        self._approvals = approvals
-        self._toolbox = toolbox
         self._nursery = nursery
-        self._protected = Protected(device.home, toolbox.code())
         self._counts: Counter[str] = Counter()
-        self._slots = defaultdict[str, trio.CapacityLimiter](
-            lambda: trio.CapacityLimiter(device.limits.running)
-        )
-        policy.on_change.append(self.reconsider)
 
     def start(self, run: Run) -> None:
-        self.live[run.caller, run.call.id] = run
-        self._counts[run.caller] += 1
-        self._nursery.start_soon(self._see_through, run)
-        self.changes.announce()
+        """A small read has ended when this returns."""
+        if shortcut := self._shortcut(run):
+            self._perform_at_once(run, shortcut)
+        else:
+            self._enlist(run)
+            self._nursery.start_soon(self._see_through, run)
 
-    def judge(self, policy: Policy, caller: str, origin: Origin) -> Judge:
-        label = policy.label_of(caller, self._device.id)
-        return Judge(policy, label, self._peers.target_name(caller), origin, self._protected)
+    def find(self, caller: str, id: str) -> Run | None:
+        require_id(id)
+        return self.live.get((caller, id)) or self._journal.find(caller, id)
 
     def reconsider(self) -> None:
         """Have the calls that wait for approval ask again."""
-        self._protected = Protected(self._device.home, self._toolbox.code())
         for run in self.live.values():
             if run.state is State.WAITING:
                 run.changes.announce()
@@ -92,42 +71,65 @@ class Runner:
                 run.error = Problem(Code.EXPIRED, f"{name} restarted before it began. Nothing ran.")
             elif run.mark and (left := await kill_leftovers(run.mark)):
                 run.error = Problem(Code.SURVIVORS, f"{run.error.message} Still alive: {left}.")
-            self.live[run.caller, run.call.id] = run
-            self._counts[run.caller] += 1
+            self._enlist(run)
             self._nursery.start_soon(self._conclude, run, state, True)
 
     async def rehearse(self, run: Run) -> None:
         """Raises what would refuse `run` now. Nothing runs, and nobody is asked."""
-        await self._is_allowed(run, await self._admit(run))
+        await self._clearance.is_allowed(run, self._admit(run))
+
+    def _enlist(self, run: Run) -> None:
+        self.live[run.caller, run.call.id] = run
+        self._counts[run.caller] += 1
+        self.changes.announce()
+
+    def _shortcut(self, run: Run) -> Shortcut | None:
+        if self.closing or self._counts[run.caller] >= self._device.limits.running:
+            return None
+        return self._clearance.shortcut(run)
+
+    def _perform_at_once(self, run: Run, shortcut: Shortcut) -> None:
+        try:
+            self._journal.record(run, State.RUNNING)
+            run.move(State.RUNNING)
+            result = shortcut.perform(run.arguments, run)
+            self._journal.conclude(run, State.SUCCEEDED, None, pack(result))
+        except Exception as error:
+            self._enlist(run)
+            self._nursery.start_soon(self._conclude, run, self._fail(run, error), False)
+        else:
+            run.result = result
+            run.move(State.SUCCEEDED)
 
     async def _see_through(self, run: Run) -> None:
         state, reach = State.CANCELLED, Reach.NAMED
-        slots = self._slots[run.caller]
         try:
             with run.scope:
                 if run.scope.cancel_called:
                     await trio.lowlevel.checkpoint()
-                tool = await self._admit(run)
+                tool = self._admit(run)
                 reach = tool.reach
-                await self._clear_to_start(run, tool, slots)
+                await self._clearance.wait(run, tool)
                 await self._perform(run, tool)
                 state = State.FAILED if run.exit_code else State.SUCCEEDED
                 run.error = None  # A cancel that came too late changes nothing.
             if run.error and run.error.code == Code.TIMED_OUT:
                 state = State.TIMED_OUT
         except Exception as error:
-            run.error = Problem.of(self._explain(run, error))
-            began = run.state in (State.RUNNING, State.STOPPING)
-            never_ran = State.EXPIRED if run.error.code == Code.EXPIRED else State.REJECTED
-            state = State.FAILED if began else never_ran
-            if run.error.code in (Code.SURVIVORS, Code.LOST):
-                state = State.LOST
+            state = self._fail(run, error)
         finally:
-            with suppress(RuntimeError):  # It never had one.
-                slots.release_on_behalf_of(run)
+            self._clearance.release(run)
         await self._conclude(run, state, reach not in _HARMLESS and state is not State.REJECTED)
 
-    async def _admit(self, run: Run) -> Tool:
+    def _fail(self, run: Run, error: Exception) -> State:
+        run.error = Problem.of(self._explain(run, error))
+        if run.error.code in (Code.SURVIVORS, Code.LOST):
+            return State.LOST
+        if run.state in (State.RUNNING, State.STOPPING):
+            return State.FAILED
+        return State.EXPIRED if run.error.code == Code.EXPIRED else State.REJECTED
+
+    def _admit(self, run: Run) -> Tool:
         limits = self._device.limits
         if self.closing:
             raise MeshError(Code.BUSY, f"{self._device.name} is shutting down. Try again later.")
@@ -137,75 +139,7 @@ class Runner:
                 f"{self._device.name} already has {limits.queued} calls of this device queued "
                 "(limits.queued). Wait for some to end.",
             )
-        tool = await self._toolbox.find(run.call.tool)
-        run.arguments = tool.parse(run.call.args)
-        return tool
-
-    async def _clear_to_start(self, run: Run, tool: Tool, slots: trio.CapacityLimiter) -> None:
-        """Return with a slot, straight after the policy has said yes."""
-        has_slot = False
-        while True:
-            if not await self._is_allowed(run, tool):
-                if has_slot:
-                    slots.release_on_behalf_of(run)
-                    has_slot = False
-                await self._wait_for_person(run)
-                continue
-            if run.state is State.WAITING:
-                run.move(State.QUEUED)
-            if has_slot:
-                return None
-            with suppress(trio.WouldBlock):
-                return slots.acquire_on_behalf_of_nowait(run)
-            self._step(run, State.QUEUED, "other runs of this device come first (limits.running)")
-            await slots.acquire_on_behalf_of(run)
-            has_slot = True
-
-    async def _is_allowed(self, run: Run, tool: Tool) -> bool:
-        if run.approval and not run.approval.allow:
-            raise MeshError(Code.DENIED, f"Denied by {run.approved_by}. Nothing ran.")
-        policy = await self._policy.current()
-        before = getattr(run, "verdict", None)
-        run.judge = self.judge(policy, run.caller, run.call.origin)
-        run.judge.peer.make_default_share()
-        verdict = run.verdict = run.judge.call(run.call.tool, tool.reach, run.arguments)
-        if verdict.effect == "deny":
-            name = self._device.name
-            what = f"{_VERBS.get(tool.reach, 'call ' + run.call.tool)} {summary(run.call)}".strip()
-            remedy = verdict.remedy and f"\nTo allow it, run on {name}: {verdict.remedy}"
-            raise MeshError(Code.DENIED, f"{name} refused to {what}: {verdict.reason}.{remedy}")
-        if before and not same_terms(before, verdict):
-            run.approval, run.vouched = None, False
-        if verdict.effect == "ask":
-            run.approved_by = self._approvals.answerer(run, policy)
-            if run.approved_by is None:
-                run.approval, run.vouched = None, False
-        allowed = verdict.effect == "allow" or run.approved_by is not None
-        await tool.check(run)
-        if tool.reach is Reach.NAMED and policy is not await self._policy.current():
-            return await self._is_allowed(run, tool)  # It changed while the tool's server started.
-        return allowed
-
-    async def _wait_for_person(self, run: Run) -> None:
-        seconds = self._device.limits.approval_seconds
-        if run.state is not State.WAITING:
-            run.approval_deadline = trio.current_time() + seconds
-        self._step(run, State.WAITING, run.verdict.reason)
-        own, call = self._device, run.call
-        what = f"{own.name}: {call.tool} {summary(call)}"
-        own.attention.need(own.id, call.id, what, call.scope, lambda: run.state is State.WAITING)
-        with trio.move_on_at(run.approval_deadline):
-            return None if run.approval else await run.changes.next()
-        raise MeshError(
-            Code.EXPIRED,
-            f"Nobody approved it within {seconds:g} s, so nothing ran."
-            " `meshd approvals` lists the calls that wait.",
-        )
-
-    def _step(self, run: Run, state: State, reason: str) -> None:
-        if (run.state, run.reason) != (state, reason):
-            self._journal.record(run, state)
-            run.move(state, reason)
+        return self._clearance.admit(run)
 
     async def _perform(self, run: Run, tool: Tool) -> None:
         run.mark = new_mark() if tool.reach is Reach.COMMAND else None

@@ -10,24 +10,23 @@ from functools import partial
 from typing import Final
 
 import trio
-from attrs import evolve
 
 from meshd_nodes.mesh.channels import Answer, Asking, Serving, ignore
 from meshd_nodes.mesh.device import Device
 from meshd_nodes.mesh.links import Link, Links
 from meshd_nodes.mesh.outbox import Outbox, Sent, Stop
+from meshd_nodes.mesh.outcomes import in_view_of, out_of_reach, turned_away
 from meshd_nodes.mesh.peers import Peer, Peers
 from meshd_protocol import local, methods
-from meshd_protocol.convert import decode, encode, unstructure
+from meshd_protocol.convert import decode, unstructure
 from meshd_protocol.digests import digest
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.frames import NOTE
 from meshd_protocol.messages import Attach, Call, Cancel, Problem, Status, Watch, require_id
-from meshd_protocol.states import NEVER_RAN, State
+from meshd_protocol.states import State
 
 _QUIETLY: Final = Watch(output=False)
 _RETRY: Final = 1.0
-_TURNED_AWAY: Final = (Code.TOO_LARGE, Code.UNKNOWN_METHOD, Code.INVALID, Code.CONFLICT)
 
 
 class Calls:
@@ -161,7 +160,7 @@ class Calls:
             try:
                 link = await self._links.reach(peer)
             except MeshError as error:
-                return _out_of_reach(sent, error)
+                return out_of_reach(sent, error)
         if not link:
             client.note(sent.shown(stale=True))
             link = await self._links.wait_for(peer)
@@ -179,9 +178,9 @@ class Calls:
 
         def answered(answer: Answer) -> None:
             client.on_end = ignore
-            answer = _turned_away(link, sent, hand, answer) or answer
+            answer = turned_away(link, sent, hand, answer) or answer
             if sent.status and sent.settled and not isinstance(answer, MeshError):
-                answer = _in_view_of(sent.status, answer, watch)
+                answer = in_view_of(sent.status, answer, watch)
             client.answer(answer)  # The Hand has committed it, so the client need not wait for us.
             try:
                 if not isinstance(answer, MeshError):
@@ -218,7 +217,7 @@ class Calls:
             try:
                 reply = await hand.reply()
             except MeshError as error:
-                if not (refusal := _turned_away(link, sent, hand, error)):
+                if not (refusal := turned_away(link, sent, hand, error)):
                     raise
                 reply = refusal
         self._hear(sent, decode(reply, Status))
@@ -282,39 +281,6 @@ class Calls:
 def _must_be_remembered(request: local.Submit) -> bool:
     """After a power cut, someone still knows its id, or its run waits for input for ever."""
     return request.chosen_id or request.piped or request.watch.until == "start"
-
-
-def _in_view_of(heard: Status, answer: memoryview, watch: Watch) -> memoryview:
-    """A power cut, a full disk or a restore can make a Hand forget an end that it has reported."""
-    now = decode(answer, Status)
-    if now.state is heard.state:
-        return answer
-    if now.state is State.LOST and heard.state not in NEVER_RAN:
-        cause = f"The Hand reported it as {heard.state}, and has since lost its record and result."
-        if watch.until == "now":  # Only how it stands was asked, and that is known here.
-            heard = evolve(heard, error=heard.error or Problem(Code.GAP, cause))
-        else:
-            heard = evolve(now, error=Problem(Code.LOST, f"{cause} It was not run again."))
-    return memoryview(encode(heard))
-
-
-def _turned_away(link: Link, sent: Sent, hand: Asking, answer: Answer) -> memoryview | None:
-    """The status that an error stands for, if sending the call again would change nothing."""
-    if not (isinstance(answer, MeshError) and hand.refused and answer.code in _TURNED_AWAY):
-        return None
-    if sent.status and sent.status.state is State.REJECTED:  # Another follower heard it first.
-        return memoryview(encode(sent.status))
-    # After a restart, an earlier sending may have started under other settings.
-    state = State.REJECTED if link.epoch == sent.epoch else State.LOST
-    return memoryview(encode(Status(state, error=Problem.of(answer)))) if sent.call else None
-
-
-def _out_of_reach(sent: Sent, error: MeshError) -> Status:
-    status = sent.shown(stale=True)
-    missing = Problem(error.code, f"Its output and result are not at hand. {error}")
-    if (own := status.error) and status.sizes:
-        return evolve(status, error=Problem(own.code, f"{own.message} {missing.message}"))
-    return evolve(status, error=own or missing)
 
 
 def _no_such_run(id: str) -> MeshError:

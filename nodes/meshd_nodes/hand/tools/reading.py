@@ -10,6 +10,7 @@ import trio
 
 from meshd_nodes.files.opening import Cursor, open_file
 from meshd_nodes.hand.run import Run
+from meshd_nodes.hand.toolbox import Shortcut, Tool, built_in
 from meshd_nodes.platforms.files import fs
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import size_text
@@ -20,16 +21,24 @@ _SMALL: Final = 64 * 1024  # Reading this much costs less than a hop to a thread
 _REPLY_OVERHEAD: Final = 8192
 
 
-async def read_file(message_limit: int, asked: ReadFile, run: Run) -> dict[str, Any]:
-    with Cursor() as cursor:
-        file, facts = open_file(*cursor.at(run.verdict.path))
-    try:
-        page = (file, facts.st_size, asked, message_limit)
-        if 0 < facts.st_size <= _SMALL:  # The files of /proc claim to be empty, and may be slow.
-            return _page(*page, lambda: None)
-        return await trio.to_thread.run_sync(_page, *page, trio.from_thread.check_cancelled)
-    finally:
-        os.close(file)
+def tool(message_limit: int) -> Tool:
+    async def in_thread(asked: ReadFile, run: Run) -> dict[str, Any]:
+        return await trio.to_thread.run_sync(read, asked, run, trio.from_thread.check_cancelled)
+
+    def read(asked: ReadFile, run: Run, check: Callable[[], None] = lambda: None) -> dict[str, Any]:
+        with Cursor() as cursor:
+            file, facts = open_file(*cursor.at(run.verdict.path))
+        try:
+            return _page(file, facts.st_size, asked, message_limit, check)
+        finally:
+            os.close(file)
+
+    return built_in("read_file", in_thread, shortcut=Shortcut(_is_small, read))
+
+
+def _is_small(run: Run) -> bool:
+    """The files of /proc claim to be empty, and may be slow."""
+    return 0 < os.lstat(run.verdict.path).st_size <= _SMALL
 
 
 def not_text(data: bytes) -> str:
