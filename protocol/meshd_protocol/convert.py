@@ -6,7 +6,7 @@ value has the declared type or is refused.
 
 from collections.abc import Callable, Iterator
 from enum import EnumType
-from functools import cache
+from functools import cache, partial
 from types import NoneType
 from typing import Any, Final, Literal, TypeVar, get_args, get_origin
 
@@ -140,14 +140,17 @@ def _strict(*, forbid_extra_keys: bool) -> Converter:
     # By class: cattrs has its own hooks for these classes, which outrank any predicate.
     for kind in (str, int, float, bool, bytes):
         converter.register_structure_hook(kind, _whole_number if kind is int else _exactly)
-    factory = converter.register_structure_hook_factory
-    factory(lambda declared: get_origin(declared) is Literal, _one_of)
-    factory(lambda declared: get_origin(declared) is list, _a_list)
-    factory(lambda declared: get_origin(declared) is dict, _a_dict)
+    factory: Any = converter.register_structure_hook_factory
+    for origin, make in ((Literal, _one_of), (list, _a_list), (dict, _a_dict)):
+        factory(partial(_is, origin), make)
     factory(lambda declared: get_args(declared)[1:] == (NoneType,), _optional)
     factory(attrs.has, _a_record)
     converter.register_unstructure_hook_func(lambda declared: declared is Any, _as_it_is)
     return converter
+
+
+def _is(generic: object, declared: object) -> bool:
+    return generic is get_origin(declared)
 
 
 _OPEN: Final = _strict(forbid_extra_keys=False)

@@ -81,13 +81,13 @@ def simulated_edges():
         "meshd_nodes.mesh.node.watch_network": _nothing,
         "meshd_nodes.mesh.links.Links._link_to_self": _link_to_self,
         "meshd_nodes.hand.hand.Commands": programs.Commands,
-        "meshd_nodes.hand.tools.reading.read_file": programs.read_file,
+        "meshd_nodes.hand.tools.reading.tool": programs.read_file,
         "meshd_nodes.hand.runner.kill_leftovers": _nothing,
         "meshd_nodes.mind.faculties.Models": programs.Models,
         "trio.to_thread.run_sync": _without_a_thread,
         "trio._core._run._ALLOW_DETERMINISTIC_SCHEDULING": True,
         # These give the same at every start, and would take most of a history's time.
-        "meshd_nodes.hand.runner.Protected": lambda home, *_: _protected(home),
+        "meshd_nodes.hand.clearance.Protected": lambda home, *_: _protected(home),
         "meshd_protocol.noise.X25519PrivateKey": SimpleNamespace(
             generate=cache(X25519PrivateKey.generate)
         ),
