@@ -15,6 +15,8 @@ import trio
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 from msgpack import packb, unpackb
 
+from meshd_nodes.platforms.linux.descriptors import pidfd_open
+
 CIPHER, NONCE = ChaCha20Poly1305(bytes(32)), bytes(12)  # It guards nothing here.
 PLAIN, SEALED, RECORDS = 65519, 65535, 8
 
@@ -104,7 +106,7 @@ async def serve(folder, link):
 async def _run(program):
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen([program], bufsize=0, start_new_session=True, env={}, **pipes) as child:
-        await trio.lowlevel.wait_readable(handle := os.pidfd_open(child.pid))
+        await trio.lowlevel.wait_readable(handle := pidfd_open(child.pid))
         trio.lowlevel.notify_closing(handle)
         os.close(handle)
         return [child.wait(), child.stdout.read(), child.stderr.read()]

@@ -1,6 +1,7 @@
 """Taking each run through its clearance, the journal and its tool, to one terminal state."""
 
 from collections import Counter
+from contextlib import suppress
 from typing import Final
 
 import structlog
@@ -89,17 +90,19 @@ class Runner:
         return self._clearance.shortcut(run)
 
     def _perform_at_once(self, run: Run, shortcut: Shortcut) -> None:
+        state = State.SUCCEEDED
         try:
             self._journal.record(run, State.RUNNING)
             run.move(State.RUNNING)
-            result = shortcut.perform(run.arguments, run)
-            self._journal.conclude(run, State.SUCCEEDED, None, pack(result))
+            run.result = shortcut.perform(run.arguments, run)
+            with suppress(MeshError):  # On a full disk, `_conclude` keeps trying.
+                self._journal.conclude(run, state, None, pack(run.result))
+                return run.move(state)
         except Exception as error:
-            self._enlist(run)
-            self._nursery.start_soon(self._conclude, run, self._fail(run, error), False)
-        else:
-            run.result = result
-            run.move(State.SUCCEEDED)
+            state = self._fail(run, error)
+        self._enlist(run)
+        self._nursery.start_soon(self._conclude, run, state, False)
+        return None
 
     async def _see_through(self, run: Run) -> None:
         state, reach = State.CANCELLED, Reach.NAMED
