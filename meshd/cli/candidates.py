@@ -8,7 +8,7 @@ import click
 from meshd.cli import output, work
 from meshd.cli.asking import mind_option
 from meshd_nodes.client.following import new_id
-from meshd_nodes.face.work import trial_report
+from meshd_nodes.face.work import trial_report, trial_standing
 from meshd_protocol.text import printable
 
 
@@ -102,7 +102,7 @@ def list_trials(mind: str) -> None:
     """List the latest tasks that were tried."""
     found = work.request("candidates.list", {}, mind)["trials"]
     rows = [
-        (t["id"], output.moment(t["updated"]), t["state"], len(t["candidates"]), t["title"])
+        (t["id"], output.moment(t["updated"]), trial_standing(t), len(t["candidates"]), t["title"])
         for t in found
     ]
     nothing = "No candidates yet. To make some: meshd candidates try --help"

@@ -76,6 +76,8 @@ class Lines:
         self._answer = item if isinstance(item, Answer) and item.state in ("whole", "cut") else None
         if isinstance(item, ToolUse | Notice):
             line = as_text(item).removeprefix("    ")
+            if isinstance(item, ToolUse) and item.about and item.tool == "delegate":
+                line = call_line(item)  # Its error is the turn's, which is told at the end.
             if _is_news(item) and self._told.get(item.id) != line:
                 self._told[item.id] = line
                 self.say(line)

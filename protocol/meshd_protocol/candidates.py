@@ -93,6 +93,7 @@ class Trial:
     state: TurnState
     updated: float
     candidates: list[Candidate]
+    questions: int = 0
 
 
 @frozen

@@ -136,14 +136,19 @@ def candidate_details(candidate: dict[str, Any]) -> list[str]:
         lines.append(one_line(f"Its folder is still there: {scratch}"))
     lines += filter(None, [unfinished_apply(candidate)])
     lines += [one_line(candidate["problem"])] if "problem" in candidate else []
-    return lines + _quoted(candidate.get("report", ""))
+    report = _quoted(candidate.get("report", ""))
+    return lines + ["Its report:"] * bool(report) + report
 
 
 def unfinished_apply(candidate: dict[str, Any]) -> str:
     if not (left := candidate.get("applying")):
         return ""
-    where = f"{place_text(left['place'])} has not ended, or has left {left['scratch']}"
-    return one_line(f"Applying it to {where}. `meshd candidates collect` settles that.")
+    where = place_text(left["place"])
+    return f"Applying it to {where} has not ended. If that was cut short: meshd candidates collect"
+
+
+def trial_standing(trial: dict[str, Any]) -> str:
+    return ", ".join([trial["state"], *["needs approval"] * bool(trial.get("questions"))])
 
 
 def trial_report(trial: dict[str, Any]) -> str:
@@ -154,7 +159,9 @@ def trial_report(trial: dict[str, Any]) -> str:
         )
         for each in trial["candidates"]
     )
-    return "\n\n".join([one_line(f"{trial['id']}, {trial['state']}: {trial['title']}"), *sections])
+    return "\n\n".join(
+        [one_line(f"{trial['id']}, {trial_standing(trial)}: {trial['title']}"), *sections]
+    )
 
 
 def _check_lines(check: dict[str, Any]) -> list[str]:

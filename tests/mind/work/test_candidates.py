@@ -119,6 +119,20 @@ def test_what_is_in_the_way_of_a_new_file_is_a_conflict(mind, repository, script
     assert [files(repository)[name] for name in ("lib", "gone/x", "new/x")] == [b"end\n"] * 3
 
 
+def test_applying_keeps_a_private_file_private_and_tells_of_a_repeat(mind, repository, script):
+    (repository / "lib/c").chmod(0o600), (repository / "tool").chmod(0o700)
+    watch = attempt(mind, script, ["echo end | tee -a lib/c tool; chmod -x tool"])
+    watch.ended()
+    assert order(watch, apply=1)["state"] == "done"
+    assert [(repository / name).stat().st_mode & 0o777 for name in ("lib/c", "tool")] == [0o600] * 2
+    assert "applied before" in order(watch, apply=1)["error"]["message"]
+
+
+def test_a_repository_with_no_commit_is_named_as_the_cause(mind, site, script):
+    git(site, "init", "-q")
+    assert "has no commit yet" in attempt(mind, script, []).ended()["error"]["message"]
+
+
 def test_a_diff_of_new_files_alone_is_applied(mind, repository, script):
     watch = attempt(mind, script, ["echo new > lib/new"])
     watch.ended()
@@ -131,6 +145,8 @@ def test_git_stays_in_the_sandbox_and_asks_as_a_model_does(mind, desk, repositor
     govern(desk, {"effect": "ask", "tool": "run"})
     mind.configure('deny = [{path = ".env"}]')
     watch = attempt(mind, script, [], mode="normal")
+    watch.question()
+    assert "running, needs approval" in desk.cli("candidates", "list").stdout
     for word in ("clone", "diff-index", "rm -rf"):
         pending = watch.answer().pending
         assert word in pending.call.args["command"] and pending.call.args["sandbox"]

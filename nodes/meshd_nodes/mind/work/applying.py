@@ -55,7 +55,8 @@ async def apply(turn: "Turn", log: Attempts, order: Ordered) -> None:
     elif outcome.state in ("rejected", "expired", "unreachable"):  # So would be the clean-up.
         raise failure(outcome, "apply it")
     elif not await settle(turn, log, candidate):
-        raise _not_applied(outcome, place)
+        error = _not_applied(outcome, place)
+        raise MeshError(error.code, f"{error}{' It has been applied before.' * candidate.applied}")
 
 
 async def settle(turn: "Turn", log: Attempts, candidate: Candidate) -> bool:

@@ -54,7 +54,7 @@ class Attempts:
         for each in self.candidates.values():
             state = "cancelled" if each.state == "working" and not head.in_turn else each.state
             candidates.append(evolve(each, state=state, place=shown(peers, each.place)))
-        return Trial(head.id, head.title, head.state, head.updated, candidates)
+        return Trial(head.id, head.title, head.state, head.updated, candidates, len(head.questions))
 
     def _take(self, event: Tried) -> None:
         candidate = self.candidates[event.candidate.number] = event.candidate

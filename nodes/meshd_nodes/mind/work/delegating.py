@@ -50,7 +50,7 @@ async def relay(turn: "Turn", agent: str, place: Place) -> None:
     """An agent that is new to the conversation is told all of it."""
     is_new = not _usable(turn, agent, place)
     task = task_of(turn, lambda input: is_new or input == turn.input.message)
-    planned = plan("delegate", agent=agent, device=place.device)
+    planned = plan("delegate", about=agent, agent=agent, device=place.device)
     outcome = await errand(
         turn, planned, _Job(agent, place, task, tells_news=False), _LONGEST_REPLY
     )

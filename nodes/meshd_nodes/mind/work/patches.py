@@ -76,7 +76,7 @@ class Saved:
             *dict.fromkeys(test for file in self._files for test in _write_tests(file)),
             f"{git} add --update --renormalize",
             f"{git} apply --cached --whitespace=nowarn {order}",
-            f"{git} checkout-index --all --prefix={scratch}/{AFTER}/",
+            *self._staging(scratch),
             remove(tree_in(scratch)),
             *self._writing(scratch, self._deleted, self._written),
         )
@@ -100,6 +100,20 @@ class Saved:
         if count := len(self._existing):  # BSD's head refuses a count of 0.
             yield f"head -n {count} {order} | {on_the_folder(scratch)} update-index --index-info"
 
+    def _staging(self, scratch: str) -> Iterator[str]:
+        """Each file is written over a copy of its old self, so that a private one stays private."""
+        made, after = PurePosixPath(scratch, "made"), PurePosixPath(scratch, AFTER)
+        edited = [f for f in self._written if f.old_mode[:3] == f.new_mode[:3] == b"100"]
+        copies = _by_folder(file.path for file in edited)
+        yield from _on_each("mkdir -p", [made, after, *(after / folder for folder in copies)])
+        for folder, files in copies.items():
+            yield from _on_each("cp", [*files, after / folder])
+        yield f"{on_the_folder(scratch)} checkout-index --all --prefix={made}/"
+        yield f"cp -RP {made}/. {after}"
+        for change, mode in (("+x", b"100755"), ("a-x", b"100644")):
+            changed = (after / f.path for f in edited if f.old_mode != f.new_mode == mode)
+            yield from _on_each(f"chmod {change}", changed)
+
     def _writing(self, scratch: str, deleted: list[_File], written: list[_File]) -> Iterator[str]:
         """A stop waits for this. git has no part in it, since it acts on a signal all the same."""
         yield from ("trap '' HUP INT TERM", f"echo {WRITING}", f"mkdir -p {scratch}/{BEGUN}")
@@ -109,14 +123,13 @@ class Saved:
         for line in _on_each("rmdir", sorted(emptied - {PurePosixPath()}, reverse=True)):
             yield f"({line} 2>/dev/null || true)"
         yield f"mkdir -p {scratch}/{CLEARED}"
-        moves: dict[PurePosixPath, list[PurePosixPath]] = defaultdict(list)
-        for file in written:
-            if file.new_mode != _SUBMODULE:
-                moves[file.path.parent].append(PurePosixPath(scratch, AFTER, file.path))
+        moves = _by_folder(file.path for file in written if file.new_mode != _SUBMODULE)
         submodules = [file.path for file in written if file.new_mode == _SUBMODULE]
         yield from _on_each("mkdir -p", [*moves, *submodules])
         for folder, files in moves.items():
-            yield from _on_each("mv -f", [*files, folder])
+            yield from _on_each(
+                "mv -f", [*(PurePosixPath(scratch, AFTER, f) for f in files), folder]
+            )
         yield f"mkdir -p {scratch}/{AFTER} && find {scratch}/{AFTER} ! -type d > {scratch}/left"
         yield f"test ! -s {scratch}/left"  # A listing may have withheld one.
         # Its marks must vanish at once, or a cut could leave it looking as if it had not begun.
@@ -148,6 +161,13 @@ def _write_tests(file: _File) -> list[str]:
         return [f"test -w {w} -o ! -e {w}" for w in map(_word, path.parents)]
     needed = [path, path.parent] if file.old_mode.startswith(b"100") else [path.parent]
     return [f"test -w {_word(each)}" for each in needed]
+
+
+def _by_folder(paths: Iterable[PurePosixPath]) -> dict[PurePosixPath, list[PurePosixPath]]:
+    found = defaultdict(list)
+    for path in paths:
+        found[path.parent].append(path)
+    return found
 
 
 def _on_each(command: str, paths: Iterable[PurePosixPath]) -> list[str]:

@@ -107,6 +107,8 @@ class Trying:
                 await self._remove(candidate)
             elif made.state in ("rejected", "expired", "unreachable"):
                 record(candidate, scratch="")
+            if "Not a valid object name HEAD" in made.body:
+                raise MeshError(Code.INVALID, f"{candidate.place} has no commit yet. Make one.")
             raise failure(made, "make its working tree")
         planned = plan("subtask", about=name, candidate=str(candidate.number))
         subtask = turn.faculties.id_for(planned.id)

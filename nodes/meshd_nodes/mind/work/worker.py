@@ -43,7 +43,9 @@ class Worker:
 
     async def start(self, turn: "Turn", task: str) -> None:
         acp = await trio.to_thread.run_sync(import_module, "meshd_nodes.mind.work.acp")
-        planned = plan(self._tool, self._place.device, text=task, cwd=self._place.folder)
+        planned = plan(
+            self._tool, self._place.device, about="start", text=task, cwd=self._place.folder
+        )
         # Its input comes from this connection, so closing it, or a crash, cancels the run.
         mesh = self._faculties.runs.connect(turn.root.conversation.id)
         try:
@@ -66,7 +68,10 @@ class Worker:
     async def clear(self, turn: "Turn", step: str, text: str) -> MeshError | None:
         """Have a step judged by the Mind's mode and the Hand's policy. None if it may be taken."""
         self._life.deadline, self._at_work = float("inf"), True
-        planned = plan(self._tool, self._place.device, text=text, step=step, cwd=self._place.folder)
+        about, folder = f"{step}: {' '.join(text[:300].split())}", self._place.folder
+        planned = plan(
+            self._tool, self._place.device, about=about, text=text, step=step, cwd=folder
+        )
         outcome = await errand(turn, planned)
         return None if outcome.state == "succeeded" else failure(outcome, "tell it")
 

@@ -76,7 +76,8 @@ async def trial(screen: Screen, mind: str, id: str, diffs: dict[int, Content]) -
     )
     collect = left and parts.button("Save the diffs that are left", "work.order", **to)
     about = h("span", parts.dotted(it["title"], _talk(mind, it["id"])))
-    return h("div.standing", parts.badge(it["state"]), about, collect), h("div.cards", cards)
+    standing = h("div.standing", parts.badge(it["state"]), about, collect)
+    return standing, bool(it.get("questions")) and h("p", _WAITS), h("div.cards", cards)
 
 
 def _candidate(it: dict[str, Any], diff: Content, apply: Content) -> Content:
