@@ -11,7 +11,7 @@ import trio
 
 from meshd_nodes.files.opening import HANDLE, open_real
 from meshd_nodes.hand.paths import within
-from meshd_nodes.hand.sandbox.overlay import masking
+from meshd_nodes.hand.sandbox import overlay
 from meshd_nodes.hand.sandbox.view import Sight, View
 from meshd_nodes.platforms.linux.descriptors import memfd_create, pidfd_open
 from meshd_protocol.errors import Code, MeshError
@@ -76,7 +76,7 @@ def _mounts(
     in_etc = sorted(path for path in mounts if path.startswith("/etc/"))
     only_masks = in_etc and all(p in steady and mounts[p] is Sight.HIDDEN for p in in_etc)
     as_usual = only_masks and mounts.get("/etc") is Sight.READ and "/" not in mounts
-    if words := masking(program, "/etc", in_etc, store) if as_usual else []:
+    if words := overlay.masking(program, "/etc", in_etc, store) if as_usual else []:
         mounts = {path: sight for path, sight in mounts.items() if not within(path, "/etc")}
     handles: dict[str, int] = {}
     for path, sight in mounts.items():

@@ -225,7 +225,7 @@ def _put(path: str, content: bytes) -> None:
             with open(file, "wb") as opened:
                 opened.write(content)
                 opened.flush()
-                os.fchmod(file, 0o644)  # Whoever uses the repository must be able to read it.
+                os.chmod(file, 0o644)  # Whoever uses the repository must be able to read it.
                 os.fsync(file)
             os.rename(part, name, src_dir_fd=folder, dst_dir_fd=folder)
         except OSError:

@@ -1,6 +1,7 @@
 """Two calls that `os` lacks in a Python built for old systems too, such as conda's."""
 
 import os
+import sys
 from typing import Final
 
 _PIDFD_OPEN: Final = 434
@@ -8,13 +9,13 @@ _MFD_CLOEXEC: Final = 1
 
 
 def pidfd_open(pid: int) -> int:
-    if hasattr(os, "pidfd_open"):
+    if sys.platform == "linux" and hasattr(os, "pidfd_open"):
         return os.pidfd_open(pid)
     return _from_libc("syscall", _PIDFD_OPEN, pid, 0)
 
 
 def memfd_create(name: str) -> int:
-    if hasattr(os, "memfd_create"):
+    if sys.platform == "linux" and hasattr(os, "memfd_create"):
         return os.memfd_create(name)
     return _from_libc("memfd_create", name.encode(), _MFD_CLOEXEC)
 
