@@ -152,3 +152,9 @@ def test_the_manual_gives_every_limit_with_its_default():
     manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     rows = [f"| `{name}` | {default:.10g} |" for name, default in asdict(Limits()).items()]
     assert not [row for row in rows if row not in manual]
+
+
+def test_a_request_for_a_missing_role_names_the_role(new_device):
+    desk = new_device("desk", up=False).up("--role", "face")
+    assert "desk is not a Hand" in desk.cli("run", "local", "--", "true").stderr
+    assert "desk is not a Mind" in desk.cli("schedule", "list").stderr

@@ -148,7 +148,8 @@ class Judge:
         if run.cwd and (sandboxed or not admin):
             there = self.path("", folder, write=False, is_folder=True)
             if there.effect != "allow":
-                verdicts.append(there._replace(effect="deny", reason=f"its folder: {there.reason}"))
+                reason = f"it cannot start in {shorten(folder)}, since {there.reason}"
+                verdicts.append(there._replace(effect="deny", reason=reason))
         verdict = _strongest(verdicts)
         return verdict._replace(
             path=folder,

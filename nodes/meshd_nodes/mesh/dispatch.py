@@ -18,6 +18,7 @@ from meshd_protocol.splitting import Bytes
 log = structlog.get_logger()
 
 _BY_GRANT: Final = (Audience.OBSERVER, Audience.OPERATOR)
+_OF_A_HAND: Final = ("run.", "tool.", "approval.", "peer.", "policy.", "audit")
 Forward = Callable[[str, str, Any, Serving], Awaitable[Bytes]]
 
 
@@ -99,10 +100,11 @@ class Dispatcher:
         self, method: Method[Any, Any], body: Any, channel: Serving
     ) -> Awaitable[Any] | None:
         if method.name not in self._handlers:
+            role = "Hand" if method.name.startswith(_OF_A_HAND) else "Mind"
             raise MeshError(
                 Code.UNKNOWN_METHOD,
-                f"{self._name} does not have the role that '{method.name}' needs. "
-                "To add it, run there: meshd up --role mind,hand,face",
+                f"{self._name} is not a {role}. "
+                "To give it every role, run there: meshd up --role mind,hand,face",
             )
         return self._handlers[method.name](structure(body, method.request), channel)
 
