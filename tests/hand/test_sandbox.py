@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.devices import pair
+from tests.devices import eventually, pair
 from tests.policies import answer, ask, set_policy
 
 pytestmark = pytest.mark.needs("bwrap", "git")
@@ -260,3 +260,18 @@ def test_one_overlay_hides_files_and_folders_and_shows_later_changes(tmp_path):
         command = [bwrap, "--unshare-all", *words, "grep", "-rsh", "# ", top]
         assert subprocess.run(command, capture_output=True, text=True).stdout == f"{text}\n"
     assert masking(shutil.which("false"), str(top), hidden[:1], str(tmp_path)) == []
+
+
+@pytest.mark.needs("root")
+def test_the_systems_secrets_stay_hidden_while_caches_are_cleared(new_device, laptop):
+    hand = new_device("hand", output_days=0.00001)
+    pair(laptop, hand, "work")
+    # By name: an overlay that has lost a layer lists nothing, but still opens files.
+    line = "touch ready; until test -e cleared; do sleep 0.02; done; test -r $F -a -s $F"
+    with laptop.connect() as mesh:
+        run = mesh.start(hand.name, "run", {"command": line, "env": {"F": "/etc/shadow"}})
+        eventually((hand.shared / "ready").exists)
+        (hand.state / "caches/stranger").mkdir()
+        eventually(lambda: len(os.listdir(hand.state / "caches")) == 1)
+        (hand.shared / "cleared").touch()
+        assert run.wait().exit_code == 1

@@ -58,7 +58,9 @@ def wrap(
     *,
     online: bool,
     git_config: str,
+    masks: str,
 ) -> Wrapper:
+    """`masks` is a folder of the sandbox's own. Emptying it unhides files from running commands."""
     aftermath.repositories = view.repositories
     if sys.platform == "linux":
         from meshd_nodes.hand.sandbox import bubblewrap
@@ -72,6 +74,7 @@ def wrap(
             resources,
             online=online,
             git_config=git_config,
+            store=masks,
         )
         if view.repositories:
             asking, report = bubblewrap.reporting(aftermath)

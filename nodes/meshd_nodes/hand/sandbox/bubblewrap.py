@@ -33,6 +33,7 @@ def wrap(
     *,
     online: bool,
     git_config: str,
+    store: str,
 ) -> tuple[list[str], list[int]]:
     """bubblewrap's arguments before the command, and the descriptors that they refer to."""
     home = view.home
@@ -45,7 +46,7 @@ def wrap(
     if git_config and not view.sight(path := os.path.join(home, ".gitconfig")):
         descriptors.append(_in_memory(git_config, resources))
         words += "--file", str(descriptors[0]), path
-    mounting, handles = _mounts(program, view, os.path.dirname(cache), resources)
+    mounting, handles = _mounts(program, view, store, resources)
     words += mounting
     descriptors += handles
     masks = tuple(f"{path}/" for path, sight in view.places.items() if sight is Sight.HIDDEN)

@@ -144,6 +144,7 @@ class Commands:
                     aftermath,
                     online=online,
                     git_config=git,
+                    masks=self._device.home.path("masks"),
                 )
                 argv, program, environment = wrapper + argv, wrapper[0], environment | mark
             return Process(
