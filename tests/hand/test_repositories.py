@@ -244,8 +244,17 @@ def test_everyday_git_works_inside_and_afterwards(site):
         "git fsck --no-dangling; git status -s; git -C vendor status -s; git -C ../tree status -s"
     )
     assert site.user(f"{line}; git clone -q . ../copy; git log -1 --format=%s") == "vendor"
-    # libgit2 takes a path as relative only if it starts like this.
-    assert (site.top / ".git/commondir").read_text() == "./\n"
+
+
+def test_a_command_leaves_git_answering_as_it_did(site):
+    """A `commondir` would change these, and stop every commit in a reftable repository."""
+    questions = (
+        "git rev-parse --git-common-dir --git-path hooks; git config core.bare true;"
+        "git rev-parse --is-bare-repository; git config core.bare false; find .git | sort"
+    )
+    answers = site.user(questions)
+    said(site.sandboxed("true"))
+    assert site.user(questions) == answers
 
 
 def test_file_tools_write_nothing_that_leads_git(site):

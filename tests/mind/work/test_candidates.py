@@ -25,8 +25,7 @@ def git(folder, *words):
 
 
 def files(folder):
-    stand_in = folder / ".git/commondir"  # The sandbox adds it.
-    found = (path for path in folder.rglob("*") if path.is_file() and path != stand_in)
+    found = (path for path in folder.rglob("*") if path.is_file())
     return {str(path.relative_to(folder)): path.read_bytes() for path in found}
 
 

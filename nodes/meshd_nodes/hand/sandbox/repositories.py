@@ -18,7 +18,6 @@ from meshd_nodes.hand.git.repository import Repository, entry_at, folders_around
 from meshd_nodes.hand.paths import exists, resolve, shorten, within
 
 _MOST_PATHS: Final = 64
-_ITSELF: Final = b"./\n"  # libgit2 takes a bare dot to be relative to its working folder.
 _SIGNS: Final = ("HEAD", "objects", "refs")  # Without one, git looks for another repository.
 # What `git init`, `clone` and `submodule` write. None names a program.
 _PLAIN: Final = {
@@ -105,17 +104,14 @@ class Repositories:
         return self._writable(path) or any(within(path, closed) for closed in self.closed)
 
     def _make_stand_ins(self, repository: Repository) -> None:
-        """Nothing can be mounted where nothing is."""
+        """Nothing can be mounted where nothing is. But any `commondir` changes what git does."""
         folder = repository.folder
-        files = {os.path.join(folder, name): b"" for name in ("config", "config.worktree")}
-        # With a `commondir`, git ignores these two settings.
-        if not (repository.is_set("core.bare") or repository.last("core.worktree")):
-            files[os.path.join(folder, "commondir")] = _ITSELF
-        for path in (repository.runs & files.keys()) | repository.hooks:
+        files = {os.path.join(folder, name) for name in ("config", "config.worktree")}
+        for path in (repository.runs & files) | repository.hooks:
             if not exists(path) and self._writable(path) and formats.head(folder):
                 with suppress(OSError):  # Then it is looked for afterwards.
                     if path in files:
-                        _put(path, files[path])
+                        _put(path, b"")
                     else:
                         os.close(open_folder(path, unguarded))
 
@@ -216,7 +212,7 @@ def _unlock(path: str) -> None:
 
 
 def _put(path: str, content: bytes) -> None:
-    """Whole or not at all, even after a power cut: git refuses an empty `commondir`."""
+    """Whole or not at all, even after a power cut."""
     with Cursor() as cursor:
         folder, name = cursor.at(path)
         part = f"{name}.{secrets.token_hex(4)}"
