@@ -20,13 +20,6 @@ def resolve(path: str, base: str) -> str:
     return path
 
 
-def exists(path: str) -> bool:
-    """`os.path.lexists`, without the cost of an exception."""
-    if os.access in os.supports_follow_symlinks:
-        return os.access(path, os.F_OK, follow_symlinks=False)
-    return os.path.lexists(path)
-
-
 def _is_real(path: str) -> bool:
     """Most paths are, and this shows it in half the time of `realpath`."""
     if os.name != "posix" or path != os.path.normpath(path) or path.startswith("//"):

@@ -4,11 +4,12 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
+from os.path import lexists
 from typing import Final
 
 from meshd_nodes.hand.git import formats
 from meshd_nodes.hand.git.formats import Settings, UnreadableError
-from meshd_nodes.hand.paths import exists, within
+from meshd_nodes.hand.paths import within
 
 _MOST_INCLUDES: Final = 64
 _LONGEST: Final = 4000  # git, which uses relative paths, could go where we cannot.
@@ -29,10 +30,10 @@ def links_to(path: str) -> list[str]:
 
 def entry_at(top: str) -> str:
     """What git takes for a repository in this folder, if anything: `.git`, or the folder itself."""
-    if exists(entry := f"{top.rstrip(os.sep)}{os.sep}.git"):
+    if lexists(entry := f"{top.rstrip(os.sep)}{os.sep}.git"):
         return entry
     signs = ("config",) if top.endswith(".git") else ("HEAD", "objects", "refs")
-    return top if all(exists(f"{top}{os.sep}{sign}") for sign in signs) else ""
+    return top if all(lexists(f"{top}{os.sep}{sign}") for sign in signs) else ""
 
 
 class Repository:
@@ -66,7 +67,7 @@ class Repository:
         entries, trees = {self.common}, [*self.trees]
         try:
             for name in ("modules", "worktrees"):
-                if exists(kept := os.path.join(self.folder, name)):
+                if lexists(kept := os.path.join(self.folder, name)):
                     entries.update(_kept_in(kept))
             is_worktree = self.common != self.folder
             if is_worktree and (named := formats.pointer(os.path.join(self.folder, "gitdir"))):
@@ -75,7 +76,7 @@ class Repository:
                 trees += self._submodules(tree)
         except UnreadableError as error:
             self.unreadable = error.args[0]
-        return entries.union(filter(exists, (os.path.join(tree, ".git") for tree in trees)))
+        return entries.union(filter(lexists, (os.path.join(tree, ".git") for tree in trees)))
 
     def _submodules(self, top: str) -> Iterator[str]:
         id_size = 32 if self.last("extensions.objectformat") == "sha256" else 20
@@ -103,7 +104,7 @@ class Repository:
     def _read_settings(self) -> None:
         self._include(os.path.join(self.common, "config"))
         own = os.path.join(self.folder, "config.worktree")
-        if self.is_set("extensions.worktreeconfig") or exists(own):
+        if self.is_set("extensions.worktreeconfig") or lexists(own):
             self._include(own)
         if (tree := self.last("core.worktree")) and self.common == self.folder:
             self.trees.add(self._follow(os.path.join(self.folder, tree)))

@@ -10,12 +10,13 @@ import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
+from os.path import lexists
 from typing import Final
 
 from meshd_nodes.files.opening import Cursor, look, open_folder, unguarded
 from meshd_nodes.hand.git import formats
 from meshd_nodes.hand.git.repository import Repository, entry_at, folders_around, links_to
-from meshd_nodes.hand.paths import exists, resolve, shorten, within
+from meshd_nodes.hand.paths import resolve, shorten, within
 
 _MOST_PATHS: Final = 64
 _SIGNS: Final = ("HEAD", "objects", "refs")  # Without one, git looks for another repository.
@@ -64,7 +65,7 @@ class Repositories:
             if repository.unreadable:  # Perhaps an earlier command's work, to get past this.
                 runs |= {repository.entry, repository.folder}
         runs = {path for path in runs if writable(path) and not granted(path)}
-        self.closed = set(filter(exists, runs))
+        self.closed = set(filter(lexists, runs))
         self._missing = {path for path in runs - self.closed if not links_to(path)}
 
     def __bool__(self) -> bool:
@@ -74,16 +75,16 @@ class Repositories:
         """Undo what would lead git to the command's settings, and say what was done."""
         notes: list[str] = []
         for folder, (head, modes) in self._signs.items():
-            if head and exists(folder):
+            if head and lexists(folder):
                 notes += _attempt(folder, self._restore, head, modes)
         for missing in sorted(self._missing):
             path = min(links_to(missing), key=len, default=missing)
-            if self._matters(path) and exists(path):
+            if self._matters(path) and lexists(path):
                 notes += _attempt(path, self._set_aside)
         for family in self._families:
             waiting, seen = [*family], set()
             while waiting:
-                if (entry := waiting.pop()) not in seen and self._matters(entry) and exists(entry):
+                if (entry := waiting.pop()) not in seen and self._matters(entry) and lexists(entry):
                     seen.add(entry)
                     notes += _attempt(entry, self._examine, family, waiting)
         return notes
@@ -108,7 +109,7 @@ class Repositories:
         folder = repository.folder
         files = {os.path.join(folder, name) for name in ("config", "config.worktree")}
         for path in (repository.runs & files) | repository.hooks:
-            if not exists(path) and self._writable(path) and formats.head(folder):
+            if not lexists(path) and self._writable(path) and formats.head(folder):
                 with suppress(OSError):  # Then it is looked for afterwards.
                     if path in files:
                         _put(path, b"")
@@ -158,7 +159,7 @@ class Repositories:
         if any(common == each.folder for each in family.values()):
             pointers = {repository.entry, os.path.join(folder, "commondir")}
             more = repository.runs.difference(pointers, *(each.runs for each in family.values()))
-            return not any(exists(path) or links_to(path) for path in more)
+            return not any(lexists(path) or links_to(path) for path in more)
         hooks = os.path.join(common, "hooks")
         names = os.listdir(hooks) if os.path.isdir(hooks) else []
         return (

@@ -3,9 +3,10 @@
 import os
 from collections.abc import Iterable
 from enum import IntEnum
+from os.path import lexists
 
 from meshd_nodes.hand.judge import Judge
-from meshd_nodes.hand.paths import exists, within
+from meshd_nodes.hand.paths import within
 from meshd_nodes.hand.policy import TRUSTED
 from meshd_nodes.hand.protected import SECRET_NAMES, STARTUP
 from meshd_nodes.hand.sandbox.repositories import Repositories, worked_in
@@ -47,7 +48,7 @@ class View:
             closed += (top.rstrip(os.sep) + os.sep + name for name in SECRET_NAMES)
         shown = tuple(self.places)  # Most of what is closed is out of sight anyway.
         for path in sorted({path for path in closed if path.startswith(shown)}):
-            seen = exists(path) and self.sight(path)
+            seen = lexists(path) and self.sight(path)
             if seen and (allowed := self._allowed(path, seen)) < seen:
                 self.places[path] = allowed
         for path in self.system.private:
@@ -103,7 +104,7 @@ class View:
         writable = tuple(path for path, sight in self.places.items() if sight is Sight.WRITE)
         for name, content in STARTUP.items():
             path = self.home.rstrip(os.sep) + os.sep + name
-            if path.startswith(writable) and self._writable(path) and not exists(path):
+            if path.startswith(writable) and self._writable(path) and not lexists(path):
                 if content is None:
                     os.makedirs(path, mode=0o700)
                 else:
