@@ -37,12 +37,16 @@ class Followers:
             await self._added.next()
             await trio.sleep(_QUIET_START)
             while self._quiet:
-                follower, until = next(iter(self._quiet.items()))
-                if until > trio.current_time():
-                    await trio.sleep_until(until)
-                else:
-                    del self._quiet[follower]
-                    follower.advance()
+                await self._end_earliest()
+
+    async def _end_earliest(self) -> None:
+        """Apart from the endless loop, whose variables would keep a run and its result alive."""
+        follower, until = next(iter(self._quiet.items()))
+        if until > trio.current_time():
+            await trio.sleep_until(until)
+        else:
+            del self._quiet[follower]
+            follower.advance()
 
 
 class _Follower:

@@ -217,9 +217,12 @@ class Hand:
         while True:
             await self._runner.changes.until(lambda: self._runner.live)
             await trio.sleep(_SPILL_INTERVAL)
-            for run in self._runner.live.values():
-                if run.state is State.RUNNING:
-                    run.output.spill()  # So that it outlives a crash.
-                    run.changes.announce()  # A full disk may have room again.
+            self._spill_output()
             with suppress(MeshError):
                 await self._policy.current()  # A change wakes the calls that wait.
+
+    def _spill_output(self) -> None:
+        for run in self._runner.live.values():
+            if run.state is State.RUNNING:
+                run.output.spill()  # So that it outlives a crash.
+                run.changes.announce()  # A full disk may have room again.
