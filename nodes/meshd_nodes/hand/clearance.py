@@ -58,7 +58,7 @@ class Clearance:
 
     def shortcut(self, run: Run) -> Shortcut | None:
         """If it has one, and is cleared with no wait. Else `wait` comes to the same verdict."""
-        with suppress(MeshError, OSError):
+        with suppress(Exception):  # The long way meets it again, and records it.
             shortcut = self._toolbox.shortcut(run.call.tool)
             if shortcut and (policy := self._policy.unchanged()):
                 is_allowed = self._rule(run, self.admit(run), policy)
