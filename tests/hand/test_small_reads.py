@@ -1,6 +1,13 @@
 """A small read takes a shortcut, and must end as it would have the long way."""
 
+import os
+import signal
+
+from meshd_protocol import methods
+from meshd_protocol.convert import decode, unstructure
+from meshd_protocol.messages import Attach, Call, Cancel, Status, Watch
 from tests.devices import pair
+from tests.nodes import impersonated
 
 
 def test_a_path_that_cannot_be_judged_is_refused_and_audited(laptop, new_device):
@@ -11,3 +18,20 @@ def test_a_path_that_cannot_be_judged_is_refused_and_audited(laptop, new_device)
         done = mesh.call("ascii", "read_file", path="café")
     assert done.state == "rejected"
     assert [entry["id"] for entry in hand.request("audit")["entries"]] == [done.id]
+
+
+async def test_a_cancel_on_the_heels_of_a_failed_read_keeps_the_cause(new_device):
+    caller, hand = new_device("caller"), new_device("hand")
+    pair(caller, hand)
+    (hand.shared / "image").write_bytes(b"\0")
+    caller.kill()
+    async with impersonated(caller) as node:
+        link = await node.links.wait_for(node.peers.named("hand"))
+        for id in map(str, range(20)):  # The Hand runs its tasks in a random order.
+            read = Attach(id, link.epoch, Watch(), Call(id, "read_file", {"path": "image"}))
+            os.kill(hand.pid, signal.SIGSTOP)  # So that it hears both at once.
+            reading = link.connection.open(methods.RUN_ATTACH.name, unstructure(read))
+            link.connection.open(methods.RUN_CANCEL.name, unstructure(Cancel(id, link.epoch)))
+            os.kill(hand.pid, signal.SIGCONT)
+            status = decode(await reading.reply(), Status)
+            assert (status.state, status.error.code) == ("failed", "invalid")

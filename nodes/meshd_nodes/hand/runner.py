@@ -100,6 +100,7 @@ class Runner:
                 return run.move(state)
         except Exception as error:
             state = self._fail(run, error)
+        run.scope.cancel()  # It has its outcome, so a stop from now on changes nothing.
         self._enlist(run)
         self._nursery.start_soon(self._conclude, run, state, False)
         return None
