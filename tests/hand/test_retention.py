@@ -13,7 +13,7 @@ from meshd_protocol.codec import pack
 from meshd_protocol.messages import Call, Problem
 from meshd_protocol.states import State
 from meshd_protocol.streams import STDOUT
-from tests.devices import eventually
+from tests.devices import eventually, pair
 
 CALLER = "c" * 64
 WEEK = 7 * 86400
@@ -65,6 +65,12 @@ def size_of(folder):
     return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
 
 
+def make_unreadable(file):
+    """Even for root."""
+    file.unlink()
+    file.mkdir()
+
+
 def test_results_are_capped_in_bytes_and_the_outcomes_stay(hand):
     for number in range(100):
         hand.end(hand.begin(f"run{number}"), result=bytes(100_000))
@@ -92,6 +98,16 @@ def test_a_large_result_that_gets_no_file_is_kept_in_the_journal(hand):
     hand.output.rmdir()
     hand.end(hand.begin("run"), result=bytes(MIB))
     assert hand.find("run").result == bytes(MIB)
+
+
+@pytest.mark.parametrize("spoil", [lambda file: os.truncate(file, 99), make_unreadable])
+def test_a_result_file_that_cannot_be_read_is_named_as_the_cause(hand, spoil):
+    hand.end(hand.begin("run"), result=bytes(MIB))
+    (file,) = hand.output.glob("*/result")
+    spoil(file)
+    run = hand.find("run")
+    assert (run.state, run.result, run.error.code) == ("succeeded", None, "gap")
+    assert f"cannot be read from {hand.output}" in run.error.message
 
 
 def test_a_long_run_expires_by_its_end_and_holds_up_no_other(hand):
@@ -220,3 +236,15 @@ def test_a_gap_is_told_beside_the_error_that_ended_the_run(new_device):
         done = mesh.wait("noisy")
     assert (done.state, done.error.code) == ("cancelled", "cancelled")
     assert "The output has a gap" in done.error.message
+
+
+def test_a_large_result_outlives_a_crash_and_is_not_made_again(laptop, new_device):
+    pair(laptop, reader := new_device("reader"))
+    (book := reader.shared / "book").write_text(text := "word\n" * 300_000)
+    for _ in range(2):
+        with laptop.connect() as mesh:
+            done = mesh.start("reader", "read_file", {"path": "book"}, id="book").wait()
+        assert done.result["content"] == text
+        book.write_text("changed")
+        reader.kill()
+        reader.up()

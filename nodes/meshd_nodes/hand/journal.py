@@ -11,7 +11,7 @@ from meshd_nodes.storage import Database
 from meshd_protocol.codec import pack, unpack
 from meshd_protocol.convert import decode, encode
 from meshd_protocol.digests import summary
-from meshd_protocol.errors import Code
+from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages import Call, Problem, Status
 from meshd_protocol.states import State
 
@@ -137,9 +137,20 @@ class Journal:
         run.exit_code, run.error = status.exit_code, status.error
         if status.sizes:
             run.output.recover(row["output"], status.sizes)
-        result = self._store.result(run.name) if row["result"] == _IN_A_FILE else row["result"]
-        if result:
-            run.result = unpack(result)
-        elif result is not None:
+        if row["result"] == _IN_A_FILE:
+            self._fetch_result(run)
+        elif row["result"]:
+            run.result = unpack(row["result"])
+        elif row["result"] is not None:
             run.error = Problem(Code.GAP, _EXPIRED)
         return run
+
+    def _fetch_result(self, run: Run) -> None:
+        try:
+            run.result = unpack(self._store.result(run.name))
+        except FileNotFoundError:
+            run.error = Problem(Code.GAP, _EXPIRED)
+        except (OSError, MeshError) as error:  # The journal itself is sound.
+            cause = error.strerror if isinstance(error, OSError) else "its file is damaged"
+            folder = self._store.folder
+            run.error = Problem(Code.GAP, f"Its result cannot be read from {folder}: {cause}.")

@@ -62,11 +62,8 @@ class OutputStore:
         return True
 
     def result(self, name: str) -> bytes:
-        """Empty once it has been deleted."""
-        path = os.path.join(self.folder, f"{name}.result", "result")
-        with suppress(OSError), open(path, "rb") as file:
+        with open(os.path.join(self.folder, f"{name}.result", "result"), "rb") as file:
             return file.read()
-        return b""
 
     def has_room(self) -> bool:
         """Deletes the oldest finished output, if that is what it takes."""
