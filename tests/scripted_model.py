@@ -22,6 +22,7 @@ import re
 import select
 import socket
 import threading
+import zlib
 from collections import deque
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -358,8 +359,12 @@ _FORMATS = {
 
 
 class ScriptedModel:
-    def __init__(self, *, name="scripted", key=None, window=None, port=0):
-        """With a `key` it refuses any other. With a `window` it refuses longer prompts."""
+    def __init__(self, *, name="scripted", key=None, window=None, port=0, tls=None):
+        """With a `key` it refuses any other. With a `window` it refuses longer prompts.
+
+        With `tls`, a context for localhost, it is like a public service: HTTPS, with gzip.
+        """
+        self.tls = tls
         self.name, self.key, self.window = name, key, window
         self.other_names = []
         self.requests = []  # With those that it refused.
@@ -371,6 +376,9 @@ class ScriptedModel:
         self._server = _Server(("127.0.0.1", port), _Handler)
         self._server.model = self
         self.root = f"http://127.0.0.1:{self._server.server_port}"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+            self.root = f"https://localhost:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
     def script(self, *replies):
@@ -497,7 +505,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
 
     def _stream(self, say, request):
-        self._start(200, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"})
+        headers = {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"}
+        gzip = self.model.tls and zlib.compressobj(wbits=31)
+        self._start(200, headers | ({"Content-Encoding": "gzip"} if gzip else {}))
         for event in _FORMATS[request.path][1](say, request):
             if isinstance(event, Stall):
                 self._stall(event)
@@ -510,8 +520,14 @@ class _Handler(BaseHTTPRequestHandler):
                 event = event.event if isinstance(event, Raw) else event
                 kind = f"event: {event['type']}\n" if "type" in event else ""
                 data = f"{kind}data: {event if isinstance(event, str) else json.dumps(event)}\n\n"
-                self.wfile.write(b"%x\r\n%b\r\n" % (len(data.encode()), data.encode()))
-        self.wfile.write(b"0\r\n\r\n")
+                data = data.encode()
+                self._chunk(gzip.compress(data) + gzip.flush(zlib.Z_SYNC_FLUSH) if gzip else data)
+        if gzip:
+            self._chunk(gzip.flush())
+        self._chunk(b"")
+
+    def _chunk(self, data):
+        self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
 
     def _stall(self, stall):
         stall.reached.set()

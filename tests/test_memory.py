@@ -8,7 +8,10 @@ import sys
 import psutil
 import pytest
 
+from tests.certificates import certified
 from tests.devices import PYTHONPATH, eventually
+from tests.mind.rig import Mind
+from tests.scripted_model import ScriptedModel
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -38,6 +41,20 @@ trio.run(shake_hands)
 """
     env = {**os.environ, "PYTHONPATH": PYTHONPATH}
     assert subprocess.check_output([sys.executable, "-c", script], env=env, text=True) == "True\n"
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+def test_a_mind_loads_what_a_model_behind_https_and_gzip_needs(new_device, tmp_path, provider):
+    device = new_device("mind", up=False)
+    device.env["SSL_CERT_FILE"] = str(tmp_path / "site.pem")
+    with (
+        ScriptedModel(tls=certified(tmp_path, "localhost")) as model,
+        Mind(device.up(), model) as mind,
+    ):
+        model.install(device.state, provider)
+        model.script("Sealed and packed.")
+        ended = mind.ask().ended()
+    assert (ended.get("error"), ended["text"]) == (None, "Sealed and packed.")
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators need no asking")

@@ -1,22 +1,18 @@
 """`web_fetch`, against servers of these tests, on loopback or in network namespaces."""
 
 import gzip
-import ssl
 import threading
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import trio
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from hypothesis import given
 from hypothesis import strategies as st
 
 from meshd_nodes.hand.tools.readable import readable
 from meshd_protocol.errors import MeshError
+from tests.certificates import certified
 
 
 class Site(ThreadingHTTPServer):
@@ -173,22 +169,6 @@ def test_size_and_time_are_bounded(hand, site):
     hand.add_rule(effect="allow", tool="web_fetch", timeout=0.3)
     assert failure(hand, f"{site.url}/slow").startswith("timed_out")
     ended.set()
-
-
-def certified(folder, name):
-    key, subject = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=test")
-    now, day = datetime.now(UTC), timedelta(days=1)
-    certificate = (
-        x509.CertificateBuilder(subject, subject, key.public_key(), 1, now - day, now + day)
-        .add_extension(x509.SubjectAlternativeName([x509.DNSName(name)]), critical=False)
-        .sign(key, hashes.SHA256())
-    )
-    pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
-    secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain)
-    (folder / "site.pem").write_bytes(certificate.public_bytes(pem) + secret)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(folder / "site.pem")
-    return tls
 
 
 @pytest.mark.needs("root", "ip", "unshare", "mount")

@@ -30,6 +30,8 @@ class Server:
         self.http = httpx2.AsyncClient(
             follow_redirects=False,  # The key and the conversation go to this URL only.
             trust_env=not is_local(url),  # A proxy cannot reach this machine's loopback.
+            # SSL_CERT_FILE counts there too, though, and only where there is a certificate.
+            verify=httpx2.create_ssl_context(trust_env=httpx2.URL(url).scheme == "https"),
             headers={"anthropic-version": "2023-06-01"} if self._is_anthropic else {},
             limits=httpx2.Limits(max_keepalive_connections=64, keepalive_expiry=60),
             event_hooks={"request": [self._authorise]},
