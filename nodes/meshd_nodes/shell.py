@@ -42,11 +42,17 @@ def program_of(word: str | None) -> str | None:
     return word and host.program_name(word)
 
 
+def is_wrapper(words: Words) -> bool:
+    # With an empty action, `trap` runs nothing, now or later. A stop still ends in SIGKILL.
+    only_ignores = words[:2] == ["trap", ""] and None not in words
+    return program_of(words[0]) in WRAPPERS and not only_ignores
+
+
 def may_run(words: Words, wanted: list[str]) -> bool:
     """Whether a command has the program and the words of `wanted`, with options between them."""
     rest = iter(words)
     # What a wrapper such as sudo runs may be any of its words.
-    programs = rest if program_of(words[0]) in WRAPPERS else [next(rest)]
+    programs = rest if is_wrapper(words) else [next(rest)]
     found = program_of(wanted[0]) in map(program_of, programs)
     return found and all(word in rest for word in wanted[1:])
 
@@ -119,9 +125,7 @@ def _command(node: "Node", source: bytes, line: Line) -> None:
     # printf and test take variable names with -v, and bash evaluates their subscripts.
     elif words[0] in ("printf", "test") and any(not w or w.startswith("-v") for w in words[1:]):
         line.doubt = line.doubt or f"`{words[0]} -v`"
-    # With an empty action, `trap` runs nothing, now or later. A stop still ends in SIGKILL.
-    if words[:2] != ["trap", ""] or None in words:
-        line.commands.append(words or [None])
+    line.commands.append(words or [None])
 
 
 def _redirection(node: "Node", source: bytes, line: Line) -> None:

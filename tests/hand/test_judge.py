@@ -56,6 +56,7 @@ def deny(command):
         ("./git status", "ask"),
         ("PAGER=x git status", "ask"),
         ("eval git status", "ask"),
+        ("trap '' TERM; git status", "ask"),
         ("wc <<E\n$(rm x)\nE", "ask"),
         ("# nothing", "ask"),
     ],
@@ -87,6 +88,14 @@ def test_a_deny_finds_its_command_wherever_it_stands(verdict, line):
 def test_what_may_hide_a_denied_command_needs_a_person(verdict, line):
     found = verdict(line, allow("git"), allow("sudo -u"), deny("git push"), access="admin")
     assert (found.effect, found.by_rule, found.routine) == ("ask", True, False)
+
+
+def test_an_empty_trap_hides_nothing_but_is_a_command_like_any_other(verdict):
+    line, anything = "trap '' TERM && wc", Rule("allow", tool="run")
+    assert verdict(line, anything, deny("git push")).effect == "allow"
+    assert verdict(line, anything, deny("trap")).effect == "deny"
+    assert verdict("trap 'git push' EXIT", anything, deny("git push")).effect == "ask"
+    assert verdict(line, allow("wc", sandbox=False), access="read").effect == "deny"
 
 
 def test_a_tilde_inside_a_word_is_no_wildcard(verdict):

@@ -21,6 +21,7 @@ PUSH, KEYS = Deny(command="git push"), Deny(path="keys/*.pem")
         (PUSH, "run", {"command": "git $(echo push)"}, True),
         (PUSH, "run", {"command": "sh -c 'git push'"}, True),
         (PUSH, "run", {"command": "trap '' TERM && git status"}, False),
+        (Deny(command="trap"), "run", {"command": "trap '' TERM && git status"}, True),
         (PUSH, "run", {"command": "trap 'git push' EXIT"}, True),
         (PUSH, "run", {"command": "trap '' $(git push)"}, True),
         (PUSH, "read_file", {"path": "git push"}, False),

@@ -227,7 +227,7 @@ def _doubt(run: Run, line: shell.Line, matches: list[list[Rule]], guards: list[R
     for words, matching in zip(line.commands, matches, strict=True):
         program = shell.program_of(words[0])
         # `allow sudo apt update` vouches for its wrapper. `allow sudo` does not.
-        if program in shell.WRAPPERS and not any(len(rule.words) > 1 for rule in matching):
+        if shell.is_wrapper(words) and not any(len(rule.words) > 1 for rule in matching):
             return f"`{program}`"
         if guards and None in words and program in guarded:
             return "a wildcard"

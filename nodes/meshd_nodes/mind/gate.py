@@ -35,8 +35,8 @@ def _line(tool: str, args: dict[str, Any]) -> shell.Line:
     for words in line.commands:
         if None in words:
             line.doubt = line.doubt or "a wildcard"
-        elif (program := shell.program_of(words[0])) in shell.WRAPPERS:
-            line.doubt = line.doubt or f"`{program}`"
+        elif shell.is_wrapper(words):
+            line.doubt = line.doubt or f"`{shell.program_of(words[0])}`"
     return line
 
 
