@@ -1,13 +1,21 @@
 """Files that a model delivers."""
 
+import hashlib
 import json
 import os
 import signal
+from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
+import trio
+import trio.testing
 
 from meshd_nodes.client.artifacts import pieces, save, source_of
 from meshd_nodes.face.view import Notice, ToolUse
+from meshd_nodes.home import Home
+from meshd_nodes.mind.artifacts.shelf import Shelf
+from meshd_protocol.artifacts import ArtifactStart
 from meshd_protocol.errors import MeshError
 from tests.devices import eventually, pair
 from tests.mind.rig import Mind, Watch
@@ -147,6 +155,22 @@ def test_an_interrupted_download_goes_on_from_a_start_that_is_right(
     laptop.request("artifact.remove", {"id": film["id"]})
 
 
+async def test_digests_of_a_huge_file_leave_threads_for_the_rest_and_can_be_cancelled(tmp_path):
+    with ExitStack() as resources:
+        shelf, size = Shelf(Home(tmp_path), resources), 2**40
+        async with shelf.place_for("d") as path:
+            with open(path, "wb") as sparse:
+                sparse.truncate(size)
+            huge = await shelf.add("c", SimpleNamespace(id="0", name="study"), "huge", "d")
+        threads = trio.to_thread.current_default_thread_limiter()
+        async with trio.open_nursery() as asking:
+            for _ in range(threads.total_tokens):
+                asking.start_soon(shelf.digest, ArtifactStart(huge.id, "d", size))
+            await trio.testing.wait_all_tasks_blocked()
+            assert threads.available_tokens  # Each sync of a database needs one.
+            asking.cancel_scope.cancel()
+
+
 def test_only_readers_of_the_conversation_get_it_even_with_the_hand_gone(
     mind, laptop, study, script, new_device, new_proxy
 ):
@@ -164,7 +188,12 @@ def test_only_readers_of_the_conversation_get_it_even_with_the_hand_gone(
         assert refusal(listed, model, watch) == "denied"
     assert refusal(listed, phone, watch, "laptop") == "denied"
     assert refusal(content, phone, photo, "laptop") == "denied"
+    start = "artifact.digest", {"id": photo["id"], "delivery": photo["delivery"], "size": 1}
+    assert refusal(phone.request, *start, "laptop") == "denied"
+    with laptop.connect("model") as model:
+        assert refusal(model.request, *start) == "denied"
     laptop.grant(phone, face="observer")
+    assert phone.request(*start, "laptop") == {"sha256": hashlib.sha256(data[:1]).hexdigest()}
     assert refusal(phone.request, "artifact.remove", {"id": photo["id"]}, "laptop") == "denied"
     shown = phone.cli("artifacts", "--mind", "laptop", "show", photo["id"], "--json").stdout
     assert json.loads(shown)["preview"] is None

@@ -54,6 +54,7 @@ class Shelf:
         self._folder = home.path("artifacts")
         self._path = home.path("artifacts.db")
         self._resources = resources
+        self._hashing = trio.CapacityLimiter(2)  # It may take minutes, so not in shared threads.
         if os.path.exists(self._path):
             with suppress(MeshError):  # Conversations go on. Whoever wants an artifact is told.
                 for (delivery,) in self._database.read("SELECT * FROM litter"):
@@ -92,7 +93,7 @@ class Shelf:
                 trio.from_thread.check_cancelled()
                 hashed.update(chunk)
 
-        await trio.to_thread.run_sync(read_through)
+        await trio.to_thread.run_sync(read_through, limiter=self._hashing)
         return hashed.hexdigest()
 
     def _version(self, request: ReadArtifact | ArtifactStart) -> Artifact:
