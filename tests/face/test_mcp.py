@@ -261,6 +261,26 @@ async def test_the_same_call_twice_at_once_asks_for_one_approval(laptop, study):
     assert "succeeded" in results[1] and (study.shared / "twice").read_text() == "x\n"
 
 
+async def test_both_of_two_calls_at_once_hear_why_it_was_refused(laptop, study, new_device):
+    async def send(device):
+        results.append(await call("run", device=device, command="date"))
+
+    set_policy(study, {laptop: "read"})
+    pair(laptop, gone := new_device("gone"))
+    async with connected(laptop) as call:
+        await call("info", device="gone")
+        gone.kill()
+        await until(lambda: not laptop.sees(gone))
+        for device, state in (("study", "rejected"), ("gone", "unreachable")):
+            results = []
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(send, device)
+                nursery.start_soon(send, device)
+            assert all(text.startswith(f"[run on {device}: {state}]") for text in results)
+            assert len({text.splitlines()[1] for text in results}) == 1
+    laptop.request("unpair", {"peer": gone.id})
+
+
 async def test_a_background_run_outlives_its_client_and_the_daemon(new_device):
     desk = new_device("desk")
     desk.add_rule(effect="allow", tool="run")

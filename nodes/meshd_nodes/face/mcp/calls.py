@@ -63,12 +63,15 @@ class Calls:
         id, mesh, joins = errand.call.id, self._daemon.mesh(), errand.followers > 0
         self._open[id] = errand
         errand.followers += 1
+        told: Outcome | Form | None
         try:
             if joins:
                 await errand.heard.wait()
-            pursuit = Pursuit(mesh, errand, self._limit, context.session.report_progress)
-            with pursuit.seen:
-                told = await self._follow(errand, pursuit, context, reply)
+            # The daemon keeps no refusal of a call that it could not send.
+            if not (told := errand.outcome):
+                pursuit = Pursuit(mesh, errand, self._limit, context.session.report_progress)
+                with pursuit.seen:
+                    told = await self._follow(errand, pursuit, context, reply)
         except BaseException:
             if errand.followers == 1:
                 await self._cancel(errand)
@@ -89,7 +92,7 @@ class Calls:
         if errand := self._open.get(id):
             left_running = errand.background and outcome.state == "running"
             if left_running or outcome.state not in ("waiting", *UNDER_WAY):
-                del self._open[id]
+                self._open.pop(id).outcome = outcome
 
     async def cancel_all(self) -> None:
         """Only what the client knows to be in the background outlives it."""

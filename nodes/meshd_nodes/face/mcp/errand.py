@@ -34,6 +34,7 @@ class Errand:
     heard: anyio.Event = Factory(anyio.Event)  # The daemon knows of it, or has refused it.
     followers: int = 0  # Requests, at this moment.
     form: Form | None = None  # The client has it, and will come back with the answer.
+    outcome: Outcome | None = None  # Once the client has been told.
 
 
 class Pursuit:
