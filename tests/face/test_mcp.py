@@ -67,6 +67,7 @@ async def test_a_client_gets_the_devices_and_their_tools_with_no_model_set(lapto
         assert tools["run"].input_schema["required"] == ["device", "command"]
         assert tools["run"].input_schema["properties"]["device"]["enum"] == ["laptop", "study"]
         assert "copy_to" not in tools
+        assert "To run something twice" in call.client.instructions
         reading = {name for name, tool in tools.items() if tool.annotations.read_only_hint}
         assert reading == {
             *("info", "read_file", "list_dir", "grep", "devices", "check_run", "read_output")
@@ -244,7 +245,7 @@ async def test_a_call_that_is_repeated_while_it_runs_runs_once(laptop, study, er
     assert log.read_text() == "x\n"
     assert len(results) == 1 + (first == "stays")
     assert all(text.startswith("[run on study: succeeded") for text in results)
-    assert sum(text.endswith("It was not run again.\nx") for text in results) == 1
+    assert sum(text.endswith("To run it once more, repeat it now.\nx") for text in results) == 1
 
 
 async def test_the_same_call_twice_at_once_asks_for_one_approval(laptop, study):

@@ -31,7 +31,9 @@ it yourself:
     meshd approve {id}
 Then repeat this call with the same arguments, or use check_run(id="{id}", wait=30). \
 Either way it runs only once."""
-_JOINED: Final = "The same call was under way, and this is its result. It was not run again."
+_JOINED: Final = """\
+This call ran nothing: the same one was already under way. This is that one's result, which may \
+miss later changes. To run it once more, repeat it now."""
 
 Context = ServerRequestContext[Any]
 
