@@ -56,7 +56,7 @@ def test_a_denied_call_never_runs_and_its_id_is_safe_to_paste(laptop, study, mod
     study.cli("deny", *shlex.split(offered), check=True)
     done = run.wait()
     assert (done.state, done.error.code) == ("rejected", "denied")
-    assert "Denied by study" in done.error.message
+    assert done.error.message == "Denied by study. Nothing ran."
     assert not (study.shared / "denied").exists()
 
 

@@ -80,7 +80,8 @@ class Approvals:
         """Why `run` no longer waits for a decision."""
         if run.state is State.EXPIRED:
             return MeshError(Code.EXPIRED, f"The call '{run.call.id}' has expired. Nothing ran.")
-        what = f"was already decided by {run.approved_by}" if run.approved_by else "does not wait"
+        who = self._peers.name_of(run.approval.approver) if run.approval else run.approved_by
+        what = f"was already decided by {who}" if who else "does not wait"
         return MeshError(Code.DECIDED, f"The call '{run.call.id}' {what}. Its state: {run.state}.")
 
     def standing(self, viewer: str, policy: Policy) -> list[Standing]:

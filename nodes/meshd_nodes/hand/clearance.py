@@ -68,7 +68,8 @@ class Clearance:
     async def is_allowed(self, run: Run, tool: Tool) -> bool:
         """False if a person must answer. Raises if it is refused."""
         if run.approval and not run.approval.allow:
-            raise MeshError(Code.DENIED, f"Denied by {run.approved_by}. Nothing ran.")
+            who = self._peers.name_of(run.approval.approver)
+            raise MeshError(Code.DENIED, f"Denied by {who}. Nothing ran.")
         allowed = self._rule(run, tool, policy := await self._policy.current())
         await tool.check(run)
         if tool.reach is Reach.NAMED and policy is not await self._policy.current():
