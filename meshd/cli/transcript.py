@@ -55,10 +55,8 @@ def as_text(item: Item) -> str:
 
 
 def _is_news(item: ToolUse | Notice) -> bool:
-    """The Mind's own steps are many, so each is told once. An approval announces itself."""
-    if isinstance(item, Notice):
-        return True
-    return item.result is not None or item.stale if item.about else item.state != "planned"
+    """A pipe cannot redraw, so a call is told once it has a result. An approval tells of itself."""
+    return isinstance(item, Notice) or item.result is not None or item.stale
 
 
 class Lines:

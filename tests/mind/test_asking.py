@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from tests.devices import eventually
+from tests.policies import set_policy
 from tests.scripted_model import Call, Cut, Say, ScriptedModel, Stall, Think
 
 
@@ -29,6 +30,15 @@ def test_a_question_goes_to_the_model_then_a_hand_and_back(laptop, study, script
     run = script.requests[0].tools["run"]
     assert run["properties"]["device"]["enum"] == ["laptop", "study"]
     assert not {"argv", "stdin"} & run["properties"].keys()
+
+
+def test_in_a_pipe_each_call_is_one_line(mind, laptop, study, script):
+    set_policy(study, {laptop: {"access": "work", "accept": ["auto"]}})
+    writes = (Call("write_file", device="study", path=name, content="x") for name in "ab")
+    script.script(Say(*writes), "Written.")
+    assert laptop.cli("ask", "--mode", "auto", "Write", check=True).stderr.splitlines() == [
+        f"study: write_file {name}  [succeeded, approved by auto mode]" for name in "ab"
+    ]
 
 
 def test_json_events_end_with_the_state_and_an_id_is_one_turn(mind, laptop, script):
