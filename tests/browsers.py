@@ -20,6 +20,17 @@ def chromium():
             yield browser
 
 
+def new_context(browser, **options):
+    """In its pages, `page.route` holds for the very next request.
+
+    The first route makes Chromium begin to intercept, which reaches an open page only some time
+    after `route` has returned. So one that matches nothing is there from the start.
+    """
+    context = browser.new_context(**options)
+    context.route("**/no-such-path", lambda route: route.abort())
+    return context
+
+
 class Web:
     def __init__(self, device, *flags, listen="127.0.0.1:0"):
         self.device = device

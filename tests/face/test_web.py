@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from playwright.sync_api import expect
 
-from tests.browsers import Web, chromium
+from tests.browsers import Web, chromium, new_context
 from tests.devices import eventually, pair
 from tests.mind.rig import Mind
 from tests.proxy import Proxy
@@ -66,7 +66,7 @@ def web(laptop):
 
 @pytest.fixture(scope="module")
 def operator(browser, web):
-    with closing(browser.new_context(viewport=DESK, base_url=web.url)) as context:
+    with closing(new_context(browser, viewport=DESK, base_url=web.url)) as context:
         context.set_default_timeout(45_000)
         web.enter(context).close()
         yield context

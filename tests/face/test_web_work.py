@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 from playwright.sync_api import expect
 
-from tests.browsers import Web, chromium
+from tests.browsers import Web, chromium, new_context
 from tests.face.worked import AS_TEXT, furnish
 from tests.mind.work.rig import write
 from tests.scripted_model import ScriptedModel
@@ -24,7 +24,7 @@ def desk(module_device):
 
 @pytest.fixture(scope="module")
 def page(desk):
-    with closing(Web(desk)) as web, chromium() as browser, closing(browser.new_context()) as tabs:
+    with closing(Web(desk)) as web, chromium() as browser, closing(new_context(browser)) as tabs:
         tabs.set_default_timeout(45_000)
         yield web.enter(tabs)
 
