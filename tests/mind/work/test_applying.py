@@ -117,6 +117,19 @@ def test_all_its_commands_are_plain_enough_for_a_deny_rule(own, slow, folder, sc
     assert "Applied" in restarted(slow, watch, kill=False).ended(3)["text"]
 
 
+@pytest.mark.parametrize("killed", [False, True])
+def test_more_files_than_a_command_line_or_a_listing_holds(own, slow, folder, script, killed):
+    count, stem = (10_100, "n") if killed else (1000, "n" * 150)
+    line = f"{WORK}; for n in $(seq {count}); do echo new > lib/{stem}$n; done"
+    watch = held_at("after/lib/b", own, script, folder, line)
+    if killed:
+        slow.kill()
+    release(folder)
+    watch = restarted(slow, watch, kill=False) if killed else watch
+    assert watch.ended(2 + killed)["text"].startswith("Applied")
+    assert holds(folder) == AFTER | {f"lib/{stem}{n + 1}": b"new\n" for n in range(count)}
+
+
 def test_an_edit_after_a_kill_is_not_overwritten(own, slow, folder, script):
     watch = held_at("after/lib/b", own, script, folder)
     slow.kill()

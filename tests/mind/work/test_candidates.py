@@ -101,6 +101,19 @@ def test_applying_is_all_or_nothing(mind, desk, repository, script):
     assert order(watch, apply=1)["error"]["code"] == "denied" and files(repository) == before
 
 
+def test_a_diff_too_long_for_one_line_is_all_or_nothing_too(mind, repository, script):
+    watch = attempt(mind, script, [f"echo end | tee -a b $(seq -f {'n' * 150}%g 1000)"])
+    watch.ended()
+    (repository / "b").write_text("mine")
+    before = files(repository)
+    assert ": b changed" in order(watch, apply=1)["error"]["message"]
+    (repository / "b").write_text(LINES)
+    mind.configure('deny = [{path = "b"}]')
+    assert order(watch, apply=1)["error"]["code"] == "denied"
+    assert {name: files(repository)[name] for name in before} == before | {"b": LINES.encode()}
+    assert not list(repository.glob("n*"))
+
+
 def test_what_is_in_the_way_of_a_new_file_is_a_conflict(mind, repository, script):
     """`git apply --check` passes each of these, and git then fails with the old files removed."""
     work = "rm -r lib gone; mkdir gone new; echo end | tee -a lib gone/x new/x plain tool"

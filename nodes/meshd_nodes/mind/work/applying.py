@@ -3,7 +3,7 @@
 import posixpath
 from base64 import b64encode
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Final, NamedTuple
 
 import trio
 from attrs import evolve
@@ -26,30 +26,29 @@ if TYPE_CHECKING:
     from meshd_nodes.mind.turn import Turn
 
 _LONGEST_LINE: Final = 120_000  # Linux takes 128 KiB in one argument.
-_MOST_NAMES: Final = 10_000  # More than fit that line.
+_PAGE: Final = 10_000
 _PATIENCE: Final = 60.0
+
+
+class _Script(NamedTuple):
+    path: str
+    data: bytes
 
 
 async def apply(turn: "Turn", log: Attempts, order: Ordered) -> None:
     saved, candidate = log.saved(order.apply), log.candidates[order.apply]
     place = held(turn, order.place or candidate.place)
     scratch = trees.scratch_of(turn.conversation.id, f"apply-{order.seq}")
-    if len((line := saved.apply(scratch)).encode(errors="replace")) > _LONGEST_LINE:
-        raise MeshError(
-            Code.TOO_LARGE,
-            "It changes too many files for one command. Use `meshd candidates diff` and git.",
-        )
+    steps = await trio.to_thread.run_sync(saved.apply, scratch)
+    line, script = _line_for(steps, posixpath.join(scratch, "apply.sh"))
     planned = command(place, line, sandbox=True, about=f"apply candidate {candidate.number}")
     candidate = log.record(candidate, applying=Applying(place, scratch, planned.id))
-    path = posixpath.join(place.folder, scratch, patches.ORDER)
-    sending = plan(
-        "write_file", place.device, about="send the diff", path=path, **_content(saved.order)
-    )
-    sent = await errand(turn, sending)
+    sent = await _send(turn, place, "the diff", posixpath.join(scratch, patches.ORDER), saved.order)
     if sent.state != "succeeded":
         if sent.state in ("rejected", "expired", "unreachable"):
             log.record(candidate, applying=None)
         raise failure(sent, "send the diff")
+    await _send_script(turn, place, script)
     if (outcome := await errand(turn, planned)).state == "succeeded":
         _conclude(turn, log, candidate, place)
     elif outcome.state in ("rejected", "expired", "unreachable"):  # So would be the clean-up.
@@ -113,7 +112,12 @@ async def _finish(
         for folder in saved.folders
         for name in await _names(turn, place, posixpath.join(after, folder))
     }
-    line = saved.finish(left.scratch, str(turn.conversation.head.seq), staged, cleared=cleared)
+    attempt = str(turn.conversation.head.seq)
+    steps = await trio.to_thread.run_sync(
+        lambda: saved.finish(left.scratch, attempt, staged, cleared=cleared)
+    )
+    line, script = _line_for(steps, posixpath.join(left.scratch, f"{attempt}.sh"))
+    await _send_script(turn, place, script)
     if (outcome := await sandboxed(turn, place, line, "write the rest")).state == "succeeded":
         return
     error = failure(outcome, "write the rest")
@@ -163,14 +167,35 @@ async def _run_over(conversation: Conversation, left: Applying) -> None:
 
 async def _names(turn: "Turn", place: Place, folder: str) -> list[str]:
     """Empty if there is no such folder."""
-    path = posixpath.join(place.folder, folder)
+    path, names = posixpath.join(place.folder, folder), []
+    after: str | None = ""
     try:
-        listing = await read(turn, place.device, "list_dir", path=path, limit=_MOST_NAMES)
+        while after is not None:
+            page = await read(turn, place.device, "list_dir", path=path, after=after, limit=_PAGE)
+            names += [entry["name"] for entry in page["entries"]]
+            after = page.get("next_after")
     except MeshError as error:
         if error.code != Code.NOT_FOUND:
             raise
-        return []
-    return [entry["name"] for entry in listing["entries"]]
+    return names
+
+
+def _line_for(steps: patches.Steps, path: str) -> tuple[str, _Script | None]:
+    """The steps as one line, which rules can judge. If they are too long, a script at `path`."""
+    if len((line := trees.all_of(*steps)).encode(errors="replace")) <= _LONGEST_LINE:
+        return line, None
+    text = "".join(f"{step} || exit\n" for step in steps)
+    return f". ./{path}", _Script(path, text.encode(errors="surrogateescape"))
+
+
+async def _send_script(turn: "Turn", place: Place, script: _Script | None) -> None:
+    if script and (sent := await _send(turn, place, "the commands", *script)).state != "succeeded":
+        raise failure(sent, "send the commands that apply it")
+
+
+async def _send(turn: "Turn", place: Place, what: str, path: str, data: bytes) -> Outcome:
+    args = {"path": posixpath.join(place.folder, path), **_content(data)}
+    return await errand(turn, plan("write_file", place.device, about=f"send {what}", **args))
 
 
 def _content(data: bytes) -> dict[str, str]:

@@ -8,11 +8,12 @@ file is half written, and what is left in the scratch folder is what remains to 
 import re
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
+from itertools import islice
 from pathlib import PurePosixPath
 from shlex import quote
 from typing import Final, NamedTuple
 
-from meshd_nodes.mind.work.trees import END, all_of, clone, on_the_folder, remove, tree_in
+from meshd_nodes.mind.work.trees import END, clone, on_the_folder, remove, tree_in
 from meshd_protocol.candidates import FileChange
 from meshd_protocol.text import well_formed
 
@@ -24,6 +25,9 @@ APPLIED: Final = "meshd:applied"
 # In the scratch folder: the diff, the new files, and the marks of how far it has come.
 ORDER, AFTER, BEGUN, CLEARED = "order", "after", "begun", "cleared"
 _ABSENT, _SUBMODULE = b"000000", b"160000"
+_AT_ONCE: Final = 200  # Paths for one program. Even the longest then fit the system's limit.
+
+Steps = tuple[str, ...]  # Commands, of which each runs only if those before it have succeeded.
 
 
 class _File(NamedTuple):
@@ -64,9 +68,9 @@ class Saved:
         """Those that it writes in, with all above them."""
         return {parent for file in self._written for parent in file.path.parents}
 
-    def apply(self, scratch: str) -> str:
+    def apply(self, scratch: str) -> Steps:
         git, order = on_the_folder(scratch), f"{scratch}/{ORDER}"
-        return all_of(
+        return (
             *self._former_index(scratch, order),
             f"{git} update-index --refresh",
             f"{git} apply --check --whitespace=nowarn {order}",
@@ -81,13 +85,13 @@ class Saved:
             *self._writing(scratch, self._deleted, self._written),
         )
 
-    def finish(self, scratch: str, attempt: str, staged: Container[str], *, cleared: bool) -> str:
+    def finish(self, scratch: str, attempt: str, staged: Container[str], *, cleared: bool) -> Steps:
         """The rest of `apply`, unless one of its files has changed. `staged` lists `AFTER`."""
         deleted = [] if cleared else self._deleted
         written = [file for file in self._written if well_formed(str(file.path)) in staged]
         done = set(self._existing) - {*deleted, *written}
         git = on_the_folder(checking := f"{scratch}/{attempt}")
-        return all_of(
+        return (
             *self._former_index(checking, f"{scratch}/{ORDER}"),
             *_on_each(f"{git} update-index --force-remove", sorted(f.path for f in done)),
             f"{git} update-index --ignore-missing --refresh",
@@ -107,7 +111,7 @@ class Saved:
         copies = _by_folder(file.path for file in edited)
         yield from _on_each("mkdir -p", [made, after, *(after / folder for folder in copies)])
         for folder, files in copies.items():
-            yield from _on_each("cp", [*files, after / folder])
+            yield from _on_each("cp", files, after / folder)
         yield f"{on_the_folder(scratch)} checkout-index --all --prefix={made}/"
         yield f"cp -RP {made}/. {after}"
         for change, mode in (("+x", b"100755"), ("a-x", b"100644")):
@@ -127,9 +131,7 @@ class Saved:
         submodules = [file.path for file in written if file.new_mode == _SUBMODULE]
         yield from _on_each("mkdir -p", [*moves, *submodules])
         for folder, files in moves.items():
-            yield from _on_each(
-                "mv -f", [*(PurePosixPath(scratch, AFTER, f) for f in files), folder]
-            )
+            yield from _on_each("mv -f", (PurePosixPath(scratch, AFTER, f) for f in files), folder)
         yield f"mkdir -p {scratch}/{AFTER} && find {scratch}/{AFTER} ! -type d > {scratch}/left"
         yield f"test ! -s {scratch}/left"  # A listing may have withheld one.
         # Its marks must vanish at once, or a cut could leave it looking as if it had not begun.
@@ -170,10 +172,11 @@ def _by_folder(paths: Iterable[PurePosixPath]) -> dict[PurePosixPath, list[PureP
     return found
 
 
-def _on_each(command: str, paths: Iterable[PurePosixPath]) -> list[str]:
+def _on_each(command: str, paths: Iterable[PurePosixPath], *last: PurePosixPath) -> Iterator[str]:
     """No command if there are no paths."""
-    words = " ".join(map(_word, paths))
-    return [f"{command} {words}"] if words else []
+    rest = iter(paths)
+    while some := list(islice(rest, _AT_ONCE)):
+        yield " ".join([command, *map(_word, (*some, *last))])
 
 
 def _word(path: PurePosixPath) -> str:
