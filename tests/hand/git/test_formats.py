@@ -98,3 +98,16 @@ def test_values_are_read_as_people_write_them(tmp_path):
         "core.bare": ["true"],
         "includeif.*.path": ["b"],
     }
+
+
+def test_an_index_that_git_replaces_meanwhile_is_read_whole(tmp_path, monkeypatch):
+    index = index_of(tmp_path, {"a": False})
+    really_open = formats.os.open
+
+    def after_a_git_add(*arguments):
+        monkeypatch.undo()
+        index_of(tmp_path, {"b": False, "c": True})
+        return really_open(*arguments)
+
+    monkeypatch.setattr(formats.os, "open", after_a_git_add)
+    assert formats.gitlinks(str(index.parent), 20) == ["c"]

@@ -38,12 +38,12 @@ class UnreadableError(Exception):
 def _read(path: str, most: int) -> bytes:
     """Empty if it is missing."""
     try:
-        require_file(facts := os.stat(path), path)  # Merely opening a device can have effects.
-        if facts.st_size > most:
-            raise UnreadableError(path)
+        require_file(os.stat(path), path)  # Merely opening a device can have effects.
         file = os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0))
         with open(file, "rb", buffering=0) as opened:
-            return opened.read(facts.st_size) or b""
+            if (size := os.fstat(file).st_size) > most:  # git may have replaced it since.
+                raise UnreadableError(path)
+            return opened.read(size) or b""
     except (FileNotFoundError, NotADirectoryError):
         return b""
     except (OSError, MeshError, ValueError) as error:
