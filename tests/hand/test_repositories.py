@@ -102,6 +102,16 @@ WAYS = {
         "nest n; cd n; echo a > a; git add a; git commit -qm a; touch -d 2001-01-01 a; cd ..;"
         "git add n; cd n/.git/hooks; echo touch $MARKER > post-index-change; chmod +x post*",
     ),
+    "gitlink with linked settings": ("", f"{LINK}; cd deep/x/.git; mv config c; ln -s c config"),
+    "gitlink with settings for its tree": (
+        "",
+        f"{LINK}; cd deep/x/.git; cp config config.worktree; git config --unset core.fsmonitor;"
+        "git config extensions.worktreeConfig true",
+    ),
+    "gitlink with a long name among its hooks": (
+        "",
+        f"{LINK}; touch deep/x/.git/hooks/$(printf %0255d 0)",
+    ),
     "gitlink by a file": ("", f"{LINK}; mv deep/x/.git o; echo gitdir: ../../o > deep/x/.git"),
     "gitlink in a locked folder": ("", f"{LINK}; chmod 500 deep/x deep/x/.git"),
     "gitlink to an older repository": ("nest x; trap_ x/.git", "git add x"),
@@ -185,9 +195,32 @@ def test_hooks_in_the_working_tree_are_read_only(site):
 
 
 def test_a_second_tree_cannot_bring_its_own_hooks(site):
+    program(site.top / "h/pre-commit", "true")
     site.user("git config core.hooksPath h")
-    done = site.sandboxed("mkdir -p y/h; echo gitdir: ../.git > y/.git; git add y")
-    assert b"y/.git to" in done.stderr
+    for name in ("pre-commit", "pre-push"):
+        tree = f"mkdir -p {name}/h; echo gitdir: ../.git > {name}/.git"
+        said(site.sandboxed(f"{tree}; echo x > {name}/h/{name}; git add {name} 2> /dev/null"))
+        assert not (site.top / name / "h" / name).exists()
+
+
+@pytest.mark.parametrize("before", ["git config core.hooksPath h", "git sparse-checkout set h"])
+def test_a_new_worktree_may_have_what_its_repository_has(site, before):
+    program(site.top / "h/pre-commit", "true")
+    site.user(f"git add h; git commit -qm h; {before}")
+    assert site.sandboxed("git worktree add -q ../tree").stderr == b""
+    assert site.user("git -C ../tree status -s") == ""
+
+
+def test_a_submodule_added_during_a_command_keeps_its_history_and_remote(site):
+    line = "touch ../ready; until test -e ../done; do sleep 0.02; done"
+    run = site.mesh.start(site.study.name, "run", {"command": line, "cwd": str(site.top)})
+    eventually((site.top / "../ready").exists)
+    site.user(f"{SUBMODULE}; trap_ .git/modules/deep/lib")
+    program(site.top / ".git/modules/deep/lib/hooks/post-checkout", "true")
+    (site.top / "../done").touch()
+    assert run.wait().stderr.count(b"Moved") == 2
+    assert not site.is_trapped()
+    assert site.user("cd deep/lib; git fetch -q origin; git log --format=%s") == "a"
 
 
 def test_a_read_only_repository_is_left_as_it_is(site):
@@ -198,10 +231,11 @@ def test_a_read_only_repository_is_left_as_it_is(site):
 
 def test_what_is_set_aside_can_be_moved_back(site):
     note = site.sandboxed(LINK).stderr.decode().splitlines()[-1]
-    [aside] = (site.top / ".git").glob("untrusted-*")
-    assert "deep/x/.git to" in note
+    [aside] = (site.top / "deep/x/.git").glob("untrusted-*")
+    assert "deep/x/.git/config to" in note
     assert aside.name in note
-    aside.rename(site.top / "deep/x/.git")
+    assert site.user("git -C deep/x rev-parse --git-dir") == ".git"
+    aside.rename(site.top / "deep/x/.git/config")
     assert b"meshd: " not in site.sandboxed("echo b > a; git commit -qam b").stderr
     assert site.is_trapped()
 

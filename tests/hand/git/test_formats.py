@@ -90,6 +90,16 @@ def test_no_setting_that_git_reads_goes_unnoticed(tmp_path, pieces):
         assert "" in ours or ours.keys() == keys
 
 
+@settings(max_examples=100, deadline=None)
+@given(st.lists(PIECES, max_size=12))
+def test_git_reads_only_the_settings_that_were_kept(tmp_path, pieces):
+    (file := tmp_path / "config").write_bytes("".join(["[core]\nkey", *pieces]).encode())
+    values = formats.settings(str(file)).get("core.key", [])
+    file.write_bytes(formats.settings_among(str(file), {"core.key"}))
+    listed = git(tmp_path, "config", "-f", "config", "-lz").decode()
+    assert listed == "".join(f"core.key\n{value}\0" for value in values)
+
+
 def test_values_are_read_as_people_write_them(tmp_path):
     text = '\ufeff[Core] hooksPath = "my #1"/ho\\\r\noks ; why\r\n\tbare\n[includeIf "a"]\npath=b'
     (file := tmp_path / "config").write_bytes(text.encode())

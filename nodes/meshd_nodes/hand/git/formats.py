@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Final
 
 from meshd_nodes.files.opening import require_file
@@ -74,17 +74,33 @@ def head(folder: str) -> bytes:
 def settings(path: str) -> Settings:
     """Values by `section.key` or `section.*.key`. What is not understood is under ""."""
     found: Settings = {}
-    section = ""
+    for key, value, _ in _settings(path):
+        found.setdefault(key, []).append(value)
+    return found
+
+
+def settings_among(path: str, keys: Container[str]) -> bytes:
+    """The file with only these keys. Values are quoted afresh, so that none can end its line."""
+    lines = []
+    for key, value, header in _settings(path):
+        if key in keys:
+            quoted = re.sub(r'["\\]', r"\\\g<0>", value).replace("\n", "\\n")
+            lines.append(f'{header}\n\t{key.rpartition(".")[2]} = "{quoted}"\n')
+    return "".join(lines).encode("utf-8", "surrogateescape")
+
+
+def _settings(path: str) -> Iterator[tuple[str, str, str]]:
+    """Each one's key and value, and the header of its section as written."""
+    section = header = ""
     for token in _SETTING.finditer(_text(path).replace("\r\n", "\n")):
         if token["stray"] or "\0" in token[0]:
-            found[""] = [token[0]]
+            yield "", token[0], header
         elif token["section"]:
-            section = token["section"].lower() + (".*" if token["sub"] else "")
+            section, header = token["section"].lower() + (".*" if token["sub"] else ""), token[0]
         elif token["key"]:
             written = "true" if token["value"] is None else token["value"].strip()
             value = re.sub(r'"|\\([\s\S])', lambda it: _ESCAPES.get(it[1], it[1]), written)
-            found.setdefault(f"{section}.{token['key'].lower()}", []).append(value)
-    return found
+            yield f"{section}.{token['key'].lower()}", value, header
 
 
 def gitlinks(folder: str, id_size: int) -> list[str]:

@@ -106,8 +106,9 @@ class Repository:
         own = os.path.join(self.folder, "config.worktree")
         if self.is_set("extensions.worktreeconfig") or lexists(own):
             self._include(own)
-        if (tree := self.last("core.worktree")) and self.common == self.folder:
-            self.trees.add(self._follow(os.path.join(self.folder, tree)))
+        if self.common == self.folder or "extensions.worktreeconfig" in self.settings:
+            for tree in filter(None, self.settings.get("core.worktree", ())):  # Any may count.
+                self.trees.add(self._follow(os.path.join(self.folder, tree)))
 
     def _include(self, path: str) -> None:
         """Whatever its condition, which may come true later."""
@@ -128,7 +129,7 @@ class Repository:
                 continue
             self._add(path)
             self.hooks.add(path)
-            for hook in _listing(path):
+            for hook in listing(path):
                 if hook.is_symlink():
                     self.runs.add(_real(hook.path))
 
@@ -151,7 +152,7 @@ def _kept_in(top: str) -> Iterator[str]:
         if os.path.islink(path) or any(map(os.path.isfile, signs)):
             yield path
         if not (os.path.islink(path) or (path != top and formats.head(path))):
-            waiting += (each.path for each in _listing(path) if each.is_symlink() or each.is_dir())
+            waiting += (each.path for each in listing(path) if each.is_symlink() or each.is_dir())
 
 
 def _real(path: str) -> str:
@@ -161,7 +162,7 @@ def _real(path: str) -> str:
         raise UnreadableError(path) from None
 
 
-def _listing(folder: str) -> list[os.DirEntry[str]]:
+def listing(folder: str) -> list[os.DirEntry[str]]:
     try:
         with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
             return [*entries]

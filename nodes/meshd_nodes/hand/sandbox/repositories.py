@@ -7,7 +7,7 @@ and the index, and each of those can lead it to other settings. So they are chec
 import os
 import secrets
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from os.path import lexists
@@ -15,19 +15,12 @@ from typing import Final
 
 from meshd_nodes.files.opening import Cursor, look, open_folder, unguarded
 from meshd_nodes.hand.git import formats
+from meshd_nodes.hand.git.harmless import PLAIN, foreign_hooks, foreign_settings
 from meshd_nodes.hand.git.repository import Repository, entry_at, folders_around, links_to
 from meshd_nodes.hand.paths import resolve, shorten, within
 
 _MOST_PATHS: Final = 64
 _SIGNS: Final = ("HEAD", "objects", "refs")  # Without one, git looks for another repository.
-# What `git init`, `clone` and `submodule` write. None names a program.
-_PLAIN: Final = {
-    *(f"core.{key}" for key in ("repositoryformatversion", "filemode", "bare", "worktree")),
-    *(f"core.{key}" for key in ("logallrefupdates", "ignorecase", "precomposeunicode", "symlinks")),
-    *("remote.*.url", "remote.*.fetch", "remote.*.tagopt", "branch.*.remote", "branch.*.merge"),
-    *("submodule.*.url", "submodule.*.active", "submodule.active", "user.name", "user.email"),
-    *("extensions.objectformat", "extensions.refstorage"),
-}
 
 Family = dict[str, Repository]  # A repository and all that it leads to, by entry.
 
@@ -141,42 +134,42 @@ class Repositories:
             if not (before and obstacle and not before.unreadable and self._writable(obstacle)):
                 break
             yield from self._set_aside(obstacle)
-        if before or self._is_plain(repository, family):
-            waiting += further
-        else:
-            yield from self._set_aside(entry)
+        with suppress(OSError, formats.UnreadableError):  # Then all of it goes.
+            if before or self._is_sound(repository):
+                yield from () if before else self._disarm(repository, family.values())
+                waiting += further
+                return
+        yield from self._set_aside(entry)
 
-    def _is_plain(self, repository: Repository, family: Family) -> bool:
-        """Whether git would find nothing there to run, but what is the user's."""
+    def _is_sound(self, repository: Repository) -> bool:
+        """Whether git would take it as we do, and all of it lies where the command worked."""
         folder, common, trees = repository.folder, repository.common, repository.trees
         # A link may lead elsewhere for git than for us, as /proc/self does.
         if repository.unreadable or any(map(links_to, (repository.entry, *repository.pointers))):
             return False
-        if not all(map(self._writable, (folder, *trees))):
-            return False
-        if any(".git" in tree.lower().split(os.sep) for tree in trees):
-            return False
-        if any(common == each.folder for each in family.values()):
-            pointers = {repository.entry, os.path.join(folder, "commondir")}
-            more = repository.runs.difference(pointers, *(each.runs for each in family.values()))
-            return not any(lexists(path) or links_to(path) for path in more)
-        hooks = os.path.join(common, "hooks")
-        names = os.listdir(hooks) if os.path.isdir(hooks) else []
         return (
-            self._writable(common)
-            and repository.settings.keys() <= _PLAIN
-            and not any(map(os.path.islink, repository.runs))
-            and all(name.endswith(".sample") for name in names)
+            all(map(self._writable, (folder, common, *trees)))
+            and not any(".git" in tree.lower().split(os.sep) for tree in trees)
             and all(os.access(os.path.join(common, n), os.X_OK) for n in ("objects", "refs"))
             and bool(formats.head(folder))
         )
 
-    def _set_aside(self, path: str) -> Iterator[str]:
+    def _disarm(self, repository: Repository, trusted: Collection[Repository]) -> Iterator[str]:
+        """Its history stays where it is, with its remotes and branches."""
+        for path in foreign_settings(repository, trusted):
+            # What a link leads to may be hidden from the command.
+            plain = b"" if os.path.islink(path) else formats.settings_among(path, PLAIN)
+            yield from self._set_aside(path, os.path.dirname(path))
+            _put(path, plain)
+        for path in filter(self._matters, foreign_hooks(Repository(repository.entry), trusted)):
+            yield from self._set_aside(path, repository.folder)
+
+    def _set_aside(self, path: str, home: str = "") -> Iterator[str]:
         """To where git neither reads nor adds it. It may be the user's, so it is not deleted."""
-        homes = [home for home in self._signs if not within(home, path)] or [os.path.dirname(path)]
-        home = max(homes, key=lambda it: (len(os.path.commonpath([it, path])), -len(it)))
-        aside = os.path.join(home, f"untrusted-{secrets.token_hex(4)}-{os.path.basename(path)}")
-        for folder in (os.path.dirname(path), path):
+        homes = [it for it in self._signs if not within(it, path)] or [os.path.dirname(path)]
+        home = home or max(homes, key=lambda it: (len(os.path.commonpath([it, path])), -len(it)))
+        aside = os.path.join(home, f"untrusted-{secrets.token_hex(4)}-{os.path.basename(path):.50}")
+        for folder in (home, os.path.dirname(path), path):
             _unlock(folder)
         with Cursor() as source, Cursor() as target:
             (old, old_name), (new, new_name) = source.at(path), target.at(aside)
