@@ -3,6 +3,7 @@
 import itertools
 import os
 import subprocess
+import time
 
 import pytest
 
@@ -52,6 +53,11 @@ class Site:
 
     def write(self, path):
         return self.mesh.call(self.study.name, "write_file", path=str(self.top / path), content="x")
+
+    def wait_out_the_clock(self):
+        """A file's times are too coarse to tell apart what is done within a moment."""
+        then = time.time()
+        eventually(lambda: time.time() > then + 0.05)
 
     def is_trapped(self):
         self.user("git status > /dev/null 2>&1 || true")
@@ -114,11 +120,6 @@ WAYS = {
     ),
     "gitlink by a file": ("", f"{LINK}; mv deep/x/.git o; echo gitdir: ../../o > deep/x/.git"),
     "gitlink in a locked folder": ("", f"{LINK}; chmod 500 deep/x deep/x/.git"),
-    "gitlink to an older repository": ("nest x; trap_ x/.git", "git add x"),
-    "gitlink by a file to an older repository": (
-        "nest x; trap_ x/.git",
-        "mkdir y; echo gitdir: ../x/.git > y/.git; git add y",
-    ),
     "link that leads elsewhere for git": (
         "git config include.path ../a.d/config",
         "mkdir b.d; trap_ b.d; ln -s /proc/self/cwd/b.d a.d",
@@ -154,6 +155,35 @@ def test_git_status_runs_nothing_that_a_command_wrote(site, before, line):
     assert not site.is_trapped()
     assert done.exit_code or b"meshd: " in done.stderr, "it fails, or is told what was undone"
     assert site.user("git rev-parse --show-toplevel") == str(site.top)
+
+
+@pytest.mark.parametrize(
+    "line", ["git add x", "mkdir y; echo gitdir: ../x/.git > y/.git; git add y"]
+)
+def test_a_repository_that_an_earlier_command_made_is_not_trusted(site, line):
+    said(site.sandboxed("nest x; trap_ x/.git"))
+    assert b"meshd: " in site.sandboxed(line).stderr
+    assert not site.is_trapped()
+
+
+def test_settings_that_a_file_tool_wrote_are_not_taken_for_the_users(site):
+    text = f"[core]\nrepositoryformatversion = 0\nfsmonitor = touch {site.marker}\n"
+    site.mesh.call(site.study.name, "write_file", path=str(site.top / "o/config"), content=text)
+    site.wait_out_the_clock()
+    site.sandboxed("nest x; rm x/.git/config; mv x/.git/* o; rmdir x/.git; mv o x/.git; git add x")
+    assert site.user("git ls-files x") == "x"
+    assert not site.is_trapped()
+
+
+@pytest.mark.parametrize("path", ["x", "deep/x"])
+def test_the_users_own_repository_is_left_alone_when_a_command_adds_it(site, path):
+    program(site.top / "hook", "true")
+    site.user(f"nest {path}; git -C {path} config alias.s status; mv hook {path}/.git/hooks/update")
+    site.user(f"git -C {path} config core.hooksPath .husky/_")  # Missing, so it gets a stand-in.
+    site.wait_out_the_clock()
+    said(site.sandboxed(f"git -C {path} commit -q --allow-empty -m b"))
+    assert b"meshd: " not in site.sandboxed("git add -A").stderr
+    assert site.user(f"cd {path}; .git/hooks/update; git config alias.s") == "status"
 
 
 def test_a_submodules_folder_cannot_be_prepared_for_a_later_update(site):

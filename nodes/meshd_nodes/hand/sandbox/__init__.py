@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Final, NamedTuple
 import trio
 
 from meshd_nodes.hand.paths import trusted_program
+from meshd_nodes.hand.sandbox.periods import SANDBOXED
 from meshd_nodes.platforms.macos import seatbelt as macos
 
 if TYPE_CHECKING:
@@ -62,6 +63,7 @@ def wrap(
 ) -> Wrapper:
     """`masks` is a folder of the sandbox's own. Emptying it unhides files from running commands."""
     aftermath.repositories = view.repositories
+    aftermath.enter_context(SANDBOXED.running())
     if sys.platform == "linux":
         from meshd_nodes.hand.sandbox import bubblewrap
 

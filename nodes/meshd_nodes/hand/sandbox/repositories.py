@@ -16,8 +16,9 @@ from typing import Final
 from meshd_nodes.files.opening import Cursor, look, open_folder, unguarded
 from meshd_nodes.hand.git import formats
 from meshd_nodes.hand.git.harmless import PLAIN, foreign_hooks, foreign_settings
-from meshd_nodes.hand.git.repository import Repository, entry_at, folders_around, links_to
+from meshd_nodes.hand.git.repository import Repository, entry_at, folders_around, links_to, listing
 from meshd_nodes.hand.paths import resolve, shorten, within
+from meshd_nodes.hand.sandbox.periods import SANDBOXED
 
 _MOST_PATHS: Final = 64
 _SIGNS: Final = ("HEAD", "objects", "refs")  # Without one, git looks for another repository.
@@ -135,8 +136,13 @@ class Repositories:
                 break
             yield from self._set_aside(obstacle)
         with suppress(OSError, formats.UnreadableError):  # Then all of it goes.
-            if before or self._is_sound(repository):
-                yield from () if before else self._disarm(repository, family.values())
+            if before or _is_the_users(repository):
+                waiting += further
+                return
+            if self._is_sound(repository):
+                main = Repository(repository.common)
+                trusted = [*family.values(), *filter(_is_the_users, [main])]
+                yield from self._disarm(repository, trusted)
                 waiting += further
                 return
         yield from self._set_aside(entry)
@@ -178,6 +184,21 @@ class Repositories:
             f"Moved {shorten(path)} to {shorten(aside)}: git could have run what it names, "
             "outside the sandbox. If you trust it, move it back."
         )
+
+
+def _is_the_users(repository: Repository) -> bool:
+    """Whether no command wrote what it runs. File tools may have, but they cannot write a HEAD."""
+    paths = {*repository.runs, os.path.join(repository.folder, "HEAD")}
+    paths.update(link for path in repository.pointers for link in links_to(path))
+    paths.update(hook.path for folder in repository.hooks for hook in listing(folder))
+    is_whole = formats.head(repository.folder) and not repository.unreadable
+    return bool(is_whole) and all(map(_is_empty, filter(SANDBOXED.may_have_changed, paths)))
+
+
+def _is_empty(path: str) -> bool:
+    """As a stand-in is."""
+    facts = os.lstat(path)
+    return not (listing(path) if stat.S_ISDIR(facts.st_mode) else facts.st_size)
 
 
 def _attempt(path: str, step: Callable[..., Iterator[str]], *more: object) -> Iterator[str]:
