@@ -75,7 +75,7 @@ def test_the_first_decision_wins_and_the_other_is_told(laptop, study, model):
     assert run.wait().state == ("succeeded" if no == "decided" else "rejected")
     late = laptop.cli("approve", run.id)
     assert late.returncode == 1
-    assert f"already decided by {'laptop' if no == 'decided' else 'study'}" in late.stderr
+    assert f"already decided by {'laptop' if no == 'decided' else 'study'}. Its" in late.stderr
 
 
 def test_an_unanswered_call_expires(new_device):

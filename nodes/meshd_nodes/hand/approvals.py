@@ -80,7 +80,7 @@ class Approvals:
         """Why `run` no longer waits for a decision."""
         if run.state is State.EXPIRED:
             return MeshError(Code.EXPIRED, f"The call '{run.call.id}' has expired. Nothing ran.")
-        who = self._peers.name_of(run.approval.approver) if run.approval else run.approved_by
+        who = (run.approved_by or "").partition(" ")[0]  # How is for the audit trail.
         what = f"was already decided by {who}" if who else "does not wait"
         return MeshError(Code.DECIDED, f"The call '{run.call.id}' {what}. Its state: {run.state}.")
 
