@@ -102,6 +102,8 @@ def test_review_passes_a_call_or_sends_it_to_a_person(mind, laptop, study, scrip
     script.script(write, verdict, "Done.")
     watch = mind.ask("Please write it", mode="review")
     if verdict != "ALLOW":
+        watch.question()
+        assert "The review did not pass it" in laptop.cli("approvals").stdout
         assert "The review did not pass it" in watch.answer(allow=False).note
     assert watch.ended()["state"] == "done" and write.ran() == (verdict == "ALLOW")
     assert ("review" in approved_by(study)) == (verdict == "ALLOW")

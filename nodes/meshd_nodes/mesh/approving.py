@@ -28,6 +28,11 @@ def _is_meant(answer: Answer, device: str, pending: Pending) -> bool:
     )
 
 
+def _noted(pending: Pending, note: str | None) -> Pending:
+    """With what the Mind has to say, such as a review's doubt."""
+    return evolve(pending, reason=f"{pending.reason}. {note.rstrip('.')}") if note else pending
+
+
 def _changed(answer: Answer) -> MeshError:
     return MeshError(
         Code.CONFLICT,
@@ -51,7 +56,10 @@ class Approving:
             for each in () if isinstance(inbox, MeshError) else inbox.pending:
                 shown.setdefault(each.call.id, set()).add(terms(hand.id, each))
         relayed = []  # Calls that no Hand has seen yet, or whose Hand has no link to this device.
+        notes = {}  # Another device's Mind may not add to the words of a Hand.
         for mind, question in await self._questions.waiting():
+            if question.note and mind is self._peers.own:
+                notes[terms(question.hand, question.pending)] = question.note
             if question.id not in shown:
                 shown[question.id] = {terms(question.hand, question.pending)}
                 # Another device's preview is not what is signed, so the arguments are shown.
@@ -60,15 +68,14 @@ class Approving:
                 relayed.append(HandInbox(question.device, [pending], [], None))
         if not request.polling:
             self._shown = shown
-        return Inboxes(
-            relayed
-            + [
-                HandInbox(hand.name, [], [], Problem.of(inbox))
-                if isinstance(inbox, MeshError)
-                else HandInbox(hand.name, inbox.pending, inbox.standing, None, inbox.left_out)
-                for hand, inbox in inboxes
-            ]
-        )
+        hands = relayed
+        for hand, inbox in inboxes:
+            if isinstance(inbox, MeshError):
+                hands.append(HandInbox(hand.name, [], [], Problem.of(inbox)))
+            else:
+                noted = [_noted(each, notes.get(terms(hand.id, each))) for each in inbox.pending]
+                hands.append(HandInbox(hand.name, noted, inbox.standing, None, inbox.left_out))
+        return Inboxes(hands)
 
     async def answer(self, answer: Answer, _: Serving) -> Answered:
         waiting, standing, offline, listed = [], [], [], False
