@@ -118,7 +118,7 @@ def queue(conversation: str, drop: tuple[str, ...], resume: bool, mind: str) -> 
     rows = [
         (
             each.message,
-            "held" if each.message in head.held else "queued",
+            "held" if each.message in head.held else "joining" if each.interject else "queued",
             each.sender_name,
             each.text,
         )

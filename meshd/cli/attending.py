@@ -129,7 +129,13 @@ class Attending:
     def _say_queued(self) -> None:
         if self._view.head.in_turn and not self._said_queued:
             self._said_queued = True
-            self._display.say("meshd: Saved. It waits for the turn that is running.")
+            joins = any(e.interject for e in self._view.head.queue if e.message == self._id)
+            fate = (
+                "It joins the running turn at its next step."
+                if joins
+                else "It waits for the turn that is running."
+            )
+            self._display.say(f"meshd: Saved. {fate}")
 
     def _attend_to_questions(self) -> None:
         questions = self._view.head.questions

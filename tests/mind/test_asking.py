@@ -120,6 +120,18 @@ def test_stop_holds_the_queue_until_it_is_resumed(mind, laptop, script):
     assert watch.ended(2)["text"] == "Second."
 
 
+def test_an_interjection_is_told_from_queued_input(mind, laptop, script):
+    script.script(Say(gate := Stall(), Call("devices")), "Both.")
+    watch = mind.ask()
+    assert gate.reached.wait(30)
+    joining = laptop.spawn("ask", "--in", watch.id, "--interject", "Also")
+    said = joining.stderr.readline()
+    queue = laptop.json("queue", watch.id)
+    gate.release()
+    assert b"joins the running turn" in said and [each["state"] for each in queue] == ["joining"]
+    assert joining.stdout.read() == b"Both.\n"
+
+
 @pytest.mark.parametrize("mode", ["normal", "strict"])
 def test_without_a_terminal_a_call_waits_for_meshd_approve(mind, laptop, study, script, mode):
     script.script(Call("write_file", device="study", path=mode, content="x"), "Written.")
