@@ -85,3 +85,8 @@ def test_tools_get_distinct_names_that_providers_accept_and_keep_their_own_devic
         "pi",
         {"device": "lamp"},
     )
+
+
+def test_a_delegation_is_summed_up_by_its_task():
+    args = {"device": "study", "agent": "coder", "task": "Fix it"}
+    assert ToolUse("id", "turn", "delegate", "", args).summary == "Fix it"

@@ -88,7 +88,8 @@ class ToolUse(Item):
     def summary(self) -> str:
         if self.about:
             return one_line(f"({self.about:.300})")
-        words = (value for value in self.args.values() if isinstance(value, str))
+        values = (self.args.get("task"), *self.args.values())
+        words = (value for value in values if isinstance(value, str))
         return summary(Call("-", "", self.args)) or one_line(next(words, "")[:300])
 
 
