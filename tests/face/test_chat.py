@@ -6,11 +6,12 @@ from contextlib import closing
 
 import pytest
 
+from meshd_nodes.face.chat import panels, screen
 from meshd_nodes.face.chat.asks import Ask
 from meshd_nodes.face.chat.keeping import Place
 from meshd_protocol import messages
 from meshd_protocol.conversation import Question
-from tests.devices import eventually, pair
+from tests.devices import ROOT, eventually, pair
 from tests.face.chatting import chatting, on_asyncio
 from tests.mind.rig import Mind
 from tests.policies import ask, set_policy
@@ -404,3 +405,13 @@ async def test_pasted_writing_keeps_its_spaces_and_joiners(laptop, model):
     async with chatting(laptop) as you:
         await you.say(text)
         await you.sees("Intact: True.", f"▌ {text}")
+
+
+@on_asyncio
+async def test_a_panel_is_added_as_the_manual_says(laptop, monkeypatch):
+    manual = (ROOT / "docs/chat.md").read_text().partition("## Adding a panel")[2]
+    names = vars(panels).copy()
+    exec(manual.partition("```python")[2].partition("```")[0], names)
+    monkeypatch.setattr(screen, "PANELS", (*panels.PANELS, names["Daemon"]))
+    async with chatting(laptop, size=(120, 30)) as you:
+        await you.sees("Daemon", f"pid {laptop.pid}")

@@ -15,7 +15,6 @@ from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.face.chat.chat import Chat
 from meshd_nodes.face.chat.keeping import Place
 from meshd_nodes.face.chat.panels import Panel, Row, failure_row
-from meshd_nodes.face.chat.survey import Query
 from meshd_protocol.errors import MeshError
 from meshd_protocol.text import one_line, printable
 
@@ -28,10 +27,7 @@ class Listing(Panel):
     def __init__(self, chat: Chat) -> None:
         super().__init__(chat)
         self.display = False
-        self.polled = Query(self._poll)  # It stays empty: the survey has not started yet.
-
-    def on_mount(self) -> None:
-        self.polled = self.chat.survey.watch(self._poll)
+        self.polled = chat.survey.watch(self._poll)
 
     async def fetch(self, mesh: AsyncMesh, place: Place) -> list[dict[str, Any]]:
         raise NotImplementedError

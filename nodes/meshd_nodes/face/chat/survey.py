@@ -66,15 +66,19 @@ class Survey:
         self._daemon = daemon
         self._on_change = on_change
         self._queries: list[Query[Any]] = []
-
-    def start(self, tasks: TaskGroup) -> None:
-        self._tasks = tasks
+        self._tasks: TaskGroup | None = None
         self.devices = self.watch(self._devices)
         self.inboxes = self.watch(_inboxes)
 
+    def start(self, tasks: TaskGroup) -> None:
+        self._tasks = tasks
+        for query in self._queries:
+            tasks.start_soon(query.run, self._daemon, self._on_change)
+
     def watch(self, fetch: Callable[[AsyncMesh], Awaitable[T]]) -> Query[T]:
         self._queries.append(query := Query(fetch))
-        self._tasks.start_soon(query.run, self._daemon, self._on_change)
+        if self._tasks:  # Otherwise it begins with the survey.
+            self._tasks.start_soon(query.run, self._daemon, self._on_change)
         return query
 
     def hurry(self) -> None:
