@@ -130,6 +130,17 @@ def test_more_files_than_a_command_line_or_a_listing_holds(own, slow, folder, sc
     assert holds(folder) == AFTER | {f"lib/{stem}{n + 1}": b"new\n" for n in range(count)}
 
 
+def test_a_scratch_folder_that_someone_removed_is_no_proof_of_success(own, slow, folder, script):
+    watch = held_at("checkout-index", own, script, folder)
+    slow.kill()
+    shutil.rmtree(*folder.glob(".meshd-*"))
+    release(folder)
+    watch = restarted(slow, watch, kill=False)
+    assert "is not known" in watch.ended(3)["error"]["message"] and holds(folder) == BEFORE
+    assert not {"applied", "applying"} & shown(watch)[0].keys()
+    assert order(watch, apply=1)["state"] == "done" and holds(folder) == AFTER
+
+
 def test_an_edit_after_a_kill_is_not_overwritten(own, slow, folder, script):
     watch = held_at("after/lib/b", own, script, folder)
     slow.kill()

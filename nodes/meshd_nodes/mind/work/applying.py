@@ -66,7 +66,13 @@ async def settle(turn: "Turn", log: Attempts, candidate: Candidate) -> bool:
     if _may_have_written(_result(turn.faculties.store, turn.conversation, left.run)):
         await _run_over(turn.conversation, left)
         marks = await _names(turn, place, left.scratch)
-        is_applied = not marks or patches.BEGUN in marks
+        if (is_applied := not marks) and not await _came_to_its_end(turn, place, left):
+            log.record(candidate, applying=None)
+            raise MeshError(
+                Code.LOST,
+                f"How far candidate {candidate.number} was applied is not known: it was cut short, "
+                f"and {left.scratch} is gone. Look at `git status` in {place}, or apply it again.",
+            )
         if patches.BEGUN in marks:
             await _finish(turn, log, candidate, place, cleared=patches.CLEARED in marks)
             _conclude(turn, log, candidate, place)
@@ -163,6 +169,19 @@ async def _run_over(conversation: Conversation, left: Applying) -> None:
         f"{left.place.device} has not said how applying it ended. When it is back: "
         f"meshd candidates collect {conversation.id}",
     )
+
+
+async def _came_to_its_end(turn: "Turn", place: Place, left: Applying) -> bool:
+    """Its scratch folder is gone, but a person may have removed that."""
+    if await _names(turn, place, patches.spent(left.scratch)):
+        return True
+    try:
+        printed = await turn.faculties.runs.page(place.device, left.run, "stdout", 0, 1024)
+    except MeshError as error:
+        if error.code != Code.GAP:
+            raise
+        return False
+    return patches.APPLIED.encode() in printed.splitlines()
 
 
 async def _names(turn: "Turn", place: Place, folder: str) -> list[str]:
