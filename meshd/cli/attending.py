@@ -29,7 +29,7 @@ class Attending:
         self._mesh = mesh
         self._mind = mind
         self._id = id
-        self._conversation = self._turn = ""
+        self._conversation = self._turn = self._stopped_by = ""
         self._view = View()
         self._saved = threading.Event()
         self._stale = False
@@ -77,6 +77,8 @@ class Attending:
             view = self._view = apply(self._view, event)
             if isinstance(event, events.Taken) and event.message == self._id:
                 self._turn = event.turn
+            if isinstance(event, events.Halted) and self._turn and not self._interrupted:
+                self._stopped_by = event.who
             if isinstance(event, events.Reachable):
                 self._tell_link(event.stale)
             if event.message == self._id or (self._turn and event.turn == self._turn):
@@ -114,7 +116,8 @@ class Attending:
         if output.as_json:
             return
         if ended.state is not TurnState.DONE:
-            output.tell(f"meshd: {ended.error.message if ended.error else 'Stopped.'}")
+            by = one_line(f" by {self._stopped_by}") if self._stopped_by else ""
+            output.tell(f"meshd: {ended.error.message if ended.error else f'Stopped{by}.'}")
         if sys.stderr.isatty() and ended.state is not TurnState.FAILED:
             more = one_line(f"meshd ask --in {self._conversation}{self._on_mind}")
             print(

@@ -120,6 +120,14 @@ def test_stop_holds_the_queue_until_it_is_resumed(mind, laptop, script):
     assert watch.ended(2)["text"] == "Second."
 
 
+def test_whoever_asked_is_told_who_stopped_it(mind, laptop, script):
+    script.script(silence := Stall())
+    asking = laptop.spawn("ask", "A story")
+    assert silence.reached.wait(30)
+    laptop.cli("stop", "last", check=True)
+    assert asking.stderr.read() == b"meshd: Stopped by laptop.\n"
+
+
 def test_an_interjection_is_told_from_queued_input(mind, laptop, script):
     script.script(Say(gate := Stall(), Call("devices")), "Both.")
     watch = mind.ask()
