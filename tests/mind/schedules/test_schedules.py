@@ -187,7 +187,7 @@ def test_a_kill_doubles_no_firing_and_loses_no_outcome(laptop, study, mind, scri
     assert "sees saw a change" in problems(laptop)  # There is no desktop now.
     laptop.request("schedule.show", {"name": "sees", "seen": True})
     assert "sees" not in problems(laptop)
-    assert show(laptop, "slow")["last"] == "running"
+    once(laptop, "slow", lambda it: it["last"] == "running")  # It waits until its run is found.
     (study.shared / "slow.go").touch()
     first, second = finished(laptop, "slow")
     assert first["ended"] <= second["started"] and second["due"] < first["ended"]
