@@ -33,7 +33,7 @@ class Records:
 
     def open(self, data: Bytes) -> bytearray:
         """Raises ProtocolError if a record was altered, replayed, dropped or reordered."""
-        records = self._splitter.feed(data)
+        records = list(self._splitter.feed(data))
         plain = bytearray(max(0, sum(map(len, records)) - len(records) * TAGLEN))
         out = memoryview(plain)
         for record in records:

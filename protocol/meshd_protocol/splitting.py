@@ -1,5 +1,6 @@
 """Cutting a byte stream into length-prefixed pieces."""
 
+from collections.abc import Iterator
 from struct import Struct
 
 from meshd_protocol.errors import ProtocolError
@@ -15,24 +16,23 @@ class Splitter:
         self._limit = limit
         self._partial = bytearray()
 
-    def feed(self, data: Bytes) -> list[memoryview]:
-        """The pieces that `data` completes. Most are views of `data`, not copies."""
-        view, prefix, pieces = memoryview(data), self._length.size, []
+    def feed(self, data: Bytes) -> Iterator[memoryview]:
+        """Yield the pieces that `data` completes. Most are views of `data`, not copies."""
+        view, prefix = memoryview(data), self._length.size
         start, size = 0, len(view)
         while self._partial and start < size:
             missing = self._end(self._partial, 0) - len(self._partial)
             self._partial += view[start : start + missing]
             start += missing
             if self._end(self._partial, 0) == len(self._partial):
-                pieces.append(memoryview(self._partial)[prefix:])
-                self._partial = bytearray()
+                piece, self._partial = self._partial, bytearray()
+                yield memoryview(piece)[prefix:]
         while start < size:
             if (end := self._end(view, start)) > size:
                 self._partial += view[start:]
                 break
-            pieces.append(view[start + prefix : end])
+            yield view[start + prefix : end]
             start = end
-        return pieces
 
     def _end(self, data: Bytes, start: int) -> int:
         """Of the piece at `start`, or of its length if even that is not whole."""
