@@ -27,7 +27,7 @@ _sync: Final = getattr(os, "fdatasync", os.fsync)
 class Files:
     def __init__(self, path: str) -> None:
         self._reserve = f"{path}-reserve"
-        self._sync_is_quick = True
+        self._sync_time = 0.0  # A running mean: one slow sync may only be a busy processor.
         log = f"{path}-wal"
         if not os.path.exists(path):
             if os.path.exists(log) and os.path.getsize(log):
@@ -46,15 +46,18 @@ class Files:
             unless_sound.pop_all()
 
     async def sync(self) -> None:
+        # A hop to a thread costs as much as a fast disk's sync, and a slow disk needs it.
+        if self._sync_time < _QUICK_SYNC:
+            self._timed_sync()
+        else:
+            await trio.to_thread.run_sync(self._timed_sync)
+
+    def _timed_sync(self) -> None:
         began = time.monotonic()
         try:
-            # A hop to a thread costs as much as a fast disk's sync, and a slow disk needs it.
-            if self._sync_is_quick:
-                _sync(self._log)
-            else:
-                await trio.to_thread.run_sync(_sync, self._log)
+            _sync(self._log)
         finally:
-            self._sync_is_quick = time.monotonic() - began < _QUICK_SYNC
+            self._sync_time += (time.monotonic() - began - self._sync_time) / 8
 
     def presize_log(self) -> None:
         """Syncing a file that grows also commits the file system's journal, which is slower."""

@@ -41,6 +41,7 @@ class Runner:
         self._journal = journal
         self._nursery = nursery
         self._counts: Counter[str] = Counter()
+        self._arriving = 0  # Runs whose task has not begun. A sync waits for their records.
 
     def start(self, run: Run) -> None:
         """A small read has ended when this returns."""
@@ -48,6 +49,7 @@ class Runner:
             self._perform_at_once(run, shortcut)
         else:
             self._enlist(run)
+            self._arriving += 1
             self._nursery.start_soon(self._see_through, run)
 
     def find(self, caller: str, id: str) -> Run | None:
@@ -107,6 +109,7 @@ class Runner:
 
     async def _see_through(self, run: Run) -> None:
         state, reach = State.CANCELLED, Reach.NAMED
+        self._arriving -= 1
         try:
             with run.scope:
                 if run.scope.cancel_called:
@@ -151,7 +154,7 @@ class Runner:
         has_waited = run.row is not None  # If only that were on disk, it would say "never ran".
         self._journal.record(run, State.RUNNING)
         if tool.reach not in _HARMLESS or has_waited:
-            await self._journal.database.synced(alone=len(self.live) == 1)
+            await self._journal.database.synced(alone=not self._arriving)
         await trio.lowlevel.checkpoint_if_cancelled()
         run.move(State.RUNNING)
         if run.verdict.timeout is None:
