@@ -40,15 +40,16 @@ def _copies(rig):
     rig.study.grant(rig.laptop, share=[str(disk)])
     source, copy = disk / "large", disk / "copy"
     write_large(source)
-    yield _cpu(rig, "CPU to copy 1 GiB", rig.meshd("cp", source, f"study:{copy}"), 1, _children_cpu)
     ours, theirs = in_turns(
         bare.copier(rig, source, copy),
         scp(rig, source, f"study:{copy}"),
         rounds=5,
-        before=copy.unlink,
+        before=lambda: copy.unlink(missing_ok=True),
         check=rig.same(source, copy),
     )
     yield against("bare copy of 1 GiB", ours, "scp, aes128-gcm", theirs, show=rate)
+    copy.unlink()
+    yield _cpu(rig, "CPU to copy 1 GiB", rig.meshd("cp", source, f"study:{copy}"), 1, _children_cpu)
 
 
 def _children_cpu():

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from functools import lru_cache
 from typing import Any, Final, NamedTuple
 
 from meshd_nodes import shell
@@ -88,9 +89,9 @@ class Judge:
         """The verdict on a real path. With no `tool`, only rules for every tool count."""
         if self.protected.is_state(path):
             return Verdict("deny", "it is meshd's own state, which no rule can open")
-        shared = any(within(path, folder) for folder in self.peer.folders)
-        rules = [rule for rule in self.rules if _covers(rule, tool, path, write, shared)]
-        ruled = self._ruled(rules)
+        shared = self.peer.shares(path)
+        rules = self.rules and [r for r in self.rules if _covers(r, tool, path, write, shared)]
+        ruled = rules and self._ruled(rules)
         if ruled and ruled.effect == "deny":
             return ruled
         part, what = self._protected_part(path, write)
@@ -190,15 +191,18 @@ class Judge:
         return Verdict(rule.effect, reason, "meshd policy edit", by_rule=rule.effect == "ask")
 
     def _preset(self, column: int, enough: str, *, routine: bool = False) -> Verdict:
-        access = self.peer.access
-        reason = f"{self._name} has `{access}` access"
-        remedy = f"meshd grant {self._name} --access {enough}"
-        return Verdict(_PRESETS[access][column], reason, remedy, routine=routine)
+        return _by_preset(self._name, self.peer.access, column, enough, routine)
 
     def _outside(self, folder: str) -> Verdict:
         reason = f"it is outside the shared folders ({', '.join(self.peer.share) or 'none'})"
         remedy = f"meshd grant {self._name} --share {shlex.quote(folder)}"
         return Verdict(_PRESETS[self.peer.access][2], reason, remedy)
+
+
+@lru_cache
+def _by_preset(name: str, access: str, column: int, enough: str, routine: bool) -> Verdict:
+    reason, remedy = f"{name} has `{access}` access", f"meshd grant {name} --access {enough}"
+    return Verdict(_PRESETS[access][column], reason, remedy, routine=routine)
 
 
 def _covers(rule: Rule, tool: str, path: str, write: bool, shared: bool) -> bool:

@@ -51,6 +51,13 @@ class PeerPolicy:
     def folders(self) -> list[str]:
         return [real(folder) for folder in self.share] if self.access != "none" else []
 
+    def shares(self, path: str) -> bool:
+        return (path + os.sep).startswith(self._prefixes)
+
+    @cached_property
+    def _prefixes(self) -> tuple[str, ...]:
+        return tuple(os.path.join(folder, "") for folder in self.folders)
+
     def make_default_share(self) -> None:
         """It appears when it is first needed, so that an unused one litters no home folder."""
         if DEFAULT_SHARE in self.share and self.folders:

@@ -106,9 +106,11 @@ class Run:
 
     def refusal(self, path: str, *, write: bool) -> MeshError | None:
         inner = self.judge.path(self.call.tool, path, write=write)
+        if inner.effect == "allow":
+            return None
         asked = self.verdict.effect == "ask" and (
             inner.reason == self.verdict.reason or not inner.by_rule
         )
-        if inner.effect == "allow" or (inner.effect == "ask" and asked):
+        if inner.effect == "ask" and asked:
             return None
         return MeshError(Code.DENIED, f"{path}: {inner.reason}.")
