@@ -1,6 +1,7 @@
 """The least that Python can do for a call and for a copy, with meshd's hops, cipher and commits.
 
-Nothing is validated or judged, and nothing can be cancelled or resumed.
+A `checked` call is also validated, digested, looked up and judged, by meshd's own functions. There
+is one call at a time, with no framing, streaming, cancelling or resuming.
 """
 
 import os
@@ -8,31 +9,40 @@ import socket
 import sqlite3
 import subprocess
 import sys
-from itertools import count
-from pathlib import Path
 
 import trio
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 from msgpack import packb, unpackb
 
+from meshd_nodes.client.following import new_id
+from meshd_nodes.files.opening import open_real
+from meshd_nodes.hand.judge import Judge
+from meshd_nodes.hand.policy import PeerPolicy, Policy
+from meshd_nodes.hand.protected import Protected
+from meshd_nodes.home import Home
 from meshd_nodes.platforms.linux.descriptors import pidfd_open
+from meshd_protocol.convert import decode, structure, unstructure
+from meshd_protocol.digests import digest
+from meshd_protocol.local import Submit
+from meshd_protocol.messages import Attach, Call, Status
+from meshd_protocol.tools import TOOLS
 
 CIPHER, NONCE = ChaCha20Poly1305(bytes(32)), bytes(12)  # It guards nothing here.
+DEVICE = "0" * 64
 PLAIN, SEALED, RECORDS = 65519, 65535, 8
 
 
-def caller(rig):
-    """A function that sends `run` or `read`, and a path, through two bare daemons."""
+def caller(rig, *, checked):
+    """A function that sends a tool's name and arguments through two bare daemons."""
     client, local = socket.socketpair()
     near, far = _tcp_pair()
-    _start(rig, "forward", rig.folder(), local, near)
-    _start(rig, "serve", rig.folder(), far)
+    _start(rig, "forward_checked" if checked else "forward", rig.folder(), local, near)
+    _start(rig, "serve_checked" if checked else "serve", rig.folder(), far)
     rig.enter_context(client)
-    ids = count()
 
-    def call(tool, path):
-        client.send(packb([next(ids), tool, str(path)]))
-        return unpackb(client.recv(65536))
+    def call(tool, **args):
+        client.send(packb({"peer": "", "id": new_id(), "tool": tool, "args": args, "watch": {}}))
+        return unpackb(client.recv(65536))["result"]
 
     return call
 
@@ -78,34 +88,68 @@ async def _hear(wire):
     return wire.recv(65536) or os._exit(0)
 
 
-async def forward(folder, client, link):
+async def forward(folder, client, link, check=lambda request: request, hear=len):
     database = _journal(folder)
     while True:
-        id, *_ = unpackb(call := await _hear(client))
-        database.execute("INSERT INTO runs VALUES (?, ?, NULL)", (id, call))
+        request = unpackb(await _hear(client))
+        call = packb(check(request))
+        database.execute("INSERT INTO runs VALUES (?, ?, NULL)", (request["id"], call))
         link.send(CIPHER.encrypt(NONCE, call, None))
-        client.send(CIPHER.decrypt(NONCE, await _hear(link), None))
-        database.execute("UPDATE runs SET result = 1 WHERE id = ?", (id,))
+        client.send(reply := CIPHER.decrypt(NONCE, await _hear(link), None))
+        hear(reply)
+        database.execute("UPDATE runs SET result = 1 WHERE id = ?", (request["id"],))
 
 
-async def serve(folder, link):
+async def forward_checked(folder, client, link):
+    def check(request):
+        submit = structure(request, Submit)
+        digest(DEVICE, call := Call(submit.id, submit.tool, submit.args))
+        return unstructure(Attach(call.id, bytes(16), submit.watch, call))
+
+    await forward(folder, client, link, check, lambda reply: decode(reply, Status))
+
+
+def _unchecked(request, database):
+    return request["args"].get("argv"), request["args"].get("path")
+
+
+async def serve(folder, link, check=_unchecked, opener=None):
     database = _journal(folder)
     log = os.open(f"{folder}/db-wal", os.O_RDWR)
     while True:
-        id, tool, path = unpackb(call := CIPHER.decrypt(NONCE, await _hear(link), None))
-        database.execute("INSERT INTO runs VALUES (?, ?, NULL)", (id, call))
-        if tool == "run":
+        request = unpackb(call := CIPHER.decrypt(NONCE, await _hear(link), None))
+        argv, path = check(request, database)
+        database.execute("INSERT INTO runs VALUES (?, ?, NULL)", (request["id"], call))
+        if argv:
             os.fdatasync(log)
-            result = await _run(path)
+            result = await _run(argv)
         else:
-            result = Path(os.path.realpath(path)).read_text()
-        database.execute("UPDATE runs SET result = ? WHERE id = ?", (reply := packb(result), id))
+            with open(path, "rb", buffering=0, opener=opener) as file:
+                result = file.read().decode()
+        reply = packb({"state": "succeeded", "result": result})
+        database.execute("UPDATE runs SET result = ? WHERE id = ?", (reply, request["id"]))
         link.send(CIPHER.encrypt(NONCE, reply, None))
 
 
-async def _run(program):
+async def serve_checked(folder, link):
+    policy = Policy({"peer": PeerPolicy(DEVICE, "admin", ["/"])})
+    judge = Judge(policy, "peer", "peer", "direct", Protected(Home(folder)))
+
+    def check(request, database):
+        digest(DEVICE, call := structure(request, Attach).call)
+        database.execute("SELECT * FROM runs WHERE id = ?", (call.id,)).fetchall()
+        os.stat(folder)  # As for the policy's file, which may have changed.
+        record, reach, _ = TOOLS[call.tool]
+        verdict = judge.call(call.tool, reach, structure(call.args, record, closed=True))
+        assert verdict.effect != "deny"
+        return call.args.get("argv"), verdict.path
+
+    await serve(folder, link, check, open_real)
+
+
+async def _run(argv):
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen([program], bufsize=0, start_new_session=True, env={}, **pipes) as child:
+    with subprocess.Popen(argv, bufsize=0, start_new_session=True, env={}, **pipes) as child:
         await trio.lowlevel.wait_readable(handle := pidfd_open(child.pid))
         trio.lowlevel.notify_closing(handle)
         os.close(handle)

@@ -3,6 +3,7 @@
 import asyncio
 import resource
 import time
+from functools import partial
 
 from benchmarks import bare
 from benchmarks.bulk import rate, scp, write_large
@@ -24,15 +25,17 @@ def rows(rig):
 
 
 def _bare_calls(rig, page):
-    loop, call = rig.enter_context(asyncio.Runner()), bare.caller(rig)
+    loop = rig.enter_context(asyncio.Runner())
     rig.callback((peer := loop.run(connect(rig.ssh))).close)
-    assert (call("run", "/bin/true"), call("read", page)) == ([0, b"", b""], PAGE)
-    ours, theirs = async_turns(
-        loop, lambda: call("run", "/bin/true"), lambda: peer.run("/bin/true", check=True)
-    )
-    yield against("bare `/bin/true`", ours, "asyncssh", theirs)
-    ours, theirs = async_turns(loop, lambda: call("read", page), sftp_read(loop, peer, page))
-    yield against("bare read of 2 KB", ours, "asyncssh SFTP", theirs)
+    for kind in ("bare", "checked"):
+        call = bare.caller(rig, checked=kind == "checked")
+        run = partial(call, "run", argv=["/bin/true"])
+        read = partial(call, "read_file", path=str(page))
+        assert (run(), read()) == ([0, b"", b""], PAGE)
+        ours, theirs = async_turns(loop, run, lambda: peer.run("/bin/true", check=True))
+        yield against(f"{kind} `/bin/true`", ours, "asyncssh", theirs)
+        ours, theirs = async_turns(loop, read, sftp_read(loop, peer, page))
+        yield against(f"{kind} read of 2 KB", ours, "asyncssh SFTP", theirs)
 
 
 def _copies(rig):
