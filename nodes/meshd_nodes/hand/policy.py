@@ -56,7 +56,7 @@ class PeerPolicy:
 
     @cached_property
     def _prefixes(self) -> tuple[str, ...]:
-        return tuple(os.path.join(folder, "") for folder in self.folders)
+        return tuple(folder.rstrip(os.sep) + os.sep for folder in self.folders)
 
     def make_default_share(self) -> None:
         """It appears when it is first needed, so that an unused one litters no home folder."""

@@ -154,7 +154,8 @@ class Runner:
         has_waited = run.row is not None  # If only that were on disk, it would say "never ran".
         self._journal.record(run, State.RUNNING)
         if tool.reach not in _HARMLESS or has_waited:
-            await self._journal.database.synced(alone=not self._arriving)
+            has_queue = self._counts[run.caller] > self._device.limits.running
+            await self._journal.database.synced(alone=not (self._arriving or has_queue))
         await trio.lowlevel.checkpoint_if_cancelled()
         run.move(State.RUNNING)
         if run.verdict.timeout is None:
