@@ -51,15 +51,15 @@ class Entry(NamedTuple):
     path: str
     kind: str  # "file", "folder" or "link".
     mode: int
-    mtime: int  # Nanoseconds, like `age`.
+    mtime: int  # Nanoseconds.
     size: int = 0
-    age: int = 0  # Since anything about the file last changed.
+    age: int = 0  # With more, a receiver of release 0.1.0 would compare only the file's ends.
     detail: str = ""  # A link's target, or the identity of a folder at the top.
 
 
 class Want(NamedTuple):
     number: int  # Of the entry, in its offer.
-    has: str  # "none", the "start" of the file, "all" of it, or all as judged by its "ends".
+    has: str  # "none", the "start" of the file, or "all" of it.
     size: int = 0
     digest: bytes = b""
 

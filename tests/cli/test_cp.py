@@ -1,9 +1,13 @@
 """`meshd cp` between real daemons."""
 
 import json
+import mmap
 import os
 import pty
 import stat
+import struct
+import threading
+import time
 from contextlib import suppress
 from itertools import count
 
@@ -101,6 +105,113 @@ def test_a_change_that_keeps_size_and_time_is_still_copied(up, size):
     os.utime(path, ns=(0, facts.st_mtime_ns))
     assert up.cp("f")["files"] == 1
     assert (up.target / "f").read_bytes() == path.read_bytes()
+
+
+def test_files_of_one_size_and_time_that_differ_in_the_middle_are_not_called_unchanged(route):
+    for folder, middle in ((route.source, b"a"), (route.target, b"b")):
+        (folder / "f").write_bytes(bytes(500_000) + middle + bytes(499_999))
+        os.utime(folder / "f", (0, 0))
+        time.sleep(0.1)  # So that the destination looks like a later copy.
+    assert route.cp("f")["files"] == 1
+    assert (route.target / "f").read_bytes() == (route.source / "f").read_bytes()
+
+
+def mode_of(path):
+    return stat.S_IMODE(path.stat().st_mode)
+
+
+def test_what_is_replaced_or_found_unchanged_is_no_wider_than_it_was(route):
+    cases = {  # The source's mode, the destination's, and what that must become.
+        "private": (0o644, 0o600, 0o600),
+        "same": (0o666, 0o640, 0o640),
+        "narrowed": (0o600, 0o644, 0o600),
+        "script": (0o755, 0o640, 0o750),
+        "private.d": (0o755, 0o700, 0o700),
+        "listed.d": (0o755, 0o744, 0o744),
+        "team.d": (0o777, 0o3770, 0o3770),
+    }
+    for side, top in enumerate((route.source, route.target)):
+        for name, modes in cases.items():
+            if name.endswith(".d"):
+                (top / name).mkdir()
+            else:
+                (top / name).write_text("text" if name == "same" else f"side {side}")
+            (top / name).chmod(modes[side])
+            os.utime(top / name, (0, 0))
+    done = route.cp(".")
+    assert (done["status"], done["files"], done["unchanged"]) == (0, 3, 1)
+    assert {name: mode_of(route.target / name) for name in cases} == {
+        name: modes[2] for name, modes in cases.items()
+    }
+
+
+ACL = "system.posix_acl_access"
+
+
+def acl(group):
+    """The owner and user 1234 may read and write, and others nothing."""
+    entries = ((1, 6, -1), (2, 6, 1234), (4, group, -1), (16, 6, -1), (32, 0, -1))
+    return struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *each) for each in entries)
+
+
+@pytest.mark.skipif(not hasattr(os, "setxattr"), reason="needs Linux")
+def test_access_control_lists_let_nobody_new_in(route):
+    for name in ("listed", "plain", "new"):
+        (route.source / name).write_text("new")
+        (route.source / name).chmod(0o666)
+    for name in ("listed", "plain"):
+        (route.target / name).touch(0o640)
+    os.setxattr(route.source / "new", ACL, acl(group=0))
+    os.setxattr(route.target / "listed", ACL, acl(group=0))
+    os.setxattr(route.target, "system.posix_acl_default", acl(group=4))
+    assert route.cp(".")["files"] == 3
+    assert os.getxattr(route.target / "listed", ACL) == acl(group=0)
+    assert ACL not in os.listxattr(route.target / "plain")
+    assert (mode_of(route.target / "plain"), mode_of(route.target / "new")) == (0o640, 0o600)
+
+
+@pytest.mark.needs("root", "setpriv")
+def test_a_group_is_kept_or_else_its_rights_do_not_pass_to_another(new_device):
+    plain = new_device("plain", prefix=["setpriv", "--bounding-set=-all", "--groups=4321"])
+    owners = {"team": (1234, 4321), "foreign": (0, 5678)}
+    for name, owner in owners.items():
+        for folder in (plain.home, plain.shared):
+            (folder / name).write_text(str(folder))
+            (folder / name).chmod(0o664)
+        os.chown(plain.shared / name, *owner)
+    plain.cli("cp", *owners, f"local:{plain.shared}", check=True)
+    found = [((plain.shared / name).stat().st_gid, mode_of(plain.shared / name)) for name in owners]
+    assert found == [(4321, 0o664), (0, 0o644)]
+
+
+def test_a_file_that_is_written_through_mmap_arrives_whole_or_is_reported(route):
+    (route.source / "f").write_bytes(bytes(8 * 2**20))
+    stop = threading.Event()
+
+    def write():
+        for number in count():
+            mapped[-8:] = mapped[:8] = number.to_bytes(8)
+            if stop.is_set():
+                return
+
+    with (route.source / "f").open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+        (writer := threading.Thread(target=write)).start()
+        try:
+            done = route.cp("f")
+        finally:
+            stop.set()
+            writer.join()
+    if done["status"]:
+        assert "kept changing" in done["error"]["message"] and not os.listdir(route.target)
+    else:
+        data = (route.target / "f").read_bytes()
+        assert abs(int.from_bytes(data[:8]) - int.from_bytes(data[-8:])) <= 1
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/io"), reason="needs Linux")
+def test_a_file_that_is_made_up_for_each_reading_is_copied(laptop, study):
+    laptop.cli("cp", "/proc/self/io", "study:", check=True)
+    assert "rchar" in (study.shared / "io").read_text()
 
 
 def test_the_destination_follows_the_conventions_of_cp(route):

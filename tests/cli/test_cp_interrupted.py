@@ -1,6 +1,7 @@
 """Copies that are cut short. A proxy holds each one part of the way through."""
 
 import json
+import mmap
 import os
 import signal
 import subprocess
@@ -23,6 +24,9 @@ class Held:
         self.source, self.target = source / "tree/f", target / "copy/f"
         self.source.parent.mkdir()
         self.source.write_bytes(os.urandom(SIZE))
+        with self.source.open("r+b") as file:
+            self.mapped = mmap.mmap(file.fileno(), 0)
+        self.mapped[0] = self.mapped[-1] = 0  # Later writes to these pages move no time.
         self.words = ["cp", "--json", "-r", f"{before}{source}/tree", f"{after}{target}/copy"]
         self._passed, self._gate = 0, threading.Event()
         proxy.tamper = self._hold
@@ -60,6 +64,7 @@ def held(request, new_device, new_proxy):
     held = Held(laptop, study, proxy, request.param)
     yield held
     held.release()
+    held.mapped.close()
 
 
 def test_it_goes_on_through_a_dropped_link_as_one_run(held):
@@ -80,6 +85,7 @@ def test_it_resumes_after_a_kill(held, victim):
     result = held.repeat()
     assert result["resumed"] > 2**21 and result["resumed"] + result["bytes"] == SIZE
     assert held.is_exact()
+    assert held.target.parent.stat().st_mode == held.source.parent.stat().st_mode
 
 
 def test_it_starts_over_if_the_source_changed_in_between(held):
@@ -95,6 +101,12 @@ def test_it_starts_over_if_the_source_changed_in_between(held):
 
 def test_it_starts_over_if_the_source_changes_meanwhile(held):
     held.source.write_bytes(os.urandom(SIZE // 2))
+    held.release()
+    assert held.outcome()["state"] == "succeeded" and held.is_exact()
+
+
+def test_it_starts_over_if_the_source_changes_through_mmap(held):
+    held.mapped[0] = held.mapped[-1] = 1
     held.release()
     assert held.outcome()["state"] == "succeeded" and held.is_exact()
 

@@ -165,7 +165,7 @@ def save(artifact: dict[str, Any], source: Source, destination: str) -> Saved:
                 require_writable(folder, name, old)
             with Part(folder, name, artifact["size"] >= RESUMABLE, lambda: None) as part:
                 resumed = _fill(part, artifact, source)
-                whole = part.complete(old.st_mode & 0o777 if old else 0o600, time.time_ns(), old)
+                whole = part.complete(old.st_mode & 0o777 if old else 0o600, time.time_ns())
         arrivals = Arrivals(refuse)
         arrivals.add(real, whole)
         arrivals.publish()

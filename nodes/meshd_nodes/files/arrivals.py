@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Final
 
-from meshd_nodes.files.opening import Cursor, listable, look, open_file
+from meshd_nodes.files.opening import Cursor, listable, look, open_file, stamp
 from meshd_nodes.files.parts import RESUMABLE, SYNCED_LATER, collision, part_of
 from meshd_nodes.files.walking import Failure
 from meshd_nodes.platforms.files import fs
@@ -34,7 +34,7 @@ class Arrivals:
     def add(self, real: str, facts: os.stat_result) -> None:
         if not self._waiting:
             self._due = time.monotonic() + _BATCH_SECONDS
-        self._waiting.append((real, _stamp(facts)))
+        self._waiting.append((real, stamp(facts)))
         self._bytes += facts.st_size
         self.touched(real.rpartition(os.sep)[0], facts.st_dev)
         full = len(self._waiting) >= _BATCH_FILES or self._bytes >= _BATCH_BYTES
@@ -72,7 +72,7 @@ class Arrivals:
                 with suppress(OSError):
                     folder, name = cursor.at(real)
                     found = fs.lstat(part_of(name), dir_fd=folder)
-                    if _stamp(found) == expected and found.st_size < RESUMABLE:
+                    if stamp(found) == expected and found.st_size < RESUMABLE:
                         fs.unlink(part_of(name), dir_fd=folder)
 
     def _name(self, folder: int, name: str, expected: tuple[int, ...], *, synced: bool) -> None:
@@ -80,7 +80,7 @@ class Arrivals:
         if SYNCED_LATER and not synced:
             _sync_file(folder, part)
         found = look(folder, part)
-        if not found or _stamp(found) != expected:
+        if not found or stamp(found) != expected:
             raise collision()
         try:
             fs.rename(part, name, src_dir_fd=folder, dst_dir_fd=folder)
@@ -94,11 +94,6 @@ class Arrivals:
             for folder in self._changed.values():
                 _with_folder(folder, syncfs)
         return SYNCED_LATER
-
-
-def _stamp(facts: os.stat_result) -> tuple[int, ...]:
-    """Without the change time, which a network file system may move when the file is closed."""
-    return facts.st_ino, facts.st_size, facts.st_mtime_ns
 
 
 def _with_folder(real: str, sync: Callable[[int], None]) -> None:

@@ -12,7 +12,6 @@ from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.splitting import Bytes
 
 PIECE: Final = 1024 * 1024  # Read, and handed over, at once.
-_END_SAMPLE: Final = 64 * 1024
 
 
 class Pipe(Protocol):
@@ -64,15 +63,20 @@ class Conversation:
             raise Broken(malformed("a message is out of turn"))
         return message
 
-    def digest(self, file: int, size: int, *, ends: bool = False) -> bytes:
-        """Of the first `size` bytes, or of the two ends of those."""
-        if size <= 2 * _END_SAMPLE:
-            return hashlib.sha256(fs.pread(file, size, 0)).digest()
-        step, length = (size - _END_SAMPLE, _END_SAMPLE) if ends else (PIECE, PIECE)
-        hashed = hashlib.sha256()
-        for start in range(0, size, step):
+    def pieces(self, file: int, offset: int, size: int) -> Iterator[bytes]:
+        """From `offset` up to `size`. Files in /proc claim a size of 0, and are read to the end."""
+        while data := fs.pread(file, min(PIECE, size - offset) if offset < size else PIECE, offset):
             self.check()
-            hashed.update(fs.pread(file, min(length, size - start), start))
+            yield data
+            offset += len(data)
+            if offset == size or (offset > size and os.fstat(file).st_size != size):
+                return
+
+    def digest(self, file: int, size: int) -> bytes:
+        """Of the first `size` bytes."""
+        hashed = hashlib.sha256()
+        for piece in self.pieces(file, 0, size):
+            hashed.update(piece)
         return hashed.digest()
 
     def check(self) -> None:

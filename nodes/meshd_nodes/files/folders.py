@@ -9,6 +9,7 @@ from typing import Final
 
 from meshd_nodes.files.opening import Cursor, kind_of, listable, look
 from meshd_nodes.files.parts import part_of, set_mode_and_time
+from meshd_nodes.files.permissions import no_wider
 from meshd_nodes.files.walking import Failure
 from meshd_nodes.platforms.files import fs
 from meshd_protocol.copying import CONTENTS, Entry
@@ -18,7 +19,10 @@ _FOLDER_MODE: Final = 0o3777
 
 
 class Folders:
-    """Modes and times are set last: filling a folder changes its time, and needs it writable."""
+    """Filling a folder changes its time and needs it writable, so those are set last.
+
+    What others may do is set first. It then holds while files arrive, and after an interruption.
+    """
 
     def __init__(self, touched: Callable[[str, int], None]) -> None:
         self._touched = touched
@@ -26,18 +30,22 @@ class Folders:
 
     def enter(self, parent: int, name: str, real: str, entry: Entry) -> bool:
         """True if it had to be made."""
-        found = look(parent, name)
+        found, mode = look(parent, name), entry.mode & _FOLDER_MODE
         if not found:
-            fs.mkdir(name, 0o700, dir_fd=parent)
+            fs.mkdir(name, mode | stat.S_IRWXU, dir_fd=parent)
             self._touched(os.path.dirname(real), os.fstat(parent).st_dev)
+            present = fs.lstat(name, dir_fd=parent).st_mode
+            mode |= present & stat.S_ISGID  # From its parent, whose group it passes on.
         elif not stat.S_ISDIR(found.st_mode):
             raise _in_the_way(found, "folder")
         elif entry.path == CONTENTS:  # Only what it holds was asked for.
             return False
-        elif not found.st_mode & stat.S_IWUSR:  # As an earlier copy left it.
-            with listable(parent, name) as folder, suppress(PermissionError):
-                fs.fchmod(folder, stat.S_IMODE(found.st_mode) | stat.S_IWUSR)
-        self._settings.append((real, entry.mode & _FOLDER_MODE, entry.mtime))
+        else:
+            present, mode = found.st_mode, no_wider(mode, found)
+        if stat.S_IMODE(present) != mode | stat.S_IRWXU:
+            with suppress(OSError), listable(parent, name) as folder:  # `finish` reports it.
+                fs.fchmod(folder, mode | stat.S_IRWXU)
+        self._settings.append((real, mode, entry.mtime))
         return not found
 
     def finish(self, omit: Callable[[str, Failure], None]) -> None:

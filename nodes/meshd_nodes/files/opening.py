@@ -49,6 +49,11 @@ def version(facts: os.stat_result) -> tuple[int, ...]:
     return facts.st_ino, facts.st_size, facts.st_mtime_ns, changed
 
 
+def stamp(facts: os.stat_result) -> tuple[int, ...]:
+    """A version without the change time, which also moves with a chmod or a network's close."""
+    return facts.st_ino, facts.st_size, facts.st_mtime_ns
+
+
 def require_file(facts: os.stat_result, name: str) -> None:
     if not stat.S_ISREG(facts.st_mode):
         raise MeshError(Code.INVALID, f"{name} is a {kind_of(facts)}, not a regular file.")

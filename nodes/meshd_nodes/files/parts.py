@@ -11,7 +11,8 @@ from contextlib import suppress
 from typing import Final, Self
 
 from meshd_nodes.files.opening import look
-from meshd_nodes.files.replacing import create, keep_owner, part_name
+from meshd_nodes.files.permissions import inherit, keep_owner, no_wider
+from meshd_nodes.files.replacing import create, part_name
 from meshd_nodes.platforms import host
 from meshd_nodes.platforms.files import fs
 from meshd_protocol.errors import Code, MeshError
@@ -97,10 +98,12 @@ class Part:
                 fs.unlink(part_of(self._name), dir_fd=self._folder)
         os.close(self.file)
 
-    def complete(self, mode: int, mtime: int, old: os.stat_result | None) -> os.stat_result:
-        if old:
-            with suppress(MeshError):
-                keep_owner(self.file, self._name, old)
+    def complete(self, mode: int, mtime: int) -> os.stat_result:
+        """Set its mode and time. It gives no more access than the file that it will replace."""
+        old = look(self._folder, self._name)
+        if old and stat.S_ISREG(old.st_mode):
+            keep_owner(self.file, old)
+            mode = inherit(self.file, self._folder, self._name, old, no_wider(mode, old))
         set_mode_and_time(self.file, mode, mtime)
         if not SYNCED_LATER:
             fs.fsync(self.file)

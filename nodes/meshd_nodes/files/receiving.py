@@ -3,24 +3,23 @@
 import errno
 import os
 import stat
-import time
 from collections import Counter, deque
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, Final, NamedTuple
 
 from meshd_nodes.files.arrivals import Arrivals
 from meshd_nodes.files.conversation import Broken, Conversation, Pipe
 from meshd_nodes.files.destination import Destination, Order
 from meshd_nodes.files.folders import Folders, make_link
-from meshd_nodes.files.opening import Cursor, look, open_file, open_seen, require_file, version
+from meshd_nodes.files.opening import Cursor, look, open_seen, require_file, stamp
 from meshd_nodes.files.parts import RESUMABLE, Part, claim, collision, part_of
+from meshd_nodes.files.permissions import no_wider
 from meshd_nodes.files.replacing import require_writable, write_all
 from meshd_nodes.files.walking import Failure, Omissions, explained
 from meshd_nodes.platforms.files import fs
 from meshd_protocol import copying
 from meshd_protocol.copying import DATA, DROP, END, FILE, OFFER, SAME, SKIP, WHOLE, Entry, Want
-from meshd_protocol.errors import MeshError
+from meshd_protocol.errors import Code, MeshError
 
 Admit = Callable[[str, str], None]  # Raises MeshError for a real path and kind that may not come.
 _COUNTS: Final = ("bytes", "resumed", "unchanged", "folders", "links")
@@ -33,7 +32,7 @@ class _Wanted(NamedTuple):
     mode: int
     old: os.stat_result | None
     want: Want
-    held: tuple[int, ...] | None  # The version of the file that `want` describes.
+    held: tuple[int, ...] | None  # The stamp of the file that `want` describes.
 
 
 def receive(pipe: Pipe, real: str, order: Order, admit: Admit) -> dict[str, Any]:
@@ -139,9 +138,7 @@ class _Receiver:
             _require_replaceable(folder, name, old, entry.mode)
         try:
             if old and alike:
-                # A source that was touched after our copy was made may have had its time set back.
-                has = "ends" if entry.age > time.time_ns() - old.st_ctime_ns else "all"
-                want, held = self._holding(number, has, *open_seen(folder, name))
+                want, held = self._holding(number, "all", *open_seen(folder, name))
                 return _Wanted(real, entry.mode, old, want, held)
             if entry.size >= RESUMABLE and look(folder, part_of(name)):
                 part = claim(folder, name, self._talk.check)
@@ -156,10 +153,10 @@ class _Receiver:
         self, number: int, has: str, file: int, facts: os.stat_result
     ) -> tuple[Want, tuple[int, ...]]:
         try:
-            digest = self._talk.digest(file, facts.st_size, ends=has == "ends")
+            digest = self._talk.digest(file, facts.st_size)
         finally:
             os.close(file)
-        return Want(number, has, facts.st_size, digest), version(facts)
+        return Want(number, has, facts.st_size, digest), stamp(facts)
 
     def _take(self, wanted: _Wanted, kind: int, body: Any) -> None:
         if kind == FILE:
@@ -167,7 +164,7 @@ class _Receiver:
         if kind == DROP:
             self._omissions.relay(wanted.real, *body)
         elif kind == SAME:
-            if wanted.want.has not in ("all", "ends"):
+            if wanted.want.has != "all":
                 raise copying.malformed("it calls a missing file unchanged")
             try:
                 self._keep(wanted)
@@ -175,17 +172,13 @@ class _Receiver:
                 self._omit(wanted.real, error)
 
     def _keep(self, wanted: _Wanted) -> None:
-        assert wanted.old
-        mode = wanted.mode & _FILE_MODE
-        differs = wanted.old.st_mode & _FILE_MODE != mode
-        # A chmod also marks it as checked, so that the next copy need not read all of it.
-        if differs or (wanted.want.has == "all" and wanted.want.size >= RESUMABLE):
-            file, facts = open_file(*self._cursor.at(wanted.real))
-            try:
-                with suppress(*(() if differs else (OSError,))):
-                    fs.fchmod(file, mode if differs else stat.S_IMODE(facts.st_mode))
-            finally:
-                os.close(file)
+        folder, name = self._cursor.at(wanted.real)
+        if stamp(facts := fs.lstat(name, dir_fd=folder)) != wanted.held:
+            raise MeshError(Code.CONFLICT, "It was changed while it was compared. Try again.")
+        mode = no_wider(wanted.mode & _FILE_MODE, facts)
+        if mode != facts.st_mode & _FILE_MODE:
+            with open(open_seen(folder, name)[0], "rb", buffering=0) as file:
+                fs.fchmod(file.fileno(), mode)
         self._counts["unchanged"] += 1
 
     def _take_file(self, wanted: _Wanted, header: Any) -> tuple[int, Any]:
@@ -196,7 +189,7 @@ class _Receiver:
             folder, name = self._cursor.at(wanted.real)
             _require_replaceable(folder, name, wanted.old, wanted.mode)
             with Part(folder, name, resumable, self._talk.check) as part:
-                if header[0] and version(os.fstat(part.file)) != wanted.held:
+                if header[0] and stamp(os.fstat(part.file)) != wanted.held:
                     raise collision()
                 while kind in (FILE, DATA):
                     if kind == DATA:
@@ -209,7 +202,7 @@ class _Receiver:
                         os.ftruncate(part.file, os.lseek(part.file, header[0], os.SEEK_SET))
                     kind, body = self._talk.hear(DATA, WHOLE, FILE, DROP)
                 if kind == WHOLE:
-                    whole = part.complete(header[2] & _FILE_MODE, header[3], wanted.old)
+                    whole = part.complete(header[2] & _FILE_MODE, header[3])
                     self._counts["resumed"] += header[0]
                 else:
                     part.keep = False

@@ -3,11 +3,10 @@
 import os
 import re
 import stat
-import sys
-from contextlib import suppress
 from typing import Final
 
-from meshd_nodes.files.opening import look, open_file, require_file, sync_folder, version
+from meshd_nodes.files.opening import look, require_file, sync_folder, version
+from meshd_nodes.files.permissions import inherit, keep_owner
 from meshd_nodes.platforms.files import fs
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.splitting import Bytes
@@ -59,29 +58,13 @@ def replace(folder: int, name: str, content: bytes, old: os.stat_result | None) 
     sync_folder(folder)
 
 
-def keep_owner(file: int, name: str, old: os.stat_result) -> None:
-    new = os.fstat(file)
-    if (new.st_uid, new.st_gid) != (old.st_uid, old.st_gid):
-        try:
-            fs.fchown(file, old.st_uid, old.st_gid)
-        except PermissionError:
-            raise MeshError(
-                Code.DENIED,
-                f"{name} belongs to another user or group, and replacing it would change that. "
-                "Use chown on it first, or change it in place with a command.",
-            ) from None
-
-
 def _inherit(file: int, folder: int, name: str, old: os.stat_result) -> None:
-    keep_owner(file, name, old)
-    if sys.platform == "linux":  # Access control lists are among these.
-        with suppress(OSError):
-            source, _ = open_file(folder, name)
-            try:
-                for key in set(os.listxattr(source)) - {"security.capability"}:
-                    with suppress(OSError):
-                        os.setxattr(file, key, os.getxattr(source, key))
-            finally:
-                os.close(source)
+    if not keep_owner(file, old):
+        raise MeshError(
+            Code.DENIED,
+            f"{name} belongs to another user or group, and replacing it would change that. "
+            "Use chown on it first, or change it in place with a command.",
+        )
     # As with any write, new content does not inherit the right to run as its owner.
-    fs.fchmod(file, stat.S_IMODE(old.st_mode) & ~(stat.S_ISUID | stat.S_ISGID))
+    mode = stat.S_IMODE(old.st_mode) & ~(stat.S_ISUID | stat.S_ISGID)
+    fs.fchmod(file, inherit(file, folder, name, old, mode))

@@ -1,15 +1,14 @@
 """The sending end of a copy."""
 
 import os
-import stat
-import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, Final, NamedTuple
 
-from meshd_nodes.files.conversation import PIECE, Broken, Conversation, Pipe, identity
+from meshd_nodes.files.conversation import Broken, Conversation, Pipe, identity
 from meshd_nodes.files.opening import Cursor, Guard, kind_of, open_seen, version
+from meshd_nodes.files.permissions import mode_to_send
 from meshd_nodes.files.replacing import is_part
 from meshd_nodes.files.walking import Failure, explained, walk
 from meshd_nodes.platforms.files import fs
@@ -86,11 +85,8 @@ class _Sender:
             detail = identity(facts) if is_top else ""
         elif kind != "file":
             raise MeshError(Code.INVALID, f"It is a {kind}, which cannot be copied.")
-        age = time.time_ns() - facts.st_ctime_ns
-        mode = stat.S_IMODE(facts.st_mode)
-        if os.name != "posix":  # Windows makes a mode up, and in it everyone may write.
-            mode &= ~0o022
-        return Entry(path, kind, mode, facts.st_mtime_ns, facts.st_size, age, detail)
+        mode = mode_to_send(real, facts)
+        return Entry(path, kind, mode, facts.st_mtime_ns, facts.st_size, detail=detail)
 
     def _skip(self, real: str, error: Failure) -> None:
         why = explained(real, error)
@@ -113,30 +109,37 @@ class _Sender:
         for _ in range(_ATTEMPTS):
             file, facts = open_seen(*self._cursor.at(real))
             try:
-                ending = self._send_file(file, facts, entry, want)
-                if version(os.fstat(file)) == version(facts):
-                    return self._talk.say(ending)
+                is_same = self._is_same(file, facts, entry, want)
+                is_whole = is_same or self._send_file(real, file, facts, want)
+                if is_whole and version(os.fstat(file)) == version(facts):
+                    return self._talk.say(copying.SAME if is_same else copying.WHOLE)
             finally:
                 os.close(file)
             want = Want(want.number, "none")
         raise MeshError(Code.CONFLICT, "It kept changing while it was read. Copy it when it rests.")
 
-    def _send_file(self, file: int, facts: os.stat_result, entry: Entry, want: Want) -> int:
-        talk, size, offset = self._talk, facts.st_size, 0
-        if want.has == "start":
-            if 0 <= want.size <= size and talk.digest(file, want.size) == want.digest:
-                offset = want.size
-        elif (
-            want.has != "none"
-            and (size, facts.st_mtime_ns) == (entry.size, entry.mtime)
-            and talk.digest(file, size, ends=want.has == "ends") == want.digest
-        ):
-            return copying.SAME
-        talk.say(copying.FILE, offset, size, stat.S_IMODE(facts.st_mode), facts.st_mtime_ns)
-        # The files of /proc and /sys do not know their size, so only a read finds the end.
-        while data := fs.pread(file, min(PIECE, size - offset) if offset < size else PIECE, offset):
-            talk.say_data(data)
-            offset += len(data)
-            if offset == size or (offset > size and os.fstat(file).st_size != size):
-                break
-        return copying.WHOLE
+    def _is_same(self, file: int, facts: os.stat_result, entry: Entry, want: Want) -> bool:
+        return (
+            want.has == "all"
+            and (facts.st_size, facts.st_mtime_ns) == (entry.size, entry.mtime)
+            and self._talk.digest(file, facts.st_size) == want.digest
+        )
+
+    def _send_file(self, real: str, file: int, facts: os.stat_result, want: Want) -> bool:
+        """False if a second reading differs. Nothing else shows a write through `mmap`."""
+        talk, size = self._talk, facts.st_size
+
+        def has_start() -> bool:
+            return 0 < want.size <= size and talk.digest(file, want.size) == want.digest
+
+        start = want.size if want.has == "start" and has_start() else 0
+        talk.say(copying.FILE, start, size, mode_to_send(real, facts), facts.st_mtime_ns)
+        end, sent = start, []
+        for piece in talk.pieces(file, start, size):
+            talk.say_data(piece)
+            end += len(piece)
+            # Quicker than SHA-256. A CRC would miss changes to blocks that hold their own CRC.
+            sent.append(hash(piece))
+        if end != size:  # Its size has changed, or /proc or /sys makes it up for each reading.
+            return True
+        return (not start or has_start()) and sent == [*map(hash, talk.pieces(file, start, size))]
