@@ -54,6 +54,10 @@ class Run:
     timeout: float | None = argument("Seconds after which it is killed.", default=None)
     network: bool | None = argument("Ask for the network inside the sandbox.", default=None)
     sandbox: bool | None = argument("False asks to run outside the sandbox.", default=None)
+    git: bool = argument(
+        "Ask to write in .git, as a checkout or a merge does. A person answers each time.",
+        default=False,
+    )
     stdin: Stdin = argument("What its input is connected to.", default="closed")
     within: str = confinement()
 
@@ -68,6 +72,24 @@ class Run:
             ("env", [*self.env, *self.env.values()]),
         ):
             require("\0" not in "".join(words), name, "cannot hold a NUL character")
+
+
+@frozen
+class GitCommit:
+    """Commit files of a git repository as they are now. Commands cannot write in .git."""
+
+    paths: list[str] = argument("The files or folders to commit, from `cwd`. Nothing else is.")
+    message: str = argument("The commit message.")
+    cwd: str = argument("A folder in the repository.", default="")
+    branch: str = argument("The name of a new branch to commit on.", default="")
+    within: str = confinement()
+
+    def __attrs_post_init__(self) -> None:
+        require(self.paths and all(self.paths), "paths", "must name at least one file, or '.'")
+        require(self.message.strip(), "message", "cannot be empty")
+        require(not self.branch.startswith("-"), "branch", "cannot start with '-'")
+        words = "".join([*self.paths, self.message, self.branch])
+        require("\0" not in words, "message", "and the names cannot hold a NUL character")
 
 
 def _require_range(value: int | None, name: str, least: int, most: int = 2**62) -> None:

@@ -169,7 +169,8 @@ class Checked(Loops):
         self._store = OutputStore(f"{folder}/output", Limits())
         self._journal = journal.Journal(self.database, self._store, refusals_kept=0)
         policy = Policy({"peer": PeerPolicy(DEVICE, "admin", ["/"])})
-        self._judge = Judge(policy, "peer", "peer", "direct", Protected(Home(folder)))
+        protected = Protected(Home(folder))
+        self._judge = Judge(policy, "peer", "peer", "direct", lambda: protected)
         self._variables = Environment().variables
 
     def store(self, request):

@@ -27,7 +27,8 @@ def verdict(shared, tmp_path_factory):
     def verdict(line, *rules, access="work", origin="direct", **args):
         policy = Policy({"laptop": PeerPolicy("0" * 64, access, [str(shared)])}, list(rules))
         run = Run(command=line, **args) if isinstance(line, str) else Run(argv=line, **args)
-        return Judge(policy, "laptop", "laptop", origin, protected).call("run", Reach.COMMAND, run)
+        judge = Judge(policy, "laptop", "laptop", origin, lambda: protected)
+        return judge.call("run", Reach.COMMAND, run)
 
     return verdict
 
@@ -254,7 +255,7 @@ def test_bash_runs_no_denied_command_under_a_blanket_allow(verdict, bash, shared
 
 def on_each_file_tool(shared, rule):
     policy = Policy({"laptop": PeerPolicy("0" * 64, "work", [str(shared)])}, [rule])
-    judge = Judge(policy, "laptop", "laptop", "direct", Protected(Home(shared / "state")))
+    judge = Judge(policy, "laptop", "laptop", "direct", lambda: Protected(Home(shared / "state")))
     return {
         name: judge.call(name, tool.reach, SimpleNamespace(path="notes/f"))
         for name, tool in TOOLS.items()

@@ -43,9 +43,6 @@ class FixedPolicy:
         laptop = PeerPolicy(IDENTITIES["laptop"].id, "admin", [folder], accept=["auto"])
         return Policy({"laptop": laptop}, [Rule("deny", command="rm")])
 
-    def unchanged(self):
-        return self._policy
-
     async def current(self):
         return self._policy
 

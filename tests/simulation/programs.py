@@ -6,7 +6,7 @@ from random import Random
 
 import trio
 
-from meshd_nodes.hand.toolbox import Shortcut, built_in
+from meshd_nodes.hand.toolbox import built_in
 from meshd_nodes.mind.models import Message, ModelSettings, Reply, ToolCall, Usage
 from meshd_protocol.streams import STDERR, STDOUT
 from tests.simulation.machine import LIFE
@@ -65,25 +65,12 @@ class Commands:
 
 
 def read_file(_limit):
-    """Every other file is small enough for the shortcut."""
-
-    async def slowly(arguments, run):
-        return end(await _begin(LIFE.get(), arguments.path))
-
-    def at_once(arguments, run):
-        (life := LIFE.get()).step("start")
-        if life.over:
-            raise OSError("The daemon is dead.")
-        return end(life.machine.world.truths[arguments.path].begin())
-
-    def end(truth):
+    async def read(arguments, run):
+        truth = await _begin(LIFE.get(), arguments.path)
         truth.finished, truth.alive = True, False
         return {"text": truth.name}
 
-    def is_small(run):
-        return ord(run.arguments.path[-1]) % 2 == 0
-
-    return built_in("read_file", slowly, shortcut=Shortcut(is_small, at_once))
+    return built_in("read_file", read)
 
 
 async def _begin(life, name):

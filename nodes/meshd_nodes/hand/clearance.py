@@ -2,18 +2,20 @@
 
 from collections import defaultdict
 from contextlib import suppress
+from functools import cache
 from typing import Final
 
 import trio
 
 from meshd_nodes.hand.approvals import Approvals, same_terms
 from meshd_nodes.hand.journal import Journal
-from meshd_nodes.hand.judge import Judge
+from meshd_nodes.hand.judge import Judge, Verdict
 from meshd_nodes.hand.policy import Policy
 from meshd_nodes.hand.policy_file import PolicyFile
 from meshd_nodes.hand.protected import Protected
 from meshd_nodes.hand.run import Run
-from meshd_nodes.hand.toolbox import Shortcut, Tool, Toolbox
+from meshd_nodes.hand.threads import read_in_thread
+from meshd_nodes.hand.toolbox import Tool, Toolbox
 from meshd_nodes.mesh.device import Device
 from meshd_nodes.mesh.peers import Peers
 from meshd_protocol.digests import summary
@@ -56,25 +58,17 @@ class Clearance:
         run.arguments = tool.parse(run.call.args)
         return tool
 
-    def shortcut(self, run: Run) -> Shortcut | None:
-        """If it has one, and is cleared with no wait. Else `wait` comes to the same verdict."""
-        with suppress(Exception):  # The long way meets it again, and records it.
-            shortcut = self._toolbox.shortcut(run.call.tool)
-            if shortcut and (policy := self._policy.unchanged()):
-                is_allowed = self._rule(run, self.admit(run), policy)
-                return shortcut if is_allowed and shortcut.applies(run) else None
-        return None
-
     async def is_allowed(self, run: Run, tool: Tool) -> bool:
         """False if a person must answer. Raises if it is refused."""
-        if run.approval and not run.approval.allow:
-            who = self._peers.name_of(run.approval.approver)
-            raise MeshError(Code.DENIED, f"Denied by {who}. Nothing ran.")
-        allowed = self._rule(run, tool, policy := await self._policy.current())
-        await tool.check(run)
-        if tool.reach is Reach.NAMED and policy is not await self._policy.current():
-            return await self.is_allowed(run, tool)  # It changed while the tool's server started.
-        return allowed
+        self._require_not_denied(run)
+        while True:
+            policy = await self._policy.current()
+            judge = self.judge(policy, run.caller, run.call.origin)
+            verdict = await read_in_thread(_verdict, judge, run, tool)
+            self._adopt(run, tool, judge, verdict)
+            await tool.check(run)
+            if policy is await self._policy.current():  # Both steps can take any time.
+                return self._is_answered(run, policy)
 
     async def wait(self, run: Run, tool: Tool) -> None:
         """Return with a slot, straight after the policy has said yes."""
@@ -101,13 +95,13 @@ class Clearance:
             self._slots[run.caller].release_on_behalf_of(run)
 
     def _find_protected(self) -> None:
-        self._protected = Protected(self._device.home, self._toolbox.code())
+        """On first use, which is in a thread: it looks at files that may lie in shared folders."""
+        self._protected = cache(lambda: Protected(self._device.home, self._toolbox.code()))
 
-    def _rule(self, run: Run, tool: Tool, policy: Policy) -> bool:
+    def _adopt(self, run: Run, tool: Tool, judge: Judge, verdict: Verdict) -> None:
+        """Raises if the verdict is a refusal."""
         before = getattr(run, "verdict", None)
-        run.judge = self.judge(policy, run.caller, run.call.origin)
-        run.judge.peer.make_default_share()
-        verdict = run.verdict = run.judge.call(run.call.tool, tool.reach, run.arguments)
+        run.judge, run.verdict = judge, verdict
         if verdict.effect == "deny":
             name = self._device.name
             what = f"{_VERBS.get(tool.reach, 'call ' + run.call.tool)} {summary(run.call)}".strip()
@@ -115,11 +109,19 @@ class Clearance:
             raise MeshError(Code.DENIED, f"{name} refused to {what}: {verdict.reason}.{remedy}")
         if before and not same_terms(before, verdict):
             run.approval, run.vouched = None, False
-        if verdict.effect == "ask":
+
+    def _require_not_denied(self, run: Run) -> None:
+        if run.approval and not run.approval.allow:
+            who = self._peers.name_of(run.approval.approver)
+            raise MeshError(Code.DENIED, f"Denied by {who}. Nothing ran.")
+
+    def _is_answered(self, run: Run, policy: Policy) -> bool:
+        self._require_not_denied(run)
+        if run.verdict.effect == "ask":
             run.approved_by = self._approvals.answerer(run, policy)
             if run.approved_by is None:
                 run.approval, run.vouched = None, False
-        return verdict.effect == "allow" or run.approved_by is not None
+        return run.verdict.effect == "allow" or run.approved_by is not None
 
     async def _wait_for_person(self, run: Run) -> None:
         seconds = self._device.limits.approval_seconds
@@ -141,3 +143,8 @@ class Clearance:
         if (run.state, run.reason) != (state, reason):
             self._journal.record(run, state)
             run.move(state, reason)
+
+
+def _verdict(judge: Judge, run: Run, tool: Tool) -> Verdict:
+    judge.peer.make_default_share()
+    return judge.call(run.call.tool, tool.reach, run.arguments)

@@ -21,6 +21,7 @@ from meshd_nodes.hand.run import Run
 from meshd_nodes.hand.runner import Runner
 from meshd_nodes.hand.servers.settings import ServerSettings
 from meshd_nodes.hand.servers.tools import OwnTools
+from meshd_nodes.hand.threads import read_in_thread
 from meshd_nodes.hand.toolbox import Toolbox, built_in
 from meshd_nodes.hand.tools import copying, info, listing, reading, searching, web
 from meshd_nodes.hand.tools.command import Commands
@@ -189,7 +190,9 @@ class Hand:
         policy, caller = await self._policy.current(), self._peers.named(request.peer).id
         tool = self._toolbox.find(request.tool)
         judge = self._clearance.judge(policy, caller, request.origin)
-        verdict = judge.call(request.tool, tool.reach, tool.parse(request.args))
+        verdict = await read_in_thread(
+            judge.call, request.tool, tool.reach, tool.parse(request.args)
+        )
         direct = request.origin == "direct"
         answered = direct and self._approvals.answers_itself(caller, verdict, policy)
         return local.Checked(

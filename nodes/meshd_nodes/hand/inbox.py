@@ -1,6 +1,7 @@
 """The calls that wait for approval, as approvers see and answer them."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Final
 
 import trio
@@ -13,6 +14,7 @@ from meshd_nodes.hand.judge import Judge
 from meshd_nodes.hand.policy_file import PolicyFile
 from meshd_nodes.hand.run import Run
 from meshd_nodes.hand.runner import Runner
+from meshd_nodes.hand.threads import read_in_thread
 from meshd_nodes.hand.toolbox import Toolbox
 from meshd_nodes.mesh.connection import Serving
 from meshd_nodes.mesh.device import Device
@@ -59,7 +61,8 @@ class Inbox:
 
     async def _pending(self, run: Run, sight: Judge, accepts: list[str]) -> messages.Pending:
         verdict, preview = run.verdict, ""
-        sees = sight.path("read_file", verdict.path, write=False).effect
+        reading = partial(sight.path, "read_file", verdict.path, write=False)
+        sees = (await read_in_thread(reading)).effect
         with suppress(MeshError, OSError):  # The arguments themselves are shown instead.
             tool = self._toolbox.find(run.call.tool)
             preview = await tool.preview(run, sees == "allow" or (sees == "ask" and bool(accepts)))

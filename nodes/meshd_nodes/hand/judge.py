@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, Final, NamedTuple
 
@@ -34,6 +35,8 @@ class Verdict(NamedTuple):  # Quicker to make than a frozen record, and a copy a
     online: bool | None = None
     timeout: float | None = None
     routine: bool = False  # An approval for a time may cover it.
+    git: bool = False  # The command may write to repositories and editors' settings.
+    needs_person: bool = False  # Only a person's answer to this very call counts.
 
 
 def _strongest(verdicts: list[Verdict]) -> Verdict:
@@ -42,11 +45,16 @@ def _strongest(verdicts: list[Verdict]) -> Verdict:
 
 class Judge:
     def __init__(
-        self, policy: Policy, label: str, name: str, origin: Origin, protected: Protected
+        self,
+        policy: Policy,
+        label: str,
+        name: str,
+        origin: Origin,
+        protected: Callable[[], Protected],
     ) -> None:
         """`label` is the caller's in the policy file, and `name` the one that commands take."""
         self.peer = policy.of(label)
-        self.protected = protected
+        self._protected = protected
         self.origin = origin
         self.policy = policy
         self._name = name
@@ -55,6 +63,10 @@ class Judge:
             for rule in policy.rules
             if label and rule.peer in ("", label) and rule.origin in (None, origin)
         ]
+
+    @property
+    def protected(self) -> Protected:
+        return self._protected()
 
     @property
     def base(self) -> str:

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Final, Literal
@@ -11,6 +12,7 @@ from unicodedata import normalize
 
 from attrs import Factory, frozen
 
+from meshd_nodes.hand.mounts import is_stalled, remote_mounts
 from meshd_nodes.hand.paths import prefix_of, slashed, within
 from meshd_protocol.convert import ShapeError, require
 from meshd_protocol.errors import nearest
@@ -30,7 +32,9 @@ def _require_absolute(path: str, field: str) -> None:
 
 
 def real(path: str) -> str:
-    return os.path.realpath(os.path.expanduser(path))
+    """On a mount that hangs, it is taken as written, so that other folders can still be used."""
+    path = os.path.expanduser(path)
+    return os.path.normpath(path) if is_stalled(path, remote_mounts()) else os.path.realpath(path)
 
 
 @frozen
@@ -62,8 +66,8 @@ class PeerPolicy:
         """It appears when it is first needed, so that an unused one litters no home folder."""
         if DEFAULT_SHARE in self.share and self.folders:
             folder = self.folders[self.share.index(DEFAULT_SHARE)]
-            if not os.path.exists(folder):
-                os.makedirs(folder)
+            with suppress(FileExistsError):  # Unlike a look, this asks nothing of a mount there.
+                os.mkdir(folder)
 
     @cached_property
     def grant(self) -> Grant:

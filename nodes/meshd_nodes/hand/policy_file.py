@@ -13,6 +13,7 @@ from meshd_nodes.hand.paths import shorten
 from meshd_nodes.hand.policy import DEFAULT_SHARE, TRUSTED, PeerPolicy, Policy, Rule, real
 from meshd_nodes.hand.policy_toml import policy_text, policy_toml
 from meshd_nodes.hand.sandbox import sandbox_problem
+from meshd_nodes.hand.threads import read_in_thread
 from meshd_nodes.mesh.device import Device
 from meshd_protocol.convert import structure
 from meshd_protocol.errors import Code, MeshError
@@ -43,16 +44,14 @@ class PolicyFile:
             raise MeshError(self._loaded.code, self._loaded.message)
         return self._loaded
 
-    def unchanged(self) -> Policy | None:
-        """What `current` would give, if it would give it at once."""
-        is_fresh = self._stamp_now() == self._stamp
-        return self._loaded if is_fresh and isinstance(self._loaded, Policy) else None
-
     async def of(self, device: str) -> Grant:
         policy = await self.current()
         return policy.of(policy.label_of(device, self._device.id)).grant
 
-    def changed(self, grant: Grant, change: GrantChange) -> Grant:
+    async def changed(self, grant: Grant, change: GrantChange) -> Grant:
+        return await read_in_thread(self._changed, grant, change)
+
+    def _changed(self, grant: Grant, change: GrantChange) -> Grant:
         for folder in change.share:
             if not os.path.isdir(real(folder)):
                 raise MeshError(Code.NOT_FOUND, f"Cannot share {folder}: there is no such folder.")
@@ -73,13 +72,17 @@ class PolicyFile:
         relay = grant.relay if change.relay is None else change.relay
         return Grant(access, share, approver, change.face or grant.face, relay)
 
-    async def warnings(self, grant: Grant) -> list[str]:
-        name = self._device.name
+    async def prepare(self, grant: Grant) -> list[str]:
+        """Make what a device needs to use `grant` here, and say what is in its way."""
+        name, given = self._device.name, PeerPolicy(access=grant.access, share=grant.share)
+        with suppress(OSError):
+            await read_in_thread(given.make_default_share)
         if grant.access != "none" and "hand" not in self._device.roles:
             return [f"{name} is not a Hand, so it runs nothing. To mend: meshd up --role hand"]
-        writable = self._loaded.writable if isinstance(self._loaded, Policy) else ()
-        writable += tuple(map(real, grant.share))
-        if grant.access in TRUSTED and (problem := await sandbox_problem(writable)):
+        policy = self._loaded if isinstance(self._loaded, Policy) else Policy()
+        if grant.access in TRUSTED and (
+            problem := await sandbox_problem(lambda: (*policy.writable, *given.folders))
+        ):
             refused = "commands" if grant.access == "work" else "a model's commands"
             return [f"{name} has no sandbox, so it will refuse {refused}. {problem}"]
         return []
@@ -107,8 +110,6 @@ class PolicyFile:
             entry.update({key: value for key, value in wanted.items() if entry.get(key) != value})
 
         self._edit(change)
-        with suppress(OSError):
-            PeerPolicy(access=grant.access, share=grant.share).make_default_share()
 
     def revoke(self, device: str) -> None:
         def change(document: Any) -> None:

@@ -50,6 +50,7 @@ class Run:
         self.approved_by: str | None = None
         self.approval_deadline = 0.0
         self.scope = trio.CancelScope()
+        self._step = trio.CancelScope()
         self.stop_signal: Signal = "TERM"
         self.on_nudge: Callable[[Nudge], None] = lambda nudge: None
         self.on_terminal = call.args.get("stdin") == "terminal"
@@ -76,8 +77,16 @@ class Run:
         if not (self.ended or self.scope.cancel_called):
             self.error, self.stop_signal = Problem.of(why), signal
             self.scope.cancel()
+            self._step.cancel()
             if self.state is State.RUNNING:
                 self.move(State.STOPPING)
+
+    def stoppable(self) -> trio.CancelScope:
+        """A scope that `stop` cancels, for one step at a time outside the run's own task."""
+        self._step = trio.CancelScope()
+        if self.scope.cancel_called:
+            self._step.cancel()
+        return self._step
 
     def claim_input(self, reader: str) -> bool:
         """Piped input has one writer for good. A keyboard can be replaced by a new one."""

@@ -1,7 +1,6 @@
 """Taking each run through its clearance, the journal and its tool, to one terminal state."""
 
 from collections import Counter
-from contextlib import suppress
 from typing import Final
 
 import structlog
@@ -11,7 +10,7 @@ from meshd_nodes.changes import Changes
 from meshd_nodes.hand.clearance import Clearance
 from meshd_nodes.hand.journal import LARGE_RESULT, Journal
 from meshd_nodes.hand.run import Run
-from meshd_nodes.hand.toolbox import Shortcut, Tool
+from meshd_nodes.hand.toolbox import Tool
 from meshd_nodes.mesh.device import Device
 from meshd_nodes.platforms.children import kill_leftovers
 from meshd_nodes.platforms.marks import new_mark
@@ -44,13 +43,13 @@ class Runner:
         self._arriving = 0  # Runs whose task has not begun. A sync waits for their records.
 
     def start(self, run: Run) -> None:
-        """A small read has ended when this returns."""
-        if shortcut := self._shortcut(run):
-            self._perform_at_once(run, shortcut)
-        else:
-            self._enlist(run)
-            self._arriving += 1
-            self._nursery.start_soon(self._see_through, run)
+        """Take a new run through policy, journal and execution, in a task of its own.
+
+        Returns at once. The run reaches exactly one terminal state, also if it is cancelled first.
+        """
+        self._enlist(run)
+        self._arriving += 1
+        self._nursery.start_soon(self._see_through, run)
 
     def find(self, caller: str, id: str) -> Run | None:
         require_id(id)
@@ -85,27 +84,6 @@ class Runner:
         self.live[run.caller, run.call.id] = run
         self._counts[run.caller] += 1
         self.changes.announce()
-
-    def _shortcut(self, run: Run) -> Shortcut | None:
-        if self.closing or self._counts[run.caller] >= self._device.limits.running:
-            return None
-        return self._clearance.shortcut(run)
-
-    def _perform_at_once(self, run: Run, shortcut: Shortcut) -> None:
-        state = State.SUCCEEDED
-        try:
-            self._journal.record(run, State.RUNNING)
-            run.move(State.RUNNING)
-            run.result = shortcut.perform(run.arguments, run)
-            with suppress(MeshError):  # On a full disk, `_conclude` keeps trying.
-                self._journal.conclude(run, state, None, pack(run.result))
-                return run.move(state)
-        except Exception as error:
-            state = self._fail(run, error)
-        run.scope.cancel()  # It has its outcome, so a stop from now on changes nothing.
-        self._enlist(run)
-        self._nursery.start_soon(self._conclude, run, state, False)
-        return None
 
     async def _see_through(self, run: Run) -> None:
         state, reach = State.CANCELLED, Reach.NAMED

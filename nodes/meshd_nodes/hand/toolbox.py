@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from attrs import frozen
 
@@ -23,13 +23,6 @@ async def _no_preview(run: Run, may_read: bool) -> str:
     return ""
 
 
-class Shortcut(NamedTuple):
-    """For a call with no side effect and so little work that a task would cost more."""
-
-    applies: Callable[[Run], bool]
-    perform: Callable[[Any, Run], Any]
-
-
 @frozen
 class Tool:
     info: ToolInfo
@@ -40,7 +33,6 @@ class Tool:
     check: Callable[[Run], Awaitable[None]] = _no_check
     # What an approver sees besides the arguments. The flag: they may read the file as it is now.
     preview: Callable[[Run, bool], Awaitable[str]] = _no_preview
-    shortcut: Shortcut | None = None
 
 
 def built_in(name: str, perform: Callable[[Any, Run], Awaitable[Any]], **hooks: Any) -> Tool:
@@ -80,9 +72,6 @@ class Toolbox:
     def code(self) -> list[str]:
         """Files that run outside the sandbox, so that no caller should change them."""
         return [*self._own.code(), *self._code]
-
-    def shortcut(self, name: str) -> Shortcut | None:
-        return self._tools[name].shortcut if name in self._tools else None
 
     def find(self, name: str) -> Tool:
         if tool := self._own.find(name):

@@ -41,10 +41,11 @@ class Grants(Protocol):
 
     async def of(self, device: str) -> Grant: ...
 
-    def changed(self, grant: Grant, change: GrantChange) -> Grant:
+    async def changed(self, grant: Grant, change: GrantChange) -> Grant:
         """Apply the owner's flags and the defaults that follow. Refuses a missing folder."""
 
-    async def warnings(self, grant: Grant) -> list[str]: ...
+    async def prepare(self, grant: Grant) -> list[str]:
+        """Make what a device needs to use `grant` here, and say what is in its way."""
 
     def give(self, device: str, name: str, grant: Grant) -> None: ...
 

@@ -47,12 +47,14 @@ class Introductions:
     async def grant_for(self, link_key: bytes, change: GrantChange) -> Grant:
         """Pairing again, to get a grant the other way, keeps what was given before."""
         known = self._peers.with_link_key(link_key)
-        return self._grants.changed(await self._grants.of(known.id) if known else Grant(), change)
+        return await self._grants.changed(
+            await self._grants.of(known.id) if known else Grant(), change
+        )
 
     async def card(self, noise: HandshakeState, gives: Grant) -> bytes:
         device = self._device
         proof = device.identity.sign(CARD_DOMAIN, noise.handshake_hash, noise.initiator)
-        warning = " ".join(await self._grants.warnings(gives))
+        warning = " ".join(await self._grants.prepare(gives))
         return encode(Card(device.id, device.name, self._port, proof, gives, warning))
 
     def read_card(self, noise: HandshakeState, data: bytes) -> Card:

@@ -167,10 +167,10 @@ class Node:
             raise MeshError(
                 Code.UNKNOWN_PEER, f"Pairing with {peer.name} is not complete. Pair again."
             )
-        grant = self._grants.changed(await self._grants.of(peer.id), request.grant)
+        grant = await self._grants.changed(await self._grants.of(peer.id), request.grant)
         if request.grant != local.GrantChange():
             self._grants.give(peer.id, peer.name, grant)
-        return local.Granted(peer.name, grant, await self._grants.warnings(grant))
+        return local.Granted(peer.name, grant, await self._grants.prepare(grant))
 
     async def _tag(self, request: local.Tag, _: Serving) -> Empty:
         peer, tag = self.peers.other(request.peer), request.tag.removeprefix("@")

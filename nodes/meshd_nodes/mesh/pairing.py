@@ -58,7 +58,7 @@ class Pairing:
             change = evolve(change, access="work")
         # A broken policy or a missing folder is refused now, before anyone types a code.
         await self._grants.of(self._device.id)
-        self._grants.changed(Grant(), change)
+        await self._grants.changed(Grant(), change)
         if request.code:
             code = PairingCode.parse(request.code)
             if request.via:
@@ -70,7 +70,7 @@ class Pairing:
             peer, card = await self._offer(change, client)
         await self._introductions.first_link(peer)
         gave = await self._grants.of(peer.id)
-        warnings = [*await self._grants.warnings(gave), *filter(None, [card.warning])]
+        warnings = [*await self._grants.prepare(gave), *filter(None, [card.warning])]
         return Paired(peer.name, peer.id, gave, card.gives, warnings)
 
     async def greet(self, wire: GreetingWire, source: Route, first_message: bytes) -> bool:

@@ -12,6 +12,7 @@ import trio
 
 from meshd_nodes.hand.paths import trusted_program
 from meshd_nodes.hand.sandbox.periods import SANDBOXED
+from meshd_nodes.hand.threads import read_in_thread
 from meshd_nodes.platforms.macos import seatbelt as macos
 
 if TYPE_CHECKING:
@@ -90,15 +91,16 @@ def wrap(
     return Wrapper(words, inside, [], stays=False)
 
 
-async def sandbox_problem(writable: tuple[str, ...] = ()) -> str:
+async def sandbox_problem(writable: Callable[[], tuple[str, ...]] = tuple) -> str:
     """Why commands cannot be sandboxed here, and how to mend it. Empty when they can.
 
-    `writable` is where sandboxed commands can write, and so could have put a false bubblewrap.
+    `writable` gives where sandboxed commands can write, and so could have put a false bubblewrap.
     """
     global _works, _bubblewrap
     if _works:
         return ""
-    _bubblewrap = trusted_program("bwrap", os.environ.get("PATH", os.defpath), writable)
+    path = os.environ.get("PATH", os.defpath)
+    _bubblewrap = await read_in_thread(lambda: trusted_program("bwrap", path, writable()))
     probe = {"linux": _try_bubblewrap, "darwin": _try_seatbelt}.get(sys.platform)
     problem = await probe() if probe else f"meshd has no sandbox for this system. {_ONLY_ADMIN}"
     _works = not problem

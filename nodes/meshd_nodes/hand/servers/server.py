@@ -15,6 +15,7 @@ from meshd_nodes.hand.paths import trusted_program, user_home
 from meshd_nodes.hand.policy import Policy
 from meshd_nodes.hand.run import Run
 from meshd_nodes.hand.servers.settings import ServerSettings
+from meshd_nodes.hand.threads import read_in_thread
 from meshd_nodes.mesh.device import Device
 from meshd_nodes.platforms.children import Process, kill_leftovers
 from meshd_nodes.platforms.marks import MARK_VARIABLE, new_mark
@@ -172,23 +173,9 @@ class Server:
         folder, base = self._folder, Environment()
         await base.learn()
         variables = {**base.variables, **base.session, **self._settings.env}
-        if not os.path.isdir(folder):
-            raise MeshError(Code.NOT_FOUND, f"has no folder {folder} to run in")
-        command, *args = self._words
-        wanted = os.path.join(folder, command) if os.path.dirname(command) else command
-        if not (program := shutil.which(wanted, path=variables["PATH"])):
-            hint = " (its arguments go in 'args')" if " " in command else ""
-            raise MeshError(Code.NOT_FOUND, f"has no program '{command}'{hint}")
-        if not os.path.dirname(command):  # `code` cannot know which file a bare name will find.
-            found, program = program, trusted_program(command, variables["PATH"], policy.writable)
-            if not program:
-                raise MeshError(
-                    Code.DENIED,
-                    f"would run {found}, in a folder that callers may write to. If you trust that "
-                    "file, give its full path as 'command', which makes it read-only to them",
-                )
+        program = await read_in_thread(self._program, variables["PATH"], policy)
         return Process(
-            [program, *args],
+            [program, *self._words[1:]],
             program=program,
             folder=folder,
             environment={**variables, MARK_VARIABLE: str(self._mark)},
@@ -196,6 +183,24 @@ class Server:
             window=Window(),
             mark=self._mark,
         )
+
+    def _program(self, search_path: str, policy: Policy) -> str:
+        folder, command = self._folder, self._words[0]
+        if not os.path.isdir(folder):
+            raise MeshError(Code.NOT_FOUND, f"has no folder {folder} to run in")
+        wanted = os.path.join(folder, command) if os.path.dirname(command) else command
+        if not (program := shutil.which(wanted, path=search_path)):
+            hint = " (its arguments go in 'args')" if " " in command else ""
+            raise MeshError(Code.NOT_FOUND, f"has no program '{command}'{hint}")
+        if not os.path.dirname(command):  # `code` cannot know which file a bare name will find.
+            found, program = program, trusted_program(command, search_path, policy.writable)
+            if not program:
+                raise MeshError(
+                    Code.DENIED,
+                    f"would run {found}, in a folder that callers may write to. If you trust that "
+                    "file, give its full path as 'command', which makes it read-only to them",
+                )
+        return program
 
     async def _end(self, process: Process) -> set[int]:
         try:

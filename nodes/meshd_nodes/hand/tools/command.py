@@ -43,7 +43,7 @@ class Commands:
         if not self._environment.ready.is_set():
             await self._environment.ready.wait()
         writable = run.judge.policy.writable
-        if run.verdict.sandboxed and (problem := await sandbox_problem(writable)):
+        if run.verdict.sandboxed and (problem := await sandbox_problem(lambda: writable)):
             raise MeshError(Code.NO_SANDBOX, f"{name} has no sandbox to run it in. {problem}")
         if run.verdict.sandboxed:
             await self._environment.learn_git_identity(writable)

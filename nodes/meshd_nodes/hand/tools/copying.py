@@ -1,11 +1,10 @@
 """The `copy_from` and `copy_to` tools: the ends of a copy, each in a thread of its own."""
 
 import errno
-import math
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, Final
+from typing import Any, TypeVar
 
 import trio
 
@@ -17,6 +16,7 @@ from meshd_nodes.files.replacing import is_part
 from meshd_nodes.files.sending import Source, send
 from meshd_nodes.hand.paths import resolve, within
 from meshd_nodes.hand.run import Run
+from meshd_nodes.hand.threads import read_in_thread, write_in_thread
 from meshd_nodes.platforms.files import fs
 from meshd_protocol.copying import has_wildcard, is_match, name_of
 from meshd_protocol.errors import Code, MeshError
@@ -25,8 +25,7 @@ from meshd_protocol.streams import STDOUT
 from meshd_protocol.text import one_line
 from meshd_protocol.tools import CopyFrom, CopyTo
 
-# `limits.running` bounds the copies. They last, so they must not use up trio's shared threads.
-_THREADS: Final = trio.CapacityLimiter(math.inf)
+T = TypeVar("T")
 
 
 async def check(run: Run) -> None:
@@ -45,27 +44,25 @@ async def preview(run: Run, may_read: bool) -> str:
 
 
 async def copy_from(asked: CopyFrom, run: Run) -> dict[str, Any]:
-    def end() -> dict[str, Any]:
-        return send(_Pipe(run), _sources(asked, run), run.guard, recursive=asked.recursive)
+    def end(pipe: _Pipe) -> dict[str, Any]:
+        # As it was named, so that a link such as latest.pdf stays the same path when it moves on.
+        folder = resolve(os.path.dirname(asked.path.rstrip("/")), run.judge.base)
+        summary = send(pipe, _sources(asked, run), run.guard, recursive=asked.recursive)
+        return summary | {"path": os.path.join(folder, name_of(asked.path))}
 
-    # As it was named, so that a link such as latest.pdf stays the same path when it is moved on.
-    folder = resolve(os.path.dirname(asked.path.rstrip("/")), run.judge.base)
     try:
-        return await _in_thread(run, end) | {"path": os.path.join(folder, name_of(asked.path))}
+        return _concluded(run, await read_in_thread(end, _Pipe(run)))
     finally:
         run.output.holds.clear()  # Or the journal would keep the file bytes not yet acknowledged.
 
 
 async def copy_to(asked: CopyTo, run: Run) -> dict[str, Any]:
     order = Order(asked.path, asked.names, asked.recursive, asked.several)
-    return await _in_thread(
-        run, lambda: receive(_Pipe(run), run.verdict.path, order, partial(_admit, run))
-    )
+    end = partial(receive, _Pipe(run), run.verdict.path, order, partial(_admit, run))
+    return _concluded(run, await write_in_thread(end))
 
 
-async def _in_thread(run: Run, end: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-    run.output.transient = True
-    summary = await trio.to_thread.run_sync(end, limiter=_THREADS)
+def _concluded(run: Run, summary: dict[str, Any]) -> dict[str, Any]:
     run.exit_code = 1 if summary.get("skipped_count") else None
     return summary
 
@@ -109,18 +106,29 @@ class _Pipe:
 
     def __init__(self, run: Run) -> None:
         self._run = run
+        run.output.transient = True
 
     def read(self) -> list[Bytes]:
-        return trio.from_thread.run(self._read)
+        return self._on_loop(self._read)
 
     def write(self, chunks: list[bytes]) -> None:
-        trio.from_thread.run(self._write, chunks)
+        self._on_loop(partial(self._write, chunks))
 
     def check(self) -> None:
         trio.from_thread.check_cancelled()
 
+    def _on_loop(self, step: Callable[[], Awaitable[T]]) -> T:
+        """trio does not cancel the steps of a thread that may be left behind, so the run does."""
+
+        async def until_stopped() -> T:
+            with self._run.stoppable():
+                await trio.lowlevel.checkpoint_if_cancelled()
+                return await step()
+            raise MeshError(Code.CANCELLED, "The copy was stopped.")
+
+        return trio.from_thread.run(until_stopped)
+
     async def _read(self) -> list[Bytes]:
-        await trio.lowlevel.checkpoint_if_cancelled()
         chunks, size = [], 0
         while chunk := await self._run.read():
             chunks.append(chunk)
@@ -130,6 +138,5 @@ class _Pipe:
         return chunks
 
     async def _write(self, chunks: list[bytes]) -> None:
-        await trio.lowlevel.checkpoint_if_cancelled()
         for chunk in chunks:
             await self._run.output.write(STDOUT, chunk)

@@ -6,10 +6,10 @@ import time
 from contextlib import suppress
 from typing import Any
 
-import trio
-
+from meshd_nodes.hand.mounts import is_stalled, remote_mounts
 from meshd_nodes.hand.run import Run
 from meshd_nodes.hand.sandbox import sandbox_problem
+from meshd_nodes.hand.threads import read_in_thread
 from meshd_nodes.mesh.device import Device
 from meshd_protocol.tools import Info
 
@@ -19,10 +19,9 @@ async def describe(device: Device, _: Info, run: Run) -> dict[str, Any]:
     return {
         "name": device.name,
         "access": peer.access,
-        "shared": peer.folders,
-        "sandbox": not await sandbox_problem(run.judge.policy.writable),
-        # A network disk can hang.
-        **await trio.to_thread.run_sync(_machine, abandon_on_cancel=True),
+        "shared": await read_in_thread(lambda: peer.folders),
+        "sandbox": not await sandbox_problem(lambda: run.judge.policy.writable),
+        **await read_in_thread(_machine),
     }
 
 
@@ -30,8 +29,10 @@ def _machine() -> dict[str, Any]:
     import psutil
 
     memory, battery = psutil.virtual_memory(), psutil.sensors_battery()
-    disks = []
+    disks, remote = [], remote_mounts()
     for partition in psutil.disk_partitions():
+        if is_stalled(partition.mountpoint, remote):
+            continue
         with suppress(OSError):
             if os.path.isdir(partition.mountpoint) and partition.fstype != "squashfs":
                 usage = psutil.disk_usage(partition.mountpoint)

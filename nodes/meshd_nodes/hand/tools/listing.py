@@ -11,6 +11,7 @@ import trio
 
 from meshd_nodes.files.opening import Cursor, kind_of, listable
 from meshd_nodes.hand.run import Run
+from meshd_nodes.hand.threads import read_in_thread
 from meshd_nodes.platforms.files import fs
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.tools import ListDir
@@ -19,7 +20,7 @@ _SPARE: Final = 100  # So that a few withheld names do not cost a second pass ov
 
 
 async def list_dir(asked: ListDir, run: Run) -> dict[str, Any]:
-    return await trio.to_thread.run_sync(_list, asked, run, abandon_on_cancel=True)
+    return await read_in_thread(_list, asked, run)
 
 
 def _list(asked: ListDir, run: Run) -> dict[str, Any]:

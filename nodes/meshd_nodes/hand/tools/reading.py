@@ -3,42 +3,37 @@
 import codecs
 import os
 from base64 import b64encode
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Final
 
 import trio
 
 from meshd_nodes.files.opening import Cursor, open_file
 from meshd_nodes.hand.run import Run
-from meshd_nodes.hand.toolbox import Shortcut, Tool, built_in
+from meshd_nodes.hand.threads import read_in_thread
+from meshd_nodes.hand.toolbox import Tool, built_in
 from meshd_nodes.platforms.files import fs
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import size_text
 from meshd_protocol.tools import ReadFile
 
 _CHUNK: Final = 256 * 1024
-_SMALL: Final = 64 * 1024  # Reading this much costs less than a hop to a thread.
 _REPLY_OVERHEAD: Final = 8192
 
 
 def tool(message_limit: int) -> Tool:
     async def in_thread(asked: ReadFile, run: Run) -> dict[str, Any]:
-        return await trio.to_thread.run_sync(read, asked, run, trio.from_thread.check_cancelled)
+        return await read_in_thread(read, asked, run)
 
-    def read(asked: ReadFile, run: Run, check: Callable[[], None] = lambda: None) -> dict[str, Any]:
+    def read(asked: ReadFile, run: Run) -> dict[str, Any]:
         with Cursor() as cursor:
             file, facts = open_file(*cursor.at(run.verdict.path))
         try:
-            return _page(file, facts.st_size, asked, message_limit, check)
+            return _page(file, facts.st_size, asked, message_limit)
         finally:
             os.close(file)
 
-    return built_in("read_file", in_thread, shortcut=Shortcut(_is_small, read))
-
-
-def _is_small(run: Run) -> bool:
-    """The files of /proc claim to be empty, and may be slow."""
-    return 0 < os.lstat(run.verdict.path).st_size <= _SMALL
+    return built_in("read_file", in_thread)
 
 
 def not_text(data: bytes) -> str:
@@ -48,12 +43,10 @@ def not_text(data: bytes) -> str:
     return "binary" if b"\0" in data else ""
 
 
-def _page(
-    file: int, size: int, asked: ReadFile, limit: int, check: Callable[[], None]
-) -> dict[str, Any]:
+def _page(file: int, size: int, asked: ReadFile, limit: int) -> dict[str, Any]:
     def chunks(offset: int) -> Iterator[bytes]:
         while chunk := fs.pread(file, min(_CHUNK, size or _CHUNK), offset):
-            check()
+            trio.from_thread.check_cancelled()
             offset += len(chunk)
             yield chunk
 

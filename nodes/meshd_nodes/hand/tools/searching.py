@@ -13,6 +13,7 @@ from meshd_nodes.files.opening import Cursor, open_seen, require_file
 from meshd_nodes.files.walking import Failure, Omissions, explained, walk
 from meshd_nodes.hand.paths import slashed
 from meshd_nodes.hand.run import Run
+from meshd_nodes.hand.threads import read_in_thread
 from meshd_nodes.hand.tools.globs import name_filter
 from meshd_nodes.hand.tools.reading import not_text
 from meshd_protocol.errors import Code, MeshError
@@ -26,7 +27,7 @@ _HISTORIES: Final = frozenset((".git", ".hg", ".svn"))
 
 
 async def grep(asked: Grep, run: Run) -> dict[str, Any]:
-    return await trio.to_thread.run_sync(lambda: _Search(asked, run).all(), abandon_on_cancel=True)
+    return await read_in_thread(lambda: _Search(asked, run).all())
 
 
 class _Search:

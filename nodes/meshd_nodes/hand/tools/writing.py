@@ -13,6 +13,7 @@ from meshd_nodes.diffs import diff
 from meshd_nodes.files.opening import Cursor, look, open_file
 from meshd_nodes.files.replacing import replace
 from meshd_nodes.hand.run import Run
+from meshd_nodes.hand.threads import read_in_thread, write_in_thread
 from meshd_nodes.hand.tools.editing import as_bytes, edited
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import one_line, size_text
@@ -33,15 +34,13 @@ class Writer:
         # Models send several edits of one file at once, and none may undo another.
         async with self._turns.setdefault(run.verdict.path, trio.Lock()):
             if isinstance(asked, WriteFile):
-                return await trio.to_thread.run_sync(self._write, asked, run)
-            return await trio.to_thread.run_sync(self._edit, asked, run.verdict.path)
+                return await write_in_thread(self._write, asked, run)
+            return await write_in_thread(self._edit, asked, run.verdict.path)
 
     async def preview(self, run: Run, may_read: bool) -> str:
         """Empty when only the arguments can show the whole change."""
         with suppress(MeshError):
-            shown = await trio.to_thread.run_sync(
-                self._preview, run.arguments, run.verdict.path, may_read, abandon_on_cancel=True
-            )
+            shown = await read_in_thread(self._preview, run.arguments, run.verdict.path, may_read)
             return shown if len(shown) <= _LONGEST_PREVIEW else ""
         return ""
 
@@ -49,7 +48,9 @@ class Writer:
         content, path = _content(asked), run.verdict.path
         with Cursor(may_create=partial(run.guard, write=True)) as cursor:
             folder, name = cursor.at(path)
-            replace(folder, name, content, old := look(folder, name))
+            old = look(folder, name)
+            trio.from_thread.check_cancelled()
+            replace(folder, name, content, old)
         return {**_written(path, content, old), "created": not old}
 
     def _edit(self, asked: EditFile, path: str) -> dict[str, Any]:

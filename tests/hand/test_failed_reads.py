@@ -1,4 +1,4 @@
-"""A small read takes a shortcut, and must end as it would have the long way."""
+"""A read that fails ends with its cause, and is audited."""
 
 import os
 import signal
@@ -18,7 +18,7 @@ def test_a_path_that_cannot_be_judged_is_refused_and_audited(laptop, new_device)
     assert [entry["id"] for entry in hand.request("audit")["entries"]] == [done.id]
 
 
-async def test_a_cancel_on_the_heels_of_a_failed_read_keeps_the_cause(new_device):
+async def test_a_cancel_on_the_heels_of_a_failed_read_gives_one_outcome_with_its_cause(new_device):
     caller, hand = new_device("caller"), new_device("hand")
     pair(caller, hand)
     (hand.shared / "image").write_bytes(b"\0")
@@ -32,4 +32,4 @@ async def test_a_cancel_on_the_heels_of_a_failed_read_keeps_the_cause(new_device
             link.connection.open(methods.RUN_CANCEL.name, unstructure(Cancel(id, link.epoch)))
             os.kill(hand.pid, signal.SIGCONT)
             status = decode(await reading.reply(), Status)
-            assert (status.state, status.error.code) == ("failed", "invalid")
+            assert (status.state, status.error.code) in {("failed", "invalid"), ("cancelled",) * 2}

@@ -1,0 +1,60 @@
+"""Working on shared folders in threads, since any of them may hold a mount that hangs."""
+
+import math
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Final, TypeVar, TypeVarTuple
+
+import trio
+
+from meshd_protocol.errors import Code, MeshError
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+# The limits on runs bound these. With a limit of their own, stuck ones would hold up the others.
+_UNLIMITED: Final = trio.CapacityLimiter(math.inf)
+_STOP_SECONDS: Final = 3.0
+
+
+async def read_in_thread(work: Callable[[*Ts], T], *arguments: *Ts) -> T:
+    """Do work that changes nothing. A cancel leaves its thread behind at once."""
+    return await trio.to_thread.run_sync(
+        work, *arguments, abandon_on_cancel=True, limiter=_UNLIMITED
+    )
+
+
+async def write_in_thread(work: Callable[[*Ts], T], *arguments: *Ts) -> T:
+    """Do work that changes files, and that calls `trio.from_thread.check_cancelled` as it goes.
+
+    A cancel waits a few seconds for the thread. If the work was done all the same, this returns
+    its result. If the thread is stuck, this raises `lost`, since it may still write.
+    """
+    result, token, ended = Future[T](), trio.lowlevel.current_trio_token(), trio.Event()
+
+    def attempt() -> T:
+        try:
+            if result.set_running_or_notify_cancel():
+                result.set_result(work(*arguments))
+            return result.result()
+        finally:
+            with suppress(trio.RunFinishedError):
+                token.run_sync_soon(ended.set)
+
+    try:
+        return await read_in_thread(attempt)
+    except trio.Cancelled:
+        if result.cancel():  # It had not begun.
+            raise
+        with trio.move_on_after(_STOP_SECONDS, shield=True):
+            await ended.wait()
+        if result.done():
+            return result.result()
+        if ended.is_set():
+            raise
+    raise MeshError(
+        Code.LOST,
+        "It was stopped while its file system did not answer. "
+        "The change that it had begun may still be made when that answers again.",
+    )
