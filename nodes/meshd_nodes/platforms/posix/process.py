@@ -3,7 +3,6 @@
 import fcntl
 import os
 import signal
-import subprocess
 import sys
 import termios
 from collections.abc import Sequence
@@ -12,8 +11,9 @@ from typing import Final
 
 import trio
 
-from meshd_nodes.platforms.linux.descriptors import pidfd_open
 from meshd_nodes.platforms.posix import tree
+from meshd_nodes.platforms.posix.supervision import Supervisor, take_supervisor
+from meshd_nodes.platforms.posix.supervisor import Command
 from meshd_protocol.frames import MAX_CHUNK
 from meshd_protocol.messages import Signal, Window
 from meshd_protocol.splitting import Bytes
@@ -89,28 +89,30 @@ class Process:
         keep: Sequence[int] = (),
         wrapped: bool = False,
     ) -> None:
-        """`wrapped` says that the child is a sandbox, which a signal would take down at once."""
+        """Start it, from any thread. A hung mount blocks that thread only.
+
+        `wrapped` says that the child is a sandbox, which a signal would take down at once.
+        """
         self.input: Pipe | None = None
         self.outputs: dict[int, Pipe] = {}
         self._mark = mark
         self._wrapped = wrapped
         self._on_terminal = stdin == "terminal"
+        command = Command(
+            [*map(os.fsencode, argv)],
+            os.fsencode(program),
+            os.fsencode(folder),
+            {os.fsencode(name): os.fsencode(value) for name, value in environment.items()},
+            [*{*keep}],
+            mark,
+            self._on_terminal,
+            ends_with_daemon=wrapped,
+        )
         ends: list[int] = []  # The child's stdin, stdout and stderr.
+        self._supervisor: Supervisor | None = take_supervisor()
         try:
             self._connect(stdin, window, ends)
-            with tree.marking(mark):
-                self._child = subprocess.Popen(
-                    argv,
-                    executable=program,
-                    stdin=ends[0],
-                    stdout=ends[1],
-                    stderr=ends[2],
-                    cwd=folder,
-                    env=environment,
-                    pass_fds=keep,
-                    start_new_session=True,
-                    preexec_fn=_take_terminal if self._on_terminal else None,
-                )
+            self._pid = self._supervisor.start(command, ends)
         except BaseException:
             self.close()
             raise
@@ -119,30 +121,19 @@ class Process:
                 os.close(end)
 
     async def wait(self) -> int:
-        """Its exit status, as a shell gives it."""
-        if self._child.returncode is None and sys.platform == "linux":
-            handle = pidfd_open(self._child.pid)
-            try:
-                await trio.lowlevel.wait_readable(handle)
-            finally:
-                os.close(handle)  # Nobody else waits for it, so trio need not be told.
-        elif self._child.returncode is None:
-            await trio.to_thread.run_sync(self._child.wait, abandon_on_cancel=True)
-        status = self._child.wait()
-        return status if status >= 0 else 128 - status
+        """Its exit status, as a shell gives it. For one task at a time, before `close`."""
+        assert self._supervisor
+        return await self._supervisor.wait()
 
     def signal(self, name: Signal) -> None:
-        tree.send(tree.members(self._mark) - {self._spared}, signal.Signals[f"SIG{name}"])
+        tree.send(self._members() - {self._spared}, signal.Signals[f"SIG{name}"])
 
     async def kill(self, first: Signal, grace: float) -> set[int]:
         """End the whole tree, and return the processes that would not die."""
         number = signal.Signals[f"SIG{first}"]
         if self._on_terminal and first == "TERM":
             self.signal("HUP")  # An interactive shell ignores SIGTERM.
-        left = await tree.end(self._mark, grace, number, self._child.pid, self._spared)
-        with suppress(PermissionError):
-            self._child.kill()  # In case it shed its mark.
-        return left
+        return await tree.end(self._members, grace, number, self._pid, self._spared)
 
     def resize(self, window: Window) -> None:
         if self._on_terminal and (terminal := self.outputs[STDOUT].descriptor) >= 0:
@@ -162,10 +153,16 @@ class Process:
         for pipe in (self.input, *self.outputs.values()):
             if pipe:
                 pipe.close()
+        if self._supervisor:
+            self._supervisor.release()
+            self._supervisor = None
+
+    def _members(self) -> set[int]:
+        return tree.members(self._mark, self._supervisor.pid if self._supervisor else 0)
 
     @property
     def _spared(self) -> int:
-        return self._child.pid if self._wrapped else 0
+        return self._pid if self._wrapped else 0
 
     def _connect(self, stdin: Stdin, window: Window, theirs: list[int]) -> None:
         if stdin == "terminal":
@@ -189,8 +186,4 @@ class Process:
 
 async def kill_leftovers(mark: int) -> set[int]:
     """Kill what an earlier daemon left, and return the processes that would not die."""
-    return await tree.end(mark, grace=0)
-
-
-def _take_terminal() -> None:
-    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+    return await tree.end(lambda: tree.members(mark), grace=0)

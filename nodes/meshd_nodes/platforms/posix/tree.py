@@ -1,66 +1,68 @@
 """Finding and killing every process that a run started.
 
-A process can leave its session, outlive its parent and empty its environment. So on Linux each run
-is marked with a resource limit that the kernel no longer uses: it is inherited through all of that,
-and can still be read after the daemon has crashed. Elsewhere the mark is an environment variable.
+A process can leave its session, outlive its parent, empty its environment and reset its limits. On
+Linux it is still a descendant of the run's supervisor. That and the run's processes also carry a
+mark, in a resource limit, by which they are found after the daemon has crashed. Elsewhere orphans
+are not adopted, and the mark is an environment variable.
 """
 
 import os
 import signal
 import sys
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from typing import Final
 
 import trio
 
 from meshd_nodes.platforms.marks import MARK_VARIABLE
+from meshd_nodes.platforms.posix.supervisor import RLIMIT_LOCKS, SUPERVISING
 
 assert sys.platform != "win32"
 
-_RLIMIT_LOCKS: Final = 10
 _GIVE_UP: Final = 3.0
 
 
 if sys.platform == "linux":
     import resource
 
-    @contextmanager
-    def marking(mark: int) -> Iterator[None]:
-        """Children that start inside this block carry the mark."""
-        before = resource.getrlimit(_RLIMIT_LOCKS)
-        with suppress(ValueError):  # A hard limit is in the way. The variable remains.
-            resource.setrlimit(_RLIMIT_LOCKS, (mark, before[1]))
-        try:
-            yield
-        finally:
-            resource.setrlimit(_RLIMIT_LOCKS, before)
-
-    def members(mark: int) -> set[int]:
-        if resource.getrlimit(_RLIMIT_LOCKS)[1] != resource.RLIM_INFINITY:
-            return _members_by_variable(mark)
-        marked = [int(pid) for pid in os.listdir("/proc") if pid.isdigit() and _has(pid, mark)]
-        found = set()
-        while marked:  # sudo resets limits, so descendants count too.
-            pid = marked.pop()
-            with suppress(OSError):
-                threads = os.listdir(f"/proc/{pid}/task")
-                zombie = _read(f"{pid}/stat").rpartition(")")[2].startswith(" Z")
-                if pid not in found and (len(threads) > 1 or not zombie):
-                    found.add(pid)
-                    for thread in threads:
-                        marked += map(int, _read(f"{pid}/task/{thread}/children").split())
+    def members(mark: int, supervisor: int = 0) -> set[int]:
+        """The processes of a run, less its supervisor."""
+        if resource.getrlimit(RLIMIT_LOCKS)[1] != resource.RLIM_INFINITY:
+            return _members_by_variable(mark, supervisor)
+        marks = {pid: _mark_of(pid) for pid in map(int, filter(str.isdigit, os.listdir("/proc")))}
+        found = {pid for pid in marks if marks[pid] == mark and _is_alive(pid)}
+        parents = [supervisor, *found, *(pid for pid in marks if marks[pid] == mark + SUPERVISING)]
+        while parents:
+            # A child that has just ended counts: it may have left another that was not listed yet.
+            children = _children(parents.pop()) - found
+            found |= children
+            parents += children
         return found
 
-    def _has(pid: str, mark: int) -> bool:
+    def _mark_of(pid: int) -> int:
         try:
-            return resource.prlimit(int(pid), _RLIMIT_LOCKS)[0] == mark
+            return resource.prlimit(pid, RLIMIT_LOCKS)[0]
         except PermissionError:  # Another user's, perhaps through a setuid program of ours.
-            with suppress(OSError):
-                return str(mark) in _read(f"{pid}/limits")
+            with suppress(OSError, ValueError, IndexError):
+                return int(_read(f"{pid}/limits").partition("Max file locks")[2].split()[0])
         except OSError:
             pass
+        return 0
+
+    def _is_alive(pid: int) -> bool:
+        with suppress(OSError):
+            is_zombie = _read(f"{pid}/stat").rpartition(")")[2].startswith(" Z")
+            return not is_zombie or len(os.listdir(f"/proc/{pid}/task")) > 1
         return False
+
+    def _children(pid: int) -> set[int]:
+        found: set[int] = set()
+        with suppress(OSError):
+            for thread in os.listdir(f"/proc/{pid}/task"):
+                with suppress(OSError):
+                    found.update(map(int, _read(f"{pid}/task/{thread}/children").split()))
+        return found
 
     def _read(path: str) -> str:
         with open(f"/proc/{path}", "rb", buffering=0) as file:
@@ -68,24 +70,21 @@ if sys.platform == "linux":
 
 else:
 
-    @contextmanager
-    def marking(mark: int) -> Iterator[None]:
-        yield
-
-    def members(mark: int) -> set[int]:
-        return _members_by_variable(mark)
+    def members(mark: int, supervisor: int = 0) -> set[int]:
+        return _members_by_variable(mark, supervisor)
 
 
-def _members_by_variable(mark: int) -> set[int]:
+def _members_by_variable(mark: int, supervisor: int) -> set[int]:
     import psutil
 
     found = set()
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if process.environ().get(MARK_VARIABLE) == str(mark):
+            is_supervisor = supervisor and process.pid == supervisor
+            if is_supervisor or process.environ().get(MARK_VARIABLE) == str(mark):
                 family = [process, *process.children(recursive=True)]
                 found |= {each.pid for each in family if each.status() != psutil.STATUS_ZOMBIE}
-    return found
+    return found - {supervisor}
 
 
 def send(pids: Collection[int], number: int) -> None:
@@ -95,7 +94,11 @@ def send(pids: Collection[int], number: int) -> None:
 
 
 async def end(
-    mark: int, grace: float, first: int = signal.SIGTERM, leader: int = 0, spare: int = 0
+    find: Callable[[], set[int]],
+    grace: float,
+    first: int = signal.SIGTERM,
+    leader: int = 0,
+    spare: int = 0,
 ) -> set[int]:
     """Signal the tree, and kill what is left after `grace`. Returns what could not be killed.
 
@@ -104,7 +107,7 @@ async def end(
     """
     began, pause = trio.current_time(), 0.0005
     warned = False
-    while left := members(mark):
+    while left := find():
         waited = trio.current_time() - began
         if waited > grace + _GIVE_UP:
             break

@@ -1,0 +1,150 @@
+"""The daemon's side of `supervisor`. Only `Supervisor.wait` needs the event loop's thread."""
+
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from typing import Final
+
+import trio
+
+from meshd_nodes.platforms.posix import supervisor
+from meshd_nodes.platforms.posix.supervisor import (
+    ENDED,
+    FAILED,
+    IDLE,
+    READY,
+    REPORT,
+    STARTED,
+    Command,
+    send_command,
+)
+from meshd_protocol.errors import Code, MeshError
+
+assert sys.platform != "win32"
+
+_MOST_IDLE: Final = 4
+
+
+class Supervisor:
+    """A process that runs commands for us, one at a time."""
+
+    def __init__(self, channel: socket.socket) -> None:
+        self._channel = channel
+        self._reports: dict[int, int] = {}
+        self._gone = False
+        while READY not in self._reports and not self._gone:
+            self._read()
+        if self._gone:
+            channel.close()
+            raise MeshError(Code.FAILED, "meshd cannot start a process. Too many may be running.")
+        self._pid = self._reports[READY]
+
+    @property
+    def pid(self) -> int:
+        """0 once it has gone. This reads no report, since `wait` may be waiting for one."""
+        poll = select.poll()
+        poll.register(self._channel, select.POLLIN)
+        return 0 if any(events & select.POLLHUP for _, events in poll.poll(0)) else self._pid
+
+    @property
+    def status(self) -> int | None:
+        """The command's exit status, if that has been heard."""
+        return self._reports.get(ENDED)
+
+    def start(self, command: Command, ends: list[int]) -> int:
+        """Blocks this thread until the program runs, and returns its pid."""
+        self._reports.clear()
+        send_command(self._channel, command, ends + command.keep)
+        while not self._reports:
+            self._require_alive()
+            self._read()
+        if number := self._reports.get(FAILED):
+            raise OSError(number, os.strerror(number), os.fsdecode(command.program))
+        return self._reports[STARTED]
+
+    async def wait(self) -> int:
+        while self.status is None:
+            self._require_alive()
+            await trio.lowlevel.wait_readable(self._channel)
+            self._read(socket.MSG_DONTWAIT)
+        return self.status
+
+    def release(self) -> None:
+        """Processes that the command has left go on without it."""
+        while not self._gone and self._read(socket.MSG_DONTWAIT):
+            pass
+        if not self._gone and IDLE in self._reports and _pool.keep(self):
+            return
+        if not self._gone:
+            with suppress(ProcessLookupError):
+                os.kill(self._pid, signal.SIGKILL)
+        self._channel.close()
+
+    def _read(self, flags: int = 0) -> bool:
+        """Whether there was anything to read."""
+        try:
+            data = self._channel.recv(8 * REPORT.size, flags)
+        except BlockingIOError:
+            return False
+        except ConnectionError:
+            data = b""
+        self._reports.update(REPORT.iter_unpack(data))
+        self._gone = not data
+        return True
+
+    def _require_alive(self) -> None:
+        if self._gone:
+            raise MeshError(Code.LOST, "Its parent process was killed, so its outcome is unknown.")
+
+
+class _Pool:
+    """Supervisors are used again, since a new one takes longer than a short command."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._idle: list[Supervisor] = []
+        self._origin: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+
+    def take(self) -> Supervisor:
+        while idle := self._pop():
+            if idle.pid:
+                return idle
+            idle.release()
+        ours, theirs = socket.socketpair()
+        with theirs, self._lock:
+            socket.send_fds(self._origin_channel(), [b"\0"], [theirs.fileno()])
+        return Supervisor(ours)
+
+    def keep(self, idle: Supervisor) -> bool:
+        with self._lock:
+            if has_room := len(self._idle) < _MOST_IDLE:
+                self._idle.append(idle)
+            return has_room
+
+    def _pop(self) -> Supervisor | None:
+        with self._lock:
+            return self._idle.pop() if self._idle else None
+
+    def _origin_channel(self) -> socket.socket:
+        """To the process that forks supervisors. It ends when the daemon does."""
+        if not self._origin or self._origin[0].poll() is not None:
+            ours, theirs = socket.socketpair()
+            with theirs:
+                process = subprocess.Popen(
+                    [sys.executable, "-P", "-S", supervisor.__file__],
+                    stdin=theirs.fileno(),
+                    stdout=subprocess.DEVNULL,
+                    cwd="/",
+                    start_new_session=True,
+                )
+            self._origin = process, ours
+        return self._origin[1]
+
+
+_pool: Final = _Pool()
+take_supervisor: Final = _pool.take
