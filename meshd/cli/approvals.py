@@ -1,5 +1,6 @@
 """`approvals`, `approve` and `deny`."""
 
+import os
 from typing import Any, Final
 
 import click
@@ -7,8 +8,9 @@ import click
 from meshd import connect
 from meshd.cli import output
 from meshd.cli.values import complete_approval, complete_peer, duration
+from meshd_nodes.client.blocking import Mesh
 from meshd_nodes.face.describing import describe, flatten, span
-from meshd_protocol.errors import MeshError
+from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import one_line
 
 _id: Final = click.argument("id", shell_complete=complete_approval)
@@ -23,7 +25,7 @@ _on: Final = click.option(
 def approvals(standing: bool) -> int:
     """Show the calls that wait for a person, here and on paired Hands."""
     with connect() as mesh:
-        hands = mesh.request("approvals")["hands"]
+        hands = mesh.request("approvals", {"polling": standing, "viewer": _viewer()})["hands"]
     covers = [{**each, "peer": hand["peer"]} for hand in hands for each in hand["standing"]]
     waiting = [flatten(hand["peer"], each) for hand in hands for each in hand["pending"]]
     unasked = [hand for hand in hands if hand["error"]]
@@ -56,10 +58,14 @@ def approvals(standing: bool) -> int:
 @output.json_option
 def approve(id: str, lasts: float | None, on: str) -> None:
     """Let a waiting call run. `meshd approvals` shows what it is."""
+    answer = {"id": id, "allow": True, "peer": on, "lasts": lasts or 0, "viewer": _viewer()}
     with connect() as mesh:
-        answered = mesh.request(
-            "answer", {"id": id, "allow": True, "peer": on, "lasts": lasts or 0}
-        )
+        try:
+            answered = mesh.request("answer", answer)
+        except MeshError as error:
+            if error.code == Code.CONFLICT and not output.as_json:
+                _show_again(mesh, id)
+            raise
     revoke = f" To end that sooner: meshd deny {output.as_word(id)}" if lasts else ""
     text = f"Approved {id} on {', '.join(answered['peers'])}{' for a time' * bool(lasts)}.{revoke}"
     output.show({"id": id, **answered}, text)
@@ -73,8 +79,26 @@ def deny(id: str, on: str) -> None:
     """Refuse a waiting call, or revoke an approval for a time."""
     with connect() as mesh:
         answered = mesh.request("answer", {"id": id, "allow": False, "peer": on})
-    verb = "Revoked" if answered["revoked"] else "Denied"
-    output.show({"id": id, **answered}, f"{verb} {id} on {', '.join(answered['peers'])}.")
+    lines, verb = [], "Revoked" if answered["revoked"] else "Denied"
+    if answered["peers"]:
+        lines.append(f"{verb} {id} on {', '.join(answered['peers'])}.")
+    if offline := answered.get("offline"):
+        lines.append(
+            f"Cannot reach {', '.join(offline)}. The revocation of {id} is stored, and is sent "
+            "there before any new call. A call that still waits there is not denied by it."
+        )
+    output.show({"id": id, **answered}, "\n".join(lines))
+
+
+def _viewer() -> str:
+    """The shell that ran this command, so that a listing in another terminal does not count."""
+    return str(os.getppid())
+
+
+def _show_again(mesh: Mesh, id: str) -> None:
+    for hand in mesh.request("approvals", {"id": id, "viewer": _viewer()})["hands"]:
+        for call in (flatten(hand["peer"], each) for each in hand["pending"]):
+            output.tell(describe(call) + _how_to_answer(call))
 
 
 def _how_to_answer(call: dict[str, Any]) -> str:

@@ -11,6 +11,7 @@ from meshd.cli import output
 from meshd.cli.transcript import describe_question, display
 from meshd_nodes.client.blocking import Mesh
 from meshd_nodes.client.conversing import Insisting, Subscription
+from meshd_nodes.face.describing import flatten, may_last
 from meshd_nodes.face.view import View, apply, read
 from meshd_nodes.platforms import host
 from meshd_protocol import conversation_events as events
@@ -183,6 +184,8 @@ class Attending:
                     continue
                 except MeshError as error:
                     output.tell(f"meshd: {error}")
+                    if error.code == Code.CONFLICT and question.pending.basis:
+                        continue  # A fresh question follows.
             if self._prompted is question:
                 self._prompt(question)
 
@@ -209,5 +212,5 @@ class Attending:
 
 
 def _choices(question: Question) -> dict[str, tuple[bool, int]]:
-    routine = not question.unsent and question.pending.sandboxed is not False
+    routine = not question.unsent and may_last(flatten("", unstructure(question.pending)))
     return _ANSWERS_FOR_A_TIME if routine else _ANSWERS

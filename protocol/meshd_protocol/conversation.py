@@ -225,6 +225,7 @@ class Signed:
 
     id: str
     approval: dict[str, Any]  # Plain here, because unknown fields in it are refused.
+    basis: str | None = None  # Of the question that was shown.
 
 
 @frozen

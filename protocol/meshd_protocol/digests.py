@@ -22,7 +22,15 @@ def terms(device: str, pending: Pending) -> str:
     """Stands for what a person is shown of a waiting call, on the Hand listed as `device`."""
     how = [pending.folder, pending.sandboxed, pending.online]
     facts = ["meshd terms 1", device, digest(pending.caller, pending.call), *how]
-    return hashlib.sha256(canonical(facts)).hexdigest()
+    of_call = hashlib.sha256(canonical(facts)).hexdigest()
+    if not pending.basis:
+        return of_call
+    return f"{of_call}-{hashlib.sha256(canonical(pending.basis)).hexdigest()[:16]}"
+
+
+def without_basis(shown: str) -> str:
+    """The part of `terms` that stays when the file under a call changes."""
+    return shown.partition("-")[0]
 
 
 def approve(
@@ -52,6 +60,6 @@ def summary(call: Call) -> str:
     if isinstance(argv, list):
         text = shlex.join(str(word)[:_SUMMARY_LENGTH] for word in argv[:_SUMMARY_LENGTH])
     else:
-        subjects = map(call.args.get, ("command", "path", "url", "peer"))
+        subjects = map(call.args.get, ("command", "path", "url", "peer", "approval"))
         text = str(next(filter(None, subjects), ""))
     return one_line(text if len(text) <= _SUMMARY_LENGTH else text[:_SUMMARY_LENGTH] + "…")

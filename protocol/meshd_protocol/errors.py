@@ -78,3 +78,11 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     if close := get_close_matches(word[:100], known, n=1):
         return f" Did you mean '{close[0]}'?"
     return f" The choices are: {', '.join(known)}." if 0 < len(known) <= 20 else ""
+
+
+def changed_since_shown(id: str) -> MeshError:
+    return MeshError(
+        Code.CONFLICT,
+        f"What waits under the id '{id}' has changed since it was shown, so it was not approved. "
+        "Answer its new card, which `meshd approvals` shows too.",
+    )

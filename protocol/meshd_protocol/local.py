@@ -202,6 +202,8 @@ class Jobs:
 @frozen
 class ListApprovals:
     polling: bool = False  # From a Face that answers by `terms`. Nobody need have seen this list.
+    id: str = ""  # Only the calls with this id.
+    viewer: str = ""  # Tells one terminal from another.
 
 
 @frozen
@@ -226,12 +228,14 @@ class Answer:
     lasts: float = 0.0
     via: str = "cli"
     terms: str = ""  # If given, it answers only the call that was shown: see `digests.terms`.
+    viewer: str = ""  # Without `terms`, it answers what was last listed for this viewer.
 
 
 @frozen
 class Answered:
     peers: list[str]
     revoked: bool
+    offline: list[str] = Factory(list)  # Hands for which a revocation is stored.
 
 
 @frozen

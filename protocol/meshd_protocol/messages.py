@@ -236,6 +236,18 @@ class Pending:
     online: bool | None = None
     preview: str = ""  # The whole command, or the diff.
     accepts: list[str] = Factory(list)  # The kinds of decider that the Hand accepts for it.
+    git: bool = False  # The command may write `.git` folders and editors' settings.
+    needs_person: bool = False  # Only a person's answer to this very call counts.
+    may_last: bool = True  # An approval for a time can answer it.
+    basis: str = ""  # Stands for all that the card rests on, such as the file under its diff.
+
+
+@frozen
+class ListPending:
+    """With neither field, all that waits."""
+
+    id: str = ""  # Only the calls with this id.
+    unsent: Call | None = None  # Only this call of the sender's, as it would be shown if it waited.
 
 
 @frozen
@@ -260,6 +272,7 @@ class Decide:
     caller: str
     id: str
     approval: dict[str, Any]  # Plain here, because unknown fields in it are refused.
+    basis: str | None = None  # Of the card that was answered. None if the sender cannot say.
 
 
 @frozen

@@ -75,7 +75,7 @@ RUN_NUDGE = _of_hand("run.nudge", messages.Nudge, Empty, forwarded=True, repeata
 RUN_REHEARSE = _of_hand("run.rehearse", messages.Rehearse, local.Checked)
 TOOL_LIST = _of_hand("tool.list", Empty, messages.Tools, forwarded=True)
 PING = Method("ping", Empty, Empty, _PEER, forwarded=True)
-APPROVAL_LIST = _of_hand("approval.list", Empty, messages.Inbox)
+APPROVAL_LIST = _of_hand("approval.list", messages.ListPending, messages.Inbox)
 APPROVAL_DECIDE = _of_hand("approval.decide", messages.Decide, Empty)
 APPROVAL_REVOKE = _of_hand("approval.revoke", messages.ById, Empty)
 APPROVAL_RECALL = _of_hand("approval.recall", messages.ById, Empty)

@@ -190,18 +190,41 @@ async def test_a_form_shows_the_whole_call_and_only_a_choice_in_it_approves(lapt
 async def test_an_answer_does_not_approve_terms_that_changed_after_they_were_shown(laptop, study):
     (elsewhere := study.home / "elsewhere").mkdir()
 
+    shown = []
+
     async def person(_context, params):
+        shown.append(params.message)
         id = id_in(params.message)
         grant = {"access": "admin", "approver": True, "share": [str(elsewhere)]}
         set_policy(study, {laptop: grant})
         await until(lambda: waiting(laptop).get(id, {}).get("folder") == str(elsewhere))
-        return choosing("Allow once")
+        return choosing("Deny" if shown[1:] else "Allow once")
 
     async with connected(laptop, elicitation_callback=person) as call:
-        assert "has changed since it was shown" in await call(
-            "run", device="study", command="touch moved"
-        )
+        assert "Denied by" in await call("run", device="study", command="touch moved")
+    assert [message.splitlines()[:2] for message in shown] == [
+        ["| touch moved", f"run on study, sandboxed and offline: {folder}"]
+        for folder in (study.shared, elsewhere)
+    ]
     assert not [*study.home.rglob("moved")]
+
+
+@pytest.mark.parametrize("era", ERAS)
+async def test_a_file_that_changes_under_a_form_gets_a_fresh_one(laptop, study, era):
+    (file := study.shared / f"changing-{era}").write_text("a\nb\nc\nold\n")
+    shown = []
+
+    async def person(_context, params):
+        shown.append(params.message.splitlines()[:3])
+        if not shown[1:]:
+            file.write_text("a\nb\nc\nold\nmine\n")
+        return choosing("Allow once")
+
+    async with connected(laptop, mode=era, elicitation_callback=person) as call:
+        text = await call("write_file", device="study", path=file.name, content="a\nb\nc\nnew\n")
+    where = f"write_file on study: {file}"
+    assert shown == [["| -old", "| +new", where], ["| -old ⏎ -mine", "| +new", where]]
+    assert "succeeded" in text
 
 
 @pytest.mark.parametrize("era", ERAS)

@@ -44,7 +44,8 @@ def test_a_spelt_out_carriage_return_is_taken_exactly():
     assert edit("a\r\nb\r\n", "\r\n", "\n", all=True) == "a\nb\n"
 
 
-lines = st.lists(st.sampled_from(["a\n", "b\n", "@@ -1 +1 @@\n", "\r\n"]), max_size=20)
+common = st.sampled_from(["a\n", "b\n", "@@ -1 +1 @@\n", "\r\n"])
+lines = st.lists(common | st.integers(0, 12).map("{}\n".format), max_size=20)
 
 
 @given(lines, lines, lines, st.sampled_from([1, 1, 1, 700]))

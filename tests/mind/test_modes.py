@@ -285,3 +285,46 @@ def test_its_background_runs_end_too_even_after_a_restart(phone, mind, laptop, s
     eventually(lambda: not processes(theirs))
     assert processes(own)
     laptop.request("conversation.stop", {"conversation": watch.id})
+
+
+@pytest.mark.parametrize("mode", ["strict", "normal", "review", "auto"])
+@pytest.mark.parametrize("remote", [False, True])
+def test_a_file_that_changes_under_a_question_gets_a_fresh_one(
+    mind, phone, laptop, study, script, mode, remote
+):
+    set_policy(study, {laptop: "work", phone.device: {"access": "none", "approver": True}})
+    (file := study.shared / f"{mode}-{remote}").write_text("old\n")
+    script.script(Call("write_file", device="study", path=file.name, content="new\n"), "Done.")
+    watch, face = mind.ask(mode=mode), phone if remote else mind
+    first = watch.question()
+    assert first.pending.preview == f"--- {file}\n+++ {file}\n@@ -1 +1 @@\n-old\n+new\n"
+    file.write_text("old\nmine\n")
+    for _ in range(2):  # Before and after the fresh question is there.
+        with pytest.raises(MeshError, match="has changed since it was shown"):
+            face.answer(first)
+        watch.until(lambda _: len(watch.of("approval")) == 2)
+    assert "-mine" in watch.question().pending.preview and file.read_text() == "old\nmine\n"
+    face.answer(watch.question())
+    assert watch.ended()["state"] == "done" and file.read_text() == "new\n"
+
+
+@pytest.mark.needs("bwrap")
+def test_strict_holds_a_write_to_its_card_where_the_hand_asks_nobody(
+    mind, laptop, new_device, script
+):
+    hand = new_device("lenient", running=1)
+    pair(laptop, hand)
+    hand.add_rule(effect="allow", tool="write_file")
+    (file := hand.shared / "f").write_text("old\n")
+    script.script(Call("write_file", device="lenient", path="f", content="new\n"), "Done.")
+    with laptop.connect() as mesh:
+        blocker = mesh.run("lenient", ["sleep", "600"], detach=True)
+        watch = mind.ask(mode="strict")
+        watch.answer()
+        watch.until(lambda _: watch.states == ["queued"])
+        file.write_text("old\nmine\n")
+        mesh.follow(blocker.id).cancel()
+    watch.ended()
+    laptop.request("unpair", {"peer": "lenient"})
+    assert "nothing was written" in script.requests[1].results[0]
+    assert file.read_text() == "old\nmine\n"

@@ -41,7 +41,8 @@ class Approvals:
 
     def answers_itself(self, caller: str, verdict: Verdict, policy: Policy) -> bool:
         """For a direct call. Its link proves who sent it, so a signature would add nothing."""
-        return verdict.effect == "ask" and not verdict.by_rule and self.is_approver(caller, policy)
+        needs_more = verdict.by_rule or verdict.needs_person
+        return verdict.effect == "ask" and not needs_more and self.is_approver(caller, policy)
 
     def answerer(self, run: Run, policy: Policy) -> str | None:
         """Who has answered the ask in `run.verdict`, as this policy sees it."""
@@ -51,29 +52,37 @@ class Approvals:
             return self._describe(run.approval)
         caller = (run.caller, run.call.origin, run.call.scope)
         for (_, id), cover in self._live_covers().items():
-            covered = run.verdict.routine and (cover.online or not run.verdict.online)
+            covered = may_last(run.verdict) and (cover.online or not run.verdict.online)
+            covered = covered and id != run.call.id  # That one was approved as its card showed it.
             still_valid = cover.approval.by in self.accepted_kinds(cover.approval.approver, policy)
             if cover.run == caller and covered and still_valid:
                 return f"{self._describe(cover.approval)}, for a time with {id}"
         return None
 
-    def decide(self, run: Run, approval: Approval, policy: Policy) -> None:
+    def require_open(self, run: Run, approval: Approval, policy: Policy) -> None:
+        """Raises unless `approval` is valid, and `run` still waits for one."""
         if objection := self._objection(run, approval, policy):
             raise MeshError(Code.DENIED, f"{self._device.name} refused the approval: {objection}.")
         if run.state is not State.WAITING or run.approval or run.scope.cancel_called:
             raise self.fate(run)
+
+    def decide(self, run: Run, approval: Approval, basis: str | None, policy: Policy) -> None:
+        """`basis` is that of the card that was answered. It is checked again before the start."""
+        self.require_open(run, approval, policy)
         if approval.allow and approval.lasts:
-            if not run.verdict.routine:
+            if not may_last(run.verdict):
                 raise MeshError(
                     Code.INVALID,
                     "An approval for a time covers only sandboxed commands and writes in shared "
-                    "folders, where no rule asks. Approve this call once, without --for.",
+                    "folders, where no rule asks and no person must. Approve this call once, "
+                    "without --for.",
                 )
             caller = (run.caller, run.call.origin, run.call.scope)
             deadline = trio.current_time() + approval.lasts
             cover = _Cover(caller, approval, bool(run.verdict.online), deadline)
             self._covers[run.caller, run.call.id] = cover
         run.approval, run.approved_by = approval, self._describe(approval)
+        run.approved_basis = basis
         run.changes.announce()
 
     def fate(self, run: Run) -> MeshError:
@@ -86,16 +95,23 @@ class Approvals:
 
     def standing(self, viewer: str, policy: Policy) -> list[Standing]:
         return [
-            Standing(id, self._peers.name_of(caller), cover.run[2], cover.deadline - now)
-            for now in [trio.current_time()]
-            for (caller, id), cover in self._live_covers().items()
-            if viewer == caller or self.is_approver(viewer, policy)
+            self._standing(key, cover)
+            for key, cover in self._live_covers().items()
+            if viewer == key[0] or self.is_approver(viewer, policy)
         ]
 
-    def revoke(self, id: str, viewer: str, policy: Policy) -> None:
-        for key in list(self._covers):
-            if key[1] == id and (viewer == key[0] or self.is_approver(viewer, policy)):
-                del self._covers[key]
+    def _standing(self, key: tuple[str, str], cover: _Cover) -> Standing:
+        left = cover.deadline - trio.current_time()
+        return Standing(key[1], self._peers.name_of(key[0]), cover.run[2], left)
+
+    def revoke(self, id: str, viewer: str, policy: Policy | None) -> list[Standing]:
+        """End those with this id, and return them. With no `policy`, only the viewer's own."""
+        may_revoke_all = policy is not None and self.is_approver(viewer, policy)
+        revoked = []
+        for key, cover in list(self._live_covers().items()):
+            if key[1] == id and (may_revoke_all or viewer in (key[0], cover.approval.approver)):
+                revoked.append(self._standing(key, self._covers.pop(key)))
+        return revoked
 
     def forget(self, device: str) -> None:
         """What was approved for or by an unpaired device does not come back if it pairs again."""
@@ -112,6 +128,9 @@ class Approvals:
         name = self._peers.name_of(approval.approver)
         if not self.is_approver(approval.approver, policy):
             return f"{name} is not one of its approvers (meshd grant {name} --approver)"
+        verdict: Verdict | None = getattr(run, "verdict", None)  # One from the journal has none.
+        if verdict and verdict.needs_person and approval.by != "person":
+            return "only a person can answer this call"
         if approval.by not in self.accepted_kinds(approval.approver, policy):
             return f"its policy does not list '{approval.by}' under `accept` for {name}"
         device = self._device
@@ -126,6 +145,6 @@ class Approvals:
         return f"{self._peers.name_of(approval.approver)} ({how})"
 
 
-def same_terms(before: Verdict, now: Verdict) -> bool:
-    """Whether an approval given under `before` is about the same thing as `now`."""
-    return (before.path, before.sandboxed, before.online) == (now.path, now.sandboxed, now.online)
+def may_last(verdict: Verdict) -> bool:
+    """Whether an approval for a time can answer it."""
+    return verdict.routine and not verdict.needs_person

@@ -1,31 +1,33 @@
 """The calls that wait for approval, as approvers see and answer them."""
 
+import os
 from contextlib import suppress
-from functools import partial
 from typing import Final
 
 import trio
 from attrs import evolve, frozen
 
-from meshd_nodes.hand.approvals import Approvals
+from meshd_nodes.hand.approvals import Approvals, may_last
+from meshd_nodes.hand.cards import Card
 from meshd_nodes.hand.clearance import Clearance
 from meshd_nodes.hand.journal import Journal
-from meshd_nodes.hand.judge import Judge
+from meshd_nodes.hand.policy import Policy
 from meshd_nodes.hand.policy_file import PolicyFile
 from meshd_nodes.hand.run import Run
 from meshd_nodes.hand.runner import Runner
-from meshd_nodes.hand.threads import read_in_thread
 from meshd_nodes.hand.toolbox import Toolbox
 from meshd_nodes.mesh.connection import Serving
 from meshd_nodes.mesh.device import Device
 from meshd_nodes.mesh.peers import Peers
 from meshd_protocol import messages
 from meshd_protocol.convert import encode, structure
-from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.messages import Empty
+from meshd_protocol.errors import Code, MeshError, changed_since_shown
+from meshd_protocol.messages import Call, Empty
 from meshd_protocol.states import State
 
 _INBOX_OVERHEAD: Final = 16 * 1024
+_FORESIGHT: Final = 4.0
+_UNSEEN: Final = "unseen"  # The basis of a card that could not be made.
 
 
 @frozen
@@ -39,44 +41,82 @@ class Inbox:
     _journal: Journal
     _toolbox: Toolbox
 
-    async def show(self, _: Empty, channel: Serving) -> messages.Inbox:
+    async def show(self, request: messages.ListPending, channel: Serving) -> messages.Inbox:
         """An approver sees all that waits. Any other device sees its own calls, to relay them."""
         policy, viewer = await self._policy.current(), channel.caller.device
-        accepts = self._approvals.accepted_kinds(viewer, policy)
-        sight = self._clearance.judge(policy, viewer, "direct")
+        if request.unsent:
+            listed = await self._foresee(request.unsent, viewer, policy)
+        else:
+            listed = await self._waiting(request.id, viewer, policy)
         pending, left_out, room = [], 0, self._device.message_limit - _INBOX_OVERHEAD
-        for run in list(self._runner.live.values()):
-            waits = run.state is State.WAITING and not run.approval
-            if waits and (accepts or run.caller == viewer):
-                shown = await self._pending(run, sight, accepts)
-                # A few large calls must not make the whole list too large to send.
-                if (size := len(encode(shown))) > room:
-                    size = len(encode(shown := evolve(shown, preview="")))
-                if size > room:
-                    left_out += 1
-                else:
-                    pending.append(shown)
-                    room -= size
+        for shown in listed:
+            # A few large calls must not make the whole list too large to send.
+            if (size := len(encode(shown))) > room:
+                size = len(encode(shown := evolve(shown, preview="")))
+            if size > room:
+                left_out += 1
+            else:
+                pending.append(shown)
+                room -= size
         return messages.Inbox(pending, self._approvals.standing(viewer, policy), left_out)
 
-    async def _pending(self, run: Run, sight: Judge, accepts: list[str]) -> messages.Pending:
-        verdict, preview = run.verdict, ""
-        reading = partial(sight.path, "read_file", verdict.path, write=False)
-        sees = (await read_in_thread(reading)).effect
-        with suppress(MeshError, OSError):  # The arguments themselves are shown instead.
+    async def _waiting(self, id: str, viewer: str, policy: Policy) -> list[messages.Pending]:
+        sees_all = self._approvals.is_approver(viewer, policy)
+        cards: dict[Run, Card | None] = {
+            run: None
+            for run in self._runner.live.values()
+            if _waits(run) and (sees_all or run.caller == viewer) and id in ("", run.call.id)
+        }
+
+        async def fetch(run: Run) -> None:
+            cards[run] = await self._card(run, viewer, policy)
+
+        async with trio.open_nursery() as fetching:
+            for run in cards:
+                fetching.start_soon(fetch, run)
+        return [
+            self._pending(run, card, viewer, policy) for run, card in cards.items() if _waits(run)
+        ]
+
+    async def _foresee(self, call: Call, viewer: str, policy: Policy) -> list[messages.Pending]:
+        run = self._journal.unrecorded(viewer, call)
+        with trio.move_on_after(_FORESIGHT):
+            await self._clearance.foresee(run)
+            if card := await self._card(run, viewer, policy):
+                if card.file_state:
+                    self._clearance.expect(run, card.file_state)
+                pending = self._pending(run, card, viewer, policy)
+                return [pending if card.verdict.effect == "ask" else evolve(pending, reason="")]
+        return []
+
+    async def _card(self, run: Run, viewer: str, policy: Policy) -> Card | None:
+        sight = self._clearance.judge(policy, viewer, "direct")
+        approver = self._approvals.is_approver(viewer, policy)
+        with suppress(MeshError):
             tool = self._toolbox.find(run.call.tool)
-            preview = await tool.preview(run, sees == "allow" or (sees == "ask" and bool(accepts)))
+            return await self._runner.cards.shown_to(viewer, sight, run, tool, approver=approver)
+        return None
+
+    def _pending(
+        self, run: Run, card: Card | None, viewer: str, policy: Policy
+    ) -> messages.Pending:
+        verdict, preview, basis, _ = card or Card(run.verdict, "", _UNSEEN)
+        accepts = self._approvals.accepted_kinds(viewer, policy)
         return messages.Pending(
             caller=run.caller,
             caller_name=self._peers.name_of(run.caller),
             call=run.call,
-            reason=verdict.reason,
+            reason=verdict.reason if card else f"{verdict.reason}. Its folder does not answer",
             expires_in=max(0.0, run.approval_deadline - trio.current_time()),
             folder=verdict.path,
             sandboxed=verdict.sandboxed,
             online=verdict.online,
             preview=preview,
-            accepts=accepts,
+            accepts=[kind for kind in accepts if kind == "person" or not verdict.needs_person],
+            git=verdict.git,
+            needs_person=verdict.needs_person,
+            may_last=may_last(verdict),
+            basis=basis,
         )
 
     async def decide(self, request: messages.Decide, _: Serving) -> Empty:
@@ -84,14 +124,34 @@ class Inbox:
         policy = await self._policy.current()
         if not (run := self._runner.find(request.caller, request.id)):
             raise MeshError(Code.NOT_FOUND, f"No call with the id '{request.id}' waits here.")
-        self._approvals.decide(run, approval, policy)
+        basis = request.basis
+        if approval.allow:
+            self._approvals.require_open(run, approval, policy)
+            if basis is None:  # It may be for the first card, until its approver has been told.
+                basis = run.warned.get(approval.approver, run.first_basis)
+            card = await self._card(run, approval.approver, policy)
+            if card and card.basis != basis:
+                run.warned[approval.approver] = card.basis
+                raise changed_since_shown(request.id)
+        self._approvals.decide(run, approval, basis, await self._policy.current())
         if approval.lasts:
             self._runner.reconsider()
         return Empty()
 
     async def revoke(self, request: messages.ById, channel: Serving) -> Empty:
-        self._approvals.revoke(request.id, channel.caller.device, await self._policy.current())
+        viewer = channel.caller.device
+        self._revoke(request.id, viewer, None)  # Its own need no policy, which may be broken.
+        self._revoke(request.id, viewer, await self._policy.current())
         return Empty()
+
+    def _revoke(self, id: str, viewer: str, policy: Policy | None) -> None:
+        for ended in self._approvals.revoke(id, viewer, policy):
+            args = {"approval": id, "caller": ended.caller_name, "scope": ended.scope}
+            entry = self._journal.unrecorded(viewer, Call(os.urandom(8).hex(), "revoke", args))
+            entry.approved_by = f"{self._peers.name_of(viewer)} (direct)"
+            with suppress(MeshError):  # A full disk must not keep an approval alive.
+                self._journal.record(entry, State.RUNNING)
+                self._journal.conclude(entry, State.SUCCEEDED, None, None)
 
     async def recall(self, request: messages.ById, channel: Serving) -> Empty:
         """Tell an approver who came too late what became of the call."""
@@ -100,3 +160,7 @@ class Inbox:
             for run in self._journal.with_id(request.id):
                 raise self._approvals.fate(self._runner.live.get((run.caller, request.id), run))
         return Empty()
+
+
+def _waits(run: Run) -> bool:
+    return run.state is State.WAITING and not run.approval

@@ -77,6 +77,10 @@ class Journal:
     def unfinished(self) -> list[Run]:
         return self._runs("ended IS NULL")
 
+    def unrecorded(self, caller: str, call: Call) -> Run:
+        """A run that nothing starts: to be judged, or to be concluded as an entry of the audit."""
+        return Run(caller, call, b"", self._store, held=False)
+
     def record(self, run: Run, state: State) -> None:
         """Commit a step towards running."""
         progress = (state, run.mark, run.approved_by)

@@ -49,6 +49,11 @@ class Run:
         self.vouched = call.origin == "direct"  # Until it has to wait, or its terms change.
         self.approved_by: str | None = None
         self.approval_deadline = 0.0
+        self.first_basis: str | None = None  # Of its card when it began to wait.
+        self.approved_basis: str | None = None  # Of the card that `approval` answers.
+        self.warned: dict[str, str] = {}  # Approvers who were told of a change, and to which basis.
+        self.expected = ""  # The `Preview.file_state` that a person was shown, if any.
+        self.turn: trio.Lock | None = None  # Of that file, from its last check to its change.
         self.scope = trio.CancelScope()
         self._step = trio.CancelScope()
         self.stop_signal: Signal = "TERM"

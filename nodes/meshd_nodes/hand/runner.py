@@ -7,6 +7,7 @@ import structlog
 import trio
 
 from meshd_nodes.changes import Changes
+from meshd_nodes.hand.cards import Cards
 from meshd_nodes.hand.clearance import Clearance
 from meshd_nodes.hand.journal import LARGE_RESULT, Journal
 from meshd_nodes.hand.run import Run
@@ -39,6 +40,7 @@ class Runner:
         self._clearance = clearance
         self._journal = journal
         self._nursery = nursery
+        self.cards = Cards(nursery)
         self._counts: Counter[str] = Counter()
         self._arriving = 0  # Runs whose task has not begun. A sync waits for their records.
 

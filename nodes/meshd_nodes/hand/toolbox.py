@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from attrs import frozen
 
@@ -23,6 +23,13 @@ async def _no_preview(run: Run, may_read: bool) -> str:
     return ""
 
 
+class Preview(NamedTuple):
+    """For a tool that changes one file, and checks `Run.expected` in the same step."""
+
+    text: str
+    file_state: str  # Differs when an approval of `text` no longer holds.
+
+
 @frozen
 class Tool:
     info: ToolInfo
@@ -32,7 +39,8 @@ class Tool:
     # Raises to refuse a call that the policy has not, before anyone is asked and anything runs.
     check: Callable[[Run], Awaitable[None]] = _no_check
     # What an approver sees besides the arguments. The flag: they may read the file as it is now.
-    preview: Callable[[Run, bool], Awaitable[str]] = _no_preview
+    # An approval holds only while that text stays the same, or else the `Preview.file_state`.
+    preview: Callable[[Run, bool], Awaitable[str | Preview]] = _no_preview
 
 
 def built_in(name: str, perform: Callable[[Any, Run], Awaitable[Any]], **hooks: Any) -> Tool:

@@ -1,5 +1,6 @@
 """The approver's half: gather what waits on each Hand, and sign a person's answer."""
 
+from collections.abc import Sequence
 from typing import Final
 
 import trio
@@ -8,23 +9,28 @@ from attrs import evolve
 from meshd_nodes.mesh.connection import Serving
 from meshd_nodes.mesh.device import Device
 from meshd_nodes.mesh.links import Links
+from meshd_nodes.mesh.outbox import Outbox
 from meshd_nodes.mesh.peers import Peer, Peers
 from meshd_nodes.mesh.questions import Questions
+from meshd_nodes.mesh.timed_approvals import TimedApprovals
 from meshd_protocol import methods
 from meshd_protocol.conversation import AnswerQuestion
 from meshd_protocol.convert import unstructure
-from meshd_protocol.digests import approve, digest, terms
-from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.digests import approve, digest, terms, without_basis
+from meshd_protocol.errors import Code, MeshError, changed_since_shown
 from meshd_protocol.local import Answer, Answered, HandInbox, Inboxes, ListApprovals
-from meshd_protocol.messages import ById, Decide, Empty, Pending, Problem
+from meshd_protocol.messages import ById, Decide, Inbox, ListPending, Pending, Problem, require_id
 from meshd_protocol.methods import Method, Reply, Request
 
 _PATIENCE: Final = 5.0
+_VIEWERS_KEPT: Final = 64
+
+_Shown = dict[str, set[str]]  # The `terms` that each id stood for in a listing.
 
 
 def _is_meant(answer: Answer, device: str, pending: Pending) -> bool:
     return pending.call.id == answer.id and (
-        not answer.terms or answer.terms == terms(device, pending)
+        not answer.terms or without_basis(answer.terms) == without_basis(terms(device, pending))
     )
 
 
@@ -33,25 +39,28 @@ def _noted(pending: Pending, note: str | None) -> Pending:
     return evolve(pending, reason=f"{pending.reason}. {note.rstrip('.')}") if note else pending
 
 
-def _changed(answer: Answer) -> MeshError:
-    return MeshError(
-        Code.CONFLICT,
-        f"What waits under the id '{answer.id}' has changed since it was shown. "
-        "Look again with `meshd approvals`.",
-    )
-
-
 class Approving:
-    def __init__(self, device: Device, peers: Peers, links: Links, questions: Questions) -> None:
+    def __init__(
+        self,
+        device: Device,
+        peers: Peers,
+        links: Links,
+        questions: Questions,
+        timed: TimedApprovals,
+        outbox: Outbox,
+    ) -> None:
         self._questions = questions
         self._device = device
         self._peers = peers
         self._links = links
-        self._shown: dict[str, set[str]] = {}  # What each id stood for when it was last listed.
+        self._timed = timed
+        self._outbox = outbox
+        self._shown: dict[str, _Shown] = {}  # By viewer, the latest last.
+        self._held: dict[str, set[str]] = {}  # The approvals for a time last known on each Hand.
 
     async def list(self, request: ListApprovals, _: Serving) -> Inboxes:
-        inboxes = await self._ask_hands(methods.APPROVAL_LIST, Empty(), "")
-        shown: dict[str, set[str]] = {}
+        inboxes = await self._inboxes(request.id, "")
+        shown: _Shown = {}
         for hand, inbox in inboxes:
             for each in () if isinstance(inbox, MeshError) else inbox.pending:
                 shown.setdefault(each.call.id, set()).add(terms(hand.id, each))
@@ -60,14 +69,14 @@ class Approving:
         for mind, question in await self._questions.waiting():
             if question.note and mind is self._peers.own:
                 notes[terms(question.hand, question.pending)] = question.note
-            if question.id not in shown:
+            if question.id not in shown and request.id in ("", question.id):
                 shown[question.id] = {terms(question.hand, question.pending)}
                 # Another device's preview is not what is signed, so the arguments are shown.
                 preview = question.pending.preview if mind is self._peers.own else ""
                 pending = evolve(question.pending, preview=preview, accepts=["person"])
                 relayed.append(HandInbox(question.device, [pending], [], None))
         if not request.polling:
-            self._shown = shown
+            self._remember(request, shown)
         hands = relayed
         for hand, inbox in inboxes:
             if isinstance(inbox, MeshError):
@@ -78,10 +87,11 @@ class Approving:
         return Inboxes(hands)
 
     async def answer(self, answer: Answer, _: Serving) -> Answered:
+        require_id(answer.id)
         waiting, standing, offline, listed = [], [], [], False
-        for hand, inbox in await self._ask_hands(methods.APPROVAL_LIST, Empty(), answer.peer):
+        for hand, inbox in await self._inboxes(answer.id, answer.peer):
             if isinstance(inbox, MeshError):
-                offline.append(hand.name)
+                offline.append(hand)
                 continue
             waiting += [
                 (hand, each) for each in inbox.pending if _is_meant(answer, hand.name, each)
@@ -95,11 +105,11 @@ class Approving:
                 "or let them expire.",
             )
         if waiting:
-            self._require_as_shown(answer, {terms(hand.id, each) for hand, each in waiting})
+            bases = [self._basis(answer, hand.name, hand.id, each) for hand, each in waiting]
             refusals = []
-            for hand, pending in waiting:
+            for (hand, pending), basis in zip(waiting, bases, strict=True):
                 try:
-                    await self._decide(hand, pending, answer)
+                    await self._decide(hand, pending, answer, basis)
                 except MeshError as error:  # The other Hands still get the answer.
                     refusals.append(error)
             if refusals:
@@ -108,23 +118,27 @@ class Approving:
         for mind, question in await self._questions.waiting():
             meant = _is_meant(answer, question.device, question.pending)
             if meant and answer.peer in ("", question.device):
-                self._require_as_shown(answer, {terms(question.hand, question.pending)})
+                basis = self._basis(answer, question.device, question.hand, question.pending)
                 how = (answer.allow, mind.id, answer.lasts, answer.via)
-                await self._questions.answer(AnswerQuestion(question, *how))
+                await self._questions.sign(AnswerQuestion(question, *how), basis)
                 return Answered([question.device], revoked=False)
         if listed:
-            raise _changed(answer)
-        if standing and not (answer.allow or answer.terms):
-            for hand in standing:
-                link = await self._links.reach(hand)
-                await link.connection.request(methods.APPROVAL_REVOKE, ById(answer.id))
-            return Answered([hand.name for hand in standing], revoked=True)
+            raise changed_since_shown(answer.id)
+        revokes = not (answer.allow or answer.terms)
+        holders = standing + [hand for hand in offline if self._may_hold(hand, answer)]
+        if revokes and holders:
+            return await self._revoke(holders, answer.id)
         for _hand, fate in await self._ask_hands(
             methods.APPROVAL_RECALL, ById(answer.id), answer.peer
         ):
             if isinstance(fate, MeshError) and fate.code in (Code.DECIDED, Code.EXPIRED):
                 raise fate
-        unasked = f" Could not ask: {', '.join(offline)}." if offline else ""
+        unasked = ""
+        if offline:
+            unasked = f" Could not ask: {', '.join(hand.name for hand in offline)}."
+        if offline and revokes:  # Another device may have given it, unknown to this one.
+            await self._revoke(offline, answer.id)
+            unasked += " If it is an approval for a time there, it is revoked at the next contact."
         raise MeshError(
             Code.NOT_FOUND,
             f"Nothing with the id '{answer.id}' waits for this device's approval"
@@ -132,11 +146,59 @@ class Approving:
             f"`meshd approvals` lists what does.{unasked}",
         )
 
-    def _require_as_shown(self, answer: Answer, now: set[str]) -> None:
-        if answer.allow and not answer.terms and now - self._shown.get(answer.id, now):
-            raise _changed(answer)
+    def _remember(self, request: ListApprovals, shown: _Shown) -> None:
+        before = self._shown.pop(request.viewer, {})
+        self._shown[request.viewer] = before | shown if request.id else shown
+        if len(self._shown) > _VIEWERS_KEPT:
+            del self._shown[next(iter(self._shown))]
 
-    async def _decide(self, hand: Peer, pending: Pending, answer: Answer) -> None:
+    def _basis(self, answer: Answer, name: str, hand: str, pending: Pending) -> str | None:
+        """That of the card that is answered, or None if it is not known which one the person saw.
+
+        Raises if the answer would allow something other than what was shown.
+        """
+        if not answer.allow:
+            return None
+        if answer.terms:
+            now, shown = terms(name, pending), {answer.terms}
+        else:
+            now, shown = terms(hand, pending), self._last_listed(answer)
+        if now in shown:
+            return pending.basis
+        if shown and without_basis(now) not in shown:
+            raise changed_since_shown(answer.id)
+        return None
+
+    def _last_listed(self, answer: Answer) -> set[str]:
+        """Another viewer's listing says which call the id means, and not which card was read."""
+        if own := self._shown.get(answer.viewer, {}).get(answer.id):
+            return own
+        latest = next(reversed(self._shown.values()), {})
+        return set(map(without_basis, latest.get(answer.id, ())))
+
+    def _may_hold(self, hand: Peer, answer: Answer) -> bool:
+        """Whether there is reason to think that the id is an approval for a time on `hand`."""
+        known = answer.id in self._held.get(hand.id, ()) or self._outbox.find(hand.id, answer.id)
+        return bool(answer.peer or known)
+
+    async def _revoke(self, hands: Sequence[Peer], id: str) -> Answered:
+        offline = [hand.name for hand in hands if not await self._timed.revoke(hand, id)]
+        done = [hand.name for hand in hands if hand.name not in offline]
+        return Answered(done, revoked=bool(done), offline=offline)
+
+    async def _inboxes(self, id: str, only: str) -> Sequence[tuple[Peer, Inbox | MeshError]]:
+        inboxes = []
+        for hand, inbox in await self._ask_hands(methods.APPROVAL_LIST, ListPending(id), only):
+            if not isinstance(inbox, MeshError):
+                self._held[hand.id] = {each.id for each in inbox.standing}
+                wanted = [each for each in inbox.pending if id in ("", each.call.id)]
+                inbox = evolve(inbox, pending=wanted)  # An older Hand lists them all.
+            inboxes.append((hand, inbox))
+        return inboxes
+
+    async def _decide(
+        self, hand: Peer, pending: Pending, answer: Answer, basis: str | None
+    ) -> None:
         link = await self._links.reach(hand)
         approval = approve(
             self._device.identity,
@@ -147,8 +209,10 @@ class Approving:
             lasts=answer.lasts,
             via=answer.via,
         )
-        decision = Decide(pending.caller, answer.id, unstructure(approval))
+        decision = Decide(pending.caller, answer.id, unstructure(approval), basis)
         await link.connection.request(methods.APPROVAL_DECIDE, decision)
+        if answer.lasts:
+            self._held.setdefault(hand.id, set()).add(answer.id)
 
     async def _ask_hands(
         self, method: Method[Request, Reply], request: Request, only: str

@@ -17,6 +17,7 @@ from meshd_nodes.mesh.links import Link, Links
 from meshd_nodes.mesh.outbox import Outbox, Sent, Stop
 from meshd_nodes.mesh.outcomes import in_view_of, out_of_reach, turned_away
 from meshd_nodes.mesh.peers import Peer, Peers
+from meshd_nodes.mesh.timed_approvals import TimedApprovals
 from meshd_protocol import local, methods
 from meshd_protocol.convert import decode, unstructure
 from meshd_protocol.digests import digest
@@ -31,12 +32,19 @@ _RETRY: Final = 1.0
 
 class Calls:
     def __init__(
-        self, device: Device, peers: Peers, links: Links, outbox: Outbox, nursery: trio.Nursery
+        self,
+        device: Device,
+        peers: Peers,
+        links: Links,
+        outbox: Outbox,
+        timed: TimedApprovals,
+        nursery: trio.Nursery,
     ) -> None:
         self._device = device
         self._peers = peers
         self._links = links
         self._outbox = outbox
+        self._timed = timed
         self._nursery = nursery
         self._settling: set[int] = set()
         self._clients: set[Serving] = set()
@@ -54,7 +62,7 @@ class Calls:
     def submit(self, request: local.Submit, client: Serving) -> Awaitable[Status | None] | None:
         peer = self._peers.named(request.peer)
         link = self._links.standing(peer)
-        if link and not _must_be_remembered(request):
+        if link and not (_must_be_remembered(request) or peer.approvals_to_revoke):
             sent = self._store(peer, link, request, client)
             if sent.call and not sent.stop:  # The usual case, in which nothing has to wait.
                 self._relay(link, sent, request.watch, client)
@@ -164,8 +172,7 @@ class Calls:
         if not link:
             client.note(sent.shown(stale=True))
             link = await self._links.wait_for(peer)
-        if sent.stop and not sent.settled:
-            await self._send_stop(link, sent)
+        await self._send_first(peer, link, sent)
         await trio.lowlevel.checkpoint_if_cancelled()
         self._relay(link, sent, watch, client)
         return None
@@ -209,9 +216,15 @@ class Calls:
         request = Attach(sent.id, sent.epoch, watch, sent.call, sent.detached, sent.piped)
         return link.connection.open(methods.RUN_ATTACH.name, unstructure(request))
 
-    async def _hear_out(self, link: Link, sent: Sent) -> None:
-        if sent.stop:
+    async def _send_first(self, peer: Peer, link: Link, sent: Sent) -> None:
+        """What must reach the Hand ahead of the call: stored revocations, and its own cancel."""
+        if sent.call:
+            await self._timed.send_revocations(peer, link)
+        if sent.stop and not sent.settled:
             await self._send_stop(link, sent)
+
+    async def _hear_out(self, peer: Peer, link: Link, sent: Sent) -> None:
+        await self._send_first(peer, link, sent)
         with self._attach(link, sent, _QUIETLY) as hand:
             hand.on_frame = lambda _, note: self._hear(sent, decode(note, Status))
             try:
@@ -266,7 +279,7 @@ class Calls:
                 if not (peer := self._peers.get(sent.peer)):
                     raise MeshError(Code.UNKNOWN_PEER, "The device was unpaired.")
                 link = self._links.standing(peer) or await self._links.wait_for(peer)
-                await self._hear_out(link, sent)
+                await self._hear_out(peer, link, sent)
             except MeshError as error:
                 if error.code in (Code.UNKNOWN_PEER, Code.DENIED):
                     unknown = Problem(Code.LOST, f"Its outcome is unknown. {error}")

@@ -26,6 +26,7 @@ from meshd_nodes.mesh.peers import Peer, Peers
 from meshd_nodes.mesh.questions import Questions
 from meshd_nodes.mesh.relay import Relay
 from meshd_nodes.mesh.revoking import Revoking
+from meshd_nodes.mesh.timed_approvals import TimedApprovals
 from meshd_nodes.mesh.tunnel import Tunnel
 from meshd_nodes.mesh.wire import accept_forever
 from meshd_nodes.storage import Database
@@ -58,10 +59,11 @@ class Node:
         )
         self.discovery = Discovery(device, listener, self._heard_of)
         sent = outbox.Outbox(database("calls.db", outbox.MIGRATIONS))
-        self.calls = Calls(device, self.peers, self.links, sent, nursery)
+        self._timed = TimedApprovals(self.peers, self.links, nursery)
+        self.calls = Calls(device, self.peers, self.links, sent, self._timed, nursery)
         pairing = Pairing(device, self.peers, self.links, grants, self.discovery, listener)
         questions = Questions(device, self.peers, self.links)
-        approving = Approving(device, self.peers, self.links, questions)
+        approving = Approving(device, self.peers, self.links, questions, self._timed, sent)
         self.revoking = Revoking(self.peers, self.links, self.unpair, nursery)
         self._relay = Relay(device, self.peers, self.links, grants, nursery)
 
@@ -97,6 +99,7 @@ class Node:
         """Open to peers. The roles have recovered by now, and can answer them."""
         for peer in self.peers:
             self.links.keep(peer)
+        self._timed.start()
         self.calls.start()
         self.revoking.start()
         self._nursery.start_soon(self._relay.advertise)

@@ -27,6 +27,7 @@ class Peer:
     promised: Grant | None = None  # Until the first link completes the pairing and gives it.
     release: str = ""
     revocations: dict[str, Revocation] = Factory(dict)  # That it owes, by the lost device's id.
+    approvals_to_revoke: list[str] = Factory(list)  # Ids of approvals for a time that it holds.
 
 
 class Peers:

@@ -47,7 +47,11 @@ class Questions:
                         asking.start_soon(ask, peer, link)
         return found
 
-    async def answer(self, answer: AnswerQuestion, _: Serving | None = None) -> Empty:
+    async def answer(self, answer: AnswerQuestion, _: Serving) -> Empty:
+        return await self.sign(answer, answer.question.pending.basis)
+
+    async def sign(self, answer: AnswerQuestion, basis: str | None) -> Empty:
+        """`basis` is that of the card that the person saw, if that is known."""
         mind, question = self._peers.named(answer.mind), answer.question
         call, namesake = question.pending.call, None
         with suppress(MeshError):
@@ -72,5 +76,5 @@ class Questions:
             via=answer.via,
         )
         link = await self._links.reach(mind)
-        signed = Signed(call.id, unstructure(approval))
+        signed = Signed(call.id, unstructure(approval), basis)
         return await link.connection.request(methods.MIND_DECIDE, signed)

@@ -103,7 +103,8 @@ class Desk:
     async def decide(self, request: asked.Signed, channel: Serving) -> Empty:
         approval = structure(request.approval, Approval, closed=True)
         sender = channel.caller.device
-        await self.faculties.inbox.answer(request.id, approval, sender, self._name(channel))
+        who = self._name(channel)
+        await self.faculties.inbox.answer(request.id, approval, request.basis, sender, who)
         return Empty()
 
     def vet(self, name: str, mode: Mode | None, channel: Serving) -> str:

@@ -10,10 +10,11 @@ from meshd_nodes.mind.conversation import Conversation
 from meshd_protocol.conversation import Question
 from meshd_protocol.conversation_events import Asked, Decided
 from meshd_protocol.digests import digest, is_genuine
-from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.errors import Code, MeshError, changed_since_shown
 from meshd_protocol.messages import Approval
 
-Deliver = Callable[[Approval], Awaitable[None]]
+# Takes the basis that the Face showed, if it says. Raises `conflict` if the card is out of date.
+Deliver = Callable[[Approval, str | None], Awaitable[None]]
 
 
 @define
@@ -24,6 +25,7 @@ class _Waiting:
     answered: trio.Event
     approval: Approval | None = None  # Also while it is on its way to the Hand.
     who: str = ""
+    outdated: bool = False
 
 
 class Inbox:
@@ -40,14 +42,16 @@ class Inbox:
 
     async def ask(
         self, conversation: Conversation, question: Question, deliver: Deliver
-    ) -> Approval:
-        """Wait for the first answer that `deliver` accepts. Cancelling withdraws the question."""
+    ) -> Approval | None:
+        """Wait for the first answer that `deliver` accepts. Cancelling withdraws the question.
+
+        None if an answer showed the question to be out of date, which also withdraws it.
+        """
         conversation.append(Asked(message=question.id, question=question))
         deadline = trio.current_time() + question.pending.expires_in
         waiting = self._waiting[question.id] = _Waiting(question, deliver, deadline, trio.Event())
         try:
             await waiting.answered.wait()
-            assert waiting.approval
             return waiting.approval
         finally:
             del self._waiting[question.id]
@@ -59,8 +63,12 @@ class Inbox:
             with suppress(MeshError):  # The end of the turn withdraws it.
                 conversation.append(decided)
 
-    async def answer(self, id: str, approval: Approval, sender: str, who: str) -> None:
+    async def answer(
+        self, id: str, approval: Approval, basis: str | None, sender: str, who: str
+    ) -> None:
         waiting = self._waiting.get(id)
+        if waiting and waiting.outdated:
+            raise changed_since_shown(id)
         if not waiting or waiting.approval:
             by = f"was already decided by {waiting.who}" if waiting else "no longer waits"
             raise MeshError(Code.DECIDED, f"The call '{id:.130}' {by}.")
@@ -69,10 +77,15 @@ class Inbox:
         genuine = is_genuine(approval, signed, question.hand, bytes.fromhex(question.epoch))
         if not (genuine and approval.approver == sender and approval.by == "person"):
             raise MeshError(Code.DENIED, "The answer is not this device's signature on that call.")
+        if approval.allow and basis not in (None, question.pending.basis):
+            raise changed_since_shown(id)
         waiting.approval, waiting.who = approval, who
         try:
-            await waiting.deliver(approval)
-        except BaseException:
+            await waiting.deliver(approval, basis)
+        except BaseException as error:
             waiting.approval = None
+            if isinstance(error, MeshError) and error.code == Code.CONFLICT:
+                waiting.outdated = True
+                waiting.answered.set()
             raise
         waiting.answered.set()

@@ -1,19 +1,22 @@
 """Who answers for one call: the mode's table, and the relay between a Face and a Hand."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Final
 
 import trio
+from attrs import evolve
 
 from meshd_nodes.mesh.links import Link
 from meshd_nodes.mind import gate
+from meshd_nodes.mind.inbox import Deliver
 from meshd_nodes.mind.review import review
 from meshd_protocol import methods
 from meshd_protocol.conversation import Question
 from meshd_protocol.conversation_events import Decided
 from meshd_protocol.convert import unstructure
 from meshd_protocol.digests import approve, digest, summary
-from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.messages import Approval, Call, Decide, Decider, Empty, Pending
+from meshd_protocol.errors import Code, MeshError, changed_since_shown
+from meshd_protocol.messages import Approval, Call, Decide, Decider, ListPending, Pending
 
 if TYPE_CHECKING:
     from meshd_nodes.mind.turn import Turn
@@ -30,7 +33,9 @@ class Permission:
         self._device = device
         self._hand = turn.hand(device)
         self._call = call
-        self._in_advance: Approval | None = None
+        self._in_advance: tuple[Approval, str] | None = None  # With the basis of its card.
+        self._first_basis: str | None = None
+        self._warned: dict[str, str] = {}  # The basis that each approver was last told of.
 
     async def before_sending(self, *aliases: str) -> None:
         """Raises if the call is not to be sent. `aliases` are other names of its tool."""
@@ -47,28 +52,61 @@ class Permission:
             gate.check(rules, self._faculties.names_of(self._device), tool, self._call.args)
 
     async def _ask_in_advance(self) -> None:
-        own, link = self._node.device, await self._node.links.reach(self._hand)
-        seconds = own.limits.approval_seconds
-        reason = "the mode is strict"
-        pending = Pending(own.id, own.name, self._call, reason, seconds, accepts=["person"])
-        with trio.move_on_after(seconds):
-            self._in_advance = await self._ask_person(link, pending, unsent=True)
-        if not self._in_advance:
+        seconds, approval = self._node.device.limits.approval_seconds, None
+        with trio.move_on_after(seconds) as time:
+            while not approval:
+                link = await self._node.links.reach(self._hand)
+                card = await self._card_in_advance(link)
+                card = evolve(card, expires_in=time.deadline - trio.current_time())
+                if self._first_basis is None:
+                    self._first_basis = card.basis
+                check = partial(self._check_in_advance, card)
+                approval = await self._ask_person(link, card, check, unsent=True)
+        if not approval:
             raise MeshError(Code.EXPIRED, f"Nobody approved it within {seconds:g} s. Nothing ran.")
-        if not self._in_advance.allow:
-            who = self._node.peers.name_of(self._in_advance.approver)
-            raise MeshError(Code.DENIED, f"Denied by {who}. Nothing was sent.")
+        if not approval.allow:
+            who = self._node.peers.name_of(approval.approver)
+            raise MeshError(Code.DENIED, f"Denied by {who}. Nothing ran.")
+        self._in_advance = approval, card.basis
+
+    async def _card_in_advance(self, link: Link) -> Pending:
+        """The Hand's card for the call. Only the arguments if it is older, or would refuse it."""
+        own = self._node.device
+        card = Pending(own.id, own.name, self._call, "", 0.0)
+        try:
+            card = await self._card(link, ListPending(self._call.id, self._call)) or card
+        except MeshError as error:
+            if error.code == Code.LINK_LOST:
+                raise
+        reason = ", and ".join(filter(None, ["the mode is strict", card.reason]))
+        return evolve(card, reason=reason, accepts=["person"], may_last=False)
+
+    async def _check_in_advance(self, card: Pending, approval: Approval, basis: str | None) -> None:
+        if approval.allow and approval.lasts:
+            raise MeshError(
+                Code.INVALID, "In strict mode a person answers each call. Approve this one once."
+            )
+        if approval.allow and card.basis:
+            now = await self._card_in_advance(await self._node.links.reach(self._hand))
+            if basis is None:  # As on a Hand: for the first card, until its approver has been told.
+                basis = self._warned.get(approval.approver, self._first_basis)
+            if now.basis != basis or now.basis != card.basis:
+                self._warned[approval.approver] = now.basis
+                raise changed_since_shown(self._call.id)
+
+    async def _card(self, link: Link, request: ListPending) -> Pending | None:
+        inbox = await link.connection.request(methods.APPROVAL_LIST, request)
+        # What a person signs is the call as it was sent, whatever the Hand reports.
+        sent = (self._node.device.id, self._call)
+        return next((each for each in inbox.pending if (each.caller, each.call) == sent), None)
 
     async def when_asked(self) -> None:
         """The Hand waits for approval. The caller cancels this when it no longer does."""
         while not self.refused_by:  # Or the mode might pass it before its cancel arrives.
             try:
                 link = await self._node.links.wait_for(self._hand)
-                inbox = await link.connection.request(methods.APPROVAL_LIST, Empty())
-                for pending in inbox.pending:
-                    # What a person signs is the call as it was sent, whatever the Hand reports.
-                    if (pending.caller, pending.call) == (self._node.device.id, self._call):
-                        await self._answer(link, pending)
+                if pending := await self._card(link, ListPending(self._call.id)):
+                    await self._answer(link, pending)
             except MeshError as error:
                 if error.code == Code.STORAGE:
                     raise
@@ -79,21 +117,23 @@ class Permission:
             with self._node.device.attention.attended(self._call.scope):  # No person is needed yet.
                 note = await self._answer_by_mode(link, pending)
         except MeshError as error:
-            if error.code in (Code.LINK_LOST, Code.DECIDED, Code.EXPIRED):
+            if error.code in (Code.LINK_LOST, Code.DECIDED, Code.EXPIRED, Code.CONFLICT):
                 raise
             note = error.message
         if note is not None:
-            await self._ask_person(link, pending, note=note)
+            await self._ask_person(link, pending, self._relay, note=note)
 
     async def _answer_by_mode(self, link: Link, pending: Pending) -> str | None:
         """None once it is answered. Otherwise what the person who must answer should know."""
         mode = self._turn.input.mode
-        if approval := self._in_advance:
+        if given := self._in_advance:
             self._in_advance = None
-            await self._tell_hand(approval)
+            await self._tell_hand(*given)
             return None
         if mode != "review" and mode != "auto":
             return ""
+        if pending.needs_person:
+            return f"The mode is {mode}, but only a person can approve this call."
         if mode not in pending.accepts:
             return (
                 f"The mode is {mode}, but {self._device} takes only a person's approval. Its "
@@ -101,19 +141,27 @@ class Permission:
             )
         if mode == "review" and (doubt := await review(self._turn, self._device, pending)):
             return f"The review did not pass it: {doubt}"
-        await self._sign(link, mode)
+        await self._sign(link, mode, pending.basis)
         return None
 
-    async def _sign(self, link: Link, by: Decider) -> None:
+    async def _sign(self, link: Link, by: Decider, basis: str) -> None:
         own = self._node.device
         signed = digest(own.id, self._call)
         # Recorded first: once the Hand has it, the call's progress cancels this task.
         self._turn.root.conversation.append(Decided(message=self._call.id, allow=True, by=by))
-        await self._tell_hand(approve(own.identity, signed, self._hand.id, link.epoch, by=by))
+        approval = approve(own.identity, signed, self._hand.id, link.epoch, by=by)
+        await self._tell_hand(approval, basis)
 
     async def _ask_person(
-        self, link: Link, pending: Pending, *, unsent: bool = False, note: str = ""
-    ) -> Approval:
+        self,
+        link: Link,
+        pending: Pending,
+        deliver: Deliver,
+        *,
+        unsent: bool = False,
+        note: str = "",
+    ) -> Approval | None:
+        """None if the card went out of date."""
         conversation = self._turn.root.conversation
         where = (conversation.id, self._device, self._hand.id, link.epoch.hex())
         question = Question(*where, pending, unsent, note)
@@ -125,26 +173,18 @@ class Permission:
             call.scope,
             lambda: question in conversation.head.questions,
         )
-        deliver = _only_once if unsent else self._relay
         return await self._faculties.inbox.ask(conversation, question, deliver)
 
-    async def _relay(self, approval: Approval) -> None:
+    async def _relay(self, approval: Approval, basis: str | None) -> None:
         try:
-            await self._tell_hand(approval)
+            await self._tell_hand(approval, basis)
         except MeshError as error:
             if approval.allow or error.code not in (Code.DENIED, Code.UNREACHABLE):
                 raise
             self.refused_by = self._node.peers.name_of(approval.approver)
             await self._faculties.runs.cancel(self._device, self._call.id)
 
-    async def _tell_hand(self, approval: Approval) -> None:
+    async def _tell_hand(self, approval: Approval, basis: str | None) -> None:
         link = await self._node.links.reach(self._hand)
-        decision = Decide(self._node.device.id, self._call.id, unstructure(approval))
+        decision = Decide(self._node.device.id, self._call.id, unstructure(approval), basis)
         await link.connection.request(methods.APPROVAL_DECIDE, decision)
-
-
-async def _only_once(approval: Approval) -> None:
-    if approval.allow and approval.lasts:
-        raise MeshError(
-            Code.INVALID, "In strict mode a person answers each call. Approve this one once."
-        )

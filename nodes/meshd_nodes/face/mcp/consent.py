@@ -6,9 +6,10 @@ from mcp import types
 
 from meshd_nodes.client.session import Exchange
 from meshd_nodes.face.daemon import Daemon
-from meshd_nodes.face.describing import describe, flatten, may_last
+from meshd_nodes.face.describing import change_first, flatten, may_last
 from meshd_protocol.convert import structure, unstructure
 from meshd_protocol.digests import terms
+from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages import Call, Pending
 from meshd_protocol.text import well_formed
 
@@ -43,7 +44,7 @@ class Consent:
 
     async def find(self, call: Call) -> tuple[str, Pending] | None:
         """The call as its Hand shows it, if it waits there exactly as it was sent."""
-        inboxes = await self._direct.mesh().request("approvals", {"polling": True})
+        inboxes = await self._direct.mesh().request("approvals", {"polling": True, "id": call.id})
         found = (
             (hand["peer"], structure(each, Pending))
             for hand in inboxes["hands"]
@@ -61,7 +62,11 @@ class Consent:
             return False
         what = {"id": form.id, "peer": form.peer, "terms": form.terms, "via": "mcp"}
         allow, lasts = decision
-        await self._direct.mesh().request("answer", {**what, "allow": allow, "lasts": lasts})
+        try:
+            await self._direct.mesh().request("answer", {**what, "allow": allow, "lasts": lasts})
+        except MeshError as error:
+            if error.code != Code.CONFLICT:  # With that, it waits on and gets a fresh form.
+                raise
         return True
 
 
@@ -73,6 +78,6 @@ def form_for(peer: str, pending: Pending) -> Form:
         "properties": {"decision": {"type": "string", "title": "Decision", "enum": choices}},
         "required": ["decision"],
     }
-    message = well_formed(describe(call))
+    message = well_formed(change_first(call))
     params = types.ElicitRequestFormParams(message=message, requested_schema=schema)
     return Form(pending.call.id, peer, terms(peer, pending), params)
