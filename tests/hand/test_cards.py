@@ -1,5 +1,9 @@
 """An approval is for what its card showed."""
 
+import os
+import subprocess
+
+import psutil
 import pytest
 
 from meshd_protocol.convert import structure
@@ -198,3 +202,30 @@ def test_a_revocation_for_an_offline_hand_arrives_before_any_call(new_device, ne
         ask(model, hand, "true")
     (entry,) = (each for each in hand.json("audit") if each["tool"] == "revoke")
     assert (entry["summary"], entry["peer"], entry["state"]) == (first.id, "caller", "succeeded")
+
+
+@pytest.mark.needs("root", "unshare", "nsenter", "mount")
+@pytest.mark.skipif(not os.path.exists("/dev/fuse"), reason="needs FUSE")
+def test_the_list_answers_while_a_mount_under_one_call_hangs(new_device):
+    hand = new_device("hand", prefix=("unshare", "--mount"))
+    (stuck := hand.home / "Mesh/stuck").mkdir(parents=True)
+    with hand.connect("model") as model, open("/dev/fuse", "r+b", buffering=0) as unserved:
+        hung, sound = (
+            model.start("local", "write_file", {"path": path, "content": "new\n"})
+            for path in ("stuck/f", "sound")
+        )
+        for run in (hung, sound):
+            assert any(getattr(event, "state", "") == "waiting" for event in run)
+        options = f"fd={unserved.fileno()},rootmode=40000,user_id=0,group_id=0"
+        mount = ["mount", "-i", "-t", "fuse", "-o", options, "unserved", stuck]
+        subprocess.run(
+            ["nsenter", "-t", str(hand.pid), "-m", *mount], pass_fds=[unserved.fileno()], check=True
+        )
+        for _ in range(50):
+            cards = waiting(hand)
+        assert psutil.Process(hand.pid).num_threads() < 25
+        assert "Its folder does not answer" in cards[hung.id]["reason"]
+        assert "+new" in cards[sound.id]["preview"]
+        answer(hand, sound.id)
+        answer(hand, hung.id, allow=False)
+        assert (sound.wait().state, hung.wait().state) == ("succeeded", "rejected")

@@ -81,7 +81,7 @@ class Cards:
             drawing.attempt = None
             attempt.set()
 
-        if not (attempt := drawing.attempt):
+        if (attempt := drawing.attempt) is None:
             attempt = drawing.attempt = trio.Event()
             drawing.deadline = trio.current_time() + _PATIENCE
             self._nursery.start_soon(draw, attempt)
