@@ -79,6 +79,10 @@ def _matches(result: Result) -> Iterator[str]:
     for match in result["matches"]:
         yield f"{one_line(match['path'])}:{match['line']}:{match['text']}"
     tell_skipped(result)
+    if count := result.get("ignored_count"):  # A Hand of release 0.1.0 ignores nothing.
+        names = ", ".join(map(one_line, result["ignored"][:3]))
+        more = f" and {count - 3:,} more" if count > 3 else ""
+        output.tell(f"meshd: git ignores {names}{more}. To search there, add include_ignored=true.")
     if result["truncated"]:
         output.tell("meshd: more lines match. Narrow the search, or raise `limit`.")
 

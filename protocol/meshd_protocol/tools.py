@@ -1,5 +1,6 @@
 """The built-in tools. Validation, schemas, help and policy checks all come from here."""
 
+import codecs
 from enum import Enum
 from fnmatch import fnmatchcase
 from inspect import getdoc
@@ -13,7 +14,6 @@ from meshd_protocol.convert import refusal, require
 from meshd_protocol.urls import site_of
 
 Stdin = Literal["closed", "open", "terminal"]
-Encoding = Literal["utf-8", "latin-1", "base64"]
 
 
 class Reach(Enum):
@@ -98,6 +98,17 @@ def _require_range(value: int | None, name: str, least: int, most: int = 2**62) 
         raise refusal(name, f"must be {bound}")
 
 
+def _require_encoding(name: str) -> None:
+    require(len(name) <= 100, "encoding", "must be at most 100 characters")
+    try:
+        "".encode(name)  # Refuses the codecs that are not for text, such as zlib.
+        is_known = codecs.lookup(name).name not in ("idna", "punycode")  # Those are for host names.
+    except (LookupError, ValueError):
+        is_known = name == "base64"
+    complaint = "must be base64 or the name of a text encoding, such as utf-8, utf-16 or cp1252"
+    require(is_known, "encoding", complaint)
+
+
 @frozen
 class ReadFile:
     """Read a text file, or a part of it. `next_line` and `next_offset` say where more follows."""
@@ -109,9 +120,12 @@ class ReadFile:
     max_bytes: int | None = argument(
         "Read at most this much, ending with a whole line where there is one.", default=None
     )
-    encoding: Encoding = argument("base64 reads any file, text or not.", default="utf-8")
+    encoding: str = argument(
+        "The file's, such as utf-16, cp1252 or shift_jis. base64 reads any file.", default="utf-8"
+    )
 
     def __attrs_post_init__(self) -> None:
+        _require_encoding(self.encoding)
         _require_range(self.first_line, "first_line", 1)
         _require_range(self.lines, "lines", 1)
         _require_range(self.offset, "offset", 0)
@@ -125,8 +139,13 @@ class WriteFile:
 
     path: str = shared_path()
     content: str = argument("All that the file will hold.")
-    encoding: Encoding = argument("base64 writes any bytes.", default="utf-8")
+    encoding: str = argument(
+        "The file's, such as utf-16, cp1252 or shift_jis. base64 writes any bytes.", default="utf-8"
+    )
     within: str = confinement()
+
+    def __attrs_post_init__(self) -> None:
+        _require_encoding(self.encoding)
 
 
 @frozen
@@ -162,7 +181,12 @@ class Grep:
     pattern: str = argument("A regular expression in RE2 syntax: no look-around or backreference.")
     path: str = shared_path(default=".")
     glob: str = argument(
-        "Search only files with such a name, as in *.py or src/**/*.{c,h}.", default=""
+        "Search only such files, as in *.py or src/**/*.{c,h}. !vendor excludes files and folders.",
+        default="",
+    )
+    include_ignored: bool = argument(
+        "Also search what .gitignore leaves out, which the result names in `ignored`.",
+        default=False,
     )
     ignore_case: bool = argument("Match upper and lower case alike.", default=False)
     literal: bool = argument("Take the pattern as plain text.", default=False)

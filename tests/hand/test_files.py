@@ -1,6 +1,7 @@
 """The file tools, called on a real Hand."""
 
 import base64
+import json
 import os
 import socket
 import stat
@@ -59,16 +60,21 @@ def test_a_file_past_the_message_limit_is_refused_whole_and_read_in_parts(laptop
 
 
 @settings(max_examples=40)
-@given(st.text("aé😀\r\n", max_size=30), st.integers(4, 12), st.integers(1, 3))
-def test_pages_add_up_to_the_file(study, call, text, max_bytes, lines):
-    (path := study.shared / "paged").write_bytes(text.encode())
+@given(
+    st.text("aé😀\u010a\r\n", max_size=30),
+    st.integers(4, 12),
+    st.integers(1, 3),
+    st.sampled_from(["utf-8", "utf-16", "gb18030"]),
+)
+def test_pages_add_up_to_the_file(study, call, text, max_bytes, lines, encoding):
+    (path := study.shared / "paged").write_bytes(text.encode(encoding))
     for start, key, position, size in (
         ("offset", "next_offset", 0, {"max_bytes": max_bytes}),
         ("first_line", "next_line", 1, {"lines": lines}),
     ):
         pages = []
         while position is not None:
-            page = call("read_file", path, **{start: position}, **size)
+            page = call("read_file", path, encoding=encoding, **{start: position}, **size)
             pages.append(page["content"])
             position = page[key]
         assert "".join(pages) == text
@@ -84,6 +90,98 @@ def test_what_is_not_text_is_named_and_travels_as_base64(call, folder, data, cau
     assert (folder / "f").read_bytes() == data
     refused(call("read_file", folder / "f"), "invalid", cause, "base64")
     assert call("read_file", folder / "f", encoding="base64")["content"] == encoded
+
+
+@pytest.mark.parametrize("order", ["le", "be"])
+def test_utf_16_as_powershell_writes_it_is_read_by_line(laptop, call, folder, order):
+    text = "".join(f"\u0a0a línea {number}\r\n" for number in range(1, 20_001))
+    (path := folder / "f").write_bytes(f"\ufeff{text}".encode(f"utf-16-{order}"))
+    refused(call("read_file", path, first_line=2), "invalid", "encoding=utf-16")
+    assert call("read_file", path, encoding="UTF16")["content"] == text
+    page = call("read_file", path, encoding="utf-16", first_line=15_000, lines=1).result
+    assert (page["content"], page["next_line"]) == ("\u0a0a línea 15000\r\n", 15_001)
+    words = [f"path={path}", "encoding=utf-16", f"offset={page['next_offset']}", "lines=1"]
+    assert laptop.cli("call", "study", "read_file", *words).stdout == "\u0a0a línea 15001\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-8-sig", "shift_jis", "iso2022_jp"])
+def test_text_is_written_and_read_in_the_encoding_that_is_named(call, folder, encoding):
+    assert call("write_file", folder / "f", content="東京\n", encoding=encoding)["created"]
+    assert (folder / "f").read_bytes() == "東京\n".encode(encoding)
+    assert call("read_file", folder / "f", encoding=encoding)["content"] == "東京\n"
+
+
+def test_a_wrong_encoding_is_refused_and_changes_nothing(call, folder):
+    (path := folder / "f").write_bytes(b"+2AA-\n")  # Half a surrogate pair, in UTF-7.
+    for encoding in ("utf-61", "zlib"):
+        refused(call("read_file", path, encoding=encoding), "invalid", "text encoding")
+        refused(call("write_file", path, content="x", encoding=encoding), "invalid", "encoding")
+    refused(call("write_file", path, content="東京", encoding="cp1252"), "invalid", "cp1252")
+    refused(call("read_file", path, encoding="utf-7"), "invalid", "not UTF-7")
+    refused(call("read_file", path, encoding="utf-7", max_bytes=4), "invalid", "max_bytes")
+    refused(call("read_file", path, encoding="utf-16", first_line=2), "invalid", "utf-16-le")
+    assert path.read_bytes() == b"+2AA-\n"
+
+
+@pytest.mark.parametrize(
+    ("typed", "real"),
+    [
+        ("caf\xe9", "cafe\u0301"),
+        ("Screenshot at 9.41 AM.png", "Screenshot at 9.41\u202fAM.png"),
+        ("a\xa0b", "a b"),
+        ('Bob\'s "plan" - 2', "Bob\u2019s \u201cplan\u201d \u2013 2"),
+        ("readme.md", "\u200eREADME.md "),
+        ("R\xe9sum\xe9s/cv", "Re\u0301sume\u0301s/CV"),
+    ],
+)
+def test_a_name_that_only_looks_like_the_typed_one_is_offered(mesh, call, folder, typed, real):
+    (folder / real).parent.mkdir(exist_ok=True)
+    (folder / real).touch()
+    for done in (
+        call("read_file", folder / typed),
+        call("list_dir", folder / typed),
+        call("grep", folder / typed, pattern="x"),
+        mesh.copy(f"study:{folder}/{typed}", folder / "copy"),
+        mesh.copy(folder / typed, f"study:{folder}/copy"),
+        mesh.copy(folder / real, f"study:{folder}/{typed}/copy"),
+        mesh.copy(f"study:{folder}/{real}", folder / typed / "copy"),
+    ):
+        refused(done, "not_found", f"Did you mean '{folder}/{real}'", json.dumps(real)[1:-1])
+
+
+@pytest.mark.parametrize("rule", [{}, {"tool": "list_dir"}, {"effect": "ask"}])
+def test_a_name_that_the_policy_withholds_is_never_offered(mesh, study, call, folder, rule):
+    for name in ("Bob\u2019s", "open\u2019s"):
+        (folder / name).touch()
+    (folder / "link\u2019s").symlink_to("Bob\u2019s")
+    study.add_rule(**{"effect": "deny", "path": f"{folder}/Bob\u2019s", **rule})
+    refused(call("read_file", folder / "open's"), "not_found", "open\u2019s")
+    for typed in (folder / "Bob's", folder / "link's"):
+        for done in (
+            call("read_file", typed),
+            call("grep", typed, pattern="x"),
+            mesh.copy(f"study:{typed}", folder / "copy"),
+            mesh.copy(folder / "open\u2019s", f"study:{typed}/copy"),
+        ):
+            assert done.error.code == "not_found" and "mean" not in done.error.message
+
+
+def test_grep_leaves_out_what_git_ignores_and_says_so(laptop, call, folder):
+    for name, text in (("node_modules/a/index.js", "needle\n" * 300), ("src/app.js", "needle")):
+        (folder / name).parent.mkdir(parents=True)
+        (folder / name).write_text(text)
+
+    def paths(path=folder, **args):
+        found = call("grep", path, pattern="needle", **args)
+        return {each["path"].partition("/")[2] for each in found["matches"]}, found["ignored"]
+
+    assert paths(glob="!node_modules") == ({"src/app.js"}, [])
+    (folder / ".gitignore").write_text("node_modules/\nindex.js\n")
+    assert paths() == ({"src/app.js"}, [f"{folder.name}/node_modules/"])
+    for found in (paths(include_ignored=True), paths(folder / "node_modules/a")):
+        assert found == ({"node_modules/a/index.js"}, [])
+    told = laptop.cli("call", "study", "grep", "pattern=needle", f"path={folder}").stderr
+    assert "node_modules/" in told and "include_ignored=true" in told
 
 
 def test_pipes_sockets_devices_and_folders_are_refused_by_kind(call, folder, monkeypatch):

@@ -8,7 +8,8 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from meshd_nodes.files.conversation import Broken, identity
-from meshd_nodes.files.opening import Cursor, look
+from meshd_nodes.files.lookalikes import real_name_hint
+from meshd_nodes.files.opening import Cursor, Guard, look
 from meshd_nodes.files.replacing import create, is_part, part_name
 from meshd_nodes.files.walking import explained
 from meshd_nodes.platforms.files import fs
@@ -26,8 +27,9 @@ class Order(NamedTuple):
 
 
 class Destination:
-    def __init__(self, real: str, order: Order) -> None:
+    def __init__(self, real: str, order: Order, visible: Guard) -> None:
         self._real = real
+        self._visible = visible
         self._order = order
         self._names = set(order.names)
         self._patterns = [name for name in order.names if has_wildcard(name)]
@@ -42,7 +44,8 @@ class Destination:
                 is_folder = bool(found and stat.S_ISDIR(found.st_mode))
                 self._unfinished = is_folder and bool(look(*cursor.at(self._marker)))
         except OSError as error:
-            raise explained(os.path.dirname(real), error) from None
+            why = explained(above := os.path.dirname(real), error)
+            raise MeshError(why.code, why.message + real_name_hint(above, visible)) from None
         self._into = is_folder and (order.several or not self._unfinished)
         if (order.several or len(order.names) > 1) and not is_folder:
             raise self._not_a_folder()
@@ -109,6 +112,5 @@ class Destination:
             )
 
     def _not_a_folder(self) -> MeshError:
-        return MeshError(
-            Code.INVALID, f"{self._real} is not a folder, so nothing can be copied into it."
-        )
+        complaint = f"{self._real} is not a folder, so nothing can be copied into it."
+        return MeshError(Code.INVALID, complaint + real_name_hint(self._real, self._visible))

@@ -11,7 +11,7 @@ from meshd_nodes.files.arrivals import Arrivals
 from meshd_nodes.files.conversation import Broken, Conversation, Pipe
 from meshd_nodes.files.destination import Destination, Order
 from meshd_nodes.files.folders import Folders, make_link
-from meshd_nodes.files.opening import Cursor, look, open_seen, require_file, stamp
+from meshd_nodes.files.opening import Cursor, Guard, look, open_seen, require_file, stamp, unguarded
 from meshd_nodes.files.parts import RESUMABLE, Part, claim, collision, part_of
 from meshd_nodes.files.permissions import no_wider
 from meshd_nodes.files.replacing import require_writable, write_all
@@ -35,8 +35,11 @@ class _Wanted(NamedTuple):
     held: tuple[int, ...] | None  # The stamp of the file that `want` describes.
 
 
-def receive(pipe: Pipe, real: str, order: Order, admit: Admit) -> dict[str, Any]:
-    destination = Destination(real, order)
+def receive(
+    pipe: Pipe, real: str, order: Order, admit: Admit, visible: Guard = unguarded
+) -> dict[str, Any]:
+    """Returns the summary. If `real` is missing, the error offers only names that are `visible`."""
+    destination = Destination(real, order, visible)
     with Cursor() as cursor:
         try:
             return _Receiver(Conversation(pipe), cursor, destination, admit).receive()

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any, Final, NamedTuple
 
 from meshd_nodes.files.conversation import Broken, Conversation, Pipe, identity
+from meshd_nodes.files.lookalikes import real_name_hint
 from meshd_nodes.files.opening import Cursor, Guard, kind_of, open_seen, version
 from meshd_nodes.files.permissions import mode_to_send
 from meshd_nodes.files.replacing import is_part
@@ -59,8 +60,12 @@ class _Sender:
         return summary
 
     def _entries(self, source: Source) -> Iterator[tuple[str, Entry]]:
+        def omit(real: str, error: Failure) -> None:
+            hint = real_name_hint(real, self._guard) if real == source.real else ""
+            self._skip(real, error, hint)
+
         skipped = len(source.real.rstrip(os.sep))
-        for real, facts in walk(source.real, self._guard, self._skip, is_part):
+        for real, facts in walk(source.real, self._guard, omit, is_part):
             is_top = real == source.real
             path = source.name if is_top else source.name + real[skipped:].replace(os.sep, "/")
             try:
@@ -88,9 +93,9 @@ class _Sender:
         mode = mode_to_send(real, facts)
         return Entry(path, kind, mode, facts.st_mtime_ns, facts.st_size, detail=detail)
 
-    def _skip(self, real: str, error: Failure) -> None:
+    def _skip(self, real: str, error: Failure, hint: str = "") -> None:
         why = explained(real, error)
-        self._talk.say(copying.SKIP, real, why.code, why.message)
+        self._talk.say(copying.SKIP, real, why.code, why.message + hint)
 
     def _serve(self, batch: Offered) -> None:
         _, wants = self._talk.hear(copying.WANT)[1]

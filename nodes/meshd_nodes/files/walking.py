@@ -49,8 +49,13 @@ def walk(
     guard: Guard,
     omit: Callable[[str, Failure], None],
     ignores: Callable[[str], object],
+    wants: Callable[[str, os.stat_result], bool] = lambda path, facts: True,
 ) -> Iterator[tuple[str, os.stat_result]]:
-    """Real paths in order of name, each folder before what it holds. `ignores` is asked by name."""
+    """Real paths in order of name, each folder before what it holds.
+
+    `ignores` is asked by name, before anything else. `wants` is asked about what `guard` has let
+    pass. A folder that either turns down is not entered.
+    """
     stack = [iter([root])]
     with Cursor() as cursor:
         while stack:
@@ -62,6 +67,8 @@ def walk(
                 guard(path)
                 folder, name = cursor.at(path)
                 facts = fs.lstat(name, dir_fd=folder)
+                if not wants(path, facts):
+                    continue
                 if stat.S_ISDIR(facts.st_mode):
                     with listable(folder, name) as opened:
                         names = sorted(each for each in fs.listdir(opened) if not ignores(each))

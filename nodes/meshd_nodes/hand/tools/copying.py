@@ -17,6 +17,7 @@ from meshd_nodes.files.sending import Source, send
 from meshd_nodes.hand.paths import resolve, within
 from meshd_nodes.hand.run import Run
 from meshd_nodes.hand.threads import read_in_thread, write_in_thread
+from meshd_nodes.hand.tools.missing import offering_real_name, require_visible
 from meshd_nodes.platforms.files import fs
 from meshd_protocol.copying import has_wildcard, is_match, name_of
 from meshd_protocol.errors import Code, MeshError
@@ -47,7 +48,9 @@ async def copy_from(asked: CopyFrom, run: Run) -> dict[str, Any]:
     def end(pipe: _Pipe) -> dict[str, Any]:
         # As it was named, so that a link such as latest.pdf stays the same path when it moves on.
         folder = resolve(os.path.dirname(asked.path.rstrip("/")), run.judge.base)
-        summary = send(pipe, _sources(asked, run), run.guard, recursive=asked.recursive)
+        with offering_real_name(run):
+            sources = _sources(asked, run)
+        summary = send(pipe, sources, run.guard, recursive=asked.recursive)
         return summary | {"path": os.path.join(folder, name_of(asked.path))}
 
     try:
@@ -58,7 +61,8 @@ async def copy_from(asked: CopyFrom, run: Run) -> dict[str, Any]:
 
 async def copy_to(asked: CopyTo, run: Run) -> dict[str, Any]:
     order = Order(asked.path, asked.names, asked.recursive, asked.several)
-    end = partial(receive, _Pipe(run), run.verdict.path, order, partial(_admit, run))
+    admit, visible = partial(_admit, run), partial(require_visible, run)
+    end = partial(receive, _Pipe(run), run.verdict.path, order, admit, visible)
     return _concluded(run, await write_in_thread(end))
 
 

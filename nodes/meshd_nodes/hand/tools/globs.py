@@ -11,12 +11,19 @@ _MEANINGS: Final = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]", "{
 
 
 def name_filter(glob: str) -> Callable[[str], bool]:
-    """The filter takes a path below the top of the search, with `/`."""
+    """The filter takes a path below the top of the search, with `/`, and a folder's ends in one.
+
+    It turns a folder down only if it would turn down all that the folder holds.
+    """
     import re2
 
     excludes, wanted = glob.startswith("!"), glob.removeprefix("!") or "*"
-    anywhere = "" if "/" in wanted else "(?:.*/)?"
+    anywhere = "" if "/" in wanted.removesuffix("/") else "(?:.*/)?"
     expression = "".join(_translated(wanted.removeprefix("./").removeprefix("/")))
+    if wanted.endswith("/"):
+        expression += ".*"
+    elif excludes:
+        expression += "(?:/.*)?"
     options = re2.Options()
     options.log_errors, options.dot_nl = False, True
     try:
@@ -24,7 +31,12 @@ def name_filter(glob: str) -> Callable[[str], bool]:
     except re2.error:
         complaint = "'glob' has unpaired braces or a bad [range]. Write a plain { as \\{."
         raise MeshError(Code.INVALID, complaint) from None
-    return lambda path: bool(pattern.fullmatch(path.encode(errors="replace"))) != excludes
+
+    def chooses(path: str) -> bool:
+        matches = bool(pattern.fullmatch(path.encode(errors="replace")))
+        return not matches if excludes else matches or path.endswith("/")
+
+    return chooses
 
 
 def _translated(glob: str) -> Iterator[str]:

@@ -12,6 +12,7 @@ import trio
 from meshd_nodes.files.opening import Cursor, kind_of, listable
 from meshd_nodes.hand.run import Run
 from meshd_nodes.hand.threads import read_in_thread
+from meshd_nodes.hand.tools.missing import offering_real_name
 from meshd_nodes.platforms.files import fs
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.tools import ListDir
@@ -27,7 +28,7 @@ def _list(asked: ListDir, run: Run) -> dict[str, Any]:
     path, last, next_after = run.verdict.path, asked.after, None
     entries: list[dict[str, Any]] = []
     withheld = since_last = 0
-    with Cursor() as cursor:
+    with offering_real_name(run), Cursor() as cursor:
         parent, name = cursor.at(path)
         if (kind := kind_of(fs.lstat(name, dir_fd=parent))) != "folder":
             raise MeshError(Code.INVALID, f"{asked.path} is a {kind}, not a folder.")

@@ -12,13 +12,19 @@ from meshd_nodes.files.opening import Cursor, open_file
 from meshd_nodes.hand.run import Run
 from meshd_nodes.hand.threads import read_in_thread
 from meshd_nodes.hand.toolbox import Tool, built_in
+from meshd_nodes.hand.tools.decoding import Decoder
+from meshd_nodes.hand.tools.missing import offering_real_name
 from meshd_nodes.platforms.files import fs
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import size_text
 from meshd_protocol.tools import ReadFile
 
-_CHUNK: Final = 256 * 1024
+_CHUNK: Final = 64 * 1024
 _REPLY_OVERHEAD: Final = 8192
+_MARKS: Final = {  # In this order, since one of UTF-32 starts like one of UTF-16.
+    "UTF-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "UTF-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+}
 
 
 def tool(message_limit: int) -> Tool:
@@ -26,7 +32,7 @@ def tool(message_limit: int) -> Tool:
         return await read_in_thread(read, asked, run)
 
     def read(asked: ReadFile, run: Run) -> dict[str, Any]:
-        with Cursor() as cursor:
+        with offering_real_name(run), Cursor() as cursor:
             file, facts = open_file(*cursor.at(run.verdict.path))
         try:
             return _page(file, facts.st_size, asked, message_limit)
@@ -38,9 +44,13 @@ def tool(message_limit: int) -> Tool:
 
 def not_text(data: bytes) -> str:
     """What a file is, if its first bytes show that it is not text as the tools know it."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "UTF-16 text, not UTF-8"
+    if marked := _marked_as(data):
+        return f"{marked} text, not UTF-8"
     return "binary" if b"\0" in data else ""
+
+
+def _marked_as(data: bytes) -> str:
+    return next((name for name, marks in _MARKS.items() if data.startswith(marks)), "")
 
 
 def _page(file: int, size: int, asked: ReadFile, limit: int) -> dict[str, Any]:
@@ -50,67 +60,69 @@ def _page(file: int, size: int, asked: ReadFile, limit: int) -> dict[str, Any]:
             offset += len(chunk)
             yield chunk
 
-    start = asked.offset
-    if asked.first_line > 1:
-        start = sum(map(len, _first_lines(chunks(0), asked.first_line - 1)))
-    room = limit - _REPLY_OVERHEAD
-    room = {"base64": room // 4 * 3, "latin-1": room // 2}.get(asked.encoding, room)
-    most = min(room, asked.max_bytes or room)
-    pages = asked.max_bytes is not None
-    if not (pages or asked.lines) and size - start > room:
-        raise _too_large(asked, limit)
-    data = bytearray()
-    for chunk in _first_lines(chunks(start), asked.lines) if asked.lines else chunks(start):
-        data += chunk
-        if len(data) > most:
-            if not pages:
-                raise _too_large(asked, limit)
-            del data[_page_end(data, most, asked) :]
-            break
+    is_text, start, room = asked.encoding != "base64", asked.offset, limit - _REPLY_OVERHEAD
+    decoder = Decoder(asked.encoding if is_text else "latin-1")  # In which each byte is itself.
+    try:
+        if start:
+            decoder.skip(chunks(0), start)
+        elif asked.first_line > 1:
+            start = sum(map(len, decoder.take_lines(chunks(0), asked.first_line - 1)))
+        if not (asked.max_bytes or asked.lines) and size - start > room:
+            raise _too_large(asked, limit)
+        data = _take(chunks(start), decoder, asked, limit)
+        text = decoder.text(data)
+        content = text if is_text else b64encode(data).decode()
+        if len(content.encode()) > room:
+            raise _too_large(asked, limit)
+    except UnicodeError as error:
+        place = f" at byte {start + error.start}" if isinstance(error, UnicodeDecodeError) else ""
+        raise _unreadable(file, asked, f"not {asked.encoding.upper()}{place}") from None
+    if "\0" in content:
+        raise _unreadable(file, asked, "binary")
     end = start + len(data)
     more = bool(fs.pread(file, 1, end))
-    knows_line = more and not asked.offset and data.endswith(b"\n")
+    knows_line = more and not asked.offset and text.endswith("\n")
     return {
-        "content": _text(bytes(data), start, asked),
+        "content": content,
         "encoding": asked.encoding,
         "size": max(size, end) if data else size,
-        "next_line": asked.first_line + data.count(b"\n") if knows_line else None,
+        "next_line": asked.first_line + text.count("\n") if knows_line else None,
         "next_offset": end if more else None,
     }
 
 
-def _first_lines(chunks: Iterator[bytes], lines: int) -> Iterator[bytes]:
-    for chunk in chunks:
-        if (count := chunk.count(b"\n")) >= lines:
-            yield chunk[: len(chunk) - len(chunk.split(b"\n", lines)[-1])]
-            return
-        lines -= count
-        yield chunk
-
-
-def _page_end(data: bytearray, most: int, asked: ReadFile) -> int:
+def _take(chunks: Iterator[bytes], decoder: Decoder, asked: ReadFile, limit: int) -> bytes:
+    """As much as `lines` and `max_bytes` ask for."""
+    most = limit - _REPLY_OVERHEAD
     if asked.encoding == "base64":
-        return most
-    if line_end := data.rfind(b"\n", 0, most) + 1:
-        return line_end
-    starts = (end for end in range(most, most - 4, -1) if data[end] & 0xC0 != 0x80)
-    return next(starts, most)
+        most = most // 4 * 3
+    elif asked.max_bytes and decoder.name != "utf-8":
+        most //= 3  # A page must fit, and one byte may become three of UTF-8.
+    most = min(most, asked.max_bytes or most)
+    data = bytearray()
+    for chunk in decoder.copy().take_lines(chunks, asked.lines) if asked.lines else chunks:
+        data += chunk
+        if len(data) > most:
+            break
+    else:
+        return bytes(data)
+    if not asked.max_bytes:
+        raise _too_large(asked, limit)
+    page = bytes(data[:most])
+    if not (end := most if asked.encoding == "base64" else decoder.last_boundary(page)):
+        raise MeshError(Code.INVALID, "No whole character fits in 'max_bytes'. Raise it.")
+    return page[:end]
 
 
-def _text(data: bytes, start: int, asked: ReadFile) -> str:
-    if asked.encoding == "base64":
-        return b64encode(data).decode()
-    remedy = "Read it with encoding=base64, or copy it with `meshd cp`."
-    if what := not_text(data):
-        raise MeshError(Code.INVALID, f"{asked.path} is {what}. {remedy}")
-    try:
-        return data.decode(asked.encoding)
-    except UnicodeDecodeError as error:
-        raise MeshError(
-            Code.INVALID,
-            f"{asked.path} is not UTF-8 at byte {start + error.start}. {remedy} "
-            "If it is older text, try encoding=latin-1.",
-        ) from None
+def _unreadable(file: int, asked: ReadFile, what: str) -> MeshError:
+    marked = _marked_as(fs.pread(file, 4, 0))
+    advice = "If it is text, name its encoding, such as cp1252, latin-1 or utf-16-le."
+    if marked and marked != asked.encoding.upper():
+        what, advice = f"{marked} text", f"Read it with encoding={marked.lower()}."
+    return MeshError(
+        Code.INVALID,
+        f"{asked.path} is {what}. {advice} For its bytes, use encoding=base64 or `meshd cp`.",
+    )
 
 
 def _too_large(asked: ReadFile, limit: int) -> MeshError:

@@ -4,6 +4,7 @@ import codecs
 import os
 import stat
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from typing import Any, Final
 
@@ -15,7 +16,10 @@ from meshd_nodes.hand.paths import slashed
 from meshd_nodes.hand.run import Run
 from meshd_nodes.hand.threads import read_in_thread
 from meshd_nodes.hand.tools.globs import name_filter
+from meshd_nodes.hand.tools.ignoring import Ignores
+from meshd_nodes.hand.tools.missing import offering_real_name
 from meshd_nodes.hand.tools.reading import not_text
+from meshd_nodes.platforms.files import fs
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import size_text
 from meshd_protocol.tools import Grep
@@ -23,6 +27,7 @@ from meshd_protocol.tools import Grep
 _BLOCK: Final = 128 * 1024
 _LONGEST_LINE: Final = 8 * 1024 * 1024
 _SHOWN: Final = 500  # Bytes of a long line, around the match.
+_IGNORED_LISTED: Final = 20
 _HISTORIES: Final = frozenset((".git", ".hg", ".svn"))
 
 
@@ -40,25 +45,35 @@ class _Search:
         self._fits_glob = name_filter(asked.glob)
         self._omissions = Omissions()
         self._binary = 0
+        self._ignores: Ignores | None = None
+        self._ignored: list[str] = []
+        self._ignored_count = 0
 
     def all(self) -> dict[str, Any]:
         limit = self._asked.limit
-        with Cursor() as cursor:
+        with offering_real_name(self._run), Cursor() as cursor:
+            parent, name = cursor.at(self._root)
+            is_folder = stat.S_ISDIR(fs.lstat(name, dir_fd=parent).st_mode)
+            if is_folder and not self._asked.include_ignored:
+                may_read = partial(self._run.permits, write=False)
+                self._ignores = Ignores(self._root, may_read, self._omissions.add)
             matches = list(islice(self._in_tree(cursor), limit + 1))
         return {
             "matches": matches[:limit],
             "truncated": len(matches) > limit,
             "binary": self._binary,
+            "ignored": self._ignored,
+            "ignored_count": self._ignored_count,
             **self._omissions.as_result(),
         }
 
     def _in_tree(self, cursor: Cursor) -> Iterator[dict[str, Any]]:
-        for path, facts in walk(self._root, self._run.guard, self._omit, _HISTORIES.__contains__):
-            trio.from_thread.check_cancelled()
+        is_history = _HISTORIES.__contains__
+        for path, facts in walk(self._root, self._run.guard, self._omit, is_history, self._wants):
             try:
                 if path == self._root and not stat.S_ISDIR(facts.st_mode):
                     require_file(facts, os.path.basename(path))
-                elif not (stat.S_ISREG(facts.st_mode) and self._is_wanted(path)):
+                elif not stat.S_ISREG(facts.st_mode):
                     continue
                 file, facts = open_seen(*cursor.at(path))
                 try:
@@ -68,8 +83,20 @@ class _Search:
             except (OSError, MeshError) as error:
                 self._omit(path, error)
 
-    def _is_wanted(self, path: str) -> bool:
-        return not self._asked.glob or self._fits_glob(slashed(path[len(self._root) :]).lstrip("/"))
+    def _wants(self, path: str, facts: os.stat_result) -> bool:
+        trio.from_thread.check_cancelled()
+        if path == self._root:
+            return True
+        is_folder = stat.S_ISDIR(facts.st_mode)
+        marked = path + "/" if is_folder else path
+        if self._asked.glob and not self._fits_glob(slashed(marked[len(self._root) :]).lstrip("/")):
+            return False
+        if self._ignores and self._ignores.covers(path, is_folder=is_folder):
+            self._ignored_count += 1
+            if len(self._ignored) < _IGNORED_LISTED:
+                self._ignored.append(marked.removeprefix(self._base))
+            return False
+        return True
 
     def _in_file(self, file: int, size: int, path: str) -> Iterator[dict[str, Any]]:
         if what := not_text(start := os.read(file, _BLOCK)):
