@@ -3,7 +3,7 @@
 import os
 import shlex
 import sys
-from typing import Any
+from typing import Any, Final
 
 import click
 
@@ -12,7 +12,10 @@ from meshd.cli import output
 from meshd.cli.values import EndsAtProgram, complete_peer, full_path, setting
 from meshd_nodes.client.requests import run_arguments
 from meshd_nodes.home import Home, replace_file
+from meshd_nodes.settings_file import read_bytes
 from meshd_protocol.errors import Code, MeshError
+
+_EDITABLE_MIB: Final = 64  # A policy that has grown too large can still be opened, to shorten it.
 
 
 @click.group()
@@ -148,8 +151,5 @@ _add_rule_command("deny", "denies")
 
 def _version(path: str) -> tuple[int, bytes]:
     """When a file was changed, and its bytes, which need not be valid text to be edited."""
-    try:
-        with open(path, "rb") as file:
-            return os.fstat(file.fileno()).st_ctime_ns, file.read()
-    except FileNotFoundError:
-        return 0, b""
+    content = read_bytes(path, Code.BAD_POLICY, mib=_EDITABLE_MIB)
+    return (0, b"") if content is None else (os.stat(path).st_ctime_ns, content)

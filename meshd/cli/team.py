@@ -36,7 +36,7 @@ def add(name: str, file: str, mind: str) -> None:
     from meshd_protocol.work import Roster
 
     source = TomlFile(file, Roster, Code.INVALID)
-    if (text := source.text()) is None:
+    if (text := source.text(piped=True)) is None:
         raise MeshError(Code.NOT_FOUND, f"There is no file {file}.")
     saved = work.request("team.save", {"name": name, **unstructure(source.parse(text))}, mind)
     output.show(saved, f"Saved {saved['name']}: {team_text(saved)}.")

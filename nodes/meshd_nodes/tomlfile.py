@@ -3,13 +3,13 @@
 import re
 import tomllib
 import unicodedata
-from bisect import bisect_left
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 from meshd_nodes.home import replace_file
-from meshd_protocol.convert import Location, ShapeError, structure
+from meshd_nodes.settings_file import MOST_LEVELS, MOST_MIB, TOO_DEEP, read_text, refusal
+from meshd_nodes.toml_lines import first_excess, line_of
+from meshd_protocol.convert import ShapeError, structure
 from meshd_protocol.errors import Code, MeshError
 
 T = TypeVar("T")
@@ -21,36 +21,28 @@ class TomlFile(Generic[T]):
         self._record = record
         self._code = code
 
-    def text(self) -> str | None:
+    def text(self, *, piped: bool = False) -> str | None:
         """None when there is no such file."""
-        try:
-            with open(self.path, encoding="utf-8-sig") as file:
-                return file.read()
-        except FileNotFoundError:
-            return None
-        except UnicodeDecodeError:
-            raise self._error("it is not UTF-8 text. Save it as UTF-8.") from None
-        except OSError as error:
-            raise self._error(f"it cannot be read: {error.strerror}.") from None
+        return read_text(self.path, self._code, piped=piped)
 
     def parse(self, text: str) -> T:
         try:
-            return structure(tomllib.loads(text), self._record, closed=True)
-        except tomllib.TOMLDecodeError as error:
-            raise self._error(f"it is not valid TOML: {error}.{_odd(text, error)}") from None
+            return structure(self._values(text), self._record, closed=True)
         except ShapeError as error:
             raise self._error(error.message, line_of(text, error.location)) from None
 
-    def edit(self, change: Callable[[Any], object], blank: str = "") -> T:
-        """Apply `change` to the tomlkit document. Nothing is saved unless the result is valid."""
-        import tomlkit
+    def edit(self, change: Callable[[dict[str, Any]], object], blank: str = "") -> T:
+        """Apply `change` to its plain values. Nothing is saved unless the result is valid."""
+        from meshd_nodes.toml_editing import rewritten
 
         before = self.text() or blank
         self.parse(before)
-        document = tomlkit.parse(before)
-        change(document)
-        text = _with_comments_in_place(before, tomlkit.dumps(document))
+        change(values := self._values(before))
+        text = rewritten(before, values)
+        if len(text.encode(errors="replace")) > MOST_MIB * 2**20:
+            raise self._error(f"this would make it larger than {MOST_MIB} MiB. Make it shorter.")
         value = self.parse(text)
+        assert value == structure(values, self._record), "the text does not mean what was wanted"
         self.save(text)
         return value
 
@@ -60,8 +52,26 @@ class TomlFile(Generic[T]):
         except (OSError, UnicodeEncodeError) as error:
             raise MeshError(Code.STORAGE, f"Cannot write {self.path}: {error}.") from None
 
+    def _values(self, text: str) -> dict[str, Any]:
+        if excess := first_excess(text):
+            raise self._error(*excess)
+        try:
+            values = tomllib.loads(text)
+        except tomllib.TOMLDecodeError as error:
+            raise self._error(f"it is not valid TOML: {error}.{_odd(text, error)}") from None
+        if _is_deeper(values, MOST_LEVELS):  # Headers, dotted keys and brackets add up.
+            raise self._error(TOO_DEEP)
+        return values
+
     def _error(self, message: str, line: int | None = None) -> MeshError:
-        return MeshError(self._code, f"{self.path}{f', line {line}' if line else ''}: {message}")
+        return refusal(self.path, self._code, message, line)
+
+
+def _is_deeper(value: object, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    inner = value.values() if isinstance(value, dict) else value
+    return not levels or any(_is_deeper(each, levels - 1) for each in inner)
 
 
 def _odd(text: str, error: tomllib.TOMLDecodeError) -> str:
@@ -71,49 +81,3 @@ def _odd(text: str, error: tomllib.TOMLDecodeError) -> str:
         if not found.isascii():
             return f" The character there is U+{ord(found):04X} {unicodedata.name(found, '')}."
     return ""
-
-
-def _with_comments_in_place(before: str, after: str) -> str:
-    """tomlkit takes the comment above a table for the end of the table before it."""
-    from difflib import SequenceMatcher
-
-    old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
-    lines: list[str] = []
-    for change, start, end, new_start, new_end in SequenceMatcher(None, old, new).get_opcodes():
-        at, added = len(lines), new[new_start:new_end]
-        if change == "delete":
-            added = [line for line in old[start:end] if line.lstrip().startswith("#")]
-        elif change == "insert" and "".join(old[start : start + 1]).startswith("["):
-            while at and lines[at - 1].startswith("#"):
-                at -= 1
-        lines[at:at] = added
-    text = "".join(lines)
-    with suppress(tomllib.TOMLDecodeError):
-        if tomllib.loads(text) == tomllib.loads(after):
-            return text
-    return after
-
-
-def line_of(text: str, location: Location) -> int | None:
-    """The line on which the value at `location` starts, or else the table that lacks it."""
-    lines = text.split("\n")
-
-    def parsed(count: int) -> Any:
-        for end in range(count, len(lines) + 1):  # Goes on to the end of a value of many lines.
-            try:
-                return tomllib.loads("\n".join(lines[:end]))
-            except tomllib.TOMLDecodeError:
-                continue
-
-    def has_value(count: int) -> bool:
-        value = parsed(count)
-        try:
-            for step in location:
-                value = value[step]
-        except (LookupError, TypeError):
-            return False
-        return True
-
-    while location and not has_value(len(lines)):
-        location = location[:-1]
-    return bisect_left(range(len(lines) + 1), True, key=has_value) if location else None

@@ -132,6 +132,7 @@ def test_skills_are_listed_by_name_and_loaded_when_needed(mind, script, tmp_path
         "deploy/.env": "KEY=1",
         "colon/SKILL.md": "---\ndescription: Use when: asked\n---\n",
         "bare/SKILL.md": "# Just a title\n",
+        "nested/SKILL.md": f"---\na: {'[' * 3000}\n---\n",
     }
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
@@ -141,9 +142,10 @@ def test_skills_are_listed_by_name_and_loaded_when_needed(mind, script, tmp_path
     wanted = ("", "more.md", "../bare/SKILL.md", ".env", "loop")
     loads = [Call("load_skill", name="deploy", file=file) for file in wanted]
     skill, more, outside, hidden, loop = results(mind, script, *loads)
-    assert ".env" not in skill and "is hidden" in hidden and "is not a file" in loop
+    assert ".env" not in skill and "is hidden" in hidden and "cannot be read" in loop
     system = script.requests[0].system
     assert "- bare: Just a title\n- colon: Use when: asked\n- deploy: Ship it" in system
+    assert "nested/SKILL.md: it is nested more than 32 levels deep" in system
     assert "Secret" not in system and system.endswith("Answer in Welsh.")
     assert "Secret steps" in skill and "More steps" in more and "not in the folder" in outside
 

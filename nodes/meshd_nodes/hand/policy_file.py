@@ -88,10 +88,8 @@ class PolicyFile:
         return []
 
     def give(self, device: str, name: str, grant: Grant) -> None:
-        import tomlkit
-
         def change(document: Any) -> None:
-            peers = document.setdefault("peers", tomlkit.table(is_super_table=True))
+            peers = document.setdefault("peers", {})
             label = LOCAL if device == self._device.id else _label_in(peers, device)
             if not label:
                 labels = (name if number == 1 else f"{name}-{number}" for number in count(1))
@@ -107,7 +105,7 @@ class PolicyFile:
                 wanted["face"] = grant.face
             if "relay" in entry or grant.relay:
                 wanted["relay"] = grant.relay
-            entry.update({key: value for key, value in wanted.items() if entry.get(key) != value})
+            entry.update(wanted)
 
         self._edit(change)
 
@@ -115,23 +113,18 @@ class PolicyFile:
         def change(document: Any) -> None:
             if label := _label_in(document.get("peers", {}), device):
                 del document["peers"][label]
-                rules = document.get("rules", [])
-                for index in reversed(range(len(rules))):
-                    if rules[index].get("peer") == label:
-                        del rules[index]
+                rules = document.pop("rules", [])
+                if others := [rule for rule in rules if rule.get("peer") != label]:
+                    document["rules"] = others
 
         self._edit(change)
 
     def add_rule(self, rule: dict[str, Any]) -> None:
-        import tomlkit
-
         structure(rule, Rule, closed=True)  # So that its error names no line of the file.
 
         def change(document: Any) -> None:
-            if rule not in document.setdefault("rules", tomlkit.aot()):
-                table = tomlkit.item(rule)
-                table.trivia.indent = "" if document.as_string().endswith("\n\n") else "\n"
-                document["rules"].append(table)
+            if rule not in (rules := document.setdefault("rules", [])):
+                rules.append(rule)
 
         self._edit(change)
 

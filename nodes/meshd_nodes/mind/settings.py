@@ -23,6 +23,8 @@ class Deny:
 
     def __attrs_post_init__(self) -> None:
         require(any(asdict(self).values()), "tool", "or a device, path or command is needed")
+        for name, value in asdict(self).items():  # shlex and fnmatch take quadratic time.
+            require(len(value) <= 4096, name, "must be at most 4,096 characters")
         # The owner's own tools are SERVER.TOOL, and are not known until their server runs.
         known = "." in self.tool or any(fnmatchcase(name, self.tool or "*") for name in TOOLS)
         if not known:

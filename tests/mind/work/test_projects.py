@@ -14,6 +14,8 @@ def project(mind, site):
     files = {
         "AGENTS.md": "\ufeffUse tabs.\r\n",
         "skills/ship/SKILL.md": "---\r\ndescription: >\r\n  How to ship.\r\n---\r\nRun make.",
+        "skills/deep/SKILL.md": f"---\na: {'[' * 3000}\n---\n",
+        "skills/folder/SKILL.md/file": "",
         "docs/a.md": "the cat\nthe dog\n",
         "docs/deep/b.md": "the end\nDeploying the site\n",
         "other.md": "deploy",
@@ -33,6 +35,8 @@ def test_the_model_and_its_subtasks_work_in_the_project(mind, desk, site, projec
     for request in (script.requests[0], script.requests[2]):
         for told in (":\nUse tabs.\n", "Be kind.", '"skills/ship/SKILL.md": How to ship.'):
             assert told in request.system
+        for broken in ("deep", "folder"):
+            assert f'"skills/{broken}/SKILL.md": (cannot be loaded: ' in request.system
     assert script.requests[1].results[0].split("\n")[1:3] == [
         "docs/deep/b.md:2: Deploying the site",
         "docs/deep/b.md:1: the end",

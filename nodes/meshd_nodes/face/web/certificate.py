@@ -15,6 +15,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from meshd_nodes.home import replace_file
 from meshd_nodes.mesh.addresses import is_ip
+from meshd_nodes.settings_file import read_bytes
 from meshd_protocol.errors import Code, MeshError
 
 _LIFE: Final = timedelta(days=820)  # Apple's systems take no more than 825.
@@ -32,9 +33,12 @@ def load(path: str, key: str | None = None) -> Certificate:
         raise ValueError("the key has a password")
 
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    pem = read_bytes(path, Code.BAD_CONFIG)
+    if key:
+        read_bytes(key, Code.BAD_CONFIG)  # OpenSSL would wait for a pipe.
     try:
         context.load_cert_chain(path, key, no_password)
-        certificate = x509.load_pem_x509_certificate(Path(path).read_bytes())
+        certificate = x509.load_pem_x509_certificate(pem or b"")
     except (OSError, ValueError) as error:
         raise MeshError(
             Code.BAD_CONFIG,

@@ -5,12 +5,13 @@ import posixpath
 from functools import partial
 from typing import TYPE_CHECKING, Final
 
+import trio
 from attrs import evolve, frozen
 
 from meshd_nodes.client.reports import Outcome
 from meshd_nodes.mind.kit import Extras
 from meshd_nodes.mind.own_tools import Use
-from meshd_nodes.mind.skills import description_of
+from meshd_nodes.mind.skills import description_of, unusable
 from meshd_nodes.mind.work.documents import search
 from meshd_nodes.mind.work.errands import read
 from meshd_protocol.errors import Code, MeshError
@@ -78,7 +79,12 @@ async def _skills(turn: "Turn", project: Project) -> str:
         listing = await read(turn, place.device, "list_dir", path=path, limit=_MOST_SKILLS)
         for entry in listing["entries"]:
             file = posixpath.join(folder, entry["name"], "SKILL.md")
-            if entry["kind"] != "file" and (text := await _start_of(turn, place, file)):
-                lines.append(f"- {json.dumps(file, ensure_ascii=False)}: {description_of(text)}")
+            try:
+                text = "" if entry["kind"] == "file" else await _start_of(turn, place, file)
+                description = await trio.to_thread.run_sync(description_of, text, file)
+            except MeshError as error:
+                description = unusable(error)
+            if description:
+                lines.append(f"- {json.dumps(file, ensure_ascii=False)}: {description}")
     heading = "The project's skills. Read one with read_file before you do what it covers:"
     return "\n".join([heading, *lines]) if lines else ""
