@@ -189,10 +189,12 @@ def test_a_revocation_for_an_offline_hand_arrives_before_any_call(new_device, ne
     with caller.connect("model", "chat") as model:
         answer(caller, (first := ask(model, hand, "true")).id, lasts=600)
         first.wait()
+        unanswered = ask(model, hand, "true", network=True)
     proxy.cut()
     eventually(lambda: not caller.sees(hand))
     assert "The revocation of" in caller.cli("deny", first.id, check=True).stdout
-    assert caller.json("deny", "mistyped")["error"]["code"] == "not_found"
+    for id in ("mistyped", unanswered.id):
+        assert caller.json("deny", id)["error"]["code"] == "not_found"
     if restart:
         caller.kill()
         caller.up()

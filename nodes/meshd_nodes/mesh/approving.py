@@ -21,6 +21,7 @@ from meshd_protocol.errors import Code, MeshError, changed_since_shown
 from meshd_protocol.local import Answer, Answered, HandInbox, Inboxes, ListApprovals
 from meshd_protocol.messages import ById, Decide, Inbox, ListPending, Pending, Problem, require_id
 from meshd_protocol.methods import Method, Reply, Request
+from meshd_protocol.states import State
 
 _PATIENCE: Final = 5.0
 _VIEWERS_KEPT: Final = 64
@@ -178,8 +179,11 @@ class Approving:
 
     def _may_hold(self, hand: Peer, answer: Answer) -> bool:
         """Whether there is reason to think that the id is an approval for a time on `hand`."""
-        known = answer.id in self._held.get(hand.id, ()) or self._outbox.find(hand.id, answer.id)
-        return bool(answer.peer or known)
+        if answer.id in self._held.get(hand.id, ()):
+            return True
+        if sent := self._outbox.find(hand.id, answer.id):
+            return sent.shown(stale=True).state is not State.WAITING
+        return bool(answer.peer)
 
     async def _revoke(self, hands: Sequence[Peer], id: str) -> Answered:
         offline = [hand.name for hand in hands if not await self._timed.revoke(hand, id)]
