@@ -200,7 +200,8 @@ def test_an_approval_for_an_hour_is_listed_audited_and_revoked(visit, laptop):
     press(page, "Revoke")
     expect(page.locator(".item")).to_have_count(0)
     page.get_by_role("link", name="Audit").click()
-    expect(page.locator(".item").first).to_contain_text("decided by laptop (person, browser)")
+    expect(page.locator(".item").first).to_contain_text(f"revoke {run.id}")
+    expect(page.locator(".item").nth(1)).to_contain_text("decided by laptop (person, browser)")
     page.get_by_label("State").select_option("lost")
     expect(page.get_by_text("No calls match")).to_be_visible()
 

@@ -87,7 +87,7 @@ def _text(ask: Ask) -> Text:
     if not ask.answerable:
         facts.append(one_line(f"This device is not an approver there. Answer it on {ask.peer}."))
     told = Text("\n".join(facts), "dim")
-    told.highlight_words(["NOT SANDBOXED", "ONLINE"], "not dim bold red")
+    told.highlight_words(["NOT SANDBOXED", "ONLINE", "MAY WRITE .git"], "not dim bold red")
     is_diff = call["tool"] in ("write_file", "edit_file")
     lines = [
         Text.assemble(

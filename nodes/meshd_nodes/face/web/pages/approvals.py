@@ -52,7 +52,7 @@ def card(
             buttons.append(button("For an hour", action, **about, allow=True, lasts=3600))
             covers = h("p.note", _AN_HOUR)
         buttons.append(button("Approve", action, "primary", **about, allow=True))
-    unconfined = pending.sandboxed is False or pending.online
+    unconfined = pending.sandboxed is False or pending.online or pending.git
     return h(
         "section.card.approval" + ".unconfined" * bool(unconfined),
         h("h2", describing.headline(call)),
@@ -150,9 +150,11 @@ class Revoke:
 
 
 async def revoke(_: Site, mesh: AsyncMesh, request: Revoke) -> Outcome:
-    await mesh.request(
+    answered = await mesh.request(
         "answer", {"id": request.id, "peer": request.peer, "allow": False, "via": VIA}
     )
+    if answered.get("offline"):
+        return Outcome(f"Stored. It is revoked as soon as {request.peer} can be reached.")
     return Outcome(f"Revoked on {request.peer}.")
 
 
