@@ -30,10 +30,9 @@ def test_up_status_and_down_can_each_be_repeated(new_device):
 
 def test_ctrl_c_while_the_daemon_starts_in_the_foreground_prints_no_traceback(new_device):
     desk = new_device("desk", up=False)
-    desk.config.unlink()
-    os.mkfifo(desk.config)  # It holds the start up.
+    os.mkfifo(port := desk.state / "port")  # It holds the start up.
     daemon = desk.spawn("up", "--foreground")
-    with desk.config.open("w"):
+    with port.open("w"):
         daemon.send_signal(signal.SIGINT)
         assert daemon.stderr.read() == b""
 
