@@ -1,12 +1,14 @@
+import re
 import shutil
 import sqlite3
 from contextlib import closing
 
 import pytest
 
+from meshd_nodes.mind.schema import MIGRATIONS
 from meshd_nodes.storage import Database
 from meshd_protocol.errors import MeshError
-from tests.devices import pair
+from tests.devices import ROOT, pair
 
 NOTES = ["CREATE TABLE notes (text)"]
 DAMAGES = {
@@ -56,6 +58,46 @@ def test_a_database_from_a_newer_meshd_or_in_use_is_not_called_damaged(path):
         Database(str(path), [])
     with closing(Database(str(path), NOTES)), pytest.raises(MeshError, match="other program"):
         Database(str(path), NOTES)
+
+
+@pytest.mark.parametrize(
+    "sql",
+    ["SELECT newer(1)", "SELECT FROM", "CREATE VIRTUAL TABLE a USING absent", "SELECT ?"],
+)
+def test_a_statement_that_sqlite_refuses_is_not_called_damage(path, sql):
+    with closing(Database(str(path), NOTES)) as database, pytest.raises(MeshError) as refusal:
+        database.write(sql)
+    assert "damaged" not in refusal.value.message
+    assert f"SQLite here is {sqlite3.sqlite_version}" in refusal.value.message
+
+
+def test_a_schema_in_a_newer_sqlites_syntax_is_not_called_damage(path):
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript(
+            "PRAGMA writable_schema=ON; UPDATE sqlite_master SET sql = sql||' ?'"
+        )
+    with pytest.raises(MeshError, match="Keep the file"):
+        Database(str(path), NOTES)
+
+
+NEWER_THAN_3_26 = re.compile(
+    r"ON CONFLICT\s+DO UPDATE|RETURNING|\) STRICT|DROP COLUMN|MATERIALIZED|NULLS (FIRST|LAST)"
+    r"|GENERATED ALWAYS|(RIGHT|FULL)( OUTER)? JOIN|VACUUM INTO|DISTINCT FROM|FILTER \(WHERE"
+    r"|sqlite_schema|\b(iif|IIF|unixepoch|octet_length|concat_ws)\("
+)
+
+
+def test_no_sql_needs_more_than_the_sqlite_of_rhel_8():
+    files = (file for folder in ("meshd", "nodes") for file in (ROOT / folder).rglob("*.py"))
+    assert [file for file in files if NEWER_THAN_3_26.search(file.read_text("utf-8"))] == []
+
+
+def test_a_minds_database_of_0_1_0_becomes_one_that_an_old_sqlite_can_read(tmp_path):
+    file = shutil.copy(ROOT / "tests/samples/0.1.0/mind.db", tmp_path)
+    with closing(Database(file, MIGRATIONS)) as database:
+        schema = "\n".join(row[0] or "" for row in database.read("SELECT sql FROM sqlite_master"))
+        assert database.read("SELECT * FROM conversations")
+    assert "CREATE TRIGGER list" in schema and not NEWER_THAN_3_26.search(schema)
 
 
 def test_a_migration_keeps_the_rows_and_one_that_fails_changes_nothing(path):

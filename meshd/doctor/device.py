@@ -23,7 +23,7 @@ from meshd_nodes.mesh.device import load_identity
 from meshd_nodes.mind.models import keys
 from meshd_nodes.mind.models.settings import SERVICES, load_settings, model_toml
 from meshd_nodes.platforms.services import installed_service
-from meshd_nodes.storage_files import check_size
+from meshd_nodes.storage_files import check_size, is_damage
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import size_text
 
@@ -178,10 +178,8 @@ def _damage(database: Path) -> str:
         check_size(str(database))
         with closing(open_read_only(database)) as opened:
             verdict: str = opened.execute("PRAGMA quick_check(1)").fetchone()[0]
-    except sqlite3.OperationalError:  # It cannot be opened, which other checks explain.
-        return ""
     except sqlite3.Error as error:
-        return str(error)
+        return str(error) if is_damage(error) else ""  # Other checks explain the rest.
     return "" if verdict == "ok" else verdict
 
 

@@ -9,7 +9,7 @@ from typing import Any, Final, TypeVar
 import trio
 
 from meshd_nodes.changes import Changes
-from meshd_nodes.storage_files import Files
+from meshd_nodes.storage_files import Files, is_damage
 from meshd_protocol.errors import Code, MeshError
 
 T = TypeVar("T")
@@ -19,7 +19,12 @@ _REMEDIES: Final = {
     **dict.fromkeys(("FULL", "IOERR", "CANTOPEN", "READONLY", "PERM"), _NO_ROOM),
     "BUSY": "Close the other program that has it open.",
     "NOMEM": "Free some memory.",
+    "TOOBIG": "Send less at a time.",
 }
+_OTHER: Final = (
+    f"Keep the file. Python's SQLite here is {sqlite3.sqlite_version}, and meshd needs 3.26 or "
+    "later with FTS5. Try a Python with a newer one, or else report this as a bug."
+)
 
 
 class Database:
@@ -163,8 +168,11 @@ class Database:
 
     def _failure(self, error: Exception) -> MeshError:
         kind = getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_").partition("_")[0]
-        remedy = (_NO_ROOM if isinstance(error, OSError) else _REMEDIES.get(kind)) or (
-            "It is damaged. Restore it from a backup, or to start afresh move it away, together "
-            f"with {os.path.basename(self._path)}-wal if that exists."
-        )
+        if is_damage(error):
+            remedy = (
+                "It is damaged. Restore it from a backup, or to start afresh move it away, "
+                f"together with {os.path.basename(self._path)}-wal if that exists."
+            )
+        else:
+            remedy = _NO_ROOM if isinstance(error, OSError) else _REMEDIES.get(kind, _OTHER)
         return MeshError(Code.STORAGE, f"Cannot use {self._path}: {error}. {remedy}")

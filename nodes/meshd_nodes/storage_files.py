@@ -92,6 +92,14 @@ def check_size(path: str) -> None:
         raise sqlite3.DatabaseError("it has been cut short" if size else "it is empty")
 
 
+def is_damage(error: Exception) -> bool:
+    """Whether the file is at fault, and not this SQLite, a statement or the system."""
+    if not hasattr(error, "sqlite_errorname"):  # Ours, or Python's for text that is not UTF-8.
+        return type(error) in (sqlite3.DatabaseError, sqlite3.OperationalError)
+    is_too_new = str(error).startswith("malformed database schema") and "syntax error" in str(error)
+    return type(error) is sqlite3.DatabaseError and not is_too_new
+
+
 def _create(path: str) -> None:
     """Whole or not at all, so that an empty file can only be a damaged one."""
     draft = f"{path}.new"

@@ -1,10 +1,12 @@
 import os
 import sqlite3
+import time
 from contextlib import closing
 
 import pytest
 import trio
 
+from meshd_nodes.hand import ages
 from meshd_nodes.hand.journal import LARGE_RESULT, MIGRATIONS, Journal
 from meshd_nodes.hand.output import OutputStore
 from meshd_nodes.hand.run import Run
@@ -205,6 +207,56 @@ async def test_files_from_before_a_start_count_and_expire(hand):
     assert store.used == size_of(hand.output) == 2 * MIB
     await store.expire(-1)
     assert os.listdir(hand.output) == []
+
+
+class Clocks:
+    """The wall clock is `error` ahead of the truth."""
+
+    def __init__(self, monkeypatch):
+        self.passed = self.error = 0
+        monkeypatch.setattr(time, "time", lambda: 1.8e9 + self.passed + self.error)
+        monkeypatch.setattr(ages, "_steady", lambda: self.passed)
+
+
+@pytest.mark.parametrize("error", [52 * WEEK, -52 * WEEK])
+def test_a_clock_that_jumps_deletes_nothing_early_and_stops_no_expiry(tmp_path, monkeypatch, error):
+    clocks = Clocks(monkeypatch)
+
+    def kept_after(seconds):
+        clocks.passed += seconds
+        hand.expire(WEEK)
+        trio.run(hand.store.expire, WEEK)
+        assert len(os.listdir(hand.output)) == sum(bool(hand.find(id).result) for id in ran)
+        return {id for id in ran if hand.find(id).result}
+
+    def run(id):
+        hand.end(hand.begin(id), output=bytes(100_000), result=b"result")
+        ran.append(id)
+
+    with closing(Hand(tmp_path)) as hand:
+        ran = []
+        run("before")
+        assert kept_after(WEEK / 7) == {"before"}
+        clocks.error = error
+        assert kept_after(7) == {"before"}
+        run("during")
+        clocks.error = 0
+        run("after")
+        assert kept_after(WEEK / 2) == {"before", "during", "after"}
+        assert kept_after(WEEK) <= {"during"}
+
+
+def test_nothing_expires_by_the_clock_that_a_machine_booted_with(tmp_path, monkeypatch):
+    clocks = Clocks(monkeypatch)
+    with closing(Hand(tmp_path)) as hand:
+        hand.end(hand.begin("before"), result=b"result")
+    clocks.error = 52 * WEEK
+    with closing(Hand(tmp_path)) as hand:
+        hand.expire(WEEK)
+        assert hand.find("before").result
+        clocks.passed += 3600  # It has stood, so the machine was off for that long.
+        hand.expire(WEEK)
+        assert not hand.find("before").result
 
 
 def test_a_daemon_drops_old_results_for_new_ones_by_itself(new_device):

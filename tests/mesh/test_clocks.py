@@ -1,11 +1,14 @@
-"""Only durations cross the wire, so nobody's calendar matters."""
+"""Clocks that jump. Only durations cross the wire, so no peer's calendar matters."""
 
 import os
+import time
 
 import pytest
 
-from meshd import Progress
-from tests.devices import pair
+from meshd import MeshError, Progress
+from meshd_nodes.face.web.passes import Passes
+from meshd_nodes.home import Home
+from tests.devices import eventually, pair
 from tests.proxy import Proxy
 
 DAY = 86400
@@ -57,3 +60,39 @@ def test_a_clock_that_jumps_changes_no_link_approval_or_timeout(skewed, offset):
     entry = next(each for each in study.request("audit")["entries"] if each["id"] == run.id)
     assert abs(entry["ended"] - entry["created"]) > DAY / 2, "the clock did not jump"
     assert proxy.connections == links
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_schedule_goes_on_after_the_clock_was_a_year_ahead(skewed, restart):
+    laptop, name = skewed[0], f"beat{restart}"
+    beats = laptop.home / "Mesh" / name
+
+    def shown():
+        return laptop.request("schedule.show", {"name": name})["schedule"]
+
+    def count():
+        return len(beats.read_text()) if beats.exists() else 0
+
+    set_clock(laptop, 0)
+    plan = {"name": name, "every": 1, "target": "local", "args": {"command": f"echo >> {name}"}}
+    laptop.request("schedule.add", {"id": name, "plan": plan})
+    set_clock(laptop, 365 * DAY)
+    eventually(lambda: shown()["next"] > time.time() + 300 * DAY)
+    if restart:
+        laptop.cli("down", "--force", check=True)
+    set_clock(laptop, 0)
+    if restart:
+        laptop.up()
+    eventually(lambda: shown()["next"] < time.time() + DAY)
+    before = count()
+    eventually(lambda: count() >= before + 2)
+    laptop.request("schedule.remove", {"name": name})
+
+
+def test_a_link_that_was_made_while_the_clock_was_ahead_does_not_last(tmp_path, monkeypatch):
+    passes, now = Passes(Home(tmp_path)), time.time()
+    with monkeypatch.context() as jumped:
+        jumped.setattr(time, "time", lambda: now + DAY)
+        link = passes.invite("operator")
+    with pytest.raises(MeshError, match="10 minutes"):
+        passes.admit(link, "", "", tls=False)

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from typing import Any, Final
 
 from meshd_nodes.changes import Changes
+from meshd_nodes.hand.ages import Ages
 from meshd_nodes.mesh.outbox import brief
 from meshd_nodes.storage import Database
 from meshd_protocol.convert import decode, encode
@@ -31,8 +32,10 @@ class Expiry:
         self._uncounted = 0
         self._step = limit // 256
         self._grown = Changes()
+        self._ages = Ages()
 
     def add(self, size: int) -> None:
+        self._ages.notice()
         self._uncounted += size
         if self._uncounted > self._step:
             self._grown.announce()
@@ -48,7 +51,7 @@ class Expiry:
     def advance(self, seconds: float) -> bool:
         """Do one batch of what is too old, or over the limit. False when there is none."""
         self.count()
-        read, cutoff = self._database.read, time.time() - seconds
+        read, cutoff = self._database.read, self._ages.cutoff(seconds)
         ((cursor, kept),) = read("SELECT done_before, kept FROM expiry")
         ahead = read("SELECT created FROM runs WHERE rowid >= ? ORDER BY rowid LIMIT 1", cursor)
         horizon = ahead[0][0] if ahead else math.inf  # No run beyond the cursor ended earlier.
@@ -64,7 +67,8 @@ class Expiry:
             excess -= size
         if due:
             self._slim(due, kept - self._limit - excess)
-        elif ahead and (horizon < cutoff or excess > 0):
+        elif ahead and (excess > 0 or not cutoff <= horizon <= time.time()):
+            # A run that began while the clock was ahead must not hold up those after it.
             self._move_cursor(cursor)
         else:
             return False
@@ -95,8 +99,8 @@ class Expiry:
         """Rows are written anew. An UPDATE would leave each of them alone in its old page."""
         rows = self._database.load(
             lambda row: (*row[:-1], encode(brief(decode(row[-1], Status)))),
-            f"SELECT rowid, {_STAYS}, iif(length(result) IS NULL, NULL, x''), status FROM runs"
-            f" WHERE rowid IN ({', '.join('?' * len(runs))})",
+            f"SELECT rowid, {_STAYS}, CASE WHEN length(result) IS NOT NULL THEN x'' END, status"
+            f" FROM runs WHERE rowid IN ({', '.join('?' * len(runs))})",
             *runs,
         )
         values = ", ".join("?" * len(rows[0]))

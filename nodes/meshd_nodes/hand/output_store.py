@@ -8,6 +8,7 @@ from typing import Final
 
 import trio
 
+from meshd_nodes.hand.ages import Ages
 from meshd_nodes.home import replace_file
 from meshd_nodes.limits import MIB, Limits
 
@@ -25,6 +26,7 @@ class OutputStore:
         self.readers: set[tuple[str, str]] = set()  # Folder and name of those that are present.
         self._limit = limits.all_output_mib * MIB - self.journal_limit
         self._finished: dict[str, tuple[float, int]] = {}  # Time and size, oldest first.
+        self._ages = Ages()
         os.makedirs(folder, mode=0o700, exist_ok=True)
         self._unmeasured = {os.path.join(folder, name) for name in os.listdir(folder)}
 
@@ -45,6 +47,7 @@ class OutputStore:
     def finished(self, folder: str, size: int, *, awaited: bool) -> None:
         self._trim()  # First, so that the newest output is always there to be fetched.
         self._finished[folder] = time.time(), size
+        self._ages.notice()
         if awaited:
             self.awaited.add(folder)
 
@@ -78,7 +81,7 @@ class OutputStore:
         return True
 
     async def expire(self, seconds: float) -> None:
-        cutoff = time.time() - seconds
+        cutoff = self._ages.cutoff(seconds)
         for folder in [each for each, (ended, _) in self._finished.items() if ended < cutoff]:
             if folder in self._finished:
                 self.delete(folder)

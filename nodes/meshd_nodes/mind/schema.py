@@ -37,10 +37,6 @@ MIGRATIONS: Final = [
         words, content = events, content_rowid = number, tokenize = 'porter unicode61'
     );
     CREATE VIRTUAL TABLE notes USING fts5 (title, text, tokenize = 'porter unicode61');
-    CREATE TRIGGER list AFTER INSERT ON events WHEN new.head IS NOT NULL BEGIN
-        INSERT INTO conversations VALUES (new.conversation, new.is_root, new.at, new.busy, NULL)
-        ON CONFLICT DO UPDATE SET updated = new.at, busy = new.busy;
-    END;
     CREATE TRIGGER find AFTER INSERT ON events WHEN new.words IS NOT NULL BEGIN
         INSERT INTO said (rowid, words) VALUES (new.number, new.words);
     END;
@@ -51,5 +47,13 @@ MIGRATIONS: Final = [
     "CREATE INDEX briefs ON events (number) WHERE type = 'brief' AND is_root",
     "CREATE TABLE definitions (kind TEXT, name TEXT, record BLOB, PRIMARY KEY (kind, name))",
     "CREATE TABLE last (one INTEGER PRIMARY KEY CHECK (one = 1), conversation TEXT NOT NULL)",
+    # 0.1.0 made this trigger with no conflict target, which SQLite before 3.35 cannot read.
+    """
+    DROP TRIGGER IF EXISTS list;
+    CREATE TRIGGER list AFTER INSERT ON events WHEN new.head IS NOT NULL BEGIN
+        INSERT INTO conversations VALUES (new.conversation, new.is_root, new.at, new.busy, NULL)
+        ON CONFLICT (id) DO UPDATE SET updated = new.at, busy = new.busy;
+    END
+    """,
 ]
 BUSY: Final = "SELECT id FROM conversations WHERE busy"

@@ -76,12 +76,14 @@ def test_a_wildcard_fires_whenever_the_clock_shows_a_match(change, step, hour, o
 
 
 @given(st.integers(1, 1000), st.lists(st.floats(-5000, 5000), max_size=40), st.integers(1, 50))
-def test_missed_times_become_one_firing_and_no_time_fires_twice(every, jumps, runs):
+def test_missed_times_become_one_firing_and_no_id_is_used_twice(every, jumps, runs):
     """The clock jumps either way, as when the machine sleeps or its time is set."""
     plan, now, fired = Plan("é", every=every, runs=runs, ask="?"), 1_800_000_000, []
     entry = Entry("id", plan, "me", [], now, next_due(plan, now, now))
     for jump in jumps:
         now += jump
+        entry = entry.rewound(now) if jump < 0 else entry
+        assert entry.due <= now + 2 * every
         if entry.wakes and entry.wakes <= now:
             entry, firing = entry.begin(now)
             assert entry.after(firing).wakes is None
@@ -91,6 +93,36 @@ def test_missed_times_become_one_firing_and_no_time_fires_twice(every, jumps, ru
     assert all((firing.due - entry.added) % every == 0 for firing in fired)
     assert len({firing.id for firing in fired if firing.id.isascii()}) == len(fired) <= runs
     assert (entry.state == "finished") == (len(fired) == runs)
+
+
+NOON = 1_800_014_400  # In UTC.
+
+
+def added_at_noon(plan):
+    return Entry("id", plan, "me", [], NOON, next_due(plan, NOON, NOON))
+
+
+@pytest.mark.parametrize("ahead", [DAY, 40 * DAY, 365 * DAY])
+@pytest.mark.parametrize("plan", [cron("30 2 * * *"), Plan("p", every=60, ask="?")])
+def test_after_the_clock_was_ahead_the_next_time_fires_under_an_id_of_its_own(plan, ahead):
+    before = added_at_noon(plan)
+    entry, early = before.begin(NOON + ahead)
+    entry = entry.rewound(NOON + 7)
+    assert entry.due == before.due and not entry.restored(entry.due)
+    assert entry.begin(entry.due)[1].id != early.id
+
+
+def test_a_clock_that_is_set_back_slightly_does_not_repeat_a_daily_time():
+    entry = added_at_noon(cron("30 2 * * *"))
+    entry, firing = entry.begin(entry.due)
+    assert entry.rewound(firing.due - 300) == entry
+
+
+def test_a_boot_in_1970_fires_nothing_that_was_not_due():
+    before = added_at_noon(cron("@monthly"))
+    entry = before.rewound(60)
+    assert entry.restored(NOON + DAY).due == before.due
+    assert not entry.restored(before.due + 1)
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ def generated(path: str, hosts: list[str]) -> Certificate:
     """It is kept when addresses change, since people know it by its fingerprint."""
     with suppress(FileNotFoundError, ValueError):
         kept = x509.load_pem_x509_certificate(Path(path).read_bytes())
-        if kept.not_valid_after_utc > datetime.now(UTC):
+        if kept.not_valid_before_utc <= datetime.now(UTC) < kept.not_valid_after_utc:
             return load(path)
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "meshd web")])

@@ -106,7 +106,8 @@ def _issue(folder: Path, rights: Rights, seconds: int, **about: Any) -> str:
 def _read(path: Path) -> Pass | None:
     with suppress(FileNotFoundError, ValueError, MeshError):
         found = structure(json.loads(path.read_bytes()), Pass)
-        if time.time() < found.expires:
+        # One that was issued while the clock was ahead must not last until that time comes.
+        if abs(time.time() - found.created) < found.expires - found.created:
             return found
     return None
 

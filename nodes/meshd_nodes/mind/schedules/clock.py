@@ -1,6 +1,8 @@
 """One timer for all schedules. It begins each firing at its time, and owns those that are open."""
 
+import math
 import time
+from contextlib import suppress
 from functools import cache, partial
 from typing import Final
 
@@ -28,6 +30,7 @@ class Clock:
         self._store = store
         self._nursery = nursery
         self._connect = cache(partial(connect_as, node, nursery))
+        self._last_seen = math.inf  # The clock may have been set back while the daemon was down.
         self._ticking = trio.CancelScope()
         self._open: dict[str, trio.CancelScope] = {}
         for entry in store.all():
@@ -59,17 +62,32 @@ class Clock:
 
     def _begin_next(self) -> float:
         """Returns the seconds until there is more to do."""
-        entry, now = self._store.earliest(), time.time()
+        if (now := time.time()) < self._last_seen:
+            self._rewind(now)
+        entry, self._last_seen = self._store.earliest(), now
         if not entry or entry.due > now:
             return entry.due - now if entry else _LONGEST_SLEEP
         try:
+            restored = entry.restored(now)
             entry, firing = entry.begin(now)
         except MeshError as error:  # Its time zone has gone, most likely. The others go on.
             self._store.save(evolve(entry, stopped=f"has stopped. {error}"))
+            return 0
+        if restored:
+            self._store.save(restored)
         else:
             self._store.record(entry, firing, {})
             self._follow(entry, firing)
         return 0
+
+    def _rewind(self, now: float) -> None:
+        moved = []
+        for entry in self._store.all():
+            with suppress(MeshError):  # Its next firing reports that.
+                if entry.next and (rewound := entry.rewound(now)) != entry:
+                    moved.append(rewound)
+        for entry in moved:
+            self._store.save(entry)
 
     def _follow(self, entry: Entry, firing: Firing) -> None:
         async def follow() -> None:

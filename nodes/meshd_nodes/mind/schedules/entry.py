@@ -3,12 +3,14 @@
 import hashlib
 import re
 import time
-from typing import Self
+from typing import Final, Self
 
 from attrs import evolve, frozen
 
 from meshd_nodes.mind.schedules.timing import next_due
 from meshd_protocol.schedules import Firing, Plan, ScheduleState
+
+_SLIGHT: Final = 3 * 3600  # cron, too, takes a larger change of the clock for a correction.
 
 
 @frozen
@@ -27,6 +29,8 @@ class Entry:
     trouble: str = ""  # What its firing waits for, or why the last one failed.
     changed: float | None = None
     untold: bool = False  # No person has heard of that change.
+    rewinds: int = 0  # How often `due` has moved back. A time that comes again needs a new id.
+    former: int = 0  # `due` before the last of those, until it fires.
 
     @property
     def state(self) -> ScheduleState:
@@ -53,10 +57,26 @@ class Entry:
     def begin(self, now: float) -> tuple[Self, Firing]:
         """One firing stands for all the times up to `now`."""
         name = re.sub(r"[^\w.-]", "_", self.plan.name, flags=re.ASCII)
-        mark = hashlib.sha256(self.id.encode()).hexdigest()[:6]  # A name can be used again.
+        seed = f"{self.id} {self.rewinds}" if self.rewinds else self.id  # A name can be used again.
+        mark = hashlib.sha256(seed.encode()).hexdigest()[:6]
         id = f"{name}.{mark}.{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(self.due))}"
         due = next_due(self.plan, self.added, now)
-        return evolve(self, due=due, fired=self.fired + 1), Firing(id, self.due, now)
+        return evolve(self, due=due, fired=self.fired + 1, former=0), Firing(id, self.due, now)
+
+    def rewound(self, now: float) -> Self:
+        """After the clock was set back, it goes on from `now`.
+
+        A slight change does not bring back the one time that has just fired.
+        """
+        due = next_due(self.plan, self.added, now)
+        has_just_fired = due - now < _SLIGHT and next_due(self.plan, self.added, due) >= self.due
+        return self if due >= self.due or has_just_fired else self._due_at(due)
+
+    def restored(self, now: float) -> Self | None:
+        """If the clock was behind for a while, as after a boot, and no time has really passed."""
+        if now - self.due > _SLIGHT and next_due(self.plan, self.added, now) == self.former:
+            return evolve(self, due=self.former, former=0)
+        return None
 
     def after(self, firing: Firing) -> Self:
         """A failure stays in view while the next firing merely runs."""
@@ -70,10 +90,15 @@ class Entry:
 
     def resumed(self, now: float) -> Self:
         """What fell due during a pause is not made up for."""
-        return evolve(self, paused=False, due=next_due(self.plan, self.added, now))
+        return evolve(self._due_at(next_due(self.plan, self.added, now)), paused=False)
 
     def without(self, device: str, name: str) -> Self:
         left = [each for each in self.devices if each != device]
         ends = self.state != "finished" and (device == self.owner or self.devices == [device])
         stopped = f"has stopped, because {name} was unpaired." if ends else self.stopped
         return evolve(self, devices=left, stopped=stopped)
+
+    def _due_at(self, due: int) -> Self:
+        if due >= self.due:
+            return evolve(self, due=due)
+        return evolve(self, due=due, rewinds=self.rewinds + 1, former=self.due)

@@ -24,7 +24,7 @@ _UNITS: Final = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 def next_due(plan: Plan, added: int, after: float) -> int:
     """The first time later than `after`. Intervals count from `added`, so they never drift."""
     if plan.every:
-        return added + plan.every * (int(after - added) // plan.every + 1)
+        return added + plan.every * (int((after - added) // plan.every) + 1)
     line = _NICKNAMES.get(plan.cron.strip().lower(), plan.cron)
     wrong = f"The cron line '{plan.cron:.80}'"
     if line.lstrip().startswith("@"):
