@@ -11,6 +11,7 @@ from meshd_nodes.client.endpoint import open_socket
 from meshd_nodes.face.chat.app import ChatApp
 from meshd_nodes.face.chat.chat import Chat, fresh_place
 from meshd_nodes.face.chat.keeping import Keeping
+from meshd_nodes.face.chat.presses import MOMENT
 from meshd_nodes.face.daemon import Daemon
 from meshd_nodes.home import Home
 
@@ -24,6 +25,7 @@ class Person:
     def __init__(self, pilot):
         self.pilot, self.app = pilot, pilot.app
         self.chat, self.main = pilot.app.chat, pilot.app.main
+        self._last_key = None
 
     @property
     def screen(self):
@@ -46,14 +48,25 @@ class Person:
 
         await self.until(shown)
 
-    async def press(self, *keys):
-        """`pilot.press` would wait for an idle processor, which a busy machine never has."""
+    def post(self, event, at=None):
+        """`at` is when the terminal got it, however late a busy machine passes it on."""
+        event.time = at or event.time
+        self.app.post_message(event)
+
+    async def press(self, *keys, at=None):
+        """`pilot.press` would wait for an idle processor, which a busy machine never has.
+
+        Without `at`, each press is meant, and so is not the second half of a double one.
+        """
         for key in keys:
-            self.app.post_message(events.Key(key, key if len(key) == 1 else None))
+            if not at and key == self._last_key:
+                await asyncio.sleep(self.app.pressed_at + MOMENT + 0.01 - time.monotonic())
+            self._last_key = key
+            self.post(events.Key(key, key if len(key) == 1 else None), at)
             await self.pilot.pause(0.01)
 
     async def type(self, text):
-        before = self.draft
+        before, self._last_key = self.draft, None
         self.app.post_message(events.Paste(text))
         await self.until(lambda: self.draft != before)
 
@@ -61,11 +74,25 @@ class Person:
         await self.type(text)
         await self.press(key)
 
+    def find(self, text):
+        lines = enumerate(self.screen.splitlines())
+        return next(((line.index(text), y) for y, line in lines if text in line), None)
+
+    async def aim(self, text):
+        """Where `text` is, once it has come to rest."""
+        await self.until(
+            lambda: (place := self.find(text)) and self.app.settled(*place, time.monotonic())
+        )
+        return self.find(text)
+
     async def click(self, text):
-        await self.sees(text)
-        lines = self.screen.splitlines()
-        row = next(number for number, line in enumerate(lines) if text in line)
-        await self.pilot.click(offset=(lines[row].index(text), row))
+        await self.click_at(await self.aim(text))
+
+    async def click_at(self, place, at=None):
+        self._last_key = None
+        for kind in (events.MouseDown, events.MouseUp):
+            self.post(kind(None, *place, 0, 0, 1, False, False, False), at)
+        await self.pilot.pause(0.01)
 
     async def answer(self, key):
         await self.until(lambda: self.main.card.ready)
@@ -78,7 +105,7 @@ async def chatting(device, mind="local", *, reopen=False, place=None, size=(80, 
     keeping = Keeping(home)
     place = keeping.place() if reopen else place or fresh_place(mind)
     app = ChatApp(Chat(Daemon(functools.partial(open_socket, home)), keeping, place))
-    async with app.run_test(size=size) as pilot:
+    async with app.run_test(size=size, notifications=True) as pilot:
         person = Person(pilot)
         await person.sees("^Q quit")
         yield person

@@ -47,6 +47,13 @@ async def test_a_candidate_is_applied_only_once_its_diff_is_shown(desk):
         await person.press("d")
         await person.sees(f"+Hello {AS_TEXT}")
         await person.press("a")
+        await person.sees("Apply candidate 1?")
+        await person.press("n")
+        await person.sees("Nothing was done.")
+        await person.press("y", "a")
+        await person.sees("Apply candidate 1?")
+        assert not (desk.shared / "site/page.html").exists()
+        await person.press("y")
         await person.sees("Applied candidate 1")
         assert (desk.shared / "site/page.html").exists()
 

@@ -221,6 +221,7 @@ def test_input_is_queued_interjected_held_by_a_stop_and_resumed(visit, model):
     expect(answers(page)).to_contain_text("cut short")
     expect(rows.locator(".badge")).to_have_text(["held", "held · interjects"])
     rows.filter(has_text="Shorter").get_by_role("button", name="Remove").click()
+    press(page, "Yes, remove")
     expect(rows.locator(".badge")).to_have_text(["held"])
     page.get_by_label("Mode").select_option("strict")
     expect(page.get_by_text("The mode is now strict.")).to_be_visible()
@@ -250,9 +251,10 @@ def test_a_call_folds_open_to_live_output_all_by_keyboard(visit, model, study):
     for key in ("Escape", "a", "Tab", "Tab", "Tab", "Tab"):
         page.keyboard.press(key)
     expect(page.get_by_role("button", name="Approve")).to_be_focused()
+    expect(page.get_by_role("button", name="Approve")).to_be_enabled()
     page.keyboard.press("Enter")
-    expect(page.get_by_label("Message")).to_be_focused()
-    for key in ("Escape", "Tab", "Enter"):
+    expect(page.locator("#reading")).to_be_focused()
+    for key in ("Tab", "Enter"):
         page.keyboard.press(key)
     output = page.locator(".call .output")
     expect(output).to_have_text("tick")
@@ -395,6 +397,7 @@ def test_a_run_shows_its_log_as_it_comes_and_is_cancelled_in_a_flood(visit, lapt
     (study.shared / "flood").touch()
     expect(page.locator("#log")).to_contain_text("endless\nendless")
     press(page, "Cancel")
+    press(page, "Yes, cancel")
     expect(page.locator("#run .badge")).to_contain_text("cancelled")
 
 

@@ -63,6 +63,7 @@ def test_a_candidate_is_shown_and_applied(page, desk):
     choose(page, "candidates")
     expect(page.locator("pre .added").last).to_have_text(f"+Hello {AS_TEXT}")
     page.get_by_role("button", name="Apply").click()
+    page.get_by_role("button", name="Yes, apply").click()
     expect(page.locator("#transcript")).to_contain_text("Applied candidate 1")
     assert (desk.shared / "site/page.html").exists()
 

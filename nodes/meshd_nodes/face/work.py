@@ -108,6 +108,10 @@ def mission_report(mission: dict[str, Any]) -> str:
     return "\n\n".join([f"Mission {mission['id']} on {place_text(mission['place'])}", *sections])
 
 
+def apply_question(number: int) -> str:
+    return f"Apply candidate {number}? It changes the files in its diff."
+
+
 def candidate_title(candidate: dict[str, Any]) -> str:
     return f"Candidate {candidate['number']} on {place_text(candidate['place'])}"
 

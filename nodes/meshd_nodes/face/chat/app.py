@@ -5,10 +5,11 @@ from typing import Any, Final
 
 import anyio
 from rich.terminal_theme import TerminalTheme
-from textual.app import App, SystemCommand
+from textual.app import SystemCommand
 from textual.screen import Screen
 
 from meshd_nodes.face.chat.chat import Chat
+from meshd_nodes.face.chat.presses import GuardedApp
 from meshd_nodes.face.chat.screen import ChatScreen
 from meshd_nodes.face.chat.work import WorkList
 
@@ -19,7 +20,7 @@ _COLOURS: Final = [
 ]
 
 
-class ChatApp(App[None]):
+class ChatApp(GuardedApp):
     TITLE = "meshd"
     CSS_PATH = "chat.tcss"
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (110, "-wide")]  # noqa: RUF012

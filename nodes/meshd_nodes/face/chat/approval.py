@@ -4,36 +4,51 @@ import time
 from typing import Final
 
 from rich.text import Text
+from textual import events, getters
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical, VerticalScroll
+from textual.timer import Timer
 from textual.widgets import Button, Static
 
 from meshd_nodes.face import describing
+from meshd_nodes.face.changes import Changes
 from meshd_nodes.face.chat.asks import Ask
+from meshd_nodes.face.chat.presses import MOMENT, GuardedApp
 from meshd_protocol.text import one_line
 
-_TIME_TO_SEE: Final = 0.4  # A key pressed twice must not answer the next call too.
 _DIFF_COLOURS: Final = {"+": "green", "-": "red", "@": "cyan"}
 _BUTTONS: Final = {"allow": "^Y Allow", "hour": "^T Allow for 1 h", "deny": "^R Refuse"}
 
 
+class _Answer(Button, can_focus=False):
+    app = getters.app(GuardedApp)
+
+    def on_mount(self) -> None:
+        self.active_effect_duration = 0  # During that effect, a click would be dropped in silence.
+
+    def on_click(self, event: events.Click) -> None:
+        self.app.takes(event)
+
+
 class Card(Vertical):
+    app = getters.app(GuardedApp)
+
     def __init__(self) -> None:
         super().__init__()
         self.ask: Ask | None = None
         self.body = VerticalScroll(can_focus=False)
         self._whole = Static()
         self._hint = Static(id="more")
+        self._changes = Changes()
         self._since = 0.0
+        self._settling: Timer | None = None
 
     def compose(self) -> ComposeResult:
         with self.body:
             yield self._whole
         with Horizontal():
             for name, label in _BUTTONS.items():
-                button = Button(label, id=name, compact=True, action=f"screen.answer('{name}')")
-                button.can_focus = False
-                yield button
+                yield _Answer(label, id=name, compact=True, action=f"screen.answer('{name}')")
             yield self._hint
 
     def on_mount(self) -> None:
@@ -43,9 +58,13 @@ class Card(Vertical):
     def on_resize(self) -> None:
         self.call_after_refresh(self._say_what_is_hidden)
 
+    def on_show(self) -> None:
+        self.give_time()
+
     @property
     def ready(self) -> bool:
-        return self.ask is not None and time.monotonic() - self._since > _TIME_TO_SEE
+        """A press would count now."""
+        return self.ask is not None and time.monotonic() - self._since > MOMENT
 
     @property
     def cramped(self) -> bool:
@@ -53,8 +72,20 @@ class Card(Vertical):
         return self.body.max_scroll_y > 0 and not self.screen.has_class("-reviewing")
 
     def give_time(self) -> None:
-        """More of the call has just come into sight."""
+        """The call, or more of it, has just come into sight."""
         self._since = time.monotonic()
+        self.add_class("-settling")
+        if self._settling:
+            self._settling.stop()
+        self._settling = self.set_timer(MOMENT, lambda: self.remove_class("-settling"))
+
+    def takes_press(self) -> bool:
+        """Each press begins the wait anew, so a key that is held or drummed answers one call."""
+        settled = self.app.pressed_at - self._since > MOMENT
+        self.give_time()
+        if not settled:
+            self.app.ignore("too soon. Read the call, then press once")
+        return settled
 
     def show(self, asks: list[Ask]) -> None:
         shown = self.ask and self.ask.key
@@ -69,7 +100,8 @@ class Card(Vertical):
         if ask:
             self.give_time()
             self.border_title = "Approve?" if ask.question else "Approve? From outside this chat"
-            self._whole.update(_text(ask))
+            changed = Text(self._changes.notice(ask.peer, ask.pending), "bold red")
+            self._whole.update(Text("\n").join(filter(None, (changed, _text(ask)))))
             self.body.scroll_home(animate=False)
             for button in self.query(Button):
                 button.display = ask.answerable and (button.id != "hour" or ask.may_last)

@@ -10,8 +10,8 @@ from rich.text import Text
 
 from meshd_nodes.client.artifacts import PREVIEWED, Source, pieces_async, preview, save
 from meshd_nodes.client.asynchronous import AsyncMesh
+from meshd_nodes.face.chat.choices import Row
 from meshd_nodes.face.chat.keeping import Place
-from meshd_nodes.face.chat.panels import Row
 from meshd_nodes.face.chat.sheet import Key, Listing, Sheet
 from meshd_protocol.artifacts import Artifacts as Listed
 from meshd_protocol.convert import structure

@@ -46,6 +46,7 @@ class Chat:
         self._saved_draft = self.draft
         self._depth = _FIRST_EVENTS
         self._answered: set[object] = set()
+        self._taking_back = False
         self._outbox = Outbox(daemon, keeping)
         self._outbox.on_created, self._outbox.on_settled = self._created, self._settled
         keeping.on_failure = self.complain
@@ -137,11 +138,14 @@ class Chat:
         """Move the last input in the queue into the draft."""
 
         async def drop() -> None:
-            await self._request(place, "drop", id=last.message)
+            try:
+                await self._request(place, "drop", id=last.message)
+            finally:
+                self._taking_back = False
             self._give_back(place, "" if last.compact else last.text)
 
-        if self.view.head.queue:
-            place, last = self.place, self.view.head.queue[-1]
+        if self.view.head.queue and not self._taking_back:  # Up may be held down.
+            place, last, self._taking_back = self.place, self.view.head.queue[-1], True
             self._attempt(drop)
 
     def answer(self, ask: Ask, *, allow: bool, lasts: float = 0.0) -> None:

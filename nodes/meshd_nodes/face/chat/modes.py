@@ -1,13 +1,13 @@
 """Choosing who answers a conversation's approvals."""
 
-from typing import ClassVar, Final
+from functools import partial
+from typing import Final
 
 from rich.text import Text
 from textual.app import ComposeResult
-from textual.binding import BindingType
-from textual.screen import ModalScreen
-from textual.widgets import OptionList
 
+from meshd_nodes.face.chat.choices import Choices, Row
+from meshd_nodes.face.chat.presses import Modal
 from meshd_protocol.conversation import MODES, Mode
 
 _MEANINGS: Final[dict[Mode, str]] = {
@@ -18,19 +18,21 @@ _MEANINGS: Final[dict[Mode, str]] = {
 }
 
 
-class ModeChoice(ModalScreen[Mode]):
-    BINDINGS: ClassVar[list[BindingType]] = [("escape", "dismiss", "Close")]
-
+class ModeChoice(Modal[Mode]):
     def __init__(self, current: Mode | None) -> None:
         super().__init__()
         self._current = current or "normal"
 
     def compose(self) -> ComposeResult:
-        lines = (Text.assemble((f"{mode:8}", "bold"), _MEANINGS[mode]) for mode in MODES)
-        choices = OptionList(*lines)
+        choices = Choices()
         choices.border_title = "Mode, from the next message on"
+        choices.show(map(self._row, MODES))
         choices.highlighted = MODES.index(self._current)
         yield choices
 
-    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
-        self.dismiss(MODES[event.option_index])
+    def _row(self, mode: Mode) -> Row:
+        line = Text.assemble((f"{mode:8}", "bold"), _MEANINGS[mode])
+        return Row(mode, line, partial(self._choose, mode))
+
+    def _choose(self, mode: Mode) -> None:
+        self.dismiss(mode)

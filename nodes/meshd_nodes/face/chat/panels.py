@@ -4,15 +4,14 @@ A panel gets its data from `chat.survey.watch(fetch)`, which polls, and keeps th
 through a failure.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from typing import ClassVar, Final, NamedTuple
+from typing import ClassVar, Final
 
 from rich.text import Text
-from textual.widgets import OptionList
-from textual.widgets.option_list import Option
 
 from meshd_nodes.face.chat.chat import Chat, fresh_place
+from meshd_nodes.face.chat.choices import Choices, Row
 from meshd_nodes.face.chat.keeping import Place
 from meshd_protocol.conversation import Summary, TurnState
 from meshd_protocol.errors import Code, MeshError
@@ -26,56 +25,40 @@ _MARKS: Final = {
 }
 
 
-class Row(NamedTuple):
-    key: str  # The cursor stays on it when rows move.
-    text: Text
-    choose: Callable[[], None] | None = None
-    wraps: bool = False
-
-
 def failure_row(key: str, failure: MeshError) -> Row:
     return Row(f"{key} failure", Text(one_line(failure.message), "red"), wraps=True)
 
 
-class Panel(OptionList):
+class Panel(Choices):
     FOCUS_ON_CLICK = False
     heading: ClassVar[str]
 
     def __init__(self, chat: Chat) -> None:
-        super().__init__(markup=False)
+        super().__init__()
         self.chat = chat
         self.border_title = self.heading
-        self._rows: list[Row] = []
-        self._drawn: object = None
 
     def rows(self) -> Iterator[Row]:
         raise NotImplementedError
 
     def redraw(self) -> None:
-        at = None if self.highlighted is None else self._rows[self.highlighted].key
-        self._rows, width = list(self.rows()), self.size.width - 1
-        for row in self._rows:
+        rows, width = list(self.rows()), self.size.width - 1
+        for row in rows:
             if not row.wraps and width > 0:
                 row.text.truncate(width, overflow="ellipsis")
-        drawn = [(row.key, row.text.markup) for row in self._rows]
-        if drawn != self._drawn:
-            self._drawn, self.can_focus = drawn, any(row.choose for row in self._rows)
-            self.set_options(Option(row.text, disabled=not row.choose) for row in self._rows)
-            self.highlighted = next((n for n, row in enumerate(self._rows) if row.key == at), None)
+        self.can_focus = any(row.choose for row in rows)
+        if self.has_focus and not self.can_focus:  # Textual would pass the focus to another list.
+            self.screen.set_focus(None)
+        self.show(rows)
 
     def on_resize(self) -> None:
         self.redraw()
 
     def on_focus(self) -> None:
-        keys = [row.key for row in self._rows]
-        if (here := str(self.chat.place)) in keys:
-            self.highlighted = keys.index(here)
+        if (here := str(self.chat.place)) in self.keys:
+            self.highlighted = self.keys.index(here)
         elif self.highlighted is None:
             self.action_first()
-
-    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
-        if choose := self._rows[event.option_index].choose:
-            choose()
 
 
 class Conversations(Panel):

@@ -8,8 +8,8 @@ from typing import Any, Final
 from rich.text import Text
 
 from meshd_nodes.client.asynchronous import AsyncMesh
+from meshd_nodes.face.chat.choices import Row
 from meshd_nodes.face.chat.keeping import Place
-from meshd_nodes.face.chat.panels import Row
 from meshd_nodes.face.chat.sheet import Key, Listing, Sheet
 from meshd_nodes.face.schedules import detail_lines
 from meshd_protocol.convert import structure

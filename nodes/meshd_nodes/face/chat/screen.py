@@ -93,6 +93,9 @@ class ChatScreen(Screen[None]):
         self.watch(self, "focused", self.chat.on_change)
         self.watch(self._lines["keys"], "virtual_size", self.chat.on_change)
 
+    def on_screen_resume(self) -> None:
+        self.card.give_time()
+
     def on_text_area_changed(self) -> None:
         self._take_draft()
 
@@ -100,7 +103,7 @@ class ChatScreen(Screen[None]):
         self._back_to_composer()
 
     def on_key(self, event: events.Key) -> None:
-        if event.character and event.is_printable and self.focused is self.transcript:
+        if event.character and event.is_printable and self.focused in (self.transcript, None):
             self._back_to_composer()
             self.composer.insert(event.character.strip())
 
@@ -171,7 +174,7 @@ class ChatScreen(Screen[None]):
         elif allow and self.card.cramped:
             self.add_class("-reviewing")
             self.card.give_time()
-        elif self.card.ready and ask.answerable and (ask.may_last or not lasts):
+        elif ask.answerable and (ask.may_last or not lasts) and self.card.takes_press():
             self.chat.answer(ask, allow=allow, lasts=lasts)
 
     def _back_to_composer(self) -> None:
@@ -205,7 +208,7 @@ class ChatScreen(Screen[None]):
         self.card.show(chat.asks)
         for panel in self._panels:
             panel.redraw()
-        focus = "panel" if isinstance(self.focused, Panel) else ""
+        focus = "" if self.focused is self.composer else "panel"
         focus = "transcript" if self.focused is self.transcript else focus
         lines["title"].show(status.title(chat))
         lines["trouble"].show(status.trouble(chat), hide_if_empty=True)

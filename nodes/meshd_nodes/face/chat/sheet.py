@@ -1,20 +1,21 @@
 """A panel that lists things of the open Mind, and the sheet that shows one of them."""
 
 from collections.abc import Awaitable, Callable, Iterator
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
+import anyio
 from rich.text import Text
 from textual import events
 from textual.app import ComposeResult
-from textual.binding import BindingType
 from textual.containers import Vertical, VerticalScroll
-from textual.screen import ModalScreen
 from textual.widgets import Static
 
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.face.chat.chat import Chat
+from meshd_nodes.face.chat.choices import Row
 from meshd_nodes.face.chat.keeping import Place
-from meshd_nodes.face.chat.panels import Panel, Row, failure_row
+from meshd_nodes.face.chat.panels import Panel, failure_row
+from meshd_nodes.face.chat.presses import Modal
 from meshd_protocol.errors import MeshError
 from meshd_protocol.text import one_line, printable
 
@@ -60,10 +61,11 @@ class Listing(Panel):
 class Key(NamedTuple):
     label: str
     work: Work  # It returns what to tell the person.
+    question: Callable[[], str] = lambda: ""  # To ask first, if the work cannot be undone.
+    repeats: bool = False  # Two quick presses are meant as two.
 
 
-class Sheet(ModalScreen[None]):
-    BINDINGS: ClassVar[list[BindingType]] = [("escape", "dismiss", "Close")]
+class Sheet(Modal[None]):
     DEFAULT_CSS = """
     Sheet { align: center middle; }
     Sheet > Vertical { width: 110; max-width: 96%; height: 90%; border: round $primary; }
@@ -75,6 +77,9 @@ class Sheet(ModalScreen[None]):
         super().__init__()
         self._chat, self._heading, self._read, self._keys = chat, title, read, keys
         self._body, self._told = Static(), Static(id="told")
+        self._turn = anyio.Lock()
+        self._asked: Key | None = None
+        self.single_keys = ["y", *(name for name, key in keys.items() if not key.repeats)]
 
     def compose(self) -> ComposeResult:
         frame = Vertical(VerticalScroll(self._body), self._told)
@@ -88,18 +93,29 @@ class Sheet(ModalScreen[None]):
         self.run_worker(self._do(None))
 
     def on_key(self, event: events.Key) -> None:
-        if key := self._keys.get(event.key):
+        asked, self._asked = self._asked, None
+        if asked and event.key == "y":
+            self.run_worker(self._do(asked, agreed=True))
+        elif key := self._keys.get(event.key):
             self.run_worker(self._do(key))
+        elif asked:
+            self._tell(Text("Nothing was done."))
 
-    async def _do(self, key: Key | None) -> None:
-        try:
-            if key:
-                self._tell(Text(f"{key.label.capitalize()}…", "dim"))
-                self._tell(Text(one_line(await key.work(self._chat.mesh()))))
-                self._chat.survey.hurry()
-            self._body.update(Text(await self._read(self._chat.mesh())))
-        except MeshError as error:
-            self._tell(Text(printable(error.message), "red"))
+    async def _do(self, key: Key | None, *, agreed: bool = False) -> None:
+        """One key at a time, so that each acts on what the one before it has shown."""
+        async with self._turn:
+            self._asked = None
+            if key and not agreed and (question := key.question()):
+                self._asked = key
+                return self._tell(Text(f"{question} Press y to go on.", "bold yellow"))
+            try:
+                if key:
+                    self._tell(Text(f"{key.label.capitalize()}…", "dim"))
+                    self._tell(Text(one_line(await key.work(self._chat.mesh()))))
+                    self._chat.survey.hurry()
+                self._body.update(Text(await self._read(self._chat.mesh())))
+            except MeshError as error:
+                self._tell(Text(printable(error.message), "red"))
 
     def _tell(self, text: Text) -> None:
         self._told.update(text)

@@ -6,7 +6,7 @@ from typing import ClassVar, Final, NamedTuple
 
 from rich.style import Style
 from rich.text import Text
-from textual import events
+from textual import events, getters
 from textual.binding import Binding, BindingType
 from textual.geometry import Size
 from textual.scroll_view import ScrollView
@@ -14,6 +14,7 @@ from textual.selection import Selection
 from textual.strip import Strip
 
 from meshd_nodes.face.chat.drawing import Drawing
+from meshd_nodes.face.chat.presses import GuardedApp
 from meshd_nodes.face.view import Item, ToolUse, View
 
 _BATCH: Final = 30  # Items.
@@ -33,6 +34,7 @@ def _key(item: Item) -> Key:
 
 
 class Transcript(ScrollView, can_focus=True):
+    app = getters.app(GuardedApp)
     FOCUS_ON_CLICK = False
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up", "choose(-1)", "Previous call"),
@@ -56,7 +58,8 @@ class Transcript(ScrollView, can_focus=True):
 
     def show(self, view: View, greeting: Text | None = None) -> None:
         if view.head.id != self._view.head.id:
-            self._drawn, self._toggled, self._chosen, self._at_end = {}, set(), None, True
+            self._drawn, self._starts = {}, []
+            self._toggled, self._chosen, self._at_end = set(), None, True
         self._view, self._greeting = view, self._greeting if greeting is None else greeting
         self._lay_out()
 
@@ -91,12 +94,10 @@ class Transcript(ScrollView, can_focus=True):
         self._lay_out()
 
     def on_click(self, event: events.Click) -> None:
-        row = event.y + self.scroll_offset.y
-        for key, start in zip(self._drawn, self._starts, strict=True):
-            if start == row and key[0] is ToolUse:
-                self._toggled ^= {key}
-                self._lay_out()
-                return self._reveal(key)
+        if (key := self._calls_in_sight().get(event.y)) and self.app.takes(event):
+            self._toggled ^= {key}
+            self._lay_out()
+            self._reveal(key)
 
     def on_resize(self) -> None:
         self._lay_out()
@@ -122,6 +123,13 @@ class Transcript(ScrollView, can_focus=True):
     def get_selection(self, selection: Selection) -> tuple[str, str]:
         return selection.extract("\n".join(row.text.rstrip() for row in self._rows)), "\n"
 
+    def _calls_in_sight(self) -> dict[int, Key]:
+        """By the line of each one's heading."""
+        top = self.scroll_offset.y
+        starts = zip(self._drawn, self._starts, strict=True)
+        calls = {start - top: key for key, start in starts if key[0] is ToolUse}
+        return {y: key for y, key in calls.items() if 0 <= y < self.size.height}
+
     def _reveal(self, key: Key) -> None:
         start = self._starts[list(self._drawn).index(key)]
         if not self.scroll_offset.y <= start < self.scroll_offset.y + self.size.height:
@@ -131,7 +139,7 @@ class Transcript(ScrollView, can_focus=True):
         width, dark = self.scrollable_content_region.width, self.app.current_theme.dark
         if width <= 0:
             return
-        keys, top = list(self._drawn), self.scroll_offset.y
+        keys, top, calls = list(self._drawn), self.scroll_offset.y, self._calls_in_sight()
         index = max(0, bisect_right(self._starts, top) - 1)
         anchor, within = (keys[index], top - self._starts[index]) if keys else (None, 0)
         if (width, dark) != (self._drawing.width, self._drawing.dark):
@@ -155,6 +163,7 @@ class Transcript(ScrollView, can_focus=True):
         self.virtual_size = Size(width, len(self._rows))
         self.scroll_target_y = self.scroll_y = min(top, end)
         self._placing = False
+        self.app.changed_lines(self, calls, self._calls_in_sight())
         self.refresh()
 
     def _draw(self, items: list[Item]) -> None:

@@ -1,30 +1,28 @@
 """Long work on the open Mind. It is asked for only when the list is opened."""
 
-from typing import Any, ClassVar, Final
+from functools import partial
+from typing import Any
 
 from rich.text import Text
 from textual.app import App, ComposeResult
-from textual.binding import BindingType
 from textual.containers import Vertical
 from textual.screen import ModalScreen
-from textual.widgets import Input, OptionList, Static
-from textual.widgets.option_list import Option
+from textual.widgets import Input, Static
 
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.following import new_id
 from meshd_nodes.face import work
 from meshd_nodes.face.chat.chat import Chat
+from meshd_nodes.face.chat.choices import Choices, Row
 from meshd_nodes.face.chat.drawing import plain
 from meshd_nodes.face.chat.keeping import Place
+from meshd_nodes.face.chat.presses import Modal
 from meshd_nodes.face.chat.sheet import Key, Sheet
 from meshd_protocol.errors import MeshError
 from meshd_protocol.text import one_line, printable, well_formed
 
-_CLOSING: Final[list[BindingType]] = [("escape", "dismiss", "Close")]
 
-
-class WorkList(ModalScreen[None]):
-    BINDINGS: ClassVar[list[BindingType]] = _CLOSING
+class WorkList(Modal[None]):
     DEFAULT_CSS = """
     WorkList { align: center middle; }
     WorkList OptionList, WorkList OptionList:focus {
@@ -36,8 +34,8 @@ class WorkList(ModalScreen[None]):
     def __init__(self, chat: Chat) -> None:
         super().__init__()
         self._chat, self._mind = chat, chat.place.mind
-        self._options = OptionList(markup=False)
-        self._entries: dict[int, work.Entry] = {}
+        self._options = Choices()
+        self._rows: list[Row] = []
 
     def compose(self) -> ComposeResult:
         name = self._chat.survey.name_of(self._mind)
@@ -48,33 +46,32 @@ class WorkList(ModalScreen[None]):
     def on_screen_resume(self) -> None:
         self.run_worker(self._load(), exclusive=True)
 
-    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
-        chosen = _Chosen(self.app, self._chat, self._mind, self._entries[event.option_index])
-        sheets = {"mission": chosen.mission, "candidates": chosen.trial}
-        sheet = sheets.get(chosen.entry.kind)
-        self.app.push_screen(sheet() if sheet else TaskForm(chosen))
-
     async def _load(self) -> None:
-        rows: list[Option] = []
-        entries = {}
         try:
-            for kind, (heading, _, how) in work.KINDS.items():
-                reply = await self._chat.mesh().request(f"{kind}.list", {}, self._mind)
-                found = work.entries(kind, reply)
-                hint = ("" if found else f"  none: {how}", "dim")
-                rows.append(Option(Text.assemble((heading, "bold"), hint), disabled=True))
-                for entry in found:
-                    about = one_line(", ".join(filter(None, (entry.state, entry.about))))
-                    entries[len(rows)] = entry
-                    rows.append(
-                        Option(Text.assemble(f"  {one_line(entry.title)}  ", (about, "dim")))
-                    )
+            self._rows = [row for kind in work.KINDS for row in await self._section(kind)]
         except MeshError as error:
-            self._options.add_option(Option(plain(error.message, "red"), disabled=True))
+            self._options.show([*self._rows, Row("failure", plain(error.message, "red"))])
             return
-        at, self._entries = self._options.highlighted, entries
-        self._options.set_options(rows)
-        self._options.highlighted = at if at in entries else min(entries, default=None)
+        first_time = not self._options.keys
+        self._options.show(self._rows)
+        if first_time:
+            self._options.action_first()
+
+    async def _section(self, kind: str) -> list[Row]:
+        heading, _, how = work.KINDS[kind]
+        found = work.entries(kind, await self._chat.mesh().request(f"{kind}.list", {}, self._mind))
+        hint = ("" if found else f"  none: {how}", "dim")
+        return [Row(kind, Text.assemble((heading, "bold"), hint)), *map(self._row, found)]
+
+    def _row(self, entry: work.Entry) -> Row:
+        about = one_line(", ".join(filter(None, (entry.state, entry.about))))
+        line = Text.assemble(f"  {one_line(entry.title)}  ", (about, "dim"))
+        return Row(f"{entry.kind} {entry.key}", line, partial(self._open, entry))
+
+    def _open(self, entry: work.Entry) -> None:
+        chosen = _Chosen(self.app, self._chat, self._mind, entry)
+        sheet = {"mission": chosen.mission, "candidates": chosen.trial}.get(entry.kind)
+        self.app.push_screen(sheet() if sheet else TaskForm(chosen))
 
 
 class _Chosen:
@@ -101,8 +98,8 @@ class _Chosen:
 
     def trial(self) -> Sheet:
         keys = {
-            "d": Key("next diff", self._next_diff),
-            "a": Key("apply", self._apply),
+            "d": Key("next diff", self._next_diff, repeats=True),
+            "a": Key("apply", self._apply, question=self._apply_question),
             "c": Key("collect", self._order),
             "o": Key("open", self._open),
         }
@@ -124,6 +121,9 @@ class _Chosen:
     async def _next_diff(self, _: AsyncMesh) -> str:
         self._shown = next((number for number in self._with_diffs if number > self._shown), 0)
         return f"The diff of candidate {self._shown}." if self._shown else "All the candidates."
+
+    def _apply_question(self) -> str:
+        return work.apply_question(self._shown) if self._shown else ""
 
     async def _apply(self, mesh: AsyncMesh) -> str:
         if not self._shown:
@@ -151,8 +151,7 @@ class _Chosen:
         self._app.call_later(close_all)
 
 
-class TaskForm(ModalScreen[None]):
-    BINDINGS: ClassVar[list[BindingType]] = _CLOSING
+class TaskForm(Modal[None]):
     DEFAULT_CSS = """
     TaskForm { align: center middle; }
     TaskForm > Vertical { width: 76; max-width: 96%; height: auto; border: round $primary; }

@@ -50,6 +50,14 @@ def button(label: str, action: str, kind: str = "", /, **arguments: object) -> H
     return h(f"button.{kind}", label, type="button", **doing(action, **arguments))
 
 
+def asking_button(
+    label: str, question: str, action: str, kind: str = "", /, **arguments: object
+) -> Html:
+    """For what cannot be undone. The action runs once the person has agreed to `question`."""
+    attributes = doing(action, **arguments)
+    return h(f"button.{kind}", label, type="button", data_confirm=question, **attributes)
+
+
 def options(choices: Iterable[str], chosen: str) -> Content:
     return [h("option", each, value=each, selected=each == chosen) for each in choices]
 

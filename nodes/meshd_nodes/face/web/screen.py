@@ -11,6 +11,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from meshd_nodes.client.asynchronous import AsyncMesh
+from meshd_nodes.face.changes import Changes
 from meshd_nodes.face.web.markup import Content, render
 from meshd_nodes.face.web.parts import problem
 from meshd_nodes.face.web.passes import Pass, Passes
@@ -51,6 +52,7 @@ class Screen:
         self.browser = browser
         self.operator = browser.rights == "operator"
         self.mesh = mesh
+        self.changes = Changes()
         self._tasks = tasks
         self._due: dict[str, dict[str, Drawing]] = {}
         self._sent: dict[str, str] = {}

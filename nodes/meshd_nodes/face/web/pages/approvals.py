@@ -9,10 +9,10 @@ from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.face import describing
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.page import Outcome, Page
-from meshd_nodes.face.web.parts import as_json, button, empty, live, sheet
+from meshd_nodes.face.web.parts import as_json, button, empty, live, problem, sheet
 from meshd_nodes.face.web.screen import Screen, Site
 from meshd_protocol.convert import require, structure, unstructure
-from meshd_protocol.digests import terms
+from meshd_protocol.digests import terms, without_basis
 from meshd_protocol.local import HandInbox, Inboxes
 from meshd_protocol.messages import Empty, Pending, Standing
 
@@ -33,6 +33,7 @@ def card(
     once_only: bool = False,
     trusted: bool = True,
     note: str = "",
+    changed: str = "",
 ) -> Content:
     """All of what is approved. `answer` is an action and its arguments.
 
@@ -60,6 +61,7 @@ def card(
         h("ul", (h("li", fact) for fact in describing.facts(call)), note and h("li", note)),
         pending.preview and h("details", exact, open=not trusted),
         covers,
+        problem(changed),
         h("div.buttons", buttons),
         id=f"approval-{terms(device, pending)}",
         tabindex=-1,
@@ -92,7 +94,8 @@ async def _draw(screen: Screen) -> Content:
             screen.site.last_heard[key] = hand
         known = screen.site.last_heard.get(key, hand) if hand.error else hand
         for each in known.pending:
-            cards.setdefault(terms(hand.peer, each), _waiting(screen, hand, each))
+            if (call := without_basis(terms(hand.peer, each))) not in cards:
+                cards[call] = _waiting(screen, hand, each)
         covers += [_cover(screen, hand.peer, each) for each in known.standing]
         more += hand.left_out
     nothing = "Nothing on the Hands that answered" if failures else "Nothing waits for approval"
@@ -112,7 +115,8 @@ def _waiting(screen: Screen, hand: HandInbox, pending: Pending) -> Content:
         note += f" This device is not an approver there. Answer it on {hand.peer}."
     elif screen.operator:
         answer = "approvals.answer", {"id": pending.call.id, "terms": terms(hand.peer, pending)}
-    return card(hand.peer, pending, answer, note=note)
+    changed = screen.changes.notice(hand.peer, pending)
+    return card(hand.peer, pending, answer, note=note, changed=changed)
 
 
 def _cover(screen: Screen, device: str, cover: Standing) -> Content:

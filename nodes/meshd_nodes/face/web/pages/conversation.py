@@ -8,7 +8,7 @@ from meshd_nodes.face.view import Answer, View, apply, read
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.pages import transcript
 from meshd_nodes.face.web.pages.approvals import card
-from meshd_nodes.face.web.parts import badge, button, doing, options, problem, route
+from meshd_nodes.face.web.parts import asking_button, badge, button, doing, options, problem, route
 from meshd_nodes.face.web.prose import markdown, plain
 from meshd_nodes.face.web.screen import Screen
 from meshd_protocol.conversation import MODES, Question, TurnState
@@ -133,6 +133,7 @@ class Conversation:
             once_only=question.unsent,
             trusted=self._mind == "local",
             note=question.note,
+            changed=self._screen.changes.notice(question.device, question.pending),
         )
 
     def _queue(self) -> Content:
@@ -143,7 +144,8 @@ class Conversation:
 
     def _queued(self, input: Input) -> Content:
         held = input.message in self._view.head.held
-        drop = button("Remove", "chat.drop", "quiet", **self._to, value=input.message)
+        sure = f"Remove this from the queue? {' '.join(input.text[:300].split())}"
+        drop = asking_button("Remove", sure, "chat.drop", "quiet", **self._to, value=input.message)
         return h(
             "div.queued",
             badge("held" if held else "queued", "interjects" * input.interject),

@@ -12,7 +12,16 @@ from attrs import frozen
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.page import Page
-from meshd_nodes.face.web.parts import badge, button, dotted, facts, live, moment, problem, sheet
+from meshd_nodes.face.web.parts import (
+    asking_button,
+    badge,
+    dotted,
+    facts,
+    live,
+    moment,
+    problem,
+    sheet,
+)
 from meshd_nodes.face.web.passes import Pass
 from meshd_nodes.face.web.screen import Screen, Site
 from meshd_protocol.convert import structure
@@ -122,10 +131,12 @@ async def _browsers(screen: Screen) -> Content:
     def row(browser: Pass) -> Content:
         this = ", this browser" * (browser.id == screen.browser.id)
         about = dotted(browser.id, browser.address, moment(browser.created), browser.agent)
+        who = "this browser" if this else f"the {browser.rights} {browser.id} at {browser.address}"
+        sure = f"Shut out {who}? It will need a new link."
         return h(
             "div.item",
             h("span.what", browser.rights + this),
-            button("Sign out" if this else "Revoke", "devices.revoke", id=browser.id),
+            asking_button("Sign out" if this else "Revoke", sure, "devices.revoke", id=browser.id),
             h("span.about", about),
             id=f"browser-{browser.id}",
         )

@@ -86,7 +86,9 @@ async def _about(screen: Screen, run: Which) -> Content:
     for job in await _jobs(screen, id=run.id):
         if job.peer == run.peer:
             status = job.status
-            cancel = parts.button("Cancel", "runs.cancel", "danger", peer=run.peer, id=run.id)
+            sure = f"End this run on {run.peer}? It cannot be resumed."
+            to = {"peer": run.peer, "id": run.id}
+            cancel = parts.asking_button("Cancel", sure, "runs.cancel", "danger", **to)
             about = parts.dotted(job.peer, parts.moment(job.created), job.id, status.reason)
             return (
                 h("h1", h("code", _what(job))),

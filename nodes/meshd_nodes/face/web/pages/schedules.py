@@ -65,9 +65,10 @@ async def _one(screen: Screen, which: Which) -> Content:
     detail = await screen.mesh.request("schedule.show", query, which.mind)
     state, it = structure(detail, ScheduleDetail).schedule.state, detail["schedule"]
     to = {"mind": which.mind, "name": which.name}
+    sure = f"Remove the schedule {which.name}? This cannot be undone."
+    remove = parts.asking_button("Remove", sure, "schedules.remove", "danger", **to)
     buttons = (
-        # Only after a pause, so that one stray press deletes nothing that is in use.
-        state != "active" and parts.button("Remove", "schedules.remove", "danger", **to),
+        state != "active" and remove,
         state == "active" and parts.button("Pause", "schedules.pause", **to),
         state == "paused" and parts.button("Resume", "schedules.resume", **to),
     )

@@ -9,6 +9,7 @@ from meshd_nodes.face.web.prose import plain
 from meshd_nodes.face.web.screen import Screen
 from meshd_nodes.face.work import (
     RESUMABLE,
+    apply_question,
     candidate_size,
     candidate_title,
     diff_text,
@@ -65,7 +66,8 @@ async def trial(screen: Screen, mind: str, id: str, diffs: dict[int, Content]) -
             text = diff_text((await screen.mesh.request("candidates.diff", which, mind))["patch"])
             lines = h("code", diff_lines(text.removesuffix("\n").split("\n")))
             diffs[number] = h("pre.preview.output", lines, tabindex=0)
-        apply = parts.button("Apply", "work.order", **to, apply=each["number"])
+        sure = apply_question(each["number"])
+        apply = parts.asking_button("Apply", sure, "work.order", **to, apply=each["number"])
         may_apply = screen.operator and bool(each.get("files"))
         cards.append(_candidate(each, diffs.get(each["number"]), may_apply and apply))
     at_rest = it["state"] not in ("running", "stopping")

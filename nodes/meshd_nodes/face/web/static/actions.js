@@ -1,6 +1,7 @@
 // Controls that the server draws: `data-do` runs an action, `data-go` opens a route with a
 // form's fields, and `data-copy` copies the code beside it.
 
+import { confirmed } from "./confirm.js";
 import { ask, newId } from "./server.js";
 
 const toast = document.getElementById("toast");
@@ -18,6 +19,7 @@ export function tell(text, isFailure = false) {
 
 async function act(control, more = {}) {
   if (underWay.has(control)) return;
+  if (control.dataset.confirm && !(await confirmed(control))) return;
   underWay.add(control);
   tell("");
   const body = { ...JSON.parse(control.dataset.with), ...more };

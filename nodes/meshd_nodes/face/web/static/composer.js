@@ -102,5 +102,5 @@ addEventListener("keydown", (event) => {
   // A phone's Enter is its only way to a new line.
   if (event.shiftKey || !(hasKeyboard.matches || interject)) return;
   event.preventDefault();
-  send(interject);
+  if (!event.repeat) send(interject);
 });

@@ -34,11 +34,15 @@ addEventListener("keydown", (event) => {
 });
 
 // When the focused control has gone, as an answered approval does, the keyboard starts nearby.
+// Whoever came to it by keyboard may be about to press Enter, so they land where that does nothing.
 let focused = null;
-addEventListener("focusin", ({ target }) => (focused = target));
+let byKeyboard = false;
+addEventListener("focusin", ({ target }) => {
+  [focused, byKeyboard] = [target, target.matches(":focus-visible")];
+});
 addEventListener("patched", () => {
   if (focused && !focused.isConnected) {
-    const box = matchMedia("(pointer: fine)").matches && find("#text");
+    const box = !byKeyboard && matchMedia("(pointer: fine)").matches && find("#text");
     (box || reading()).focus({ preventScroll: true });
   }
 });

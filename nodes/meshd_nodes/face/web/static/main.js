@@ -4,6 +4,7 @@
 import "./actions.js";
 import "./composer.js";
 import "./keys.js";
+import "./presses.js";
 import { offerEntry, shutOut } from "./door.js";
 import { hasKey } from "./server.js";
 import { close, open } from "./stream.js";

@@ -2,11 +2,13 @@
 
 import { followEnds, keepingPlace, startFollowing } from "./scroll.js";
 
+const BROWSERS_OWN = new Set(["aria-disabled", "open", "style"]); // Attributes.
 const asServerWrote = { createHTML: (html) => html };
 const policy = window.trustedTypes?.createPolicy("meshd", asServerWrote) ?? asServerWrote;
 
 // A patch is a slot's id, then the id of an entry in it or "" for all of it, then HTML.
 export function applyPatches(patches) {
+  const focused = document.activeElement;
   for (const [slotId, entryId, html] of patches) {
     const slot = document.getElementById(slotId);
     if (!slot) continue;
@@ -18,6 +20,8 @@ export function applyPatches(patches) {
     else if (entryId) slot.append(template.content);
     else keepingPlace(slot, () => morphChildren(slot, template.content));
   }
+  // An element loses the focus when it is moved in a list.
+  if (focused !== document.activeElement) focused.focus({ preventScroll: true });
   dispatchEvent(new Event("patched"));
   followEnds();
 }
@@ -34,19 +38,25 @@ function morph(old, fresh) {
   if (fresh.dataset.follows !== old.dataset.follows) startFollowing(old);
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
-    if (name === "open" || name === "style" || value === old.getAttribute(name)) continue;
+    if (BROWSERS_OWN.has(name) || value === old.getAttribute(name)) continue;
     if (value === null) old.removeAttribute(name);
     else old.setAttribute(name, value);
   }
   if (!keepsContent) morphChildren(old, fresh);
 }
 
-// An element with an id is only ever itself, so a button never comes to mean another card's.
+// An element is reused only for what means the same, so neither the focus nor a press that has
+// begun passes from Pause to Remove, or from one card to another.
+function meaning(node) {
+  const target = node.id || node.getAttribute?.("href");
+  return [node.nodeName, target, node.dataset?.do, node.dataset?.with].join("\n");
+}
+
 function morphChildren(parent, source) {
-  const wanted = new Set([...source.children].map((child) => child.id));
+  const wanted = new Set([...source.children].map(meaning));
   const byId = new Map();
   for (const child of [...parent.children].filter((child) => child.id)) {
-    if (wanted.has(child.id)) byId.set(child.id, child);
+    if (wanted.has(meaning(child))) byId.set(child.id, child);
     else child.remove();
   }
   let next = parent.firstChild;
@@ -56,7 +66,7 @@ function morphChildren(parent, source) {
       (next?.previousSibling ?? parent.lastChild).remove();
     }
     const old = fresh.id ? byId.get(fresh.id) : !next?.id && next;
-    const reused = old && old.nodeName === fresh.nodeName;
+    const reused = old && meaning(old) === meaning(fresh);
     if (reused && old === next) next = next.nextSibling;
     else parent.insertBefore(reused ? old : fresh, next);
     if (reused) morph(old, fresh);

@@ -1,0 +1,62 @@
+"""A list to choose from, whose rows may come, go and move while a person aims at one."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from rich.text import Text
+from textual import events, getters
+from textual.widgets import OptionList
+from textual.widgets.option_list import Option
+
+from meshd_nodes.face.chat.presses import GuardedApp, Lines
+
+
+class Row(NamedTuple):
+    key: str  # The cursor stays on it when rows move.
+    text: Text
+    choose: Callable[[], object] | None = None
+    wraps: bool = False
+
+
+class _Option(Option):
+    """A selection carries its row, since the list may change before it is handled."""
+
+    def __init__(self, row: Row) -> None:
+        super().__init__(row.text, disabled=not row.choose)
+        self.row = row
+
+
+class Choices(OptionList):
+    app = getters.app(GuardedApp)
+
+    def __init__(self) -> None:
+        super().__init__(markup=False)
+        self.keys: list[str] = []
+        self._drawn: object = None
+
+    def show(self, rows: Iterable[Row]) -> None:
+        """The cursor stays on its row or goes with it, and the list stays scrolled as it was."""
+        rows = list(rows)
+        drawn = [(row.key, row.text.markup) for row in rows]
+        if drawn == self._drawn:
+            return
+        at = None if self.highlighted is None else self.keys[self.highlighted]
+        before, scrolled = self._keys_in_sight(), self.scroll_y
+        self._drawn, self.keys = drawn, [row.key for row in rows]
+        self.set_options(map(_Option, rows))
+        self.highlighted = self.keys.index(at) if at in self.keys else None
+        self.scroll_target_y = self.scroll_y = scrolled
+        self.app.changed_lines(self, before, self._keys_in_sight())
+
+    def on_click(self, event: events.Click) -> None:
+        self.app.takes(event)
+
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        if isinstance(event.option, _Option) and event.option.row.choose:
+            event.option.row.choose()
+
+    def _keys_in_sight(self) -> Lines:
+        """A line's style names its option, as a click's does."""
+        styles = ((y, each.style) for y in range(self.size.height) for each in self.render_line(y))
+        metas = ((y, style.meta) for y, style in styles if style)
+        return {y: self.keys[meta["option"]] for y, meta in metas if "option" in meta}
