@@ -5,8 +5,9 @@ from contextlib import closing
 
 import pytest
 
-from meshd_nodes.mind.schema import MIGRATIONS
+from meshd_nodes.mind.schema import open_database
 from meshd_nodes.storage import Database
+from meshd_nodes.storage_files import edit_schema
 from meshd_protocol.errors import MeshError
 from tests.devices import ROOT, pair
 
@@ -72,10 +73,7 @@ def test_a_statement_that_sqlite_refuses_is_not_called_damage(path, sql):
 
 
 def test_a_schema_in_a_newer_sqlites_syntax_is_not_called_damage(path):
-    with closing(sqlite3.connect(path)) as database:
-        database.executescript(
-            "PRAGMA writable_schema=ON; UPDATE sqlite_master SET sql = sql||' ?'"
-        )
+    edit_schema(str(path), "UPDATE sqlite_master SET sql = sql || ' ?'")
     with pytest.raises(MeshError, match="Keep the file"):
         Database(str(path), NOTES)
 
@@ -92,9 +90,12 @@ def test_no_sql_needs_more_than_the_sqlite_of_rhel_8():
     assert [file for file in files if NEWER_THAN_3_26.search(file.read_text("utf-8"))] == []
 
 
-def test_a_minds_database_of_0_1_0_becomes_one_that_an_old_sqlite_can_read(tmp_path):
+@pytest.mark.parametrize("added", ["", " ?"], ids=["as it is", "too new for any SQLite"])
+def test_a_minds_database_of_0_1_0_becomes_one_that_an_old_sqlite_can_read(tmp_path, added):
     file = shutil.copy(ROOT / "tests/samples/0.1.0/mind.db", tmp_path)
-    with closing(Database(file, MIGRATIONS)) as database:
+    sql = f"'CREATE {added}' || substr(sql, 7)"
+    edit_schema(file, f"UPDATE sqlite_master SET sql = {sql} WHERE name = 'list'")
+    with closing(open_database(file)) as database:
         schema = "\n".join(row[0] or "" for row in database.read("SELECT sql FROM sqlite_master"))
         assert database.read("SELECT * FROM conversations")
     assert "CREATE TRIGGER list" in schema and not NEWER_THAN_3_26.search(schema)

@@ -9,7 +9,7 @@ from typing import Any, Final, TypeVar
 import trio
 
 from meshd_nodes.changes import Changes
-from meshd_nodes.storage_files import Files, is_damage
+from meshd_nodes.storage_files import Files, edit_schema, is_damage, is_too_new
 from meshd_protocol.errors import Code, MeshError
 
 T = TypeVar("T")
@@ -30,14 +30,15 @@ _OTHER: Final = (
 class Database:
     """A write survives a crash of the daemon at once, and a power cut after `synced()`."""
 
-    def __init__(self, path: str, migrations: Sequence[str]) -> None:
+    def __init__(self, path: str, migrations: Sequence[str], if_too_new: str = "") -> None:
+        """`if_too_new` edits a schema that a newer SQLite wrote, so that this one can read it."""
         self._path = path
         self._has_reserve = False
         self._writes, self._synced = 1, 0  # The last daemon may have left commits unsynced.
         self._syncing = self._sync_is_planned = False
         self._sync_ended = Changes()
         try:
-            self._files = Files(path)
+            self._files = _open(path, if_too_new)
             self._db = self._files.connection
             self._db.row_factory = sqlite3.Row
             try:
@@ -176,3 +177,13 @@ class Database:
         else:
             remedy = _NO_ROOM if isinstance(error, OSError) else _REMEDIES.get(kind, _OTHER)
         return MeshError(Code.STORAGE, f"Cannot use {self._path}: {error}. {remedy}")
+
+
+def _open(path: str, if_too_new: str) -> Files:
+    try:
+        return Files(path)
+    except sqlite3.DatabaseError as error:
+        if not (if_too_new and is_too_new(error)):
+            raise
+    edit_schema(path, if_too_new)
+    return Files(path)

@@ -96,8 +96,18 @@ def is_damage(error: Exception) -> bool:
     """Whether the file is at fault, and not this SQLite, a statement or the system."""
     if not hasattr(error, "sqlite_errorname"):  # Ours, or Python's for text that is not UTF-8.
         return type(error) in (sqlite3.DatabaseError, sqlite3.OperationalError)
-    is_too_new = str(error).startswith("malformed database schema") and "syntax error" in str(error)
-    return type(error) is sqlite3.DatabaseError and not is_too_new
+    return type(error) is sqlite3.DatabaseError and not is_too_new(error)
+
+
+def is_too_new(error: Exception) -> bool:
+    """Whether the schema has syntax that this SQLite does not know."""
+    return str(error).startswith("malformed database schema") and "syntax error" in str(error)
+
+
+def edit_schema(path: str, sql: str) -> None:
+    """Run a statement on `sqlite_master`, which works even where the schema cannot be read."""
+    with closing(sqlite3.connect(path, isolation_level=None, timeout=0)) as connection:
+        connection.executescript(f"PRAGMA writable_schema=ON; {sql}")
 
 
 def _create(path: str) -> None:

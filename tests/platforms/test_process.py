@@ -16,7 +16,7 @@ from meshd_nodes.platforms.children import Process, kill_leftovers
 from meshd_nodes.platforms.marks import new_mark
 from meshd_protocol.messages import Window
 from meshd_protocol.streams import STDOUT
-from tests.devices import eventually, is_alive
+from tests.devices import eventually, is_alive, pair
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux adopts orphans")
 
@@ -74,6 +74,17 @@ def test_such_an_orphan_is_killed_after_a_crash_though_its_command_has_ended(new
     desk.up()
     assert not is_alive(orphan)
     eventually(lambda: not is_alive(supervisor))
+
+
+@pytest.mark.needs("bwrap")
+def test_a_sandbox_and_the_idle_supervisors_end_with_the_daemon(laptop, new_device):
+    pair(laptop, desk := new_device("desk"), "work")
+    laptop.spawn("run", "desk", "--shell", "echo up; sleep 99").stdout.readline()
+    laptop.cli("run", "desk", "true", check=True)
+    family = psutil.Process(desk.pid).children(recursive=True)
+    desk.kill()
+    assert len(family) > 4
+    eventually(lambda: not any(is_alive(each.pid) for each in family))
 
 
 async def test_runs_that_start_at_once_in_threads_are_told_apart():

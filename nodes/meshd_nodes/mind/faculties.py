@@ -17,10 +17,9 @@ from meshd_nodes.mind.inbox import Inbox
 from meshd_nodes.mind.loops import Loops
 from meshd_nodes.mind.models import Models
 from meshd_nodes.mind.runs import Runs
-from meshd_nodes.mind.schema import MIGRATIONS
+from meshd_nodes.mind.schema import open_database
 from meshd_nodes.mind.settings import MindSettings
 from meshd_nodes.mind.store import Store
-from meshd_nodes.storage import Database
 from meshd_protocol.conversation_events import Created
 from meshd_protocol.conversation_head import Head
 from meshd_protocol.messages import FaceGrant
@@ -39,7 +38,7 @@ class Faculties:
         nursery: trio.Nursery,
         resources: ExitStack,
     ) -> None:
-        self.store = Store(resources.enter_context(closing(Database(path, MIGRATIONS))))
+        self.store = Store(resources.enter_context(closing(open_database(path))))
         self.node = node
         self.settings = settings
         self.nursery = nursery

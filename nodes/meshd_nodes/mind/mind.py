@@ -13,9 +13,8 @@ from meshd_nodes.mesh.connection import Serving
 from meshd_nodes.mesh.device import Grants
 from meshd_nodes.mesh.node import Node
 from meshd_nodes.mind.artifacts import serve_artifacts
-from meshd_nodes.mind.schema import BUSY, MIGRATIONS
+from meshd_nodes.mind.schema import BUSY, open_database
 from meshd_nodes.mind.settings import MindSettings
-from meshd_nodes.storage import Database
 from meshd_protocol import methods
 from meshd_protocol.conversation import Questions
 from meshd_protocol.errors import MeshError
@@ -83,7 +82,7 @@ class Mind:
             await self._desk.faculties.loops.close()
 
     def _has_unfinished_work(self) -> bool:
-        with closing(Database(self._path, MIGRATIONS)) as database:
+        with closing(open_database(self._path)) as database:
             return bool(database.read(BUSY))
 
     def _handler(self, name: str) -> Callable[[Any, Serving], Any]:

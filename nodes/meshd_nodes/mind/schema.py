@@ -2,6 +2,8 @@
 
 from typing import Final
 
+from meshd_nodes.storage import Database
+
 MIGRATIONS: Final = [
     """
     CREATE TABLE conversations (
@@ -57,3 +59,9 @@ MIGRATIONS: Final = [
     """,
 ]
 BUSY: Final = "SELECT id FROM conversations WHERE busy"
+
+
+def open_database(path: str) -> Database:
+    # An old SQLite cannot even drop the trigger of 0.1.0. Its migration then makes it anew.
+    without_trigger = "DELETE FROM sqlite_master WHERE name = 'list' AND sql LIKE '%CONFLICT DO%'"
+    return Database(path, MIGRATIONS, if_too_new=without_trigger)
