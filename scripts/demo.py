@@ -10,7 +10,7 @@ from pathlib import Path
 
 import trio
 
-from meshd_nodes.hand.sandbox import sandbox_problem
+from meshd_nodes.hand.sandbox.availability import sandbox_problem
 from meshd_nodes.home import Home
 
 CHECKOUT = Path(__file__).resolve().parent.parent

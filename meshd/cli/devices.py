@@ -1,5 +1,6 @@
 """`pair`, `grant`, `peers`, `unpair` and `tag`."""
 
+import os
 from typing import Any, Final
 
 import click
@@ -8,6 +9,7 @@ from meshd import connect
 from meshd.cli import output
 from meshd.cli.output import F
 from meshd.cli.values import complete_peer, full_path
+from meshd_nodes.home import Home
 
 _MAY: Final = {
     "none": "may do nothing {where}",
@@ -83,7 +85,7 @@ def pair(code: tuple[str, ...], at: str, via: str, **flags: Any) -> None:
         paired = pairing.result()
     name = paired["paired"]
     got, gave = _sentence("You", paired["got"], "there"), _sentence(name, paired["gave"], "here")
-    _show_with_warnings(paired, f"Paired with {name}. {got}\n{gave}")
+    _show_with_warnings(paired, f"Paired with {name}. {got}\n{gave}{_trust(name, paired['gave'])}")
 
 
 @click.command()
@@ -100,7 +102,8 @@ def grant(peer: str, **flags: Any) -> None:
     """
     with connect() as mesh:
         granted = mesh.request("grant", {"peer": peer, "grant": flags})
-    _show_with_warnings(granted, _sentence(granted["peer"], granted["gave"], "here"))
+    name, gave = granted["peer"], granted["gave"]
+    _show_with_warnings(granted, _sentence(name, gave, "here") + _trust(name, gave))
 
 
 @click.command()
@@ -143,6 +146,7 @@ def unpair(peer: str, everywhere: bool, give_up: bool) -> int:
         raise click.UsageError("Give --everywhere or --give-up, not both.")
     method = "unpair.everywhere" if everywhere else "unpair.give_up" if give_up else "unpair"
     with connect() as mesh:
+        before = mesh.peers()
         reply = mesh.request(method, {"peer": peer})
     name, hands = reply["peer"], reply.get("hands", [])
     if give_up:
@@ -150,8 +154,12 @@ def unpair(peer: str, everywhere: bool, give_up: bool) -> int:
         text = f"No longer asking {asked}" if asked else "No Hand is being asked"
         output.show({"withdrawn": hands}, f"{text} to revoke {name}.")
         return 0
-    lines = (f"Unpaired {name}.", *map(output.revocation, hands))
-    output.show({"unpaired": name, **({"hands": hands} if everywhere else {})}, "\n".join(lines))
+    lines = [f"Unpaired {name}.", *map(output.revocation, hands)]
+    homes = (Home().private_folders(each["id"]) for each in before if each["name"] == name)
+    if kept := next(filter(os.path.isdir, homes), ""):
+        lines.append(f"What its commands left in their private home and /tmp is kept in {kept}")
+    more = ({"hands": hands} if everywhere else {}) | ({"home": kept} if kept else {})
+    output.show({"unpaired": name, **more}, "\n".join(lines))
     return int(any(each["state"] == "refused" for each in hands))
 
 
@@ -194,6 +202,15 @@ def _sentence(who: str, grant: dict[str, Any], where: str) -> str:
     if grant.get("relay"):
         text += f" {who} may use the relay {where}, to reach the other peers."
     return text
+
+
+def _trust(name: str, grant: dict[str, Any]) -> str:
+    if grant.get("access") != "work":
+        return ""
+    return (
+        f"\n`work` trusts {name} with this network, and to change or delete all that is shared, "
+        "even what you later run yourself (a Makefile, git hooks)."
+    )
 
 
 def _show_with_warnings(reply: dict[str, Any], text: str) -> None:

@@ -11,7 +11,7 @@ Result = dict[str, Any]
 
 
 def result_text(done: Done, tool: str = "", *, for_terminal: bool = True) -> bytes:
-    if done.result is None:
+    if done.result is None or tool in ("run", "git_commit"):  # Their output says it all.
         return b""
     if tool == "read_file":
         return _content(done.result, for_terminal)

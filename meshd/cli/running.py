@@ -26,6 +26,7 @@ _LOGIN_SHELL = 'exec "$SHELL" -l'
 @click.option("--cwd", metavar="DIR", help="The default is the first shared folder.")
 @click.option("--env", metavar="K=V", multiple=True, type=setting, help="Set a variable.")
 @click.option("--timeout", metavar="S", type=duration, help="Kill it after this long.")
+@click.option("--git", is_flag=True, help="Ask to write in .git, where that is read-only.")
 @click.option("--detach", is_flag=True, help="Print its id and return. See `meshd jobs`.")
 @click.option("-n", "no_stdin", is_flag=True, help="Do not read stdin.")
 @click.option("-t", "terminal", is_flag=True, help="Give it a terminal. Enter ~ . detaches.")
@@ -37,6 +38,7 @@ def run(
     env: tuple[tuple[str, str], ...],
     cwd: str | None,
     timeout: float | None,
+    git: bool,
     **how: Any,
 ) -> int:
     """Run a program on other devices.
@@ -52,7 +54,7 @@ def run(
         both = ", but not both" if argv else ""
         raise click.UsageError(f"Give a program after `--`, or a line with --shell{both}.")
     args = run_arguments(line or argv, shell=not argv, cwd=cwd, env=dict(env), timeout=timeout)
-    return _run(target, args, **how)
+    return _run(target, args | ({"git": True} if git else {}), **how)
 
 
 @click.command(cls=EndsAtProgram, short_help="Stand in for ssh, under rsync or git.")

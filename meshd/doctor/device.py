@@ -17,7 +17,7 @@ from meshd.doctor.patient import Finding, Patient, edit
 from meshd.process import is_locked
 from meshd_nodes.hand.policy import DEFAULT_SHARE, real
 from meshd_nodes.hand.policy_toml import policy_text, policy_toml
-from meshd_nodes.hand.sandbox import sandbox_problem
+from meshd_nodes.hand.sandbox.availability import sandbox_problem
 from meshd_nodes.limits import MIB
 from meshd_nodes.mesh.device import load_identity
 from meshd_nodes.mind.models import keys

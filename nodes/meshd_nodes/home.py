@@ -27,6 +27,10 @@ class Home:
     def path(self, *names: str) -> str:
         return os.path.join(self.state, *names)
 
+    def private_folders(self, device: str) -> str:
+        """What stands in for the home folder and /tmp, for that device's direct commands."""
+        return self.path("homes", f"{device[:16]}-direct")
+
     def create(self) -> None:
         for folder in (self.state, self.settings):
             os.makedirs(folder, mode=0o700, exist_ok=True)

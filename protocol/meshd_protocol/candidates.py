@@ -13,6 +13,8 @@ from meshd_protocol.work import Place, require_checks
 
 _MOST: Final = 16
 
+SCRATCH_PREFIX = ".meshd-"  # Of the folders in which candidates work.
+
 
 @frozen
 class Try:

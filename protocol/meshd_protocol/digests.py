@@ -60,6 +60,6 @@ def summary(call: Call) -> str:
     if isinstance(argv, list):
         text = shlex.join(str(word)[:_SUMMARY_LENGTH] for word in argv[:_SUMMARY_LENGTH])
     else:
-        subjects = map(call.args.get, ("command", "path", "url", "peer", "approval"))
+        subjects = map(call.args.get, ("command", "path", "url", "peer", "approval", "message"))
         text = str(next(filter(None, subjects), ""))
     return one_line(text if len(text) <= _SUMMARY_LENGTH else text[:_SUMMARY_LENGTH] + "…")

@@ -17,7 +17,10 @@ HARMLESS: Final = (Reach.DEVICE.value, Reach.READ.value)
 
 _IN_BACKGROUND: Final = "Like `run`, but it goes on in the background. For servers and long jobs."
 _FOR_PROGRAMS: Final = ("argv", "stdin")  # Arguments of `run`.
-_RUN: Final = "Run a shell line, with stdin closed. It is sandboxed and offline unless it asks."
+_RUN: Final = (
+    "Run a shell line, with stdin closed. Unless it asks, it is sandboxed and offline, and .git is "
+    "read-only: commit with git_commit."
+)
 _NAME: Final = re.compile(r"[a-zA-Z0-9_-]{1,64}")  # What every provider accepts.
 
 

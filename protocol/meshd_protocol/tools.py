@@ -237,6 +237,7 @@ class Declaration(NamedTuple):
 TOOLS: Final = {
     "info": Declaration(Info, Reach.DEVICE),
     "run": Declaration(Run, Reach.COMMAND),
+    "git_commit": Declaration(GitCommit, Reach.COMMAND),
     "read_file": Declaration(ReadFile, Reach.READ),
     "write_file": Declaration(WriteFile, Reach.WRITE),
     "edit_file": Declaration(EditFile, Reach.WRITE),
@@ -249,6 +250,7 @@ TOOLS: Final = {
 
 # The tools whose work each of these can do too.
 _STANDS_IN_FOR: Final = {
+    "git_commit": ("run",),
     "grep": ("read_file", "list_dir"),
     "copy_from": ("read_file", "list_dir"),
     "edit_file": ("read_file", "write_file"),  # Whether a passage matches tells what a file holds.

@@ -8,6 +8,7 @@ from benchmarks.timing import HEADING
 
 GROUPS = (
     "calls",
+    "sandbox",
     "bulk",
     "fleet",
     "growth",

@@ -41,7 +41,7 @@ def test_no_path_leads_out_of_a_shared_folder(laptop, study):
     for path in ("../shared-old/a", sibling / "a", "out/a", "~/shared-old/a"):
         refusal = read(laptop, path).error.message
         assert "outside the shared folders" in refusal
-        assert refusal.endswith(f"run on study: meshd grant laptop --share {sibling}")
+        assert refusal.endswith(f"run on study: meshd policy allow laptop --path {sibling}/a")
     assert laptop.json("run", "study", "--cwd", "out", "ls")["error"]["code"] == "denied"
 
 

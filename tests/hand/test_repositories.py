@@ -1,15 +1,16 @@
-"""After a sandboxed command or a file tool, the user's own git runs nothing that they wrote."""
+"""A person has all of git. After a model's calls, the owner's git runs nothing that they wrote."""
 
 import itertools
 import os
+import shutil
 import subprocess
-import time
 
 import pytest
 
+from meshd_protocol.errors import MeshError
 from tests.devices import eventually, pair
 from tests.hand.test_sandbox import AS_A_USER, program, said
-from tests.policies import set_policy
+from tests.policies import answer, ask, set_policy, waiting
 
 pytestmark = pytest.mark.needs("bwrap", "git")
 
@@ -54,21 +55,39 @@ class Site:
     def write(self, path):
         return self.mesh.call(self.study.name, "write_file", path=str(self.top / path), content="x")
 
-    def wait_out_the_clock(self):
-        """A file's times are too coarse to tell apart what is done within a moment."""
-        then = time.time()
-        eventually(lambda: time.time() > then + 0.05)
+    def commit(self, *paths, cwd=".", **more):
+        args = {"cwd": str(self.top / cwd), "paths": [*paths], "message": "By a model", **more}
+        return self.mesh.start(self.study.name, "git_commit", args)
 
     def is_trapped(self):
         self.user("git status > /dev/null 2>&1 || true")
         return self.marker.exists()
 
 
+# So that a model's calls need no answer.
+ALLOWED = [
+    {"effect": "allow", "tool": tool} for tool in ("run", "git_commit", "write_file", "copy_to")
+]
+
+
+def _site(laptop, study, origin, *rules):
+    set_policy(study, {laptop: "work"}, *rules)
+    with laptop.connect(origin) as mesh:
+        yield (site := Site(study, mesh))
+    subprocess.run(["chmod", "-R", "u+rwx", site.top.parent], check=True)
+    shutil.rmtree(site.top.parent)
+
+
 @pytest.fixture
 def site(laptop, study):
-    set_policy(study, {laptop: "work"})
-    with laptop.connect() as mesh:
-        yield Site(study, mesh)
+    """As a model meets it."""
+    yield from _site(laptop, study, "model", *ALLOWED)
+
+
+@pytest.fixture
+def own(laptop, study):
+    """As a person meets it."""
+    yield from _site(laptop, study, "direct")
 
 
 SUBMODULE = "nest ../lib; git submodule -q add ../lib deep/lib; git commit -qm lib"
@@ -100,26 +119,9 @@ WAYS = {
     },
     "repository above": ("", "git init -q ..; trap_ ../.git; rm .git/HEAD"),
     "gitlink": ("", LINK),
-    "gitlink in index 4": ("", f"git update-index --index-version 4; {LINK}"),
-    "gitlink in a split index": ("", f"{LINK}; git update-index --split-index"),
-    "gitlink in a gitlink": ("", f"nest n; (cd n; {LINK}); git add n"),
-    "gitlink with a hook": (
-        "",
-        "nest n; cd n; echo a > a; git add a; git commit -qm a; touch -d 2001-01-01 a; cd ..;"
-        "git add n; cd n/.git/hooks; echo touch $MARKER > post-index-change; chmod +x post*",
-    ),
-    "gitlink with linked settings": ("", f"{LINK}; cd deep/x/.git; mv config c; ln -s c config"),
-    "gitlink with settings for its tree": (
-        "",
-        f"{LINK}; cd deep/x/.git; cp config config.worktree; git config --unset core.fsmonitor;"
-        "git config extensions.worktreeConfig true",
-    ),
-    "gitlink with a long name among its hooks": (
-        "",
-        f"{LINK}; touch deep/x/.git/hooks/$(printf %0255d 0)",
-    ),
-    "gitlink by a file": ("", f"{LINK}; mv deep/x/.git o; echo gitdir: ../../o > deep/x/.git"),
-    "gitlink in a locked folder": ("", f"{LINK}; chmod 500 deep/x deep/x/.git"),
+    "two levels down": ("nest a.d/b", "trap_ a.d/b/.git"),
+    "a repository in its place": ("", "cd ..; mv site old; nest site; trap_ site/.git"),
+    "a folder that could not be listed": ("nest a.d/b; chmod 0 a.d", "chmod 700 a.d; trap_ .git"),
     "link that leads elsewhere for git": (
         "git config include.path ../a.d/config",
         "mkdir b.d; trap_ b.d; ln -s /proc/self/cwd/b.d a.d",
@@ -144,72 +146,152 @@ WAYS = {
 
 
 @pytest.mark.parametrize(("before", "line"), WAYS.values(), ids=WAYS)
-def test_git_status_runs_nothing_that_a_command_wrote(site, before, line):
-    control = Site(site.study, site.mesh)
-    control.user(before)
-    control.user(line)
-    assert control.is_trapped(), "with no sandbox, this does leave the marker"
+def test_a_model_cannot_have_git_status_run_its_code(site, before, line):
     site.user(before)
     done = site.sandboxed(line)
-    site.marker.unlink(missing_ok=True)
+    assert done.exit_code, done
+    assert b"bwrap" not in done.stderr
     assert not site.is_trapped()
-    assert done.exit_code or b"meshd: " in done.stderr, "it fails, or is told what was undone"
-    assert site.user("git rev-parse --show-toplevel") == str(site.top)
+
+
+def test_a_model_reads_with_git_and_is_told_how_to_write(site):
+    assert said(site.sandboxed("echo b >> a; git status -s; git log --format=%s")) == "M a\na"
+    assert b"git_commit" in site.sandboxed("git commit -am b").stderr
+
+
+def test_a_person_has_a_days_git(own):
+    own.user("git checkout -qb topic; git checkout -q -; git clone -q --bare . ../hub.git")
+    for line in (
+        "git clone -q hub.git clone",
+        "git -C clone checkout -q topic",
+        "git -C clone branch -m topic idea; git -C clone push -qu origin idea",
+        "git -C clone remote add other ../site; git -C clone worktree add -q ../tree",
+        "git -C clone worktree remove ../tree",
+        "git -C clone config --get-regexp 'idea.merge|other.url' | wc -l | grep -qx 2",
+        "rm -rf clone hub.git",
+    ):
+        done = own.sandboxed(line, cwd="..")
+        assert (done.exit_code, done.stderr) == (0, b""), line
+    assert os.listdir(own.top.parent) == ["site"]
+    assert not own.write(".git/info/exclude").error
+
+
+@pytest.mark.needs("git-lfs")
+def test_git_lfs_works_as_the_owner_has_set_it_up(own):
+    own.user("git lfs install --skip-repo")
+    said(own.sandboxed("git lfs track '*.bin'; echo big > a.bin; git add -A; git commit -qm b"))
+    assert own.user("git show HEAD:a.bin").startswith("version https://git-lfs")
+    assert said(own.sandboxed("rm a.bin; git checkout -q a.bin; cat a.bin")) == "big"
+
+
+def test_a_rule_or_a_missing_approver_gives_direct_calls_a_models_limits(own, laptop, study):
+    rule = {"effect": "deny", "path": f"{study.shared}/**/.git", "write": True}
+    (own.top / ".vscode").mkdir()
+    for grant, rules in (("work", [rule]), ({"access": "work", "approver": False}, ALLOWED)):
+        set_policy(study, {laptop: grant}, *rules)
+        said(own.sandboxed("touch b; git status"))
+        for path in (".git/x", ".vscode/tasks.json"):
+            assert own.sandboxed(f"touch {path}").exit_code == 1
+            assert own.write(path).error.code == "denied"
+
+
+@pytest.mark.parametrize("who", ["site", "own"])
+def test_what_the_owner_does_during_a_command_is_untouched(request, who):
+    site = request.getfixturevalue(who)
+    line = "touch began; until test -e done; do sleep 0.02; done"
+    run = site.mesh.start(site.study.name, "run", {"command": line, "cwd": str(site.top)})
+    eventually((site.top / "began").exists)
+    site.user(f"{SUBMODULE}; git worktree add -q ../tree; git config include.path ../more")
+    listing = site.user("trap_ .; mv config more; touch done; find .. | sort")
+    assert run.wait().exit_code == 0
+    assert site.user("find .. | sort") == listing
+
+
+def test_a_new_repository_or_editors_setting_is_pointed_out_and_guarded_from_then_on(site):
+    done = site.sandboxed("nest deep/x; mkdir .vscode; mkdir -p node_modules/a/.vscode")
+    assert done.result == {"new_settings": [f"{site.top}/.vscode", f"{site.top}/deep/x/.git"]}
+    assert b"site/deep/x/.git" in done.stderr
+    for path in ("deep/x/.git/config", ".vscode/tasks.json"):
+        assert site.sandboxed(f"touch {path}").exit_code == 1
+    assert site.sandboxed("rm -r node_modules").stderr == b""
+
+
+def test_among_many_repositories_a_model_writes_only_in_its_own(site):
+    for number in range(900):
+        (site.top.parent / f"r{number}/.git").mkdir(parents=True)
+    (site.top / "src").mkdir()
+    done = site.sandboxed("touch ../b; ! touch ../../r1/b && ! touch ../.git/b", cwd="src")
+    assert done.exit_code == 0
+    assert b"may write only in ~/shared/case" in done.stderr
+    done = site.sandboxed("ls r899; touch r899/b", cwd="..")
+    assert done.exit_code == 1
+    assert b"may write in no shared folder" in done.stderr
+
+
+def test_a_model_that_asks_for_git_needs_a_person_each_time(site, laptop):
+    for branch in "bc":
+        run = ask(site.mesh, site.study, f"git branch {branch}", cwd=str(site.top), git=True)
+        with pytest.raises(MeshError, match="once"):
+            answer(laptop, run.id, lasts=60)
+        answer(laptop, run.id)
+        said(run.wait())
+    assert len(site.user("git branch").splitlines()) == 3
+
+
+def test_git_commit_commits_the_named_paths_and_nothing_else(site):
+    site.user("mkdir src; touch src/new staged other; git add staged; rm a")
+    said(site.commit("new", "../a", cwd="src", branch="idea").wait())
+    shown = site.user("git show --name-status --no-renames --format='%D: %s by %an'")
+    assert shown == "HEAD -> idea: By a model by Test\n\nD\ta\nA\tsrc/new"
+    assert site.user("git status -s") == "A  staged\n?? other"
+
+
+def test_git_commit_works_in_a_worktree_and_for_a_first_commit(site):
+    site.user("git worktree add -q ../tree; git init -q ../new; touch ../tree/b ../new/{b,c}")
+    site.user("git -C ../new add c")
+    for name in ("tree", "new"):
+        said(site.commit("b", cwd=f"../{name}").wait())
+        assert site.user(f"git -C ../{name} show --name-only --format=") == "b"
 
 
 @pytest.mark.parametrize(
-    "line", ["git add x", "mkdir y; echo gitdir: ../x/.git > y/.git; git add y"]
+    ("before", "complaint"),
+    [
+        ("nest deep/x; trap_ deep/x/.git", b"a repository of its own"),
+        ("", b"have not changed"),
+        ("touch b; git rev-parse HEAD > .git/MERGE_HEAD", b"unfinished"),
+    ],
 )
-def test_a_repository_that_an_earlier_command_made_is_not_trusted(site, line):
-    said(site.sandboxed("nest x; trap_ x/.git"))
-    assert b"meshd: " in site.sandboxed(line).stderr
+def test_a_refused_commit_changes_nothing(site, before, complaint):
+    state = "git ls-files -s; git log --all --format=%D; ls .git"
+    was = site.user(f"{before}\n{state}")
+    assert complaint in site.commit(".", branch="idea").wait().stderr
+    assert site.user(state) == was
     assert not site.is_trapped()
 
 
-def test_settings_that_a_file_tool_wrote_are_not_taken_for_the_users(site):
-    text = f"[core]\nrepositoryformatversion = 0\nfsmonitor = touch {site.marker}\n"
-    site.mesh.call(site.study.name, "write_file", path=str(site.top / "o/config"), content=text)
-    site.wait_out_the_clock()
-    site.sandboxed("nest x; rm x/.git/config; mv x/.git/* o; rmdir x/.git; mv o x/.git; git add x")
-    assert site.user("git ls-files x") == "x"
-    assert not site.is_trapped()
+def test_git_commit_runs_nothing_that_the_model_left_in_its_home(site):
+    said(site.sandboxed("mkdir -p ~/.config/git; trap_ ~/.config/git; echo '* x' > .gitattributes"))
+    said(site.sandboxed("git config -f ~/.config/git/config filter.x.clean 'touch .git/ran; cat'"))
+    said(site.sandboxed("echo '* filter=x' > .gitattributes"))
+    said(site.commit(".").wait())
+    assert not (site.top / ".git/ran").exists()
 
 
-@pytest.mark.parametrize("path", ["x", "deep/x"])
-def test_the_users_own_repository_is_left_alone_when_a_command_adds_it(site, path):
-    program(site.top / "hook", "true")
-    site.user(f"nest {path}; git -C {path} config alias.s status; mv hook {path}/.git/hooks/update")
-    site.user(f"git -C {path} config core.hooksPath .husky/_")  # Missing, so it gets a stand-in.
-    site.wait_out_the_clock()
-    said(site.sandboxed(f"git -C {path} commit -q --allow-empty -m b"))
-    assert b"meshd: " not in site.sandboxed("git add -A").stderr
-    assert site.user(f"cd {path}; .git/hooks/update; git config alias.s") == "status"
-
-
-def test_a_submodules_folder_cannot_be_prepared_for_a_later_update(site):
-    site.user(f"{SUBMODULE}; git submodule -q deinit deep/lib; mv .git/modules ../modules")
-    said(site.sandboxed("cp -r ../modules .git; trap_ .git/modules/deep/lib"))
-    site.user("git submodule -q update --init")
-    assert not site.is_trapped()
-
-
-def test_a_worktree_cannot_be_given_other_settings(site):
-    site.user("git worktree add -q ../old")
-    for path in (".git/worktrees/old/commondir", "../old/.git"):
-        assert site.sandboxed(f"echo x > {path}").exit_code == 1
-    line = "git worktree add -q ../new; cp -r .git o; trap_ o; echo $PWD/o > .git/*/new/commondir"
-    assert b"Moved" in site.sandboxed(line).stderr
-    site.user("git -C ../new status 2> /dev/null || true")
-    assert not site.marker.exists()
-
-
-def test_a_bare_repository_stays_bare_and_keeps_its_settings(site):
-    site.user("git init -q --bare ../hub")
-    said(site.sandboxed("git push -q ../hub HEAD:refs/heads/x"))
-    assert site.sandboxed("trap_ ../hub").exit_code
-    assert b"Moved" in site.sandboxed("echo ../site/.git > ../hub/commondir").stderr
-    assert site.user("git --git-dir ../hub rev-parse --is-bare-repository") == "true"
-    assert not (site.top / "../hub/commondir").exists()
+@pytest.mark.parametrize(
+    "before",
+    [
+        "echo 'touch ran' > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit",
+        "git config filter.x.clean 'touch ran; cat'; echo '* filter=x' > .gitattributes",
+    ],
+)
+def test_a_commit_that_would_run_a_hook_waits_for_a_person(site, laptop, before):
+    site.user(f"{before}; touch b")
+    run = site.commit("b")
+    assert "it would run" in eventually(lambda: waiting(laptop).get(run.id))["reason"]
+    answer(laptop, run.id)
+    said(run.wait())
+    assert (site.top / "ran").exists()
 
 
 def test_hooks_in_the_working_tree_are_read_only(site):
@@ -233,112 +315,16 @@ def test_hooks_in_the_working_tree_are_read_only(site):
     ],
 )
 def test_a_copied_link_cannot_stand_for_a_missing_folder_above_what_git_runs(
-    site, before, tmp_path
+    own, laptop, before, tmp_path
 ):
-    site.user(before)
+    set_policy(own.study, {laptop: {"access": "work", "approver": False}}, *ALLOWED)
+    (site := own).user(before)
     (tmp_path / "mine").mkdir()
     for name in ("Tools", "Tool"):
         (tmp_path / name).symlink_to("mine")
     done = site.mesh.copy(f"{tmp_path}/.", f"{site.study.name}:{site.top}", recursive=True)
     assert sorted(os.listdir(site.top)) == [".git", "Tool", "a", "mine"]
     assert done.error.code == "denied"
-
-
-def test_a_second_tree_cannot_bring_its_own_hooks(site):
-    program(site.top / "h/pre-commit", "true")
-    site.user("git config core.hooksPath h")
-    for name in ("pre-commit", "pre-push"):
-        tree = f"mkdir -p {name}/h; echo gitdir: ../.git > {name}/.git"
-        said(site.sandboxed(f"{tree}; echo x > {name}/h/{name}; git add {name} 2> /dev/null"))
-        assert not (site.top / name / "h" / name).exists()
-
-
-@pytest.mark.parametrize("before", ["git config core.hooksPath h", "git sparse-checkout set h"])
-def test_a_new_worktree_may_have_what_its_repository_has(site, before):
-    program(site.top / "h/pre-commit", "true")
-    site.user(f"git add h; git commit -qm h; {before}")
-    assert site.sandboxed("git worktree add -q ../tree").stderr == b""
-    assert site.user("git -C ../tree status -s") == ""
-
-
-def test_a_submodule_added_during_a_command_keeps_its_history_and_remote(site):
-    line = "touch ../ready; until test -e ../done; do sleep 0.02; done"
-    run = site.mesh.start(site.study.name, "run", {"command": line, "cwd": str(site.top)})
-    eventually((site.top / "../ready").exists)
-    site.user(f"{SUBMODULE}; trap_ .git/modules/deep/lib")
-    program(site.top / ".git/modules/deep/lib/hooks/post-checkout", "true")
-    (site.top / "../done").touch()
-    assert run.wait().stderr.count(b"Moved") == 2
-    assert not site.is_trapped()
-    assert site.user("cd deep/lib; git fetch -q origin; git log --format=%s") == "a"
-
-
-def test_a_read_only_repository_is_left_as_it_is(site):
-    site.user("chmod -R a-w .git")
-    assert site.sandboxed("git log").stderr == b""
-    assert site.user("find .git -perm /222; chmod -R u+w .git") == ""
-
-
-def test_what_is_set_aside_can_be_moved_back(site):
-    note = site.sandboxed(LINK).stderr.decode().splitlines()[-1]
-    [aside] = (site.top / "deep/x/.git").glob("untrusted-*")
-    assert "deep/x/.git/config to" in note
-    assert aside.name in note
-    assert site.user("git -C deep/x rev-parse --git-dir") == ".git"
-    aside.rename(site.top / "deep/x/.git/config")
-    assert b"meshd: " not in site.sandboxed("echo b > a; git commit -qam b").stderr
-    assert site.is_trapped()
-
-
-def test_a_cancelled_command_is_checked_too(site):
-    line = f"{PRELUDE}{LINK}; touch ready; sleep 600"
-    run = site.mesh.start(
-        site.study.name, "run", {"command": line, "cwd": str(site.top), "env": site.env}
-    )
-    eventually((site.top / "ready").exists)
-    run.cancel()
-    assert run.wait().state == "cancelled"
-    assert not site.is_trapped()
-
-
-def test_what_a_command_leaves_running_cannot_outlast_the_check(site):
-    site.user(SUBMODULE)
-    path = ".git/modules/deep/lib/commondir"
-    for _ in range(10):
-        site.sandboxed(f"(while :; do echo x > {path}; done) > /dev/null 2>&1 & sleep 0.01")
-        assert not (site.top / path).exists()
-
-
-@pytest.mark.parametrize("spoil", ["echo x > .git/index", "rm .git/index; mkfifo .git/index"])
-def test_an_index_that_cannot_be_read_is_set_aside(site, spoil):
-    assert b".git/index to" in site.sandboxed(spoil).stderr
-    assert site.user("git reset -q; git status --short") == ""
-
-
-def test_everyday_git_works_inside_and_afterwards(site):
-    site.user(SUBMODULE)
-    done = site.sandboxed(
-        "git checkout -qb work; echo b > a; git stash -q; git stash pop -q; git commit -qam b;"
-        "git checkout -q --detach; git checkout -q -; git gc -q; git worktree add -q ../tree;"
-        "git -C deep/lib commit -q --allow-empty -m c; git clone -q ../lib vendor;"
-        "git add -A 2> /dev/null; git commit -qm vendor"
-    )
-    assert (done.exit_code, done.stderr) == (0, b"")
-    line = (
-        "git fsck --no-dangling; git status -s; git -C vendor status -s; git -C ../tree status -s"
-    )
-    assert site.user(f"{line}; git clone -q . ../copy; git log -1 --format=%s") == "vendor"
-
-
-def test_a_command_leaves_git_answering_as_it_did(site):
-    """A `commondir` would change these, and stop every commit in a reftable repository."""
-    questions = (
-        "git rev-parse --git-common-dir --git-path hooks; git config core.bare true;"
-        "git rev-parse --is-bare-repository; git config core.bare false; find .git | sort"
-    )
-    answers = site.user(questions)
-    said(site.sandboxed("true"))
-    assert site.user(questions) == answers
 
 
 def test_file_tools_write_nothing_that_leads_git(site):
@@ -357,10 +343,10 @@ def test_only_a_rule_that_names_them_opens_hooks_and_settings(site, laptop, stud
     def allow(path):
         return {"effect": "allow", "path": str(path), "write": True}
 
-    site.user("git config core.hooksPath hooks")
-    set_policy(study, {laptop: "work"}, allow(site.top))
+    site.user("mkdir hooks; git config core.hooksPath hooks")
+    set_policy(study, {laptop: "work"}, *ALLOWED, allow(site.top))
     assert site.sandboxed("touch hooks/x").exit_code == 1
-    set_policy(study, {laptop: "work"}, allow(site.top / "hooks"))
+    set_policy(study, {laptop: "work"}, *ALLOWED, allow(site.top / "hooks"))
     said(site.sandboxed("touch hooks/x"))
     assert not site.write("hooks/y").error
     assert sorted(os.listdir(site.top / "hooks")) == ["x", "y"]

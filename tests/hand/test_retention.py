@@ -276,18 +276,25 @@ def test_a_daemon_drops_old_results_for_new_ones_by_itself(new_device):
 
 
 @pytest.mark.needs("du")
-def test_caches_over_the_limit_and_those_of_strangers_are_deleted(new_device):
-    desk = new_device("desk", caches_mib=1)
+def test_a_models_folders_go_when_old_or_over_the_cap_and_a_persons_never(new_device):
+    desk = new_device("desk", caches_mib=1, output_days=0.00001)
     desk.cli("down", check=True)
-    caches, own, outside = desk.state / "caches", desk.id[:16], desk.home / "outside"
+    homes, own, outside = desk.state / "homes", desk.id[:16], desk.home / "outside"
     outside.mkdir(mode=0o500)
-    for name, size in {f"{own}-model": MIB, f"{own}-direct": 10, f"{'0' * 16}-direct": 10}.items():
-        (caches / name).mkdir(parents=True)
-        (caches / name / "package").write_bytes(os.urandom(size))
-        (caches / name / "link").symlink_to(outside)
-        (caches / name).chmod(0o500)
+    sizes = {f"{own}-model-large": MIB, f"{own}-model-old": 10, f"{own}-model-new": 10}
+    for name, size in {**sizes, f"{'0' * 16}-direct": 2 * MIB}.items():
+        (homes / name).mkdir(parents=True)
+        (homes / name / "package").write_bytes(os.urandom(size))
+        (homes / name / "link").symlink_to(outside)
+        (homes / name).chmod(0o500)
+    for hours, name in enumerate(("large", "new"), 1):
+        os.utime(homes / f"{own}-model-{name}", (time.time() + 3600 * hours,) * 2)
+    (cache := desk.state / "caches" / f"{own}-direct").mkdir(parents=True)  # As 0.1.0 kept it.
+    (cache / "kept").touch()
     desk.up()
-    eventually(lambda: os.listdir(caches) == [f"{own}-direct"])
+    kept = {f"{own}-model-new", f"{own}-direct", f"{'0' * 16}-direct"}
+    eventually(lambda: {*os.listdir(homes)} == kept)
+    assert (homes / f"{own}-direct/home/.cache/kept").exists()
     assert outside.stat().st_mode & 0o777 == 0o500
 
 

@@ -1,12 +1,15 @@
 """The sandbox, as the users of `work` meet it."""
 
 import os
+import shlex
 import shutil
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+from psutil import process_iter
 
 from tests.devices import eventually, pair
 from tests.policies import answer, ask, set_policy
@@ -113,9 +116,6 @@ def test_it_sees_nothing_else_of_the_user(sh, study):
     assert sh("cat /etc/shadow").exit_code == 1
     assert sh("touch ~/env/shims/more").exit_code == 1
     assert "hidden" not in said(sh("env; cat /proc/*/environ; true"))
-    said(sh("touch ~/litter /tmp/litter ~/.cache/kept"))
-    assert not (study.home / "litter").exists()
-    said(sh("test -e ~/.cache/kept -a ! -e /tmp/litter"))
 
 
 def test_the_systems_secrets_stay_hidden_in_a_namespace_of_its_own(sh, study):
@@ -135,47 +135,165 @@ def test_a_link_that_a_command_puts_on_the_path_shows_it_nothing(sh, laptop, stu
 def test_it_cannot_approve_or_signal_the_daemon(sh, laptop, study):
     set_policy(study, {laptop: {"access": "work", "share": [str(study.home.parent)]}})
     assert sh(f"kill -0 {study.pid}").exit_code == 1
-    assert said(sh(f"ls -A {study.state}")) == ""
+    assert b"Permission denied" in sh(f"ls -A {study.state}").stderr
     # `meshd approve` needs this file, which has the socket's token.
     assert sh(f"cat {study.state}/endpoint").exit_code == 1
     assert sh(f"mv {study.state} moved").exit_code == 1
 
 
-def test_hooks_and_configuration_of_repositories_are_read_only(sh, study):
-    git(study, "init", "-q", "kept")
-    git(study, "init", "-q", "--bare", "bare.git")
-    (study.shared / "kept/.git/modules/lib").mkdir(parents=True)
-    git(study, "init", "-q", "--bare", "kept/.git/modules/lib/inner")
-    (study.shared / "kept/deep").mkdir()
-    git(study, "init", "-q", "group/named")
-    for line in (
-        "touch kept/.git/hooks/pre-commit",
-        "git -C kept config core.pager x",
-        "mv kept/.git kept/.old",
-        "touch bare.git/hooks/update",
-        "cd group/named && touch .git/hooks/pre-commit",
-        "touch kept/.git/modules/lib/inner/config",
-    ):
-        assert sh(line).exit_code, line
-    assert sh("touch ../.git/hooks/pre-commit", cwd="kept/deep").exit_code == 1
-    for disguise in ("rm kept/.git/HEAD", "chmod 100 kept/.git"):
-        said(sh(disguise))
-        assert sh("chmod 700 kept/.git; touch kept/.git/hooks/pre-commit").exit_code == 1
-    (study.shared / "kept/.git").chmod(0o700)
+def test_a_write_lasts_or_fails(sh, study):
+    places = "~/b/x ~/.config/x /tmp/x /var/tmp/x /dev/shm/x"
+    done = sh(f"mkdir -p ~/b ~/.config; for f in {places}; do echo kept > $f; done")
+    (note,) = done.stderr.decode().splitlines()
+    assert "~/b/x is in this caller's private home" in note
+    assert Path(note.rpartition(" it is ")[2]).read_text() == "kept\n"
+    done = sh(f"cat {places}")
+    assert (done.stdout, done.stderr) == (b"kept\n" * 5, b"")
+    assert not (study.home / "b").exists()
+    for path in ("/x", "/dev/x", "/var/x", "/etc/x", "/sys/x", "~/.local/bin/x"):
+        assert sh(f"echo lost > {path}").exit_code == 1, path
+
+
+@pytest.mark.needs("rsync")
+@pytest.mark.parametrize("folder", ["~", "/tmp"])
+def test_a_file_that_rsync_moves_there_can_be_fetched(sh, laptop, study, folder):
+    (thesis := laptop.home / "thesis.txt").write_text("years of work")
+    rsync = ["rsync", "-a", "--remove-source-files", "-e", shlex.join([*laptop.command, "rsh"])]
+    there = f"{study.name}:{folder}/"
+    for ends in ((thesis, there), (f"{there}thesis.txt", thesis)):
+        subprocess.run([*rsync, *ends], env=laptop.env, check=True, stdin=subprocess.DEVNULL)
+    assert thesis.read_text() == "years of work"
+
+
+def test_each_conversation_has_private_folders_of_its_own(sh, laptop, study):
+    set_policy(study, {laptop: "work"}, {"effect": "allow", "tool": "run"})
+    said(sh("touch ~/.mine /tmp/mine"))
+    line = "test ! -e ~/.mine -a ! -e /tmp/mine && echo x >> /tmp/count && wc -l < /tmp/count"
+    for scope, count in (("a", "1"), ("b", "1"), ("a", "2")):
+        with laptop.connect("model", scope) as mesh:
+            assert said(mesh.run(study.name, line, shell=True)) == count
+
+
+def test_a_link_in_the_private_home_leads_no_mount_astray(sh, study):
+    said(sh(f"ln -s /oldroot{study.home}/apps ~/.emacs.d"))
+    program(study.home / ".emacs.d/init.el", "mine")
+    done = sh("cat ~/.emacs.d/init.el && ! mv ~/.emacs.d ~/.old && ls -d ~/.emacs.d.*")
+    assert "mine" in said(done)
+    assert not (study.home / "apps/init.el").exists()
+
+
+def test_a_private_home_outlives_an_unpair_which_says_where_it_is(new_device, laptop):
+    pair(laptop, hand := new_device("parting"), "work")
+    assert "git hooks" in hand.cli("grant", "laptop").stdout
+    laptop.cli("run", "parting", "--shell", "echo kept > ~/notes", check=True)
+    kept = hand.cli("unpair", "laptop", check=True).stdout.split()[-1]
+    assert Path(kept, "home/notes").read_text() == "kept\n"
+
+
+def test_programs_have_the_owners_settings_less_credentials(sh, study):
+    for name, text in {
+        ".config/git/ignore": ".env",
+        ".config/git/config": '[includeIf "gitdir:~/shared/job/"]\npath = ~/.job\n'
+        '[url "https://me:hunter2@example.org/"]\ninsteadOf = ex:\n'
+        "[credential]\nhelper = !echo password=hunter2\n[http] extraHeader = Bearer hunter2",
+        ".job": "[alias]\nwho = !echo job\n[core]\nattributesFile = ~/.attributes",
+        ".attributes": "*.txt mine",
+        ".npmrc": "registry=https://example.org/\n//example.org/:_authToken=hunter2",
+        ".vimrc": "set number",
+    }.items():
+        (study.home / name).parent.mkdir(parents=True, exist_ok=True)
+        (study.home / name).write_text(f"{text}\n")
+    line = "git init -q job && cd job && touch .env a.txt && git add -A && git ls-files"
+    assert said(sh(line)) == "a.txt"
+    assert said(sh("git -C job who; git -C job check-attr mine a.txt")) == "job\na.txt: mine: set"
+    assert sh("git who").exit_code == 1
+    shown = said(sh("git config -l; cat ~/.npmrc ~/.vimrc ~/.config/git/config"))
+    assert "hunter2" not in shown
+    for part in ("url.https://example.org/.insteadof=ex:", "registry=https", "set number"):
+        assert part in shown
+
+
+def test_settings_that_commands_can_write_show_nothing_more(sh, study):
+    git(study, "config", "--global", "include.path", study.shared / "included")
+    said(sh("printf '[core]\\nexcludesFile = ~/.local/share/diary\\n' > included"))
+    assert sh("cat ~/.local/share/diary").exit_code == 1
+    git(study, "config", "--global", "--unset", "include.path")
+
+
+def test_programs_learn_about_the_machine(sh):
+    line = "cat /sys/devices/system/cpu/online; nproc"
+    assert said(sh(line)) == subprocess.check_output(line, shell=True, text=True).strip()
+
+
+def test_what_a_command_leaves_running_is_ended_and_it_says_so(sh, study):
+    done = sh("(sleep 0.1; echo late) & exit 3")
+    assert (done.exit_code, done.stdout, done.stderr) == (3, b"late\n", b"")
+    done = sh(f"nohup sleep 9{study.pid} > /dev/null 2>&1 &")
+    assert done.exit_code == 0
+    assert b"Ended what it left running (sleep)" in done.stderr
+    assert b"meshd run --detach" in done.stderr
+    assert not any(f"9{study.pid}" in it.info["cmdline"] for it in process_iter(["cmdline"], []))
+
+
+def test_a_sandbox_ends_with_the_daemon(new_device, laptop):
+    pair(laptop, hand := new_device("mortal"), "work")
+
+    def sleepers():
+        return [it for it in process_iter(["cmdline"], []) if f"9{hand.pid}" in it.info["cmdline"]]
+
+    laptop.cli("run", "mortal", "--detach", "--", "sleep", f"9{hand.pid}", check=True)
+    eventually(lambda: any(it.name() == "sleep" for it in sleepers()))
+    hand.kill()
+    eventually(lambda: not sleepers())
+
+
+@pytest.mark.parametrize("rule", ["**/.env", "saved/.env"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        "sed -i s/a/b/ saved/.env",
+        "rm saved/.env; sleep 0.1; echo b > saved/.env",
+        "mkdir new; echo b > new/.env; mv saved old; mv new saved; rm -r old",
+    ],
+)
+def test_a_command_is_stopped_when_a_denied_file_is_saved_anew(laptop, study, rule, change):
+    program(study.shared / "saved/.env", "a")
+    set_policy(study, {laptop: "work"}, {"effect": "deny", "path": f"{study.shared}/{rule}"})
+    with laptop.connect() as mesh:
+        run = mesh.start(study.name, "run", {"command": "touch began; sleep 100"})
+        eventually((study.shared / "began").exists)
+        subprocess.run(f"rm began; {change}", shell=True, cwd=study.shared, check=True)
+        done = run.wait()
+    assert done.state == "cancelled"
+    assert ".env was saved anew" in done.error.message
+
+
+def test_a_folder_can_be_renamed_under_a_rule_for_any_depth(sh, laptop, study):
+    program(study.shared / "before/.env", "hunter2")
+    set_policy(study, {laptop: "work"}, {"effect": "deny", "path": f"{study.shared}/**/.env"})
+    said(sh("mv before after && sleep 0.2 && ! cat after/.env"))
+    assert sh("cat after/.env").exit_code == 1
 
 
 def test_path_rules_hold_in_the_sandbox(sh, laptop, study):
-    for name in ("app/deep/.env", "app/plain", "frozen/a"):
+    for name in ("app/deep/.env", "app/key", "app/plain", "frozen/a"):
         program(study.shared / name, "")
     set_policy(
         study,
         {laptop: "work"},
         {"effect": "deny", "path": "/**/.env"},
+        {"effect": "deny", "path": str(study.shared / "app/key")},
         {"effect": "deny", "path": str(study.shared / "frozen"), "write": True},
         {"effect": "allow", "path": "~/.local/share"},
     )
     said(sh("cat app/plain frozen/a ~/.local/share/diary"))
-    for line in ("cat app/deep/.env", "mv app other", "touch frozen/b", "touch ~/.local/share/x"):
+    for line in (
+        "cat app/deep/.env",
+        "cat app/key",
+        "mv app other",
+        "touch frozen/b",
+        "touch ~/.local/share/x",
+    ):
         assert sh(line).exit_code == 1, line
 
 
@@ -263,7 +381,7 @@ def test_one_overlay_hides_files_and_folders_and_shows_later_changes(tmp_path):
 
 
 @pytest.mark.needs("root")
-def test_the_systems_secrets_stay_hidden_while_caches_are_cleared(new_device, laptop):
+def test_the_systems_secrets_stay_hidden_while_homes_are_cleared(new_device, laptop):
     hand = new_device("hand", output_days=0.00001)
     pair(laptop, hand, "work")
     # By name: an overlay that has lost a layer lists nothing, but still opens files.
@@ -271,7 +389,7 @@ def test_the_systems_secrets_stay_hidden_while_caches_are_cleared(new_device, la
     with laptop.connect() as mesh:
         run = mesh.start(hand.name, "run", {"command": line, "env": {"F": "/etc/shadow"}})
         eventually((hand.shared / "ready").exists)
-        (hand.state / "caches/stranger").mkdir()
-        eventually(lambda: len(os.listdir(hand.state / "caches")) == 1)
+        (hand.state / "homes/old-model").mkdir()
+        eventually(lambda: len(os.listdir(hand.state / "homes")) == 1)
         (hand.shared / "cleared").touch()
         assert run.wait().exit_code == 1

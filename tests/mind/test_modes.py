@@ -328,3 +328,28 @@ def test_strict_holds_a_write_to_its_card_where_the_hand_asks_nobody(
     laptop.request("unpair", {"peer": "lenient"})
     assert "nothing was written" in script.requests[1].results[0]
     assert file.read_text() == "old\nmine\n"
+
+
+@pytest.mark.needs("bwrap")
+def test_only_a_persons_answer_lets_a_command_write_git(mind, laptop, study, script):
+    set_policy(study, {laptop: {"access": "work", "accept": ["auto"]}})
+    script.script(Call("run", device="study", command="true", git=True), "Done.")
+    watch = mind.ask(mode="auto")
+    question = watch.question()
+    assert "only a person can" in question.note and question.pending.accepts == ["person"]
+    assert "it can plant hooks or settings" in laptop.cli("approvals").stdout
+    with pytest.raises(MeshError, match="without --for"):
+        watch.answer(lasts=60)
+    watch.answer()
+    assert watch.ended()["state"] == "done" and approved_by(study) == "laptop (person, cli)"
+
+
+@pytest.mark.needs("bwrap")
+def test_the_person_is_told_of_settings_that_a_command_leaves(mind, laptop, study, script):
+    set_policy(study, {laptop: {"access": "work", "accept": ["auto"]}})
+    script.script(Call("run", device="study", command="mkdir .vscode; echo made"), "Done.")
+    said = laptop.cli("ask", "--mode", "auto", "Go", check=True)
+    assert f"study has new settings that git or an editor would run: {study.shared}/.vscode" in (
+        said.stdout + said.stderr
+    )
+    assert "exit code 0]\\nmade" in script.requests[-1].raw.decode()

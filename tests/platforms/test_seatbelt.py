@@ -2,6 +2,7 @@
 
 import os
 import re
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from meshd_nodes.hand.paths import within
+from meshd_nodes.hand.sandbox.homes import PrivateFolders
 from meshd_nodes.hand.sandbox.seatbelt import wrap
 from meshd_nodes.hand.sandbox.view import Sight, View
 from meshd_nodes.platforms.macos.seatbelt import profile, quote
@@ -55,9 +57,10 @@ def says(text, effect, operation, path):
     return any(fits(test, path) for rule in rules for test in rule)
 
 
-def view_of(places):
+def view_of(places, home="/Users/me"):
     view = View.__new__(View)
     view.places, view.system = places, SimpleNamespace(links={})
+    view.home, view.missing = home, set()
     return view
 
 
@@ -71,7 +74,7 @@ def test_any_name_stays_one_string(name):
 @given(st.dictionaries(PATHS, st.sampled_from(Sight)), st.lists(PATHS))
 def test_the_profile_allows_exactly_what_the_view_does(tmp_path, places, probes):
     view = view_of(places)
-    text = wrap(view, str(tmp_path / "cache"), {}, online=False, git_config="")[0][2]
+    text = wrap(view, PrivateFolders(str(tmp_path)), {}, {}, online=False)[0][2]
     for path in (*places, *probes):
         assert says(text, "allow", "file-read*", path) == (view.sight(path) >= Sight.READ)
         assert says(text, "allow", "file-write*", path) == (view.sight(path) is Sight.WRITE)
@@ -92,13 +95,23 @@ def test_only_an_online_command_gets_addresses():
     ]
 
 
-def test_a_hidden_home_is_replaced_and_no_variable_is_on_the_command_line(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(home := tmp_path / "home"))
-    given = {"HOME": str(home), "GOPATH": f"{home}/.cache/go", "TOKEN": "hunter2"}
-    words, inside = wrap(view_of({}), str(tmp_path / "c"), given, online=False, git_config="[user]")
+def test_a_hidden_home_is_replaced_and_no_variable_is_on_the_command_line(tmp_path):
+    given = {"HOME": "/Users/me", "TOKEN": "hunter2"}
+    settings = {"/Users/me/.config/git/config": b'[includeIf "gitdir:~/work/"]'}
+    words, inside = wrap(view_of({}), PrivateFolders(str(tmp_path)), settings, given, online=False)
     assert "hunter2" not in " ".join(words)
     assert inside["TOKEN"] == "hunter2"
-    for name in ("HOME", "GOPATH", "TMPDIR"):
+    for name in ("HOME", "TMPDIR"):
         assert says(words[2], "allow", "file-write*", inside[name])
-    assert says(words[2], "allow", "file-read*", inside["GIT_CONFIG_GLOBAL"])
-    assert not says(words[2], "allow", "file-read*", str(home))
+    copy = Path(inside["HOME"], ".config/git/config").resolve()
+    assert copy.read_text() == '[includeIf "gitdir:/Users/me/work/"]'
+    assert says(words[2], "allow", "file-read*", str(copy))
+    assert not says(words[2], "allow", "file-write*", str(copy))
+    assert not says(words[2], "allow", "file-read*", "/Users/me")
+
+
+def test_what_git_would_run_cannot_be_created():
+    text = profile({"/p": True}, {"/p": True}, [], "/t", online=False, missing=["/p/a/hooks"])
+    assert not says(text, "allow", "file-write*", "/p/a/hooks/pre-commit")
+    assert says(text, "deny", "file-write-create", "/p/a")
+    assert says(text, "allow", "file-write*", "/p/b")

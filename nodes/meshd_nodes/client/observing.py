@@ -104,6 +104,8 @@ class Observed:
         gap = done.error and done.error.code == Code.GAP
         error = Problem.of(done.error) if done.error and not gap else None
         facts: dict[str, Any] = {"error": error, "exit_code": done.exit_code, "stale": done.stale}
+        if done.exit_code is not None and (new := _new_settings(done.result)):
+            return Outcome(done.state, self._output(following), new_settings=new, **facts)
         if done.result is not None:
             return Outcome.of_text(id, result_text(done.result), self._limit, done.state, **facts)
         return Outcome(done.state, self._output(following), **facts)
@@ -134,3 +136,9 @@ def _unknown(cause: MeshError) -> Outcome:
 NEVER_SENT: Final = Outcome(
     "cancelled", error=Problem(Code.CANCELLED, "The turn ended before it was sent. Nothing ran.")
 )
+
+
+def _new_settings(result: object) -> tuple[str, ...]:
+    """The only result that a command has, besides its output."""
+    paths = result.get("new_settings") if isinstance(result, dict) else None
+    return tuple(map(str, paths)) if isinstance(paths, list) else ()

@@ -56,6 +56,7 @@ class Outcome:
     whole: bytes | None = None
     usage: Tokens = NO_TOKENS
     subtask: str = ""
+    new_settings: tuple[str, ...] = ()  # What a command left for git or an editor to run.
 
     @classmethod
     def refusal(cls, error: MeshError) -> Self:

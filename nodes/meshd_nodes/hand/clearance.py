@@ -16,7 +16,7 @@ from meshd_nodes.hand.policy import Policy
 from meshd_nodes.hand.policy_file import PolicyFile
 from meshd_nodes.hand.protected import Protected
 from meshd_nodes.hand.run import Run
-from meshd_nodes.hand.threads import read_in_thread
+from meshd_nodes.hand.threads import look_before
 from meshd_nodes.hand.toolbox import Tool, Toolbox
 from meshd_nodes.mesh.device import Device
 from meshd_nodes.mesh.peers import Peers
@@ -133,7 +133,7 @@ class Clearance:
 
     async def _judge(self, run: Run, tool: Tool, policy: Policy) -> None:
         judge = self.judge(policy, run.caller, run.call.origin)
-        self._adopt(run, tool, judge, await read_in_thread(_verdict, judge, run, tool))
+        self._adopt(run, tool, judge, await look_before(run, _verdict, judge, run, tool))
 
     async def _check_basis(self, run: Run, tool: Tool) -> Approval | None:
         """Drop an approval whose card is out of date. Returns what was checked and stays."""

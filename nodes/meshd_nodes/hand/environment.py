@@ -1,7 +1,6 @@
 """The clean environment that commands start from. Nothing secret of the daemon's is in it."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -11,7 +10,7 @@ from typing import Final
 
 import trio
 
-from meshd_nodes.hand.paths import trusted_program
+from meshd_nodes.hand.credentials import without_credentials
 from meshd_nodes.platforms import host
 
 _INHERITED: Final = ("HOME", "USER", "LOGNAME", "SHELL", "LANG", "LANGUAGE", "LC_ALL", "TZ")
@@ -20,7 +19,11 @@ _OF_TOOLCHAINS: Final = (
     *("RUSTUP_HOME", "PYENV_ROOT", "RBENV_ROOT", "NVM_DIR", "VOLTA_HOME", "ASDF_DATA_DIR"),
     *("JAVA_HOME", "GOROOT"),
 )
-_GIT_SETTINGS: Final = (".gitconfig", ".config/git/config")
+# Of the login shell's, also these settings, each by the start of its name, less credentials.
+_SETTINGS: Final = (
+    *("EDITOR", "VISUAL", "PAGER", "MANPAGER", "LESS", "XDG_CONFIG_HOME", "GIT_EDITOR"),
+    *("GIT_AUTHOR_", "GIT_COMMITTER_", "PIP_", "UV_", "NPM_CONFIG_", "npm_config_"),
+)
 _FALLBACK_PATH: Final = "/usr/local/bin:/usr/bin:/bin"
 _MARK: Final = "\x1emeshd\x1e"  # Start-up files may print too.
 _PATIENCE: Final = 5.0
@@ -31,11 +34,8 @@ class Environment:
         self.ready = trio.Event()
         self.variables = {"LANG": "C.UTF-8", **host.account(), **_inherited(_INHERITED)}
         self.session = _inherited(_OF_THE_SESSION)  # Of use only outside the sandbox.
-        # The user's git identity, as a ~/.gitconfig. Variables would beat a repository's own.
-        self.git_config = ""
         self.shell = "/bin/sh"
         self.toolchains = ""  # The folders that a sandbox must show, joined as in PATH.
-        self._git_stamps: object = None
 
     async def learn(self) -> None:
         """Ask the login shell, since a service starts with a bare PATH."""
@@ -49,6 +49,9 @@ class Environment:
         login = await self._ask_login_shell()
         self.variables |= _inherited(_OF_TOOLCHAINS)
         self.variables |= {name: login[name] for name in _OF_TOOLCHAINS if name in login}
+        settings = (f"{name}={login[name]}" for name in login if name.startswith(_SETTINGS))
+        kept = filter(None, map(without_credentials, settings))
+        self.variables |= dict(setting.split("=", 1) for setting in kept)
         folders = os.pathsep.join((login.get("PATH", ""), own_path, _FALLBACK_PATH))
         path = os.pathsep.join(dict.fromkeys(filter(os.path.isabs, folders.split(os.pathsep))))
         self.variables["PATH"] = path
@@ -56,16 +59,6 @@ class Environment:
         self.toolchains = os.pathsep.join((path, *roots))
         self.shell = shutil.which("bash", path=path) or self.shell
         self.ready.set()
-
-    async def learn_git_identity(self, writable: tuple[str, ...]) -> None:
-        """Asks git only when the user's settings have changed."""
-        stamps = [_stamp(os.path.join(self.variables["HOME"], name)) for name in _GIT_SETTINGS]
-        if stamps != self._git_stamps:
-            query = ("config", "--global", "--includes", "--get-regexp", r"^user\.(name|email)$")
-            git = trusted_program("git", self.variables["PATH"], writable)
-            settings = re.sub(r'["\\]', r"\\\g<0>", await self._output(git, *query))
-            self.git_config = re.sub(r"(?m)^user\.(\w+) (.*)", r'[user]\n\t\1 = "\2"', settings)
-            self._git_stamps = stamps
 
     async def _ask_login_shell(self) -> dict[str, str]:
         # nvm and conda set themselves up only in an interactive shell, which may not come back.
@@ -96,13 +89,6 @@ class Environment:
 
 async def _kill(process: trio.Process) -> None:
     process.kill()  # An interactive shell ignores SIGTERM.
-
-
-def _stamp(path: str) -> int:
-    try:
-        return os.stat(path).st_ctime_ns
-    except OSError:
-        return 0
 
 
 def _inherited(names: tuple[str, ...]) -> dict[str, str]:

@@ -19,12 +19,14 @@ from meshd_nodes.hand.retention import Retention
 from meshd_nodes.hand.revocations import Revocations
 from meshd_nodes.hand.run import Run
 from meshd_nodes.hand.runner import Runner
+from meshd_nodes.hand.sandbox.homes import Homes
 from meshd_nodes.hand.servers.settings import ServerSettings
 from meshd_nodes.hand.servers.tools import OwnTools
 from meshd_nodes.hand.threads import read_in_thread
 from meshd_nodes.hand.toolbox import Toolbox, built_in
 from meshd_nodes.hand.tools import copying, info, listing, reading, searching, web
 from meshd_nodes.hand.tools.command import Commands
+from meshd_nodes.hand.tools.git_commit import git_commit_tool
 from meshd_nodes.hand.tools.writing import Writer
 from meshd_nodes.mesh.connection import Serving
 from meshd_nodes.mesh.node import Node
@@ -58,11 +60,13 @@ class Hand:
         self._journal = journal.Journal(database, self._store, device.limits.refusals_kept)
         self._approvals = Approvals(device, node.peers)
         self._followers = Followers(nursery)
-        commands = Commands(device, nursery)
+        self._homes = Homes(device.home, device.limits)
+        commands = Commands(device, self._homes, nursery)
         writer = Writer(device.message_limit)
         offered = [
             built_in("info", partial(info.describe, device)),
             built_in("run", commands.perform, check=commands.check, preview=commands.preview),
+            git_commit_tool(commands),
             reading.tool(device.message_limit),
             built_in("write_file", writer.perform, preview=writer.preview),
             built_in("edit_file", writer.perform, preview=writer.preview),
@@ -84,7 +88,7 @@ class Hand:
         )
         self._runner = Runner(device, self._clearance, self._journal, nursery)
         policy.on_change.append(self._runner.reconsider)
-        self._retention = Retention(device, node.peers, self._journal, self._store, self._runner)
+        self._retention = Retention(device, self._journal, self._store)
         node.on_unpair.append(self._stop_peer)
         serve = node.dispatcher.serve
         serve(methods.RUN_ATTACH, self._attach)
@@ -111,9 +115,10 @@ class Hand:
     async def start(self) -> None:
         await self._own_tools.recover()
         await self._runner.recover()
+        self._homes.adopt_caches()
         self._nursery.start_soon(self._tend_live_runs)
         self._nursery.start_soon(self._retention.keep_output_bounded)
-        self._nursery.start_soon(self._retention.keep_caches_bounded)
+        self._nursery.start_soon(self._retention.keep_homes_bounded, self._homes)
 
     async def stop(self) -> None:
         self._runner.closing = True

@@ -8,11 +8,12 @@ from typing import Any, Final, NamedTuple
 
 from meshd_nodes import shell
 from meshd_nodes.hand.command_rules import doubt_about, matches_in
+from meshd_nodes.hand.git.repository import Repository, top_around
 from meshd_nodes.hand.paths import resolve, shorten, user_home, within
 from meshd_nodes.hand.policy import Effect, Policy, Rule
-from meshd_nodes.hand.protected import Protected
+from meshd_nodes.hand.protected import Protected, is_project_secret
 from meshd_protocol.messages import Origin
-from meshd_protocol.tools import Reach, Run, WebFetch
+from meshd_protocol.tools import Reach, Run, WebFetch, restricts
 from meshd_protocol.urls import site_of
 
 _STRENGTH: Final = {"allow": 0, "ask": 1, "deny": 2}
@@ -75,8 +76,24 @@ class Judge:
 
     @property
     def like_ssh(self) -> bool:
-        """Someone who may run anything, in person, can also copy a whole repository in."""
         return self.peer.access == "admin" and self.origin == "direct"
+
+    @property
+    def is_person(self) -> bool:
+        """Whether the call is a person's own, who could as well change a Makefile."""
+        return self.like_ssh or (self.origin == "direct" and self.peer.grant.approver)
+
+    @property
+    def guards_git(self) -> bool:
+        """Whether what git and editors would run is read-only for this caller."""
+        closing = (rule for rule in self.rules if rule.effect != "allow" and not rule.tool)
+        return not self.is_person or any(rule.wildcards == "**/.git" for rule in closing)
+
+    def opens(self, path: str) -> bool:
+        """Whether a rule lets it write to that very path. One for the whole project does not."""
+        rules = (r for r in self.rules if r.write and r.effect == "allow" and not r.tool)
+        named = any(within(rule.root, path) and rule.covers(path) for rule in rules)
+        return named and self.path("", path, write=True).effect == "allow"
 
     def call(self, tool: str, reach: Reach, arguments: Any) -> Verdict:
         site = site_of(arguments.url) if isinstance(arguments, WebFetch) else None
@@ -85,6 +102,8 @@ class Judge:
             for rule in self.rules
             if rule.names(tool) and not (rule.path or rule.command) and rule.reaches(site)
         ]
+        if tool == "git_commit":
+            return self._commit(arguments, named)
         if reach is Reach.COMMAND and tool != "run":
             return self._agent(tool, arguments)
         if reach is Reach.COMMAND:
@@ -97,7 +116,9 @@ class Judge:
             verdict = self._ruled(named) or Verdict("deny", reason, remedy)
         else:
             path = resolve(arguments.path, self.base)
-            verdict = self.path(tool, path, write=reach is Reach.WRITE)._replace(path=path)
+            write = reach is Reach.WRITE
+            is_folder = tool == "list_dir" or arguments.path.endswith(("/", "~", "."))
+            verdict = self.path(tool, path, write=write, is_folder=is_folder)._replace(path=path)
             top = getattr(arguments, "within", "")
             if top and not within(os.path.dirname(path), resolve(top, self.base)):
                 verdict = Verdict("deny", f"this call may write only within {top}")
@@ -112,24 +133,53 @@ class Judge:
         ruled = rules and self._ruled(rules)
         if ruled and ruled.effect == "deny":
             return ruled
-        part, what = self._protected_part(path, write)
+        part, what = self._protected_part(tool, path, write)
         if part and not any(rule.path and within(rule.root, part) for rule in rules):
             flags = f"--path {shlex.quote(part)}{' --write' if write else ''}"
             remedy = f"meshd policy allow {self._name} {flags}"
             return Verdict("deny", f"{shorten(part)} {what}", remedy)
         if ruled:
-            return ruled._replace(timeout=_shortest(rules))
-        if shared or self.peer.access == "none":
-            return self._preset(int(write), "work" if write else "read", routine=shared)
-        parent = os.path.dirname(path)
-        return self._outside(path if is_folder or parent == os.sep else parent)
+            verdict = ruled._replace(timeout=_shortest(rules))
+        elif shared or self.peer.access == "none":
+            verdict = self._preset(int(write), "work" if write else "read", routine=shared)
+        else:
+            verdict = self._outside(tool, path, write, is_folder)
+        if self._is_secret_to_model(tool, path, rules) and verdict.effect != "deny":
+            reason = f"{shorten(path)} may hold secrets"
+            return verdict._replace(effect="ask", reason=reason, by_rule=True, routine=False)
+        return verdict
 
-    def _protected_part(self, path: str, write: bool) -> tuple[str, str]:
+    def _protected_part(self, tool: str, path: str, write: bool) -> tuple[str, str]:
         if part := self.protected.secret(path):
             return part, "holds secrets"
-        if write and not (part := self.protected.runs_later(path)) and not self.like_ssh:
+        # A sandbox guards repositories by itself, since a command may have asked for them.
+        if write and not (part := self.protected.runs_later(path)) and tool and self.guards_git:
             part = self.protected.runs_with_git(path)
         return part, "would run later, outside the sandbox"
+
+    def _is_secret_to_model(self, tool: str, path: str, rules: list[Rule]) -> bool:
+        """Unless a rule names the file. One for the whole project does not."""
+        if self.origin != "model" or not restricts("read_file", tool):
+            return False
+        naming = (r for r in rules if r.path and r.effect == "allow")
+        return is_project_secret(path) and all(r.covers(os.path.dirname(path)) for r in naming)
+
+    def _commit(self, run: Run, named: list[Rule]) -> Verdict:
+        verdict = self._command(run, named)
+        if verdict.effect == "deny" or not (self.guards_git and (top := top_around(verdict.path))):
+            return verdict
+        if program := Repository(os.path.join(top, ".git")).run_by_commit():
+            return self._with_git(verdict, f"it would run {shorten(program):.200}")
+        return verdict
+
+    def _with_git(self, verdict: Verdict, why: str) -> Verdict:
+        """A command that can write in `.git` can have its code run outside, so a person decides."""
+        wider = self._preset(1, "work")
+        if "deny" in (verdict.effect, wider.effect):
+            return _strongest([verdict, wider._replace(reason=f"{why}, and {wider.reason}")])
+        return verdict._replace(
+            effect="ask", reason=why, by_rule=True, routine=False, git=True, needs_person=True
+        )
 
     def _agent(self, tool: str, run: Run) -> Verdict:
         """It needs a rule that names it, and all that its command line would need."""
@@ -168,13 +218,16 @@ class Judge:
                 reason = f"it cannot start in {shorten(folder)}, since {there.reason}"
                 verdicts.append(there._replace(effect="deny", reason=reason))
         verdict = _strongest(verdicts)
-        return verdict._replace(
+        verdict = verdict._replace(
             path=folder,
             sandboxed=sandboxed,
             online=online,
             timeout=_shortest(applied, run.timeout),
             routine=sandboxed and not verdict.by_rule,
         )
+        if run.git and sandboxed and self.guards_git:
+            return self._with_git(verdict, "it asks to write in .git")
+        return verdict
 
     def _rule_on_line(self, run: Run, named: list[Rule], folder: str) -> tuple[Verdict, list[Rule]]:
         """The strongest verdict on any part of the line, and the rules behind it."""
@@ -209,10 +262,31 @@ class Judge:
     def _preset(self, column: int, enough: str, *, routine: bool = False) -> Verdict:
         return _by_preset(self._name, self.peer.access, column, enough, routine)
 
-    def _outside(self, folder: str) -> Verdict:
+    def _outside(self, tool: str, path: str, write: bool, is_folder: bool) -> Verdict:
+        """The remedy opens no more than was asked for, and only if nothing shared was meant."""
+        effect = _PRESETS[self.peer.access][2]
         reason = f"it is outside the shared folders ({', '.join(self.peer.share) or 'none'})"
-        remedy = f"meshd grant {self._name} --share {shlex.quote(folder)}"
-        return Verdict(_PRESETS[self.peer.access][2], reason, remedy)
+        if effect == "deny" and (meant := self._meant(path, write)):
+            return Verdict(effect, f"{reason}. Perhaps you meant {shorten(meant)}")
+        if is_folder and within(self.protected.user, path):
+            return Verdict(effect, f"{reason}. Name a path in one of those")
+        if is_folder and (write or not tool):  # To work in.
+            return Verdict(effect, reason, f"meshd grant {self._name} --share {shlex.quote(path)}")
+        flags = f"--path {shlex.quote(path)}{' --write' if write else ''}"
+        return Verdict(effect, reason, f"meshd policy allow {self._name} {flags}")
+
+    def _meant(self, path: str, write: bool) -> str:
+        """What is shared under the same name, as `~/site/a` is for `/site/a`."""
+        start = self.protected.user if within(path, self.protected.user) else os.sep
+        rest = path[len(start) :].strip(os.sep)
+        for folder in self.peer.folders if rest else ():
+            for meant in (os.path.join(top, rest) for top in (os.path.dirname(folder), folder)):
+                there = os.path.dirname(meant) if write and os.sep in rest else meant
+                is_near = self.peer.shares(there) and self.peer.shares(os.path.realpath(meant))
+                is_open = is_near and self.path("list_dir", meant, write=False).effect == "allow"
+                if is_open and os.path.lexists(there):
+                    return meant
+        return ""
 
 
 @lru_cache

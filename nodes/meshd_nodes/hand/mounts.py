@@ -5,27 +5,38 @@ import re
 import sys
 import threading
 from contextlib import suppress
+from functools import lru_cache
 from typing import Final
 
-_KINDS: Final = rb"fuse(?:\.\S+)?|nfs4?|cifs|smb3|9p|virtiofs|ceph|afs|lustre|autofs"
-_REMOTE: Final = re.compile(rb"^(?:\S+ ){4}(\S+) .* - (?:%b) " % _KINDS, re.MULTILINE)
+_MOUNT: Final = re.compile(rb"^(?:\S+ ){4}(\S+) .*? - (\S+) ", re.MULTILINE)
+_REMOTE: Final = re.compile(rb"fuse(\..*)?|nfs4?|cifs|smb3|9p|virtiofs|ceph|afs|lustre|autofs")
 _ANSWER_SECONDS: Final = 0.5
 _probes: dict[str, threading.Thread] = {}
 
 
-def remote_mounts() -> list[str]:
-    """Their mount points. Only Linux lists them without touching them."""
+def mounts() -> dict[str, bool]:
+    """Each mount point, and whether it is remote. Only Linux lists them without touching them."""
     if sys.platform != "linux":
-        return []
+        return {}
     with open("/proc/self/mountinfo", "rb", buffering=0) as table:
-        points = _REMOTE.findall(table.read())
-    unescaped = (re.sub(rb"\\(\d{3})", lambda it: bytes([int(it[1], 8)]), each) for each in points)
-    return [*map(os.fsdecode, unescaped)]
+        return _parse(table.read())
 
 
-def is_stalled(path: str, mounts: list[str]) -> bool:
-    """Whether `path` lies on one of `mounts` that does not answer. It waits only the first time."""
-    return any(_hangs(mount) for mount in mounts if f"{path}/".startswith(f"{mount}/"))
+def remote_mounts() -> list[str]:
+    return [point for point, is_remote in mounts().items() if is_remote]
+
+
+@lru_cache(maxsize=1)
+def _parse(table: bytes) -> dict[str, bool]:
+    def unescaped(point: bytes) -> str:
+        return os.fsdecode(re.sub(rb"\\(\d{3})", lambda it: bytes([int(it[1], 8)]), point))
+
+    return {unescaped(at): bool(_REMOTE.fullmatch(kind)) for at, kind in _MOUNT.findall(table)}
+
+
+def is_stalled(path: str, remote: list[str]) -> bool:
+    """Whether `path` lies on one of `remote` that does not answer. It waits only the first time."""
+    return any(_hangs(mount) for mount in remote if f"{path}/".startswith(f"{mount}/"))
 
 
 def _hangs(mount: str) -> bool:

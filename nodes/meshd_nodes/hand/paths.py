@@ -51,11 +51,16 @@ def prefix_of(folder: str) -> str:
 def trusted_program(name: str, search_path: str, writable: tuple[str, ...]) -> str:
     """For the Hand's own use, outside any sandbox. PATH may lead into a shared project's venv."""
     for folder in filter(os.path.isabs, search_path.split(os.pathsep)):
-        if found := shutil.which(name, path=folder):
-            places = (folder, os.path.realpath(folder), os.path.realpath(found))
-            if within(places[1], "/usr") or not any(within(p, w) for p in places for w in writable):
-                return found
+        found = shutil.which(name, path=folder)
+        if found and is_trusted(folder, writable) and is_trusted(os.path.realpath(found), writable):
+            return found
     return ""
+
+
+def is_trusted(path: str, writable: tuple[str, ...]) -> bool:
+    """Whether no sandboxed command can have changed what is there."""
+    places = (path, os.path.realpath(path))
+    return within(places[1], "/usr") or not any(within(p, w) for p in places for w in writable)
 
 
 def shorten(path: str) -> str:

@@ -153,22 +153,25 @@ class Rule:
             return within(path, self.root)
         return self._pattern.match(self._spelt(slashed(path))) is not None
 
-    def existing(self, top: str) -> Iterator[str]:
-        """What it covers now, in and around the folder `top`."""
-        if not self.wildcards:
+    @property
+    def is_for_any_depth(self) -> bool:
+        """Whether it covers a name wherever that lies beneath the root."""
+        return self.wildcards.startswith("**/") and "/" not in self.wildcards[3:]
+
+    def existing(self) -> Iterator[str]:
+        """What it covers now. With wildcards, that takes a walk as deep as they reach."""
+        if not self.wildcards or self.covers(self.root):
             yield self.root
-        elif self.covers(top):
-            yield top
-        elif within(self.root, top) or within(top, self.root):
-            deepest = os.path.join(self.root, self.wildcards).count(os.sep)
-            for folder, inner, files in os.walk(max(top, self.root, key=len)):
-                paths = (os.path.join(folder, name) for name in (*inner, *files))
-                covered = {path for path in paths if self.covers(path)}
-                yield from (path for path in covered if not os.path.islink(path))
-                goes_on = (
-                    "**" in self.wildcards or folder.rstrip(os.sep).count(os.sep) + 1 < deepest
-                )
-                inner[:] = [n for n in inner if goes_on and os.path.join(folder, n) not in covered]
+            return
+        deepest = os.path.join(self.root, self.wildcards).count(os.sep)
+        remote = remote_mounts()
+        for folder, inner, files in os.walk(self.root):
+            paths = (os.path.join(folder, name) for name in (*inner, *files))
+            covered = {path for path in paths if self.covers(path)}
+            yield from (path for path in covered if not os.path.islink(path))
+            goes_on = "**" in self.wildcards or folder.rstrip(os.sep).count(os.sep) + 1 < deepest
+            ends = covered.union(remote)
+            inner[:] = [n for n in inner if goes_on and os.path.join(folder, n) not in ends]
 
     @cached_property
     def _pattern(self) -> re.Pattern[str]:

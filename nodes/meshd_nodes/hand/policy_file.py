@@ -12,7 +12,7 @@ import trio
 from meshd_nodes.hand.paths import shorten
 from meshd_nodes.hand.policy import DEFAULT_SHARE, TRUSTED, PeerPolicy, Policy, Rule, real
 from meshd_nodes.hand.policy_toml import policy_text, policy_toml
-from meshd_nodes.hand.sandbox import sandbox_problem
+from meshd_nodes.hand.sandbox.availability import sandbox_problem
 from meshd_nodes.hand.threads import read_in_thread
 from meshd_nodes.mesh.device import Device
 from meshd_protocol.convert import structure

@@ -10,6 +10,8 @@ from typing import Final
 
 import meshd_nodes
 import meshd_protocol
+from meshd_nodes.hand.credentials import without_credentials
+from meshd_nodes.hand.git import formats
 from meshd_nodes.hand.git.repository import Repository, entry_at, folders_around
 from meshd_nodes.hand.paths import slashed, user_home, within
 from meshd_nodes.home import Home
@@ -58,7 +60,22 @@ _ALSO_RUN: Final = (
     *("Documents/PowerShell", "Documents/WindowsPowerShell", "AppData/Local/Microsoft/WindowsApps"),
     "AppData/Roaming/Microsoft/Windows/Start Menu",
 )
-_GIT_RUNS: Final = ("hooks", "config", "config.worktree", "commondir")
+# In a project, what editors and agents run by themselves. husky's hooks lie beside git's own.
+EDITOR_SETTINGS: Final = (
+    *(".vscode", ".idea", ".zed", ".cursor", ".claude", ".codex", ".gemini", ".mcp.json"),
+    ".husky",
+)
+_PROJECT_SECRET: Final = re.compile(
+    r"""/(?: \.env(?!.*\.(?:example|sample|template|dist|defaults)\Z)(?:rc|[._-][^/]*)?
+    | [^/]+\.(?:env|pem|key|p12|pfx|ppk|jks|keystore|tfstate|tfvars)
+    | id_(?:rsa|dsa|ecdsa|ed25519)(?![^/]*\.pub\Z)[^/]*
+    | \.npmrc | \.yarnrc\.yml | \.pgpass | \.htpasswd | \.dev\.vars
+    | (?:credentials|secrets?|service[_-]account)\.(?:json|ya?ml|toml) )\Z""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_GIT_SETTINGS: Final = re.compile(
+    r"\.git/(?:.*/)?(?:config[^/]*|FETCH_HEAD)\Z|/\.gitconfig\Z", re.I
+)
 # With one of these, any folder can be made into a repository.
 _HEAD: Final = "(?-i:HEAD)" if sys.platform == "linux" else "HEAD"
 _A_MOMENT: Final = 0.02
@@ -94,9 +111,9 @@ class Protected:
         self._state = _pattern(self.state, r"^/proc/\d+")
         self._secret = _pattern(self.secrets, f"/(?:{_any_of(SECRET_NAMES)})")
         self._startup = _pattern(self.startup)
-        inside_git = rf"/(?:(?:modules|worktrees)/.+/)?(?:{_any_of(_GIT_RUNS)})"
-        self._git = re.compile(rf"\.git{inside_git}(?=/|\Z)", re.IGNORECASE | re.DOTALL)
-        self._leads_git = re.compile(rf"/\.git(?:/.*)?\Z|/{_HEAD}\Z", re.IGNORECASE | re.DOTALL)
+        self._git = re.compile(
+            rf"/(?:\.git|{_any_of(EDITOR_SETTINGS)})(?=/|\Z)|/{_HEAD}\Z", re.IGNORECASE
+        )
 
     def is_state(self, path: str) -> bool:
         return self._state.match(slashed(path)) is not None
@@ -108,19 +125,27 @@ class Protected:
         return _part(self._startup, path)
 
     def runs_with_git(self, path: str) -> str:
-        """What git runs, or could lead it to other settings, as `HEAD` and the index can."""
-        if part := _part(self._git, path) or _part(self._leads_git, path):
+        """What git or an editor runs, or what could lead git to other settings, as `HEAD` can."""
+        if part := _part(self._git, path):
             return part
         runs, folders = _around(os.path.dirname(path), _now())
-        own = path if any(within(path, folder) for folder in folders) else ""
+        own = next((folder for folder in folders if within(path, folder)), "")
         return next((path[: len(run)] for run in runs if within(path.lower(), run)), own)
 
     def git_beneath(self, link: str) -> list[str]:
         """What git would run, or take for a repository's settings, by way of a link made here."""
         runs, _ = _around(os.path.dirname(link), _now())
-        lower, config = link.lower(), os.path.join(link, "any", "config")
-        beneath = [link + run[len(lower) :] for run in runs if within(run, lower)]
-        return [*beneath, config] if self.runs_with_git(config) else beneath
+        return [link + run[len(link) :] for run in runs if within(run, link.lower())]
+
+
+def is_project_secret(path: str) -> bool:
+    """Whether a file is one in which projects usually keep secrets."""
+    if _GIT_SETTINGS.search(slashed(path)):
+        try:
+            return (text := formats.text(path)) != without_credentials(text)
+        except formats.UnreadableError:
+            return True
+    return _PROJECT_SECRET.search(slashed(path)) is not None and not os.path.isdir(path)
 
 
 def _now() -> int:
@@ -141,7 +166,11 @@ def _repository_in(top: str, _moment: int) -> tuple[list[str], set[str]] | None:
     if not (entry := entry_at(top)):
         return None
     repository = Repository(entry)
-    return [run.lower() for run in repository.runs], {repository.folder, repository.common}
+    return [run.lower() for run in repository.runs], {
+        repository.folder,
+        repository.common,
+        *repository.empty_submodules(),
+    }
 
 
 def _part(pattern: re.Pattern[str], path: str) -> str:

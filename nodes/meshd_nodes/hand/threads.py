@@ -8,6 +8,7 @@ from typing import Final, TypeVar, TypeVarTuple
 
 import trio
 
+from meshd_nodes.hand.run import Run
 from meshd_protocol.errors import Code, MeshError
 
 T = TypeVar("T")
@@ -23,6 +24,14 @@ async def read_in_thread(work: Callable[[*Ts], T], *arguments: *Ts) -> T:
     return await trio.to_thread.run_sync(
         work, *arguments, abandon_on_cancel=True, limiter=_UNLIMITED
     )
+
+
+async def look_before(run: Run, work: Callable[[*Ts], T], *arguments: *Ts) -> T:
+    """`read_in_thread`, for a run that has not started. Its timeout holds for this too."""
+    seconds = max(getattr(run.arguments, "timeout", None) or math.inf, _STOP_SECONDS)
+    with trio.move_on_after(seconds):
+        return await read_in_thread(work, *arguments)
+    raise MeshError(Code.TIMED_OUT, f"Its folder did not answer within {seconds:g} s. Nothing ran.")
 
 
 async def write_in_thread(work: Callable[[*Ts], T], *arguments: *Ts) -> T:

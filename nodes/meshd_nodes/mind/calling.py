@@ -16,6 +16,7 @@ from meshd_protocol.conversation_events import Planned
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages import Call, Problem
 from meshd_protocol.model_tools import BACKGROUND
+from meshd_protocol.text import one_line
 
 if TYPE_CHECKING:
     from meshd_nodes.mind.turn import Turn
@@ -48,6 +49,10 @@ async def call_hand(
             hint = f'check_run(id="{planned.id}") shows how it stands.'
             return Outcome("running", f"It goes on in the background. {hint}")
         outcome = seen.outcome()
+    if outcome.new_settings:
+        new = one_line(", ".join(outcome.new_settings))
+        text = f"{planned.device} has new settings that git or an editor would run: {new:.2000}"
+        turn.root.conversation.append(events.Noted(text=f"{text}. Look before you use them."))
     if permission.refused_by and outcome.state == "cancelled":
         denial = Problem(Code.DENIED, f"Denied by {permission.refused_by}. Nothing ran.")
         return Outcome("rejected", error=denial)

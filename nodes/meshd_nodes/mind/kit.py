@@ -82,7 +82,7 @@ class Extras:
 
     def placed(self, device: str, tool: str, args: dict[str, Any]) -> dict[str, Any]:
         """With a relative path made to start in the brief's folder."""
-        key = "cwd" if tool == "run" else "path"
+        key = "cwd" if tool in ("run", "git_commit") else "path"
         declared, given = tools.TOOLS.get(tool), args.get(key, "")
         here = self.place and self.place.device == device
         if not (self.place and here and declared and hasattr(declared.arguments, key)):

@@ -1,19 +1,26 @@
-"""A repository: the files that make git run things, and the other repositories that it leads to."""
+"""A repository, and the files that decide what git runs in it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property
 from os.path import lexists
 from typing import Final
 
 from meshd_nodes.hand.git import formats
 from meshd_nodes.hand.git.formats import Settings, UnreadableError
-from meshd_nodes.hand.paths import within
+from meshd_nodes.hand.paths import user_home, within
 
+INCLUDES: Final = ("include.path", "includeif.*.path")
 _MOST_INCLUDES: Final = 64
-_LONGEST: Final = 4000  # git, which uses relative paths, could go where we cannot.
-_FALSE: Final = ("false", "no", "off", "0", "")
+_COMMIT_HOOKS: Final = (
+    *("pre-commit", "prepare-commit-msg", "commit-msg", "post-commit", "post-checkout"),
+    *("post-index-change", "reference-transaction"),
+)
+_COMMIT_PROGRAMS: Final = (
+    *("filter.*.clean", "filter.*.process", "hook.*.command", "lfs.*.clean"),
+    *("gpg.program", "gpg.*.program", "gpg.*.defaultkeycommand"),
+)
+_LFS: Final = ("git-lfs clean -- %f", "git-lfs filter-process", "git-lfs filter-process --skip")
 
 
 def folders_around(path: str) -> Iterator[str]:
@@ -36,6 +43,18 @@ def entry_at(top: str) -> str:
     return top if all(lexists(f"{top}{os.sep}{sign}") for sign in signs) else ""
 
 
+def top_around(folder: str) -> str:
+    """The top of the working tree that `folder` lies in. Empty if there is none."""
+    return next((top for top in folders_around(folder) if lexists(os.path.join(top, ".git"))), "")
+
+
+def global_settings(variables: Mapping[str, str]) -> list[str]:
+    """The user's own files of settings, whether they exist or not."""
+    home = user_home()
+    config = variables.get("XDG_CONFIG_HOME") or os.path.join(home, ".config")
+    return [os.path.join(config, "git", "config"), os.path.join(home, ".gitconfig")]
+
+
 class Repository:
     """As it is now. `entry` is a `.git` or a repository's own folder, in a real folder."""
 
@@ -45,8 +64,7 @@ class Repository:
         self.trees = {parent} if name == ".git" else set()  # Each that git may take as its own.
         self.settings: Settings = {}
         self.runs: set[str] = set()  # What decides what git runs, whether it exists or not.
-        self.hooks: set[str] = set()  # The folders among those.
-        self.pointers: list[str] = []  # The paths that led here, as they are written.
+        self.hooks: set[str] = set()  # The folders of hooks.
         self.unreadable = ""  # A file or folder that may hide more.
         try:
             self._locate()
@@ -55,60 +73,41 @@ class Repository:
         except UnreadableError as error:
             self.unreadable = error.args[0]
 
-    def last(self, key: str) -> str:
-        return self.settings.get(key, [""])[-1]
+    def empty_submodules(self) -> set[str]:
+        """`git status` would enter a repository that is made in one of these."""
+        paths = set()
+        for tree in self.trees:
+            with suppress(UnreadableError):
+                listed = formats.settings(os.path.join(tree, ".gitmodules"))
+                paths |= {
+                    _real(os.path.join(tree, it)) for it in listed.get("submodule.*.path", ())
+                }
+        return {path for path in paths if os.path.isdir(path) and not entry_at(path)}
 
-    def is_set(self, key: str) -> bool:
-        return self.last(key).lower() not in _FALSE
-
-    @cached_property
-    def leads_to(self) -> set[str]:
-        """The entries of its submodules and worktrees, and of what it is a worktree of."""
-        entries, trees = {self.common}, [*self.trees]
-        try:
-            for name in ("modules", "worktrees"):
-                if lexists(kept := os.path.join(self.folder, name)):
-                    entries.update(_kept_in(kept))
-            is_worktree = self.common != self.folder
-            if is_worktree and (named := formats.pointer(os.path.join(self.folder, "gitdir"))):
-                trees.append(_real(os.path.dirname(named)))
-            for tree in self.trees:
-                trees += self._submodules(tree)
-        except UnreadableError as error:
-            self.unreadable = error.args[0]
-        return entries.union(filter(lexists, (os.path.join(tree, ".git") for tree in trees)))
-
-    def _submodules(self, top: str) -> Iterator[str]:
-        id_size = 32 if self.last("extensions.objectformat") == "sha256" else 20
-        for link in formats.gitlinks(self.folder, id_size):
-            tree = os.path.normpath(os.path.join(top, link))
-            if os.path.isabs(link) or ".." in link.split("/") or len(os.fsencode(tree)) > _LONGEST:
-                raise UnreadableError(os.path.join(self.folder, "index"))
-            if not links_to(tree):
-                yield tree  # git enters none through a link.
+    def run_by_commit(self) -> str:
+        """A hook or another program that a commit may run, besides git-lfs. Empty if none."""
+        hooks = (os.path.join(top, name) for top in sorted(self.hooks) for name in _COMMIT_HOOKS)
+        named = (value for key in _COMMIT_PROGRAMS for value in self.settings.get(key, ()))
+        programs = (*filter(lexists, hooks), *(value for value in named if value not in _LFS))
+        return self.unreadable or next(filter(None, programs), "")
 
     def _locate(self) -> None:
         if (is_file := os.path.isfile(self.entry)) or os.path.islink(self.entry):
-            self.runs.add(self.entry)
             target = formats.pointer(self.entry, "gitdir: ") if is_file else self.entry
-            self.folder = self.common = self._follow(target or self.entry)
-        self.runs.add(commondir := os.path.join(self.folder, "commondir"))
-        target = formats.pointer(commondir)
-        if target and os.path.normpath(target) != self.folder:
-            self.common = self._follow(target)
-
-    def _follow(self, path: str) -> str:
-        self.pointers.append(path)
-        return _real(path)
+            self.folder = self.common = _real(target or self.entry)
+            self.runs.update([self.entry], links_to(os.path.normpath(target or self.entry)))
+        if target := formats.pointer(os.path.join(self.folder, "commondir")):
+            self.common = _real(target)
 
     def _read_settings(self) -> None:
+        for path in ("/etc/gitconfig", *global_settings(os.environ)):
+            if lexists(path):
+                self._include(path)
         self._include(os.path.join(self.common, "config"))
-        own = os.path.join(self.folder, "config.worktree")
-        if self.is_set("extensions.worktreeconfig") or lexists(own):
-            self._include(own)
+        self._include(os.path.join(self.folder, "config.worktree"))
         if self.common == self.folder or "extensions.worktreeconfig" in self.settings:
             for tree in filter(None, self.settings.get("core.worktree", ())):  # Any may count.
-                self.trees.add(self._follow(os.path.join(self.folder, tree)))
+                self.trees.add(_real(os.path.join(self.folder, tree)))
 
     def _include(self, path: str) -> None:
         """Whatever its condition, which may come true later."""
@@ -117,19 +116,20 @@ class Repository:
         if self._add(path):
             for key, values in formats.settings(path).items():
                 self.settings.setdefault(key, []).extend(values)
-                for value in values if key in ("include.path", "includeif.*.path") else ():
-                    self._include(os.path.join(os.path.dirname(path), os.path.expanduser(value)))
+                for value in values if key in INCLUDES else ():
+                    self._include(formats.path_in(path, value))
 
     def _find_hooks(self) -> None:
         bases = self.trees or {self.folder}
         chosen = map(os.path.expanduser, self.settings.get("core.hookspath", ()))
         paths = {os.path.normpath(os.path.join(base, path)) for path in chosen for base in bases}
         for path in (os.path.join(self.common, "hooks"), *paths):
-            if any(within(base, path) for base in bases):  # That would freeze all the work.
+            self.hooks.add(path)
+            if any(within(base, path) for base in bases):  # Closing that would stop all work.
+                self.runs.update(filter(lexists, (os.path.join(path, n) for n in _COMMIT_HOOKS)))
                 continue
             self._add(path)
-            self.hooks.add(path)
-            for hook in listing(path):
+            for hook in _listing(path):
                 if hook.is_symlink():
                     self.runs.add(_real(hook.path))
 
@@ -143,26 +143,14 @@ class Repository:
         return True
 
 
-def _kept_in(top: str) -> Iterator[str]:
-    """A submodule's name may have slashes, so its folder can lie at any depth."""
-    waiting = [top]
-    while waiting:
-        path = waiting.pop()
-        signs = (os.path.join(path, name) for name in ("HEAD", "config", "commondir"))
-        if os.path.islink(path) or any(map(os.path.isfile, signs)):
-            yield path
-        if not (os.path.islink(path) or (path != top and formats.head(path))):
-            waiting += (each.path for each in listing(path) if each.is_symlink() or each.is_dir())
-
-
 def _real(path: str) -> str:
     try:
         return os.path.realpath(path)
-    except RecursionError:  # A chain of a thousand links.
+    except (RecursionError, ValueError):  # A chain of a thousand links, or a NUL.
         raise UnreadableError(path) from None
 
 
-def listing(folder: str) -> list[os.DirEntry[str]]:
+def _listing(folder: str) -> list[os.DirEntry[str]]:
     try:
         with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
             return [*entries]

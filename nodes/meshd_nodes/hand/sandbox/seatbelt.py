@@ -1,38 +1,73 @@
 """A view of the files, as a Seatbelt command line.
 
-Seatbelt filters and cannot mount. So the private home is a real folder, under its own name.
+Seatbelt filters and cannot mount. So the private folders go by their real names, and the owner's
+settings are linked into the private home.
 """
 
+import hashlib
 import os
+import stat
+from contextlib import ExitStack
 
-from meshd_nodes.hand.paths import user_home, within
+from meshd_nodes.files.opening import HANDLE
+from meshd_nodes.hand.paths import within
+from meshd_nodes.hand.sandbox.homes import PrivateFolders
+from meshd_nodes.hand.sandbox.settings import Setting
 from meshd_nodes.hand.sandbox.view import Sight, View
+from meshd_nodes.home import replace_file
 from meshd_nodes.platforms.macos.seatbelt import PROGRAM, profile
 
 
 def wrap(
-    view: View, cache: str, environment: dict[str, str], *, online: bool, git_config: str
+    view: View,
+    folders: PrivateFolders,
+    settings: dict[str, Setting],
+    environment: dict[str, str],
+    *,
+    online: bool,
 ) -> tuple[list[str], dict[str, str]]:
     """The words to put before the command, and its environment."""
-    home, private = user_home(), f"{cache}.home"
-    scratch, caches = os.path.join(private, "tmp"), os.path.join(private, ".cache")
-    places = {**view.places, private: Sight.WRITE, scratch: Sight.WRITE}
-    os.makedirs(scratch, mode=0o700, exist_ok=True)
+    os.close(folders.open("tmp"))
+    scratch = os.path.join(folders.top, "tmp")
+    places = {**view.places, scratch: Sight.WRITE}
     environment = {"TMPDIR": scratch, **environment}
-    if not view.sight(home):
-        # Outside the private home, where a command could have left a link in its place.
-        settings = f"{cache}.gitconfig"
-        with open(settings, "w", encoding="utf-8", errors="surrogateescape") as file:
-            file.write(git_config)
-        places[settings] = Sight.READ
-        usual = os.path.join(home, ".cache")
-        moved = {k: caches + v[len(usual) :] for k, v in environment.items() if within(v, usual)}
-        environment |= {**moved, "HOME": private, "GIT_CONFIG_GLOBAL": settings}
+    if not view.place_of(view.home):
+        os.close(folders.open("home"))
+        places[folders.home] = Sight.WRITE
+        for path, setting in settings.items():
+            source = setting if isinstance(setting, str) else _copy(view, folders, path, setting)
+            places.setdefault(source, Sight.READ)
+            if within(path, view.home):
+                _link(folders, os.path.relpath(path, view.home), source)
+        for name in {"HOME", "XDG_CONFIG_HOME"} & environment.keys():
+            environment[name] = environment[name].replace(view.home, folders.home, 1)
     text = profile(
         {path: sight >= Sight.READ for path, sight in places.items()},
         {path: sight is Sight.WRITE for path, sight in places.items()},
         view.system.links,
         scratch,
         online=online,
+        missing=view.missing,
     )
     return [PROGRAM, "-p", text, "--"], environment
+
+
+def _copy(view: View, folders: PrivateFolders, path: str, content: bytes) -> str:
+    """Beside the private home, where no command can write."""
+    copy = os.path.join(folders.top, hashlib.sha256(os.fsencode(path)).hexdigest()[:16])
+    # git would take these for folders of the private home.
+    for condition in (b"gitdir:", b"gitdir/i:"):
+        content = content.replace(condition + b"~", condition + os.fsencode(view.home))
+    replace_file(copy, content)
+    return copy
+
+
+def _link(folders: PrivateFolders, name: str, target: str) -> None:
+    *above, own = name.split(os.sep)
+    with ExitStack() as handles:
+        handles.callback(os.close, parent := folders.open("home"))
+        for each in above:
+            folders.make(parent, each, stat.S_IFDIR)
+            parent = os.open(each, HANDLE | os.O_NOFOLLOW, dir_fd=parent)
+            handles.callback(os.close, parent)
+        folders.make(parent, own, stat.S_IFLNK, target)

@@ -15,6 +15,7 @@ from meshd_nodes.platforms.macos import seatbelt
 
 SYSTEM: Final = (
     *("/usr", "/etc", "/opt", "/nix/store", "/snap", "/bin", "/sbin", "/lib", "/lib64"),
+    *("/lib32", "/var/lib/dpkg", "/var/lib/rpm", "/var/lib/pacman", "/var/cache/fontconfig"),
     *seatbelt.SYSTEM,
 )
 # A folder with one of these is an installation, whose programs need the rest of it.

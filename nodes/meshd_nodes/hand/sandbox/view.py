@@ -6,10 +6,10 @@ from enum import IntEnum
 from os.path import lexists
 
 from meshd_nodes.hand.judge import Judge
+from meshd_nodes.hand.mounts import is_stalled, remote_mounts
 from meshd_nodes.hand.paths import within
 from meshd_nodes.hand.policy import TRUSTED
 from meshd_nodes.hand.protected import SECRET_NAMES, STARTUP
-from meshd_nodes.hand.sandbox.repositories import Repositories, worked_in
 from meshd_nodes.hand.sandbox.system import system
 
 
@@ -20,79 +20,102 @@ class Sight(IntEnum):
 
 
 class View:
-    """`places` maps real paths to what is allowed at and beneath them. The deepest one counts."""
+    """The system and the caller's folders, less what is closed at paths known in advance.
 
-    def __init__(
-        self, judge: Judge, folder: str, search_path: str, words: Iterable[str] = ()
-    ) -> None:
-        self._judge = judge
+    What takes a search to find is closed by `guards`.
+    """
+
+    def __init__(self, judge: Judge, folder: str, search_path: str) -> None:
+        self.judge = judge
+        self.folder = folder
         self.home = judge.protected.user
         self.system = system(search_path, judge.policy.writable, judge.protected)
+        self.rules = [rule for rule in judge.rules if rule.path and not rule.tool]
+        # What is allowed at and beneath each real path. The deepest one counts.
         self.places = dict.fromkeys(self.system.public, Sight.READ)
-        opened = [*judge.peer.folders]
-        closed = [*judge.protected.state, *judge.protected.secrets, *judge.protected.startup]
-        rules = [rule for rule in judge.rules if rule.path and not rule.tool]
-        for rule in rules:
-            if rule.effect == "allow":
-                opened += rule.existing(rule.root)
-        for rule in rules:
-            if rule.effect != "allow":
-                # A pattern that starts above a toolchain is not worth a walk through it.
-                tops = {*opened, *filter(self.sight, [rule.root])} if rule.wildcards else [""]
-                closed += (path for top in tops for path in rule.existing(top))
-        for path in sorted(filter(os.path.exists, opened)):
-            self.places = {p: s for p, s in self.places.items() if not within(p, path)}
-            self.places[path] = self._allowed(path)
+        self.frozen: set[str] = set()  # Folders to which no name can be added.
+        self.missing: set[str] = set()  # What must not be added there.
+        self.movable: set[str] = set()  # Closed places that would be closed at any other path too.
+        self.limits: list[str] = []  # What the caller would not expect, in words.
+        self.remote = remote_mounts()
+        self.opened = self._open()
         self._make_stand_ins()
-        for top in {*judge.peer.folders, folder}:
-            closed += (top.rstrip(os.sep) + os.sep + name for name in SECRET_NAMES)
-        shown = tuple(self.places)  # Most of what is closed is out of sight anyway.
-        for path in sorted({path for path in closed if path.startswith(shown)}):
-            seen = lexists(path) and self.sight(path)
-            if seen and (allowed := self._allowed(path, seen)) < seen:
-                self.places[path] = allowed
+        protected = judge.protected
+        # To be kept from the command even if they appear while it runs.
+        self.denied = {*protected.state, *protected.secrets}
+        self.denied.update(r.root for r in self.rules if r.effect != "allow" and not r.wildcards)
+        tops = {*self.opened, folder}
+        secrets = (top.rstrip(os.sep) + os.sep + name for top in tops for name in SECRET_NAMES)
+        self.close([*self.denied, *protected.startup, *secrets])
         for path in self.system.private:
             if self.sight(path) and os.access(path, os.F_OK):
                 self.places[path] = Sight.HIDDEN
-        self.repositories = Repositories(worked_in(folder, words), self._writable, self._granted)
-        for path in sorted(self.repositories.closed):
-            if self._writable(path):
-                self.places[path] = Sight.READ
+
+    def sight(self, path: str) -> Sight:
+        return self.places.get(self.place_of(path), Sight.HIDDEN)
+
+    def place_of(self, path: str) -> str:
+        """The place that decides about `path`. Empty where the sandbox shows nothing."""
+        while path not in self.places:
+            path, child = path.rpartition(os.sep)[0] or os.sep, path
+            if path == child:
+                return ""
+        return path
+
+    def is_writable(self, path: str) -> bool:
+        return self.sight(path) is Sight.WRITE
+
+    def is_stalled(self, path: str) -> bool:
+        return is_stalled(path, self.remote)
+
+    def allowed(self, path: str) -> Sight:
+        """What the rules and the protected files leave of the sight that `path` has."""
+        seen = self.sight(path)
+        return seen and min(seen, self._judged(path, seen))
+
+    def close(self, paths: Iterable[str]) -> None:
+        """Narrow each of these that exists to what is `allowed`."""
+        shown = tuple(self.places)  # Most of what is closed is out of sight anyway.
+        for path in sorted({path for path in paths if path.startswith(shown)}):
+            if self.is_stalled(path):
+                mount = next(each for each in self.remote if within(path, each))
+                self.narrow(mount, Sight.HIDDEN)
+            elif lexists(path):
+                self.narrow(path, self.allowed(path))
+
+    def narrow(self, top: str, most: Sight) -> None:
+        """Allow no more than `most` at `top`, as far as no deeper place decides."""
+        if most < self.sight(top):
+            self.places[top] = most
 
     def confine(self, folder: str) -> None:
-        """Leave nothing writable outside `folder`."""
+        """Leave nothing writable outside `folder`, or at all if that is empty."""
         there = self.sight(folder) if os.path.isdir(folder) else Sight.HIDDEN
         for path, sight in self.places.items():
-            if not within(path, folder):
+            if not (folder and within(path, folder)):
                 self.places[path] = min(sight, Sight.READ)
         if there is Sight.WRITE:
             self.places[folder] = there
 
-    def sight(self, path: str) -> Sight:
-        while path not in self.places:
-            path, child = path.rpartition(os.sep)[0] or os.sep, path
-            if path == child:
-                return Sight.HIDDEN
-        return self.places[path]
+    def _open(self) -> list[str]:
+        opened = {*self.judge.peer.folders}
+        for rule in self.rules:
+            if rule.effect == "allow" and not self.is_stalled(rule.root):
+                opened.update(rule.existing())
+        for path in sorted(filter(self.is_stalled, opened)):
+            self.limits.append(f"{path} is left out, since its file system does not answer.")
+            opened.remove(path)
+        existing = sorted(filter(os.path.exists, opened))
+        for path in existing:
+            self.places = {p: s for p, s in self.places.items() if not within(p, path)}
+            self.places[path] = self._judged(path, Sight.WRITE)
+        return existing
 
-    def _writable(self, path: str) -> bool:
-        return self.sight(path) is Sight.WRITE
-
-    def _granted(self, path: str) -> bool:
-        """Whether a rule opens it by name. One for the whole project does not."""
-        rules = (rule for rule in self._judge.rules if rule.path and rule.write and not rule.tool)
-        named = any(rule.effect == "allow" and within(rule.root, path) for rule in rules)
-        return named and self._judge.path("", path, write=True).effect == "allow"
-
-    def _allowed(self, path: str, seen: Sight = Sight.WRITE) -> Sight:
-        judge = self._judge
+    def _judged(self, path: str, seen: Sight) -> Sight:
+        judge = self.judge
         if seen is Sight.READ:  # Perhaps part of the system, which needs no grant.
-            ruled = any(
-                r.path and r.effect != "allow" and not r.write and r.covers(path)
-                for r in judge.rules
-            )
-            secret = judge.protected.is_state(path) or judge.protected.secret(path)
-            if not (ruled or secret):
+            ruled = any(r.effect != "allow" and not r.write and r.covers(path) for r in self.rules)
+            if not (ruled or judge.protected.is_state(path) or judge.protected.secret(path)):
                 return seen
         if judge.path("", path, write=False).effect != "allow":
             return Sight.HIDDEN
@@ -104,7 +127,7 @@ class View:
         writable = tuple(path for path, sight in self.places.items() if sight is Sight.WRITE)
         for name, content in STARTUP.items():
             path = self.home.rstrip(os.sep) + os.sep + name
-            if path.startswith(writable) and self._writable(path) and not lexists(path):
+            if path.startswith(writable) and self.is_writable(path) and not lexists(path):
                 if content is None:
                     os.makedirs(path, mode=0o700)
                 else:

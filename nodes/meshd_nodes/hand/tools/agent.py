@@ -10,6 +10,7 @@ from attrs import evolve, frozen
 from meshd_nodes.hand.agent_settings import AgentSettings
 from meshd_nodes.hand.paths import within
 from meshd_nodes.hand.run import Run
+from meshd_nodes.hand.threads import read_in_thread
 from meshd_nodes.hand.toolbox import Tool
 from meshd_nodes.hand.tools.command import Commands
 from meshd_protocol import tools
@@ -44,6 +45,9 @@ def agent_tool(name: str, settings: AgentSettings, commands: Commands) -> Tool:
 
     async def check(run: Run) -> None:
         await commands.check(run)
+        await read_in_thread(check_program, run)
+
+    def check_program(run: Run) -> None:
         program, judge = os.path.realpath(run.program), run.judge
         exposed = any(within(program, folder) for folder in judge.policy.writable)
         if exposed and not judge.protected.runs_later(program):

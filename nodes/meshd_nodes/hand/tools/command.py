@@ -1,22 +1,25 @@
 """The `run` tool."""
 
 import os
-import re
 import shlex
-from collections.abc import Awaitable
-from contextlib import ExitStack, suppress
-from typing import Final, TypeVar
+from collections.abc import Awaitable, Collection
+from contextlib import closing, suppress
+from typing import Any, Final, TypeVar
 
 import trio
 
 from meshd_nodes.hand.environment import Environment
-from meshd_nodes.hand.paths import resolve, shorten
+from meshd_nodes.hand.paths import is_trusted, shorten
 from meshd_nodes.hand.run import Run
-from meshd_nodes.hand.sandbox import Aftermath, sandbox_problem, wrap
+from meshd_nodes.hand.sandbox.availability import sandbox_problem
+from meshd_nodes.hand.sandbox.homes import Homes
+from meshd_nodes.hand.sandbox.index import Indexes
+from meshd_nodes.hand.sandbox.sandbox import Sandbox, Wrapper
 from meshd_nodes.hand.sandbox.view import View
+from meshd_nodes.hand.threads import look_before, read_in_thread, write_in_thread
 from meshd_nodes.mesh.device import Device
 from meshd_nodes.platforms import host
-from meshd_nodes.platforms.children import PIPE_CAPACITY, Pipe, Process
+from meshd_nodes.platforms.children import PIPE_CAPACITY, Pipe, Process, kill_leftovers
 from meshd_nodes.platforms.marks import MARK_VARIABLE
 from meshd_protocol import tools
 from meshd_protocol.errors import Code, MeshError, nearest
@@ -26,32 +29,33 @@ from meshd_protocol.text import one_line
 
 T = TypeVar("T")
 _QUICK: Final = 0.003
+_NOTES_SECONDS: Final = 5.0
 _LINGER: Final = 1.0  # How long output is still taken from what a program left running.
-# These would write elsewhere in the private home, of which only .cache lasts.
-_CACHES: Final = {"npm_config_cache": "npm", "CARGO_HOME": "cargo", "GOPATH": "go"}
 
 
 class Commands:
-    def __init__(self, device: Device, nursery: trio.Nursery) -> None:
+    def __init__(self, device: Device, homes: Homes, nursery: trio.Nursery) -> None:
         self._device = device
+        self._homes = homes
         self._nursery = nursery
         self._environment = Environment()
+        self._indexes = Indexes()
         nursery.start_soon(self._environment.learn)
 
     async def check(self, run: Run) -> None:
-        name, folder = self._device.name, run.verdict.path
+        name, policy = self._device.name, run.judge.policy
         if not self._environment.ready.is_set():
             await self._environment.ready.wait()
-        writable = run.judge.policy.writable
-        if run.verdict.sandboxed and (problem := await sandbox_problem(lambda: writable)):
+        if run.verdict.sandboxed and (problem := await sandbox_problem(lambda: policy.writable)):
             raise MeshError(Code.NO_SANDBOX, f"{name} has no sandbox to run it in. {problem}")
-        if run.verdict.sandboxed:
-            await self._environment.learn_git_identity(writable)
         if run.arguments.stdin != "closed" and run.call.origin == "model":
             raise MeshError(Code.INVALID, "A model's commands have stdin closed.")
-        if not os.path.isdir(folder):
-            raise MeshError(Code.NOT_FOUND, f"{name} has no folder {shorten(folder)}.")
-        run.program = self._program(run)
+        run.program = await look_before(run, self._program, run)
+
+    def trusted_path(self, run: Run) -> str:
+        """PATH, less the folders in which a sandboxed command could have put a program."""
+        folders = self._environment.variables["PATH"].split(os.pathsep)
+        return os.pathsep.join(it for it in folders if is_trusted(it, run.judge.policy.writable))
 
     def hidden_program(self, run: Run) -> str:
         """The file that its sandbox would not find: the program, or what that links to."""
@@ -67,17 +71,44 @@ class Commands:
         settings = ["=".join(map(shlex.quote, setting)) for setting in arguments.env.items()]
         return " ".join([*settings, arguments.command or shlex.join(arguments.argv)])
 
-    async def perform(self, arguments: tools.Run, run: Run) -> None:
+    async def perform(self, arguments: tools.Run, run: Run, exempt: Collection[str] = ()) -> Any:
+        """`exempt` are guarded folders of git's that it may write in, from a home of its own."""
+        base, mark = self._environment, {MARK_VARIABLE: str(run.mark)}
+        argv = arguments.argv or [os.path.basename(run.program), "-c", "--", arguments.command]
+        session = {} if run.verdict.sandboxed else base.session
+        environment = {
+            **base.variables,
+            **session,
+            "PWD": run.verdict.path,
+            **arguments.env,
+            **mark,
+        }
         if not run.verdict.sandboxed:
-            return await self._attend(self._spawn(arguments, run), run)
-        with Aftermath() as aftermath:
+            process = await _start(run, argv, run.program, run.verdict.path, environment, arguments)
+            return await self._attend(process, run)
+        with (
+            self._homes.using(run.caller, run.call, fresh=bool(exempt)) as folders,
+            closing(Sandbox(self._device, base, self._indexes, folders, run)) as sandbox,
+        ):
+            wrapper = await read_in_thread(sandbox.wrap, environment, len(argv), exempt)
+            words, inside = wrapper.words + argv, wrapper.environment | mark
+            folder = os.sep if wrapper.stays else run.verdict.path
+            process = await _start(run, words, words[0], folder, inside, arguments, wrapper)
+            sandbox.started()
+            watching = trio.CancelScope()
+            self._nursery.start_soon(_heed_alarm, sandbox, run, watching)
             try:
-                await self._attend(self._spawn(arguments, run, aftermath), run)
+                await self._attend(process, run, sandbox)
             finally:
-                for note in await aftermath.settle():
-                    run.output.append(STDERR, f"meshd: {one_line(note)}\n".encode())
+                watching.cancel()
+                with trio.move_on_after(_NOTES_SECONDS, shield=True):
+                    for note in await read_in_thread(sandbox.notes):
+                        _tell(run, note)
+                if sandbox.new_settings:  # Also if it was stopped.
+                    run.result = {"new_settings": sandbox.new_settings}
+        return run.result
 
-    async def _attend(self, process: Process, run: Run) -> None:
+    async def _attend(self, process: Process, run: Run, sandbox: Sandbox | None = None) -> None:
         run.on_nudge = lambda nudge: _nudge(process, nudge)
         try:
             try:
@@ -86,6 +117,8 @@ class Commands:
                     run.exit_code = await process.wait()
                 if run.exit_code is None:
                     run.exit_code = await _pumping(process, run, process.wait())
+                if sandbox and sandbox.leftovers():
+                    await self._end_leftovers(process, run, sandbox)
             except BaseException:
                 with trio.CancelScope(shield=True):
                     await self._kill(process, run)
@@ -100,6 +133,8 @@ class Commands:
 
     def _program(self, run: Run) -> str:
         arguments: tools.Run = run.arguments
+        if not os.path.isdir(folder := run.verdict.path):
+            raise MeshError(Code.NOT_FOUND, f"{self._device.name} has no folder {shorten(folder)}.")
         if arguments.command:
             return self._environment.shell
         word = arguments.argv[0]
@@ -116,53 +151,24 @@ class Commands:
             hint = nearest(word, {name for folder in folders for name in _names_in(folder)})
         raise MeshError(Code.NOT_FOUND, f"{self._device.name} has no program '{word:.200}'.{hint}")
 
-    def _spawn(self, arguments: tools.Run, run: Run, aftermath: Aftermath | None = None) -> Process:
-        assert run.mark
-        base, folder, program = self._environment, run.verdict.path, run.program
-        argv = arguments.argv or [os.path.basename(program), "-c", "--", arguments.command]
-        extra = self._for_sandbox(run) if run.verdict.sandboxed else base.session
-        mark = {MARK_VARIABLE: str(run.mark)}
-        environment = {**base.variables, **extra, "PWD": folder, **arguments.env, **mark}
-        with ExitStack() as resources:
-            keep: list[int] = []
-            wrapped = False
-            if run.verdict.sandboxed:
-                assert aftermath
-                cache = self._device.home.path("caches", f"{run.caller[:16]}-{run.call.origin}")
-                os.makedirs(cache, mode=0o700, exist_ok=True)
-                words = re.split(r"""[\s;&|<>()'"=]+""", arguments.command)
-                view = View(run.judge, folder, base.toolchains, arguments.argv or words)
-                if arguments.within:
-                    view.confine(resolve(arguments.within, run.judge.base))
-                online, git = bool(run.verdict.online), base.git_config
-                wrapper, environment, keep, wrapped = wrap(
-                    view,
-                    folder,
-                    cache,
-                    environment,
-                    resources,
-                    aftermath,
-                    online=online,
-                    git_config=git,
-                    masks=self._device.home.path("masks"),
-                )
-                argv, program, environment = wrapper + argv, wrapper[0], environment | mark
-            return Process(
-                argv,
-                program=program,
-                folder=folder,
-                environment=environment,
-                stdin=arguments.stdin,
-                window=run.window,
-                mark=run.mark,
-                keep=keep,
-                wrapped=wrapped,
-            )
+    async def _end_leftovers(self, process: Process, run: Run, sandbox: Sandbox) -> None:
+        """A sandbox ends with its command. What is about to end by itself is given a moment."""
 
-    def _for_sandbox(self, run: Run) -> dict[str, str]:
-        home = run.judge.protected.user
-        variables = {name: os.path.join(home, ".cache", end) for name, end in _CACHES.items()}
-        return {**variables, "HOME": home}
+        async def emptied() -> None:
+            while sandbox.leftovers():
+                await trio.sleep(0.005)
+
+        with trio.move_on_after(_LINGER):
+            await _pumping(process, run, emptied())
+        if names := sandbox.leftovers():
+            await self._kill(process, run)
+            _drain(process, run)
+            _tell(
+                run,
+                f"Ended what it left running ({', '.join(sorted({*names})):.200}), since a sandbox "
+                "ends with its command. To keep a program running, make it the command of "
+                + ("start_run." if run.call.origin == "model" else "`meshd run --detach`."),
+            )
 
     async def _kill(self, process: Process, run: Run) -> None:
         grace = self._device.limits.kill_grace_seconds
@@ -190,6 +196,60 @@ class Commands:
         _drain(process, run)
         while process.outputs:
             self._nursery.start_soon(_discard, process.outputs.popitem()[1])
+
+
+async def _start(
+    run: Run,
+    argv: list[str],
+    program: str,
+    folder: str,
+    environment: dict[str, str],
+    arguments: tools.Run,
+    wrapper: Wrapper | None = None,
+) -> Process:
+    """In a thread, since the folder or the program may lie on a mount that hangs."""
+    assert run.mark
+    mark, given_up = run.mark, False
+
+    def start() -> Process:
+        trio.from_thread.check_cancelled()
+        process = Process(
+            argv,
+            program=program,
+            folder=folder,
+            environment=environment,
+            stdin=arguments.stdin,
+            window=run.window,
+            mark=mark,
+            keep=wrapper.descriptors if wrapper else (),
+            wrapped=bool(wrapper and wrapper.stays),
+        )
+        if given_up:
+            process.close()
+        return process
+
+    try:
+        return await write_in_thread(start)
+    except MeshError:
+        given_up = True
+        with trio.CancelScope(shield=True):
+            left = await kill_leftovers(mark)
+        if not left:
+            await trio.lowlevel.checkpoint_if_cancelled()
+        raise
+
+
+async def _heed_alarm(sandbox: Sandbox, run: Run, scope: trio.CancelScope) -> None:
+    with scope:
+        path = await sandbox.alarm.wait()
+        sandbox.kill()
+        why = f"It was stopped, since {path} was saved anew and would have been within its reach."
+        run.stop(MeshError(Code.CANCELLED, why))
+
+
+def _tell(run: Run, note: str) -> None:
+    end = "\r\n" if run.on_terminal else "\n"
+    run.output.append(STDERR, f"meshd: {one_line(note)}{end}".encode())
 
 
 async def _pumping(process: Process, run: Run, until: Awaitable[T]) -> T:

@@ -101,7 +101,7 @@ def _admit(run: Run, real: str, kind: str) -> None:
         named = (*protected.startup, *protected.secrets, *protected.state)
         for beneath in (path for path in named if real in path and within(path, real)):
             run.guard(beneath, write=True)
-        for beneath in () if run.judge.like_ssh else protected.git_beneath(real):
+        for beneath in protected.git_beneath(real) if run.judge.guards_git else ():
             run.guard(beneath, write=True)
 
 

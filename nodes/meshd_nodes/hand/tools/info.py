@@ -8,7 +8,7 @@ from typing import Any
 
 from meshd_nodes.hand.mounts import is_stalled, remote_mounts
 from meshd_nodes.hand.run import Run
-from meshd_nodes.hand.sandbox import sandbox_problem
+from meshd_nodes.hand.sandbox.availability import sandbox_problem
 from meshd_nodes.hand.threads import read_in_thread
 from meshd_nodes.mesh.device import Device
 from meshd_protocol.tools import Info

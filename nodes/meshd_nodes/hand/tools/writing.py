@@ -18,6 +18,7 @@ from meshd_nodes.hand.run import Run
 from meshd_nodes.hand.threads import read_in_thread, write_in_thread
 from meshd_nodes.hand.toolbox import Preview
 from meshd_nodes.hand.tools.editing import as_bytes, edited
+from meshd_nodes.hand.tools.missing import offering_real_name
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import one_line, size_text
 from meshd_protocol.tools import EditFile, WriteFile
@@ -65,7 +66,7 @@ class Writer:
 
     def _edit(self, asked: EditFile, run: Run) -> dict[str, Any]:
         path = run.verdict.path
-        with Cursor() as cursor:
+        with offering_real_name(run), Cursor() as cursor:
             before, old = self._load(cursor, path)
             after, count = edited(before, asked, self._limit)
             unedited = self._before_edits(path, _state(before))
@@ -110,7 +111,7 @@ class Writer:
         hunks = ""
         if isinstance(asked, WriteFile):
             if before is not None:
-                hunks = diff(before, _content(asked))
+                hunks = diff(_readable(before, asked), _readable(_content(asked), asked))
         else:
             with suppress(MeshError):
                 hunks = diff(before or b"", edited(before or b"", asked, self._limit)[0])
@@ -127,7 +128,7 @@ def _from_arguments(asked: WriteFile | EditFile, name: str, *, creates: bool) ->
         passage = diff(as_bytes(asked.old) + b"\n", as_bytes(asked.new) + b"\n")
         return f"Changes {'each' if asked.all else 'one'} such passage in {name}:\n", passage
     what = f"Creates {name}" if creates else f"Replaces all that {name} may hold"
-    return f"{what} with:\n", diff(b"", _content(asked)) or "(nothing)\n"
+    return f"{what} with:\n", diff(b"", _readable(_content(asked), asked)) or "(nothing)\n"
 
 
 def _state(content: bytes) -> str:
@@ -156,6 +157,13 @@ def _content(asked: WriteFile) -> bytes:
         return asked.content.encode(asked.encoding, errors="surrogateescape")
     except ValueError as error:
         raise MeshError(Code.INVALID, f"'content' is not {asked.encoding}: {error}.") from None
+
+
+def _readable(content: bytes, asked: WriteFile) -> bytes:
+    """In UTF-8, for a diff. What is not in the call's encoding stays as it is."""
+    with suppress(UnicodeError, LookupError):
+        return as_bytes(content.decode(asked.encoding))
+    return content
 
 
 def _written(path: str, content: bytes, old: os.stat_result | None) -> dict[str, Any]:

@@ -8,12 +8,14 @@ The lines are plain words, so that deny rules can judge them.
 from shlex import quote
 from typing import Final
 
+from meshd_protocol.candidates import SCRATCH_PREFIX
+
 END: Final = "meshd:end"
 _COMMIT: Final = "-c user.name=meshd -c user.email=meshd@localhost commit -q --no-gpg-sign"
 
 
 def scratch_of(conversation: str, name: object) -> str:
-    return f".meshd-{conversation}-{name}"
+    return f"{SCRATCH_PREFIX}{conversation}-{name}"
 
 
 def tree_in(scratch: str) -> str:
@@ -28,7 +30,7 @@ def prepare(scratch: str) -> str:
         *clone(scratch),
         f"{git} remote remove origin",
         f"{git} read-tree HEAD",
-        f"{on_the_folder(scratch)} {excluding} add -A -- . ':!.meshd-*'",
+        f"{on_the_folder(scratch)} {excluding} add -A -- . ':!{SCRATCH_PREFIX}*'",
         f"{git} checkout-index -a -u",
         f"{git} {_COMMIT} --allow-empty -m 'The folder as the candidate found it'",
         f"{git} rev-parse HEAD",

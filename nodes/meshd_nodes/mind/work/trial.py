@@ -134,7 +134,8 @@ class Trying:
         await faculties.loops.stop(subtask, "meshd")  # Its background runs.
         line = trees.capture(candidate.scratch, candidate.base)  # git obeys what is in the tree.
         about = f"save the diff of candidate {candidate.number}"
-        planned = command(place, line, sandbox=True, within=_tree(candidate).folder, about=about)
+        scratch = posixpath.dirname(_tree(candidate).folder)
+        planned = command(place, line, sandbox=True, within=scratch, about=about)
         if (outcome := await errand(self._turn, planned, limit=1024)).state != "succeeded":
             raise failure(outcome, "save its diff")
         printed = await faculties.runs.page(place.device, planned.id, "stdout", 0, _LARGEST_DIFF)

@@ -15,17 +15,17 @@ _RESOLVE_NO_SYMLINKS: Final = 4
 def pidfd_open(pid: int) -> int:
     if sys.platform == "linux" and hasattr(os, "pidfd_open"):
         return os.pidfd_open(pid)
-    return _from_libc("syscall", _PIDFD_OPEN, pid, 0)
+    return from_libc("syscall", _PIDFD_OPEN, pid, 0)
 
 
 def memfd_create(name: str) -> int:
     if sys.platform == "linux" and hasattr(os, "memfd_create"):
         return os.memfd_create(name)
-    return _from_libc("memfd_create", name.encode(), _MFD_CLOEXEC)
+    return from_libc("memfd_create", name.encode(), _MFD_CLOEXEC)
 
 
 def syncfs(descriptor: int) -> None:
-    _from_libc("syncfs", descriptor)
+    from_libc("syncfs", descriptor)
 
 
 def open_without_links(path: str, flags: int) -> int:
@@ -33,10 +33,10 @@ def open_without_links(path: str, flags: int) -> int:
     if "\0" in path:  # C would take it for the end.
         raise ValueError("embedded null byte")
     how = struct.pack("3Q", flags | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS)
-    return _from_libc("syscall", _OPENAT2, -1, os.fsencode(path), how, len(how))
+    return from_libc("syscall", _OPENAT2, -1, os.fsencode(path), how, len(how))
 
 
-def _from_libc(function: str, *arguments: int | bytes) -> int:
+def from_libc(function: str, *arguments: int | bytes) -> int:
     libc, get_errno = _libc()
     result: int = getattr(libc, function)(*arguments)
     if result < 0:

@@ -71,8 +71,13 @@ def profile(
     scratch: str,
     *,
     online: bool,
+    missing: Collection[str] = (),
 ) -> str:
-    """Each mapping is from real paths to what holds beneath them. The deepest one counts."""
+    """Each mapping is from real paths to what holds beneath them. The deepest one counts.
+
+    The `missing` paths cannot be created, nor can a folder or link on the way to one.
+    """
+    writable = {**writable, **dict.fromkeys(missing, False)}
     opened = [path for path, allowed in readable.items() if allowed]
     on_the_way = {*links, *_parents([*opened, *links])}
     # Rules go by path, so a folder that moved would take a closed place out of their reach.
@@ -83,6 +88,7 @@ def profile(
         *(f"(allow file-write* {place})" for place in _places(writable)),
         *(f"(allow file-read-metadata (literal {quote(path)}))" for path in sorted(on_the_way)),
         *(f"(deny file-write-unlink (literal {quote(path)}))" for path in sorted(fixed)),
+        *(f"(deny file-write-create (literal {quote(it)}))" for it in sorted({*_parents(missing)})),
         f"(allow network-bind (local unix-socket {sockets}))",
         f"(allow network-outbound (remote unix-socket {sockets}))",
     ]

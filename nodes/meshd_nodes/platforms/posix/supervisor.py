@@ -37,6 +37,7 @@ IDLE: Final = 4  # No process is left, and it takes another command.
 
 _LENGTH: Final = struct.Struct("Q")
 _DESCRIPTORS_AT_ONCE: Final = 200
+_DAEMON_GONE: Final = signal.SIGVTALRM  # Any that nobody else sends.
 _PR_SET_PDEATHSIG: Final = 1
 _PR_SET_CHILD_SUBREAPER: Final = 36
 
@@ -74,13 +75,13 @@ def _receive_command(channel: socket.socket) -> tuple[Command, list[int]] | None
 
 
 def _supervise(channel: socket.socket, prctl: Callable[[int, int], object]) -> None:
+    signal.signal(_DAEMON_GONE, _end_all)
     prctl(_PR_SET_CHILD_SUBREAPER, 1)
     prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     _report(channel, (READY, os.getpid()))
     while received := _receive_command(channel):
         command, descriptors = received
-        if not command.ends_with_daemon:
-            prctl(_PR_SET_PDEATHSIG, 0)
+        prctl(_PR_SET_PDEATHSIG, _DAEMON_GONE if command.ends_with_daemon else 0)
         try:
             child = _start(command, descriptors)
         except (OSError, ValueError) as error:
@@ -133,6 +134,17 @@ def _reap(channel: socket.socket, child: "subprocess.Popen[bytes]") -> None:
                 child.returncode = code = os.waitstatus_to_exitcode(status)
                 reports.append((ENDED, code if code >= 0 else 128 - code))
     _report(channel, *reports, (IDLE, 0))
+
+
+def _end_all(*_: object) -> None:
+    """Each child that dies hands its own to this process, so all descendants are reached."""
+    with suppress(OSError):
+        while True:
+            with open(f"/proc/self/task/{os.getpid()}/children") as children:
+                for child in children.read().split():
+                    os.kill(int(child), signal.SIGKILL)
+            os.wait()
+    os._exit(0)
 
 
 def _report(channel: socket.socket, *reports: tuple[int, int]) -> None:

@@ -1,0 +1,25 @@
+"""Credentials among a program's settings, in any format that has a `key = value` on each line."""
+
+import re
+from typing import Final
+
+_SECRET_KEY: Final = re.compile(
+    r"token|secret|passw|pass\b|auth(?!or(?:\b|_))|api.?key|extraheader|cookie|helper|\b_?key\b",
+    re.IGNORECASE,
+)
+# With the lines that continue it. git takes a setting on the line of its section, too.
+_SETTING: Final = re.compile(
+    r"^(?P<section>[ \t]*\[[^\n]*?\])?(?P<key>[^\n=\[]*+)[=](?:\\\r?\n|.)*", re.MULTILINE
+)
+_LOGIN_IN_URL: Final = re.compile(
+    r"(?<=://)[^\s/@:]*+:[^\s/]*@|(?:(?<=http://)|(?<=https://))[^\s/]*@"
+)
+
+
+def without_credentials(text: str) -> str:
+    """Less each setting whose key speaks of a secret, and the login in each URL."""
+
+    def kept(setting: re.Match[str]) -> str:
+        return (setting["section"] or "") if _SECRET_KEY.search(setting["key"]) else setting[0]
+
+    return _LOGIN_IN_URL.sub("", _SETTING.sub(kept, text))

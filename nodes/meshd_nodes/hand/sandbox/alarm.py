@@ -1,0 +1,107 @@
+"""Noticing that something which a running command must not reach has come within its reach.
+
+A mount closes one file, not a path. When the owner saves a new file in its place, as `sed -i` and
+most editors do, the mount is gone. The command is then stopped.
+"""
+
+import os
+from collections import defaultdict
+from contextlib import suppress
+
+import trio
+
+from meshd_nodes.hand.git.repository import folders_around
+from meshd_nodes.hand.sandbox.index import Index
+from meshd_nodes.hand.sandbox.view import View
+from meshd_nodes.hand.sandbox.watches import Watches
+from meshd_nodes.hand.threads import read_in_thread
+
+_Identity = tuple[int, int, int]
+
+
+class Alarm:
+    """Made in a thread, once the view is complete and before the command starts."""
+
+    def __init__(self, view: View, indexes: list[Index], token: trio.lowlevel.TrioToken) -> None:
+        self._view = view
+        self._token = token
+        self._woken = trio.Event()
+        self._suspects: set[str] = set()
+        self._watches = Watches(self._hear)
+        self._closed = {
+            path for path, sight in view.places.items() if sight < view.sight(os.path.dirname(path))
+        }
+        self._closed = {path for path in self._closed if not view.is_stalled(path)}
+        self._known = {*map(_identity, self._closed), None}
+        shown = tuple(view.places)
+        missing = {p for p in view.denied if p.startswith(shown) and view.sight(p)}
+        missing = {p for p in missing if not view.is_stalled(p) and view.allowed(p) < view.sight(p)}
+        self._beneath = defaultdict[str, set[str]](set)  # The paths at and beneath each path.
+        for path in (self._closed - view.movable) | missing:
+            for above in folders_around(path):
+                self._beneath[above].add(path)
+        for folder in {*map(os.path.dirname, self._beneath)}:
+            if view.sight(folder):
+                self._watches.add(folder)
+        has_wildcards = any(rule.wildcards and rule.effect != "allow" for rule in view.rules)
+        self._indexes = indexes if has_wildcards else []
+        for index in self._indexes:
+            index.listeners.add(self._suspect)
+        # They may have appeared since the view was made.
+        self._suspects |= missing
+        for index in self._indexes:
+            self._suspects |= index.update().matched - view.places.keys()
+        if self._suspects:
+            self._wake()
+
+    async def wait(self) -> str:
+        """Returns once a path has come within reach, with that path."""
+        while True:
+            await self._woken.wait()
+            self._woken = trio.Event()
+            if path := await read_in_thread(self._check):
+                return path
+
+    def close(self) -> None:
+        self._watches.close()
+        for index in self._indexes:
+            index.listeners.discard(self._suspect)
+
+    def _hear(self, folder: str, name: str, is_folder: bool) -> None:
+        if (path := os.path.join(folder, name) if name else folder) in self._beneath:
+            self._suspect(path)
+
+    def _suspect(self, path: str) -> None:
+        self._suspects.add(path)
+        self._wake()
+
+    def _wake(self) -> None:
+        with suppress(trio.RunFinishedError):
+            self._token.run_sync_soon(self._set, idempotent=True)
+
+    def _set(self) -> None:
+        self._woken.set()
+
+    def _check(self) -> str:
+        view = self._view
+        for index in self._indexes:
+            index.update()
+        while self._suspects:
+            suspect = self._suspects.pop()
+            for path in self._beneath.get(suspect, [suspect] if suspect else []):
+                for folder in folders_around(os.path.dirname(path)) if path != suspect else ():
+                    if folder.startswith(suspect):  # It is a new folder.
+                        self._watches.add(folder)
+                is_closed = path in self._closed or view.allowed(path) < view.sight(path)
+                if is_closed and _identity(path) not in self._known and not os.path.islink(path):
+                    return path
+        return ""
+
+
+def _identity(path: str) -> _Identity | None:
+    """With its time, since a new file often gets the number of one that was just deleted."""
+    try:
+        facts = os.lstat(path)
+    except OSError:
+        return None
+    return facts.st_dev, facts.st_ino, facts.st_mtime_ns

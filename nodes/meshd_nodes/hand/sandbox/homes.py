@@ -1,0 +1,144 @@
+"""The private folders that stand in for the home folder and /tmp in a sandbox, and last.
+
+Each device has one set for its direct calls, which is never emptied. A model has one for each
+conversation or MCP client, which expires.
+"""
+
+import hashlib
+import os
+import secrets
+import stat
+import subprocess
+import time
+from collections import Counter, deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Final
+
+import trio
+
+from meshd_nodes.files.opening import HANDLE, look
+from meshd_nodes.home import Home
+from meshd_nodes.limits import MIB, Limits
+from meshd_protocol.messages import Call
+
+SCRATCH: Final = {"/tmp": "tmp", "/var/tmp": "var-tmp", "/dev/shm": "shm"}
+_MOST_LOOKED_AT: Final = 2000
+
+
+class PrivateFolders:
+    """One set. Commands write in it, so no link in it is ever followed."""
+
+    def __init__(self, top: str) -> None:
+        self.top = top
+        self.home = os.path.join(top, "home")
+        self.notes: list[str] = []  # For the caller.
+        self._since = 0
+
+    def create(self) -> None:
+        if not os.path.isdir(self.top):
+            os.makedirs(self.top, mode=0o700, exist_ok=True)
+        os.utime(self.top)
+        self._since = os.stat(self.top).st_ctime_ns  # By the file system's own clock.
+
+    def open(self, name: str) -> int:
+        """A handle for the home or one of the scratch folders."""
+        with suppress(FileExistsError):
+            os.mkdir(path := os.path.join(self.top, name), 0o700)
+        if not os.access(path, os.R_OK | os.W_OK | os.X_OK):
+            os.chmod(path, 0o700)
+        return os.open(path, HANDLE)
+
+    def make(self, parent: int, name: str, kind: int, target: str = "") -> None:
+        """See that `name` is a folder, a file or a link to `target`. What is there is kept."""
+        if facts := look(parent, name):
+            is_link = stat.S_ISLNK(facts.st_mode)
+            leads_to = os.readlink(name, dir_fd=parent) if is_link else ""
+            if (stat.S_IFMT(facts.st_mode), leads_to) == (kind, target):
+                return
+            aside = f"{name:.200}.{secrets.token_hex(4)}"
+            os.rename(name, aside, src_dir_fd=parent, dst_dir_fd=parent)
+            self.notes.append(f"The private {name} is now {aside}, since the owner's is shown.")
+        with suppress(FileExistsError):  # Another command is starting.
+            if kind == stat.S_IFDIR:
+                os.mkdir(name, dir_fd=parent)
+            elif kind == stat.S_IFLNK:
+                os.symlink(target, name, dir_fd=parent)
+            else:
+                os.close(os.open(name, os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent))
+
+    def new_file(self) -> str:
+        """An ordinary file that was written in the home since `create`, from the home. Or ""."""
+        waiting, seen = deque([self.home]), 0
+        while waiting and seen < _MOST_LOOKED_AT:
+            with suppress(OSError), os.scandir(waiting.popleft()) as entries:
+                for each in (each for each in entries if not each.name.startswith(".")):
+                    seen += 1
+                    is_new = each.stat(follow_symlinks=False).st_ctime_ns >= self._since
+                    if each.is_dir(follow_symlinks=False):
+                        (waiting.appendleft if is_new else waiting.append)(each.path)
+                    elif is_new and each.is_file(follow_symlinks=False):
+                        return os.path.relpath(each.path, self.home)
+        return ""
+
+
+class Homes:
+    """All the sets of one Hand."""
+
+    def __init__(self, home: Home, limits: Limits) -> None:
+        self._home = home
+        self._limits = limits
+        self._users = Counter[str]()
+        self._old: set[str] = set()
+
+    def adopt_caches(self) -> None:
+        """0.1.0 kept only each home's `.cache`."""
+        with suppress(OSError):
+            for name in os.listdir(caches := self._home.path("caches")):
+                os.makedirs(home := self._home.path("homes", name, "home"), 0o700, exist_ok=True)
+                os.rename(os.path.join(caches, name), os.path.join(home, ".cache"))
+            os.rmdir(caches)
+
+    @contextmanager
+    def using(self, caller: str, call: Call, *, fresh: bool) -> Iterator[PrivateFolders]:
+        """The set of a call. No other call has written in a `fresh` one."""
+        top = self._home.private_folders(caller)
+        if fresh or call.origin == "model":
+            scope = os.urandom(16) if fresh else os.fsencode(call.scope)
+            top = f"{top.rpartition('-')[0]}-model-{hashlib.sha256(scope).hexdigest()[:16]}"
+        self._users[top] += 1
+        try:
+            yield PrivateFolders(top)
+        finally:
+            self._users -= Counter([top])
+
+    async def expire(self) -> None:
+        """Delete the models' sets that are old, and then those used longest ago, down to the cap.
+
+        Each goes whole, since half a package cache is a broken one.
+        """
+        folder = self._home.path("homes")
+        tops = [os.path.join(folder, name) for name in os.listdir(folder) if "-model" in name]
+        used = {top: os.stat(top).st_mtime for top in tops}
+        sizes = {top: await _size(top) for top in tops}
+        total, oldest = sum(sizes.values()), time.time() - self._limits.output_days * 86400
+        # Old at two looks in a row, since the clock may be wrong for a moment.
+        was_old, self._old = self._old, {top for top in tops if used[top] < oldest}
+        for top in sorted(tops, key=used.__getitem__):
+            is_due = top in was_old & self._old or total > self._limits.caches_mib * MIB
+            if is_due and not self._users[top] and os.stat(top).st_mtime == used[top]:
+                total -= sizes[top]
+                os.rename(top, doomed := os.path.join(folder, f"old-model-{secrets.token_hex(8)}"))
+                await _run("chmod", "-R", "u+rwx", doomed)  # Go makes its cache read-only.
+                await _run("rm", "-rf", doomed)
+
+
+# Commands fill these folders. The system's programs cope with any depth, and follow no link.
+async def _size(path: str) -> int:
+    kib = (await _run("du", "-sk", path)).partition(b"\t")[0]
+    return int(kib or 0) * 1024
+
+
+async def _run(*argv: str) -> bytes:
+    done = await trio.run_process(argv, capture_stdout=True, stderr=subprocess.DEVNULL, check=False)
+    return done.stdout

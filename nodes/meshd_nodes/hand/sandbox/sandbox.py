@@ -1,0 +1,157 @@
+"""The sandbox of one command, from before it starts until after it has ended."""
+
+import os
+import sys
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
+from typing import Final, NamedTuple
+
+import trio
+
+from meshd_nodes.hand.environment import Environment
+from meshd_nodes.hand.paths import resolve, shorten, within
+from meshd_nodes.hand.run import Run
+from meshd_nodes.hand.sandbox import availability
+from meshd_nodes.hand.sandbox.alarm import Alarm
+from meshd_nodes.hand.sandbox.guards import Guards
+from meshd_nodes.hand.sandbox.homes import PrivateFolders
+from meshd_nodes.hand.sandbox.index import Indexes
+from meshd_nodes.hand.sandbox.settings import Setting, owner_settings
+from meshd_nodes.hand.sandbox.view import View
+from meshd_nodes.mesh.device import Device
+
+_MOST_NAMED: Final = 10
+_GIT_FAILED: Final = 128
+
+
+class Wrapper(NamedTuple):
+    words: list[str]  # To put before the command.
+    environment: dict[str, str]
+    descriptors: list[int]
+    stays: bool  # As the command's parent, instead of becoming the command.
+
+
+class Sandbox:
+    """`wrap` and `notes` look at shared folders, so they are for a thread."""
+
+    alarm: Alarm
+
+    def __init__(
+        self, device: Device, base: Environment, indexes: Indexes, folders: PrivateFolders, run: Run
+    ) -> None:
+        self.new_settings: list[str] = []  # Known once `notes` has been asked.
+        self.kill: Callable[[], None] = lambda: None
+        self.started: Callable[[], None] = lambda: None  # Releases what only its start needs.
+        self._resources = ExitStack()
+        self.leftovers: Callable[[], list[str]] = list  # The names of what still runs in it.
+        self._device = device
+        self._base = base
+        self._indexes = indexes
+        self._folders = folders
+        self._run = run
+        self._token = trio.lowlevel.current_trio_token()
+
+    def wrap(self, environment: dict[str, str], length: int, exempt: Collection[str]) -> Wrapper:
+        """For a command of `length` words.
+
+        `exempt` are folders of git's that it may write in, though the others are guarded.
+        """
+        with ExitStack() as resources:
+            wrapper = self._wrap(environment, length, exempt, resources)
+            self._resources = resources.pop_all()
+        try:
+            trio.from_thread.check_cancelled()
+        except trio.Cancelled:  # This thread was left behind, and `close` may have come and gone.
+            self.close()
+            raise
+        return wrapper
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def _wrap(
+        self, environment: dict[str, str], length: int, exempt: Collection[str], held: ExitStack
+    ) -> Wrapper:
+        judge, verdict, top = self._run.judge, self._run.verdict, self._run.arguments.within
+        view = self._view = View(judge, verdict.path, self._base.toolchains)
+        if top:
+            view.confine(top := resolve(top, judge.base))
+        for_git = judge.guards_git and not verdict.git
+        self._guards = Guards(view, self._indexes, held, for_git=for_git, confined_to=top)
+        self._guards.apply(exempt)
+        self.alarm = Alarm(view, self._guards.indexes, self._token)
+        held.callback(self.alarm.close)
+        self._folders.create()
+        environment = {"HOME": view.home, **environment}
+        if sys.platform == "linux":
+            from meshd_nodes.hand.sandbox.bubblewrap import Bubblewrap, Processes
+
+            processes = Processes(held)
+            self.leftovers, self.kill = processes.leftovers, processes.kill
+            handles = held.enter_context(ExitStack())
+            self.started = handles.close
+            line = Bubblewrap(availability.bubblewrap(), view, handles)
+            line.mount(self._folders, self._settings(), self._device.home.path("masks"))
+            if verdict.online:
+                line.add_network()
+            if judge.is_person:
+                line.add_gpus()
+            words = line.command_line(environment, processes.report, length)
+            return Wrapper(words, {}, line.descriptors, stays=True)
+        from meshd_nodes.hand.sandbox import seatbelt
+
+        # System Integrity Protection keeps the environment from loading code into sandbox-exec.
+        online = bool(verdict.online)
+        wrapped = seatbelt.wrap(view, self._folders, self._settings(), environment, online=online)
+        return Wrapper(*wrapped, [], stays=False)
+
+    def notes(self) -> list[str]:
+        """What its caller should know, once the command has ended."""
+        run, folders = self._run, self._folders
+        notes = [*folders.notes]
+        if run.exit_code or run.call.origin == "model":
+            notes += self._view.limits[:_MOST_NAMED]
+        self.new_settings = self._guards.new()[:_MOST_NAMED]
+        if new := [*map(shorten, self.new_settings)]:
+            notes.append(
+                f"New here: {', '.join(new)}. git or an editor runs what these name, outside "
+                "the sandbox: look before you use them."
+            )
+        if run.exit_code == _GIT_FAILED and run.call.tool == "run" and self._guards.closes_git:
+            notes.append(
+                ".git is read-only here. Commit with the tool git_commit. For more, run the "
+                "command with git=true (--git), which a person must approve."
+            )
+        if name := folders.new_file():
+            notes.append(
+                f"~/{name} is in this caller's private home, not the owner's. On "
+                f"{self._device.name} it is {shorten(os.path.join(folders.home, name))}"
+            )
+        return notes
+
+    def _settings(self) -> dict[str, Setting]:
+        """Those that the view neither shows nor keeps from the caller."""
+        view, shown = self._view, dict[str, Setting]()
+        protected, writable = view.judge.protected, view.judge.policy.writable
+
+        def is_exposed(path: str) -> bool:
+            return any(within(path, top) for top in writable) and not protected.runs_later(path)
+
+        def is_denied(path: str) -> bool:
+            return any(r.effect != "allow" and not r.write and r.covers(path) for r in view.rules)
+
+        for path, setting in owner_settings(view.home, self._base.variables, is_exposed).items():
+            for link, target in view.system.links.items():
+                if within(path, link):
+                    path = target + path[len(link) :]
+            if isinstance(setting, str):
+                is_secret = protected.is_state(setting) or protected.secret(setting)
+                is_open = view.sight(setting) or not is_exposed(setting)
+                fits = is_open and not (is_secret or within(view.home, setting))
+                fits = fits and not view.place_of(path)
+            else:  # A copy can stand on a secret's mask.
+                masked = view.place_of(path) == path and not view.sight(path)
+                fits = not view.place_of(path) or (masked and not os.path.islink(path))
+            if fits and not (is_denied(path) or is_denied(os.path.realpath(path))):
+                shown[path] = setting
+        return {p: s for p, s in shown.items() if not any(within(p, q) for q in shown if q != p)}

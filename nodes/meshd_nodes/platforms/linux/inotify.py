@@ -1,0 +1,86 @@
+"""Hearing of names that come and go in folders, through one inotify instance."""
+
+import os
+import select
+import struct
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Final
+
+from meshd_nodes.platforms.linux.descriptors import from_libc
+
+# Takes the name, and whether it is a folder's. An empty name says that anything may have changed.
+# It is called from any thread, and must only take note.
+Listener = Callable[[str, bool], None]
+
+_ATTRIBUTES: Final = 0x4
+_NAMES: Final = 0x40 | 0x80 | 0x100 | 0x200  # Moved from, moved to, created, deleted.
+_OVERFLOW: Final = 0x4000
+_WATCH_GONE: Final = 0x8000
+_ONLY_REAL_FOLDER: Final = 0x01000000 | 0x02000000
+_IS_FOLDER: Final = 0x40000000
+_HEADER: Final = struct.Struct("iIII")
+
+
+class Inotify:
+    """Safe in any thread. It takes at most half of the user's watches, since editors need some."""
+
+    def __init__(self) -> None:
+        with open("/proc/sys/fs/inotify/max_user_watches") as limit:
+            self._most = int(limit.read()) // 2
+        self._descriptor = from_libc("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
+        self._listeners: dict[int, set[Listener]] = {}
+        self._lock = threading.Lock()
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def watch(self, folder: str, listener: Listener) -> int:
+        """A number for `unwatch`, or 0 if the folder cannot be watched."""
+        wanted = _NAMES | _ATTRIBUTES | _ONLY_REAL_FOLDER
+        with suppress(OSError):
+            handle = os.open(folder, os.O_PATH | os.O_NOFOLLOW)  # It can hang, so not in the lock.
+            try:
+                with self._lock:
+                    if len(self._listeners) < self._most:
+                        path = b"/proc/self/fd/%d/." % handle
+                        watch = from_libc("inotify_add_watch", self._descriptor, path, wanted)
+                        self._listeners.setdefault(watch, set()).add(listener)
+                        return watch
+            finally:
+                os.close(handle)
+        return 0
+
+    def unwatch(self, watch: int, listener: Listener) -> None:
+        with self._lock, suppress(KeyError, OSError):  # The folder has gone.
+            self._listeners[watch].discard(listener)
+            if not self._listeners[watch]:
+                del self._listeners[watch]
+                from_libc("inotify_rm_watch", self._descriptor, watch)
+
+    def catch_up(self) -> None:
+        """On return, the listeners have heard of all that happened before the call."""
+        with self._lock, suppress(BlockingIOError):
+            while True:
+                self._dispatch(os.read(self._descriptor, 65536))
+
+    def _listen(self) -> None:
+        poller = select.poll()
+        poller.register(self._descriptor, select.POLLIN)
+        while poller.poll():
+            self.catch_up()
+
+    def _dispatch(self, events: bytes) -> None:
+        end = 0
+        while end < len(events):
+            watch, mask, _, size = _HEADER.unpack_from(events, end)
+            end += _HEADER.size + size
+            name = os.fsdecode(events[end - size : end].rstrip(b"\0"))
+            listeners = self._listeners.get(watch, set())
+            if mask & _OVERFLOW:
+                listeners = set().union(*self._listeners.values())
+            elif mask & _WATCH_GONE:
+                self._listeners.pop(watch, None)
+            elif mask & _ATTRIBUTES and not (name and mask & _IS_FOLDER):
+                continue  # Only a folder's mode decides what can be seen.
+            for listener in listeners:
+                listener(name, bool(mask & _IS_FOLDER))
