@@ -321,7 +321,8 @@ def test_the_policy_judges_every_path_of_a_tree(laptop, new_device):
     (tree / ".config").symlink_to("mine")
     done = laptop.json("cp", "-r", f"{tree}/.", "whole:")
     refused = {os.path.relpath(each["path"], hand.home) for each in done["result"]["skipped"]}
-    assert refused == {".ssh", ".bashrc", "repo/.git", ".config"}
+    assert refused == {".ssh", ".bashrc", ".config"}
+    assert (hand.home / "repo/.git/hooks/x").exists()  # It is a person's own copy.
     assert done["error"]["code"] == "denied" and (hand.home / "ok").exists()
     assert not any(os.path.lexists(hand.home / name) for name in refused)
 

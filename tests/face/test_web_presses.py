@@ -5,6 +5,7 @@ A press carries the time at which it was made, so a busy machine changes no outc
 
 import time
 from contextlib import closing
+from secrets import token_hex
 
 import pytest
 from playwright.sync_api import expect
@@ -109,7 +110,8 @@ def agent(laptop):
 
 
 def two_cards(agent, you):
-    runs = [agent.start("local", "write_file", {"path": name, "content": "x"}) for name in "ab"]
+    names = [token_hex(4) for _ in range(2)]  # New files, so that both cards have one height.
+    runs = [agent.start("local", "write_file", {"path": name, "content": "x"}) for name in names]
     expect(you.page.locator(".approval")).to_have_count(2)
     return runs
 

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from functools import partial
 
 import psutil
@@ -157,8 +158,10 @@ async def test_a_start_on_a_hung_mount_holds_up_nothing_else(hung_folder, which)
     reader, mark = start("cat", stdin="open"), new_mark()
 
     def stuck():
-        with pytest.raises(MeshError):
-            start("true", mark=mark, **{which: str(hung_folder / "inner")})
+        # Which it is depends on whether the supervisor or its child is killed first.
+        with suppress(MeshError):
+            process = start("true", mark=mark, **{which: str(hung_folder / "inner")})
+            assert trio.from_thread.run(outcome, process) == (128 + signal.SIGKILL, b"")
 
     def is_stuck():
         limits = (each.rlimit(psutil.RLIMIT_LOCKS) for each in psutil.Process().children(True))

@@ -89,6 +89,8 @@ class Rule:
     sandbox: bool = True
 
     def __attrs_post_init__(self) -> None:
+        for name, text in (("tool", self.tool), ("path", self.path), ("command", self.command)):
+            require(len(text) <= 4096, name, "must be at most 4,096 characters")
         require(self.tool or self.path or self.command, "effect", "needs a tool, path or command")
         require(not (self.path and self.command), "path", "cannot share a rule with 'command'")
         require(not self.path or self.tool != "run", "path", "does not go with the tool 'run'")

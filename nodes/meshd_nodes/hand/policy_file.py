@@ -29,6 +29,7 @@ class PolicyFile:
         self._device = device
         self._file = policy_toml(device.home.policy)
         self._stamp: object = ()
+        self._reading = trio.Lock()
         self._loaded: Policy | MeshError = Policy()
 
     async def current(self) -> Policy:
@@ -37,9 +38,11 @@ class PolicyFile:
             # An editor may be halfway through, and half a policy can lack its deny rules.
             age = time.time() - stamp[0] / 1e9 if stamp else 0
             await trio.sleep(min(_SETTLE, max(0, _SETTLE - age)))
-            loaded = self._read()
-            if stamp == self._stamp_now():
-                self._adopt(loaded)
+            async with self._reading:  # Once, however many calls wait.
+                if stamp == self._stamp_now() != self._stamp:
+                    loaded = await read_in_thread(self._read)
+                    if stamp == self._stamp_now():
+                        self._adopt(loaded)
         if isinstance(self._loaded, MeshError):
             raise MeshError(self._loaded.code, self._loaded.message)
         return self._loaded

@@ -9,7 +9,6 @@ import os
 import secrets
 import stat
 import subprocess
-import time
 from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +17,7 @@ from typing import Final
 import trio
 
 from meshd_nodes.files.opening import HANDLE, look
+from meshd_nodes.hand.ages import Ages
 from meshd_nodes.home import Home
 from meshd_nodes.limits import MIB, Limits
 from meshd_protocol.messages import Call
@@ -89,7 +89,7 @@ class Homes:
         self._home = home
         self._limits = limits
         self._users = Counter[str]()
-        self._old: set[str] = set()
+        self._ages = Ages()
 
     def adopt_caches(self) -> None:
         """0.1.0 kept only each home's `.cache`."""
@@ -107,6 +107,7 @@ class Homes:
             scope = os.urandom(16) if fresh else os.fsencode(call.scope)
             top = f"{top.rpartition('-')[0]}-model-{hashlib.sha256(scope).hexdigest()[:16]}"
         self._users[top] += 1
+        self._ages.notice()
         try:
             yield PrivateFolders(top)
         finally:
@@ -121,11 +122,9 @@ class Homes:
         tops = [os.path.join(folder, name) for name in os.listdir(folder) if "-model" in name]
         used = {top: os.stat(top).st_mtime for top in tops}
         sizes = {top: await _size(top) for top in tops}
-        total, oldest = sum(sizes.values()), time.time() - self._limits.output_days * 86400
-        # Old at two looks in a row, since the clock may be wrong for a moment.
-        was_old, self._old = self._old, {top for top in tops if used[top] < oldest}
+        total, oldest = sum(sizes.values()), self._ages.cutoff(self._limits.output_days * 86400)
         for top in sorted(tops, key=used.__getitem__):
-            is_due = top in was_old & self._old or total > self._limits.caches_mib * MIB
+            is_due = used[top] < oldest or total > self._limits.caches_mib * MIB
             if is_due and not self._users[top] and os.stat(top).st_mtime == used[top]:
                 total -= sizes[top]
                 os.rename(top, doomed := os.path.join(folder, f"old-model-{secrets.token_hex(8)}"))

@@ -3,6 +3,7 @@
 import math
 import os
 import shutil
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Final
 
@@ -15,7 +16,7 @@ from meshd_nodes.hand.paths import trusted_program, user_home
 from meshd_nodes.hand.policy import Policy
 from meshd_nodes.hand.run import Run
 from meshd_nodes.hand.servers.settings import ServerSettings
-from meshd_nodes.hand.threads import read_in_thread
+from meshd_nodes.hand.threads import read_in_thread, write_in_thread
 from meshd_nodes.mesh.device import Device
 from meshd_nodes.platforms.children import Process, kill_leftovers
 from meshd_nodes.platforms.marks import MARK_VARIABLE, new_mark
@@ -174,7 +175,8 @@ class Server:
         await base.learn()
         variables = {**base.variables, **base.session, **self._settings.env}
         program = await read_in_thread(self._program, variables["PATH"], policy)
-        return Process(
+        start = partial(
+            Process,
             [program, *self._words[1:]],
             program=program,
             folder=folder,
@@ -183,6 +185,7 @@ class Server:
             window=Window(),
             mark=self._mark,
         )
+        return await write_in_thread(start)
 
     def _program(self, search_path: str, policy: Policy) -> str:
         folder, command = self._folder, self._words[0]
