@@ -39,7 +39,8 @@ def approvals(standing: bool) -> int:
     blocks = [*map(_describe_cover, covers)]
     if not standing:
         blocks += (describe(each) + _how_to_answer(each) for each in waiting)
-    nothing = "Nothing on the Hands that answered." if unasked else "Nothing waits for approval."
+    none = "No approval for a time stands." if standing else "Nothing waits for approval."
+    nothing = "Nothing on the Hands that answered." if unasked else none
     found = covers if standing else waiting
     output.show(found, "\n\n".join(blocks) or nothing)
     return int(bool(unasked) and not found)  # "Nothing" is not known to be true.

@@ -84,6 +84,19 @@ def test_diffs_are_saved_compared_and_applied(mind, desk, repository, script):
     assert [each.get("applied") for each in shown(watch)] == [True, None]
 
 
+@pytest.mark.needs("git-lfs")
+def test_the_owners_git_settings_change_no_byte(mind, desk, repository, script, request):
+    request.addfinalizer((settings := desk.home / ".gitconfig").unlink)
+    settings.write_text("[core]\nautocrlf = true\n[clone]\ndefaultRemoteName = up\n")
+    line = "git lfs install; git lfs track b; git add --renormalize .; git add ."
+    subprocess.run(line, shell=True, cwd=repository, env=desk.env, check=True)
+    git(repository, "commit", "-qm", "Large")
+    before = files(repository)
+    watch = attempt(mind, script, ["echo more | tee -a a b"])
+    assert watch.ended()["state"] == "done" and order(watch, apply=1)["state"] == "done"
+    assert files(repository) == before | dict.fromkeys("ab", f"{LINES}more\n".encode())
+
+
 def test_applying_is_all_or_nothing(mind, desk, repository, script):
     watch = attempt(mind, script, ["echo end | tee -a a b lib/c new"])
     watch.ended()

@@ -11,6 +11,8 @@ from typing import Final
 from meshd_protocol.candidates import SCRATCH_PREFIX
 
 END: Final = "meshd:end"
+# The clone holds files as they are: the owner's hooks, filters and line ends have no part in it.
+_PLAIN: Final = "-c core.hooksPath=/dev/null -c core.fsmonitor=false -c core.autocrlf=false"
 _COMMIT: Final = "-c user.name=meshd -c user.email=meshd@localhost commit -q --no-gpg-sign"
 
 
@@ -51,7 +53,9 @@ def clone(scratch: str) -> list[str]:
     return [
         f"mkdir -p {scratch}",
         f"echo '*' > {scratch}/.gitignore",
-        f"git clone -q --shared --no-checkout . {tree_in(scratch)}",
+        f"git clone -q --shared --no-checkout --origin origin {_PLAIN} . {tree_in(scratch)}",
+        f"mkdir -p {tree_in(scratch)}/.git/info",
+        f"echo '* -filter' > {tree_in(scratch)}/.git/info/attributes",
     ]
 
 
