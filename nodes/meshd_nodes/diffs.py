@@ -8,7 +8,7 @@ from io import BytesIO
 from typing import Final
 
 _CONTEXT: Final = 3
-_COMPARED_LINES: Final = 2000  # difflib is quadratic, or worse.
+_COMPARED_PAIRS: Final = 1000**2  # Of lines, in one diff. difflib is quadratic, or worse.
 
 
 def shared_ends(old: Sequence[object], new: Sequence[object]) -> tuple[int, int]:
@@ -57,6 +57,7 @@ class _Matcher(SequenceMatcher[bytes]):
     def __init__(self, old: list[bytes], new: list[bytes]) -> None:
         super().__init__(None, [], [])
         self._old, self._new = old, new
+        self._pairs_left = _COMPARED_PAIRS
 
     def get_matching_blocks(self) -> list[Match]:
         old, new = self._old, self._new
@@ -65,7 +66,8 @@ class _Matcher(SequenceMatcher[bytes]):
         anchors = _anchors(old[head : ends[0]], new[head : ends[1]])
         blocks, i, j = [Match(0, 0, head)], head, head
         for a, b, size in (*((a + head, b + head, 1) for a, b in anchors), (*ends, tail)):
-            between = (Match(i + x, j + y, n) for x, y, n in _matches(old[i:a], new[j:b]) if n)
+            matches = self._matches(old[i:a], new[j:b])
+            between = (Match(i + x, j + y, n) for x, y, n in matches if n)
             for block in (*between, Match(a, b, size)):
                 last = blocks[-1]
                 if (last.a + last.size, last.b + last.size) == (block.a, block.b):
@@ -75,13 +77,14 @@ class _Matcher(SequenceMatcher[bytes]):
             i, j = a + size, b + size
         return blocks
 
-
-def _matches(old: list[bytes], new: list[bytes]) -> list[Match]:
-    if old == new or not (old and new):
-        return [Match(0, 0, min(len(old), len(new)))]
-    if max(len(old), len(new)) > _COMPARED_LINES:
-        return []
-    return SequenceMatcher(None, old, new).get_matching_blocks()
+    def _matches(self, old: list[bytes], new: list[bytes]) -> list[Match]:
+        """Parts that are too much to compare have none, and so are shown as replaced whole."""
+        if old == new or not (old and new):
+            return [Match(0, 0, min(len(old), len(new)))]
+        if (pairs := len(old) * len(new)) > self._pairs_left:
+            return []
+        self._pairs_left -= pairs
+        return SequenceMatcher(None, old, new).get_matching_blocks()
 
 
 def _anchors(old: list[bytes], new: list[bytes]) -> list[tuple[int, int]]:

@@ -30,6 +30,12 @@ def test_a_read_says_where_the_content_goes():
     assert not may_last(call)
 
 
+@pytest.mark.parametrize(("encoding", "named"), [("utf-16", True), ("base64", False)])
+def test_a_write_names_its_encoding_in_the_first_lines(encoding, named):
+    call = card("write_file", {"path": "f", "content": "", "encoding": encoding}, preview="+a")
+    assert (f"AS {encoding}" in change_first(call).splitlines()[1]) == named
+
+
 def test_a_card_with_no_preview_shows_every_argument_as_text():
     edit = card("edit_file", {"path": "f", "old": "a\nb", "new": "c", "all": True})
     assert content(edit) == ["Changes such a passage in f (all: True):", "-a", "-b", "+c"]

@@ -168,6 +168,23 @@ def test_of_two_approved_overwrites_the_second_asks_again(laptop, model, file):
     assert f"-{file.read_text()}" in second["preview"]
 
 
+def test_a_card_names_the_encoding_that_its_diff_cannot_show(laptop, model, file):
+    start(model, file, content=LINES.replace("line 2\n", "two\n"), encoding="utf-8-sig")
+    card = laptop.cli("approvals").stdout
+    assert "WRITES THE WHOLE FILE AS utf-8-sig" in card and "  | +two\n" in card
+
+
+def test_an_overwrite_of_many_tables_that_repeat_their_lines_gets_its_diff(laptop, model, file):
+    """To compare each of these tables line by line would outlast the test's time limit."""
+
+    def tables(row):
+        return "".join(f"table {n}\n" + "".join(map(row, range(990))) for n in range(600))
+
+    file.write_text(tables(lambda n: f"{n % 100}\n"))
+    run = start(model, file, content=tables(lambda n: f"{n % 100}\n" if n % 2 else "x\n"))
+    assert "\n+x\n" in eventually(lambda: waiting(laptop)[run.id].get("preview"))
+
+
 def test_a_large_overwrite_is_shown_as_a_diff(laptop, model, file):
     lines = [f"line {number}\n" for number in range(32_000)]
     file.write_text("".join(lines))

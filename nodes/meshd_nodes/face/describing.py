@@ -39,6 +39,8 @@ def facts(call: dict[str, Any]) -> list[str]:
         found.append(f"Runs {_confinement(call)}.")
     if _writes_git(call):
         found.append(_GIT_RISK)
+    if encoding := _other_encoding(call):
+        found.append(f"WRITES THE WHOLE FILE AS {encoding}, which the text below does not show.")
     if call["origin"] == "model" and call["tool"] in _READS:
         found.append("What it reads goes to the model, and to whoever hosts that model.")
     if call["args"].get("stdin", "closed") != "closed":
@@ -54,6 +56,12 @@ def _confinement(call: dict[str, Any]) -> str:
 def _writes_git(call: dict[str, Any]) -> bool:
     """The argument counts too, since it is signed, and an older Mind drops the Hand's word."""
     return bool(call.get("git") or (call["tool"] == "run" and call["args"].get("git")))
+
+
+def _other_encoding(call: dict[str, Any]) -> str:
+    """That of a write, unless its preview shows the very bytes. No diff shows a change of it."""
+    encoding = str(call["args"].get("encoding", "utf-8"))
+    return encoding if call["tool"] == "write_file" and encoding not in ("utf-8", "base64") else ""
 
 
 def content(call: dict[str, Any]) -> list[str]:
@@ -119,6 +127,8 @@ def change_first(call: dict[str, Any]) -> str:
         where += f", {_confinement(call)}"
     if _writes_git(call):
         where += ", MAY PLANT GIT HOOKS that run outside the sandbox"
+    if encoding := _other_encoding(call):
+        where += f", AS {encoding}"
     if call.get("folder"):
         where += f": {call['folder']}"
     return "\n".join([*(f"| {line}" for line in _gist(call)), one_line(where), "", describe(call)])
