@@ -94,7 +94,9 @@ def test_the_owners_git_settings_change_no_byte(mind, desk, repository, script, 
     before = files(repository)
     watch = attempt(mind, script, ["echo more | tee -a a b"])
     assert watch.ended()["state"] == "done" and order(watch, apply=1)["state"] == "done"
-    assert files(repository) == before | dict.fromkeys("ab", f"{LINES}more\n".encode())
+    assert files(repository) == before | dict.fromkeys(
+        ("a", "b", "link"), f"{LINES}more\n".encode()
+    )
 
 
 def test_applying_is_all_or_nothing(mind, desk, repository, script):
