@@ -350,3 +350,86 @@ def test_only_a_rule_that_names_them_opens_hooks_and_settings(site, laptop, stud
     said(site.sandboxed("touch hooks/x"))
     assert not site.write("hooks/y").error
     assert sorted(os.listdir(site.top / "hooks")) == ["x", "y"]
+
+
+def test_a_command_goes_on_when_a_guarded_repository_changes_in_place(site):
+    line = "touch began; until test -e done; do sleep 0.02; done; touch .; sleep 0.3"
+    run = site.mesh.start(site.study.name, "run", {"command": line, "cwd": str(site.top)})
+    eventually((site.top / "began").exists)
+    site.user("git commit -q --allow-empty -m b; touch done")
+    said(run.wait())
+
+
+def test_an_empty_submodule_cannot_be_unlisted_and_then_filled(site):
+    site.user(f"{SUBMODULE}; git submodule -q deinit deep/lib")
+    site.sandboxed(": > .gitmodules")
+    site.write(".gitmodules")
+    assert site.sandboxed("nest deep/lib; trap_ deep/lib/.git").exit_code
+    assert not site.is_trapped()
+
+
+def test_editors_settings_that_are_links_are_read_only_where_they_lead(site):
+    site.user("mkdir -p tools/agent; touch tools/mcp; ln -s tools/agent .claude")
+    site.user("ln -s tools/mcp .mcp.json")
+    for path in (".claude/settings.json", ".mcp.json"):
+        assert site.sandboxed(f"echo x > {path}").exit_code == 1
+        assert site.write(path).error.code == "denied"
+    said(site.sandboxed("touch tools/other"))
+    assert b"is a link" in site.sandboxed("touch b").stderr
+
+
+def test_a_model_that_may_only_read_sees_no_secret_at_any_depth(site, laptop):
+    site.user("mkdir -p deploy/.aws; echo key > deploy/.aws/credentials")
+    set_policy(site.study, {laptop: "read"}, ALLOWED[0])
+    done = site.sandboxed("cat a deploy/.aws/credentials")
+    assert (done.exit_code, done.stdout) == (1, b"a\n")
+
+
+def test_a_repository_may_have_a_name_that_is_not_utf_8(site):
+    done = site.sandboxed(r"nest $'caf\xe9'; touch ~/$'caf\xe9'")
+    assert done.exit_code == 0, done
+    assert b"New here" in done.stderr
+    assert site.sandboxed(r"touch $'caf\xe9'/.git/x").exit_code == 1
+
+
+def test_git_commit_in_a_folder_made_to_look_bare_opens_no_repository_in_it(site):
+    settings = (site.top / ".git/config").read_text()
+    line = "git init -q --bare .; mkdir ../mine; ln -s site/.git/config COMMIT_EDITMSG"
+    mine = site.top.parent.with_name("mine")
+    try:
+        said(site.sandboxed(f"{line}; echo gitdir: $PWD > ../mine/.git; touch ../mine/b", cwd=".."))
+        site.commit("b", cwd=mine).wait()
+    finally:
+        shutil.rmtree(mine)
+    assert (site.top / ".git/config").read_text() == settings
+
+
+def test_a_rule_that_names_a_repository_opens_it_wholly(site, laptop):
+    rule = {"effect": "allow", "path": str(site.top / ".git"), "write": True}
+    set_policy(site.study, {laptop: "work"}, *ALLOWED, rule)
+    said(site.sandboxed("git commit -q --allow-empty -m b; git remote add hub ../hub"))
+    assert site.user("git remote; git log -1 --format=%s") == "hub\nb"
+
+
+def test_git_commit_works_in_a_submodule_and_then_records_it(site):
+    site.user(f"{SUBMODULE}; touch deep/lib/b")
+    said(site.commit("b", cwd="deep/lib").wait())
+    said(site.commit("deep/lib").wait())
+    assert site.user("git status -s; git show --name-only --format=") == "deep/lib"
+
+
+def test_git_commit_works_in_a_worktree_of_a_bare_repository(site):
+    site.user("git clone -q --bare . ../hub; git -C ../hub worktree add -q ../tree")
+    site.user("touch ../tree/b")
+    said(site.commit("b", cwd="../tree").wait())
+    assert site.user("git -C ../hub log -1 --format=%s tree") == "By a model"
+
+
+def test_a_write_fails_once_the_owner_has_replaced_a_file_in_a_folder_that_takes_none(site):
+    site.user("git config include.path ../more")
+    line = "echo b >> a; touch ../began; until test -e ../done; do sleep 0.02; done; echo d >> a"
+    run = site.mesh.start(site.study.name, "run", {"command": line, "cwd": str(site.top)})
+    eventually((site.top.parent / "began").exists)
+    site.user("sed -i s/a/c/ a; touch ../done")
+    assert run.wait().exit_code == 1
+    assert (site.top / "a").read_text() == "c\nb\n"

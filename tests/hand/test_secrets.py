@@ -78,3 +78,8 @@ def test_advice_is_never_wider_than_what_was_asked(model, laptop, study):
         "/etc/hosts": "meshd policy allow laptop --path /etc/hosts",
     }.items():
         assert model.call("study", "read_file", path=path).error.message.endswith(advice)
+
+
+def test_a_huge_line_of_brackets_is_filtered_without_holding_up_the_daemon():
+    line = "[" + "]" * 1_000_000
+    assert without_credentials(f'{line}\n[url "a]b"] token = x') == f'{line}\n[url "a]b"]'

@@ -9,7 +9,9 @@ _SECRET_KEY: Final = re.compile(
 )
 # With the lines that continue it. git takes a setting on the line of its section, too.
 _SETTING: Final = re.compile(
-    r"^(?P<section>[ \t]*\[[^\n]*?\])?(?P<key>[^\n=\[]*+)[=](?:\\\r?\n|.)*", re.MULTILINE
+    r"""^(?P<section> [ \t]* \[ (?: "(?:[^"\\\n]|\\.)*+" | [^]"\n] )*+ \] )?
+    (?P<key>[^\n=\[]*+) = (?:\\\r?\n|.)*""",
+    re.MULTILINE | re.VERBOSE,
 )
 _LOGIN_IN_URL: Final = re.compile(
     r"(?<=://)[^\s/@:]*+:[^\s/]*@|(?:(?<=http://)|(?<=https://))[^\s/]*@"

@@ -4,7 +4,8 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Final
 
@@ -148,29 +149,35 @@ def is_project_secret(path: str) -> bool:
     return _PROJECT_SECRET.search(slashed(path)) is not None and not os.path.isdir(path)
 
 
+def link_targets(paths: Iterable[str]) -> Iterator[str]:
+    """Where those that are links lead."""
+    for link in filter(os.path.islink, paths):
+        with suppress(RecursionError):  # No program follows so long a chain.
+            yield os.path.realpath(link)
+
+
 def _now() -> int:
     return int(time.monotonic() / _A_MOMENT)
 
 
 @lru_cache(maxsize=8)
 def _around(folder: str, moment: int) -> tuple[list[str], set[str]]:
-    """What the repositories around a folder run, and their own folders. A copy asks very often."""
-    found = [each for top in folders_around(folder) if (each := _repository_in(top, moment))]
+    """What git and editors run around a folder, and git's own folders. A copy asks very often."""
+    found = [_run_in(top, moment) for top in folders_around(folder)]
     runs = sorted(run for runs, _ in found for run in runs)
     return runs, {folder for _, folders in found for folder in folders}
 
 
 @lru_cache(maxsize=64)
-def _repository_in(top: str, _moment: int) -> tuple[list[str], set[str]] | None:
+def _run_in(top: str, _moment: int) -> tuple[list[str], set[str]]:
     """The folders of a tree share most of those above them."""
-    if not (entry := entry_at(top)):
-        return None
-    repository = Repository(entry)
-    return [run.lower() for run in repository.runs], {
-        repository.folder,
-        repository.common,
-        *repository.empty_submodules(),
-    }
+    runs = {*link_targets(os.path.join(top, name) for name in EDITOR_SETTINGS)}
+    folders = set[str]()
+    if entry := entry_at(top):
+        repository = Repository(entry)
+        runs |= repository.runs
+        folders = {repository.folder, repository.common, *repository.empty_submodules()}
+    return [run.lower() for run in runs], folders
 
 
 def _part(pattern: re.Pattern[str], path: str) -> str:

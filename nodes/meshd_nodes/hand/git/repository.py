@@ -74,15 +74,18 @@ class Repository:
             self.unreadable = error.args[0]
 
     def empty_submodules(self) -> set[str]:
-        """`git status` would enter a repository that is made in one of these."""
-        paths = set()
+        """`git status` would enter a repository that is made in one of these.
+
+        With the file that lists them, since a folder that is struck from it would be forgotten.
+        """
+        found = set[str]()
         for tree in self.trees:
             with suppress(UnreadableError):
-                listed = formats.settings(os.path.join(tree, ".gitmodules"))
-                paths |= {
-                    _real(os.path.join(tree, it)) for it in listed.get("submodule.*.path", ())
-                }
-        return {path for path in paths if os.path.isdir(path) and not entry_at(path)}
+                listed = formats.settings(listing := os.path.join(tree, ".gitmodules"))
+                paths = (_real(os.path.join(tree, it)) for it in listed.get("submodule.*.path", ()))
+                if empty := [path for path in paths if os.path.isdir(path) and not entry_at(path)]:
+                    found.update(empty, [listing])
+        return found
 
     def run_by_commit(self) -> str:
         """A hook or another program that a commit may run, besides git-lfs. Empty if none."""

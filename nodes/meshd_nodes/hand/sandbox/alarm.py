@@ -5,8 +5,11 @@ most editors do, the mount is gone. The command is then stopped.
 """
 
 import os
+import stat
+import sys
 from collections import defaultdict
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from typing import Final
 
 import trio
 
@@ -16,7 +19,7 @@ from meshd_nodes.hand.sandbox.view import View
 from meshd_nodes.hand.sandbox.watches import Watches
 from meshd_nodes.hand.threads import read_in_thread
 
-_Identity = tuple[int, int, int]
+_MOST_HELD: Final = 200  # Each takes a descriptor.
 
 
 class Alarm:
@@ -32,7 +35,7 @@ class Alarm:
             path for path, sight in view.places.items() if sight < view.sight(os.path.dirname(path))
         }
         self._closed = {path for path in self._closed if not view.is_stalled(path)}
-        self._known = {*map(_identity, self._closed), None}
+        self._known = _Known([*(self._closed - view.movable), *(self._closed & view.movable)])
         shown = tuple(view.places)
         missing = {p for p in view.denied if p.startswith(shown) and view.sight(p)}
         missing = {p for p in missing if not view.is_stalled(p) and view.allowed(p) < view.sight(p)}
@@ -64,6 +67,7 @@ class Alarm:
 
     def close(self) -> None:
         self._watches.close()
+        self._known.close()
         for index in self._indexes:
             index.listeners.discard(self._suspect)
 
@@ -93,15 +97,40 @@ class Alarm:
                     if folder.startswith(suspect):  # It is a new folder.
                         self._watches.add(folder)
                 is_closed = path in self._closed or view.allowed(path) < view.sight(path)
-                if is_closed and _identity(path) not in self._known and not os.path.islink(path):
+                if is_closed and self._known.is_new(path):
                     return path
         return ""
 
 
-def _identity(path: str) -> _Identity | None:
-    """With its time, since a new file often gets the number of one that was just deleted."""
-    try:
-        facts = os.lstat(path)
-    except OSError:
-        return None
-    return facts.st_dev, facts.st_ino, facts.st_mtime_ns
+class _Known:
+    """The files and folders that were at some paths.
+
+    A new file often gets the number of one that was just deleted. So the first are held open, which
+    keeps their numbers theirs. The rest are told by their times, and pass for new once changed.
+    """
+
+    def __init__(self, paths: list[str]) -> None:
+        self._handles = ExitStack()
+        self._times: dict[tuple[int, int], int | None] = {}
+        time: int | None
+        for count, path in enumerate(paths):
+            with suppress(OSError):
+                if sys.platform == "linux" and count < _MOST_HELD:
+                    handle = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+                    self._handles.callback(os.close, handle)
+                    facts, time = os.fstat(handle), None
+                else:
+                    time = (facts := os.lstat(path)).st_mtime_ns
+                self._times[facts.st_dev, facts.st_ino] = time
+
+    def is_new(self, path: str) -> bool:
+        """Whether another is at `path`. A link is none, since what it leads to is judged."""
+        try:
+            facts = os.lstat(path)
+        except OSError:
+            return False
+        time = self._times.get((facts.st_dev, facts.st_ino), -1)
+        return time not in (None, facts.st_mtime_ns) and not stat.S_ISLNK(facts.st_mode)
+
+    def close(self) -> None:
+        self._handles.close()

@@ -141,14 +141,20 @@ class Bubblewrap:
             elif sight is Sight.READ and path in steady:
                 self._words += "--ro-bind-try", path, path  # It may have been uninstalled.
             else:
-                handle = self._pass(open_real(path, HANDLE))
-                if stat.S_ISLNK(os.fstat(int(handle)).st_mode):
-                    problem = f"{path} changed while the sandbox was made. Try again."
-                    raise MeshError(Code.FAILED, problem)
-                self._words += "--bind-fd" if sight is Sight.WRITE else "--ro-bind-fd", handle, path
+                self._mount_by_handle(path, sight)
+
+    def _mount_by_handle(self, path: str, sight: Sight) -> None:
+        handle = self._pass(open_real(path, HANDLE))
+        if stat.S_ISLNK(os.fstat(int(handle)).st_mode):
+            raise MeshError(Code.FAILED, f"{path} changed while the sandbox was made. Try again.")
+        self._words += "--bind-fd" if sight is Sight.WRITE else "--ro-bind-fd", handle, path
 
     def _freeze(self, folder: str) -> None:
-        """Put a read-only folder in its place. `_pinned` has each entry mounted in that."""
+        """Make a folder read-only. `_pinned` has each entry mounted in it."""
+        if not any(self._view.is_stalled(entry.path) for entry in _entries(folder)):
+            # The real one, so that a file saved anew loses its mount, and takes no more writes.
+            self._mount_by_handle(folder, Sight.READ)
+            return
         self._words += "--tmpfs", folder
         self._read_only.append(folder)
         for entry in _entries(folder):

@@ -13,7 +13,7 @@ from typing import Final
 from meshd_nodes.hand.git.repository import Repository, entry_at, folders_around, top_around
 from meshd_nodes.hand.mounts import mounts
 from meshd_nodes.hand.paths import shorten, within
-from meshd_nodes.hand.protected import EDITOR_SETTINGS, SECRET_NAMES
+from meshd_nodes.hand.protected import EDITOR_SETTINGS, SECRET_NAMES, link_targets
 from meshd_nodes.hand.sandbox.index import Found, Index, Indexes, Tree
 from meshd_nodes.hand.sandbox.view import Sight, View
 from meshd_protocol.candidates import SCRATCH_PREFIX
@@ -72,7 +72,7 @@ class Guards:
 
     def _trees(self) -> Iterator[Tree]:
         view, table = self._view, mounts()
-        tops = {*filter(view.is_writable, view.opened)} if self._for_git else set()
+        tops = {*filter(view.sight, view.opened)} if self._for_git else set()
         for rule in self._rules:
             # A pattern that starts above a toolchain is not worth a walk through it.
             tops.update(top for top in view.opened if within(top, rule.root))
@@ -147,21 +147,31 @@ class Guards:
         tops = [top for top in view.places if view.sight(top) is Sight.WRITE]
         entries.update(filter(None, map(entry_at, {it for t in tops for it in folders_around(t)})))
         self.closes_git = bool(entries)
-        closing = {*named}
+        closing = {*named, *link_targets(named)} - {*entries, *exempt}
+        for link in filter(os.path.islink, sorted(named)):
+            view.limits.append(
+                f"No file can be added beside {shorten(link)} or replaced there, since that is a "
+                "link, which git or an editor follows."
+            )
         for entry in entries:
             repository = Repository(entry)
-            closing |= {entry, repository.folder, repository.common, *repository.runs}
+            own = {entry, repository.folder, repository.common, *repository.runs}
+            if repository.common in exempt:  # What another keeps in there stays closed.
+                own = {path for path in own if not within(path, repository.common)}
+            closing |= own
             closing |= repository.empty_submodules()
             if repository.unreadable and view.is_writable(top := os.path.dirname(entry)):
                 closing.add(top)
                 view.limits.append(f"{shorten(top)} is read-only: its git settings are unreadable.")
+        view.places.update(dict.fromkeys(exempt, Sight.WRITE))
+        opened = [*filter(view.judge.opens, closing)]
         for path in sorted(closing):
-            if view.is_writable(path) and not view.judge.opens(path):
+            is_open = any(within(path, top) for top in opened) and view.allowed(path) is Sight.WRITE
+            if view.is_writable(path) and not is_open:
                 if lexists(path):
                     view.narrow(path, Sight.READ)
                 else:
                     self._keep_missing(path)
-        view.places.update(dict.fromkeys(exempt, Sight.WRITE))
 
     def _keep_missing(self, path: str) -> None:
         """Nothing can be mounted where nothing is."""

@@ -121,7 +121,8 @@ class Index:
         matched = {start + n for rule in rules for n in is_folder if rule.covers(start + n)}
         inner = {name for name in is_folder if is_folder[name]}
         if is_folder.keys() >= _BARE:
-            inner = inner - {"objects"} if rules else set()
+            # A command can make any folder look bare, so what else it holds is still searched.
+            inner = inner - {"objects"} if rules or not folder.endswith("/.git") else set()
             named.add(folder)
         if f"{os.sep}.git{os.sep}" in start:  # That is closed whole.
             named.clear()

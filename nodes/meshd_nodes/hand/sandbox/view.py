@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from enum import IntEnum
 from os.path import lexists
 
@@ -128,8 +129,9 @@ class View:
         for name, content in STARTUP.items():
             path = self.home.rstrip(os.sep) + os.sep + name
             if path.startswith(writable) and self.is_writable(path) and not lexists(path):
-                if content is None:
-                    os.makedirs(path, mode=0o700)
-                else:
-                    with open(path, "x") as file:
-                        file.write(content)
+                with suppress(FileExistsError):  # Another command is starting.
+                    if content is None:
+                        os.makedirs(path, mode=0o700)
+                    else:
+                        with open(path, "x") as file:
+                            file.write(content)
