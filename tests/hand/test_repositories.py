@@ -177,11 +177,17 @@ def test_a_person_has_a_days_git(own):
 
 
 @pytest.mark.needs("git-lfs")
-def test_git_lfs_works_as_the_owner_has_set_it_up(own):
+def test_git_lfs_works_as_the_owner_has_set_it_up(own, laptop):
     own.user("git lfs install --skip-repo")
     said(own.sandboxed("git lfs track '*.bin'; echo big > a.bin; git add -A; git commit -qm b"))
     assert own.user("git show HEAD:a.bin").startswith("version https://git-lfs")
     assert said(own.sandboxed("rm a.bin; git checkout -q a.bin; cat a.bin")) == "big"
+    set_policy(own.study, {laptop: {"access": "work", "approver": False}}, *ALLOWED)
+    stored = own.user("find .git/lfs -type f")
+    assert (
+        said(own.sandboxed("echo BIG > a.bin; git status -s; git diff --quiet || :")) == "M a.bin"
+    )
+    assert own.user("find .git/lfs -type f") == stored
 
 
 def test_a_rule_or_a_missing_approver_gives_direct_calls_a_models_limits(own, laptop, study):

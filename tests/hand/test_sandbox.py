@@ -141,7 +141,7 @@ def test_it_cannot_approve_or_signal_the_daemon(sh, laptop, study):
     assert sh(f"mv {study.state} moved").exit_code == 1
 
 
-def test_a_write_lasts_or_fails(sh, study):
+def test_a_write_lasts_or_fails(sh, laptop, study):
     places = "~/b/x ~/.config/x /tmp/x /var/tmp/x /dev/shm/x"
     done = sh(f"mkdir -p ~/b ~/.config; for f in {places}; do echo kept > $f; done")
     (note,) = done.stderr.decode().splitlines()
@@ -150,6 +150,9 @@ def test_a_write_lasts_or_fails(sh, study):
     done = sh(f"cat {places}")
     assert (done.stdout, done.stderr) == (b"kept\n" * 5, b"")
     assert not (study.home / "b").exists()
+    assert (
+        "Your commands have a private one" in laptop.cli("cp", f"{study.name}:/tmp/x", ".").stderr
+    )
     for path in ("/x", "/dev/x", "/var/x", "/etc/x", "/sys/x", "~/.local/bin/x"):
         assert sh(f"echo lost > {path}").exit_code == 1, path
 
@@ -211,6 +214,14 @@ def test_programs_have_the_owners_settings_less_credentials(sh, study):
     assert "hunter2" not in shown
     for part in ("url.https://example.org/.insteadof=ex:", "registry=https", "set number"):
         assert part in shown
+
+
+def test_vim_has_its_settings_and_a_history_of_its_own(sh, study):
+    for name in ("plugin/mine.vim", "undo/%diary"):
+        program(study.home / ".vim" / name, "")
+    assert said(sh("touch ~/.vim/undo/new; ls ~/.vim/undo ~/.vim/plugin | grep -v : | xargs")) == (
+        "mine.vim new"
+    )
 
 
 def test_settings_that_commands_can_write_show_nothing_more(sh, study):

@@ -8,10 +8,12 @@ from tests.policies import answer, set_policy, waiting
 
 SECRETS = {
     **dict.fromkeys((".env", "a/.env.local", "prod.env", ".npmrc", "id_rsa", "tls.key"), "hunter2"),
+    "a.pem": "-----BEGIN PRIVATE KEY-----\nhunter2",
     "a/.git/config": '[remote "origin"]\nurl = https://hunter2@example.org/a.git',
 }
 PLAIN = {
     **dict.fromkeys((".env.example", "id_rsa.pub", "env.py", "b/.env/pyvenv.cfg"), "hunter2"),
+    "b.pem": "-----BEGIN CERTIFICATE-----\nhunter2",
     "b/.git/config": '[remote "origin"]\nurl = ssh://git@example.org/hunter2.git',
 }
 
@@ -44,6 +46,16 @@ def test_a_search_leaves_secrets_out_and_a_listing_names_them(model):
     assert ".env" in [it["name"] for it in model.call("study", "list_dir").result["entries"]]
 
 
+def test_an_approval_for_a_time_does_not_let_a_secret_be_overwritten(model, laptop, study):
+    first = model.start("study", "write_file", {"path": "plain", "content": ""})
+    answer(laptop, first.id, lasts=60)
+    assert model.call("study", "write_file", path="new/.env", content="").state == "succeeded"
+    run = model.start("study", "write_file", {"path": ".env", "content": "gone"})
+    answer(laptop, run.id, allow=False)
+    assert run.wait().state == "rejected" and (study.shared / ".env").read_text() == "hunter2"
+    laptop.cli("deny", first.id, check=True)
+
+
 def test_a_person_or_a_rule_that_names_the_file_needs_no_answer(model, laptop, study):
     with laptop.connect() as mesh:
         assert mesh.call("study", "read_file", path=".env").result["content"] == "hunter2"
@@ -58,6 +70,7 @@ def test_a_person_or_a_rule_that_names_the_file_needs_no_answer(model, laptop, s
         ("[global]\nindex-url = https://me:x@a.org/b@c", "[global]\nindex-url = https://a.org/b@c"),
         ('[http "https://a.org"] extraHeader = a \\\n x\nb = c', '[http "https://a.org"]\nb = c'),
         ("proxy = socks5://me:x@a.org\n  smtpPass = x", "proxy = socks5://a.org\n"),
+        ("password: x\na = { b = 1, token = 'x' }\nc = { d = 1 }", "\n\nc = { d = 1 }"),
         *((text, text) for text in ("signingKey = A1", "GIT_AUTHOR_NAME=A", "url = ssh://git@a")),
     ],
 )

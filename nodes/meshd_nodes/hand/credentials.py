@@ -10,9 +10,10 @@ _SECRET_KEY: Final = re.compile(
 # With the lines that continue it. git takes a setting on the line of its section, too.
 _SETTING: Final = re.compile(
     r"""^(?P<section> [ \t]* \[ (?: "(?:[^"\\\n]|\\.)*+" | [^]"\n] )*+ \] )?
-    (?P<key>[^\n=\[]*+) = (?:\\\r?\n|.)*""",
+    (?P<key> [^\n=\[]*+ (?==) | [ \t]*+ [\w.-]++ [ \t]*+ (?=:\s) ) (?P<value> (?:\\\r?\n|.)* )""",
     re.MULTILINE | re.VERBOSE,
 )
+_INNER_KEY: Final = re.compile(r"""[{,]\s*+["']?([\w.-]++)["']?\s*+=""")  # Of an inline table.
 _LOGIN_IN_URL: Final = re.compile(
     r"(?<=://)[^\s/@:]*+:[^\s/]*@|(?:(?<=http://)|(?<=https://))[^\s/]*@"
 )
@@ -22,6 +23,7 @@ def without_credentials(text: str) -> str:
     """Less each setting whose key speaks of a secret, and the login in each URL."""
 
     def kept(setting: re.Match[str]) -> str:
-        return (setting["section"] or "") if _SECRET_KEY.search(setting["key"]) else setting[0]
+        keys = (setting["key"], *_INNER_KEY.findall(setting["value"]))
+        return (setting["section"] or "") if any(map(_SECRET_KEY.search, keys)) else setting[0]
 
     return _LOGIN_IN_URL.sub("", _SETTING.sub(kept, text))

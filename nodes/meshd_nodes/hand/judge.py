@@ -159,7 +159,9 @@ class Judge:
 
     def _is_secret_to_model(self, tool: str, path: str, rules: list[Rule]) -> bool:
         """Unless a rule names the file. One for the whole project does not."""
-        if self.origin != "model" or not restricts("read_file", tool):
+        if self.origin != "model" or tool in ("", "list_dir"):
+            return False
+        if not (restricts("read_file", tool) or os.path.lexists(path)):  # A new one loses nothing.
             return False
         naming = (r for r in rules if r.path and r.effect == "allow")
         return is_project_secret(path) and all(r.covers(os.path.dirname(path)) for r in naming)
@@ -268,12 +270,23 @@ class Judge:
         reason = f"it is outside the shared folders ({', '.join(self.peer.share) or 'none'})"
         if effect == "deny" and (meant := self._meant(path, write)):
             return Verdict(effect, f"{reason}. Perhaps you meant {shorten(meant)}")
+        if effect == "deny" and self._is_private(path):
+            return Verdict(effect, f"{reason}. Your commands have a private one: use `meshd run`")
         if is_folder and within(self.protected.user, path):
             return Verdict(effect, f"{reason}. Name a path in one of those")
         if is_folder and (write or not tool):  # To work in.
             return Verdict(effect, reason, f"meshd grant {self._name} --share {shlex.quote(path)}")
         flags = f"--path {shlex.quote(path)}{' --write' if write else ''}"
         return Verdict(effect, reason, f"meshd policy allow {self._name} {flags}")
+
+    def _is_private(self, path: str) -> bool:
+        """Whether the caller's direct commands have made a file at that path in their sandbox."""
+        folders = self.protected.home.private_folders(self.peer.id)
+        for top, name in ((self.protected.user, "home"), ("/tmp", "tmp"), ("/var/tmp", "var-tmp")):
+            if self.origin == "direct" and path != top and within(path, top):
+                private = os.path.join(folders, name, os.path.relpath(path, top))
+                return os.path.realpath(private) == private and os.path.isfile(private)
+        return False
 
     def _meant(self, path: str, write: bool) -> str:
         """What is shared under the same name, as `~/site/a` is for `/site/a`."""

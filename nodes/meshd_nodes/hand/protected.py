@@ -68,7 +68,7 @@ EDITOR_SETTINGS: Final = (
 )
 _PROJECT_SECRET: Final = re.compile(
     r"""/(?: \.env(?!.*\.(?:example|sample|template|dist|defaults)\Z)(?:rc|[._-][^/]*)?
-    | [^/]+\.(?:env|pem|key|p12|pfx|ppk|jks|keystore|tfstate|tfvars)
+    | [^/]+\.(?:env|key|p12|pfx|ppk|jks|keystore|tfstate|tfvars)
     | id_(?:rsa|dsa|ecdsa|ed25519)(?![^/]*\.pub\Z)[^/]*
     | \.npmrc | \.yarnrc\.yml | \.pgpass | \.htpasswd | \.dev\.vars
     | (?:credentials|secrets?|service[_-]account)\.(?:json|ya?ml|toml) )\Z""",
@@ -101,6 +101,7 @@ class Protected:
 
     def __init__(self, home: Home, servers: Iterable[str] = ()) -> None:
         """`servers` are the files that the owner's tool servers are started from."""
+        self.home = home
         self.user = user = user_home()
         packages = (meshd_nodes, meshd_protocol, sys.modules.get("meshd", meshd_nodes))
         code = [sys.prefix, sys.base_prefix, *(package.__path__[0] for package in packages)]
@@ -141,11 +142,13 @@ class Protected:
 
 def is_project_secret(path: str) -> bool:
     """Whether a file is one in which projects usually keep secrets."""
-    if _GIT_SETTINGS.search(slashed(path)):
-        try:
+    try:
+        if _GIT_SETTINGS.search(slashed(path)):
             return (text := formats.text(path)) != without_credentials(text)
-        except formats.UnreadableError:
-            return True
+        if path.lower().endswith(".pem"):  # Most hold only certificates.
+            return "PRIVATE KEY" in formats.text(path)
+    except formats.UnreadableError:
+        return True
     return _PROJECT_SECRET.search(slashed(path)) is not None and not os.path.isdir(path)
 
 

@@ -1,5 +1,6 @@
 """A view of the files, as a bubblewrap command line."""
 
+import hashlib
 import json
 import os
 import signal
@@ -14,7 +15,7 @@ from meshd_nodes.hand.git.repository import folders_around
 from meshd_nodes.hand.paths import within
 from meshd_nodes.hand.sandbox import overlay
 from meshd_nodes.hand.sandbox.homes import SCRATCH, PrivateFolders
-from meshd_nodes.hand.sandbox.settings import Setting
+from meshd_nodes.hand.sandbox.settings import Setting, histories
 from meshd_nodes.hand.sandbox.view import Sight, View
 from meshd_nodes.platforms.linux.descriptors import memfd_create
 from meshd_protocol.errors import Code, MeshError
@@ -64,6 +65,9 @@ class Bubblewrap:
                 self._words += "--ro-bind-data", self._pass(_in_memory(setting)), path
             else:
                 self._words += "--ro-bind-fd", self._pass(open_real(setting, HANDLE)), path
+        for path in sorted({*view.replaced, *histories(settings)}):
+            name = hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
+            self._words += "--bind-fd", self._pass(folders.open(f"in-place-{name}")), path
 
     def add_network(self) -> None:
         self._words.append("--share-net")

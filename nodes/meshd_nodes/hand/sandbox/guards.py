@@ -144,7 +144,7 @@ class Guards:
         view = self._view
         entries = {path for path in named if os.path.basename(path) not in EDITOR_SETTINGS}
         # A repository above may keep its hooks in here.
-        tops = [top for top in view.places if view.sight(top) is Sight.WRITE]
+        tops = [view.folder, *filter(view.is_writable, view.places)]
         entries.update(filter(None, map(entry_at, {it for t in tops for it in folders_around(t)})))
         self.closes_git = bool(entries)
         closing = {*named, *link_targets(named)} - {*entries, *exempt}
@@ -153,12 +153,15 @@ class Guards:
                 f"No file can be added beside {shorten(link)} or replaced there, since that is a "
                 "link, which git or an editor follows."
             )
+        stores = set()
         for entry in entries:
             repository = Repository(entry)
             own = {entry, repository.folder, repository.common, *repository.runs}
             if repository.common in exempt:  # What another keeps in there stays closed.
                 own = {path for path in own if not within(path, repository.common)}
             closing |= own
+            if os.path.isdir(lfs := os.path.join(repository.common, "lfs")) and not exempt:
+                stores.add(lfs)
             closing |= repository.empty_submodules()
             if repository.unreadable and view.is_writable(top := os.path.dirname(entry)):
                 closing.add(top)
@@ -172,6 +175,9 @@ class Guards:
                     view.narrow(path, Sight.READ)
                 else:
                     self._keep_missing(path)
+        # git-lfs stores each changed file that `git status` or `git diff` looks at.
+        closed = (path for path in stores if view.sight(path) is Sight.READ)
+        view.replaced.update(path for path in closed if os.path.realpath(path) == path)
 
     def _keep_missing(self, path: str) -> None:
         """Nothing can be mounted where nothing is."""

@@ -7,6 +7,7 @@ conversation or MCP client, which expires.
 import hashlib
 import os
 import secrets
+import shutil
 import stat
 import subprocess
 from collections import Counter, deque
@@ -42,7 +43,7 @@ class PrivateFolders:
         self._since = os.stat(self.top).st_ctime_ns  # By the file system's own clock.
 
     def open(self, name: str) -> int:
-        """A handle for the home or one of the scratch folders."""
+        """A handle for the home or another of the folders, which is made if it is missing."""
         with suppress(FileExistsError):
             os.mkdir(path := os.path.join(self.top, name), 0o700)
         if not os.access(path, os.R_OK | os.W_OK | os.X_OK):
@@ -112,6 +113,8 @@ class Homes:
             yield PrivateFolders(top)
         finally:
             self._users -= Counter([top])
+            if fresh:
+                shutil.rmtree(top, ignore_errors=True)
 
     async def expire(self) -> None:
         """Delete the models' sets that are old, and then those used longest ago, down to the cap.

@@ -1,6 +1,7 @@
 """The owner's settings that a sandbox shows, so that programs act in it as they do outside."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Final
@@ -18,12 +19,13 @@ _WHOLE: Final = (
     *(".config/git/ignore", ".config/git/attributes", ".editorconfig", ".selected_editor"),
     *(".vimrc", ".vim", ".config/nvim", ".nanorc", ".config/nano", ".config/helix", ".emacs"),
     *(".emacs.d/init.el", ".inputrc", ".terminfo", ".dircolors", ".lesskey", ".screenrc"),
-    *(".tmux.conf", ".tmux", ".config/tmux"),
+    *(".tmux.conf", ".tmux/plugins", ".config/tmux"),
 )
 _GIT_READS: Final = (
     *("core.excludesfile", "core.attributesfile", "core.hookspath", "commit.template"),
     *("init.templatedir", "gpg.*.allowedsignersfile", "http.sslcainfo", "http.*.sslcainfo"),
 )
+_VIM_WRITES: Final = re.compile(r"undo|backup|swa?p|te?mp|view|session|cache|^files$")
 _MOST_FILES: Final = 200
 
 Setting = bytes | str  # A file's content, or the real path of a file or folder to show.
@@ -68,3 +70,13 @@ def owner_settings(
             elif source:
                 shown[path] = os.fsencode(without_credentials(formats.text(source)))
     return shown
+
+
+def histories(shown: Mapping[str, Setting]) -> Iterator[str]:
+    """The folders among the settings where vim keeps copies of what the owner has edited."""
+    for path, source in shown.items():
+        if os.path.basename(path) == ".vim" and isinstance(source, str):
+            with suppress(OSError), os.scandir(source) as entries:
+                for each in entries:
+                    if each.is_dir(follow_symlinks=False) and _VIM_WRITES.search(each.name):
+                        yield os.path.join(path, each.name)

@@ -36,6 +36,7 @@ class View:
         self.places = dict.fromkeys(self.system.public, Sight.READ)
         self.frozen: set[str] = set()  # Folders to which no name can be added.
         self.missing: set[str] = set()  # What must not be added there.
+        self.replaced: set[str] = set()  # Read-only folders, with a private one in their place.
         self.movable: set[str] = set()  # Closed places that would be closed at any other path too.
         self.limits: list[str] = []  # What the caller would not expect, in words.
         self.remote = remote_mounts()
