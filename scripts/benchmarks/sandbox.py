@@ -1,6 +1,8 @@
 """Starting a sandbox in a large shared folder, beside starting one in an empty folder."""
 
+import os
 import threading
+import time
 from contextlib import closing
 
 from benchmarks.timing import Row, Times, in_turns, milliseconds, timed
@@ -19,6 +21,7 @@ def rows(rig):
         set_policy(hand, {rig.laptop: "work"}, deny, {"effect": "allow", "command": "true"})
     model = rig.enter_context(closing(rig.laptop.connect("model")))
     _hide(large, 10)
+    os.sync()  # Or the journal's first sync waits for all these files.
     yield from _first(rig, large)
     for who, mesh in (("a person", rig.mesh), ("a model", model)):
         yield _beside_empty(f"`true` for {who}", mesh, goal=2)
@@ -56,6 +59,7 @@ def _first(rig, large):
         command.start()
         while command.is_alive():
             statuses.append(timed(lambda: own.request("status")))
+            time.sleep(0.005)
     yield Row("the first `true`", first)
     worst = max(statuses)
     shown = f"{milliseconds(statuses.median)} (worst {milliseconds(worst)})"
