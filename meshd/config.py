@@ -9,16 +9,16 @@ from typing import Any, get_args
 
 from attrs import Factory, field, frozen
 
-from meshd_nodes.hand.agent_settings import AgentSettings
-from meshd_nodes.hand.servers.settings import SERVER_NAME, ServerSettings
+from meshd_nodes.hand.tools.agent_settings import AgentSettings
+from meshd_nodes.hand.tools.mcp.settings import SERVER_NAME, ServerSettings
 from meshd_nodes.home import Home
 from meshd_nodes.limits import Limits
-from meshd_nodes.mesh.addresses import Address
+from meshd_nodes.mesh.transport.addresses import Address
 from meshd_nodes.mind.settings import MindSettings
-from meshd_nodes.tomlfile import TomlFile
-from meshd_protocol.convert import ShapeError, require, structure, unstructure
+from meshd_nodes.settings.tomlfile import TomlFile
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.messages import LOCAL, NAME, Role
+from meshd_protocol.messages.links import LOCAL, NAME, Role
+from meshd_protocol.wire.convert import ShapeError, require, structure, unstructure
 
 
 def _host_name() -> str:

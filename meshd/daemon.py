@@ -19,22 +19,23 @@ import trio
 
 from meshd.config import Config, config_toml, load_config, mind_settings
 from meshd.encoding import restart_in_utf8
+from meshd.lock import hold_lock
 from meshd.logs import log, start_logging
-from meshd.process import hold_lock
-from meshd_nodes.hand.policy_file import PolicyFile
-from meshd_nodes.hand.policy_toml import BLANK, policy_toml
+from meshd_nodes.hand.policy.file import PolicyFile
+from meshd_nodes.hand.policy.toml import BLANK, policy_toml
 from meshd_nodes.home import Home, replace_file
-from meshd_nodes.mesh.addresses import DEFAULT_PORT, Address, listen
-from meshd_nodes.mesh.connection import Serving
 from meshd_nodes.mesh.device import Device, load_identity
-from meshd_nodes.mesh.local_socket import LocalSocket
 from meshd_nodes.mesh.node import Node
+from meshd_nodes.mesh.rpc.channels import ServerChannel
+from meshd_nodes.mesh.rpc.local_socket import LocalSocket
+from meshd_nodes.mesh.transport.addresses import DEFAULT_PORT, Address, listen
 from meshd_nodes.platforms.host import prepare_daemon
 from meshd_nodes.platforms.linux.heap import return_freed_memory
 from meshd_nodes.platforms.linux.readiness import announce_ready
-from meshd_protocol import local, methods
+from meshd_protocol import methods
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.messages import Empty
+from meshd_protocol.messages.admin import DaemonStatus, Down
+from meshd_protocol.messages.links import Empty
 
 _FAREWELL: Final = 0.05  # For the last replies to leave.
 
@@ -115,7 +116,7 @@ class Daemon:
     def _active(self) -> int:
         return max(sum(role.active for role in self._roles), self._node.calls.followed)
 
-    async def _status(self, _: Empty, channel: Serving) -> local.DaemonStatus:
+    async def _status(self, _: Empty, channel: ServerChannel) -> DaemonStatus:
         node, problems = self._node, []
         try:
             await self._policy.current()
@@ -123,7 +124,7 @@ class Daemon:
             problems.append(f"Calls are refused. {error}")
         if channel.caller.origin == "direct":  # They can quote the owner's commands.
             problems += self._failures()
-        return local.DaemonStatus(
+        return DaemonStatus(
             name=self._device.name,
             id=self._device.id,
             pid=os.getpid(),
@@ -139,7 +140,7 @@ class Daemon:
             revocations=node.revoking.outstanding,
         )
 
-    async def _down(self, request: local.Down, _: Serving) -> Empty:
+    async def _down(self, request: Down, _: ServerChannel) -> Empty:
         if self._active and not request.force:
             raise MeshError(
                 Code.BUSY,

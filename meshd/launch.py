@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Final
 
-from meshd.process import wait_for_exit
+from meshd.lock import wait_for_exit
 from meshd_nodes.client.blocking import Mesh
 from meshd_nodes.client.endpoint import open_socket
 from meshd_nodes.home import Home, private

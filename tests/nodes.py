@@ -4,12 +4,12 @@ from contextlib import ExitStack, asynccontextmanager
 
 import trio
 
-from meshd_nodes.hand.policy_file import PolicyFile
+from meshd_nodes.hand.policy.file import PolicyFile
 from meshd_nodes.home import Home
 from meshd_nodes.limits import Limits
-from meshd_nodes.mesh.addresses import Address, listen
 from meshd_nodes.mesh.device import Device, load_identity
 from meshd_nodes.mesh.node import Node
+from meshd_nodes.mesh.transport.addresses import Address, listen
 
 
 @asynccontextmanager

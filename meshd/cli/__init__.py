@@ -12,21 +12,21 @@ from typing import Final, NoReturn
 
 import click
 
-from meshd.cli import output
+from meshd.cli.terminal import output
 from meshd.encoding import LOCALE, restart_in_utf8
 from meshd_protocol.errors import Code, MeshError, nearest
 from meshd_protocol.text import well_formed
 
 # Each command, in the order of the help, and the module that has it.
 COMMANDS: Final = {
-    **dict.fromkeys(("pair", "grant", "peers", "unpair", "tag"), "devices"),
-    **dict.fromkeys(("run", "rsh"), "running"),
-    **dict.fromkeys(("call", "tools"), "calling"),
-    "cp": "copying",
+    **dict.fromkeys(("pair", "grant", "peers", "unpair", "tag"), "pair"),
+    **dict.fromkeys(("run", "rsh"), "run"),
+    **dict.fromkeys(("call", "tools"), "call"),
+    "cp": "cp",
     **dict.fromkeys(("jobs", "logs", "attach", "wait", "cancel"), "jobs"),
     **dict.fromkeys(("approvals", "approve", "deny"), "approvals"),
     "model": "model",
-    **dict.fromkeys(("ask", "stop", "queue", "compact"), "asking"),
+    **dict.fromkeys(("ask", "stop", "queue", "compact"), "ask"),
     "history": "history",
     "chat": "chat",
     "mcp": "mcp",
@@ -40,7 +40,7 @@ COMMANDS: Final = {
     "agent": "agent",
     "policy": "policy",
     "audit": "audit",
-    **dict.fromkeys(("up", "down", "status"), "lifecycle"),
+    **dict.fromkeys(("up", "down", "status"), "up"),
     "doctor": "doctor",
     "service": "service",
     "completion": "completion",
@@ -53,7 +53,7 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in COMMANDS:
-            module = import_module(f"meshd.cli.{COMMANDS[cmd_name]}")
+            module = import_module(f"meshd.cli.commands.{COMMANDS[cmd_name]}")
             command: click.Command = getattr(module, cmd_name)
             return command
         if ctx.resilient_parsing:

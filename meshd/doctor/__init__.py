@@ -3,7 +3,7 @@
 from typing import Final
 
 from meshd.doctor import device, network
-from meshd.doctor.patient import Finding, Patient
+from meshd.doctor.findings import Examined, Finding
 from meshd_nodes.home import Home
 from meshd_protocol.errors import MeshError
 
@@ -16,7 +16,7 @@ _CHECKS: Final = (
 
 
 def examine(home: Home) -> list[tuple[str, Finding]]:
-    patient, found = Patient(home), []
+    patient, found = Examined(home), []
     for check in _CHECKS:
         if check in _OF_SETTINGS and patient.config_error and not patient.status:
             continue  # It would try, and report on, defaults that the owner did not choose.

@@ -13,17 +13,17 @@ from typing import Final
 
 import trio
 
-from meshd.doctor.patient import Finding, Patient, edit
-from meshd.process import is_locked
-from meshd_nodes.hand.policy import DEFAULT_SHARE, real
-from meshd_nodes.hand.policy_toml import policy_text, policy_toml
+from meshd.doctor.findings import Examined, Finding, edit
+from meshd.lock import is_locked
+from meshd_nodes.hand.policy.rules import DEFAULT_SHARE, real
+from meshd_nodes.hand.policy.toml import policy_text, policy_toml
 from meshd_nodes.hand.sandbox.availability import sandbox_problem
 from meshd_nodes.limits import MIB
 from meshd_nodes.mesh.device import load_identity
 from meshd_nodes.mind.models import keys
 from meshd_nodes.mind.models.settings import SERVICES, load_settings, model_toml
 from meshd_nodes.platforms.services import installed_service
-from meshd_nodes.storage_files import check_size, is_damage
+from meshd_nodes.storage.files import check_size, is_damage
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import size_text
 
@@ -32,7 +32,7 @@ _LITTLE_ROOM: Final = 256 * MIB
 _NO_ROOM: Final = 8 * MIB
 
 
-def daemon(patient: Patient) -> Findings:
+def daemon(patient: Examined) -> Findings:
     home = patient.home
     if status := patient.status:
         yield Finding("ok", f"{status['name']} is up (pid {status['pid']}).")
@@ -44,7 +44,7 @@ def daemon(patient: Patient) -> Findings:
         yield Finding("warning", "meshd is not running, so no peer can reach it.", "meshd up")
 
 
-def config(patient: Patient) -> Findings:
+def config(patient: Examined) -> Findings:
     if patient.config_error:
         yield Finding("problem", patient.config_error, edit(patient.home.config))
     elif patient.status and patient.status["settings"] != patient.config.fingerprint:
@@ -53,7 +53,7 @@ def config(patient: Patient) -> Findings:
         yield Finding("ok", "config.toml is valid.")
 
 
-def permissions(patient: Patient) -> Findings:
+def permissions(patient: Examined) -> Findings:
     if sys.platform == "win32":  # The daemon sets the folder's access list at each start.
         return
     home, found = patient.home, []
@@ -73,7 +73,7 @@ def permissions(patient: Patient) -> Findings:
     yield from found or [Finding("ok", "Only you can get at meshd's state and settings.")]
 
 
-def disk(patient: Patient) -> Findings:
+def disk(patient: Examined) -> Findings:
     home, state = patient.home, Path(patient.home.state)
     nearest = next(folder for folder in (state, *state.parents) if folder.exists())
     free = shutil.disk_usage(nearest).free
@@ -98,7 +98,7 @@ def disk(patient: Patient) -> Findings:
             yield Finding("problem", message, _set_aside(str(path)))
 
 
-def policy(patient: Patient) -> Findings:
+def policy(patient: Examined) -> Findings:
     home = patient.home
     if not (os.path.exists(home.policy) or os.path.exists(home.path("identity"))):
         yield Finding("ok", "The first start writes policy.toml.")
@@ -117,7 +117,7 @@ def policy(patient: Patient) -> Findings:
                 yield Finding("warning", message, f"mkdir -p {shlex.quote(real(folder))}")
 
 
-def sandbox(patient: Patient) -> Findings:
+def sandbox(patient: Examined) -> Findings:
     if patient.has_role("hand"):
         message, _, mend = trio.run(sandbox_problem).partition(" To mend: ")
         if message:
@@ -126,7 +126,7 @@ def sandbox(patient: Patient) -> Findings:
             yield Finding("ok", "Commands can be sandboxed.")
 
 
-def service(patient: Patient) -> Findings:
+def service(patient: Examined) -> Findings:
     if not (found := installed_service(patient.home)):
         yield Finding("warning", "meshd does not start with the machine.", "meshd service install")
         return
@@ -147,7 +147,7 @@ def service(patient: Patient) -> Findings:
         yield Finding("ok", f"The {found.kind} is {state}.")
 
 
-def model(patient: Patient) -> Findings:
+def model(patient: Examined) -> Findings:
     home = patient.home
     if not patient.has_role("mind"):
         return

@@ -9,16 +9,16 @@ from pathlib import Path
 import psutil
 
 from meshd.doctor.device import Findings, open_read_only
-from meshd.doctor.patient import Finding, Patient
-from meshd.process import is_locked
-from meshd_nodes.mesh.addresses import DEFAULT_PORT, Address, is_ip, is_loopback, listen
+from meshd.doctor.findings import Examined, Finding
+from meshd.lock import is_locked
+from meshd_nodes.mesh.transport.addresses import DEFAULT_PORT, Address, is_ip, is_loopback, listen
 from meshd_nodes.platforms.firewalls import firewalls
 from meshd_protocol import RELEASE
-from meshd_protocol.codec import unpack
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.wire.codec import unpack
 
 
-def port(patient: Patient) -> Findings:
+def port(patient: Examined) -> Findings:
     address = patient.address
     where = str(address) if address.host else f"port {address.port} of every interface"
     if not patient.status and not is_locked(patient.home):
@@ -34,7 +34,7 @@ def port(patient: Patient) -> Findings:
         yield Finding("ok", f"It {'listens' if patient.status else 'can listen'} on {where}.")
 
 
-def _cannot_listen(patient: Patient, where: str, cause: str) -> Finding:
+def _cannot_listen(patient: Examined, where: str, cause: str) -> Finding:
     setting, host = patient.config.listen, patient.address.host
     message = f"Cannot listen on {where}: {cause}."
     try:
@@ -48,7 +48,7 @@ def _cannot_listen(patient: Patient, where: str, cause: str) -> Finding:
     return Finding("warning", f"{message} It will take another port.", "meshd up")
 
 
-def firewall(patient: Patient) -> Findings:
+def firewall(patient: Examined) -> Findings:
     address = patient.address
     if _only_local(address) or not address.port:
         return
@@ -64,7 +64,7 @@ def firewall(patient: Patient) -> Findings:
         yield Finding("ok", "No firewall that you can see is in the way.")
 
 
-def multicast(patient: Patient) -> Findings:
+def multicast(patient: Examined) -> Findings:
     status = patient.status
     if not (status["discovery"] if status else patient.config.discovery):
         yield Finding("ok", "Discovery is off. Pair with --at HOST:PORT.")
@@ -92,7 +92,7 @@ def multicast(patient: Patient) -> Findings:
         yield Finding("ok", f"Discovery can use {', '.join(able)}.")
 
 
-def peers(patient: Patient) -> Findings:
+def peers(patient: Examined) -> Findings:
     listing = patient.status and patient.ask("peers")
     known = [peer for peer in listing["peers"] if peer["paired"]] if listing else _stored(patient)
     for peer in known:
@@ -114,7 +114,7 @@ def peers(patient: Patient) -> Findings:
         yield Finding("warning", "No device is paired.", "meshd pair")
 
 
-def _stored(patient: Patient) -> list[dict[str, str]]:
+def _stored(patient: Examined) -> list[dict[str, str]]:
     path = Path(patient.home.path("peers.db"))
     if not path.exists():
         return []

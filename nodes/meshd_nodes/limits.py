@@ -4,7 +4,7 @@ from typing import Final
 
 from attrs import asdict, frozen
 
-from meshd_protocol.convert import require
+from meshd_protocol.wire.convert import require
 
 MIB: Final = 1024 * 1024
 

@@ -6,14 +6,50 @@ from typing import Any, Final, Generic, TypeVar
 
 from attrs import frozen
 
-from meshd_protocol import (
-    artifacts,
-    conversation,
-    local,
-    messages,
-    schedules,
+from meshd_protocol.conversation import requests
+from meshd_protocol.messages.admin import (
+    AddRule,
+    Audit,
+    AuditQuery,
+    ByName,
+    ChangeGrant,
+    Check,
+    Checked,
+    DaemonStatus,
+    Down,
+    Granted,
+    Pair,
+    Paired,
+    PeerList,
+    Revocations,
+    Tag,
+    Targets,
 )
-from meshd_protocol.messages import Empty, Status
+from meshd_protocol.messages.approvals import (
+    Answer,
+    Answered,
+    Attend,
+    Decide,
+    Inbox,
+    Inboxes,
+    ListApprovals,
+    ListPending,
+)
+from meshd_protocol.messages.links import ById, Empty, Reachable
+from meshd_protocol.messages.runs import (
+    Attach,
+    Cancel,
+    Jobs,
+    ListJobs,
+    Nudge,
+    Rehearse,
+    Resume,
+    Status,
+    Stop,
+    Submit,
+    Tools,
+)
+from meshd_protocol.workflows import artifacts, schedules
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
@@ -55,7 +91,7 @@ class Method(Generic[Request, Reply]):
 def _record(name: str) -> type:
     """`MODULE.RECORD` is imported on first use, so that an idle daemon does not hold it."""
     module, _, record = name.partition(".")
-    found: type = getattr(import_module(f"meshd_protocol.{module}"), record)
+    found: type = getattr(import_module(f"meshd_protocol.workflows.{module}"), record)
     return found
 
 
@@ -69,43 +105,43 @@ def _of_hand(
     return Method(name, request, reply, audience, of_hand=True, **how)
 
 
-RUN_ATTACH = _of_hand("run.attach", messages.Attach, Status)
-RUN_CANCEL = _of_hand("run.cancel", messages.Cancel, Status)
-RUN_NUDGE = _of_hand("run.nudge", messages.Nudge, Empty, forwarded=True, repeatable=False)
-RUN_REHEARSE = _of_hand("run.rehearse", messages.Rehearse, local.Checked)
-TOOL_LIST = _of_hand("tool.list", Empty, messages.Tools, forwarded=True)
+RUN_ATTACH = _of_hand("run.attach", Attach, Status)
+RUN_CANCEL = _of_hand("run.cancel", Cancel, Status)
+RUN_NUDGE = _of_hand("run.nudge", Nudge, Empty, forwarded=True, repeatable=False)
+RUN_REHEARSE = _of_hand("run.rehearse", Rehearse, Checked)
+TOOL_LIST = _of_hand("tool.list", Empty, Tools, forwarded=True)
 PING = Method("ping", Empty, Empty, _PEER, forwarded=True)
-APPROVAL_LIST = _of_hand("approval.list", messages.ListPending, messages.Inbox)
-APPROVAL_DECIDE = _of_hand("approval.decide", messages.Decide, Empty)
-APPROVAL_REVOKE = _of_hand("approval.revoke", messages.ById, Empty)
-APPROVAL_RECALL = _of_hand("approval.recall", messages.ById, Empty)
+APPROVAL_LIST = _of_hand("approval.list", ListPending, Inbox)
+APPROVAL_DECIDE = _of_hand("approval.decide", Decide, Empty)
+APPROVAL_REVOKE = _of_hand("approval.revoke", ById, Empty)
+APPROVAL_RECALL = _of_hand("approval.recall", ById, Empty)
 LINK_PROBE = Method("link.probe", Empty, Empty, _PEER)
-PEER_REVOKE = _of_hand("peer.revoke", messages.ById, Empty)
-RELAY_OFFER = Method("relay.offer", messages.Reachable, Empty, _PEER)
-RELAY_OPEN = Method("relay.open", messages.ById, Empty, _PEER)
+PEER_REVOKE = _of_hand("peer.revoke", ById, Empty)
+RELAY_OFFER = Method("relay.offer", Reachable, Empty, _PEER)
+RELAY_OPEN = Method("relay.open", ById, Empty, _PEER)
 RELAY_ACCEPT = Method("relay.accept", Empty, Empty, _PEER)
 
-STATUS = Method("status", Empty, local.DaemonStatus, _CLIENT)
-PEERS = Method("peers", Empty, local.PeerList, _CLIENT)
-TARGETS = Method("targets", local.ByName, local.Targets, _CLIENT)
-CALL_SUBMIT = Method("call.submit", local.Submit, Status, _CLIENT)
-CALL_RESUME = Method("call.resume", local.Resume, Status, _CLIENT)
-CALL_STOP = Method("call.stop", local.Stop, Status, _CLIENT)
-CALL_LIST = Method("call.list", local.ListJobs, local.Jobs, _CLIENT)
+STATUS = Method("status", Empty, DaemonStatus, _CLIENT)
+PEERS = Method("peers", Empty, PeerList, _CLIENT)
+TARGETS = Method("targets", ByName, Targets, _CLIENT)
+CALL_SUBMIT = Method("call.submit", Submit, Status, _CLIENT)
+CALL_RESUME = Method("call.resume", Resume, Status, _CLIENT)
+CALL_STOP = Method("call.stop", Stop, Status, _CLIENT)
+CALL_LIST = Method("call.list", ListJobs, Jobs, _CLIENT)
 
-DOWN = Method("down", local.Down, Empty, _OWNER)
-PAIR = Method("pair", local.Pair, local.Paired, _OWNER)
-GRANT = Method("grant", local.ChangeGrant, local.Granted, _OWNER)
-UNPAIR = Method("unpair", local.ByName, local.ByName, _OWNER)
-UNPAIR_EVERYWHERE = Method("unpair.everywhere", local.ByName, local.Revocations, _OWNER)
-UNPAIR_GIVE_UP = Method("unpair.give_up", local.ByName, local.Revocations, _OWNER)
-TAG = Method("tag", local.Tag, Empty, _OWNER)
-APPROVALS = Method("approvals", local.ListApprovals, local.Inboxes, _OWNER)
-ANSWER = Method("answer", local.Answer, local.Answered, _OWNER)
-ATTEND = Method("attend", local.Attend, Empty, _OWNER)
-POLICY_CHECK = _of_hand("policy.check", local.Check, local.Checked, _OWNER)
-POLICY_ADD = _of_hand("policy.add", local.AddRule, Empty, _OWNER)
-AUDIT = _of_hand("audit", local.AuditQuery, local.Audit, _OWNER)
+DOWN = Method("down", Down, Empty, _OWNER)
+PAIR = Method("pair", Pair, Paired, _OWNER)
+GRANT = Method("grant", ChangeGrant, Granted, _OWNER)
+UNPAIR = Method("unpair", ByName, ByName, _OWNER)
+UNPAIR_EVERYWHERE = Method("unpair.everywhere", ByName, Revocations, _OWNER)
+UNPAIR_GIVE_UP = Method("unpair.give_up", ByName, Revocations, _OWNER)
+TAG = Method("tag", Tag, Empty, _OWNER)
+APPROVALS = Method("approvals", ListApprovals, Inboxes, _OWNER)
+ANSWER = Method("answer", Answer, Answered, _OWNER)
+ATTEND = Method("attend", Attend, Empty, _OWNER)
+POLICY_CHECK = _of_hand("policy.check", Check, Checked, _OWNER)
+POLICY_ADD = _of_hand("policy.add", AddRule, Empty, _OWNER)
+AUDIT = _of_hand("audit", AuditQuery, Audit, _OWNER)
 
 _READS: Final[tuple[Audience, bool]] = (Audience.OBSERVER, True)
 _CHANGES: Final[tuple[Audience, bool]] = (Audience.OPERATOR, True)
@@ -118,10 +154,10 @@ SCHEDULE_PAUSE = Method("schedule.pause", _Named, _Detail, *_CHANGES)
 SCHEDULE_RESUME = Method("schedule.resume", _Named, _Detail, *_CHANGES)
 SCHEDULE_REMOVE = Method("schedule.remove", _Named, _Detail, *_CHANGES)
 ARTIFACT_LIST = Method("artifact.list", artifacts.ListArtifacts, artifacts.Artifacts, *_READS)
-ARTIFACT_FIND = Method("artifact.find", messages.ById, artifacts.Artifact, *_READS)
+ARTIFACT_FIND = Method("artifact.find", ById, artifacts.Artifact, *_READS)
 ARTIFACT_READ = Method("artifact.read", artifacts.ReadArtifact, Empty, *_READS)
 ARTIFACT_DIGEST = Method("artifact.digest", artifacts.ArtifactStart, artifacts.StartDigest, *_READS)
-ARTIFACT_REMOVE = Method("artifact.remove", messages.ById, artifacts.Artifact, *_CHANGES)
+ARTIFACT_REMOVE = Method("artifact.remove", ById, artifacts.Artifact, *_CHANGES)
 
 
 def _of_mind(
@@ -131,22 +167,22 @@ def _of_mind(
 
 
 _OBSERVER = Audience.OBSERVER
-_Summary, _Saved = conversation.Summary, conversation.Saved
+_Summary, _Saved = requests.Summary, requests.Saved
 
-MIND_LIST = _of_mind("list", conversation.ListConversations, conversation.Conversations, _OBSERVER)
-MIND_SEARCH = _of_mind("search", conversation.Search, conversation.Matches, _OBSERVER)
-MIND_SUBSCRIBE = _of_mind("subscribe", conversation.Subscribe, Empty, _OBSERVER)
-MIND_QUESTIONS = _of_mind("questions", Empty, conversation.Questions, _OBSERVER)
-MIND_CREATE = _of_mind("create", conversation.Create, _Summary)
-MIND_SEND = _of_mind("send", conversation.Send, _Saved)
-MIND_COMPACT = _of_mind("compact", conversation.Compact, _Saved)
-MIND_STOP = _of_mind("stop", conversation.StopTurn, _Summary)
-MIND_RESUME = _of_mind("resume", conversation.ByConversation, _Summary)
-MIND_DROP = _of_mind("drop", conversation.Drop, _Summary)
-MIND_MODE = _of_mind("mode", conversation.SetMode, _Summary)
-MIND_DECIDE = Method("conversation.decide", conversation.Signed, Empty, Audience.OPERATOR)
-MIND_ANSWER = Method("conversation.answer", conversation.AnswerQuestion, Empty, _OWNER)
-PEER_REACH = Method("peer.reach", conversation.Reach, Empty, _CLIENT)
+MIND_LIST = _of_mind("list", requests.ListConversations, requests.Conversations, _OBSERVER)
+MIND_SEARCH = _of_mind("search", requests.Search, requests.Matches, _OBSERVER)
+MIND_SUBSCRIBE = _of_mind("subscribe", requests.Subscribe, Empty, _OBSERVER)
+MIND_QUESTIONS = _of_mind("questions", Empty, requests.Questions, _OBSERVER)
+MIND_CREATE = _of_mind("create", requests.Create, _Summary)
+MIND_SEND = _of_mind("send", requests.Send, _Saved)
+MIND_COMPACT = _of_mind("compact", requests.Compact, _Saved)
+MIND_STOP = _of_mind("stop", requests.StopTurn, _Summary)
+MIND_RESUME = _of_mind("resume", requests.ByConversation, _Summary)
+MIND_DROP = _of_mind("drop", requests.Drop, _Summary)
+MIND_MODE = _of_mind("mode", requests.SetMode, _Summary)
+MIND_DECIDE = Method("conversation.decide", requests.Signed, Empty, Audience.OPERATOR)
+MIND_ANSWER = Method("conversation.answer", requests.AnswerQuestion, Empty, _OWNER)
+PEER_REACH = Method("peer.reach", requests.Reach, Empty, _CLIENT)
 
 
 def _of_work(
@@ -158,21 +194,21 @@ def _of_work(
 
 _of_work("mission.start", "missions.StartMission", _Saved)
 _of_work("mission.amend", "missions.Amend", "missions.Mission")
-_of_work("mission.show", conversation.ByConversation, "missions.Mission", _OBSERVER)
-_of_work("mission.list", "work.Latest", "missions.Missions", _OBSERVER)
-_of_work("project.save", "work.Project", "work.Project")
-_of_work("project.remove", "projects.Named", "work.Project")
+_of_work("mission.show", requests.ByConversation, "missions.Mission", _OBSERVER)
+_of_work("mission.list", "specs.Latest", "missions.Missions", _OBSERVER)
+_of_work("project.save", "specs.Project", "specs.Project")
+_of_work("project.remove", "projects.Named", "specs.Project")
 _of_work("project.list", Empty, "projects.Projects", _OBSERVER)
 _of_work("project.search", "projects.SearchProject", "projects.Passages")
 _of_work("project.ask", "projects.AskProject", _Saved)
-_of_work("team.save", "work.Team", "work.Team")
-_of_work("team.remove", "projects.Named", "work.Team")
+_of_work("team.save", "specs.Team", "specs.Team")
+_of_work("team.remove", "projects.Named", "specs.Team")
 _of_work("team.list", Empty, "projects.Teams", _OBSERVER)
 _of_work("team.run", "projects.RunTeam", _Saved)
 _of_work("candidates.start", "candidates.Try", _Saved)
 _of_work("candidates.order", "candidates.Order", _Saved)
-_of_work("candidates.show", conversation.ByConversation, "candidates.Trial", _OBSERVER)
+_of_work("candidates.show", requests.ByConversation, "candidates.Trial", _OBSERVER)
 _of_work("candidates.diff", "candidates.ByCandidate", "candidates.Diff", _OBSERVER)
-_of_work("candidates.list", "work.Latest", "candidates.Trials", _OBSERVER)
+_of_work("candidates.list", "specs.Latest", "candidates.Trials", _OBSERVER)
 _of_work("agent.list", Empty, "agents.Agents", _OBSERVER)
 _of_work("agent.ask", "agents.AskAgent", _Saved)

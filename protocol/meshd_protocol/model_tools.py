@@ -7,10 +7,10 @@ from typing import Any, Final, Literal
 
 from attrs import evolve, frozen
 
-from meshd_protocol.convert import require
 from meshd_protocol.errors import Code, MeshError, nearest
-from meshd_protocol.messages import ToolInfo
+from meshd_protocol.messages.runs import ToolInfo
 from meshd_protocol.tools import TOOLS, Reach, argument
+from meshd_protocol.wire.convert import require
 
 BACKGROUND: Final = "start_run"  # `run`, answered as soon as it has started.
 HARMLESS: Final = (Reach.DEVICE.value, Reach.READ.value)

@@ -10,8 +10,8 @@ from typing import Any, Final, Literal, NamedTuple, get_args, get_origin
 import attrs
 from attrs import field, frozen
 
-from meshd_protocol.convert import refusal, require
 from meshd_protocol.urls import site_of
+from meshd_protocol.wire.convert import refusal, require
 
 Stdin = Literal["closed", "open", "terminal"]
 

@@ -13,31 +13,30 @@ import trio
 from msgpack import Unpacker, packb
 
 from benchmarks.bare import start, tcp_pair
-from meshd_nodes.client.following import new_id
+from meshd_nodes.client.run import new_id
 from meshd_nodes.files.opening import open_real
-from meshd_nodes.hand import journal
 from meshd_nodes.hand.environment import Environment
-from meshd_nodes.hand.judge import Judge
-from meshd_nodes.hand.output import OutputStore
-from meshd_nodes.hand.policy import PeerPolicy, Policy
-from meshd_nodes.hand.protected import Protected
-from meshd_nodes.hand.run import Run
+from meshd_nodes.hand.output.store import OutputStore
+from meshd_nodes.hand.policy.evaluate import Evaluator
+from meshd_nodes.hand.policy.protected import Protected
+from meshd_nodes.hand.policy.rules import PeerPolicy, Policy
+from meshd_nodes.hand.runs import journal
+from meshd_nodes.hand.runs.run import Run
 from meshd_nodes.home import Home
 from meshd_nodes.limits import Limits
-from meshd_nodes.mesh import outbox
+from meshd_nodes.mesh.calls import outbox
 from meshd_nodes.platforms import host
 from meshd_nodes.platforms.children import Process
 from meshd_nodes.platforms.linux.descriptors import pidfd_open
 from meshd_nodes.platforms.marks import MARK_VARIABLE, new_mark
-from meshd_nodes.storage import Database
-from meshd_protocol.convert import structure, unstructure
-from meshd_protocol.digests import digest
-from meshd_protocol.local import Submit
-from meshd_protocol.messages import Attach, Call, Status
-from meshd_protocol.noise import CipherState
-from meshd_protocol.records import Records
+from meshd_nodes.storage.database import Database
+from meshd_protocol.crypto.digests import digest
+from meshd_protocol.crypto.noise import CipherState
+from meshd_protocol.crypto.records import Records
+from meshd_protocol.messages.runs import Attach, Call, Status, Submit
 from meshd_protocol.states import State
 from meshd_protocol.tools import TOOLS
+from meshd_protocol.wire.convert import structure, unstructure
 
 DEVICE, EPOCH = "0" * 64, bytes(16)
 
@@ -170,7 +169,7 @@ class Checked(Loops):
         self._journal = journal.Journal(self.database, self._store, refusals_kept=0)
         policy = Policy({"peer": PeerPolicy(DEVICE, "admin", ["/"])})
         protected = Protected(Home(folder))
-        self._judge = Judge(policy, "peer", "peer", "direct", lambda: protected)
+        self._evaluator = Evaluator(policy, "peer", "peer", "direct", lambda: protected)
         self._variables = Environment().variables
 
     def store(self, request):
@@ -189,7 +188,7 @@ class Checked(Loops):
         os.stat(self._folder)  # As for the policy's file, which may have changed.
         record, reach, _ = TOOLS[call.tool]
         run.arguments = structure(call.args, record, closed=True)
-        run.verdict = self._judge.call(call.tool, reach, run.arguments)
+        run.verdict = self._evaluator.call(call.tool, reach, run.arguments)
         assert run.verdict.effect != "deny"
         run.mark = new_mark() if call.tool == "run" else None
         self._journal.record(run, State.RUNNING)

@@ -8,7 +8,7 @@ import psutil
 
 from benchmarks.bulk import GIB, rate, write_large
 from benchmarks.timing import Row, Times, against, in_turns
-from meshd_nodes.client.following import new_id
+from meshd_nodes.client.run import new_id
 from tests.devices import Device, eventually, pair
 from tests.mind.rig import Mind
 from tests.scripted_model import Call, ScriptedModel

@@ -9,7 +9,7 @@ import trio
 from meshd_nodes.face import notifier
 from meshd_nodes.mesh.attention import Attention
 from tests.devices import eventually, pair
-from tests.face.chatting import chatting, on_asyncio
+from tests.face.chat.rig import chatting, on_asyncio
 from tests.mind.rig import Mind
 from tests.scripted_model import Call, Say, ScriptedModel
 

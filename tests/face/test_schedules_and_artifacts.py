@@ -7,11 +7,11 @@ from contextlib import closing
 import pytest
 from playwright.sync_api import expect
 
-from meshd_nodes.face.chat.keeping import Place
-from meshd_nodes.face.chat.schedules import Schedules
+from meshd_nodes.face.chat.schedules import SchedulesPanel
+from meshd_nodes.face.chat.storage import OpenConversation
 from tests.browsers import Web, chromium
 from tests.devices import eventually
-from tests.face.chatting import chatting, on_asyncio
+from tests.face.chat.rig import chatting, on_asyncio
 from tests.mind.rig import Mind
 from tests.scripted_model import Call, Say, ScriptedModel
 
@@ -49,7 +49,7 @@ def furnish(device, model):
 @pytest.fixture(scope="module")
 def place(laptop):
     with ScriptedModel() as model:
-        return Place("local", furnish(laptop, model))
+        return OpenConversation("local", furnish(laptop, model))
 
 
 @on_asyncio
@@ -71,7 +71,7 @@ async def test_in_the_chat_a_list_that_never_came_shows_its_failure(laptop, monk
     async def fetch(_, mesh, place):
         return await mesh.request("schedule.show", {"name": "absent"})
 
-    monkeypatch.setattr(Schedules, "fetch", fetch)
+    monkeypatch.setattr(SchedulesPanel, "fetch", fetch)
     async with chatting(laptop, size=(120, 40)) as person:
         await person.sees("Schedules", "absent")
 

@@ -3,7 +3,7 @@
 import subprocess
 
 from tests.mind.rig import Mind
-from tests.mind.work.rig import begin, govern, write
+from tests.mind.workflows.rig import begin, govern, write
 from tests.scripted_model import Stall
 
 HOSTILE, AS_TEXT = "<b>[red]\x1b[31m", r"<b>[red]\x1b[31m"

@@ -9,28 +9,35 @@ from typing import Literal, Union, get_args, get_origin
 
 import attrs
 
-from meshd_nodes.mesh.addresses import Address
-from meshd_protocol import conversation_events, frames, local, messages, pairing, tools
-from meshd_protocol.codec import pack, unpack
-from meshd_protocol.convert import decode, encode, structure
-from meshd_protocol.digests import digest, summary
+from meshd_nodes.mesh.transport.addresses import Address
+from meshd_protocol import tools
+from meshd_protocol.conversation import events
+from meshd_protocol.crypto import pairing
+from meshd_protocol.crypto.digests import digest, summary
+from meshd_protocol.crypto.identity import Identity, signed_by
+from meshd_protocol.crypto.noise import XK, XXPSK3, CipherState, HandshakeState
+from meshd_protocol.crypto.records import Records
 from meshd_protocol.errors import MeshError, ProtocolError
-from meshd_protocol.identity import Identity, signed_by
+from meshd_protocol.messages.admin import Login
+from meshd_protocol.messages.approvals import Approval
+from meshd_protocol.messages.links import Card, Grant, Hello, Problem
+from meshd_protocol.messages.runs import Call
 from meshd_protocol.methods import METHODS
-from meshd_protocol.noise import XK, XXPSK3, CipherState, HandshakeState
-from meshd_protocol.records import Records
-from meshd_protocol.streams import Receiver
+from meshd_protocol.wire import frames
+from meshd_protocol.wire.codec import pack, unpack
+from meshd_protocol.wire.convert import decode, encode, structure
+from meshd_protocol.wire.streams import Receiver
 
 _KEY = bytes(32)
 _LIMIT = 64
 _KEYS = [Identity(bytes([number]) * 64).link_key for number in range(1, 5)]
 _RECORDS = [
     *dict.fromkeys(kind for method in METHODS.values() for kind in (method.request, method.reply)),
-    *(messages.Call, messages.Hello, messages.Problem, messages.Approval, local.Login),
+    *(Call, Hello, Problem, Approval, Login),
     *(declared[0] for declared in tools.TOOLS.values()),
-    *conversation_events.EVENTS.values(),
+    *events.EVENTS.values(),
 ]
-_OF_PAIRING = (pairing.Guess, pairing.Challenge, messages.Card)
+_OF_PAIRING = (pairing.Guess, pairing.Challenge, Card)
 
 
 def _split(data):
@@ -108,7 +115,7 @@ def fuzz_handshakes(data):
 
 @cache
 def _exchange():
-    return pairing.Exchange(pairing.PairingCode(7, "amber-tiger"), offerer=True)
+    return pairing.KeyExchange(pairing.PairingCode(7, "amber-tiger"), offerer=True)
 
 
 def fuzz_pairing(data):
@@ -121,7 +128,7 @@ def fuzz_pairing(data):
         Address.parse(text)
     with suppress(MeshError, ProtocolError):
         match decode(data, _OF_PAIRING[choice % len(_OF_PAIRING)]):
-            case messages.Card(id=id, proof=proof):
+            case Card(id=id, proof=proof):
                 assert not signed_by(id, proof, pairing.CARD_DOMAIN, b"a handshake's hash")
             case pairing.Guess(element=element):
                 exchange = copy.copy(_exchange())  # Each is good for one guess.
@@ -137,7 +144,7 @@ def fuzz_messages(data):
         structure(unpack(data), kind, closed=True)
     try:
         record = decode(data, kind)
-        if isinstance(record, messages.Call):
+        if isinstance(record, Call):
             digest("caller", record)
             summary(record).encode()
         stored = encode(record)
@@ -172,8 +179,8 @@ def _some_frames():
 
 
 def _some_pairing():
-    joiner = pairing.Exchange(pairing.PairingCode(7, "amber-tiger"), offerer=False)
-    card = messages.Card(Identity(bytes(64)).id, "study", 1, bytes(64), messages.Grant())
+    joiner = pairing.KeyExchange(pairing.PairingCode(7, "amber-tiger"), offerer=False)
+    card = Card(Identity(bytes(64)).id, "study", 1, bytes(64), Grant())
     guess = b"\0" + encode(pairing.Guess(1, 7, joiner.element))
     return [*_examples(_OF_PAIRING), guess, b"\2" + encode(card), b"\0 7 Amber Tiger", b"\0[::1]:1"]
 

@@ -2,10 +2,10 @@
 
 import psutil
 
-from meshd_nodes.client.conversing import Subscription
-from meshd_nodes.client.following import new_id
+from meshd_nodes.client.conversation import Subscription
+from meshd_nodes.client.run import new_id
 from meshd_nodes.face.view import ToolUse, View, apply, read
-from meshd_protocol.convert import unstructure
+from meshd_protocol.wire.convert import unstructure
 
 
 class Watch:

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from meshd_nodes.client.reports import Clip, page_text
-from meshd_nodes.face.blocks import settled_length
+from meshd_nodes.face.text.blocks import settled_length
 from meshd_nodes.face.view import Answer, ToolUse, View, apply, read
-from meshd_protocol import conversation_events as events
-from meshd_protocol.messages import ToolInfo
+from meshd_protocol.conversation import events
+from meshd_protocol.messages.runs import ToolInfo
 from meshd_protocol.model_tools import model_tools
 
 

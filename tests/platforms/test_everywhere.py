@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from tests.devices import eventually, is_alive, pair
-from tests.hand.servers.test_tools import RAW, with_servers
+from tests.hand.tools.mcp.test_tools import RAW, with_servers
 
 SLEEP = [sys.executable, "-c", "import time; time.sleep(1000)"]
 LEAVE_A_CHILD = f"""

@@ -15,8 +15,8 @@ import trio
 from meshd import MeshError
 from meshd_nodes.platforms.children import Process, kill_leftovers
 from meshd_nodes.platforms.marks import new_mark
-from meshd_protocol.messages import Window
-from meshd_protocol.streams import STDOUT
+from meshd_protocol.messages.runs import Window
+from meshd_protocol.wire.streams import STDOUT
 from tests.devices import eventually, is_alive, pair
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux adopts orphans")

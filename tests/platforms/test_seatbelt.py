@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from meshd_nodes.hand.paths import within
 from meshd_nodes.hand.sandbox.homes import PrivateFolders
 from meshd_nodes.hand.sandbox.seatbelt import wrap
-from meshd_nodes.hand.sandbox.view import Sight, View
+from meshd_nodes.hand.sandbox.view import FileView, Sight
 from meshd_nodes.platforms.macos.seatbelt import profile, quote
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX paths")
@@ -58,7 +58,7 @@ def says(text, effect, operation, path):
 
 
 def view_of(places, home="/Users/me"):
-    view = View.__new__(View)
+    view = FileView.__new__(FileView)
     view.places, view.system = places, SimpleNamespace(links={})
     view.home, view.missing = home, set()
     return view

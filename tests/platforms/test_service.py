@@ -16,7 +16,7 @@ if sys.platform != "linux":
     pytest.skip("stands in for systemd", allow_module_level=True)
 
 from meshd_nodes.platforms.linux.systemd import SystemUnit, UserUnit
-from meshd_nodes.platforms.macos.launchd import Agent
+from meshd_nodes.platforms.macos.launchd import LaunchAgent
 
 AWKWARD = "a b%h%PATH%$HOME&<é>"
 
@@ -188,7 +188,7 @@ def test_a_system_unit_is_installed_and_removed(tmp_path, monkeypatch):
 
 def test_the_launchd_agent_keeps_its_paths_and_restarts_only_failures(tmp_path):
     home = Home(tmp_path / AWKWARD)
-    agent = plistlib.loads(Agent(home).definition().encode())
+    agent = plistlib.loads(LaunchAgent(home).definition().encode())
     assert agent["EnvironmentVariables"]["MESHD_HOME"] == home.state
     assert agent["KeepAlive"] == {"SuccessfulExit": False}
 

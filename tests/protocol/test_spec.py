@@ -8,26 +8,24 @@ from typing import Any, Literal, get_args, get_origin
 
 import attrs
 
-from meshd_protocol import (
+from meshd_protocol.conversation import events, requests, state
+from meshd_protocol.conversation.events import EVENTS, Event
+from meshd_protocol.conversation.requests import NEXT_TURN
+from meshd_protocol.crypto import pairing
+from meshd_protocol.errors import Code
+from meshd_protocol.messages import admin, approvals, links, runs
+from meshd_protocol.methods import METHODS
+from meshd_protocol.states import NEXT, State
+from meshd_protocol.wire import frames
+from meshd_protocol.workflows import (
     agents,
     artifacts,
     candidates,
-    conversation,
-    conversation_events,
-    conversation_head,
-    frames,
-    local,
-    messages,
     missions,
-    pairing,
     projects,
     schedules,
-    work,
+    specs,
 )
-from meshd_protocol.conversation import NEXT_TURN
-from meshd_protocol.errors import Code
-from meshd_protocol.methods import METHODS
-from meshd_protocol.states import NEXT, State
 from tests.devices import ROOT
 
 SPEC = "\n".join(page.read_text() for page in sorted((ROOT / "spec").glob("*.md")))
@@ -92,14 +90,14 @@ def test_the_states_and_their_transitions_are_those_of_the_code():
 def test_the_states_of_a_turn_and_its_events_are_those_of_the_code():
     tabled = {state: set(re.findall(r"\w+", next)) for state, next in rows("Turn state", "Next")}
     assert tabled == NEXT_TURN
-    shared = len(attrs.fields(conversation_events.Event))
+    shared = len(attrs.fields(Event))
     assert set(rows("Event", "Fields")) == {
         (name, ", ".join(map(field_text, attrs.fields(event)[shared:])))
-        for name, event in conversation_events.EVENTS.items()
+        for name, event in EVENTS.items()
     }
-    records = record_rows(conversation, conversation_events, conversation_head)
-    events = {event.__name__ for event in conversation_events.EVENTS.values()} | {"Event"}
-    assert not {row for row in records if row[0] not in events} - set(rows("Record", "Fields"))
+    records = record_rows(requests, events, state)
+    names = {event.__name__ for event in EVENTS.values()} | {"Event"}
+    assert not {row for row in records if row[0] not in names} - set(rows("Record", "Fields"))
 
 
 def test_every_method_is_tabled_and_no_other():
@@ -120,13 +118,15 @@ def test_the_kinds_of_frame_are_those_of_the_code():
 
 
 def test_every_record_is_tabled_with_its_fields():
-    assert not set(record_rows(messages, pairing, local)) - set(rows("Record", "Fields"))
+    assert not set(record_rows(admin, approvals, links, runs, pairing)) - set(
+        rows("Record", "Fields")
+    )
 
 
 def test_the_records_of_long_work_are_tabled():
-    events = {event.__name__ for event in conversation_events.EVENTS.values()}
-    records = record_rows(work, missions, projects, candidates, agents)
-    assert not {row for row in records if row[0] not in events} - set(rows("Record", "Fields"))
+    names = {event.__name__ for event in EVENTS.values()}
+    records = record_rows(specs, missions, projects, candidates, agents)
+    assert not {row for row in records if row[0] not in names} - set(rows("Record", "Fields"))
 
 
 def test_the_records_of_schedules_and_artifacts_are_tabled():

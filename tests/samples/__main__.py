@@ -10,7 +10,7 @@ from pathlib import Path
 import trio
 
 from meshd_nodes.mesh import peers
-from meshd_nodes.storage import Database
+from meshd_nodes.storage.database import Database
 from tests.devices import ROOT, Device, eventually, pair
 from tests.mind.rig import Mind
 from tests.scripted_model import Call, Say, ScriptedModel

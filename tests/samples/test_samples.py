@@ -8,7 +8,7 @@ import pytest
 
 from meshd_nodes.home import Home
 from meshd_nodes.mind.models.settings import load_settings
-from meshd_protocol.identity import Identity
+from meshd_protocol.crypto.identity import Identity
 from tests.devices import ROOT
 from tests.mind.rig import Mind, Watch
 from tests.scripted_model import ScriptedModel

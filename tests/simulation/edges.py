@@ -9,10 +9,10 @@ import structlog
 import trio
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
-from meshd_nodes.hand.protected import Protected
-from meshd_nodes.mesh.addresses import Address
-from meshd_nodes.mesh.links import Links
-from meshd_nodes.mesh.wire import BROKEN
+from meshd_nodes.hand.policy.protected import Protected
+from meshd_nodes.mesh.links.links import Links
+from meshd_nodes.mesh.transport.addresses import Address
+from meshd_nodes.mesh.transport.wire import BROKEN
 from meshd_protocol import tools
 from meshd_protocol.errors import Code, MeshError
 from tests.simulation import disk, programs, wires
@@ -75,20 +75,20 @@ def _hear_log(logger, level, event):
 @contextmanager
 def simulated_edges():
     stand_ins = {
-        "meshd_nodes.storage.Files": lambda path: disk.Files(LIFE.get(), path),
-        "meshd_nodes.mesh.handshake.race": _race,
+        "meshd_nodes.storage.database.Files": lambda path: disk.Files(LIFE.get(), path),
+        "meshd_nodes.mesh.transport.handshake.race": _race,
         "meshd_nodes.mesh.node.accept_forever": _accept_forever,
         "meshd_nodes.mesh.node.watch_network": _nothing,
-        "meshd_nodes.mesh.links.Links._link_to_self": _link_to_self,
+        "meshd_nodes.mesh.links.links.Links._link_to_self": _link_to_self,
         "meshd_nodes.hand.hand.Commands": programs.Commands,
-        "meshd_nodes.hand.tools.reading.tool": programs.read_file,
-        "meshd_nodes.hand.runner.kill_leftovers": _nothing,
+        "meshd_nodes.hand.tools.read_file.tool": programs.read_file,
+        "meshd_nodes.hand.runs.runner.kill_leftovers": _nothing,
         "meshd_nodes.mind.faculties.Models": programs.Models,
         "trio.to_thread.run_sync": _without_a_thread,
         "trio._core._run._ALLOW_DETERMINISTIC_SCHEDULING": True,
         # These give the same at every start, and would take most of a history's time.
-        "meshd_nodes.hand.clearance.Protected": lambda home, *_: _protected(home),
-        "meshd_protocol.noise.X25519PrivateKey": SimpleNamespace(
+        "meshd_nodes.hand.runs.admission.Protected": lambda home, *_: _protected(home),
+        "meshd_protocol.crypto.noise.X25519PrivateKey": SimpleNamespace(
             generate=cache(X25519PrivateKey.generate)
         ),
         "meshd_protocol.tools.schema": cache(tools.schema),

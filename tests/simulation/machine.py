@@ -10,17 +10,18 @@ import trio
 
 from meshd_nodes.changes import Changes
 from meshd_nodes.hand.hand import Hand
-from meshd_nodes.hand.policy import PeerPolicy, Policy, Rule
+from meshd_nodes.hand.policy.rules import PeerPolicy, Policy, Rule
 from meshd_nodes.home import Home
 from meshd_nodes.limits import Limits
-from meshd_nodes.mesh.connection import Caller, Connection
 from meshd_nodes.mesh.device import Device
 from meshd_nodes.mesh.node import Node
 from meshd_nodes.mesh.peers import Peer
+from meshd_nodes.mesh.rpc.channels import Caller
+from meshd_nodes.mesh.rpc.connection import Connection
 from meshd_nodes.mind.mind import Mind
 from meshd_nodes.mind.settings import MindSettings
+from meshd_protocol.crypto.identity import Identity
 from meshd_protocol.errors import MeshError
-from meshd_protocol.identity import Identity
 from tests.simulation import wires
 from tests.simulation.history import SIDES
 

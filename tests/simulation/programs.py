@@ -6,9 +6,9 @@ from random import Random
 
 import trio
 
-from meshd_nodes.hand.toolbox import built_in
+from meshd_nodes.hand.runs.toolbox import built_in
 from meshd_nodes.mind.models import Message, ModelSettings, Reply, ToolCall, Usage
-from meshd_protocol.streams import STDERR, STDOUT
+from meshd_protocol.wire.streams import STDERR, STDOUT
 from tests.simulation.machine import LIFE
 
 _DYING = 0.005

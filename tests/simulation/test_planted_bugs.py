@@ -5,13 +5,13 @@ import textwrap
 
 import pytest
 
-from meshd_nodes.client.following import Following
-from meshd_nodes.hand.clearance import Clearance
+from meshd_nodes.client.run import FollowedRun
 from meshd_nodes.hand.hand import Hand
-from meshd_nodes.hand.runner import Runner
-from meshd_nodes.mesh.calls import Calls
-from meshd_nodes.mesh.outbox import Outbox
-from meshd_nodes.mind import turn
+from meshd_nodes.hand.runs.admission import Admission
+from meshd_nodes.hand.runs.runner import Runner
+from meshd_nodes.mesh.calls.calls import Calls
+from meshd_nodes.mesh.calls.outbox import Outbox
+from meshd_nodes.mind.turns import turn
 from tests.simulation.history import Fault, History, Job, Talk, at_every_step
 from tests.simulation.truth import ARRIVES, DECIDES, EXACT, ONCE, ONE_STATE, STOP
 from tests.simulation.world import Broken
@@ -39,8 +39,8 @@ BUGS = {
     ),
     "a client that resumes takes a repeat for new output": (
         [
-            (Following, "resume", '"offsets" in watch', "False"),
-            (Following, "hear", "data[max(0, expected - offset) :]", "data"),
+            (FollowedRun, "resume", '"offsets" in watch', "False"),
+            (FollowedRun, "hear", "data[max(0, expected - offset) :]", "data"),
         ],
         (History((_SLOW,)), "reset", EXACT),
     ),
@@ -50,7 +50,7 @@ BUGS = {
     ),
     "the Hand takes its caller's word over its own policy": (
         [
-            (Clearance, "_adopt", 'if verdict.effect == "deny":', _TRUSTING),
+            (Admission, "_adopt", 'if verdict.effect == "deny":', _TRUSTING),
         ],
         (History((Job("rm"),)), "reset", DECIDES),
     ),

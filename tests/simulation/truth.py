@@ -3,7 +3,7 @@
 import trio
 
 from meshd_protocol.states import TERMINAL
-from meshd_protocol.streams import STDERR, STDOUT
+from meshd_protocol.wire.streams import STDERR, STDOUT
 from tests.simulation.programs import lane_of, pieces_of
 
 ONCE = "nothing runs twice"

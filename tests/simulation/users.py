@@ -5,12 +5,12 @@ from contextlib import suppress
 import trio
 
 from meshd_nodes.client import requests
-from meshd_nodes.client.conversing import Insisting, Subscription
+from meshd_nodes.client.conversation import RetriedRequest, Subscription
 from meshd_nodes.client.outcome import Output
 from meshd_nodes.client.session import Session
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.states import TERMINAL
-from meshd_protocol.streams import STDERR, STDOUT
+from meshd_protocol.wire.streams import STDERR, STDOUT
 from tests.simulation.truth import ARRIVES, EXACT, ONCE, ONE_STATE, STOP
 
 _LANES = {"stdout": STDOUT, "stderr": STDERR}
@@ -155,7 +155,7 @@ async def converse(world):
 
     async def ask(method, **body):
         return await insist(
-            world, lambda client: client.result(Insisting(client.session, method, body))
+            world, lambda client: client.result(RetriedRequest(client.session, method, body))
         )
 
     async def stop_turn():

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import trio
 
 from meshd_nodes.changes import Changes
-from meshd_nodes.mesh.wire import SocketWire
+from meshd_nodes.mesh.transport.wire import SocketWire
 
 LATENCY = 0.001
 

@@ -10,18 +10,18 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from meshd_nodes.client.blocking import Mesh
-from meshd_nodes.client.conversing import Insisting
+from meshd_nodes.client.conversation import RetriedRequest
 from meshd_nodes.client.session import Session
 from meshd_nodes.files.arrivals import Arrivals
 from meshd_nodes.files.opening import Cursor, look
 from meshd_nodes.files.parts import RESUMABLE, Part
 from meshd_nodes.files.replacing import require_writable, write_all
 from meshd_nodes.files.walking import Failure, explained
-from meshd_protocol.artifacts import LARGEST_PIECE
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.frames import DATA, POSITION
-from meshd_protocol.splitting import Bytes
 from meshd_protocol.text import prose, size_text
+from meshd_protocol.wire.frames import DATA, POSITION
+from meshd_protocol.wire.splitter import Bytes
+from meshd_protocol.workflows.artifacts import LARGEST_PIECE
 
 if TYPE_CHECKING:
     from meshd_nodes.client.asynchronous import AsyncMesh
@@ -31,7 +31,7 @@ _AHEAD: Final = 4
 _PASSING: Final = (Code.UNREACHABLE, Code.LINK_LOST, Code.NO_DAEMON)
 
 
-class _Piece(Insisting):
+class _Piece(RetriedRequest):
     """After a dropped link it is asked for again, whole."""
 
     def __init__(self, session: Session, body: dict[str, Any], mind: str) -> None:
@@ -118,21 +118,21 @@ def preview(artifact: dict[str, Any], start: bytes) -> str | None:
     return None if "\0" in text else prose(text) + rest
 
 
-class Source(NamedTuple):
+class ArtifactSource(NamedTuple):
     """The Mind that has an artifact, for a thread that may block."""
 
     request: Callable[[str, dict[str, Any]], Any]
     pieces_from: Callable[[int], Iterable[Bytes]]
 
 
-def source_of(mesh: Mesh, artifact: dict[str, Any], mind: str) -> Source:
-    return Source(
+def source_of(mesh: Mesh, artifact: dict[str, Any], mind: str) -> ArtifactSource:
+    return ArtifactSource(
         lambda method, body: mesh.request(method, body, mind),
         lambda start: pieces(mesh, artifact, mind, start=start),
     )
 
 
-class Saved(NamedTuple):
+class SavedArtifact(NamedTuple):
     path: str
     resumed: int  # The bytes that an earlier download had left.
 
@@ -141,7 +141,7 @@ class Saved(NamedTuple):
         return f"Saved {self.path} ({size_text(size)}){resumed}."
 
 
-def save(artifact: dict[str, Any], source: Source, destination: str) -> Saved:
+def save(artifact: dict[str, Any], source: ArtifactSource, destination: str) -> SavedArtifact:
     """As a copy arrives: whole or not at all, and from where an interrupted one stopped.
 
     In a folder it gets the name that a model chose, so there it never replaces a file.
@@ -172,10 +172,10 @@ def save(artifact: dict[str, Any], source: Source, destination: str) -> Saved:
         arrivals.sync_folders()
     except (OSError, MeshError) as error:
         refuse(real, error)
-    return Saved(real, resumed)
+    return SavedArtifact(real, resumed)
 
 
-def _fill(part: Part, artifact: dict[str, Any], source: Source) -> int:
+def _fill(part: Part, artifact: dict[str, Any], source: ArtifactSource) -> int:
     try:
         start = _good_start(part.file, artifact, source)
         os.ftruncate(part.file, os.lseek(part.file, start, os.SEEK_SET))
@@ -187,7 +187,7 @@ def _fill(part: Part, artifact: dict[str, Any], source: Source) -> int:
     return start
 
 
-def _good_start(file: int, artifact: dict[str, Any], source: Source) -> int:
+def _good_start(file: int, artifact: dict[str, Any], source: ArtifactSource) -> int:
     """What is there may be of another file or version, or damaged by a power cut."""
     if not 0 < (size := os.fstat(file).st_size) <= artifact["size"]:
         return 0

@@ -10,9 +10,9 @@ import anyio
 
 from meshd_nodes.client import requests
 from meshd_nodes.client.blocking import Mesh, Place
-from meshd_nodes.client.following import Following
 from meshd_nodes.client.outcome import Done, Output, Progress
 from meshd_nodes.client.requests import Command
+from meshd_nodes.client.run import FollowedRun
 from meshd_nodes.client.session import Exchange, Session
 
 T = TypeVar("T")
@@ -190,7 +190,7 @@ class AsyncMesh:
 class AsyncRun:
     """A call in progress. `async for` gives its `Output` and `Progress` until it ends."""
 
-    def __init__(self, mesh: AsyncMesh, following: Following) -> None:
+    def __init__(self, mesh: AsyncMesh, following: FollowedRun) -> None:
         self._mesh = mesh
         self.following = following
         self.id = following.id

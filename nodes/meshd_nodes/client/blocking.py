@@ -8,12 +8,12 @@ from contextlib import suppress
 from typing import Any, Final, Self, TypeVar
 
 from meshd_nodes.client import requests
-from meshd_nodes.client.following import Following
 from meshd_nodes.client.outcome import Done, Output, Progress
 from meshd_nodes.client.requests import Command
+from meshd_nodes.client.run import FollowedRun
 from meshd_nodes.client.session import Exchange, Session
 from meshd_nodes.platforms import host
-from meshd_protocol.frames import FrameQueue
+from meshd_protocol.wire.frames import FrameQueue
 
 T = TypeVar("T")
 E = TypeVar("E", bound=Exchange)
@@ -79,7 +79,7 @@ class Mesh:
         recursive: bool = False,
     ) -> Done:
         """Copy as `meshd cp` does. A text can be PEER:PATH, and a `Path` is always local."""
-        from meshd_nodes.client.copying import Copy
+        from meshd_nodes.client.copy import Copy
 
         return Copy(self, sources, destination, recursive=recursive).perform()
 
@@ -178,7 +178,7 @@ class Mesh:
 class Run:
     """A call in progress. Iterating gives its `Output` and `Progress` until it ends."""
 
-    def __init__(self, mesh: Mesh, following: Following) -> None:
+    def __init__(self, mesh: Mesh, following: FollowedRun) -> None:
         self._mesh = mesh
         self.following = following
         self.id = following.id
@@ -192,7 +192,7 @@ class Run:
         try:
             return requests.gather(self.following, self)
         except KeyboardInterrupt:
-            self._mesh.act(requests.cancel if owns else Following.abandon, self.following)
+            self._mesh.act(requests.cancel if owns else FollowedRun.abandon, self.following)
             raise
 
     def wants_input(self) -> bool:

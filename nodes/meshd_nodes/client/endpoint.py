@@ -5,8 +5,8 @@ import socket
 from meshd_nodes.home import Home
 from meshd_nodes.platforms import host
 from meshd_protocol import MAJOR_VERSION
-from meshd_protocol.codec import pack, unpack
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.wire.codec import pack, unpack
 
 
 def open_socket(home: Home, origin: str = "direct", scope: str = "") -> socket.socket:

@@ -5,11 +5,11 @@ from typing import Any, Self
 
 from attrs import frozen
 
-from meshd_protocol.conversation import NO_TOKENS, Tokens
-from meshd_protocol.conversation_events import Planned, Result
-from meshd_protocol.conversation_head import OpenCall
+from meshd_protocol.conversation.events import Planned, Result
+from meshd_protocol.conversation.requests import NO_TOKENS, Tokens
+from meshd_protocol.conversation.state import OpenCall
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.messages import Problem
+from meshd_protocol.messages.links import Problem
 from meshd_protocol.text import well_formed
 
 

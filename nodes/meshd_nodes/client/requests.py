@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from meshd_nodes.client.following import Following, new_id, watching
 from meshd_nodes.client.outcome import Done, Output, Progress
+from meshd_nodes.client.run import FollowedRun, new_id, watching
 from meshd_nodes.client.session import Exchange, Session
 from meshd_protocol.errors import Code, MeshError
 
@@ -51,7 +51,7 @@ def start(
     piped: bool = True,
     window: dict[str, int] | None = None,
     chosen_id: bool | None = None,
-) -> Following:
+) -> FollowedRun:
     """`input` is all of stdin at once. With `feeds`, the caller writes it piece by piece.
 
     A `window` of rows and columns asks for a terminal. Unless `piped` is off, losing this client
@@ -68,7 +68,7 @@ def start(
         watch = {"until": "start", "output": False}
     else:
         watch = watching(feeds=feeds or None, window=window)
-    following = Following(session, peer, new_id() if id is None else id, watch)
+    following = FollowedRun(session, peer, new_id() if id is None else id, watch)
     options = {
         "detached": detach,
         "piped": feeds and piped,
@@ -81,17 +81,17 @@ def start(
     return following
 
 
-def follow(session: Session, peer: str, id: str, **fields: Any) -> Following:
-    following = Following(session, peer, id, watching(**fields))
+def follow(session: Session, peer: str, id: str, **fields: Any) -> FollowedRun:
+    following = FollowedRun(session, peer, id, watching(**fields))
     following.resume()
     return following
 
 
-def cancel(run: Following, signal: str = "TERM") -> Exchange:
+def cancel(run: FollowedRun, signal: str = "TERM") -> Exchange:
     return request(run.session, "call.stop", {"peer": run.peer, "id": run.id, "signal": signal})
 
 
-def nudge(run: Following, **change: object) -> Exchange:
+def nudge(run: FollowedRun, **change: object) -> Exchange:
     return request(run.session, "run.nudge", {"id": run.id, **change}, run.peer)
 
 
@@ -102,7 +102,7 @@ def only_peer(jobs: dict[str, Any]) -> str:
     return peers[0]
 
 
-def gather(run: Following, events: Iterable[Output | Progress]) -> Done:
+def gather(run: FollowedRun, events: Iterable[Output | Progress]) -> Done:
     streams: dict[str, list[bytes]] = {"stdout": [], "stderr": []}
     for event in events:
         if isinstance(event, Output):

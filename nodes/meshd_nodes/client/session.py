@@ -8,10 +8,10 @@ from collections import deque
 from itertools import count
 from typing import Any
 
-from meshd_protocol.codec import pack, unpack
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.frames import ABORT, ERROR, NOTE, OPEN, REPLY, FrameQueue, FrameReader
-from meshd_protocol.splitting import Bytes
+from meshd_protocol.wire.codec import pack, unpack
+from meshd_protocol.wire.frames import ABORT, ERROR, NOTE, OPEN, REPLY, FrameQueue, FrameReader
+from meshd_protocol.wire.splitter import Bytes
 
 
 class Session:

@@ -13,12 +13,13 @@ from typing import Any, Final, Literal, TypeVar
 
 from attrs import Factory, evolve, frozen
 
-from meshd_protocol import conversation_events as events
-from meshd_protocol.conversation import Tokens, TurnState
-from meshd_protocol.conversation_events import PLANNED, Event, read
-from meshd_protocol.conversation_head import Head, Snapshot, advance
-from meshd_protocol.digests import summary
-from meshd_protocol.messages import Call, Problem
+from meshd_protocol.conversation import events
+from meshd_protocol.conversation.events import PLANNED, Event, read
+from meshd_protocol.conversation.requests import Tokens, TurnState
+from meshd_protocol.conversation.state import Head, Snapshot, advance
+from meshd_protocol.crypto.digests import summary
+from meshd_protocol.messages.links import Problem
+from meshd_protocol.messages.runs import Call
 from meshd_protocol.states import shown_state
 from meshd_protocol.text import one_line, size_text
 

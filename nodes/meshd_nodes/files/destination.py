@@ -7,17 +7,17 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from meshd_nodes.files.conversation import Broken, identity
+from meshd_nodes.files.exchange import Broken, identity
 from meshd_nodes.files.lookalikes import real_name_hint
 from meshd_nodes.files.opening import Cursor, Guard, look
 from meshd_nodes.files.replacing import create, is_part, part_name
 from meshd_nodes.files.walking import explained
 from meshd_nodes.platforms.files import fs
-from meshd_protocol.copying import CONTENTS, Entry, has_wildcard, parts_of, stays_inside
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.wire.copy import CONTENTS, Entry, has_wildcard, parts_of, stays_inside
 
 
-class Order(NamedTuple):
+class CopyOrder(NamedTuple):
     """What the user asked for. A sender cannot widen it."""
 
     path: str  # As typed.
@@ -27,7 +27,7 @@ class Order(NamedTuple):
 
 
 class Destination:
-    def __init__(self, real: str, order: Order, visible: Guard) -> None:
+    def __init__(self, real: str, order: CopyOrder, visible: Guard) -> None:
         self._real = real
         self._visible = visible
         self._order = order

@@ -12,8 +12,8 @@ from meshd_nodes.files.parts import part_of, set_mode_and_time
 from meshd_nodes.files.permissions import no_wider
 from meshd_nodes.files.walking import Failure
 from meshd_nodes.platforms.files import fs
-from meshd_protocol.copying import CONTENTS, Entry
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.wire.copy import CONTENTS, Entry
 
 _FOLDER_MODE: Final = 0o3777
 

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any, Final, NamedTuple
 
 from meshd_nodes.files.arrivals import Arrivals
-from meshd_nodes.files.conversation import Broken, Conversation, Pipe
-from meshd_nodes.files.destination import Destination, Order
+from meshd_nodes.files.destination import CopyOrder, Destination
+from meshd_nodes.files.exchange import Broken, CopyExchange, CopyPipe
 from meshd_nodes.files.folders import Folders, make_link
 from meshd_nodes.files.opening import Cursor, Guard, look, open_seen, require_file, stamp, unguarded
 from meshd_nodes.files.parts import RESUMABLE, Part, claim, collision, part_of
@@ -17,9 +17,9 @@ from meshd_nodes.files.permissions import no_wider
 from meshd_nodes.files.replacing import require_writable, write_all
 from meshd_nodes.files.walking import Failure, Omissions, explained
 from meshd_nodes.platforms.files import fs
-from meshd_protocol import copying
-from meshd_protocol.copying import DATA, DROP, END, FILE, OFFER, SAME, SKIP, WHOLE, Entry, Want
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.wire import copy
+from meshd_protocol.wire.copy import DATA, DROP, END, FILE, OFFER, SAME, SKIP, WHOLE, Entry, Want
 
 Admit = Callable[[str, str], None]  # Raises MeshError for a real path and kind that may not come.
 _COUNTS: Final = ("bytes", "resumed", "unchanged", "folders", "links")
@@ -36,20 +36,20 @@ class _Wanted(NamedTuple):
 
 
 def receive(
-    pipe: Pipe, real: str, order: Order, admit: Admit, visible: Guard = unguarded
+    pipe: CopyPipe, real: str, order: CopyOrder, admit: Admit, visible: Guard = unguarded
 ) -> dict[str, Any]:
     """Returns the summary. If `real` is missing, the error offers only names that are `visible`."""
     destination = Destination(real, order, visible)
     with Cursor() as cursor:
         try:
-            return _Receiver(Conversation(pipe), cursor, destination, admit).receive()
+            return _Receiver(CopyExchange(pipe), cursor, destination, admit).receive()
         except Broken as broken:
             raise broken.cause from None
 
 
 class _Receiver:
     def __init__(
-        self, talk: Conversation, cursor: Cursor, destination: Destination, admit: Admit
+        self, talk: CopyExchange, cursor: Cursor, destination: Destination, admit: Admit
     ) -> None:
         self._talk = talk
         self._cursor = cursor
@@ -74,7 +74,7 @@ class _Receiver:
         self._arrivals.sync_folders()
         counts = {name: self._counts[name] for name in _COUNTS}
         summary = {"files": self._arrivals.files, **counts, **self._omissions.as_result()}
-        self._talk.say(copying.DONE, summary)
+        self._talk.say(copy.DONE, summary)
         self._talk.flush()
         return summary
 
@@ -93,8 +93,8 @@ class _Receiver:
                 self._take(self._wanted.popleft(), kind, body)
 
     def _answer(self, entries: list[Entry]) -> None:
-        if len(self._wanted) + len(entries) > copying.AHEAD * copying.BATCH:
-            raise copying.malformed("it offers too much at once")
+        if len(self._wanted) + len(entries) > copy.AHEAD * copy.BATCH:
+            raise copy.malformed("it offers too much at once")
         wants = []
         for number, entry in enumerate(entries):
             if entry.path.startswith(self._refused):
@@ -112,7 +112,7 @@ class _Receiver:
                 self._omit(real, error)
                 if entry.kind == "folder":
                     self._refused = entry.path + "/"
-        self._talk.say(copying.WANT, self._wanted_bytes, wants)
+        self._talk.say(copy.WANT, self._wanted_bytes, wants)
         self._talk.flush()
 
     def _make(self, real: str, entry: Entry) -> None:
@@ -122,7 +122,7 @@ class _Receiver:
                 self._counts["folders"] += 1
                 self._destination.made_folder(real)
         elif entry.kind != "link":
-            raise copying.malformed("an entry is of no known kind")
+            raise copy.malformed("an entry is of no known kind")
         elif make_link(folder, name, entry):
             self._counts["links"] += 1
             self._arrivals.touched(os.path.dirname(real), os.fstat(folder).st_dev)
@@ -168,7 +168,7 @@ class _Receiver:
             self._omissions.relay(wanted.real, *body)
         elif kind == SAME:
             if wanted.want.has != "all":
-                raise copying.malformed("it calls a missing file unchanged")
+                raise copy.malformed("it calls a missing file unchanged")
             try:
                 self._keep(wanted)
             except (OSError, MeshError) as error:
@@ -201,7 +201,7 @@ class _Receiver:
                     elif resumable or body is not header:
                         header = body
                         if header[0] not in (0, wanted.want.size):
-                            raise Broken(copying.malformed("a file starts at the wrong offset"))
+                            raise Broken(copy.malformed("a file starts at the wrong offset"))
                         os.ftruncate(part.file, os.lseek(part.file, header[0], os.SEEK_SET))
                     kind, body = self._talk.hear(DATA, WHOLE, FILE, DROP)
                 if kind == WHOLE:

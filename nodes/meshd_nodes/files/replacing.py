@@ -9,7 +9,7 @@ from meshd_nodes.files.opening import look, require_file, sync_folder, version
 from meshd_nodes.files.permissions import inherit, keep_owner
 from meshd_nodes.platforms.files import fs
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.splitting import Bytes
+from meshd_protocol.wire.splitter import Bytes
 
 is_part: Final = re.compile(r"\.meshd-[0-9a-f]{24}\.part").fullmatch
 

@@ -6,21 +6,21 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, Final, NamedTuple
 
-from meshd_nodes.files.conversation import Broken, Conversation, Pipe, identity
+from meshd_nodes.files.exchange import Broken, CopyExchange, CopyPipe, identity
 from meshd_nodes.files.lookalikes import real_name_hint
 from meshd_nodes.files.opening import Cursor, Guard, kind_of, open_seen, version
 from meshd_nodes.files.permissions import mode_to_send
 from meshd_nodes.files.replacing import is_part
 from meshd_nodes.files.walking import Failure, explained, walk
 from meshd_nodes.platforms.files import fs
-from meshd_protocol import copying
-from meshd_protocol.copying import Entry, Want
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.wire import copy
+from meshd_protocol.wire.copy import Entry, Want
 
 _ATTEMPTS: Final = 3
 
 
-class Source(NamedTuple):
+class CopySource(NamedTuple):
     real: str
     name: str  # At the destination.
 
@@ -28,38 +28,40 @@ class Source(NamedTuple):
 Offered = list[tuple[str, Entry]]  # With real paths.
 
 
-def send(pipe: Pipe, sources: Iterable[Source], guard: Guard, *, recursive: bool) -> dict[str, Any]:
+def send(
+    pipe: CopyPipe, sources: Iterable[CopySource], guard: Guard, *, recursive: bool
+) -> dict[str, Any]:
     """Returns the receiver's summary, which says that all is on its disk."""
     with Cursor() as cursor:
         try:
-            return _Sender(Conversation(pipe), cursor, guard, recursive).send(sources)
+            return _Sender(CopyExchange(pipe), cursor, guard, recursive).send(sources)
         except Broken as broken:
             raise broken.cause from None
 
 
 class _Sender:
-    def __init__(self, talk: Conversation, cursor: Cursor, guard: Guard, recursive: bool) -> None:
+    def __init__(self, talk: CopyExchange, cursor: Cursor, guard: Guard, recursive: bool) -> None:
         self._talk = talk
         self._cursor = cursor
         self._guard = guard
         self._recursive = recursive
 
-    def send(self, sources: Iterable[Source]) -> dict[str, Any]:
+    def send(self, sources: Iterable[CopySource]) -> dict[str, Any]:
         found = (each for source in sources for each in self._entries(source))
         unanswered: deque[Offered] = deque()
-        while batch := list(islice(found, copying.BATCH)):
-            self._talk.say(copying.OFFER, [entry for _, entry in batch])
+        while batch := list(islice(found, copy.BATCH)):
+            self._talk.say(copy.OFFER, [entry for _, entry in batch])
             self._talk.flush()
             unanswered.append(batch)
-            if len(unanswered) == copying.AHEAD:
+            if len(unanswered) == copy.AHEAD:
                 self._serve(unanswered.popleft())
         while unanswered:
             self._serve(unanswered.popleft())
-        self._talk.say(copying.END)
-        summary: dict[str, Any] = self._talk.hear(copying.DONE)[1][0]
+        self._talk.say(copy.END)
+        summary: dict[str, Any] = self._talk.hear(copy.DONE)[1][0]
         return summary
 
-    def _entries(self, source: Source) -> Iterator[tuple[str, Entry]]:
+    def _entries(self, source: CopySource) -> Iterator[tuple[str, Entry]]:
         def omit(real: str, error: Failure) -> None:
             hint = real_name_hint(real, self._guard) if real == source.real else ""
             self._skip(real, error, hint)
@@ -79,8 +81,8 @@ class _Sender:
 
     def _entry(self, real: str, path: str, facts: os.stat_result, is_top: bool) -> Entry:
         kind, detail = kind_of(facts), ""
-        if len(path) > copying.LONGEST_PATH // 4 and len(os.fsencode(path)) > copying.LONGEST_PATH:
-            raise MeshError(Code.TOO_LARGE, f"The path is over {copying.LONGEST_PATH} bytes.")
+        if len(path) > copy.LONGEST_PATH // 4 and len(os.fsencode(path)) > copy.LONGEST_PATH:
+            raise MeshError(Code.TOO_LARGE, f"The path is over {copy.LONGEST_PATH} bytes.")
         if kind == "link":
             folder, name = self._cursor.at(real)
             detail = fs.readlink(name, dir_fd=folder)
@@ -95,19 +97,19 @@ class _Sender:
 
     def _skip(self, real: str, error: Failure, hint: str = "") -> None:
         why = explained(real, error)
-        self._talk.say(copying.SKIP, real, why.code, why.message + hint)
+        self._talk.say(copy.SKIP, real, why.code, why.message + hint)
 
     def _serve(self, batch: Offered) -> None:
-        _, wants = self._talk.hear(copying.WANT)[1]
+        _, wants = self._talk.hear(copy.WANT)[1]
         for want in wants:
             if not 0 <= want.number < len(batch) or batch[want.number][1].kind != "file":
-                raise copying.malformed("it wants a file that was not offered")
+                raise copy.malformed("it wants a file that was not offered")
             real, entry = batch[want.number]
             try:
                 self._send_steady(real, entry, want)
             except (OSError, MeshError) as error:
                 why = explained(real, error)
-                self._talk.say(copying.DROP, why.code, why.message)
+                self._talk.say(copy.DROP, why.code, why.message)
 
     def _send_steady(self, real: str, entry: Entry, want: Want) -> None:
         """Start over when the file changes under our hands, or the copy would be a mixture."""
@@ -117,7 +119,7 @@ class _Sender:
                 is_same = self._is_same(file, facts, entry, want)
                 is_whole = is_same or self._send_file(real, file, facts, want)
                 if is_whole and version(os.fstat(file)) == version(facts):
-                    return self._talk.say(copying.SAME if is_same else copying.WHOLE)
+                    return self._talk.say(copy.SAME if is_same else copy.WHOLE)
             finally:
                 os.close(file)
             want = Want(want.number, "none")
@@ -138,7 +140,7 @@ class _Sender:
             return 0 < want.size <= size and talk.digest(file, want.size) == want.digest
 
         start = want.size if want.has == "start" and has_start() else 0
-        talk.say(copying.FILE, start, size, mode_to_send(real, facts), facts.st_mtime_ns)
+        talk.say(copy.FILE, start, size, mode_to_send(real, facts), facts.st_mtime_ns)
         end, sent = start, []
         for piece in talk.pieces(file, start, size):
             talk.say_data(piece)

@@ -6,35 +6,37 @@ from typing import Final
 
 import trio
 
-from meshd_nodes.hand import journal
-from meshd_nodes.hand.agent_settings import AgentSettings
-from meshd_nodes.hand.approvals import Approvals
-from meshd_nodes.hand.audit import audit
-from meshd_nodes.hand.clearance import Clearance
-from meshd_nodes.hand.follow import Followers
-from meshd_nodes.hand.inbox import Inbox
-from meshd_nodes.hand.output import OutputStore
-from meshd_nodes.hand.policy_file import PolicyFile
-from meshd_nodes.hand.retention import Retention
-from meshd_nodes.hand.revocations import Revocations
-from meshd_nodes.hand.run import Run
-from meshd_nodes.hand.runner import Runner
+from meshd_nodes.hand.output.store import OutputStore
+from meshd_nodes.hand.policy.file import PolicyFile
+from meshd_nodes.hand.runs import journal
+from meshd_nodes.hand.runs.admission import Admission
+from meshd_nodes.hand.runs.approvals import Approvals
+from meshd_nodes.hand.runs.audit import audit
+from meshd_nodes.hand.runs.followers import Followers
+from meshd_nodes.hand.runs.inbox import ApprovalApi
+from meshd_nodes.hand.runs.retention import Retention
+from meshd_nodes.hand.runs.revocations import RevocationApi
+from meshd_nodes.hand.runs.run import Run
+from meshd_nodes.hand.runs.runner import Runner
+from meshd_nodes.hand.runs.toolbox import Toolbox, built_in
 from meshd_nodes.hand.sandbox.homes import Homes
-from meshd_nodes.hand.servers.settings import ServerSettings
-from meshd_nodes.hand.servers.tools import OwnTools
 from meshd_nodes.hand.threads import read_in_thread
-from meshd_nodes.hand.toolbox import Toolbox, built_in
-from meshd_nodes.hand.tools import copying, info, listing, reading, searching, web
-from meshd_nodes.hand.tools.command import Commands
+from meshd_nodes.hand.tools import copy, grep, info, list_dir, read_file, web_fetch
+from meshd_nodes.hand.tools.agent_settings import AgentSettings
 from meshd_nodes.hand.tools.git_commit import git_commit_tool
-from meshd_nodes.hand.tools.writing import Writer
-from meshd_nodes.mesh.connection import Serving
+from meshd_nodes.hand.tools.mcp.settings import ServerSettings
+from meshd_nodes.hand.tools.mcp.tools import OwnTools
+from meshd_nodes.hand.tools.run import Commands
+from meshd_nodes.hand.tools.write_file import Writer
 from meshd_nodes.mesh.node import Node
-from meshd_nodes.storage import Database
-from meshd_protocol import local, messages, methods
-from meshd_protocol.digests import digest
+from meshd_nodes.mesh.rpc.channels import ServerChannel
+from meshd_nodes.storage.database import Database
+from meshd_protocol import methods
+from meshd_protocol.crypto.digests import digest
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.messages import Call, Empty, Problem, Status
+from meshd_protocol.messages.admin import AddRule, Audit, AuditQuery, Check, Checked
+from meshd_protocol.messages.links import Empty, Problem
+from meshd_protocol.messages.runs import Attach, Call, Cancel, Nudge, Rehearse, Status, Tools
 from meshd_protocol.states import State
 
 _SPILL_INTERVAL: Final = 1.0
@@ -67,14 +69,14 @@ class Hand:
             built_in("info", partial(info.describe, device)),
             built_in("run", commands.perform, check=commands.check, preview=commands.preview),
             git_commit_tool(commands),
-            reading.tool(device.message_limit),
+            read_file.tool(device.message_limit),
             built_in("write_file", writer.perform, preview=writer.preview),
             built_in("edit_file", writer.perform, preview=writer.preview),
-            built_in("list_dir", listing.list_dir),
-            built_in("grep", searching.grep),
-            built_in("web_fetch", web.web_fetch),
-            built_in("copy_from", copying.copy_from, check=copying.check),
-            built_in("copy_to", copying.copy_to, check=copying.check, preview=copying.preview),
+            built_in("list_dir", list_dir.list_dir),
+            built_in("grep", grep.grep),
+            built_in("web_fetch", web_fetch.web_fetch),
+            built_in("copy_from", copy.copy_from, check=copy.check),
+            built_in("copy_to", copy.copy_to, check=copy.check, preview=copy.preview),
         ]
         if agents:
             from meshd_nodes.hand.tools.agent import agent_tool
@@ -83,10 +85,10 @@ class Hand:
         code = [path for agent in agents.values() for path in agent.code]
         self._own_tools = OwnTools(servers, device, nursery)
         self._toolbox = Toolbox(device.name, offered, self._own_tools, code)
-        self._clearance = Clearance(
+        self._admission = Admission(
             device, node.peers, policy, self._journal, self._approvals, self._toolbox
         )
-        self._runner = Runner(device, self._clearance, self._journal, nursery)
+        self._runner = Runner(device, self._admission, self._journal, nursery)
         policy.on_change.append(self._runner.reconsider)
         self._retention = Retention(device, self._journal, self._store)
         node.on_unpair.append(self._stop_peer)
@@ -96,13 +98,13 @@ class Hand:
         serve(methods.RUN_NUDGE, self._nudge)
         serve(methods.RUN_REHEARSE, self._rehearse)
         serve(methods.TOOL_LIST, self._list_tools)
-        parts = (self._approvals, self._clearance, self._runner, self._journal, self._toolbox)
-        inbox = Inbox(device, node.peers, policy, *parts)
+        parts = (self._approvals, self._admission, self._runner, self._journal, self._toolbox)
+        inbox = ApprovalApi(device, node.peers, policy, *parts)
         serve(methods.APPROVAL_LIST, inbox.show)
         serve(methods.APPROVAL_DECIDE, inbox.decide)
         serve(methods.APPROVAL_REVOKE, inbox.revoke)
         serve(methods.APPROVAL_RECALL, inbox.recall)
-        revocations = Revocations(node, policy, self._approvals, self._journal, self._store)
+        revocations = RevocationApi(node, policy, self._approvals, self._journal, self._store)
         serve(methods.PEER_REVOKE, revocations.revoke)
         serve(methods.POLICY_CHECK, self._check)
         serve(methods.POLICY_ADD, self._add_rule)
@@ -138,7 +140,7 @@ class Hand:
             ),
         )
 
-    def _attach(self, request: messages.Attach, channel: Serving) -> None:
+    def _attach(self, request: Attach, channel: ServerChannel) -> None:
         caller, call = channel.caller.device, request.call
         call_digest = digest(caller, call) if call else None
         if run := self._runner.find(caller, request.id):
@@ -156,7 +158,7 @@ class Hand:
             return channel.reply(self._unknown())  # The journal may have been restored or wiped.
         return self._followers.follow(run, request.watch, channel)
 
-    async def _cancel(self, request: messages.Cancel, channel: Serving) -> Status:
+    async def _cancel(self, request: Cancel, channel: ServerChannel) -> Status:
         caller = channel.caller.device
         run = self._runner.find(caller, request.id)
         if run is None:
@@ -170,7 +172,7 @@ class Hand:
             run.stop(MeshError(Code.CANCELLED, "Cancelled: the writer of its input was lost."))
         return run.status()
 
-    async def _nudge(self, nudge: messages.Nudge, channel: Serving) -> Empty:
+    async def _nudge(self, nudge: Nudge, channel: ServerChannel) -> Empty:
         if run := self._runner.live.get((channel.caller.device, nudge.id)):
             run.window = nudge.window or run.window
             run.on_nudge(nudge)
@@ -182,34 +184,32 @@ class Hand:
             if run.caller == device:
                 run.stop(MeshError(Code.CANCELLED, "Its caller was unpaired."))
 
-    async def _list_tools(self, _: Empty, channel: Serving) -> messages.Tools:
-        judges = []
+    async def _list_tools(self, _: Empty, channel: ServerChannel) -> Tools:
+        evaluators = []
         with suppress(MeshError):  # A broken policy lets nobody use the owner's tools.
             policy, caller = await self._policy.current(), channel.caller.device
-            judges = [
-                self._clearance.judge(policy, caller, origin) for origin in ("direct", "model")
+            evaluators = [
+                self._admission.evaluator(policy, caller, origin) for origin in ("direct", "model")
             ]
-        return await self._toolbox.describe(judges)
+        return await self._toolbox.describe(evaluators)
 
-    async def _check(self, request: local.Check, _: Serving) -> local.Checked:
+    async def _check(self, request: Check, _: ServerChannel) -> Checked:
         policy, caller = await self._policy.current(), self._peers.named(request.peer).id
         tool = self._toolbox.find(request.tool)
-        judge = self._clearance.judge(policy, caller, request.origin)
+        evaluator = self._admission.evaluator(policy, caller, request.origin)
         verdict = await read_in_thread(
-            judge.call, request.tool, tool.reach, tool.parse(request.args)
+            evaluator.call, request.tool, tool.reach, tool.parse(request.args)
         )
         direct = request.origin == "direct"
         answered = direct and self._approvals.answers_itself(caller, verdict, policy)
-        return local.Checked(
-            verdict.effect, verdict.reason, verdict.sandboxed, verdict.online, answered
-        )
+        return Checked(verdict.effect, verdict.reason, verdict.sandboxed, verdict.online, answered)
 
-    async def _rehearse(self, request: messages.Rehearse, channel: Serving) -> local.Checked:
+    async def _rehearse(self, request: Rehearse, channel: ServerChannel) -> Checked:
         caller, call = channel.caller.device, Call("rehearsal", "run", request.args)
         await self._runner.rehearse(Run(caller, call, None, self._store, held=False))
-        return await self._check(local.Check(caller, call.tool, call.args), channel)
+        return await self._check(Check(caller, call.tool, call.args), channel)
 
-    async def _add_rule(self, request: local.AddRule, _: Serving) -> Empty:
+    async def _add_rule(self, request: AddRule, _: ServerChannel) -> Empty:
         rule = dict(request.rule)
         if name := rule.get("peer"):
             peer = self._peers.named(str(name))
@@ -218,7 +218,7 @@ class Hand:
         self._policy.add_rule(rule)
         return Empty()
 
-    async def _audit(self, query: local.AuditQuery, _: Serving) -> local.Audit:
+    async def _audit(self, query: AuditQuery, _: ServerChannel) -> Audit:
         return audit(self._journal.database, self._peers, query)
 
     async def _tend_live_runs(self) -> None:

@@ -8,7 +8,7 @@ from typing import Final, TypeVar, TypeVarTuple
 
 import trio
 
-from meshd_nodes.hand.run import Run
+from meshd_nodes.hand.runs.run import Run
 from meshd_protocol.errors import Code, MeshError
 
 T = TypeVar("T")

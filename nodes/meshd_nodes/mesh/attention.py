@@ -8,8 +8,8 @@ import trio
 from attrs import define
 
 from meshd_nodes.changes import Changes
-from meshd_protocol.local import Attend
-from meshd_protocol.messages import Empty
+from meshd_protocol.messages.approvals import Attend
+from meshd_protocol.messages.links import Empty
 
 
 @define

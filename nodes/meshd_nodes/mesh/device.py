@@ -9,10 +9,10 @@ from attrs import Factory, frozen
 from meshd_nodes.home import Home, replace_file
 from meshd_nodes.limits import MIB, Limits
 from meshd_nodes.mesh.attention import Attention
+from meshd_protocol.crypto.identity import SECRET_SIZE, Identity
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.identity import SECRET_SIZE, Identity
-from meshd_protocol.local import GrantChange
-from meshd_protocol.messages import Grant
+from meshd_protocol.messages.admin import GrantChange
+from meshd_protocol.messages.links import Grant
 
 
 @frozen

@@ -7,32 +7,43 @@ from functools import partial
 
 import trio
 
-from meshd_nodes.mesh import outbox, peers
-from meshd_nodes.mesh.approving import Approving
-from meshd_nodes.mesh.calls import Calls
-from meshd_nodes.mesh.connection import Serving
+from meshd_nodes.mesh import peers
+from meshd_nodes.mesh.approvals import Approver
+from meshd_nodes.mesh.calls import outbox
+from meshd_nodes.mesh.calls.calls import Calls
+from meshd_nodes.mesh.calls.timed_approvals import TimedApprovals
 from meshd_nodes.mesh.device import Device, Grants
-from meshd_nodes.mesh.dialling import Via
-from meshd_nodes.mesh.discovery import Discovery, Nearby
-from meshd_nodes.mesh.dispatch import Dispatcher
-from meshd_nodes.mesh.forwarding import forward
-from meshd_nodes.mesh.gate import Gate
-from meshd_nodes.mesh.handshake import LINK_PREAMBLE
-from meshd_nodes.mesh.joining import PAIR_PREAMBLE
-from meshd_nodes.mesh.links import Links
-from meshd_nodes.mesh.network import watch_network
-from meshd_nodes.mesh.pairing import Pairing
+from meshd_nodes.mesh.links.forward import forward
+from meshd_nodes.mesh.links.links import Links
+from meshd_nodes.mesh.links.relay import Relay
+from meshd_nodes.mesh.links.tunnel import Tunnel
+from meshd_nodes.mesh.pairing.join import PAIR_PREAMBLE
+from meshd_nodes.mesh.pairing.pairing import Pairing
 from meshd_nodes.mesh.peers import Peer, Peers
-from meshd_nodes.mesh.questions import Questions
-from meshd_nodes.mesh.relay import Relay
-from meshd_nodes.mesh.revoking import Revoking
-from meshd_nodes.mesh.timed_approvals import TimedApprovals
-from meshd_nodes.mesh.tunnel import Tunnel
-from meshd_nodes.mesh.wire import accept_forever
-from meshd_nodes.storage import Database
-from meshd_protocol import local, methods
+from meshd_nodes.mesh.questions import QuestionRelay
+from meshd_nodes.mesh.revocations import Revoker
+from meshd_nodes.mesh.rpc.channels import ServerChannel
+from meshd_nodes.mesh.rpc.dispatch import Dispatcher
+from meshd_nodes.mesh.transport.dialer import Via
+from meshd_nodes.mesh.transport.discovery import Discovery, Nearby
+from meshd_nodes.mesh.transport.handshake import LINK_PREAMBLE
+from meshd_nodes.mesh.transport.network import watch_network
+from meshd_nodes.mesh.transport.rate_limit import RateLimit
+from meshd_nodes.mesh.transport.wire import accept_forever
+from meshd_nodes.storage.database import Database
+from meshd_protocol import methods
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.messages import NAME, Empty
+from meshd_protocol.messages.admin import (
+    ByName,
+    ChangeGrant,
+    GrantChange,
+    Granted,
+    PeerInfo,
+    PeerList,
+    Tag,
+    Targets,
+)
+from meshd_protocol.messages.links import NAME, Empty
 
 
 class Node:
@@ -62,9 +73,9 @@ class Node:
         self._timed = TimedApprovals(self.peers, self.links, nursery)
         self.calls = Calls(device, self.peers, self.links, sent, self._timed, nursery)
         pairing = Pairing(device, self.peers, self.links, grants, self.discovery, listener)
-        questions = Questions(device, self.peers, self.links)
-        approving = Approving(device, self.peers, self.links, questions, self._timed, sent)
-        self.revoking = Revoking(self.peers, self.links, self.unpair, nursery)
+        questions = QuestionRelay(device, self.peers, self.links)
+        approving = Approver(device, self.peers, self.links, questions, self._timed, sent)
+        self.revoking = Revoker(self.peers, self.links, self.unpair, nursery)
         self._relay = Relay(device, self.peers, self.links, grants, nursery)
 
         self.dispatcher.forward = partial(forward, self.peers, self.links)
@@ -93,7 +104,7 @@ class Node:
         serve(methods.PEER_REACH, questions.reach)
 
         greeters = {LINK_PREAMBLE: self.links.greet, PAIR_PREAMBLE: pairing.greet}
-        self._gate = Gate(device.limits, greeters)
+        self._gate = RateLimit(device.limits, greeters)
 
     def start(self, *, discovery: bool) -> None:
         """Open to peers. The roles have recovered by now, and can answer them."""
@@ -108,7 +119,7 @@ class Node:
         if discovery:
             self._nursery.start_soon(self.discovery.run)
 
-    def _accept_tunnel(self, _: Empty, channel: Serving) -> None:
+    def _accept_tunnel(self, _: Empty, channel: ServerChannel) -> None:
         via = Via(self.peers.name_of(channel.caller.device))
         self._nursery.start_soon(self._gate.receive, Tunnel(channel), via)
 
@@ -127,24 +138,22 @@ class Node:
         self.discovery.refresh()
         self.links.network_changed(hosts)
 
-    async def _list(self, _: Empty, __: Serving) -> local.PeerList:
+    async def _list(self, _: Empty, __: ServerChannel) -> PeerList:
         await self.links.settled_in()
         found = {peer.id: await self._describe(peer) for peer in self.peers}
         for each in self.discovery.nearby.values():
             address = str(each.addresses[0]) if each.addresses else ""
-            stranger = local.PeerInfo(
-                each.name, each.id, False, True, address, [], [], None, "", "", []
-            )
+            stranger = PeerInfo(each.name, each.id, False, True, address, [], [], None, "", "", [])
             found.setdefault(each.id, stranger)
-        return local.PeerList(sorted(found.values(), key=lambda p: (not p.paired, p.name)))
+        return PeerList(sorted(found.values(), key=lambda p: (not p.paired, p.name)))
 
-    async def _describe(self, peer: Peer) -> local.PeerInfo:
+    async def _describe(self, peer: Peer) -> PeerInfo:
         link, problem = self.links.standing(peer), self.links.problem(peer)
         try:
             gave = await self._grants.of(peer.id)
         except MeshError as error:
             gave, problem = None, error.message
-        return local.PeerInfo(
+        return PeerInfo(
             name=peer.name,
             id=peer.id,
             paired=not peer.promised,
@@ -160,22 +169,22 @@ class Node:
             revocations=list(peer.revocations.values()),
         )
 
-    async def _targets(self, request: local.ByName, _: Serving) -> local.Targets:
+    async def _targets(self, request: ByName, _: ServerChannel) -> Targets:
         found = self.peers.targets(request.peer)
-        return local.Targets([self.peers.target_name(peer.id) for peer in found])
+        return Targets([self.peers.target_name(peer.id) for peer in found])
 
-    async def _grant(self, request: local.ChangeGrant, _: Serving) -> local.Granted:
+    async def _grant(self, request: ChangeGrant, _: ServerChannel) -> Granted:
         peer = self.peers.named(request.peer)
         if peer.promised:  # The link that completes it would undo this change.
             raise MeshError(
                 Code.UNKNOWN_PEER, f"Pairing with {peer.name} is not complete. Pair again."
             )
         grant = await self._grants.changed(await self._grants.of(peer.id), request.grant)
-        if request.grant != local.GrantChange():
+        if request.grant != GrantChange():
             self._grants.give(peer.id, peer.name, grant)
-        return local.Granted(peer.name, grant, await self._grants.prepare(grant))
+        return Granted(peer.name, grant, await self._grants.prepare(grant))
 
-    async def _tag(self, request: local.Tag, _: Serving) -> Empty:
+    async def _tag(self, request: Tag, _: ServerChannel) -> Empty:
         peer, tag = self.peers.other(request.peer), request.tag.removeprefix("@")
         if tag == "all" or not NAME.fullmatch(tag):
             raise MeshError(Code.INVALID, "A tag is letters, digits, '.', '-' or '_', not 'all'.")
@@ -183,10 +192,10 @@ class Node:
         await self.peers.save(peer)
         return Empty()
 
-    async def _unpair(self, request: local.ByName, _: Serving) -> local.ByName:
+    async def _unpair(self, request: ByName, _: ServerChannel) -> ByName:
         peer = self.peers.other(request.peer)
         await self.unpair(peer)
-        return local.ByName(peer.name)
+        return ByName(peer.name)
 
     async def unpair(self, peer: Peer) -> None:
         self.links.forget(peer)

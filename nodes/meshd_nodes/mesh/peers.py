@@ -6,11 +6,11 @@ from typing import Final
 
 from attrs import Factory, define
 
-from meshd_nodes.storage import Database
-from meshd_protocol.convert import decode, encode
+from meshd_nodes.storage.database import Database
 from meshd_protocol.errors import Code, MeshError, nearest
-from meshd_protocol.local import Revocation
-from meshd_protocol.messages import LOCAL, Grant
+from meshd_protocol.messages.admin import Revocation
+from meshd_protocol.messages.links import LOCAL, Grant
+from meshd_protocol.wire.convert import decode, encode
 
 MIGRATIONS: Final = ["CREATE TABLE peers (id TEXT PRIMARY KEY, record BLOB NOT NULL)"]
 _ADDRESSES_KEPT: Final = 12

@@ -5,27 +5,27 @@ from typing import Final
 
 import trio
 
-from meshd_nodes.mesh.connection import Serving
 from meshd_nodes.mesh.device import Device
-from meshd_nodes.mesh.links import Link, Links
+from meshd_nodes.mesh.links.links import Link, Links
 from meshd_nodes.mesh.peers import Peer, Peers
+from meshd_nodes.mesh.rpc.channels import ServerChannel
 from meshd_protocol import methods
-from meshd_protocol.conversation import AnswerQuestion, Question, Reach, Signed
-from meshd_protocol.convert import unstructure
-from meshd_protocol.digests import approve, digest
+from meshd_protocol.conversation.requests import AnswerQuestion, Question, Reach, Signed
+from meshd_protocol.crypto.digests import approve, digest
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.messages import Empty
+from meshd_protocol.messages.links import Empty
+from meshd_protocol.wire.convert import unstructure
 
 _PATIENCE: Final = 2.0
 
 
-class Questions:
+class QuestionRelay:
     def __init__(self, device: Device, peers: Peers, links: Links) -> None:
         self._device = device
         self._peers = peers
         self._links = links
 
-    async def reach(self, request: Reach, _: Serving) -> Empty:
+    async def reach(self, request: Reach, _: ServerChannel) -> Empty:
         peer = self._peers.named(request.peer)
         if not self._links.standing(peer):
             await (self._links.wait_for if request.wait else self._links.reach)(peer)
@@ -47,7 +47,7 @@ class Questions:
                         asking.start_soon(ask, peer, link)
         return found
 
-    async def answer(self, answer: AnswerQuestion, _: Serving) -> Empty:
+    async def answer(self, answer: AnswerQuestion, _: ServerChannel) -> Empty:
         return await self.sign(answer, answer.question.pending.basis)
 
     async def sign(self, answer: AnswerQuestion, basis: str | None) -> Empty:

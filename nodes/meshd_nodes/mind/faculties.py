@@ -10,22 +10,22 @@ import trio
 
 from meshd_nodes.mesh.device import Grants
 from meshd_nodes.mesh.node import Node
-from meshd_nodes.mind.artifacts.shelf import Shelf
-from meshd_nodes.mind.catalogue import Catalogue
-from meshd_nodes.mind.conversation import Conversation
-from meshd_nodes.mind.inbox import Inbox
-from meshd_nodes.mind.loops import Loops
+from meshd_nodes.mind.approvals.inbox import ApprovalInbox
+from meshd_nodes.mind.artifacts.store import ArtifactStore
+from meshd_nodes.mind.hands.catalogue import Catalogue
+from meshd_nodes.mind.hands.runs import Runs
+from meshd_nodes.mind.log.conversation import Conversation
+from meshd_nodes.mind.log.schema import open_database
+from meshd_nodes.mind.log.store import Store
 from meshd_nodes.mind.models import Models
-from meshd_nodes.mind.runs import Runs
-from meshd_nodes.mind.schema import open_database
 from meshd_nodes.mind.settings import MindSettings
-from meshd_nodes.mind.store import Store
-from meshd_protocol.conversation_events import Created
-from meshd_protocol.conversation_head import Head
-from meshd_protocol.messages import FaceGrant
+from meshd_nodes.mind.turns.loops import Loops
+from meshd_protocol.conversation.events import Created
+from meshd_protocol.conversation.state import Head
+from meshd_protocol.messages.links import FaceGrant
 
 if TYPE_CHECKING:
-    from meshd_nodes.mind.work.worker import Worker
+    from meshd_nodes.mind.workflows.agents.worker import Worker
 
 
 class Faculties:
@@ -45,9 +45,9 @@ class Faculties:
         self.models = Models(node.device.home)
         self.catalogue = Catalogue(node, nursery)
         self.runs = Runs(node, nursery)
-        self.artifacts = Shelf(node.device.home, resources)
+        self.artifacts = ArtifactStore(node.device.home, resources)
         self.workers: dict[object, Worker] = {}
-        self.inbox = Inbox()
+        self.inbox = ApprovalInbox()
         self.loops = Loops(self)
         self.time_to_stop = node.device.limits.kill_grace_seconds + 2
         self._grants = grants

@@ -9,30 +9,36 @@ from typing import TYPE_CHECKING, Any, Final
 import structlog
 import trio
 
-from meshd_nodes.mesh.connection import Serving
 from meshd_nodes.mesh.device import Grants
 from meshd_nodes.mesh.node import Node
+from meshd_nodes.mesh.rpc.channels import ServerChannel
 from meshd_nodes.mind.artifacts import serve_artifacts
-from meshd_nodes.mind.schema import BUSY, open_database
+from meshd_nodes.mind.log.schema import BUSY, open_database
 from meshd_nodes.mind.settings import MindSettings
 from meshd_protocol import methods
-from meshd_protocol.conversation import Questions
+from meshd_protocol.conversation.requests import Questions
 from meshd_protocol.errors import MeshError
-from meshd_protocol.messages import Empty
+from meshd_protocol.messages.links import Empty
 
 if TYPE_CHECKING:
-    from meshd_nodes.mind.desk import Desk
+    from meshd_nodes.mind.api import ConversationApi
 
 log = structlog.get_logger()
 
-# Each is served by the method of `Desk` that has the last word of its name.
+# Each is served by the method of `ConversationApi` that has the last word of its name.
 _SERVED: Final[tuple[methods.Method[Any, Any], ...]] = (
     *(methods.MIND_LIST, methods.MIND_SEARCH, methods.MIND_SUBSCRIBE, methods.MIND_CREATE),
     *(methods.MIND_SEND, methods.MIND_COMPACT, methods.MIND_STOP, methods.MIND_RESUME),
     *(methods.MIND_DROP, methods.MIND_MODE, methods.MIND_DECIDE),
 )
-# `mission.start` is served by `start` in work/mission_desk.py, and so on.
-_WORK: Final = ("mission", "project", "team", "candidates", "agent")
+# `mission.start` is served by `start` in workflows/mission/api.py, and so on.
+_WORK: Final = {
+    "mission": "mission",
+    "project": "projects",
+    "team": "teams",
+    "candidates": "candidates",
+    "agent": "agents",
+}
 
 
 class Mind:
@@ -46,7 +52,7 @@ class Mind:
     ) -> None:
         self._parts = (node, grants, settings, nursery, resources)
         self._path = node.device.home.path("mind.db")
-        self._desk: Desk | None = None
+        self._desk: ConversationApi | None = None
         for method in _SERVED:
             node.dispatcher.serve(method, self._handler(method.name.rpartition(".")[2]))
         serve_artifacts(node.dispatcher, self)
@@ -56,13 +62,13 @@ class Mind:
                 node.dispatcher.serve(method, self._work_handler(*name.split(".")))
 
     @property
-    def desk(self) -> "Desk":
+    def desk(self) -> "ConversationApi":
         """Its first use loads the Mind, and takes up what the last daemon left unfinished."""
         if self._desk is None:
-            from meshd_nodes.mind.desk import Desk
+            from meshd_nodes.mind.api import ConversationApi
             from meshd_nodes.mind.faculties import Faculties
 
-            self._desk = Desk(Faculties(self._path, *self._parts))
+            self._desk = ConversationApi(Faculties(self._path, *self._parts))
             self._desk.faculties.loops.recover()
         return self._desk
 
@@ -85,12 +91,12 @@ class Mind:
         with closing(open_database(self._path)) as database:
             return bool(database.read(BUSY))
 
-    def _handler(self, name: str) -> Callable[[Any, Serving], Any]:
+    def _handler(self, name: str) -> Callable[[Any, ServerChannel], Any]:
         return lambda request, channel: getattr(self.desk, name)(request, channel)
 
-    def _work_handler(self, part: str, name: str) -> Callable[[Any, Serving], Any]:
-        module = f"meshd_nodes.mind.work.{part}_desk"
+    def _work_handler(self, part: str, name: str) -> Callable[[Any, ServerChannel], Any]:
+        module = f"meshd_nodes.mind.workflows.{_WORK[part]}.api"
         return lambda *asked: getattr(import_module(module), name)(self.desk, *asked)
 
-    async def _questions(self, _: Empty, __: Serving) -> Questions:
+    async def _questions(self, _: Empty, __: ServerChannel) -> Questions:
         return Questions(self._desk.faculties.inbox.waiting() if self._desk else [])

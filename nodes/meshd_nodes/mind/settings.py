@@ -6,10 +6,10 @@ from fnmatch import fnmatchcase
 
 from attrs import Factory, asdict, frozen
 
-from meshd_protocol.conversation import Mode
-from meshd_protocol.convert import ShapeError, require
+from meshd_protocol.conversation.requests import Mode
 from meshd_protocol.errors import nearest
 from meshd_protocol.tools import TOOLS
+from meshd_protocol.wire.convert import ShapeError, require
 
 
 @frozen

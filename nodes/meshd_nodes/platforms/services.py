@@ -14,9 +14,9 @@ def services(home: Home) -> list[Service]:
 
         found = [LogonTask(home)]
     elif sys.platform == "darwin":
-        from meshd_nodes.platforms.macos.launchd import Agent
+        from meshd_nodes.platforms.macos.launchd import LaunchAgent
 
-        found = [Agent(home)]
+        found = [LaunchAgent(home)]
     else:
         from meshd_nodes.platforms.linux.systemd import SystemUnit, UserUnit
 

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from meshd_nodes.hand.policy import Rule
+from meshd_nodes.hand.policy.rules import Rule
 from meshd_nodes.hand.sandbox.index import Index, Tree
 
 NAMES = st.sampled_from(["a", "b", ".git", ".env", ".vscode", "HEAD", "objects", "refs"])

@@ -8,10 +8,10 @@ from attrs import evolve
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from meshd_nodes.mind.schedules.entry import Entry
+from meshd_nodes.mind.schedules.entry import StoredSchedule
 from meshd_nodes.mind.schedules.timing import next_due
 from meshd_protocol.errors import MeshError
-from meshd_protocol.schedules import Plan
+from meshd_protocol.workflows.schedules import Plan
 
 DAY = 86400
 # Clocks that change at 2:00, at midnight, by half an hour and by two hours.
@@ -79,7 +79,7 @@ def test_a_wildcard_fires_whenever_the_clock_shows_a_match(change, step, hour, o
 def test_missed_times_become_one_firing_and_no_id_is_used_twice(every, jumps, runs):
     """The clock jumps either way, as when the machine sleeps or its time is set."""
     plan, now, fired = Plan("é", every=every, runs=runs, ask="?"), 1_800_000_000, []
-    entry = Entry("id", plan, "me", [], now, next_due(plan, now, now))
+    entry = StoredSchedule("id", plan, "me", [], now, next_due(plan, now, now))
     for jump in jumps:
         now += jump
         entry = entry.rewound(now) if jump < 0 else entry
@@ -99,7 +99,7 @@ NOON = 1_800_014_400  # In UTC.
 
 
 def added_at_noon(plan):
-    return Entry("id", plan, "me", [], NOON, next_due(plan, NOON, NOON))
+    return StoredSchedule("id", plan, "me", [], NOON, next_due(plan, NOON, NOON))
 
 
 @pytest.mark.parametrize("ahead", [DAY, 40 * DAY, 365 * DAY])

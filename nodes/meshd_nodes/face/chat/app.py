@@ -11,7 +11,7 @@ from textual.screen import Screen
 from meshd_nodes.face.chat.chat import Chat
 from meshd_nodes.face.chat.presses import GuardedApp
 from meshd_nodes.face.chat.screen import ChatScreen
-from meshd_nodes.face.chat.work import WorkList
+from meshd_nodes.face.chat.workflows import WorkList
 
 # Black, red, green, yellow, blue, magenta, cyan and white, for dark themes.
 _COLOURS: Final = [

@@ -10,10 +10,10 @@ from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.timer import Timer
 from textual.widgets import Button, Static
 
-from meshd_nodes.face import describing
-from meshd_nodes.face.changes import Changes
-from meshd_nodes.face.chat.asks import Ask
+from meshd_nodes.face.chat.pending import Ask
 from meshd_nodes.face.chat.presses import MOMENT, GuardedApp
+from meshd_nodes.face.text import approvals
+from meshd_nodes.face.text.card_changes import CardChanges
 from meshd_protocol.text import one_line
 
 _DIFF_COLOURS: Final = {"+": "green", "-": "red", "@": "cyan"}
@@ -30,7 +30,7 @@ class _Answer(Button, can_focus=False):
         self.app.takes(event)
 
 
-class Card(Vertical):
+class CardWidget(Vertical):
     app = getters.app(GuardedApp)
 
     def __init__(self) -> None:
@@ -39,7 +39,7 @@ class Card(Vertical):
         self.body = VerticalScroll(can_focus=False)
         self._whole = Static()
         self._hint = Static(id="more")
-        self._changes = Changes()
+        self._changes = CardChanges()
         self._since = 0.0
         self._settling: Timer | None = None
 
@@ -113,7 +113,7 @@ class Card(Vertical):
 
 def _text(ask: Ask) -> Text:
     call = ask.call()
-    facts = describing.facts(call)
+    facts = approvals.facts(call)
     if ask.question and ask.question.note:
         facts.append(one_line(ask.question.note))
     if not ask.answerable:
@@ -125,8 +125,8 @@ def _text(ask: Ask) -> Text:
         Text.assemble(
             ("│ ", "dim"), (line.expandtabs(4), _DIFF_COLOURS.get(line[:1], "") if is_diff else "")
         )
-        for line in describing.content(call)
+        for line in approvals.content(call)
     ]
     if ask.mind != "local" and call["preview"]:
-        lines.append(Text(describing.exact_arguments(call), "dim"))
-    return Text("\n").join([Text(describing.headline(call), "bold"), told, *lines])
+        lines.append(Text(approvals.exact_arguments(call), "dim"))
+    return Text("\n").join([Text(approvals.headline(call), "bold"), told, *lines])

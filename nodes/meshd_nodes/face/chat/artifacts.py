@@ -8,20 +8,20 @@ from typing import Any
 import anyio
 from rich.text import Text
 
-from meshd_nodes.client.artifacts import PREVIEWED, Source, pieces_async, preview, save
+from meshd_nodes.client.artifacts import PREVIEWED, ArtifactSource, pieces_async, preview, save
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.face.chat.choices import Row
-from meshd_nodes.face.chat.keeping import Place
 from meshd_nodes.face.chat.sheet import Key, Listing, Sheet
-from meshd_protocol.artifacts import Artifacts as Listed
-from meshd_protocol.convert import structure
+from meshd_nodes.face.chat.storage import OpenConversation
 from meshd_protocol.text import one_line, size_text
+from meshd_protocol.wire.convert import structure
+from meshd_protocol.workflows.artifacts import Artifacts as Listed
 
 
-class Artifacts(Listing):
+class ArtifactsPanel(Listing):
     heading = "Artifacts"
 
-    async def fetch(self, mesh: AsyncMesh, place: Place) -> list[dict[str, Any]]:
+    async def fetch(self, mesh: AsyncMesh, place: OpenConversation) -> list[dict[str, Any]]:
         if not place.conversation:
             return []
         query = {"conversation": place.conversation, "limit": 1000}
@@ -62,5 +62,7 @@ async def _save(mind: str, artifact: dict[str, Any], mesh: AsyncMesh) -> str:
         return iter(partial(anyio.from_thread.run, next_piece), b"")
 
     async with AsyncExitStack() as closing:
-        saved = await anyio.to_thread.run_sync(save, artifact, Source(request, pieces_from), ".")
+        saved = await anyio.to_thread.run_sync(
+            save, artifact, ArtifactSource(request, pieces_from), "."
+        )
     return saved.text(artifact["size"])

@@ -9,45 +9,47 @@ from anyio.abc import TaskGroup
 from attrs import evolve
 
 from meshd_nodes.client.asynchronous import AsyncMesh
-from meshd_nodes.client.conversing import Subscription
-from meshd_nodes.client.following import new_id
-from meshd_nodes.face.chat.asks import Ask, asks
-from meshd_nodes.face.chat.keeping import Keeping, Place, Unsent
-from meshd_nodes.face.chat.outbox import Outbox
-from meshd_nodes.face.chat.survey import Survey
-from meshd_nodes.face.daemon import Daemon
+from meshd_nodes.client.conversation import Subscription
+from meshd_nodes.client.run import new_id
+from meshd_nodes.face.chat.outbox import InputOutbox
+from meshd_nodes.face.chat.pending import Ask, asks
+from meshd_nodes.face.chat.polls import Polls
+from meshd_nodes.face.chat.storage import ChatStorage, OpenConversation, Unsent
+from meshd_nodes.face.connection import DaemonConnection
 from meshd_nodes.face.view import View, apply, read
-from meshd_protocol.conversation import Mode
-from meshd_protocol.conversation_events import Delta
+from meshd_protocol.conversation.events import Delta
+from meshd_protocol.conversation.requests import Mode
 from meshd_protocol.errors import Code, MeshError
 
 _FIRST_EVENTS: Final = 150  # A conversation opens with this much of its end.
 _RETRY: Final = 1.0
 
 
-def fresh_place(mind: str = "local") -> Place:
-    return Place(mind, fresh=new_id())
+def fresh_place(mind: str = "local") -> OpenConversation:
+    return OpenConversation(mind, fresh=new_id())
 
 
 class Chat:
     on_change: Callable[[], None]
     on_token: Callable[[], None]  # Only the transcript has changed.
 
-    def __init__(self, daemon: Daemon, keeping: Keeping, place: Place) -> None:
+    def __init__(
+        self, daemon: DaemonConnection, keeping: ChatStorage, place: OpenConversation
+    ) -> None:
         self.place = place
         self.view = View()
         self.draft = keeping.draft(place)
         self.failure = ""  # Why the view is not being kept current.
         self.refusal = ""  # Why the last thing that the person did has failed.
         self.mode: Mode | None = None  # Chosen for a conversation that is yet to begin.
-        self.survey = Survey(daemon, lambda: self.on_change())
+        self.survey = Polls(daemon, lambda: self.on_change())
         self._daemon = daemon
         self._keeping = keeping
         self._saved_draft = self.draft
         self._depth = _FIRST_EVENTS
         self._answered: set[object] = set()
         self._taking_back = False
-        self._outbox = Outbox(daemon, keeping)
+        self._outbox = InputOutbox(daemon, keeping)
         self._outbox.on_created, self._outbox.on_settled = self._created, self._settled
         keeping.on_failure = self.complain
 
@@ -83,7 +85,7 @@ class Chat:
         self._answered &= {ask.key for ask in found}
         return [ask for ask in found if ask.key not in self._answered]
 
-    def open(self, place: Place) -> None:
+    def open(self, place: OpenConversation) -> None:
         self.save_draft()
         self.view, self.mode, self._depth = View(), None, _FIRST_EVENTS
         self.draft = self._saved_draft = self._keeping.draft(place)
@@ -167,7 +169,7 @@ class Chat:
         self._outbox.add(self.place, method, **body)
         self.on_change()
 
-    async def _request(self, place: Place, method: str, **body: Any) -> None:
+    async def _request(self, place: OpenConversation, method: str, **body: Any) -> None:
         body["conversation"] = place.conversation
         await self._daemon.mesh().request(f"conversation.{method}", body, place.mind)
 
@@ -183,7 +185,7 @@ class Chat:
         self.refusal = ""
         self._tasks.start_soon(attempt)
 
-    def _created(self, fresh: Place, made: Place) -> None:
+    def _created(self, fresh: OpenConversation, made: OpenConversation) -> None:
         if self.place == fresh:
             self._keeping.save_draft(made, self.draft)
             self._keeping.save_draft(fresh, "")
@@ -198,7 +200,7 @@ class Chat:
         self.survey.hurry()
         self.on_change()
 
-    def _give_back(self, place: Place, text: str) -> None:
+    def _give_back(self, place: OpenConversation, text: str) -> None:
         if evolve(place, fresh="") == evolve(self.place, fresh=""):
             self.draft = "\n".join(filter(None, (text, self.draft)))
             self.save_draft()
@@ -206,7 +208,7 @@ class Chat:
             draft = self._keeping.draft(place)
             self._keeping.save_draft(place, "\n".join(filter(None, (text, draft))))
 
-    def _go(self, place: Place) -> None:
+    def _go(self, place: OpenConversation) -> None:
         self._following.cancel()
         self.place, self._following = place, anyio.CancelScope()
         self._keeping.save_place(place)
@@ -214,7 +216,7 @@ class Chat:
             self._tasks.start_soon(self._keep_following, place, self._following)
         self.on_change()
 
-    async def _keep_following(self, place: Place, scope: anyio.CancelScope) -> None:
+    async def _keep_following(self, place: OpenConversation, scope: anyio.CancelScope) -> None:
         with scope:
             while True:
                 try:
@@ -225,7 +227,7 @@ class Chat:
                         self.on_change()
                 await anyio.sleep(_RETRY)
 
-    async def _follow(self, place: Place, scope: anyio.CancelScope) -> None:
+    async def _follow(self, place: OpenConversation, scope: anyio.CancelScope) -> None:
         """What is on the screen stays there until the new view has caught up."""
         mesh, view = self._daemon.mesh(), View()
         feed = mesh.act(

@@ -8,7 +8,7 @@ from textual.app import ComposeResult
 
 from meshd_nodes.face.chat.choices import Choices, Row
 from meshd_nodes.face.chat.presses import Modal
-from meshd_protocol.conversation import MODES, Mode
+from meshd_protocol.conversation.requests import MODES, Mode
 
 _MEANINGS: Final[dict[Mode, str]] = {
     "strict": "You approve every call",

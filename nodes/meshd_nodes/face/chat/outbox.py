@@ -8,19 +8,21 @@ import anyio
 from anyio.abc import TaskGroup
 from attrs import evolve
 
-from meshd_nodes.client.conversing import Insisting
-from meshd_nodes.face.chat.keeping import Keeping, Place, Unsent
-from meshd_nodes.face.daemon import Daemon
+from meshd_nodes.client.conversation import RetriedRequest
+from meshd_nodes.face.chat.storage import ChatStorage, OpenConversation, Unsent
+from meshd_nodes.face.connection import DaemonConnection
 from meshd_protocol.errors import Code, MeshError
 
 _RETRY: Final = 0.5
 
 
-class Outbox:
-    on_created: Callable[[Place, Place], None]  # A fresh place, and the conversation it became.
+class InputOutbox:
+    on_created: Callable[
+        [OpenConversation, OpenConversation], None
+    ]  # A fresh place, and the conversation it became.
     on_settled: Callable[[Unsent, MeshError | None], None]
 
-    def __init__(self, daemon: Daemon, keeping: Keeping) -> None:
+    def __init__(self, daemon: DaemonConnection, keeping: ChatStorage) -> None:
         self.unsent = keeping.unsent()
         self._daemon = daemon
         self._keeping = keeping
@@ -31,7 +33,7 @@ class Outbox:
         for each in self.unsent:
             self._wake(each.place.mind)
 
-    def add(self, place: Place, method: str, **body: Any) -> None:
+    def add(self, place: OpenConversation, method: str, **body: Any) -> None:
         number = max([time.time_ns(), *(each.number + 1 for each in self.unsent)])
         self.unsent.append(Unsent(number, place, method, body))
         self._keeping.save_unsent(self.unsent[-1])
@@ -49,7 +51,9 @@ class Outbox:
                 if first.place.conversation:
                     await self._send(first)
                 elif first.method == "send":  # If that was refused, there is nothing to stop.
-                    self._move(first, Place(mind, (await self._send(first))["conversation"]))
+                    self._move(
+                        first, OpenConversation(mind, (await self._send(first))["conversation"])
+                    )
             except MeshError as error:
                 if error.code == Code.NO_DAEMON:
                     await anyio.sleep(_RETRY)
@@ -64,9 +68,9 @@ class Outbox:
         mesh, place = self._daemon.mesh(), unsent.place
         body = {**unsent.body, "conversation": place.conversation}
         request = (f"conversation.{unsent.method}", body, place.mind)
-        return await mesh.result(mesh.act(Insisting, mesh.session, *request, reached=True))
+        return await mesh.result(mesh.act(RetriedRequest, mesh.session, *request, reached=True))
 
-    def _move(self, first: Unsent, made: Place) -> None:
+    def _move(self, first: Unsent, made: OpenConversation) -> None:
         """What was typed after `first` belongs in the conversation that it has begun."""
         for index, each in enumerate(self.unsent):
             if each.place == first.place and each is not first:

@@ -12,8 +12,8 @@ from rich.text import Text
 
 from meshd_nodes.face.chat.chat import Chat, fresh_place
 from meshd_nodes.face.chat.choices import Choices, Row
-from meshd_nodes.face.chat.keeping import Place
-from meshd_protocol.conversation import Summary, TurnState
+from meshd_nodes.face.chat.storage import OpenConversation
+from meshd_protocol.conversation.requests import Summary, TurnState
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import one_line
 
@@ -61,7 +61,7 @@ class Panel(Choices):
             self.action_first()
 
 
-class Conversations(Panel):
+class ConversationsPanel(Panel):
     heading = "Conversations"
 
     def rows(self) -> Iterator[Row]:
@@ -77,7 +77,7 @@ class Conversations(Panel):
             if query.failure:
                 yield failure_row(mind, query.failure)
             for summary in query.value or ():
-                place = Place(mind, summary.id)
+                place = OpenConversation(mind, summary.id)
                 yield Row(str(place), self._line(place, summary), partial(self.chat.open, place))
             if len(query.value or ()) >= survey.limit:
                 yield Row(f"{mind} more", Text("  Older…", "dim"), survey.list_more)
@@ -85,7 +85,7 @@ class Conversations(Panel):
     def _begin(self, mind: str) -> None:
         self.chat.open(fresh_place(mind))
 
-    def _line(self, place: Place, summary: Summary) -> Text:
+    def _line(self, place: OpenConversation, summary: Summary) -> Text:
         is_open = place == self.chat.place
         if is_open and self.chat.view.head.id:
             summary = self.chat.view.head.summary()
@@ -94,7 +94,7 @@ class Conversations(Panel):
         return Text.assemble(mark, " ", (title, "bold blue" if is_open else ""))
 
 
-class Devices(Panel):
+class DevicesPanel(Panel):
     heading = "Devices"
 
     def rows(self) -> Iterator[Row]:
@@ -118,4 +118,4 @@ class Devices(Panel):
                 yield Row(f"{device.id} problem", Text(one_line(problem), "yellow"), wraps=True)
 
 
-PANELS: Final[tuple[type[Panel], ...]] = (Conversations, Devices)
+PANELS: Final[tuple[type[Panel], ...]] = (ConversationsPanel, DevicesPanel)

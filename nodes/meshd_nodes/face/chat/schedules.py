@@ -9,21 +9,21 @@ from rich.text import Text
 
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.face.chat.choices import Row
-from meshd_nodes.face.chat.keeping import Place
 from meshd_nodes.face.chat.sheet import Key, Listing, Sheet
-from meshd_nodes.face.schedules import detail_lines
-from meshd_protocol.convert import structure
-from meshd_protocol.schedules import ScheduleDetail
-from meshd_protocol.schedules import Schedules as Listed
+from meshd_nodes.face.chat.storage import OpenConversation
+from meshd_nodes.face.text.schedules import detail_lines
 from meshd_protocol.text import one_line
+from meshd_protocol.wire.convert import structure
+from meshd_protocol.workflows.schedules import ScheduleDetail
+from meshd_protocol.workflows.schedules import Schedules as Listed
 
 _MARKS: Final = {"active": ("● ", "green"), "paused": ("○ ", "yellow")}
 
 
-class Schedules(Listing):
+class SchedulesPanel(Listing):
     heading = "Schedules"
 
-    async def fetch(self, mesh: AsyncMesh, place: Place) -> list[dict[str, Any]]:
+    async def fetch(self, mesh: AsyncMesh, place: OpenConversation) -> list[dict[str, Any]]:
         structure(reply := await mesh.request("schedule.list", {}, place.mind), Listed)
         return sorted(reply["schedules"], key=lambda each: not each["problem"])
 

@@ -12,21 +12,21 @@ from textual.screen import Screen
 from textual.widgets import Static
 
 from meshd_nodes.face.chat import status
-from meshd_nodes.face.chat.approval import Card
-from meshd_nodes.face.chat.artifacts import Artifacts
+from meshd_nodes.face.chat.approval import CardWidget
+from meshd_nodes.face.chat.artifacts import ArtifactsPanel
 from meshd_nodes.face.chat.chat import Chat, fresh_place
 from meshd_nodes.face.chat.composer import Composer, typeable
 from meshd_nodes.face.chat.modes import ModeChoice
 from meshd_nodes.face.chat.panels import PANELS, Panel
-from meshd_nodes.face.chat.schedules import Schedules
+from meshd_nodes.face.chat.schedules import SchedulesPanel
 from meshd_nodes.face.chat.transcript import Transcript
 
-_LISTINGS: Final[tuple[type[Panel], ...]] = (Schedules, Artifacts)
+_LISTINGS: Final[tuple[type[Panel], ...]] = (SchedulesPanel, ArtifactsPanel)
 _SAVE_INTERVAL: Final = 0.3
 _ANSWERS: Final = {"allow": (True, 0.0), "hour": (True, 3600.0), "deny": (False, 0.0)}
 
 
-class Line(Static):
+class StatusLine(Static):
     """Setting the text that it has costs nothing."""
 
     _markup: str | None = None
@@ -62,11 +62,11 @@ class ChatScreen(Screen[None]):
         super().__init__()
         self.chat = chat
         self.transcript = Transcript(chat.load_earlier)
-        self.card = Card()
+        self.card = CardWidget()
         self.composer = Composer()
         self._panels = [panel(chat) for panel in (*PANELS, *_LISTINGS)]
         names = ("title", "trouble", "queue", "state", "usage", "keys")
-        self._lines = {name: Line(id=name) for name in names}
+        self._lines = {name: StatusLine(id=name) for name in names}
         self._due: set[str] = set()
         self._draft = ""  # As the chat and the composer last agreed on it.
         chat.on_change = lambda: self._redraw_soon("all")

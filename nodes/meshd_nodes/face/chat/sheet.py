@@ -13,9 +13,9 @@ from textual.widgets import Static
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.face.chat.chat import Chat
 from meshd_nodes.face.chat.choices import Row
-from meshd_nodes.face.chat.keeping import Place
 from meshd_nodes.face.chat.panels import Panel, failure_row
 from meshd_nodes.face.chat.presses import Modal
+from meshd_nodes.face.chat.storage import OpenConversation
 from meshd_protocol.errors import MeshError
 from meshd_protocol.text import one_line, printable
 
@@ -30,7 +30,7 @@ class Listing(Panel):
         self.display = False
         self.polled = chat.survey.watch(self._poll)
 
-    async def fetch(self, mesh: AsyncMesh, place: Place) -> list[dict[str, Any]]:
+    async def fetch(self, mesh: AsyncMesh, place: OpenConversation) -> list[dict[str, Any]]:
         raise NotImplementedError
 
     @property
@@ -50,7 +50,7 @@ class Listing(Panel):
         super().redraw()
         self.display = bool(self.option_count)
 
-    async def _poll(self, mesh: AsyncMesh) -> tuple[Place, list[dict[str, Any]]]:
+    async def _poll(self, mesh: AsyncMesh) -> tuple[OpenConversation, list[dict[str, Any]]]:
         place = self.chat.place
         mind = self.chat.survey.conversations.get(place.mind)
         if mind and mind.failure:  # The conversations say why. Asking would dial it.

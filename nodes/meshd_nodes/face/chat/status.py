@@ -5,8 +5,8 @@ from typing import Final
 from rich.text import Text
 
 from meshd_nodes.face.chat.chat import Chat
-from meshd_nodes.face.chat.drawing import plain
-from meshd_protocol.conversation import TurnState
+from meshd_nodes.face.chat.items import plain
+from meshd_protocol.conversation.requests import TurnState
 from meshd_protocol.text import one_line
 
 _QUEUE_LINES: Final = 4

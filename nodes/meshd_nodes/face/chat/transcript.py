@@ -13,7 +13,7 @@ from textual.scroll_view import ScrollView
 from textual.selection import Selection
 from textual.strip import Strip
 
-from meshd_nodes.face.chat.drawing import Drawing
+from meshd_nodes.face.chat.items import Drawing
 from meshd_nodes.face.chat.presses import GuardedApp
 from meshd_nodes.face.view import Item, ToolUse, View
 

@@ -8,16 +8,16 @@ from attrs import evolve
 from mcp import MCPError
 from mcp.server import ServerRequestContext
 
-from meshd_nodes.client.following import new_id
-from meshd_nodes.client.observing import SentRuns
+from meshd_nodes.client.model_calls import SentRuns
 from meshd_nodes.client.reports import Outcome
-from meshd_nodes.face.daemon import Daemon
+from meshd_nodes.client.run import new_id
+from meshd_nodes.face.connection import DaemonConnection
+from meshd_nodes.face.mcp.call import McpCall, Pursuit
 from meshd_nodes.face.mcp.consent import Consent, Form, form_for, shows_forms
-from meshd_nodes.face.mcp.errand import Errand, Pursuit
-from meshd_protocol.codec import canonical
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.messages import Call
+from meshd_protocol.messages.runs import Call
 from meshd_protocol.model_tools import BACKGROUND, HARMLESS, ModelTool
+from meshd_protocol.wire.codec import canonical
 
 ID_SUFFIX: Final = "-mcp"
 UNDER_WAY: Final = ("queued", "running", "stopping")
@@ -38,15 +38,15 @@ miss later changes. To run it once more, repeat it now."""
 Context = ServerRequestContext[Any]
 
 
-class Calls:
-    def __init__(self, daemon: Daemon, consent: Consent, scope: str, limit: int) -> None:
+class McpCalls:
+    def __init__(self, daemon: DaemonConnection, consent: Consent, scope: str, limit: int) -> None:
         self._daemon = daemon
         self._consent = consent
         self._scope = scope
         self._limit = limit
-        self._open: dict[str, Errand] = {}  # Those whose outcome the client has not been told.
+        self._open: dict[str, McpCall] = {}  # Those whose outcome the client has not been told.
 
-    def errand(self, tool: ModelTool, device: str, args: dict[str, Any], id: str | None) -> Errand:
+    def errand(self, tool: ModelTool, device: str, args: dict[str, Any], id: str | None) -> McpCall:
         """The same call as one that waits or runs is that call. With `id`, it is never new."""
         what = (device, tool.name, canonical(args))
         for errand in self._open.values():
@@ -58,9 +58,9 @@ class Calls:
             how = f'check_run(id="{id:.130}") shows how it stands.'
             raise MeshError(Code.DECIDED, f"That call no longer waits for this answer. {how}")
         call = Call(new_id() + ID_SUFFIX, tool.tool, args, "model", self._scope)
-        return Errand(what, device, call, tool.reach[device] in HARMLESS, tool.name == BACKGROUND)
+        return McpCall(what, device, call, tool.reach[device] in HARMLESS, tool.name == BACKGROUND)
 
-    async def pursue(self, errand: Errand, context: Context, reply: object) -> Outcome | Form:
+    async def pursue(self, errand: McpCall, context: Context, reply: object) -> Outcome | Form:
         """Cancelling its last request cancels the run. A form's answer comes back as `reply`."""
         id, mesh, joins = errand.call.id, self._daemon.mesh(), errand.followers > 0
         self._open[id] = errand
@@ -102,13 +102,13 @@ class Calls:
             for errand in list(self._open.values()):
                 cancelling.start_soon(self._cancel, errand)
 
-    async def _cancel(self, errand: Errand) -> None:
+    async def _cancel(self, errand: McpCall) -> None:
         self._open.pop(errand.call.id, None)  # No repeat may join a run that is being killed.
         with anyio.move_on_after(_TIME_TO_CANCEL, shield=True), suppress(MeshError):
             await SentRuns(self._daemon.mesh()).cancel(errand.device, errand.call.id)
 
     async def _follow(
-        self, errand: Errand, pursuit: Pursuit, context: Context, reply: object
+        self, errand: McpCall, pursuit: Pursuit, context: Context, reply: object
     ) -> Outcome | Form:
         told: Outcome | Form | None = None
 
@@ -134,7 +134,7 @@ class Calls:
         return outcome
 
     async def _seek_approval(
-        self, errand: Errand, context: Context, reply: object, repeated: bool
+        self, errand: McpCall, context: Context, reply: object, repeated: bool
     ) -> Outcome | Form:
         """What to tell the client if the call still waits."""
         session, (form, errand.form) = context.session, (errand.form, None)
@@ -159,6 +159,6 @@ class Calls:
         return _waiting(errand)
 
 
-def _waiting(errand: Errand, *, elsewhere: bool = False, why: str = "") -> Outcome:
+def _waiting(errand: McpCall, *, elsewhere: bool = False, why: str = "") -> Outcome:
     how = _HOW_TO_APPROVE.format(id=errand.call.id, where=f" on {errand.device}" * elsewhere)
     return Outcome("waiting", f"{why}\n{how}".lstrip())

@@ -8,11 +8,11 @@ from mcp import types
 
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_protocol import model_tools, tools
-from meshd_protocol.convert import structure
 from meshd_protocol.errors import Code, MeshError, nearest
-from meshd_protocol.messages import ToolInfo, Tools
+from meshd_protocol.messages.runs import ToolInfo, Tools
 from meshd_protocol.model_tools import HARMLESS, ModelTool
 from meshd_protocol.text import well_formed
+from meshd_protocol.wire.convert import structure
 
 _PATIENCE: Final = 3.0
 
@@ -30,7 +30,7 @@ _USUAL: Final = [
 ]
 
 
-class Catalogue:
+class McpCatalogue:
     def __init__(self) -> None:
         self.devices: list[dict[str, Any]] = []
         self.tools: dict[str, ModelTool] = {}

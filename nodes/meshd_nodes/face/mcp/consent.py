@@ -5,13 +5,14 @@ from typing import Any, Final, NamedTuple
 from mcp import types
 
 from meshd_nodes.client.session import Exchange
-from meshd_nodes.face.daemon import Daemon
-from meshd_nodes.face.describing import change_first, flatten, may_last
-from meshd_protocol.convert import structure, unstructure
-from meshd_protocol.digests import terms
+from meshd_nodes.face.connection import DaemonConnection
+from meshd_nodes.face.text.approvals import change_first, flatten, may_last
+from meshd_protocol.crypto.digests import terms
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.messages import Call, Pending
+from meshd_protocol.messages.approvals import Pending
+from meshd_protocol.messages.runs import Call
 from meshd_protocol.text import well_formed
+from meshd_protocol.wire.convert import structure, unstructure
 
 _ONCE, _FOR_A_TIME, _DENY = "Allow once", "Allow such calls for an hour", "Deny"
 _DECISIONS: Final = {_ONCE: (True, 0.0), _FOR_A_TIME: (True, 3600.0), _DENY: (False, 0.0)}
@@ -33,7 +34,7 @@ def shows_forms(capabilities: types.ClientCapabilities | None) -> bool:
 
 
 class Consent:
-    def __init__(self, direct: Daemon) -> None:
+    def __init__(self, direct: DaemonConnection) -> None:
         self._direct = direct
         self._attending: Exchange | None = None
 

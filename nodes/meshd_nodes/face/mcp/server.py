@@ -15,18 +15,18 @@ from mcp.server import NotificationOptions, Server
 from mcp.server.stdio import stdio_server
 
 from meshd_nodes.client import requests
-from meshd_nodes.client.observing import SentRuns
+from meshd_nodes.client.model_calls import SentRuns
 from meshd_nodes.client.reports import Outcome, page_text
-from meshd_nodes.face.daemon import Daemon
-from meshd_nodes.face.mcp.calls import ID_SUFFIX, UNDER_WAY, Calls, Context
-from meshd_nodes.face.mcp.catalogue import OWN_TOOLS, Catalogue
+from meshd_nodes.face.connection import DaemonConnection
+from meshd_nodes.face.mcp.calls import ID_SUFFIX, UNDER_WAY, Context, McpCalls
+from meshd_nodes.face.mcp.catalogue import OWN_TOOLS, McpCatalogue
 from meshd_nodes.face.mcp.consent import Consent, Form
 from meshd_protocol import RELEASE
-from meshd_protocol.conversation_events import Planned
-from meshd_protocol.convert import structure
+from meshd_protocol.conversation.events import Planned
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.model_tools import CancelRun, CheckRun, Devices, ReadOutput
 from meshd_protocol.text import well_formed
+from meshd_protocol.wire.convert import structure
 
 _TIME_TO_STOP: Final = 15.0
 _FORM_KEY: Final = "approval"
@@ -57,10 +57,10 @@ class MeshServer:
     def __init__(self, connect: Connect, limit: int) -> None:
         """`limit` is that of a result, in bytes."""
         scope = f"mcp-{os.urandom(6).hex()}"
-        self._daemon = Daemon(partial(connect, "model", scope))
-        consent = Consent(Daemon(partial(connect, "direct", "")))
-        self._calls = Calls(self._daemon, consent, scope, limit)
-        self._catalogue = Catalogue()
+        self._daemon = DaemonConnection(partial(connect, "model", scope))
+        consent = Consent(DaemonConnection(partial(connect, "direct", "")))
+        self._calls = McpCalls(self._daemon, consent, scope, limit)
+        self._catalogue = McpCatalogue()
         self._limit = limit
         self._whole = ("", b"")  # The result that is being paged.
 

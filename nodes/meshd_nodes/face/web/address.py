@@ -10,7 +10,7 @@ from attrs import asdict, frozen
 
 from meshd_nodes.face.web.passes import Passes
 from meshd_nodes.home import Home, private, replace_file
-from meshd_nodes.mesh.addresses import Address, hosts_of, is_ip, is_loopback, listen
+from meshd_nodes.mesh.transport.addresses import Address, hosts_of, is_ip, is_loopback, listen
 from meshd_nodes.platforms import host
 from meshd_protocol.errors import Code, MeshError
 

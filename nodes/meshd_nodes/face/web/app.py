@@ -17,14 +17,14 @@ from meshd_nodes.client.endpoint import open_socket
 from meshd_nodes.face.web.assets import asset_routes
 from meshd_nodes.face.web.downloads import download
 from meshd_nodes.face.web.guard import Guard
-from meshd_nodes.face.web.page import Outcome
+from meshd_nodes.face.web.page import ActionResult
 from meshd_nodes.face.web.pages import ACTIONS, PAGES
 from meshd_nodes.face.web.passes import BROWSER_SECONDS, Pass
-from meshd_nodes.face.web.screen import Site
+from meshd_nodes.face.web.screen import WebSite
 from meshd_nodes.face.web.stream import Stream
-from meshd_protocol.convert import structure
 from meshd_protocol.errors import Code, MeshError, nearest
 from meshd_protocol.text import printable, size_text
+from meshd_protocol.wire.convert import structure
 
 _LARGEST_ACTION: Final = 16 * 1024 * 1024
 _LARGEST_OTHER: Final = 16 * 1024
@@ -59,7 +59,7 @@ class _Routes:
     it too. The key is in the page's storage, which belongs to this port alone.
     """
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: WebSite) -> None:
         self._site = site
         self._device = hashlib.sha256(ascii(site.home.state).encode()).hexdigest()[:8]
 
@@ -104,7 +104,9 @@ class _Routes:
         self._require_operator(request)  # It may have been revoked while its body came.
         try:
             async with AsyncMesh(open_socket(self._site.home)) as mesh:
-                return JSONResponse(asdict(await action(self._site, mesh, arguments) or Outcome()))
+                return JSONResponse(
+                    asdict(await action(self._site, mesh, arguments) or ActionResult())
+                )
         finally:
             self._site.refresh()
 
@@ -127,7 +129,7 @@ class _Routes:
             raise MeshError(Code.DENIED, why)
 
 
-def application(site: Site, hosts: frozenset[str]) -> ASGIApp:
+def application(site: WebSite, hosts: frozenset[str]) -> ASGIApp:
     routes = _Routes(site)
     table = [
         Route("/enter", routes.enter, methods=["POST"]),

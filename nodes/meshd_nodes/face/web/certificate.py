@@ -14,8 +14,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from meshd_nodes.home import replace_file
-from meshd_nodes.mesh.addresses import is_ip
-from meshd_nodes.settings_file import read_bytes
+from meshd_nodes.mesh.transport.addresses import is_ip
+from meshd_nodes.settings.reader import read_bytes
 from meshd_protocol.errors import Code, MeshError
 
 _LIFE: Final = timedelta(days=820)  # Apple's systems take no more than 825.

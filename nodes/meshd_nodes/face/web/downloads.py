@@ -16,12 +16,12 @@ from starlette.types import Receive, Scope, Send
 from meshd_nodes.client.artifacts import pieces_async
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.endpoint import open_socket
-from meshd_nodes.face.web.screen import Screen, Site
-from meshd_protocol.artifacts import Artifact
-from meshd_protocol.codec import canonical
-from meshd_protocol.convert import structure
+from meshd_nodes.face.web.screen import Screen, WebSite
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import one_line
+from meshd_protocol.wire.codec import canonical
+from meshd_protocol.wire.convert import structure
+from meshd_protocol.workflows.artifacts import Artifact
 
 # Only kinds that can hold no script. All else is mere bytes to the browser.
 _IMAGES: Final = {"png": "png", "jpg": "jpeg", "jpeg": "jpeg", "gif": "gif", "webp": "webp"}
@@ -39,7 +39,7 @@ def link(screen: Screen, mind: str, artifact: Artifact) -> str:
     return f"/artifact?{urlencode({**which, 'browser': screen.browser.id, 'signed': signature})}"
 
 
-async def download(site: Site, cookie: str, query: QueryParams) -> Response:
+async def download(site: WebSite, cookie: str, query: QueryParams) -> Response:
     mind, id, delivery = (query.get(name, "") for name in ("mind", "id", "delivery"))
     key = site.keys.get(query.get("browser", ""), "")
 
@@ -66,7 +66,7 @@ async def download(site: Site, cookie: str, query: QueryParams) -> Response:
 
 
 async def _content(
-    site: Site, artifact: dict[str, Any], mind: str, check: Callable[[], None]
+    site: WebSite, artifact: dict[str, Any], mind: str, check: Callable[[], None]
 ) -> AsyncIterator[bytes]:
     async with AsyncMesh(open_socket(site.home)) as mesh:
         async for piece in pieces_async(mesh, artifact, mind):

@@ -6,7 +6,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from meshd_nodes.mesh.addresses import Address
+from meshd_nodes.mesh.transport.addresses import Address
 from meshd_protocol.errors import MeshError
 
 _POLICY: Final = (

@@ -6,17 +6,17 @@ from typing import Any, TypeAlias
 from attrs import Factory, frozen
 
 from meshd_nodes.client.asynchronous import AsyncMesh
-from meshd_nodes.face.web.screen import Screen, Site
+from meshd_nodes.face.web.screen import Screen, WebSite
 
 
 @frozen
-class Outcome:
+class ActionResult:
     say: str = ""
     go: str = ""  # A route to open.
 
 
 # It takes a record, whose class is the annotation of its `request`. Only an operator may run one.
-Action: TypeAlias = Callable[[Site, AsyncMesh, Any], Awaitable[Outcome | None]]
+Action: TypeAlias = Callable[[WebSite, AsyncMesh, Any], Awaitable[ActionResult | None]]
 
 
 @frozen

@@ -7,7 +7,7 @@ from typing import Any, Final
 from urllib.parse import urlencode
 
 from meshd_nodes.face.web.markup import Content, Html, h
-from meshd_protocol.messages import Problem
+from meshd_protocol.messages.links import Problem
 
 _ARGUMENTS_SHOWN: Final = 4000
 _TONES: Final = {

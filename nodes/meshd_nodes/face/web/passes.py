@@ -15,8 +15,8 @@ from typing import Any, Final, Literal
 from attrs import asdict, frozen
 
 from meshd_nodes.home import Home, replace_file
-from meshd_protocol.convert import structure
 from meshd_protocol.errors import Code, MeshError, nearest
+from meshd_protocol.wire.convert import structure
 
 Rights = Literal["observer", "operator"]
 LINK_SECONDS: Final = 600

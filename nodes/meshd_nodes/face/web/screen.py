@@ -11,7 +11,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from meshd_nodes.client.asynchronous import AsyncMesh
-from meshd_nodes.face.changes import Changes
+from meshd_nodes.face.text.card_changes import CardChanges
 from meshd_nodes.face.web.markup import Content, render
 from meshd_nodes.face.web.parts import problem
 from meshd_nodes.face.web.passes import Pass, Passes
@@ -23,7 +23,7 @@ Patch: TypeAlias = tuple[str, str, str]  # A slot, an entry of it or "" for all 
 _POLL: Final = 1.0
 
 
-class Site:
+class WebSite:
     """What all the open pages share."""
 
     def __init__(self, home: Home) -> None:
@@ -47,12 +47,12 @@ class Site:
 
 
 class Screen:
-    def __init__(self, site: Site, browser: Pass, mesh: AsyncMesh, tasks: TaskGroup) -> None:
+    def __init__(self, site: WebSite, browser: Pass, mesh: AsyncMesh, tasks: TaskGroup) -> None:
         self.site = site
         self.browser = browser
         self.operator = browser.rights == "operator"
         self.mesh = mesh
-        self.changes = Changes()
+        self.changes = CardChanges()
         self._tasks = tasks
         self._due: dict[str, dict[str, Drawing]] = {}
         self._sent: dict[str, str] = {}

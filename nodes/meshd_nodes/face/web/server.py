@@ -6,12 +6,12 @@ import uvicorn
 
 from meshd_nodes.face.web.address import Listening
 from meshd_nodes.face.web.app import application
-from meshd_nodes.face.web.screen import Site
+from meshd_nodes.face.web.screen import WebSite
 from meshd_nodes.home import Home
 
 
 def serve(home: Home, listening: Listening) -> None:
-    site, tls = Site(home), listening.tls
+    site, tls = WebSite(home), listening.tls
 
     class Server(uvicorn.Server):
         def handle_exit(self, sig: int, frame: FrameType | None) -> None:

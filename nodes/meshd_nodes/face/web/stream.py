@@ -16,7 +16,7 @@ from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.pages import PAGES
 from meshd_nodes.face.web.parts import route, slot
 from meshd_nodes.face.web.passes import Pass
-from meshd_nodes.face.web.screen import Screen, Site
+from meshd_nodes.face.web.screen import Screen, WebSite
 from meshd_protocol.errors import MeshError, root_cause
 
 _FRAME: Final = 0.008
@@ -27,7 +27,7 @@ _CHECK: Final = 0.25
 
 class Stream(Response):
     def __init__(
-        self, site: Site, browser: Pass, admitted: Callable[[], object], page: str, request: Any
+        self, site: WebSite, browser: Pass, admitted: Callable[[], object], page: str, request: Any
     ) -> None:
         self._site = site
         self._browser = browser

@@ -15,7 +15,7 @@ import trio
 
 from meshd_nodes.hand.git.repository import folders_around
 from meshd_nodes.hand.sandbox.index import Index
-from meshd_nodes.hand.sandbox.view import View
+from meshd_nodes.hand.sandbox.view import FileView
 from meshd_nodes.hand.sandbox.watches import Watches
 from meshd_nodes.hand.threads import read_in_thread
 
@@ -25,7 +25,9 @@ _MOST_HELD: Final = 200  # Each takes a descriptor.
 class Alarm:
     """Made in a thread, once the view is complete and before the command starts."""
 
-    def __init__(self, view: View, indexes: list[Index], token: trio.lowlevel.TrioToken) -> None:
+    def __init__(
+        self, view: FileView, indexes: list[Index], token: trio.lowlevel.TrioToken
+    ) -> None:
         self._view = view
         self._token = token
         self._woken = trio.Event()

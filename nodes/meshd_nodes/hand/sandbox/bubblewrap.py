@@ -16,7 +16,7 @@ from meshd_nodes.hand.paths import within
 from meshd_nodes.hand.sandbox import overlay
 from meshd_nodes.hand.sandbox.homes import SCRATCH, PrivateFolders
 from meshd_nodes.hand.sandbox.settings import Setting, histories
-from meshd_nodes.hand.sandbox.view import Sight, View
+from meshd_nodes.hand.sandbox.view import FileView, Sight
 from meshd_nodes.platforms.linux.descriptors import memfd_create
 from meshd_protocol.errors import Code, MeshError
 
@@ -34,7 +34,7 @@ class Bubblewrap:
     to it is a mount too, which cannot be renamed.
     """
 
-    def __init__(self, program: str, view: View, resources: ExitStack) -> None:
+    def __init__(self, program: str, view: FileView, resources: ExitStack) -> None:
         self.descriptors: list[int] = []
         self._program = program
         self._view = view

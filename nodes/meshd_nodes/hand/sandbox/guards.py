@@ -13,10 +13,10 @@ from typing import Final
 from meshd_nodes.hand.git.repository import Repository, entry_at, folders_around, top_around
 from meshd_nodes.hand.mounts import mounts
 from meshd_nodes.hand.paths import shorten, within
-from meshd_nodes.hand.protected import EDITOR_SETTINGS, SECRET_NAMES, link_targets
+from meshd_nodes.hand.policy.protected import EDITOR_SETTINGS, SECRET_NAMES, link_targets
 from meshd_nodes.hand.sandbox.index import Found, Index, Indexes, Tree
-from meshd_nodes.hand.sandbox.view import Sight, View
-from meshd_protocol.candidates import SCRATCH_PREFIX
+from meshd_nodes.hand.sandbox.view import FileView, Sight
+from meshd_protocol.workflows.candidates import SCRATCH_PREFIX
 
 _MOST_READ_ONLY: Final = 100
 _REPLACED: Final = ("/proc", "/sys", "/dev", "/run")  # A sandbox has its own, or none.
@@ -27,7 +27,13 @@ class Guards:
     """Narrows one command's view. With `for_git`, what git and editors would run is read-only."""
 
     def __init__(
-        self, view: View, indexes: Indexes, resources: ExitStack, *, for_git: bool, confined_to: str
+        self,
+        view: FileView,
+        indexes: Indexes,
+        resources: ExitStack,
+        *,
+        for_git: bool,
+        confined_to: str,
     ) -> None:
         self._view = view
         self._for_git = for_git
@@ -80,9 +86,9 @@ class Guards:
         # A remote folder has to be walked anew each time, so only for a command that works there.
         tops.update([at for at in view.remote if any(within(at, top) for top in tops)])
         own = max((at for at in table if within(view.folder, at)), key=len, default="")
-        everyones = (r for r in view.judge.policy.rules if r.effect != "allow" and r.wildcards)
+        everyones = (r for r in view.evaluator.policy.rules if r.effect != "allow" and r.wildcards)
         rules = tuple(rule for rule in everyones if not rule.tool)
-        skipped = frozenset((*view.remote, *view.judge.protected.state, *_REPLACED))
+        skipped = frozenset((*view.remote, *view.evaluator.protected.state, *_REPLACED))
         for top in sorted(tops):
             mount = max((at for at in table if within(top, at)), key=len, default="")
             if top not in skipped and any(within(top, it) for it in tops - {top}):
@@ -167,7 +173,7 @@ class Guards:
                 closing.add(top)
                 view.limits.append(f"{shorten(top)} is read-only: its git settings are unreadable.")
         view.places.update(dict.fromkeys(exempt, Sight.WRITE))
-        opened = [*filter(view.judge.opens, closing)]
+        opened = [*filter(view.evaluator.opens, closing)]
         for path in sorted(closing):
             is_open = any(within(path, top) for top in opened) and view.allowed(path) is Sight.WRITE
             if view.is_writable(path) and not is_open:

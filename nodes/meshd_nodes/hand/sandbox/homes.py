@@ -21,7 +21,7 @@ from meshd_nodes.files.opening import HANDLE, look
 from meshd_nodes.hand.ages import Ages
 from meshd_nodes.home import Home
 from meshd_nodes.limits import MIB, Limits
-from meshd_protocol.messages import Call
+from meshd_protocol.messages.runs import Call
 
 SCRATCH: Final = {"/tmp": "tmp", "/var/tmp": "var-tmp", "/dev/shm": "shm"}
 _MOST_LOOKED_AT: Final = 2000

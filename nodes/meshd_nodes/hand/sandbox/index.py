@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Final, NamedTuple
 
-from meshd_nodes.hand.policy import Rule
-from meshd_nodes.hand.protected import EDITOR_SETTINGS, SECRET_NAMES
+from meshd_nodes.hand.policy.protected import EDITOR_SETTINGS, SECRET_NAMES
+from meshd_nodes.hand.policy.rules import Rule
 from meshd_nodes.hand.sandbox.watches import Watches
 
 _BARE: Final = {"HEAD", "objects", "refs"}

@@ -10,14 +10,14 @@ import trio
 
 from meshd_nodes.hand.environment import Environment
 from meshd_nodes.hand.paths import resolve, shorten, within
-from meshd_nodes.hand.run import Run
+from meshd_nodes.hand.runs.run import Run
 from meshd_nodes.hand.sandbox import availability
 from meshd_nodes.hand.sandbox.alarm import Alarm
 from meshd_nodes.hand.sandbox.guards import Guards
 from meshd_nodes.hand.sandbox.homes import PrivateFolders
 from meshd_nodes.hand.sandbox.index import Indexes
 from meshd_nodes.hand.sandbox.settings import Setting, owner_settings
-from meshd_nodes.hand.sandbox.view import View
+from meshd_nodes.hand.sandbox.view import FileView
 from meshd_nodes.mesh.device import Device
 
 _MOST_NAMED: Final = 10
@@ -72,11 +72,11 @@ class Sandbox:
     def _wrap(
         self, environment: dict[str, str], length: int, exempt: Collection[str], held: ExitStack
     ) -> Wrapper:
-        judge, verdict, top = self._run.judge, self._run.verdict, self._run.arguments.within
-        view = self._view = View(judge, verdict.path, self._base.toolchains)
+        evaluator, verdict, top = self._run.evaluator, self._run.verdict, self._run.arguments.within
+        view = self._view = FileView(evaluator, verdict.path, self._base.toolchains)
         if top:
-            view.confine(top := resolve(top, judge.base))
-        for_git = judge.guards_git and not verdict.git
+            view.confine(top := resolve(top, evaluator.base))
+        for_git = evaluator.guards_git and not verdict.git
         self._guards = Guards(view, self._indexes, held, for_git=for_git, confined_to=top)
         self._guards.apply(exempt)
         self.alarm = Alarm(view, self._guards.indexes, self._token)
@@ -94,7 +94,7 @@ class Sandbox:
             line.mount(self._folders, self._settings(), self._device.home.path("masks"))
             if verdict.online:
                 line.add_network()
-            if judge.is_person:
+            if evaluator.is_person:
                 line.add_gpus()
             words = line.command_line(environment, processes.report, length)
             return Wrapper(words, {}, line.descriptors, stays=True)
@@ -132,7 +132,7 @@ class Sandbox:
     def _settings(self) -> dict[str, Setting]:
         """Those that the view neither shows nor keeps from the caller."""
         view, shown = self._view, dict[str, Setting]()
-        protected, writable = view.judge.protected, view.judge.policy.writable
+        protected, writable = view.evaluator.protected, view.evaluator.policy.writable
 
         def is_exposed(path: str) -> bool:
             return any(within(path, top) for top in writable) and not protected.runs_later(path)

@@ -13,13 +13,13 @@ from meshd_nodes.files.opening import HANDLE
 from meshd_nodes.hand.paths import within
 from meshd_nodes.hand.sandbox.homes import PrivateFolders
 from meshd_nodes.hand.sandbox.settings import Setting
-from meshd_nodes.hand.sandbox.view import Sight, View
+from meshd_nodes.hand.sandbox.view import FileView, Sight
 from meshd_nodes.home import replace_file
 from meshd_nodes.platforms.macos.seatbelt import PROGRAM, profile
 
 
 def wrap(
-    view: View,
+    view: FileView,
     folders: PrivateFolders,
     settings: dict[str, Setting],
     environment: dict[str, str],
@@ -52,7 +52,7 @@ def wrap(
     return [PROGRAM, "-p", text, "--"], environment
 
 
-def _copy(view: View, folders: PrivateFolders, path: str, content: bytes) -> str:
+def _copy(view: FileView, folders: PrivateFolders, path: str, content: bytes) -> str:
     """Beside the private home, where no command can write."""
     copy = os.path.join(folders.top, hashlib.sha256(os.fsencode(path)).hexdigest()[:16])
     # git would take these for folders of the private home.

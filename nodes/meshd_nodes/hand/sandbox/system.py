@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Final, NamedTuple
 
 from meshd_nodes.hand.paths import user_home, within
-from meshd_nodes.hand.protected import TOOLCHAINS, Protected
+from meshd_nodes.hand.policy.protected import TOOLCHAINS, Protected
 from meshd_nodes.platforms.macos import seatbelt
 
 SYSTEM: Final = (

@@ -6,11 +6,11 @@ from contextlib import suppress
 from enum import IntEnum
 from os.path import lexists
 
-from meshd_nodes.hand.judge import Judge
 from meshd_nodes.hand.mounts import is_stalled, remote_mounts
 from meshd_nodes.hand.paths import within
-from meshd_nodes.hand.policy import TRUSTED
-from meshd_nodes.hand.protected import SECRET_NAMES, STARTUP
+from meshd_nodes.hand.policy.evaluate import Evaluator
+from meshd_nodes.hand.policy.protected import SECRET_NAMES, STARTUP
+from meshd_nodes.hand.policy.rules import TRUSTED
 from meshd_nodes.hand.sandbox.system import system
 
 
@@ -20,18 +20,18 @@ class Sight(IntEnum):
     WRITE = 2
 
 
-class View:
+class FileView:
     """The system and the caller's folders, less what is closed at paths known in advance.
 
     What takes a search to find is closed by `guards`.
     """
 
-    def __init__(self, judge: Judge, folder: str, search_path: str) -> None:
-        self.judge = judge
+    def __init__(self, evaluator: Evaluator, folder: str, search_path: str) -> None:
+        self.evaluator = evaluator
         self.folder = folder
-        self.home = judge.protected.user
-        self.system = system(search_path, judge.policy.writable, judge.protected)
-        self.rules = [rule for rule in judge.rules if rule.path and not rule.tool]
+        self.home = evaluator.protected.user
+        self.system = system(search_path, evaluator.policy.writable, evaluator.protected)
+        self.rules = [rule for rule in evaluator.rules if rule.path and not rule.tool]
         # What is allowed at and beneath each real path. The deepest one counts.
         self.places = dict.fromkeys(self.system.public, Sight.READ)
         self.frozen: set[str] = set()  # Folders to which no name can be added.
@@ -42,7 +42,7 @@ class View:
         self.remote = remote_mounts()
         self.opened = self._open()
         self._make_stand_ins()
-        protected = judge.protected
+        protected = evaluator.protected
         # To be kept from the command even if they appear while it runs.
         self.denied = {*protected.state, *protected.secrets}
         self.denied.update(r.root for r in self.rules if r.effect != "allow" and not r.wildcards)
@@ -100,7 +100,7 @@ class View:
             self.places[folder] = there
 
     def _open(self) -> list[str]:
-        opened = {*self.judge.peer.folders}
+        opened = {*self.evaluator.peer.folders}
         for rule in self.rules:
             if rule.effect == "allow" and not self.is_stalled(rule.root):
                 opened.update(rule.existing())
@@ -114,15 +114,17 @@ class View:
         return existing
 
     def _judged(self, path: str, seen: Sight) -> Sight:
-        judge = self.judge
+        evaluator = self.evaluator
         if seen is Sight.READ:  # Perhaps part of the system, which needs no grant.
             ruled = any(r.effect != "allow" and not r.write and r.covers(path) for r in self.rules)
-            if not (ruled or judge.protected.is_state(path) or judge.protected.secret(path)):
+            if not (
+                ruled or evaluator.protected.is_state(path) or evaluator.protected.secret(path)
+            ):
                 return seen
-        if judge.path("", path, write=False).effect != "allow":
+        if evaluator.path("", path, write=False).effect != "allow":
             return Sight.HIDDEN
-        writing = judge.path("", path, write=True)
-        preset_allows = writing.routine and judge.peer.access in TRUSTED
+        writing = evaluator.path("", path, write=True)
+        preset_allows = writing.routine and evaluator.peer.access in TRUSTED
         return Sight.WRITE if writing.effect == "allow" or preset_allows else Sight.READ
 
     def _make_stand_ins(self) -> None:

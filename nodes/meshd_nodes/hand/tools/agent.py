@@ -7,18 +7,18 @@ from typing import Any, Final
 
 from attrs import evolve, frozen
 
-from meshd_nodes.hand.agent_settings import AgentSettings
 from meshd_nodes.hand.paths import within
-from meshd_nodes.hand.run import Run
+from meshd_nodes.hand.runs.run import Run
+from meshd_nodes.hand.runs.toolbox import Tool
 from meshd_nodes.hand.threads import read_in_thread
-from meshd_nodes.hand.toolbox import Tool
-from meshd_nodes.hand.tools.command import Commands
+from meshd_nodes.hand.tools.agent_settings import AgentSettings
+from meshd_nodes.hand.tools.run import Commands
 from meshd_protocol import tools
-from meshd_protocol.agents import PREFIX, AgentStep
-from meshd_protocol.convert import structure
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.messages import ToolInfo
-from meshd_protocol.streams import STDOUT
+from meshd_protocol.messages.runs import ToolInfo
+from meshd_protocol.wire.convert import structure
+from meshd_protocol.wire.streams import STDOUT
+from meshd_protocol.workflows.agents import PREFIX, AgentStep
 
 _SAYS: Final = {
     "start": "Start the agent {name}. It can run any command, and its caller can send it more."
@@ -48,9 +48,9 @@ def agent_tool(name: str, settings: AgentSettings, commands: Commands) -> Tool:
         await read_in_thread(check_program, run)
 
     def check_program(run: Run) -> None:
-        program, judge = os.path.realpath(run.program), run.judge
-        exposed = any(within(program, folder) for folder in judge.policy.writable)
-        if exposed and not judge.protected.runs_later(program):
+        program, evaluator = os.path.realpath(run.program), run.evaluator
+        exposed = any(within(program, folder) for folder in evaluator.policy.writable)
+        if exposed and not evaluator.protected.runs_later(program):
             raise MeshError(
                 Code.DENIED,
                 f"The agent {name} would run {program}, which callers may write to. If you trust "

@@ -8,10 +8,10 @@ from attrs import evolve, frozen
 
 from meshd_nodes.hand.git.repository import Repository, top_around
 from meshd_nodes.hand.paths import shorten, within
-from meshd_nodes.hand.run import Run
+from meshd_nodes.hand.runs.run import Run
+from meshd_nodes.hand.runs.toolbox import Tool, built_in
 from meshd_nodes.hand.threads import read_in_thread
-from meshd_nodes.hand.toolbox import Tool, built_in
-from meshd_nodes.hand.tools.command import Commands
+from meshd_nodes.hand.tools.run import Commands
 from meshd_protocol import tools
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import one_line
@@ -95,7 +95,7 @@ def _repository(run: Run) -> Repository:
 async def _perform(commands: Commands, commit: _Commit, run: Run) -> Any:
     repository, asked = await read_in_thread(_repository, run), commit.asked
     argv = ["/bin/sh", "-c", _SCRIPT, "git_commit", asked.message, asked.branch, *asked.paths]
-    if run.verdict.git or not run.judge.guards_git:  # A person has agreed to its hooks.
+    if run.verdict.git or not run.evaluator.guards_git:  # A person has agreed to its hooks.
         return await commands.perform(evolve(commit, argv=argv, env=_variables(_NO_UPKEEP)), run)
     # Nothing that the caller wrote may run here, whatever has changed since it was judged.
     env = _variables(_NO_UPKEEP | _RUN_NOTHING) | {

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from meshd_nodes.hand.mounts import is_stalled, remote_mounts
-from meshd_nodes.hand.run import Run
+from meshd_nodes.hand.runs.run import Run
 from meshd_nodes.hand.sandbox.availability import sandbox_problem
 from meshd_nodes.hand.threads import read_in_thread
 from meshd_nodes.mesh.device import Device
@@ -15,12 +15,12 @@ from meshd_protocol.tools import Info
 
 
 async def describe(device: Device, _: Info, run: Run) -> dict[str, Any]:
-    peer = run.judge.peer
+    peer = run.evaluator.peer
     return {
         "name": device.name,
         "access": peer.access,
         "shared": await read_in_thread(lambda: peer.folders),
-        "sandbox": not await sandbox_problem(lambda: run.judge.policy.writable),
+        "sandbox": not await sandbox_problem(lambda: run.evaluator.policy.writable),
         **await read_in_thread(_machine),
     }
 

@@ -6,7 +6,7 @@ from functools import partial
 
 from meshd_nodes.files.lookalikes import real_name_hint
 from meshd_nodes.files.walking import explained
-from meshd_nodes.hand.run import Run
+from meshd_nodes.hand.runs.run import Run
 from meshd_protocol.errors import Code, MeshError
 
 
@@ -25,6 +25,6 @@ def offering_real_name(run: Run) -> Iterator[None]:
 def require_visible(run: Run, real: str) -> None:
     """Raises unless the run may read this path, and a listing would show it."""
     run.guard(real)
-    listing = run.judge.path("list_dir", real, write=False)
+    listing = run.evaluator.path("list_dir", real, write=False)
     if listing.effect == "deny" or listing.by_rule:
         raise MeshError(Code.DENIED, f"{real}: {listing.reason}.")

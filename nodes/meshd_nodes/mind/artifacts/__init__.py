@@ -4,40 +4,40 @@ from contextlib import closing
 from typing import TYPE_CHECKING
 
 from meshd_nodes.changes import Changes
-from meshd_nodes.mesh.connection import Serving
-from meshd_nodes.mesh.dispatch import Dispatcher
+from meshd_nodes.mesh.rpc.channels import ServerChannel
+from meshd_nodes.mesh.rpc.dispatch import Dispatcher
 from meshd_protocol import methods
-from meshd_protocol.artifacts import (
+from meshd_protocol.messages.links import ById, Empty
+from meshd_protocol.wire.frames import DATA
+from meshd_protocol.wire.streams import STDOUT
+from meshd_protocol.workflows.artifacts import (
     Artifacts,
     ArtifactStart,
     ListArtifacts,
     ReadArtifact,
     StartDigest,
 )
-from meshd_protocol.frames import DATA
-from meshd_protocol.messages import ById, Empty
-from meshd_protocol.streams import STDOUT
 
 if TYPE_CHECKING:
-    from meshd_nodes.mind.artifacts.shelf import Shelf
+    from meshd_nodes.mind.artifacts.store import ArtifactStore
     from meshd_nodes.mind.mind import Mind
-    from meshd_protocol.artifacts import Artifact
+    from meshd_protocol.workflows.artifacts import Artifact
 
 
 def serve_artifacts(dispatcher: Dispatcher, mind: "Mind") -> None:
     """The dispatcher asks for the same grant as for conversations, at each request."""
 
-    def shelf() -> "Shelf":
+    def shelf() -> "ArtifactStore":
         return mind.desk.faculties.artifacts
 
-    async def list(request: ListArtifacts, _: Serving) -> Artifacts:
+    async def list(request: ListArtifacts, _: ServerChannel) -> Artifacts:
         head = mind.desk.find(request.conversation).head if request.conversation else None
         return Artifacts(shelf().recent(head.root or head.id if head else "", request.limit))
 
-    async def find(request: ById, _: Serving) -> "Artifact":
+    async def find(request: ById, _: ServerChannel) -> "Artifact":
         return shelf().find(request.id)
 
-    async def read(request: ReadArtifact, channel: Serving) -> Empty:
+    async def read(request: ReadArtifact, channel: ServerChannel) -> Empty:
         room, offset = Changes(), request.offset
         with closing(shelf().read(request)) as chunks:
             while True:
@@ -48,10 +48,10 @@ def serve_artifacts(dispatcher: Dispatcher, mind: "Mind") -> None:
                 channel.stream(DATA, STDOUT, offset, chunk)
                 offset += len(chunk)
 
-    async def digest(request: ArtifactStart, _: Serving) -> StartDigest:
+    async def digest(request: ArtifactStart, _: ServerChannel) -> StartDigest:
         return StartDigest(await shelf().digest(request))
 
-    async def remove(request: ById, _: Serving) -> "Artifact":
+    async def remove(request: ById, _: ServerChannel) -> "Artifact":
         return await shelf().remove(request.id)
 
     dispatcher.serve(methods.ARTIFACT_LIST, list)

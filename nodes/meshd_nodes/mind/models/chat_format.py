@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Final
 
-from meshd_nodes.mind.models.draft import Draft, DraftCall
+from meshd_nodes.mind.models.draft import DraftCall, ReplyDraft
 from meshd_nodes.mind.models.encoding import (
     Json,
     argument_text,
@@ -82,7 +82,7 @@ def _translate(source: str, needs_signature: bool, message: Message) -> list[Jso
     return [said]
 
 
-class Reader(Draft):
+class Reader(ReplyDraft):
     def __init__(self, source: str, on_text: Callable[[str], object]) -> None:
         super().__init__(source, on_text)
         self._latest: dict[object, int] = {}  # The place of the call at an index, or index and id.

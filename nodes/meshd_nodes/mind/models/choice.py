@@ -7,8 +7,8 @@ from attrs import evolve, fields_dict
 
 from meshd_nodes.home import Home
 from meshd_nodes.mind.models.settings import SERVICES, ModelSettings, Provider, model_toml
-from meshd_protocol.convert import ShapeError, unstructure
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.wire.convert import ShapeError, unstructure
 
 UNNAMED: Final = "MODEL"
 # Until a service tells: the least that its current models have.

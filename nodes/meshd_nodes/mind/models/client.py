@@ -16,7 +16,7 @@ from meshd_nodes.mind.models.settings import ModelSettings, load_settings
 from meshd_protocol.errors import Code, MeshError
 
 if TYPE_CHECKING:
-    from meshd_nodes.mind.models.server import Server
+    from meshd_nodes.mind.models.server import ModelServer
 
 _FIRST_PAUSE: Final = 0.5
 _LONGEST_PAUSE: Final = 120.0
@@ -29,7 +29,7 @@ class Models:
         """`keys`, by URL, are tried in place of those that are stored."""
         self._home = home
         self._keys = keys or {}
-        self._servers: dict[tuple[str, str], Server] = {}
+        self._servers: dict[tuple[str, str], ModelServer] = {}
         self._loading = trio.Lock()
 
     def settings(self) -> ModelSettings:
@@ -73,7 +73,7 @@ class Models:
             raise ContextOverflow(text, settings.window)
         return reply
 
-    async def server(self, settings: ModelSettings) -> "Server":
+    async def server(self, settings: ModelSettings) -> "ModelServer":
         url = settings.base_url
         key = self._keys.get(url) or key_for(self._home, url)
         if not key and url in KEYED_URLS:
@@ -92,13 +92,13 @@ class Models:
             await self._servers.popitem()[1].http.aclose()
 
 
-def _load(provider: str, url: str) -> "Server":
+def _load(provider: str, url: str) -> "ModelServer":
     from httpx2 import InvalidURL
 
-    from meshd_nodes.mind.models.server import Server
+    from meshd_nodes.mind.models.server import ModelServer
 
     try:
-        return Server(provider, url)
+        return ModelServer(provider, url)
     except (ImportError, OSError, ValueError, InvalidURL) as error:
         # Not its words: a proxy's URL may hold a password.
         raise MeshError(

@@ -25,7 +25,7 @@ class DraftCall:
         return valid_arguments(ToolCall(self.id, self.name, "".join(self.pieces))) is not None
 
 
-class Draft(ABC):
+class ReplyDraft(ABC):
     def __init__(self, source: str, on_text: Callable[[str], object]) -> None:
         self._source = source
         self._on_text = on_text

@@ -6,8 +6,8 @@ from typing import Final
 from attrs import Factory, field, frozen
 
 from meshd_nodes.home import Home
-from meshd_nodes.mind.models.settings import SERVICES, Service
-from meshd_nodes.tomlfile import TomlFile
+from meshd_nodes.mind.models.settings import SERVICES, HostedService
+from meshd_nodes.settings.tomlfile import TomlFile
 from meshd_protocol.errors import Code, MeshError
 
 KEYED_URLS: Final = {service.url for service in SERVICES.values()}
@@ -23,7 +23,7 @@ def _file(home: Home) -> TomlFile[_Stored]:
     return TomlFile(home.path("keys.toml"), _Stored, Code.BAD_CONFIG)
 
 
-def variables() -> dict[str, Service]:
+def variables() -> dict[str, HostedService]:
     """The services whose key is in the environment, by URL."""
     found = {}
     for service in SERVICES.values():

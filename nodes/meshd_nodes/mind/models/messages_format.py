@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Final
 
-from meshd_nodes.mind.models.draft import Draft, DraftCall
+from meshd_nodes.mind.models.draft import DraftCall, ReplyDraft
 from meshd_nodes.mind.models.encoding import Json, call_name, request_body, valid_arguments
 from meshd_nodes.mind.models.records import Message, Prompt, Stop, ToolCall, Usage
 from meshd_nodes.mind.models.settings import ModelSettings
@@ -88,7 +88,7 @@ def _valid_id(call_id: str) -> str:
     return hashlib.sha256(call_id.encode()).hexdigest()[:24]
 
 
-class Reader(Draft):
+class Reader(ReplyDraft):
     def __init__(self, source: str, on_text: Callable[[str], object]) -> None:
         super().__init__(source, on_text)
         self._calls: dict[int, DraftCall] = {}

@@ -5,10 +5,10 @@ from typing import Final, Literal
 from attrs import evolve, frozen
 
 from meshd_nodes.mind.models.client import Models
+from meshd_nodes.mind.models.discovery import described
 from meshd_nodes.mind.models.failures import NeedsResponses, ToolsRefused
 from meshd_nodes.mind.models.records import Message, Prompt, Tool
 from meshd_nodes.mind.models.settings import ModelSettings
-from meshd_nodes.mind.models.survey import described
 
 Calling = Literal["works", "unused", "dropped", "refused"]
 
@@ -29,13 +29,13 @@ _PROMPT: Final = Prompt(
 
 
 @frozen
-class Finding:
+class ProbeResult:
     settings: ModelSettings
     calling: Calling
     window_is_known: bool
 
 
-async def probe(models: Models, settings: ModelSettings) -> Finding:
+async def probe(models: Models, settings: ModelSettings) -> ProbeResult:
     """Raises a MeshError if the model does not answer."""
     try:
         calling = await _calling(models, settings)
@@ -44,7 +44,7 @@ async def probe(models: Models, settings: ModelSettings) -> Finding:
         calling = await _calling(models, settings)
     # Only now: a local server knows the window once the model is loaded.
     settings, known = await described(await models.server(settings), settings)
-    return Finding(evolve(settings, tools=calling in ("works", "unused")), calling, known)
+    return ProbeResult(evolve(settings, tools=calling in ("works", "unused")), calling, known)
 
 
 async def _calling(models: Models, settings: ModelSettings) -> Calling:

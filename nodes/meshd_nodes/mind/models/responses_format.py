@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Final
 
-from meshd_nodes.mind.models.draft import Draft, DraftCall
+from meshd_nodes.mind.models.draft import DraftCall, ReplyDraft
 from meshd_nodes.mind.models.encoding import (
     Json,
     argument_text,
@@ -77,7 +77,7 @@ def _translate(source: str, message: Message) -> list[Json]:
     return [*results, *items]
 
 
-class Reader(Draft):
+class Reader(ReplyDraft):
     def __init__(self, source: str, on_text: Callable[[str], object]) -> None:
         super().__init__(source, on_text)
         self._items: list[tuple[Json, int, int]] = []

@@ -7,7 +7,7 @@ from typing import Any, Final
 import httpx2
 
 from meshd_nodes.mind.models import chat_format, messages_format, responses_format
-from meshd_nodes.mind.models.draft import Draft
+from meshd_nodes.mind.models.draft import ReplyDraft
 from meshd_nodes.mind.models.failures import HungUp, Reported, Transient, quoted, refusal, wrong_url
 from meshd_nodes.mind.models.records import Prompt, Reply
 from meshd_nodes.mind.models.settings import SERVICES, ModelSettings, is_local
@@ -21,7 +21,7 @@ _HARMLESS_HEADERS: Final = {
 }
 
 
-class Server:
+class ModelServer:
     def __init__(self, provider: str, url: str) -> None:
         self.key = ""
         self._is_anthropic = provider == "anthropic"
@@ -48,7 +48,7 @@ class Server:
         openai_format = responses_format if settings.uses_responses else chat_format
         wire = messages_format if self._is_anthropic else openai_format
         body = wire.body(settings, prompt)
-        draft: Draft = wire.Reader(settings.source, on_text)
+        draft: ReplyDraft = wire.Reader(settings.source, on_text)
         response = None
         try:
             async with await self._client.post(

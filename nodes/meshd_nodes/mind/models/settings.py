@@ -8,27 +8,27 @@ from urllib.parse import urlsplit
 from attrs import frozen
 
 from meshd_nodes.home import Home
-from meshd_nodes.tomlfile import TomlFile
-from meshd_protocol.convert import require
+from meshd_nodes.settings.tomlfile import TomlFile
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.wire.convert import require
 
 Provider = Literal["openai", "anthropic", "gemini"]
 NO_MODEL: Final = "No model is set. To choose one, run: meshd model set"
 
 
-class Service(NamedTuple):
+class HostedService(NamedTuple):
     provider: Provider
     url: str
     variable: str  # Holds the key, which goes to this URL and no other.
 
 
 SERVICES: Final = {
-    "openai": Service("openai", "https://api.openai.com/v1", "OPENAI_API_KEY"),
-    "anthropic": Service("anthropic", "https://api.anthropic.com", "ANTHROPIC_API_KEY"),
-    "gemini": Service(
+    "openai": HostedService("openai", "https://api.openai.com/v1", "OPENAI_API_KEY"),
+    "anthropic": HostedService("anthropic", "https://api.anthropic.com", "ANTHROPIC_API_KEY"),
+    "gemini": HostedService(
         "gemini", "https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_API_KEY"
     ),
-    "openrouter": Service("openai", "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
+    "openrouter": HostedService("openai", "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
 }
 
 

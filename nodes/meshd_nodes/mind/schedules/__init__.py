@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any, Final
 
 import trio
 
-from meshd_nodes.mesh.connection import Serving
 from meshd_nodes.mesh.node import Node
+from meshd_nodes.mesh.rpc.channels import ServerChannel
 from meshd_nodes.mind.mind import Mind
 from meshd_protocol import methods
 from meshd_protocol.errors import MeshError
-from meshd_protocol.messages import Empty
-from meshd_protocol.schedules import Schedules
+from meshd_protocol.messages.links import Empty
+from meshd_protocol.workflows.schedules import Schedules
 
 if TYPE_CHECKING:
-    from meshd_nodes.mind.schedules.planner import Planner
+    from meshd_nodes.mind.schedules.api import ScheduleApi
 
-# Each is served by the method of `Planner` that has the last word of its name.
+# Each is served by the method of `ScheduleApi` that has the last word of its name.
 _SERVED: Final[tuple[methods.Method[Any, Any], ...]] = (
     *(methods.SCHEDULE_ADD, methods.SCHEDULE_SHOW, methods.SCHEDULE_PAUSE),
     *(methods.SCHEDULE_RESUME, methods.SCHEDULE_REMOVE),
@@ -31,7 +31,7 @@ class Scheduling:
     def __init__(self, node: Node, mind: Mind, nursery: trio.Nursery, resources: ExitStack) -> None:
         self._parts = (node, mind, nursery, resources)
         self._path = node.device.home.path("schedules.db")
-        self._planner: Planner | None = None
+        self._planner: ScheduleApi | None = None
         for method in _SERVED:
             node.dispatcher.serve(method, self._handler(method.name.rpartition(".")[2]))
         node.dispatcher.serve(methods.SCHEDULE_LIST, self._list)
@@ -49,15 +49,15 @@ class Scheduling:
         except MeshError as error:
             return [f"No schedule can fire. {error}"]
 
-    def _loaded(self) -> "Planner":
+    def _loaded(self) -> "ScheduleApi":
         if self._planner is None:
-            from meshd_nodes.mind.schedules.planner import Planner
+            from meshd_nodes.mind.schedules.api import ScheduleApi
 
-            self._planner = Planner(self._path, *self._parts)
+            self._planner = ScheduleApi(self._path, *self._parts)
         return self._planner
 
-    def _handler(self, name: str) -> Callable[[Any, Serving], Any]:
+    def _handler(self, name: str) -> Callable[[Any, ServerChannel], Any]:
         return lambda request, channel: getattr(self._loaded(), name)(request, channel)
 
-    async def _list(self, _: Empty, channel: Serving) -> Schedules:
+    async def _list(self, _: Empty, channel: ServerChannel) -> Schedules:
         return Schedules(self._loaded().listed(channel) if os.path.exists(self._path) else [])

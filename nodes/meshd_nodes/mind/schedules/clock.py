@@ -11,19 +11,19 @@ from attrs import evolve
 
 from meshd_nodes.changes import Changes
 from meshd_nodes.mesh.node import Node
-from meshd_nodes.mind.inside import connect_as
-from meshd_nodes.mind.schedules.entry import Entry
+from meshd_nodes.mind.hands.local_client import connect_as
+from meshd_nodes.mind.schedules.entry import StoredSchedule
 from meshd_nodes.mind.schedules.firing import Fire
-from meshd_nodes.mind.schedules.store import Store
+from meshd_nodes.mind.schedules.store import ScheduleStore
 from meshd_protocol.errors import MeshError
-from meshd_protocol.schedules import Firing
+from meshd_protocol.workflows.schedules import Firing
 
 # A sleep does not notice that the machine was suspended, or that its clock was set.
 _LONGEST_SLEEP: Final = 5.0
 
 
 class Clock:
-    def __init__(self, node: Node, store: Store, nursery: trio.Nursery) -> None:
+    def __init__(self, node: Node, store: ScheduleStore, nursery: trio.Nursery) -> None:
         self.changes = Changes()
         self.problem = ""
         self._node = node
@@ -38,7 +38,7 @@ class Clock:
                 self._follow(entry, store.firings(entry, 1)[0])
         nursery.start_soon(self._tick)
 
-    def forget(self, entry: Entry) -> None:
+    def forget(self, entry: StoredSchedule) -> None:
         """Its firing starts nothing more. What that has started goes on."""
         if scope := self._open.get(entry.id):
             scope.cancel()
@@ -89,7 +89,7 @@ class Clock:
         for entry in moved:
             self._store.save(entry)
 
-    def _follow(self, entry: Entry, firing: Firing) -> None:
+    def _follow(self, entry: StoredSchedule, firing: Firing) -> None:
         async def follow() -> None:
             with scope:
                 await Fire(self._node, self._store, self._connect, entry, firing).see_through()

@@ -8,17 +8,18 @@ from typing import Any, Final
 import trio
 
 from meshd_nodes.client.asynchronous import AsyncMesh, AsyncRun
-from meshd_nodes.client.following import Following
 from meshd_nodes.client.outcome import Done, Output, Progress
+from meshd_nodes.client.run import FollowedRun
 from meshd_nodes.mesh.node import Node
 from meshd_nodes.mesh.peers import Peer
-from meshd_nodes.mind.schedules.monitor import COMPARED, Sight
+from meshd_nodes.mind.schedules.monitor import COMPARED, Observation
 from meshd_protocol import methods
-from meshd_protocol.convert import structure
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.messages import Problem, Rehearse, Status
-from meshd_protocol.schedules import FiredRun
+from meshd_protocol.messages.links import Problem
+from meshd_protocol.messages.runs import Rehearse, Status
 from meshd_protocol.text import well_formed
+from meshd_protocol.wire.convert import structure
+from meshd_protocol.workflows.schedules import FiredRun
 
 _OUTPUT_KEPT: Final = 1024
 _LONGEST_ERROR: Final = 1000
@@ -52,9 +53,9 @@ async def run_command(
     id: str,
     args: dict[str, Any],
     waits: Callable[[str], None],
-) -> tuple[FiredRun, Sight | None]:
+) -> tuple[FiredRun, Observation | None]:
     """Start it, or find it again by its id. With no sight, its result is not known in full."""
-    following = Following(mesh.session, hand.id, id, {"offsets": [0, 0]})
+    following = FollowedRun(mesh.session, hand.id, id, {"offsets": [0, 0]})
     # Detached, so that a Mind that is down never holds up the run.
     mesh.act(following.submit, "run", args, detached=True, chosen_id=True)
     run, hashed, stdout, both = AsyncRun(mesh, following), hashlib.sha256(), b"", b""
@@ -80,9 +81,11 @@ async def run_command(
     problem = Problem(cause.code, well_formed(cause.message[:_LONGEST_ERROR])) if cause else None
     fired = FiredRun(hand.name, done.state, done.exit_code, problem, both.decode(errors="replace"))
     if done.state == "timed_out":
-        return fired, Sight("a timeout", b"", "")
+        return fired, Observation("a timeout", b"", "")
     end = stdout.decode(errors="replace")
-    return fired, None if cause else Sight(f"exit code {done.exit_code}", hashed.digest(), end)
+    return fired, None if cause else Observation(
+        f"exit code {done.exit_code}", hashed.digest(), end
+    )
 
 
 def _hold_up(hand: Peer, id: str, progress: Progress) -> str:

@@ -8,13 +8,13 @@ from typing import Final, Self
 from attrs import evolve, frozen
 
 from meshd_nodes.mind.schedules.timing import next_due
-from meshd_protocol.schedules import Firing, Plan, ScheduleState
+from meshd_protocol.workflows.schedules import Firing, Plan, ScheduleState
 
 _SLIGHT: Final = 3 * 3600  # cron, too, takes a larger change of the clock for a correction.
 
 
 @frozen
-class Entry:
+class StoredSchedule:
     id: str  # Of the request that added it.
     plan: Plan
     owner: str

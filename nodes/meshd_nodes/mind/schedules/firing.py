@@ -15,19 +15,19 @@ from attrs import evolve
 
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.desktop import notify
-from meshd_nodes.mesh.connection import Caller
 from meshd_nodes.mesh.node import Node
 from meshd_nodes.mesh.peers import Peer
+from meshd_nodes.mesh.rpc.channels import Caller
 from meshd_nodes.mind.schedules.commands import run_command
-from meshd_nodes.mind.schedules.entry import Entry
-from meshd_nodes.mind.schedules.monitor import Sight, change
+from meshd_nodes.mind.schedules.entry import StoredSchedule
+from meshd_nodes.mind.schedules.monitor import Observation, change
 from meshd_nodes.mind.schedules.questions import follow_turn
-from meshd_nodes.mind.schedules.store import Store
-from meshd_protocol.conversation import Send
-from meshd_protocol.convert import unstructure
+from meshd_nodes.mind.schedules.store import ScheduleStore
+from meshd_protocol.conversation.requests import Send
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.schedules import FiredRun, Firing
 from meshd_protocol.text import one_line
+from meshd_protocol.wire.convert import unstructure
+from meshd_protocol.workflows.schedules import FiredRun, Firing
 
 log = structlog.get_logger()
 
@@ -40,7 +40,12 @@ Connect = Callable[[Caller], AsyncMesh]
 
 class Fire:
     def __init__(
-        self, node: Node, store: Store, connect: Connect, entry: Entry, firing: Firing
+        self,
+        node: Node,
+        store: ScheduleStore,
+        connect: Connect,
+        entry: StoredSchedule,
+        firing: Firing,
     ) -> None:
         self._node = node
         self._store = store
@@ -81,7 +86,7 @@ class Fire:
 
     async def _run_everywhere(self) -> None:
         runs: dict[str, FiredRun] = {}
-        sights: dict[str, Sight] = {}
+        sights: dict[str, Observation] = {}
         hands = [*filter(None, map(self._node.peers.get, self._entry.devices))]
         if not hands:
             raise MeshError(Code.LOST, "Its device was unpaired, so its outcome is unknown.")
@@ -132,7 +137,7 @@ class Fire:
 
     async def _insist(
         self,
-        sights: dict[str, Sight] | None = None,
+        sights: dict[str, Observation] | None = None,
         amend: dict[str, Any] | None = None,
         **facts: Any,
     ) -> None:
@@ -142,7 +147,7 @@ class Fire:
             except MeshError:  # The disk is full. It is not over until that is recorded.
                 await trio.sleep(_RETRY)
 
-    def _record(self, sights: dict[str, Sight], amend: dict[str, Any], **facts: Any) -> None:
+    def _record(self, sights: dict[str, Observation], amend: dict[str, Any], **facts: Any) -> None:
         self._firing = evolve(self._firing, **facts)
         if entry := self._store.with_id(self._entry.id):
             self._store.record(evolve(entry, **amend), self._firing, sights)

@@ -11,13 +11,13 @@ _MOST_LINES: Final = 500  # The time that a diff takes grows faster than its lin
 
 
 @frozen
-class Sight:
+class Observation:
     standing: str  # Such as "exit code 0".
     digest: bytes
     end: str
 
 
-def change(device: str, before: Sight | None, now: Sight) -> str:
+def change(device: str, before: Observation | None, now: Observation) -> str:
     """Empty if there is none. The first sight is only something to compare with."""
     if before is None or before == now:
         return ""

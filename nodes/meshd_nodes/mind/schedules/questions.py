@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 from meshd_nodes.client.asynchronous import AsyncMesh
-from meshd_nodes.client.conversing import Subscription
-from meshd_protocol import conversation_events as events
-from meshd_protocol.conversation import TurnState
-from meshd_protocol.schedules import Firing
+from meshd_nodes.client.conversation import Subscription
+from meshd_protocol.conversation import events
+from meshd_protocol.conversation.requests import TurnState
+from meshd_protocol.workflows.schedules import Firing
 
 
 async def follow_turn(

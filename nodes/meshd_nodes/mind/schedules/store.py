@@ -2,11 +2,11 @@
 
 from typing import Final
 
-from meshd_nodes.mind.schedules.entry import Entry
-from meshd_nodes.mind.schedules.monitor import Sight
-from meshd_nodes.storage import Database
-from meshd_protocol.convert import decode, encode
-from meshd_protocol.schedules import FIRINGS_KEPT, Firing
+from meshd_nodes.mind.schedules.entry import StoredSchedule
+from meshd_nodes.mind.schedules.monitor import Observation
+from meshd_nodes.storage.database import Database
+from meshd_protocol.wire.convert import decode, encode
+from meshd_protocol.workflows.schedules import FIRINGS_KEPT, Firing
 
 MIGRATIONS: Final = [
     """
@@ -39,29 +39,29 @@ MIGRATIONS: Final = [
 ]
 
 
-class Store:
+class ScheduleStore:
     def __init__(self, database: Database) -> None:
         self.database = database
 
-    def all(self) -> list[Entry]:
+    def all(self) -> list[StoredSchedule]:
         return self._entries("ORDER BY name")
 
     def count(self) -> int:
         return int(self.database.read("SELECT count(*) FROM schedules")[0][0])
 
-    def with_id(self, id: str) -> Entry | None:
+    def with_id(self, id: str) -> StoredSchedule | None:
         return next(iter(self._entries("WHERE id = ?", id)), None)
 
-    def named(self, name: str) -> Entry | None:
+    def named(self, name: str) -> StoredSchedule | None:
         return next(iter(self._entries("WHERE name = ?", name.casefold())), None)
 
-    def troubled(self) -> list[Entry]:
+    def troubled(self) -> list[StoredSchedule]:
         return self._entries("WHERE troubled ORDER BY name")
 
-    def earliest(self) -> Entry | None:
+    def earliest(self) -> StoredSchedule | None:
         return next(iter(self._entries("WHERE wakes IS NOT NULL ORDER BY wakes LIMIT 1")), None)
 
-    def save(self, entry: Entry) -> None:
+    def save(self, entry: StoredSchedule) -> None:
         self.database.write(
             "INSERT INTO schedules VALUES (?1, ?2, ?3, ?4, ?5)"
             " ON CONFLICT (id) DO UPDATE SET wakes = ?3, troubled = ?4, record = ?5",
@@ -69,7 +69,7 @@ class Store:
             encode(entry),
         )
 
-    def record(self, entry: Entry, firing: Firing, sights: dict[str, Sight]) -> None:
+    def record(self, entry: StoredSchedule, firing: Firing, sights: dict[str, Observation]) -> None:
         """All in one commit, so that a crash neither repeats a time nor loses a change."""
         write, id = self.database.write, entry.id
         with self.database.transaction():
@@ -80,17 +80,17 @@ class Store:
             for device, sight in sights.items():
                 write("REPLACE INTO sights VALUES (?, ?, ?)", id, device, encode(sight))
 
-    def remove(self, entry: Entry) -> None:
+    def remove(self, entry: StoredSchedule) -> None:
         self.database.settle("DELETE FROM schedules WHERE id = ?", entry.id)
 
-    def firings(self, entry: Entry, limit: int) -> list[Firing]:
+    def firings(self, entry: StoredSchedule, limit: int) -> list[Firing]:
         sql = "SELECT record FROM firings WHERE schedule = ? ORDER BY number DESC LIMIT ?"
         return [decode(row[0], Firing) for row in self.database.read(sql, entry.id, limit)]
 
-    def sights(self, entry: Entry) -> dict[str, Sight]:
+    def sights(self, entry: StoredSchedule) -> dict[str, Observation]:
         rows = self.database.read("SELECT device, record FROM sights WHERE schedule = ?", entry.id)
-        return {device: decode(record, Sight) for device, record in rows}
+        return {device: decode(record, Observation) for device, record in rows}
 
-    def _entries(self, clause: str, *values: object) -> list[Entry]:
+    def _entries(self, clause: str, *values: object) -> list[StoredSchedule]:
         rows = self.database.read(f"SELECT record FROM schedules {clause}", *values)
-        return [decode(row[0], Entry) for row in rows]
+        return [decode(row[0], StoredSchedule) for row in rows]

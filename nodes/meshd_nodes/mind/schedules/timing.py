@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 from cronsim import CronSim, CronSimError
 
 from meshd_protocol.errors import Code, MeshError, nearest
-from meshd_protocol.schedules import Plan
+from meshd_protocol.workflows.schedules import Plan
 
 _NICKNAMES: Final = {
     "@hourly": "0 * * * *",

@@ -12,7 +12,7 @@ from meshd_nodes.platforms.service import Service, State
 assert sys.platform != "win32"
 
 
-class Agent(Service):
+class LaunchAgent(Service):
     kind = "launchd agent"
 
     def __init__(self, home: Home) -> None:

@@ -14,11 +14,11 @@ import trio
 from meshd_nodes.platforms.posix import tree
 from meshd_nodes.platforms.posix.supervision import Supervisor, take_supervisor
 from meshd_nodes.platforms.posix.supervisor import Command
-from meshd_protocol.frames import MAX_CHUNK
-from meshd_protocol.messages import Signal, Window
-from meshd_protocol.splitting import Bytes
-from meshd_protocol.streams import STDERR, STDOUT
+from meshd_protocol.messages.runs import Signal, Window
 from meshd_protocol.tools import Stdin
+from meshd_protocol.wire.frames import MAX_CHUNK
+from meshd_protocol.wire.splitter import Bytes
+from meshd_protocol.wire.streams import STDERR, STDOUT
 
 assert sys.platform != "win32"
 

@@ -14,10 +14,10 @@ import trio
 
 from meshd_nodes.platforms.windows.names import require_plain_arguments
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.messages import Signal, Window
-from meshd_protocol.splitting import Bytes
-from meshd_protocol.streams import STDERR, STDOUT
+from meshd_protocol.messages.runs import Signal, Window
 from meshd_protocol.tools import Stdin
+from meshd_protocol.wire.splitter import Bytes
+from meshd_protocol.wire.streams import STDERR, STDOUT
 
 assert sys.platform == "win32"
 

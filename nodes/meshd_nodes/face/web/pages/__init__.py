@@ -10,14 +10,14 @@ from meshd_nodes.face.web.pages import (
     devices,
     runs,
     schedules,
-    work,
+    workflows,
 )
 
 PAGES: Final = {
     "chat": chat.PAGE,
     "approvals": approvals.PAGE,
     "runs": runs.PAGE,
-    "work": work.PAGE,
+    "work": workflows.PAGE,
     "schedules": schedules.PAGE,
     "artifacts": artifacts.PAGE,
     "devices": devices.PAGE,

@@ -6,15 +6,15 @@ from typing import Any, Final
 from attrs import frozen
 
 from meshd_nodes.client.asynchronous import AsyncMesh
-from meshd_nodes.face import describing
+from meshd_nodes.face.text import approvals
 from meshd_nodes.face.web.markup import Content, h
-from meshd_nodes.face.web.page import Outcome, Page
+from meshd_nodes.face.web.page import ActionResult, Page
 from meshd_nodes.face.web.parts import as_json, button, empty, live, problem, sheet
-from meshd_nodes.face.web.screen import Screen, Site
-from meshd_protocol.convert import require, structure, unstructure
-from meshd_protocol.digests import terms, without_basis
-from meshd_protocol.local import HandInbox, Inboxes
-from meshd_protocol.messages import Empty, Pending, Standing
+from meshd_nodes.face.web.screen import Screen, WebSite
+from meshd_protocol.crypto.digests import terms, without_basis
+from meshd_protocol.messages.approvals import HandInbox, Inboxes, Pending, Standing
+from meshd_protocol.messages.links import Empty
+from meshd_protocol.wire.convert import require, structure, unstructure
 
 VIA: Final = "browser"
 _AN_HOUR: Final = "An hour also covers its sandboxed commands and writes in shared folders there."
@@ -40,25 +40,25 @@ def card(
     Only the call's own arguments are signed, so they stand open beside a preview that is not
     `trusted`.
     """
-    call = describing.flatten(device, unstructure(pending))
+    call = approvals.flatten(device, unstructure(pending))
     is_diff = pending.preview and pending.sandboxed is None
-    content = describing.content(call)
+    content = approvals.content(call)
     lines = diff_lines(content) if is_diff else [h("span", line, "\n") for line in content]
     exact = h("summary", "Exact arguments"), h("pre", h("code", as_json(pending.call.args)))
     buttons, covers = [], None
     if answer:
         action, about = answer
         buttons.append(button("Deny", action, "danger", **about, allow=False))
-        if describing.may_last(call) and not once_only:
+        if approvals.may_last(call) and not once_only:
             buttons.append(button("For an hour", action, **about, allow=True, lasts=3600))
             covers = h("p.note", _AN_HOUR)
         buttons.append(button("Approve", action, "primary", **about, allow=True))
     unconfined = pending.sandboxed is False or pending.online or pending.git
     return h(
         "section.card.approval" + ".unconfined" * bool(unconfined),
-        h("h2", describing.headline(call)),
+        h("h2", approvals.headline(call)),
         h("pre.preview", h("code", lines)),
-        h("ul", (h("li", fact) for fact in describing.facts(call)), note and h("li", note)),
+        h("ul", (h("li", fact) for fact in approvals.facts(call)), note and h("li", note)),
         pending.preview and h("details", exact, open=not trusted),
         covers,
         problem(changed),
@@ -108,7 +108,7 @@ async def _draw(screen: Screen) -> Content:
 
 
 def _waiting(screen: Screen, hand: HandInbox, pending: Pending) -> Content:
-    note, answer = f"Expires in {describing.span(pending.expires_in)}.", None
+    note, answer = f"Expires in {approvals.span(pending.expires_in)}.", None
     if hand.error:
         note = f"This waited when {hand.peer} last answered."
     elif not pending.accepts:
@@ -125,13 +125,13 @@ def _cover(screen: Screen, device: str, cover: Standing) -> Content:
         "div.item",
         h("span.what", f"{cover.caller_name}{scope} on {device}"),
         screen.operator and button("Revoke", "approvals.revoke", id=cover.id, peer=device),
-        h("span.about", f"for {describing.span(cover.expires_in)} more"),
+        h("span.about", f"for {approvals.span(cover.expires_in)} more"),
         id=f"cover-{device}-{cover.id}",
     )
 
 
 @frozen
-class Answer:
+class AnswerForm:
     id: str
     terms: str
     allow: bool
@@ -141,25 +141,25 @@ class Answer:
         require(self.terms, "terms", "is empty")
 
 
-async def answer(_: Site, mesh: AsyncMesh, request: Answer) -> Outcome:
+async def answer(_: WebSite, mesh: AsyncMesh, request: AnswerForm) -> ActionResult:
     how = {"terms": request.terms, "allow": request.allow, "lasts": request.lasts, "via": VIA}
     answered = await mesh.request("answer", {"id": request.id, **how})
-    return Outcome(f"{'Approved' if request.allow else 'Denied'} on {answered['peers'][0]}.")
+    return ActionResult(f"{'Approved' if request.allow else 'Denied'} on {answered['peers'][0]}.")
 
 
 @frozen
-class Revoke:
+class RevokeApproval:
     id: str
     peer: str
 
 
-async def revoke(_: Site, mesh: AsyncMesh, request: Revoke) -> Outcome:
+async def revoke(_: WebSite, mesh: AsyncMesh, request: RevokeApproval) -> ActionResult:
     answered = await mesh.request(
         "answer", {"id": request.id, "peer": request.peer, "allow": False, "via": VIA}
     )
     if answered.get("offline"):
-        return Outcome(f"Stored. It is revoked as soon as {request.peer} can be reached.")
-    return Outcome(f"Revoked on {request.peer}.")
+        return ActionResult(f"Stored. It is revoked as soon as {request.peer} can be reached.")
+    return ActionResult(f"Revoked on {request.peer}.")
 
 
 PAGE: Final = Page(

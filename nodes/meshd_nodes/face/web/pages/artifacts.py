@@ -13,21 +13,21 @@ from meshd_nodes.face.web.page import Page
 from meshd_nodes.face.web.pages.minds import sheet_of_mind
 from meshd_nodes.face.web.prose import plain
 from meshd_nodes.face.web.screen import Screen
-from meshd_protocol.artifacts import Artifact, Artifacts
-from meshd_protocol.convert import structure
 from meshd_protocol.text import size_text
+from meshd_protocol.wire.convert import structure
+from meshd_protocol.workflows.artifacts import Artifact, Artifacts
 
 _LISTED: Final = 500
 _LARGEST_IMAGE: Final = 32 * 1024 * 1024
 
 
 @frozen
-class Which:
+class WhichArtifact:
     mind: str = "local"
     id: str = ""  # Empty for the list.
 
 
-def show(screen: Screen, request: Which) -> None:
+def show(screen: Screen, request: WhichArtifact) -> None:
     live = parts.live("artifacts", f"{request.mind}/{request.id}")
     if request.id:
         back = h("a.back", "← All artifacts", href=parts.route("artifacts", mind=request.mind))
@@ -57,7 +57,7 @@ async def _list(screen: Screen, mind: str) -> Content:
     return h("div.list", rows), more
 
 
-async def _one(screen: Screen, which: Which, previews: dict[str, Content]) -> Content:
+async def _one(screen: Screen, which: WhichArtifact, previews: dict[str, Content]) -> Content:
     it = structure(
         await screen.mesh.request("artifact.find", {"id": which.id}, which.mind), Artifact
     )

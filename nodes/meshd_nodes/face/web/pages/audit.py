@@ -10,9 +10,9 @@ from meshd_nodes.face.web import parts
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.page import Page
 from meshd_nodes.face.web.screen import Screen
-from meshd_protocol.convert import require, structure
-from meshd_protocol.local import Audit, AuditEntry
+from meshd_protocol.messages.admin import Audit, AuditEntry
 from meshd_protocol.states import State
+from meshd_protocol.wire.convert import require, structure
 
 _PAGE: Final = 50
 

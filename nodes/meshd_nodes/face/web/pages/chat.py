@@ -7,20 +7,20 @@ import anyio
 from attrs import frozen
 
 from meshd_nodes.client.asynchronous import AsyncMesh
-from meshd_nodes.client.conversing import Insisting
-from meshd_nodes.client.following import new_id
+from meshd_nodes.client.conversation import RetriedRequest
+from meshd_nodes.client.run import new_id
 from meshd_nodes.face.web.markup import Content, h
-from meshd_nodes.face.web.page import Outcome, Page
+from meshd_nodes.face.web.page import ActionResult, Page
 from meshd_nodes.face.web.pages import sidebar
 from meshd_nodes.face.web.pages.approvals import VIA
-from meshd_nodes.face.web.pages.conversation import Conversation, send_button
+from meshd_nodes.face.web.pages.conversation import ConversationFollower, send_button
 from meshd_nodes.face.web.parts import empty, live, options, route, slot
-from meshd_nodes.face.web.screen import Screen, Site
-from meshd_protocol.conversation import MODES, Questions
-from meshd_protocol.convert import require, structure, unstructure
-from meshd_protocol.digests import terms
+from meshd_nodes.face.web.screen import Screen, WebSite
+from meshd_protocol.conversation.requests import MODES, Questions
+from meshd_protocol.crypto.digests import terms
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import well_formed
+from meshd_protocol.wire.convert import require, structure, unstructure
 
 _PATIENCE: Final = 5.0
 
@@ -64,7 +64,7 @@ def show(screen: Screen, request: Where) -> None:
     )
     screen.fill("page", h("div.chat", aside, h("section", main), id="chat"))
     if request.id:
-        conversation = Conversation(screen, request.mind, request.id, int(request.last))
+        conversation = ConversationFollower(screen, request.mind, request.id, int(request.last))
         screen.follow("transcript", conversation.follow)
     else:
         _show_new(screen, request.mind)
@@ -97,7 +97,7 @@ def _composer(screen: Screen, where: Where, subject: str) -> Content:
 
 
 @frozen
-class Input:
+class InputForm:
     mind: str
     conversation: str
     id: str
@@ -107,7 +107,7 @@ class Input:
     again: bool = False  # An earlier try may have been saved, so it cannot fail as never sent.
 
 
-async def send(_: Site, mesh: AsyncMesh, request: Input) -> Outcome:
+async def send(_: WebSite, mesh: AsyncMesh, request: InputForm) -> ActionResult:
     body = {
         "conversation": request.conversation,
         "id": request.id,
@@ -117,53 +117,53 @@ async def send(_: Site, mesh: AsyncMesh, request: Input) -> Outcome:
     }
     to = (mesh.session, "conversation.send", body, request.mind)
     with anyio.move_on_after(_PATIENCE):
-        saved = await mesh.result(mesh.act(Insisting, *to, reached=request.again))
+        saved = await mesh.result(mesh.act(RetriedRequest, *to, reached=request.again))
         opened = route("chat", mind=request.mind, id=saved["conversation"])
-        return Outcome(go="" if request.conversation else opened)
+        return ActionResult(go="" if request.conversation else opened)
     raise MeshError(Code.LINK_LOST, f"The Mind on {request.mind} is out of reach.")
 
 
 @frozen
-class Order:
+class OrderForm:
     mind: str
     conversation: str
     value: str = ""  # The turn to stop, the input to drop, or the mode.
 
 
-async def _tell(mesh: AsyncMesh, order: Order, method: str, **more: str) -> None:
+async def _tell(mesh: AsyncMesh, order: OrderForm, method: str, **more: str) -> None:
     body = {"conversation": order.conversation, **more}
     await mesh.request(f"conversation.{method}", body, order.mind)
 
 
-async def stop(_: Site, mesh: AsyncMesh, request: Order) -> None:
+async def stop(_: WebSite, mesh: AsyncMesh, request: OrderForm) -> None:
     await _tell(mesh, request, "stop", turn=request.value)
 
 
-async def resume(_: Site, mesh: AsyncMesh, request: Order) -> None:
+async def resume(_: WebSite, mesh: AsyncMesh, request: OrderForm) -> None:
     await _tell(mesh, request, "resume")
 
 
-async def drop(_: Site, mesh: AsyncMesh, request: Order) -> None:
+async def drop(_: WebSite, mesh: AsyncMesh, request: OrderForm) -> None:
     await _tell(mesh, request, "drop", id=request.value)
 
 
-async def mode(_: Site, mesh: AsyncMesh, request: Order) -> None:
+async def mode(_: WebSite, mesh: AsyncMesh, request: OrderForm) -> None:
     await _tell(mesh, request, "mode", mode=request.value)
 
 
-async def compact(_: Site, mesh: AsyncMesh, request: Order) -> None:
+async def compact(_: WebSite, mesh: AsyncMesh, request: OrderForm) -> None:
     await _tell(mesh, request, "compact", id=new_id())
 
 
 @frozen
-class Answer:
+class AnswerInChat:
     mind: str
     terms: str
     allow: bool
     lasts: float = 0.0
 
 
-async def answer(_: Site, mesh: AsyncMesh, request: Answer) -> None:
+async def answer(_: WebSite, mesh: AsyncMesh, request: AnswerInChat) -> None:
     waiting = structure(await mesh.request("conversation.questions", None, request.mind), Questions)
     for question in waiting.questions:
         if terms(question.hand + question.device, question.pending) == request.terms:

@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from meshd_nodes.client.conversing import Subscription
-from meshd_nodes.face.blocks import settled_length
+from meshd_nodes.client.conversation import Subscription
+from meshd_nodes.face.text.blocks import settled_length
 from meshd_nodes.face.view import Answer, View, apply, read
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.pages import transcript
@@ -11,9 +11,9 @@ from meshd_nodes.face.web.pages.approvals import card
 from meshd_nodes.face.web.parts import asking_button, badge, button, doing, options, problem, route
 from meshd_nodes.face.web.prose import markdown, plain
 from meshd_nodes.face.web.screen import Screen
-from meshd_protocol.conversation import MODES, Question, TurnState
-from meshd_protocol.conversation_events import Input
-from meshd_protocol.digests import terms
+from meshd_protocol.conversation.events import Input
+from meshd_protocol.conversation.requests import MODES, Question, TurnState
+from meshd_protocol.crypto.digests import terms
 from meshd_protocol.states import shown_state
 
 
@@ -25,7 +25,7 @@ def _standing(view: View) -> object:
     return view.head.state, len(view.head.questions)
 
 
-class Conversation:
+class ConversationFollower:
     def __init__(self, screen: Screen, mind: str, id: str, last: int) -> None:
         self._screen = screen
         self._mind, self._id, self._last = mind, id, last

@@ -23,11 +23,11 @@ from meshd_nodes.face.web.parts import (
     sheet,
 )
 from meshd_nodes.face.web.passes import Pass
-from meshd_nodes.face.web.screen import Screen, Site
-from meshd_protocol.convert import structure
+from meshd_nodes.face.web.screen import Screen, WebSite
 from meshd_protocol.errors import MeshError
-from meshd_protocol.local import DaemonStatus, PeerInfo, PeerList
-from meshd_protocol.messages import Empty, Grant
+from meshd_protocol.messages.admin import DaemonStatus, PeerInfo, PeerList
+from meshd_protocol.messages.links import Empty, Grant
+from meshd_protocol.wire.convert import structure
 
 _PATIENCE: Final = 1.0
 _PINGS: Final = 3
@@ -145,11 +145,11 @@ async def _browsers(screen: Screen) -> Content:
 
 
 @frozen
-class Revoke:
+class RevokeBrowser:
     id: str
 
 
-async def revoke(site: Site, _: AsyncMesh, request: Revoke) -> None:
+async def revoke(site: WebSite, _: AsyncMesh, request: RevokeBrowser) -> None:
     site.passes.revoke(request.id)
 
 

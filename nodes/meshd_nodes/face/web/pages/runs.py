@@ -14,13 +14,13 @@ from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.outcome import Output
 from meshd_nodes.face.web import parts
 from meshd_nodes.face.web.markup import Content, h
-from meshd_nodes.face.web.page import Outcome, Page
+from meshd_nodes.face.web.page import ActionResult, Page
 from meshd_nodes.face.web.prose import plain
-from meshd_nodes.face.web.screen import Screen, Site
-from meshd_protocol.convert import require, structure
+from meshd_nodes.face.web.screen import Screen, WebSite
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.local import Job, Jobs
+from meshd_protocol.messages.runs import Job, Jobs
 from meshd_protocol.states import TERMINAL, shown_state
+from meshd_protocol.wire.convert import require, structure
 
 _TAIL: Final = 64 * 1024
 _LINES: Final = 1000
@@ -29,7 +29,7 @@ _REST: Final = 0.5
 
 
 @frozen
-class Which:
+class WhichRun:
     peer: str = "local"
     id: str = ""  # Empty for the list.
     listed: str = "50"
@@ -38,7 +38,7 @@ class Which:
         require(re.fullmatch("[1-9][0-9]{0,3}", self.listed), "listed", "must be 1 to 9999")
 
 
-def show(screen: Screen, request: Which) -> None:
+def show(screen: Screen, request: WhichRun) -> None:
     if not request.id:
         screen.fill("page", parts.sheet("Runs", parts.live("runs")))
         return screen.poll("runs", partial(_list, screen, int(request.listed)))
@@ -82,7 +82,7 @@ async def _list(screen: Screen, limit: int) -> Content:
     return h("div.list", rows), limit <= len(jobs) and limit * 5 < 10000 and older
 
 
-async def _about(screen: Screen, run: Which) -> Content:
+async def _about(screen: Screen, run: WhichRun) -> Content:
     for job in await _jobs(screen, id=run.id):
         if job.peer == run.peer:
             status = job.status
@@ -133,12 +133,12 @@ class _Tail:
             yield h(f"span.{stream}", plain(re.sub("\r+\n?", "\n", text)))
 
 
-async def _follow(screen: Screen, run: Which) -> None:
+async def _follow(screen: Screen, run: WhichRun) -> None:
     while not await _follow_from_end(screen, run):
         await anyio.sleep(_REST)
 
 
-async def _follow_from_end(screen: Screen, run: Which) -> bool:
+async def _follow_from_end(screen: Screen, run: WhichRun) -> bool:
     """False after much output. Skipping to its end again spares the link a flood."""
     follow = partial(screen.mesh.follow, run.id, run.peer, holds=False)
     now = await follow(until="now", output=False)
@@ -167,10 +167,10 @@ async def _follow_from_end(screen: Screen, run: Which) -> bool:
     return True
 
 
-async def cancel(_: Site, mesh: AsyncMesh, request: Which) -> Outcome:
+async def cancel(_: WebSite, mesh: AsyncMesh, request: WhichRun) -> ActionResult:
     status = await mesh.request("call.stop", {"peer": request.peer, "id": request.id})
     later = "The cancel is stored, and is sent when the link is back."
-    return Outcome(later if status.get("stale") else "")
+    return ActionResult(later if status.get("stale") else "")
 
 
 PAGE: Final = Page("Runs", "M3 5h18v14H3zM7 10l3 2.5L7 15M13 15h4", show, [cancel])

@@ -6,26 +6,26 @@ from typing import Any, Final
 from attrs import frozen
 
 from meshd_nodes.client.asynchronous import AsyncMesh
-from meshd_nodes.face.schedules import blanked, firing_facts, firing_text, plan_facts, progress
+from meshd_nodes.face.text.schedules import blanked, firing_facts, firing_text, plan_facts, progress
 from meshd_nodes.face.web import parts
 from meshd_nodes.face.web.markup import Content, h
-from meshd_nodes.face.web.page import Outcome, Page
+from meshd_nodes.face.web.page import ActionResult, Page
 from meshd_nodes.face.web.pages.minds import sheet_of_mind
 from meshd_nodes.face.web.prose import plain
-from meshd_nodes.face.web.screen import Screen, Site
-from meshd_protocol.convert import structure
-from meshd_protocol.schedules import ScheduleDetail, Schedules
+from meshd_nodes.face.web.screen import Screen, WebSite
+from meshd_protocol.wire.convert import structure
+from meshd_protocol.workflows.schedules import ScheduleDetail, Schedules
 
 _FIRINGS: Final = 30
 
 
 @frozen
-class Which:
+class WhichSchedule:
     mind: str = "local"
     name: str = ""  # Empty for the list.
 
 
-def show(screen: Screen, request: Which) -> None:
+def show(screen: Screen, request: WhichSchedule) -> None:
     live = parts.live("schedules", f"{request.mind}/{request.name}")
     if request.name:
         back = h("a.back", "← All schedules", href=parts.route("schedules", mind=request.mind))
@@ -35,7 +35,7 @@ def show(screen: Screen, request: Which) -> None:
     screen.poll("schedules", partial(_one if request.name else _list, screen, request), every=2)
 
 
-async def _list(screen: Screen, which: Which) -> Content:
+async def _list(screen: Screen, which: WhichSchedule) -> Content:
     reply = await screen.mesh.request("schedule.list", {}, which.mind)
     if not structure(reply, Schedules).schedules:
         return parts.empty("No schedules yet", "Add one with ", h("code", "meshd schedule add"))
@@ -60,7 +60,7 @@ def _about(it: dict[str, Any]) -> Content:
     return parts.dotted(it["when"], f"fired {progress(it)}", *moments)
 
 
-async def _one(screen: Screen, which: Which) -> Content:
+async def _one(screen: Screen, which: WhichSchedule) -> Content:
     query = {"name": which.name, "firings": _FIRINGS, "seen": screen.operator}
     detail = await screen.mesh.request("schedule.show", query, which.mind)
     state, it = structure(detail, ScheduleDetail).schedule.state, detail["schedule"]
@@ -102,17 +102,17 @@ def _firing(mind: str, firing: dict[str, Any]) -> Content:
     return h("details", summary, details, id=f"firing-{firing['id']}")
 
 
-async def pause(_: Site, mesh: AsyncMesh, request: Which) -> None:
+async def pause(_: WebSite, mesh: AsyncMesh, request: WhichSchedule) -> None:
     await mesh.request("schedule.pause", {"name": request.name}, request.mind)
 
 
-async def resume(_: Site, mesh: AsyncMesh, request: Which) -> None:
+async def resume(_: WebSite, mesh: AsyncMesh, request: WhichSchedule) -> None:
     await mesh.request("schedule.resume", {"name": request.name}, request.mind)
 
 
-async def remove(_: Site, mesh: AsyncMesh, request: Which) -> Outcome:
+async def remove(_: WebSite, mesh: AsyncMesh, request: WhichSchedule) -> ActionResult:
     await mesh.request("schedule.remove", {"name": request.name}, request.mind)
-    return Outcome(f"Removed {request.name}.", parts.route("schedules", mind=request.mind))
+    return ActionResult(f"Removed {request.name}.", parts.route("schedules", mind=request.mind))
 
 
 _ICON: Final = "M12 3a9 9 0 1 0 0 18a9 9 0 1 0 0-18M12 7v5l3.5 2"

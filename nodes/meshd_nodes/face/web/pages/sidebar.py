@@ -8,10 +8,10 @@ from attrs import frozen
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.parts import badge, moment, problem, route
 from meshd_nodes.face.web.screen import Screen
-from meshd_protocol.conversation import Conversations, Match, Matches, Summary, TurnState
-from meshd_protocol.convert import structure
+from meshd_protocol.conversation.requests import Conversations, Match, Matches, Summary, TurnState
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.local import PeerInfo, PeerList
+from meshd_protocol.messages.admin import PeerInfo, PeerList
+from meshd_protocol.wire.convert import structure
 
 _PATIENCE: Final = 2.0
 _MOST_LISTED: Final = 10000

@@ -4,7 +4,7 @@ from meshd_nodes.face.view import Answer, Delivery, Ending, Item, Notice, Said, 
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.parts import arguments, badge, dotted, problem, route, run_badge
 from meshd_nodes.face.web.prose import markdown, plain
-from meshd_protocol.conversation import TurnState
+from meshd_protocol.conversation.requests import TurnState
 from meshd_protocol.text import size_text
 
 

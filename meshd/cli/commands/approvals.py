@@ -1,0 +1,116 @@
+"""`approvals`, `approve` and `deny`."""
+
+import os
+from typing import Any, Final
+
+import click
+
+from meshd import connect
+from meshd.cli.terminal import output
+from meshd.cli.values import complete_approval, complete_peer, duration
+from meshd_nodes.client.blocking import Mesh
+from meshd_nodes.face.text.approvals import describe, flatten, span
+from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.text import one_line
+
+_id: Final = click.argument("id", shell_complete=complete_approval)
+_on: Final = click.option(
+    "--on", metavar="PEER", default="", shell_complete=complete_peer, help="Only on this Hand."
+)
+
+
+@click.command()
+@click.option("--standing", is_flag=True, help="List the approvals for a time instead.")
+@output.json_option
+def approvals(standing: bool) -> int:
+    """Show the calls that wait for a person, here and on paired Hands."""
+    with connect() as mesh:
+        hands = mesh.request("approvals", {"polling": standing, "viewer": _viewer()})["hands"]
+    covers = [{**each, "peer": hand["peer"]} for hand in hands for each in hand["standing"]]
+    waiting = [flatten(hand["peer"], each) for hand in hands for each in hand["pending"]]
+    unasked = [hand for hand in hands if hand["error"]]
+    if unasked and unasked == hands:
+        raise MeshError(**unasked[0]["error"])
+    for hand in hands:
+        if hand["error"]:
+            output.tell(f"meshd: could not ask {hand['peer']}: {hand['error']['message']}")
+        elif more := hand.get("left_out"):
+            output.tell(f"meshd: {more} more wait on {hand['peer']}. Answer these to see them.")
+    blocks = [*map(_describe_cover, covers)]
+    if not standing:
+        blocks += (describe(each) + _how_to_answer(each) for each in waiting)
+    none = "No approval for a time stands." if standing else "Nothing waits for approval."
+    nothing = "Nothing on the Hands that answered." if unasked else none
+    found = covers if standing else waiting
+    output.show(found, "\n\n".join(blocks) or nothing)
+    return int(bool(unasked) and not found)  # "Nothing" is not known to be true.
+
+
+@click.command()
+@_id
+@click.option(
+    "--for",
+    "lasts",
+    metavar="TIME",
+    type=duration,
+    help="Also allow that caller's sandboxed commands and writes in shared folders, say for 1h.",
+)
+@_on
+@output.json_option
+def approve(id: str, lasts: float | None, on: str) -> None:
+    """Let a waiting call run. `meshd approvals` shows what it is."""
+    answer = {"id": id, "allow": True, "peer": on, "lasts": lasts or 0, "viewer": _viewer()}
+    with connect() as mesh:
+        try:
+            answered = mesh.request("answer", answer)
+        except MeshError as error:
+            if error.code == Code.CONFLICT and not output.as_json:
+                _show_again(mesh, id)
+            raise
+    revoke = f" To end that sooner: meshd deny {output.as_word(id)}" if lasts else ""
+    text = f"Approved {id} on {', '.join(answered['peers'])}{' for a time' * bool(lasts)}.{revoke}"
+    output.show({"id": id, **answered}, text)
+
+
+@click.command()
+@_id
+@_on
+@output.json_option
+def deny(id: str, on: str) -> None:
+    """Refuse a waiting call, or revoke an approval for a time."""
+    with connect() as mesh:
+        answered = mesh.request("answer", {"id": id, "allow": False, "peer": on})
+    lines, verb = [], "Revoked" if answered["revoked"] else "Denied"
+    if answered["peers"]:
+        lines.append(f"{verb} {id} on {', '.join(answered['peers'])}.")
+    if offline := answered.get("offline"):
+        lines.append(
+            f"Cannot reach {', '.join(offline)}. The revocation of {id} is stored, and is sent "
+            "there before any new call. A call that still waits there is not denied by it."
+        )
+    output.show({"id": id, **answered}, "\n".join(lines))
+
+
+def _viewer() -> str:
+    """The shell that ran this command, so that a listing in another terminal does not count."""
+    return str(os.getppid())
+
+
+def _show_again(mesh: Mesh, id: str) -> None:
+    for hand in mesh.request("approvals", {"id": id, "viewer": _viewer()})["hands"]:
+        for call in (flatten(hand["peer"], each) for each in hand["pending"]):
+            output.tell(describe(call) + _how_to_answer(call))
+
+
+def _how_to_answer(call: dict[str, Any]) -> str:
+    if not call.get("accepts"):
+        return f"\n  This device is not an approver there. Answer it on {call['peer']}."
+    return "\n  meshd approve {0}    meshd deny {0}".format(output.as_word(call["id"]))
+
+
+def _describe_cover(cover: dict[str, Any]) -> str:
+    scope = f" ({cover['scope']})" if cover["scope"] else ""
+    return one_line(
+        f"{cover['id']}  {cover['caller_name']}{scope} is approved on {cover['peer']} for "
+        f"{span(cover['expires_in'])} more. `meshd deny` revokes it."
+    )

@@ -1,0 +1,92 @@
+"""`call` and `tools`."""
+
+import json
+import os
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from meshd import connect
+from meshd.cli.commands.run import devices_of
+from meshd.cli.schemas import types_of
+from meshd.cli.terminal import output
+from meshd.cli.terminal.follow_run import RunFollower
+from meshd.cli.terminal.results import result_text
+from meshd.cli.values import complete_peer, complete_target, setting
+from meshd_nodes.client.blocking import Mesh
+from meshd_nodes.client.run import new_id
+from meshd_protocol.errors import MeshError
+
+
+@click.command()
+@click.argument("target", shell_complete=complete_target)
+@click.argument("tool")
+@click.argument("settings", metavar="[KEY=VALUE]...", nargs=-1, type=setting)
+@click.option("--id", help="A name for this call. Repeating it never makes the call again.")
+@output.json_option
+def call(target: str, tool: str, settings: tuple[tuple[str, str], ...], id: str | None) -> int:
+    """Call any tool. `meshd tools PEER` lists them.
+
+    A value is text, unless the tool takes a number, true or false, or a JSON list or table there.
+
+    \b
+    meshd call study read_file path=site/README.md
+    """
+    mesh = connect()
+    peers, group = devices_of(mesh, target)
+    options = {"id": new_id() if id is None else id, "chosen_id": id is not None}
+    args = _typed(mesh, peers, tool, dict(settings))
+    runs = [mesh.start(peer, tool, args, **options) for peer in peers]
+    watcher = RunFollower(mesh, runs, labelled=group)
+    watcher.show_result = lambda done: result_text(done, tool, for_terminal=os.isatty(1))
+    return min(watcher.watch_and_own(), 1)
+
+
+@click.command()
+@click.argument("peer", shell_complete=complete_peer)
+@output.json_option
+def tools(peer: str) -> None:
+    """List the tools of PEER, with their arguments."""
+    with connect() as mesh:
+        listing = mesh.request("tool.list", device=peer)
+    offered = listing["tools"]
+    for problem in listing.get("problems", ()):
+        output.tell(f"meshd: {problem}")
+    output.show(offered, lambda: "\n\n".join(map(_describe, offered)))
+
+
+def _describe(tool: dict[str, Any]) -> str:
+    schema = tool["schema"]
+    rows = [
+        (
+            f"  {name}",
+            (" or ".join(types_of(facts, schema)) or "any")
+            + ", required" * (name in schema.get("required", ())),
+            facts.get("description") or "",
+        )
+        for name, facts in schema.get("properties", {}).items()
+        if isinstance(facts, dict)
+    ]
+    arguments = output.table(("", "", ""), rows)  # Its empty heading starts a new line.
+    return f"{tool['name']}: {tool['description']}{arguments}"
+
+
+def _typed(mesh: Mesh, peers: list[str], tool: str, args: dict[str, str]) -> dict[str, Any]:
+    """The tool's schema says whether `42` is a number or text. Most calls need not ask for it."""
+    parsed = {}
+    for key, text in args.items():
+        with suppress(ValueError, RecursionError):
+            parsed[key] = json.loads(text)
+    for peer in peers if parsed else ():
+        with suppress(MeshError):  # The call itself will say what is wrong.
+            for offered in mesh.request("tool.list", device=peer)["tools"]:
+                if offered["name"] == tool:
+                    schema = offered["schema"]
+                    return args | {k: v for k, v in parsed.items() if not _is_text(k, schema)}
+    return dict(args)
+
+
+def _is_text(key: str, schema: dict[str, Any]) -> bool:
+    declared = schema.get("properties", {}).get(key)
+    return not isinstance(declared, dict) or "string" in types_of(declared, schema)

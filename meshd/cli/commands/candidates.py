@@ -1,0 +1,115 @@
+"""`candidates`: one task tried several times, and the best result applied."""
+
+import sys
+from typing import Any
+
+import click
+
+from meshd.cli import workflows
+from meshd.cli.commands.ask import mind_option
+from meshd.cli.terminal import output
+from meshd_nodes.client.run import new_id
+from meshd_nodes.face.text.workflows import trial_report, trial_standing
+from meshd_protocol.text import printable
+
+
+@click.group()
+@output.json_option
+def candidates() -> None:
+    """Try a task several times at once, compare the diffs, and apply one.
+
+    \b
+    meshd candidates try --on study:site -n 3 --check 'make test' "Speed up the build"
+    meshd candidates show last
+    meshd candidates apply last 2
+    """
+
+
+@candidates.command("try")
+@workflows.starting
+@click.option(
+    "--on",
+    "places",
+    type=workflows.place,
+    metavar="PEER:FOLDER",
+    multiple=True,
+    required=True,
+    help="A git repository. With several, the candidates go to each in turn.",
+)
+@click.option("-n", "count", type=int, metavar="N", help="How many. The default is 3.")
+@workflows.check_option
+@output.json_option
+def try_task(places: Any, count: int | None, checks: Any, mind: str, **given: Any) -> int:
+    """Try a task, each time in a copy of the repository as it is now."""
+    send, count = workflows.first_input(**given), max(3, len(places)) if count is None else count
+    body = {"send": send, "places": [*places], "count": count, "checks": [*checks]}
+    return workflows.attend("candidates.start", body, send["id"], mind)
+
+
+@candidates.command()
+@workflows.id_argument
+@mind_option
+@output.json_option
+def show(conversation: str, mind: str) -> None:
+    """Compare the candidates: their files, checks and reports."""
+    found = workflows.request("candidates.show", {"conversation": conversation}, mind)
+    output.show(found, lambda: trial_report(found))
+
+
+@candidates.command()
+@workflows.id_argument
+@click.argument("number", type=click.IntRange(1))
+@mind_option
+@output.json_option
+def diff(conversation: str, number: int, mind: str) -> None:
+    """Print a candidate's diff. In a pipe it is exact, and with --json it is base64."""
+    found = workflows.request(
+        "candidates.diff", {"conversation": conversation, "number": number}, mind
+    )
+    if output.as_json:
+        output.emit(found)
+    elif sys.stdout.isatty():
+        print(printable(found["patch"].decode(errors="replace")), end="")
+    else:
+        sys.stdout.buffer.write(found["patch"])
+        sys.stdout.buffer.flush()
+
+
+@candidates.command()
+@workflows.id_argument
+@click.argument("number", type=click.IntRange(1))
+@click.option(
+    "--on", "place", type=workflows.place, metavar="PEER:FOLDER", help="Another repository."
+)
+@workflows.id_option
+@mind_option
+@output.json_option
+def apply(conversation: str, number: int, place: Any, id: str | None, mind: str) -> int:
+    """Apply a candidate's diff, unless one of its files has changed since."""
+    body = {"id": id or new_id(), "conversation": conversation, "apply": number, "place": place}
+    return workflows.attend("candidates.order", body, body["id"], mind)
+
+
+@candidates.command()
+@workflows.id_argument
+@mind_option
+@output.json_option
+def collect(conversation: str, mind: str) -> int:
+    """After a stop or a crash, save the diffs that are left, and remove their trees."""
+    id = new_id()
+    return workflows.attend("candidates.order", {"id": id, "conversation": conversation}, id, mind)
+
+
+@candidates.command("list")
+@mind_option
+@output.json_option
+def list_trials(mind: str) -> None:
+    """List the latest tasks that were tried."""
+    found = workflows.request("candidates.list", {}, mind)["trials"]
+    rows = [
+        (t["id"], output.moment(t["updated"]), trial_standing(t), len(t["candidates"]), t["title"])
+        for t in found
+    ]
+    nothing = "No candidates yet. To make some: meshd candidates try --help"
+    headings = ("ID", "UPDATED", "STATE", "CANDIDATES", "TASK")
+    output.show(found, output.table(headings, rows) if rows else nothing)

@@ -1,0 +1,119 @@
+"""`history`: conversations listed, searched, printed and exported."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from meshd import connect
+from meshd.cli.commands.ask import mind_option
+from meshd.cli.terminal import output
+from meshd.cli.values import complete_conversation
+from meshd.encoding import as_typed
+from meshd_nodes.client.blocking import Mesh
+from meshd_nodes.client.conversation import Subscription
+from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.text import one_line, printable
+
+
+@click.command()
+@click.argument("conversation", default="", shell_complete=complete_conversation)
+@click.option(
+    "--search",
+    type=as_typed,
+    metavar="WORDS",
+    help="Find what was said, in one conversation or all.",
+)
+@click.option(
+    "--export",
+    type=click.Choice(["markdown", "jsonl"]),
+    help="Print all of it, with the results of calls. `jsonl` is the log itself.",
+)
+@click.option(
+    "--limit",
+    type=click.IntRange(1, 1000),
+    metavar="N",
+    help="List N conversations or matches (50), or print about the last N events of one.",
+)
+@mind_option
+@output.json_option
+def history(
+    conversation: str, search: str | None, export: str | None, limit: int | None, mind: str
+) -> None:
+    """List conversations, or print one. The start of an id will do, and `last` is the latest."""
+    if export and (search is not None or not conversation):
+        raise MeshError(Code.USAGE, "--export needs a conversation, and does not go with --search.")
+    if export == "markdown" and output.as_json:
+        raise MeshError(Code.USAGE, "--export markdown does not go with --json. Leave one out.")
+    with connect() as mesh:
+        if search is not None:
+            body = {"words": search, "conversation": conversation, "limit": limit or 50}
+            _show_matches(mesh.request("conversation.search", body, mind)["matches"])
+        elif not conversation:
+            body = {"limit": limit or 50}
+            _show_list(mesh.request("conversation.list", body, mind)["conversations"])
+        elif export == "jsonl" or output.as_json:
+            for event in _events(mesh, conversation, mind, limit):
+                if event["type"] not in ("delta", "current"):
+                    output.emit(event)
+        else:
+            _print(_events(mesh, conversation, mind, limit), whole=bool(export))
+
+
+def _show_list(found: list[dict[str, Any]]) -> None:
+    def state(each: dict[str, Any]) -> str:
+        notes = ["needs approval"] * bool(each["questions"])
+        notes += [f"{each['queued']} queued"] * bool(each["queued"])
+        return ", ".join([each["state"], *notes])
+
+    rows = [(c["id"], output.moment(c["updated"]), state(c), c["title"]) for c in found]
+    nothing = 'No conversations yet. Start one: meshd ask "..."'
+    output.show(found, output.table(("ID", "UPDATED", "STATE", "TITLE"), rows) if rows else nothing)
+
+
+def _show_matches(found: list[dict[str, Any]]) -> None:
+    rows = [
+        (m["conversation"], output.moment(m["at"]), " ".join(m["excerpt"].split())) for m in found
+    ]
+    output.show(found, output.table(("ID", "WHEN", "TEXT"), rows) if rows else "Nothing matches.")
+
+
+def _events(mesh: Mesh, conversation: str, mind: str, last: int | None) -> Iterator[dict[str, Any]]:
+    feed = mesh.act(Subscription, mesh.session, conversation, mind, follow=False, last=last)
+    for _, event in mesh.events([feed]):
+        if event and event["type"] == "link":
+            raise MeshError(
+                Code.LINK_LOST, f"The link to {mind} dropped before the end. Try again."
+            )
+        if event:
+            yield event
+    feed.result()
+
+
+def _print(events: Iterator[dict[str, Any]], *, whole: bool) -> None:
+    from meshd.cli.terminal.transcript import as_text
+    from meshd_nodes.face.text.blocks import markdown
+    from meshd_nodes.face.view import Answer, ToolUse, View, apply, read
+
+    view, console = View(), None
+    for event in events:
+        view = apply(view, read(event))
+    if sys.stdout.isatty() and not whole:
+        from rich.console import Console
+
+        console = Console()
+    head = view.head
+    print(one_line(f"# {head.title}"), end="\n\n")
+    for item in view.items:
+        text = as_text(item)
+        if whole and isinstance(item, ToolUse) and item.result:
+            text += "".join(f"\n    | {line}" for line in printable(item.result).splitlines())
+        if console and isinstance(item, Answer):
+            console.print(markdown(text), "")
+        elif text:
+            print(text, end="\n\n")
+    waits = [f"{len(head.queue)} queued"] * bool(head.queue)
+    waits += [f"{len(head.questions)} for `meshd approvals`"] * bool(head.questions)
+    facts = [head.state, f"{head.mode} mode", f"{head.spent.charged:,} tokens", *waits]
+    print(one_line(f"{head.id}: {', '.join(facts)}"))

@@ -1,0 +1,143 @@
+"""`jobs`, `logs`, `attach`, `wait` and `cancel`: the runs that this device asked for."""
+
+from typing import Any, Final
+
+import click
+
+from meshd import connect
+from meshd.cli.terminal import output
+from meshd.cli.terminal.follow_run import RunFollower
+from meshd.cli.terminal.keyboard import stdin_kind, window
+from meshd.cli.values import complete_job, complete_peer
+from meshd_nodes.client.blocking import Mesh, Run
+from meshd_nodes.client.outcome import Done
+from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.states import TERMINAL, shown_state
+
+_id: Final = click.argument("id", shell_complete=complete_job)
+_on: Final = click.option(
+    "--on", metavar="PEER", shell_complete=complete_peer, help="One device, if it ran on several."
+)
+
+
+@click.command()
+@click.argument("id", required=False, shell_complete=complete_job)
+@click.option("--limit", default=20, type=click.IntRange(0, 10000), help="How many ended runs.")
+@output.json_option
+def jobs(id: str | None, limit: int) -> None:
+    """List the runs that this device asked for, or show one."""
+    with connect() as mesh:
+        if id and output.as_json:
+            RunFollower(mesh, _follow(mesh, id, None, holds=False, until="now")).watch()
+            return
+        found = [*map(_flat, mesh.request("call.list", {"id": id or "", "limit": limit})["jobs"])]
+    rows = (
+        (
+            *(job["id"], job["peer"], job["state"]),
+            "" if job["exit_code"] is None else job["exit_code"],
+            output.moment(job["created"]),
+            job["summary"] if job["tool"] == "run" else f"{job['tool']} {job['summary']}",
+        )
+        for job in found
+    )
+    text = output.table(("ID", "PEER", "STATE", "EXIT", "STARTED", "WHAT"), rows)
+    errors = [f"\n{job['peer']}: {job['error']['message']}" for job in found if id and job["error"]]
+    output.show(found, text + "".join(errors) if found else "No runs yet.")
+
+
+@click.command()
+@_id
+@click.option("-f", "--follow", is_flag=True, help="Go on until the run ends.")
+@_on
+@output.json_option
+def logs(id: str, follow: bool, on: str | None) -> int:
+    """Print a run's output from its start. Ctrl-C leaves the run alone."""
+    with connect() as mesh:
+        runs = _follow(mesh, id, on, holds=False, until="end" if follow else "now")
+        outcomes = RunFollower(mesh, runs).watch()
+    missing = (Code.GAP, Code.UNREACHABLE, Code.NO_DAEMON, Code.UNKNOWN_PEER, Code.DENIED)
+    return int(any(done.error and done.error.code in missing for done in outcomes))
+
+
+@click.command()
+@_id
+@_on
+@output.json_option
+def attach(id: str, on: str | None) -> int:
+    """Pick a run up where you left it, with its terminal. Ctrl-C cancels it."""
+    feeds = stdin_kind() == "keyboard"
+    try:
+        mesh = connect()
+        runs = _follow(mesh, id, on, offsets=None, feeds=feeds, window=window())
+    except MeshError as error:
+        output.fail(error)
+        return 255
+    watcher = RunFollower(mesh, runs)
+    if feeds and len(runs) == 1:
+        watcher.on_terminal = watcher.keyboard.use_terminal
+        watcher.keyboard.feed()
+    return watcher.watch_and_own()
+
+
+@click.command()
+@_id
+@_on
+@output.json_option
+def wait(id: str, on: str | None) -> int:
+    """Wait for a run, print its output, and exit as `run` would. Ctrl-C leaves the run alone."""
+    try:
+        mesh = connect()
+        watcher = RunFollower(mesh, _follow(mesh, id, on))
+    except MeshError as error:
+        output.fail(error)
+        return 255
+    return watcher.sum_up(watcher.watch())
+
+
+@click.command()
+@_id
+@_on
+@output.json_option
+def cancel(id: str, on: str | None) -> None:
+    """Stop a run and every process that it started."""
+    with connect() as mesh:
+        peers = _peers(mesh, id, on)
+        stops = [mesh.open("call.stop", {"peer": peer, "id": id}) for peer in peers]
+        for peer, stop in zip(peers, stops, strict=True):
+            done = Done(id, peer, mesh.result(stop))
+            if not (done.stale or done.state in TERMINAL):
+                done = _until_stopped(mesh.follow(id, peer, holds=False, output=False))
+            later = ". The cancel is stored, and is sent when the link is back" * done.stale
+            record = {"id": id, "peer": peer, "state": done.state, "stale": done.stale}
+            output.show(record, f"{id} on {peer}: {done.state}{later}.")
+
+
+def _until_stopped(run: Run) -> Done:
+    for event in run:
+        if getattr(event, "stale", False):
+            return Done(run.id, run.peer, {"state": "stopping", "stale": True})
+    return run.following.done()
+
+
+def _peers(mesh: Mesh, id: str, only: str | None) -> list[str]:
+    peers = [job["peer"] for job in mesh.request("call.list", {"id": id})["jobs"]]
+    if only:
+        (only,) = mesh.request("targets", {"peer": only})["peers"][:1]
+        if only not in peers:
+            raise MeshError(Code.NOT_FOUND, f"'{id}' ran on {', '.join(peers)}, not on {only}.")
+    return [only] if only else peers
+
+
+def _follow(mesh: Mesh, id: str, only: str | None, **watch: Any) -> list[Run]:
+    return [mesh.follow(id, peer, **watch) for peer in _peers(mesh, id, only)]
+
+
+def _flat(job: dict[str, Any]) -> dict[str, Any]:
+    status = job.pop("status")
+    state = shown_state(status["state"], status.get("stale", False))
+    return {
+        **job,
+        "state": state,
+        "exit_code": status.get("exit_code"),
+        "error": status.get("error"),
+    }

@@ -1,0 +1,204 @@
+"""`schedule`: timed commands, questions and monitors."""
+
+import time
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from meshd import connect
+from meshd.cli.commands.ask import mind_option
+from meshd.cli.terminal import output
+from meshd.cli.values import complete_conversation, complete_target, duration, setting
+from meshd.encoding import as_typed
+from meshd_nodes.client.requests import run_arguments
+from meshd_nodes.client.run import new_id
+from meshd_nodes.face.text.schedules import blanked, detail_lines, progress, standing
+from meshd_protocol.errors import Code, MeshError
+
+_name = click.argument("name")
+
+
+@click.group()
+@output.json_option
+def schedule() -> None:
+    """Run a command or ask a question at set times, or watch a command's result."""
+
+
+@schedule.command()
+@_name
+@click.argument("argv", nargs=-1, metavar="[-- ARGV...]")
+@click.option("--cron", metavar="EXPR", help="Five fields, as in '30 6 * * mon-fri', or @daily.")
+@click.option("--tz", metavar="ZONE", help="The time zone of --cron. The default is this device's.")
+@click.option("--every", metavar="TIME", type=duration, help="An interval, as 10m.")
+@click.option("--runs", metavar="N", type=click.IntRange(1, 2**53), help="Stop after N firings.")
+@click.option("--run", "target", metavar="TARGET", shell_complete=complete_target, help="Run ARGV.")
+@click.option("--shell", "line", metavar="LINE", help="Run a shell line instead of ARGV.")
+@click.option("--cwd", metavar="DIR", help="The default is the first shared folder.")
+@click.option("--env", metavar="K=V", multiple=True, type=setting, help="Set a variable.")
+@click.option("--timeout", metavar="S", type=duration, help="Kill each run after this long.")
+@click.option("--monitor", is_flag=True, help="Notify, or --ask, only when the result changes.")
+@click.option(
+    "--ask", type=as_typed, metavar="TEXT", help="Ask this, each time in a new conversation."
+)
+@click.option(
+    "--in",
+    "conversation",
+    metavar="CONVERSATION",
+    shell_complete=complete_conversation,
+    help="Ask in this conversation instead.",
+)
+@click.option(
+    "--mode",
+    type=click.Choice(["strict", "normal", "review", "auto"]),
+    help="Who approves the model's calls, as for `meshd ask`.",
+)
+@mind_option
+@output.json_option
+def add(
+    argv: tuple[str, ...],
+    line: str | None,
+    cwd: str | None,
+    env: tuple[tuple[str, str], ...],
+    timeout: float | None,
+    tz: str | None,
+    mind: str,
+    **plan: Any,
+) -> None:
+    """Add a schedule.
+
+    \b
+    meshd schedule add backup --cron '30 2 * * *' --run nas -- ./backup.sh
+    meshd schedule add news --every 1d --ask 'Summarise the new errors in study:app.log'
+    meshd schedule add web --every 5m --monitor --run pi -- systemctl is-active nginx
+    """
+    cron, every, runs = plan["cron"], plan["every"], plan["target"] is not None
+    asks = plan["ask"] is not None
+    for is_wrong, remedy in (
+        (not cron and not every, "Say when, with --cron EXPR or --every 10m."),
+        (cron is not None and every, "Give --cron or --every, but not both."),
+        (tz is not None and not cron, "--tz goes with --cron. An interval has no time zone."),
+        (every and every % 1, "--every takes whole seconds."),
+        (not (runs or asks), "Say what, with --run TARGET -- ARGV... or --ask TEXT."),
+        (runs and asks and not plan["monitor"], "--run goes with --ask only in a --monitor."),
+        (runs and bool(argv) == bool(line), "Give a program after `--`, or a line with --shell."),
+        (argv and not runs, "Words are left over. Put the question and the cron line in quotes."),
+        (not runs and plan["monitor"], "--monitor watches a command: --run TARGET -- ARGV..."),
+        (not runs and any((line, cwd, env, timeout)), "A command's options need --run TARGET."),
+        (not asks and (plan["conversation"] or plan["mode"]), "--in and --mode need --ask."),
+        (plan["conversation"] == "", "--in needs a conversation. `meshd history` lists them."),
+    ):
+        if is_wrong:
+            raise MeshError(Code.USAGE, remedy)
+    plan |= {"zone": tz or _local_zone()} if cron else {"every": int(every)}
+    if runs:
+        how: dict[str, Any] = {"cwd": cwd, "env": dict(env), "timeout": timeout}
+        plan["args"] = run_arguments(line or argv, shell=not argv, **how)
+    body = {"id": new_id(), "plan": {key: each for key, each in plan.items() if each is not None}}
+    detail = _request("add", body, mind)
+    for warning in detail["warnings"]:
+        output.tell(f"meshd: {warning}")
+    added = detail["schedule"]
+    _report(detail, f"Added {added['name']}: {added['what']}. It fires {_next(added)}.")
+
+
+@schedule.command("list")
+@mind_option
+@output.json_option
+def list_(mind: str) -> None:
+    """List the schedules."""
+    with connect() as mesh:
+        found = mesh.request("schedule.list", {}, mind)["schedules"]
+    rows = [
+        (s["name"], standing(s), s["when"], _moment(s["next"]), progress(s), s["what"][:60])
+        for s in found
+    ]
+    headings = ("NAME", "STATE", "WHEN", "NEXT", "FIRED", "WHAT")
+    nothing = "No schedules yet. To add one: meshd schedule add --help"
+    output.show(found, output.table(headings, rows) if rows else nothing)
+
+
+@schedule.command()
+@_name
+@click.option("--limit", type=click.IntRange(0, 100), default=10, metavar="N", help="Of firings.")
+@mind_option
+@output.json_option
+def show(name: str, limit: int, mind: str) -> None:
+    """Show one, with its latest firings."""
+    detail = _request("show", {"name": name, "firings": limit, "seen": True}, mind)
+    _report(detail, *detail_lines(detail, output.moment))
+
+
+@schedule.command()
+@_name
+@mind_option
+@output.json_option
+def pause(name: str, mind: str) -> None:
+    """Fire it no more until it is resumed."""
+    detail = _request("pause", {"name": name, "firings": 1}, mind)
+    _report(detail, f"{name} is {detail['schedule']['state']}.{_going_on(detail)}")
+
+
+@schedule.command()
+@_name
+@mind_option
+@output.json_option
+def resume(name: str, mind: str) -> None:
+    """Fire it again, from its next time on."""
+    detail = _request("resume", {"name": name, "firings": 0}, mind)
+    _report(detail, f"{name} is active. It fires {_next(detail['schedule'])}.")
+
+
+@schedule.command()
+@_name
+@mind_option
+@output.json_option
+def remove(name: str, mind: str) -> None:
+    """Delete it, with its record of firings."""
+    detail = _request("remove", {"name": name, "firings": 1}, mind)
+    _report(detail, f"Removed {name}.{_going_on(detail)}")
+
+
+def _request(verb: str, body: dict[str, Any], mind: str) -> dict[str, Any]:
+    with connect() as mesh:
+        detail = mesh.request(f"schedule.{verb}", body, mind)
+    return {**detail, "firings": [*map(blanked, detail["firings"])]}
+
+
+def _report(detail: dict[str, Any], *lines: str) -> None:
+    rest = {key: value for key, value in detail.items() if key != "schedule"}
+    output.show({**detail["schedule"], **rest}, "\n".join(lines))
+
+
+def _going_on(detail: dict[str, Any]) -> str:
+    for firing in detail["firings"]:
+        if firing["ended"] is None:
+            talk = firing["conversation"]
+            how = f"stop {talk}" if talk else f"cancel {firing['id']}"
+            return f" What its last firing started goes on. To end that: meshd {how}"
+    return ""
+
+
+def _moment(seconds: float | None) -> str:
+    return output.moment(seconds) if seconds else ""
+
+
+def _next(it: dict[str, Any]) -> str:
+    """With this device's zone, which need not be that of the cron line."""
+    if not it["next"]:
+        return "no more"
+    return f"next at {_moment(it['next'])} {time.localtime(it['next']).tm_zone}"
+
+
+def _local_zone() -> str:
+    from datetime import datetime
+    from zoneinfo import ZoneInfo
+
+    import tzlocal
+
+    with suppress(LookupError, ValueError):
+        name, now = tzlocal.get_localzone_name() or "UTC", datetime.now().astimezone()
+        # tzlocal passes over a TZ such as CET-1, which the clock on the screen obeys.
+        if now.astimezone(ZoneInfo(name)).utcoffset() == now.utcoffset():
+            return name
+    raise MeshError(Code.USAGE, "This device's time zone has no name. Give one: --tz Europe/Berlin")

@@ -1,0 +1,101 @@
+"""`up`, `down` and `status`."""
+
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from meshd.cli.terminal import output
+from meshd.launch import ask_daemon, daemon_command, start_daemon, stop_daemon
+from meshd_nodes.client.endpoint import not_running
+from meshd_nodes.home import Home
+from meshd_nodes.platforms import host
+from meshd_nodes.platforms.services import installed_service
+from meshd_protocol.errors import Code, MeshError
+
+
+@click.command()
+@click.option("--name", help="What other devices call this one. The default is the host name.")
+@click.option("--role", metavar="mind,hand,face", help="The roles to take. The default is all.")
+@click.option("--listen", metavar="HOST:PORT", help="The default is every interface, port 7420.")
+@click.option("--discovery/--no-discovery", default=None, help="Advertise and look with zeroconf.")
+@click.option("--foreground", is_flag=True, help="Stay in this terminal, and log to it.")
+@output.json_option
+def up(
+    name: str | None, role: str | None, listen: str | None, discovery: bool | None, foreground: bool
+) -> None:
+    """Start the daemon.
+
+    The options are remembered. A daemon that runs with other options, or with an older
+    config.toml, is restarted, unless it has active runs.
+    """
+    home = Home()
+    roles = None if role is None else [*dict.fromkeys(role.lower().replace(",", " ").split())]
+    given = {"name": name, "roles": roles, "listen": listen, "discovery": discovery}
+    options = {key: value for key, value in given.items() if value is not None}
+    running = ask_daemon(home, "status")
+    wanted = _fingerprint(home, options) if options or running else ""
+    if foreground:
+        host.become(daemon_command(options))
+    if not running:
+        start_daemon(home, options)
+    elif running.get("settings") != wanted:
+        _restart(home, options)
+    else:
+        options = {}
+    if options and installed_service(home):
+        _restart(home, {})  # They have worked and are saved, so the service can take over.
+    _show_status(home)
+
+
+@click.command()
+@click.option("--force", is_flag=True, help="Cancel this Hand's active runs, and stop.")
+@output.json_option
+def down(force: bool) -> None:
+    """Stop the daemon. Its service, if it has one, starts it again with the machine."""
+    home = Home()
+    stopped = stop_daemon(home, force=force)
+    trying = ("restarting",) if stopped else ("restarting", "running")
+    if (service := installed_service(home)) and service.state() in trying:
+        service.stop()
+        stopped = True
+    output.show({"stopped": stopped}, "Stopped." if stopped else "meshd is not running.")
+
+
+@click.command()
+@output.json_option
+def status() -> None:
+    """Show the daemon. Exits with 1 if it is not running."""
+    _show_status(Home())
+
+
+def _show_status(home: Home) -> None:
+    if not (facts := ask_daemon(home, "status")):
+        raise not_running()
+    lines = [
+        f"{facts['name']} is up as {', '.join(facts['roles'])} "
+        f"(port {facts['port']}, pid {facts['pid']}).",
+        f"Peers online: {facts['online']} of {facts['peers']}. Active runs: {facts['runs']}.",
+        *facts["problems"],
+        *map(output.revocation, facts["revocations"]),
+    ]
+    output.show(facts, "\n".join(lines))
+
+
+def _fingerprint(home: Home, options: dict[str, Any]) -> str:
+    from meshd.config import load_config
+
+    try:
+        return load_config(home, options).fingerprint
+    except MeshError as error:
+        raise (MeshError(Code.USAGE, str(error)) if error.code == Code.INVALID else error) from None
+
+
+def _restart(home: Home, options: dict[str, Any]) -> None:
+    stop_daemon(home, force=False)
+    try:
+        start_daemon(home, options)
+    except MeshError:
+        with suppress(MeshError):  # Options that do not work must not leave it out of reach.
+            start_daemon(home, {})
+        raise

@@ -1,0 +1,132 @@
+"""`web`, and the commands that let browsers in and out."""
+
+import io
+import sys
+from typing import TYPE_CHECKING, Any, Final
+
+import click
+
+from meshd import connect
+from meshd.cli.terminal import output
+from meshd_nodes.home import Home
+from meshd_protocol.errors import Code, MeshError
+
+if TYPE_CHECKING:
+    from meshd_nodes.face.web.address import Published
+    from meshd_nodes.face.web.passes import Passes, Rights
+
+_file: Final = click.Path(exists=True, dir_okay=False)
+_rights: Final = click.option(
+    "--rights",
+    type=click.Choice(["observer", "operator"]),
+    help="What the link gives: reading only, or everything (the default).",
+)
+
+
+@click.group(invoke_without_command=True)
+@click.option("--listen", metavar="HOST:PORT", help="127.0.0.1:7421 by default. Others get TLS.")
+@click.option("--host", metavar="NAME", multiple=True, help="A name by which browsers reach it.")
+@click.option("--cert", type=_file, help="Your own certificate, in PEM.")
+@click.option("--key", type=_file, help="Its key, if that is in another file.")
+@_rights
+@output.json_option
+@click.pass_context
+def web(context: click.Context, /, rights: "Rights | None", **where: Any) -> None:
+    """Serve the web page until Ctrl-C, and print a link that lets one browser in."""
+    if context.invoked_subcommand:
+        if rights or any(where.values()):
+            raise MeshError(Code.USAGE, f"Put options after `{context.invoked_subcommand}`.")
+        return
+    if where["key"] and not where["cert"]:
+        raise MeshError(Code.USAGE, "--key needs --cert.")
+    from meshd_nodes.face.web.address import claim, open_port
+
+    connect().close()
+    home = Home()
+    if running := claim(home):
+        if any(where.values()):
+            raise MeshError(
+                Code.BUSY,
+                f"The page is already served at {running.url} by process {running.pid}. "
+                "Stop that first, or get a link to it: meshd web link",
+            )
+        _invite(running, rights)
+        return
+    names = [*where["host"]]
+    listening = open_port(home, where["listen"] or "127.0.0.1", names, where["cert"], where["key"])
+    _invite(listening.published, rights)
+    from meshd_nodes.face.web.server import serve
+
+    serve(home, listening)
+
+
+@web.command()
+@_rights
+@output.json_option
+def link(rights: "Rights | None") -> None:
+    """Print another one-use link to the page that is being served."""
+    from meshd_nodes.face.web.address import claim
+
+    home = Home()
+    home.create()
+    if not (running := claim(home)):
+        raise MeshError(Code.NOT_FOUND, "The page is not being served. Start it: meshd web")
+    _invite(running, rights)
+
+
+@web.command("list")
+@output.json_option
+def list_browsers() -> None:
+    """List the browsers that have been let in."""
+    from attrs import asdict
+
+    found = _passes().browsers()
+    rows = ((b.id, b.rights, output.moment(b.created), b.address, b.agent) for b in found)
+    text = output.table(("ID", "RIGHTS", "ENTERED", "FROM", "BROWSER"), rows)
+    output.show([*map(asdict, found)], text if found else "No browsers.")
+
+
+@web.command()
+@click.argument("id", required=False)
+@click.option("--all", "everyone", is_flag=True, help="Every browser, and every unused link.")
+@output.json_option
+def revoke(id: str | None, everyone: bool) -> None:
+    """Shut a browser out at once, open pages included."""
+    if bool(id) == everyone:
+        raise MeshError(Code.USAGE, "Give an id from `meshd web list`, or --all.")
+    if id:
+        _passes().revoke(id)
+    ids = [id] if id else _passes().revoke_all()
+    output.show({"revoked": ids}, f"Revoked {', '.join(ids) or 'the unused links'}.")
+
+
+def _passes() -> "Passes":
+    from meshd_nodes.face.web.passes import Passes
+
+    return Passes(Home())
+
+
+def _invite(served: "Published", rights: "Rights | None") -> None:
+    rights = rights or "operator"
+    # A browser sends no fragment, so no log or link preview on the way sees the secret.
+    url = f"{served.url}#enter={_passes().invite(rights)}"
+    if not output.as_json:
+        output.tell(f"This link lets one browser in as an {rights}, within 10 minutes:")
+    facts = {"url": served.url, "link": url, "rights": rights, "fingerprint": served.fingerprint}
+    output.show(facts, url)
+    if output.as_json:
+        return
+    if served.loopback:
+        output.tell("For a phone, serve it on your network: meshd web --listen 0.0.0.0")
+    elif sys.stderr.isatty():
+        _draw_code(url)
+    if served.fingerprint:
+        output.tell(f"If the browser warns, compare the SHA-256 fingerprint:\n{served.fingerprint}")
+
+
+def _draw_code(url: str) -> None:
+    import segno
+
+    segno.make_qr(url, error="l").terminal(drawn := io.StringIO(), compact=True)
+    for line in drawn.getvalue().splitlines():
+        print(f"\x1b[97;40m{line}\x1b[0m", file=sys.stderr)  # The same under any colour scheme.

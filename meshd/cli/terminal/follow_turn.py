@@ -1,0 +1,216 @@
+"""Following one input to the end of its turn, with approvals in line and Ctrl-C as stop."""
+
+import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+from typing import Any, Final
+
+from meshd.cli.terminal import output
+from meshd.cli.terminal.transcript import describe_question, display
+from meshd_nodes.client.blocking import Mesh
+from meshd_nodes.client.conversation import RetriedRequest, Subscription
+from meshd_nodes.face.text.approvals import flatten, may_last
+from meshd_nodes.face.view import View, apply, read
+from meshd_nodes.platforms import host
+from meshd_protocol.conversation import events
+from meshd_protocol.conversation.requests import Question, TurnState
+from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.messages.links import Problem
+from meshd_protocol.text import one_line
+from meshd_protocol.wire.convert import unstructure
+
+_ANSWERS: Final = {"y": (True, 0), "yes": (True, 0), "n": (False, 0), "no": (False, 0)}
+_ANSWERS_FOR_A_TIME: Final = {**_ANSWERS, "h": (True, 3600)}
+
+
+class TurnFollower:
+    def __init__(self, mesh: Mesh, mind: str, id: str) -> None:
+        self._mesh = mesh
+        self._mind = mind
+        self._id = id
+        self._conversation = self._turn = self._stopped_by = ""
+        self._view = View()
+        self._saved = threading.Event()
+        self._stale = False
+        self._interrupted = self._said_queued = False
+        self._announced: set[str] = set()
+        self._prompts = sys.stdin is not None and sys.stdin.isatty() and not output.as_json
+        self._prompted: Question | None = None
+        self._keyboard = threading.Thread(target=self._read_answers, daemon=True)
+        self._display = display()
+
+    def attend(self, method: str, body: dict[str, Any]) -> int:
+        """Returns the exit status."""
+        mesh = self._mesh
+        signal.signal(signal.SIGINT, self._interrupt)
+        try:
+            sending = mesh.act(RetriedRequest, mesh.session, method, body, self._mind)
+            for _, news in mesh.events([sending]):
+                if news:
+                    self._tell_link(news["stale"])
+            saved = sending.result()
+            self._conversation = saved["conversation"]
+            self._saved.set()
+            ended = self._follow(saved["seq"])
+        except MeshError as error:
+            if error.code != Code.NO_DAEMON:
+                raise
+            again = f"To learn how it ended, repeat the command with --id {self._id}"
+            raise MeshError(error.code, f"{error} {again}") from None
+        finally:
+            self._display.pause(True)
+        self._sum_up(ended)
+        if ended.state is TurnState.DONE:
+            return 0
+        return 130 if self._interrupted else 1
+
+    def _follow(self, seq: int) -> events.Ended:
+        if self._prompts:  # Its questions need no desktop notification.
+            self._mesh.open("attend", {"scope": self._conversation})
+        mesh, start = self._mesh, {"after": seq - 1, "last": 0}
+        feed = mesh.act(Subscription, mesh.session, self._conversation, self._mind, **start)
+        for _, plain in mesh.events([feed]):
+            if plain is None:
+                break
+            event = read(plain)
+            view = self._view = apply(self._view, event)
+            if isinstance(event, events.Taken) and event.message == self._id:
+                self._turn = event.turn
+            if isinstance(event, events.Halted) and self._turn and not self._interrupted:
+                self._stopped_by = event.who
+            if isinstance(event, events.Reachable):
+                self._tell_link(event.stale)
+            if event.message == self._id or (self._turn and event.turn == self._turn):
+                if output.as_json:
+                    output.emit(plain)
+                for item in () if output.as_json else view.changed:
+                    self._display.show(item)
+                if isinstance(event, events.Ended):
+                    return event
+            if isinstance(event, events.Dropped) and event.message == self._id:
+                return self._never_ran(Code.CANCELLED, event.reason)
+            if view.current and self._id in view.head.held:
+                resume = f"meshd queue {self._conversation}{self._on_mind} --resume"
+                return self._never_ran(
+                    Code.BUSY, f"A stop has paused the queue. To go on: {resume}"
+                )
+            if view.current:
+                self._attend_to_questions() if self._turn else self._say_queued()
+        feed.result()
+        raise MeshError(Code.FAILED, "The Mind ended the subscription before the turn ended.")
+
+    def _never_ran(self, code: Code, why: str) -> events.Ended:
+        error = MeshError(code, f"The input has not run. {why}")
+        where = {"type": "ended", "conversation": self._conversation, "seq": self._view.head.seq}
+        state = "dropped" if code is Code.CANCELLED else "held"
+        if output.as_json:
+            output.emit({**where, "state": state, "text": "", "error": error.as_dict()})
+        return events.Ended(state=TurnState.STOPPED, text="", error=Problem.of(error))
+
+    @property
+    def _on_mind(self) -> str:
+        return f" --mind {self._mind}" * bool(self._mind)
+
+    def _sum_up(self, ended: events.Ended) -> None:
+        if output.as_json:
+            return
+        if ended.state is not TurnState.DONE:
+            by = one_line(f" by {self._stopped_by}") if self._stopped_by else ""
+            output.tell(f"meshd: {ended.error.message if ended.error else f'Stopped{by}.'}")
+        if sys.stderr.isatty() and ended.state is not TurnState.FAILED:
+            more = one_line(f"meshd ask --in {self._conversation}{self._on_mind}")
+            print(
+                f"\x1b[2m{ended.spent.charged:,} tokens. To go on: {more} …\x1b[0m", file=sys.stderr
+            )
+
+    def _tell_link(self, stale: bool) -> None:
+        self._stale = stale
+        away = "is out of reach. The turn goes on there, and this waits for the link."
+        self._display.say(f"meshd: {self._mind or 'the Mind'} {away if stale else 'is back.'}")
+
+    def _say_queued(self) -> None:
+        if self._view.head.in_turn and not self._said_queued:
+            self._said_queued = True
+            joins = any(e.interject for e in self._view.head.queue if e.message == self._id)
+            fate = (
+                "It joins the running turn at its next step."
+                if joins
+                else "It waits for the turn that is running."
+            )
+            self._display.say(f"meshd: Saved. {fate}")
+
+    def _attend_to_questions(self) -> None:
+        questions = self._view.head.questions
+        if self._prompted and self._prompted not in questions:
+            self._prompted = None
+            output.tell("")
+            self._display.pause(False)
+        self._announced &= {question.id for question in questions}
+        for question in questions:
+            if not (self._prompted or question.id in self._announced):
+                self._announced.add(question.id)
+                self._put(question)
+
+    def _put(self, question: Question) -> None:
+        text = describe_question(question, own_mind=self._mind in ("", "local"))
+        if not self._prompts:
+            how = "  meshd approve {0}    meshd deny {0}".format(output.as_word(question.id))
+            self._display.say(f"{text}\n{how}")
+            return
+        self._display.pause(True)
+        host.discard_typed()  # What was typed before it was shown is no answer.
+        output.tell(text)
+        self._prompted = question
+        self._prompt(question)
+        if not self._keyboard.ident:
+            self._keyboard.start()
+
+    def _prompt(self, question: Question) -> None:
+        hour = "" if "h" not in _choices(question) else ", or such calls for an [h]our"
+        print(f"Allow it? [y]es, [n]o{hour}: ", end="", file=sys.stderr, flush=True)
+
+    def _read_answers(self) -> None:
+        while (line := os.read(0, 1024)) or os.isatty(0):  # Ctrl-D is no hang-up.
+            if not (question := self._prompted):
+                continue
+            if choice := _choices(question).get(line.decode(errors="replace").strip().lower()):
+                answer = {"question": unstructure(question), "allow": choice[0], "lasts": choice[1]}
+                try:
+                    self._mesh.request(
+                        "conversation.answer", answer | {"mind": self._mind or "local"}
+                    )
+                    continue
+                except MeshError as error:
+                    output.tell(f"meshd: {error}")
+                    if error.code == Code.CONFLICT and question.pending.basis:
+                        continue  # A fresh question follows.
+            if self._prompted is question:
+                self._prompt(question)
+
+    def _interrupt(self, *_: object) -> None:
+        if self._interrupted:
+            raise KeyboardInterrupt
+        self._interrupted = True
+        threading.Thread(target=self._stop, daemon=True).start()
+
+    def _stop(self) -> None:
+        """It may be in the queue, or have begun a moment ago."""
+        if self._stale:
+            self._display.say("meshd: The stop waits for the link. Ctrl-C again leaves without it.")
+        self._saved.wait()
+        mesh, where = self._mesh, {"conversation": self._conversation}
+        for method, body in (
+            ("drop", {"id": self._id}),
+            ("stop", {"turn": self._turn or self._id}),
+        ):
+            with suppress(MeshError):
+                request = (f"conversation.{method}", where | body, self._mind)
+                mesh.result(mesh.act(RetriedRequest, mesh.session, *request, reached=True))
+                return
+
+
+def _choices(question: Question) -> dict[str, tuple[bool, int]]:
+    routine = not question.unsent and may_last(flatten("", unstructure(question.pending)))
+    return _ANSWERS_FOR_A_TIME if routine else _ANSWERS

@@ -1,0 +1,128 @@
+"""A tool's result, as a person wants to read it. What it leaves out is told on stderr."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Final
+
+from meshd.cli.terminal import output
+from meshd_nodes.client.outcome import Done
+from meshd_protocol.text import one_line, printable, size_text
+
+Result = dict[str, Any]
+
+
+def result_text(done: Done, tool: str = "", *, for_terminal: bool = True) -> bytes:
+    if done.result is None or tool in ("run", "git_commit"):  # Their output says it all.
+        return b""
+    if tool == "read_file":
+        return _content(done.result, for_terminal)
+    if "." in tool and all(block.get("type") == "text" for block in done.result["content"]):
+        text = "\n".join(block["text"] for block in done.result["content"])
+        if text:
+            return ((printable(text) if for_terminal else text).removesuffix("\n") + "\n").encode()
+    lines = _RENDERERS.get(tool, _as_json)(done.result)
+    return "".join(printable(line) + "\n" for line in lines).encode()
+
+
+def tell_skipped(result: Result) -> None:
+    for each in result["skipped"]:
+        output.tell(f"meshd: skipped {one_line(each['message'])}")
+    if unlisted := result["skipped_count"] - len(result["skipped"]):
+        output.tell(f"meshd: skipped {unlisted} more.")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _content(page: Result, for_terminal: bool) -> bytes:
+    if page["next_offset"] is not None:
+        line = page["next_line"]
+        where = f"first_line={line}" if line else f"offset={page['next_offset']}"
+        output.tell(f"meshd: this is a part of the file. More follows at {where}.")
+    text: str = page["content"]
+    if for_terminal:
+        return printable(text.replace("\r\n", "\n").removeprefix("\ufeff")).encode()
+    return text.encode("latin-1" if page["encoding"] == "latin-1" else "utf-8", "surrogateescape")
+
+
+def _written(result: Result) -> Iterator[str]:
+    if links := result["other_links"]:
+        output.tell(f"meshd: the old content stays under {counted(links, 'other hard link')}.")
+    verb = "Created" if result.get("created") else "Wrote"
+    if "replaced" in result:
+        verb = f"Replaced {counted(result['replaced'], 'passage')} in"
+    yield f"{verb} {one_line(result['path'])} ({size_text(result['size'])})."
+
+
+def _listing(result: Result) -> Iterator[str]:
+    for entry in result["entries"]:
+        kind, name = entry["kind"], entry["name"]
+        name += f" -> {entry['target']}" if kind == "link" else "/" * (kind == "folder")
+        size = size_text(entry["size"]) if kind == "file" else kind
+        yield one_line(f"{entry['mode']:>4}  {size:>10}  {_when(entry['modified'])}  {name}")
+    if result["withheld"]:
+        output.tell(f"meshd: the policy withholds {counted(result['withheld'], 'name')}.")
+    if result["next_after"] is not None:
+        import shlex
+
+        output.tell(f"meshd: more follows at after={one_line(shlex.quote(result['next_after']))}")
+
+
+def _when(seconds: int) -> str:
+    try:
+        return output.moment(seconds)
+    except (OverflowError, OSError):  # A file's time can be set to any number.
+        return f"{seconds:>19}"
+
+
+def _matches(result: Result) -> Iterator[str]:
+    for match in result["matches"]:
+        yield f"{one_line(match['path'])}:{match['line']}:{match['text']}"
+    tell_skipped(result)
+    if count := result.get("ignored_count"):  # A Hand of release 0.1.0 ignores nothing.
+        names = ", ".join(map(one_line, result["ignored"][:3]))
+        more = f" and {count - 3:,} more" if count > 3 else ""
+        output.tell(f"meshd: git ignores {names}{more}. To search there, add include_ignored=true.")
+    if result["truncated"]:
+        output.tell("meshd: more lines match. Narrow the search, or raise `limit`.")
+
+
+def _device(facts: Result) -> Iterator[str]:
+    memory, battery, hours = facts["memory"], facts["battery"], facts["uptime"] // 3600
+    rows = [
+        ("Name", facts["name"]),
+        ("System", f"{facts['os']} {facts['release']}, {facts['architecture']}"),
+        ("Up", f"{hours // 24} d {hours % 24} h {facts['uptime'] // 60 % 60} min"),
+        ("Load", f"{' '.join(map(str, facts['load']))} on {facts['cpus']} CPUs"),
+        ("Memory", f"{size_text(memory['available'])} free of {size_text(memory['total'])}"),
+        *(
+            ("Disk", f"{size_text(disk['free'])} free of {size_text(disk['total'])} {disk['path']}")
+            for disk in facts["disks"]
+        ),
+        ("Battery", battery and f"{battery['percent']}%{', plugged in' * battery['plugged']}"),
+        ("Access", f"{facts['access']}{'' if facts['sandbox'] else ', with no sandbox at hand'}"),
+        ("Shared", ", ".join(facts["shared"])),
+    ]
+    return (one_line(f"{label:<9}{value}") for label, value in rows if value)
+
+
+def _web_page(page: Result) -> Iterator[str]:
+    yield page["content"].replace("\r\n", "\n").removesuffix("\n")
+    if page["truncated"]:
+        output.tell("meshd: this is only the start of the page.")
+
+
+def _as_json(result: object) -> Iterator[str]:
+    import json
+
+    yield json.dumps(result, indent=2, ensure_ascii=False, default=repr)
+
+
+_RENDERERS: Final[dict[str, Callable[[Any], Iterator[str]]]] = {
+    "info": _device,
+    "write_file": _written,
+    "edit_file": _written,
+    "list_dir": _listing,
+    "grep": _matches,
+    "web_fetch": _web_page,
+}

@@ -1,0 +1,185 @@
+"""Showing a conversation's items: as lines of text, or live with Markdown on a terminal."""
+
+import sys
+from typing import TYPE_CHECKING, Final
+
+from meshd.cli.terminal import output
+from meshd_nodes.face.text.approvals import describe, exact_arguments, flatten
+from meshd_nodes.face.text.blocks import markdown, settled_length
+from meshd_nodes.face.view import Answer, Ending, Item, Notice, Said, ToolUse
+from meshd_protocol.conversation.events import UNFINISHED
+from meshd_protocol.conversation.requests import Question, TurnState
+from meshd_protocol.text import one_line, printable, prose, size_text
+from meshd_protocol.wire.convert import unstructure
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+    from rich.live import Live
+
+_FRAMES_A_SECOND: Final = 30
+_LIVE_LINES: Final = 5
+
+
+def call_line(use: ToolUse) -> str:
+    what = " ".join(filter(None, (use.device and f"{use.device}:", use.tool, use.summary)))
+    code = f"exit {use.exit_code}" if use.exit_code else ""
+    return one_line(f"{what}  [{', '.join(filter(None, (use.shown_state, code, use.decided)))}]")
+
+
+def describe_question(question: Question, *, own_mind: bool) -> str:
+    call = flatten(question.device, unstructure(question.pending))
+    lines = [describe(call)]
+    if call["preview"] and not own_mind:
+        lines.append(f"  {exact_arguments(call)}")
+    return "\n".join(lines + [one_line(f"  {question.note}")] * bool(question.note))
+
+
+def as_text(item: Item) -> str:
+    """For `history`. It is also Markdown, with every line of a person's text quoted."""
+    match item:
+        case Said():
+            attached = f" (attached {size_text(item.attached)})" * bool(item.attached)
+            lines = prose(f"{item.sender_name}{attached}: {item.text}").splitlines()
+            return "\n".join(f"> {line}" for line in lines)
+        case Answer():
+            return prose(item.text) + " […]" * (item.state != "whole")
+        case ToolUse():
+            lines = printable(item.error.message).splitlines() if item.error else []
+            return "\n      ".join([f"    {call_line(item)}", *lines])
+        case Notice():
+            return f"    {one_line(item.text)}"
+        case Ending() if item.state is not TurnState.DONE:
+            why = f" {one_line(item.error.message)}" if item.error else ""
+            return f"    [{item.state}]{why}"
+    return ""
+
+
+def _is_news(item: ToolUse | Notice) -> bool:
+    """A pipe cannot redraw, so a call is told once it has a result. An approval tells of itself."""
+    return isinstance(item, Notice) or item.result is not None or item.stale
+
+
+class Lines:
+    """For a pipe. Only the answer goes to stdout, once it is whole, so no retry can double it."""
+
+    def __init__(self) -> None:
+        self._answer: Answer | None = None
+        self._told: dict[str, str] = {}
+
+    def show(self, item: Item) -> None:
+        if self._answer and isinstance(item, ToolUse) and item.state == "planned":
+            self.say(self._answer.text)  # It only led up to a call.
+        elif self._answer:
+            print(prose(self._answer.text).rstrip("\n"), flush=True)
+        self._answer = item if isinstance(item, Answer) and item.state in ("whole", "cut") else None
+        if isinstance(item, ToolUse | Notice):
+            line = as_text(item).removeprefix("    ")
+            if isinstance(item, ToolUse) and item.about and item.tool == "delegate":
+                line = call_line(item)  # Its error is the turn's, which is told at the end.
+            if _is_news(item) and self._told.get(item.id) != line:
+                self._told[item.id] = line
+                self.say(line)
+
+    def say(self, text: str) -> None:
+        output.tell(text)
+
+    def pause(self, paused: bool) -> None:
+        pass
+
+
+class LiveScreen:
+    """For a terminal. What can no longer change is printed, and the rest is redrawn below it."""
+
+    def __init__(self) -> None:
+        from rich.console import Console
+        from rich.spinner import Spinner
+
+        self._console = Console(highlight=False, markup=False, emoji=False)
+        self._draft, self._printed = "", 0
+        self._calls: dict[str, ToolUse] = {}
+        self._held: list[RenderableType] | None = None  # While a person answers a prompt.
+        self._spinner = Spinner("dots", style="dim")
+        self._live = self._start_drawing()
+
+    def show(self, item: Item) -> None:
+        if isinstance(item, Answer):
+            self._show_answer(item)
+        elif isinstance(item, ToolUse) and item.result is None:
+            self._calls = {**self._calls, item.id: item}  # Another thread draws them.
+        elif isinstance(item, ToolUse):
+            self._calls = {id: use for id, use in self._calls.items() if id != item.id}
+            self._print(_call(item))
+        elif isinstance(item, Notice):
+            self.say(one_line(item.text))
+
+    def say(self, text: str) -> None:
+        from rich.text import Text
+
+        self._print(Text(printable(text), "dim"))
+
+    def pause(self, paused: bool) -> None:
+        held, self._held = self._held or [], [] if paused else None
+        for each in held:
+            self._console.print(each)
+        self._live.stop()
+        if not paused:  # A restarted one would erase as many lines as it last drew.
+            self._live = self._start_drawing()
+
+    def _start_drawing(self) -> "Live":
+        from rich.live import Live
+
+        live = Live(
+            console=self._console,
+            get_renderable=self._unsettled,
+            refresh_per_second=_FRAMES_A_SECOND,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        live.start()
+        return live
+
+    def _show_answer(self, answer: Answer) -> None:
+        rest = "" if answer.state == "void" else answer.text[self._printed :]
+        settled = settled_length(rest) if answer.state == "streaming" else len(rest)
+        self._draft = rest[settled:]
+        if rest[:settled].strip():
+            self._print(markdown(rest[:settled]))
+            self._print("")
+        if answer.state == "void" and self._printed:
+            self.say("That answer was not finished, and does not count.")
+        self._printed = self._printed + settled if answer.state == "streaming" else 0
+
+    def _print(self, shown: "RenderableType") -> None:
+        if self._held is None:
+            self._live.refresh()  # Or what was just settled is drawn again below itself.
+            self._console.print(shown)
+        else:
+            self._held.append(shown)
+
+    def _unsettled(self) -> "RenderableType":
+        from rich.console import Group
+        from rich.segment import SegmentLines
+
+        parts = [markdown(self._draft)] if self._draft else []
+        shown = Group(*parts, *map(_call, self._calls.values()), self._spinner)
+        lines = self._console.render_lines(shown, pad=False)[1 - self._console.height :]
+        return SegmentLines(lines, new_lines=True)
+
+
+def _call(use: ToolUse) -> "RenderableType":
+    from rich.text import Text
+
+    if use.state in UNFINISHED:
+        mark, colour = "…", "yellow"
+    else:
+        mark, colour = ("✓", "green") if use.state == "succeeded" else ("✗", "red")
+    text = Text.assemble((f"{mark} ", colour), call_line(use))
+    detail = use.error.message if use.error else use.output[-1000:]
+    for line in detail.splitlines()[-_LIVE_LINES:]:
+        text.append(f"\n    {printable(line)}", "dim")
+    return text
+
+
+def display() -> Lines | LiveScreen:
+    return LiveScreen() if sys.stdout.isatty() and not output.as_json else Lines()

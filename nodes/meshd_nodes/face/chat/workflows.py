@@ -1,0 +1,187 @@
+"""Long work on the open Mind. It is asked for only when the list is opened."""
+
+from functools import partial
+from typing import Any
+
+from rich.text import Text
+from textual.app import App, ComposeResult
+from textual.containers import Vertical
+from textual.screen import ModalScreen
+from textual.widgets import Input, Static
+
+from meshd_nodes.client.asynchronous import AsyncMesh
+from meshd_nodes.client.run import new_id
+from meshd_nodes.face.chat.chat import Chat
+from meshd_nodes.face.chat.choices import Choices, Row
+from meshd_nodes.face.chat.items import plain
+from meshd_nodes.face.chat.presses import Modal
+from meshd_nodes.face.chat.sheet import Key, Sheet
+from meshd_nodes.face.chat.storage import OpenConversation
+from meshd_nodes.face.text import workflows
+from meshd_protocol.errors import MeshError
+from meshd_protocol.text import one_line, printable, well_formed
+
+
+class WorkList(Modal[None]):
+    DEFAULT_CSS = """
+    WorkList { align: center middle; }
+    WorkList OptionList, WorkList OptionList:focus {
+        width: 110; max-width: 96%; height: 90%; max-height: 90%; border: round $primary;
+    }
+    WorkList OptionList > .option-list--option-disabled { color: $foreground; }
+    """
+
+    def __init__(self, chat: Chat) -> None:
+        super().__init__()
+        self._chat, self._mind = chat, chat.place.mind
+        self._options = Choices()
+        self._rows: list[Row] = []
+
+    def compose(self) -> ComposeResult:
+        name = self._chat.survey.name_of(self._mind)
+        self._options.border_title = Text(one_line(f"Work on {name}"))
+        self._options.border_subtitle = "Enter choose · Esc close"
+        yield self._options
+
+    def on_screen_resume(self) -> None:
+        self.run_worker(self._load(), exclusive=True)
+
+    async def _load(self) -> None:
+        try:
+            self._rows = [row for kind in workflows.KINDS for row in await self._section(kind)]
+        except MeshError as error:
+            self._options.show([*self._rows, Row("failure", plain(error.message, "red"))])
+            return
+        first_time = not self._options.keys
+        self._options.show(self._rows)
+        if first_time:
+            self._options.action_first()
+
+    async def _section(self, kind: str) -> list[Row]:
+        heading, _, how = workflows.KINDS[kind]
+        found = workflows.entries(
+            kind, await self._chat.mesh().request(f"{kind}.list", {}, self._mind)
+        )
+        hint = ("" if found else f"  none: {how}", "dim")
+        return [Row(kind, Text.assemble((heading, "bold"), hint)), *map(self._row, found)]
+
+    def _row(self, entry: workflows.WorkflowRow) -> Row:
+        about = one_line(", ".join(filter(None, (entry.state, entry.about))))
+        line = Text.assemble(f"  {one_line(entry.title)}  ", (about, "dim"))
+        return Row(f"{entry.kind} {entry.key}", line, partial(self._open, entry))
+
+    def _open(self, entry: workflows.WorkflowRow) -> None:
+        chosen = _Chosen(self.app, self._chat, self._mind, entry)
+        sheet = {"mission": chosen.mission, "candidates": chosen.trial}.get(entry.kind)
+        self.app.push_screen(sheet() if sheet else TaskForm(chosen))
+
+
+class _Chosen:
+    def __init__(self, app: App[Any], chat: Chat, mind: str, entry: workflows.WorkflowRow) -> None:
+        self.chat, self.entry = chat, entry
+        self._app, self._mind = app, mind
+        self._shown = 0  # The candidate whose diff is on the sheet.
+        self._with_diffs: list[int] = []
+        self._ids: dict[tuple[str, str], str] = {}  # A task that is sent again starts once.
+
+    def mission(self) -> Sheet:
+        async def read(mesh: AsyncMesh) -> str:
+            return printable(workflows.mission_report(await self._ask(mesh, "mission.show")))
+
+        async def pause(mesh: AsyncMesh) -> str:
+            await self._ask(mesh, "conversation.stop")
+            return "Asked to pause."
+
+        async def resume(mesh: AsyncMesh) -> str:
+            return workflows.mission_standing(await self._ask(mesh, "mission.amend", id=new_id()))
+
+        keys = {"p": Key("pause", pause), "r": Key("resume", resume), "o": Key("open", self._open)}
+        return Sheet(self.chat, "Mission", read, keys)
+
+    def trial(self) -> Sheet:
+        keys = {
+            "d": Key("next diff", self._next_diff, repeats=True),
+            "a": Key("apply", self._apply, question=self._apply_question),
+            "c": Key("collect", self._order),
+            "o": Key("open", self._open),
+        }
+        return Sheet(self.chat, "Candidates", self._read_trial, keys)
+
+    async def start(self, text: str, folder: str = "") -> None:
+        send = {"id": self._ids.setdefault((text, folder), new_id()), "text": text}
+        asked = workflows.starting(self.entry.kind, self.entry.key, send, folder)
+        self._go((await self.chat.mesh().request(*asked, self._mind))["conversation"])
+
+    async def _read_trial(self, mesh: AsyncMesh) -> str:
+        if self._shown:
+            diff = await self._ask(mesh, "candidates.diff", number=self._shown)
+            return plain(workflows.diff_text(diff["patch"])).plain
+        trial = await self._ask(mesh, "candidates.show")
+        self._with_diffs = [each["number"] for each in trial["candidates"] if each.get("files")]
+        return printable(workflows.trial_report(trial))
+
+    async def _next_diff(self, _: AsyncMesh) -> str:
+        self._shown = next((number for number in self._with_diffs if number > self._shown), 0)
+        return f"The diff of candidate {self._shown}." if self._shown else "All the candidates."
+
+    def _apply_question(self) -> str:
+        return workflows.apply_question(self._shown) if self._shown else ""
+
+    async def _apply(self, mesh: AsyncMesh) -> str:
+        if not self._shown:
+            return "First choose a diff, with d."
+        return await self._order(mesh, self._shown)
+
+    async def _order(self, mesh: AsyncMesh, apply: int = 0) -> str:
+        """Its approvals and its outcome are in the conversation."""
+        await self._ask(mesh, "candidates.order", id=new_id(), apply=apply)
+        return await self._open(mesh)
+
+    async def _open(self, _: AsyncMesh) -> str:
+        self._go(self.entry.key)
+        return ""
+
+    async def _ask(self, mesh: AsyncMesh, method: str, **more: object) -> Any:
+        return await mesh.request(method, {"conversation": self.entry.key, **more}, self._mind)
+
+    def _go(self, conversation: str) -> None:
+        def close_all() -> None:
+            while isinstance(self._app.screen, ModalScreen):
+                self._app.pop_screen()
+
+        self.chat.open(OpenConversation(self._mind, conversation))
+        self._app.call_later(close_all)
+
+
+class TaskForm(Modal[None]):
+    DEFAULT_CSS = """
+    TaskForm { align: center middle; }
+    TaskForm > Vertical { width: 76; max-width: 96%; height: auto; border: round $primary; }
+    TaskForm Static { padding: 0 1; }
+    """
+
+    def __init__(self, chosen: _Chosen) -> None:
+        super().__init__()
+        self._chosen = chosen
+        self._sent = False
+        self._told = Static(plain(chosen.entry.about, "dim"))
+
+    def compose(self) -> ComposeResult:
+        entry = self._chosen.entry
+        labels = ("Task", "Folder") if entry.kind == "agent" else ("Task",)
+        frame = Vertical(*(Input(placeholder=label) for label in labels), self._told)
+        frame.border_title = Text(one_line(f"The {entry.kind} {entry.title}"))
+        frame.border_subtitle = "Enter start · Esc close"
+        yield frame
+
+    def on_input_submitted(self) -> None:
+        if not self._sent:
+            self._sent = True  # So that a second Enter starts no second conversation.
+            self.run_worker(self._start())
+
+    async def _start(self) -> None:
+        try:
+            await self._chosen.start(*(well_formed(field.value) for field in self.query(Input)))
+        except MeshError as error:
+            self._told.update(plain(error.message, "red"))
+            self._sent = False

@@ -1,0 +1,85 @@
+"""One call of an MCP client, from its sending to its outcome. It may span several requests."""
+
+import time
+from collections.abc import Awaitable, Callable
+from typing import Final
+
+import anyio
+from attrs import Factory, define
+
+from meshd_nodes.client.asynchronous import AsyncMesh, AsyncRun
+from meshd_nodes.client.model_calls import ModelCall
+from meshd_nodes.client.outcome import Progress
+from meshd_nodes.client.reports import Outcome
+from meshd_nodes.client.run import FollowedRun
+from meshd_nodes.face.mcp.consent import Form
+from meshd_protocol.messages.runs import Call
+from meshd_protocol.states import shown_state
+from meshd_protocol.text import one_line
+
+_REPORT_INTERVAL: Final = 0.5
+_REPORT_LENGTH: Final = 200
+
+Report = Callable[[float, None, str], Awaitable[None]]
+
+
+@define(eq=False)
+class McpCall:
+    what: object  # Equal for calls that are the same.
+    device: str
+    call: Call
+    harmless: bool
+    background: bool
+    sent: bool = False
+    heard: anyio.Event = Factory(anyio.Event)  # The daemon knows of it, or has refused it.
+    followers: int = 0  # Requests, at this moment.
+    form: Form | None = None  # The client has it, and will come back with the answer.
+    outcome: Outcome | None = None  # Once the client has been told.
+
+
+class Pursuit:
+    """Follows an errand for one request, and reports its progress."""
+
+    def __init__(self, mesh: AsyncMesh, errand: McpCall, limit: int, report: Report) -> None:
+        self.state = ""
+        self.repeated = errand.sent
+        self._errand = errand
+        self._report = report
+        self._began = time.monotonic()
+        self._shown = self._printed = ""
+        call = errand.call
+        watch = {"output": False} if errand.background else {"offsets": [0, 0]}
+        following = FollowedRun(mesh.session, errand.device, call.id, watch)
+        if errand.sent:
+            mesh.act(following.resume)
+        else:  # Detached, so that a client that has stopped asking never holds up the run.
+            how = {"detached": True, "chosen_id": not errand.harmless}
+            mesh.act(following.submit, call.tool, call.args, **how)
+        self.seen = ModelCall(AsyncRun(mesh, following), limit, submitted=not errand.sent)
+        self.seen.on_output = self._hear
+        errand.sent = True
+
+    async def until(self, *states: str) -> Outcome | None:
+        """Its outcome, or None as soon as it is in one of `states`."""
+
+        def arrives(progress: Progress) -> bool:
+            self._errand.heard.set()
+            self.state, self._shown = progress.state, shown_state(progress.state, progress.stale)
+            return progress.state in states
+
+        while self.state not in states:
+            with anyio.move_on_after(_REPORT_INTERVAL) as interval:
+                if not await self.seen.until(arrives):
+                    return self.seen.outcome()
+            if interval.cancelled_caught:
+                await self._report(time.monotonic() - self._began, None, self._news())
+        return None
+
+    def _hear(self, text: str) -> None:
+        self._printed = (self._printed + text)[-_REPORT_LENGTH:]
+
+    def _news(self) -> str:
+        last_line = self._printed.strip().splitlines()[-1:]
+        return one_line(
+            ": ".join([f"{self._shown or 'sending'} on {self._errand.device}", *last_line])
+        )

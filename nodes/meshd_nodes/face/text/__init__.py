@@ -1,0 +1,1 @@
+"""Wording that all Faces share, so that each says the same."""

@@ -1,0 +1,110 @@
+"""One end of a copy's streams, and what both ends work out alike. It blocks."""
+
+import hashlib
+import os
+import socket
+from collections.abc import Iterator, Sequence
+from typing import Any, Final, Protocol
+
+from meshd_nodes.platforms.files import fs
+from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.wire.copy import EntryDecoder, data_header, encode, malformed
+from meshd_protocol.wire.splitter import Bytes
+
+PIECE: Final = 1024 * 1024  # Read, and handed over, at once.
+
+
+class CopyPipe(Protocol):
+    """Each method raises once the copy is cancelled or the other end has failed."""
+
+    def read(self) -> Sequence[Bytes]:
+        """Empty at the end."""
+
+    def write(self, chunks: list[bytes]) -> None: ...
+
+    def check(self) -> None: ...
+
+
+class Broken(Exception):
+    """The whole copy must end. It passes the handlers that deal with the failure of one file."""
+
+    def __init__(self, cause: MeshError) -> None:
+        self.cause = cause
+
+
+class CopyExchange:
+    def __init__(self, pipe: CopyPipe) -> None:
+        self._pipe = pipe
+        self._small: list[bytes] = []
+        self._size = 0
+        self._heard = self._listen()
+
+    def say(self, kind: int, *fields: object) -> None:
+        self._gather(encode(kind, *fields))
+
+    def say_data(self, data: bytes) -> None:
+        self._small.append(data_header(len(data)))
+        if len(data) < PIECE // 4:
+            self._gather(data)
+        else:
+            self.flush(data)
+
+    def flush(self, *large: bytes) -> None:
+        if self._small:
+            chunks, self._small, self._size = [b"".join(self._small), *large], [], 0
+            try:
+                self._pipe.write(chunks)
+            except MeshError as error:
+                raise Broken(error) from None
+
+    def hear(self, *kinds: int) -> tuple[int, Any]:
+        message = next(self._heard)
+        if message[0] not in kinds:
+            raise Broken(malformed("a message is out of turn"))
+        return message
+
+    def pieces(self, file: int, offset: int, size: int) -> Iterator[bytes]:
+        """From `offset` up to `size`. Files in /proc claim a size of 0, and are read to the end."""
+        while data := fs.pread(file, min(PIECE, size - offset) if offset < size else PIECE, offset):
+            self.check()
+            yield data
+            offset += len(data)
+            if offset == size or (offset > size and os.fstat(file).st_size != size):
+                return
+
+    def digest(self, file: int, size: int) -> bytes:
+        """Of the first `size` bytes."""
+        hashed = hashlib.sha256()
+        for piece in self.pieces(file, 0, size):
+            hashed.update(piece)
+        return hashed.digest()
+
+    def check(self) -> None:
+        try:
+            self._pipe.check()
+        except MeshError as error:
+            raise Broken(error) from None
+
+    def _gather(self, data: bytes) -> None:
+        self._small.append(data)
+        self._size += len(data)
+        if self._size >= PIECE // 4:
+            self.flush()
+
+    def _listen(self) -> Iterator[tuple[int, Any]]:
+        decoder = EntryDecoder()
+        try:
+            while True:
+                self.flush()
+                if not (chunks := self._pipe.read()):
+                    raise MeshError(Code.FAILED, "The other end of the copy stopped early.")
+                for chunk in chunks:
+                    yield from decoder.feed(chunk)
+        except MeshError as error:
+            raise Broken(error) from None
+
+
+def identity(facts: os.stat_result) -> str:
+    """Tells a receiver on the same machine that a source is a folder which it knows."""
+    whole = f"{socket.gethostname()} {facts.st_dev} {facts.st_ino} {facts.st_ctime_ns}"
+    return hashlib.sha256(os.fsencode(whole)).hexdigest()[:32]

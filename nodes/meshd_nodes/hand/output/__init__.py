@@ -1,0 +1,1 @@
+"""The stdout and stderr of runs, on disk and within limits."""

@@ -1,0 +1,1 @@
+"""`policy.toml`, and the verdict that it gives on a call."""

@@ -1,0 +1,159 @@
+"""The policy as it stands on disk now, and the changes that pairing and grants make to it."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import count
+from typing import Any, Final
+
+import trio
+
+from meshd_nodes.hand.paths import shorten
+from meshd_nodes.hand.policy.rules import DEFAULT_SHARE, TRUSTED, PeerPolicy, Policy, Rule, real
+from meshd_nodes.hand.policy.toml import policy_text, policy_toml
+from meshd_nodes.hand.sandbox.availability import sandbox_problem
+from meshd_nodes.hand.threads import read_in_thread
+from meshd_nodes.mesh.device import Device
+from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.messages.admin import GrantChange
+from meshd_protocol.messages.links import LOCAL, Grant
+from meshd_protocol.wire.convert import structure
+
+_SETTLE: Final = 0.15
+
+
+class PolicyFile:
+    def __init__(self, device: Device) -> None:
+        self.on_change: list[Callable[[], None]] = []
+        self._device = device
+        self._file = policy_toml(device.home.policy)
+        self._stamp: object = ()
+        self._reading = trio.Lock()
+        self._loaded: Policy | MeshError = Policy()
+
+    async def current(self) -> Policy:
+        """Raises while the file is broken or missing."""
+        while (stamp := self._stamp_now()) != self._stamp:
+            # An editor may be halfway through, and half a policy can lack its deny rules.
+            age = time.time() - stamp[0] / 1e9 if stamp else 0
+            await trio.sleep(min(_SETTLE, max(0, _SETTLE - age)))
+            async with self._reading:  # Once, however many calls wait.
+                if stamp == self._stamp_now() != self._stamp:
+                    loaded = await read_in_thread(self._read)
+                    if stamp == self._stamp_now():
+                        self._adopt(loaded)
+        if isinstance(self._loaded, MeshError):
+            raise MeshError(self._loaded.code, self._loaded.message)
+        return self._loaded
+
+    async def of(self, device: str) -> Grant:
+        policy = await self.current()
+        return policy.of(policy.label_of(device, self._device.id)).grant
+
+    async def changed(self, grant: Grant, change: GrantChange) -> Grant:
+        return await read_in_thread(self._changed, grant, change)
+
+    def _changed(self, grant: Grant, change: GrantChange) -> Grant:
+        for folder in change.share:
+            if not os.path.isdir(real(folder)):
+                raise MeshError(Code.NOT_FOUND, f"Cannot share {folder}: there is no such folder.")
+        for folder in change.unshare:
+            if real(folder) not in map(real, grant.share):
+                raise MeshError(Code.NOT_FOUND, f"{folder} is not shared with that device.")
+        # Sharing a folder with a device that has no access would do nothing.
+        access = change.access or ("read" if change.share and grant.access == "none" else None)
+        access = access or grant.access
+        folders = dict.fromkeys(map(real, grant.share + change.share))
+        share = [shorten(each) for each in folders if each not in map(real, change.unshare)]
+        if access != "none" and not (share or grant.share):
+            share = [DEFAULT_SHARE]
+        approver = change.approver
+        if approver is None:
+            trust_changed = (access in TRUSTED) != (grant.access in TRUSTED)
+            approver = access in TRUSTED if trust_changed else grant.approver
+        relay = grant.relay if change.relay is None else change.relay
+        return Grant(access, share, approver, change.face or grant.face, relay)
+
+    async def prepare(self, grant: Grant) -> list[str]:
+        """Make what a device needs to use `grant` here, and say what is in its way."""
+        name, given = self._device.name, PeerPolicy(access=grant.access, share=grant.share)
+        with suppress(OSError):
+            await read_in_thread(given.make_default_share)
+        if grant.access != "none" and "hand" not in self._device.roles:
+            return [f"{name} is not a Hand, so it runs nothing. To mend: meshd up --role hand"]
+        policy = self._loaded if isinstance(self._loaded, Policy) else Policy()
+        if grant.access in TRUSTED and (
+            problem := await sandbox_problem(lambda: (*policy.writable, *given.folders))
+        ):
+            refused = "commands" if grant.access == "work" else "a model's commands"
+            return [f"{name} has no sandbox, so it will refuse {refused}. {problem}"]
+        return []
+
+    def give(self, device: str, name: str, grant: Grant) -> None:
+        def change(document: Any) -> None:
+            peers = document.setdefault("peers", {})
+            label = LOCAL if device == self._device.id else _label_in(peers, device)
+            if not label:
+                labels = (name if number == 1 else f"{name}-{number}" for number in count(1))
+                label = next(each for each in labels if each not in peers)
+            entry = peers.setdefault(label, {} if label == LOCAL else {"id": device})
+            wanted: dict[str, object] = {"access": grant.access, "share": grant.share}
+            if (
+                "approver" in entry
+                or grant.approver != PeerPolicy(access=grant.access).grant.approver
+            ):
+                wanted["approver"] = grant.approver
+            if "face" in entry or grant.face != "none":
+                wanted["face"] = grant.face
+            if "relay" in entry or grant.relay:
+                wanted["relay"] = grant.relay
+            entry.update(wanted)
+
+        self._edit(change)
+
+    def revoke(self, device: str) -> None:
+        def change(document: Any) -> None:
+            if label := _label_in(document.get("peers", {}), device):
+                del document["peers"][label]
+                rules = document.pop("rules", [])
+                if others := [rule for rule in rules if rule.get("peer") != label]:
+                    document["rules"] = others
+
+        self._edit(change)
+
+    def add_rule(self, rule: dict[str, Any]) -> None:
+        structure(rule, Rule, closed=True)  # So that its error names no line of the file.
+
+        def change(document: Any) -> None:
+            if rule not in (rules := document.setdefault("rules", [])):
+                rules.append(rule)
+
+        self._edit(change)
+
+    def _edit(self, change: Callable[[Any], None]) -> None:
+        policy_text(self._file)  # Starting afresh would silently drop the owner's rules.
+        self._adopt(self._file.edit(change))
+
+    def _read(self) -> Policy | MeshError:
+        try:
+            return self._file.parse(policy_text(self._file))
+        except MeshError as error:
+            return error
+
+    def _adopt(self, loaded: Policy | MeshError) -> None:
+        self._stamp, self._loaded = self._stamp_now(), loaded
+        if isinstance(loaded, Policy):
+            for listener in self.on_change:
+                listener()
+
+    def _stamp_now(self) -> tuple[int, ...] | None:
+        try:
+            stat = os.stat(self._file.path)
+        except OSError:
+            return None
+        return stat.st_ctime_ns, stat.st_mtime_ns, stat.st_size, stat.st_ino
+
+
+def _label_in(peers: Any, device: str) -> str:
+    return next((label for label, entry in peers.items() if entry.get("id") == device), "")

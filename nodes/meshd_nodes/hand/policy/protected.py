@@ -1,0 +1,188 @@
+"""What stays out of reach, or read-only, even inside a shared folder."""
+
+import os
+import re
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import lru_cache
+from typing import Final
+
+import meshd_nodes
+import meshd_protocol
+from meshd_nodes.hand.git import formats
+from meshd_nodes.hand.git.repository import Repository, entry_at, folders_around
+from meshd_nodes.hand.paths import slashed, user_home, within
+from meshd_nodes.hand.policy.credentials import without_credentials
+from meshd_nodes.home import Home
+
+# Secret wherever they are.
+SECRET_NAMES: Final = (
+    *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".password-store"),
+    *(".netrc", ".git-credentials", ".pypirc"),
+)
+_HOME_SECRETS: Final = (
+    *SECRET_NAMES,
+    *(".npmrc", ".docker/config.json", ".cargo/credentials.toml", ".Xauthority", ".mozilla"),
+    *(".config/gh", ".config/gcloud", ".config/google-chrome", ".config/chromium"),
+    *(".local/share/keyrings", "Library/Keychains", "Library/Cookies"),
+    *(".config/meshd", ".local/state/meshd", "Library/Application Support/meshd"),
+    *(f"AppData/Local/{name}" for name in ("meshd", "Google/Chrome", "Microsoft/Edge")),
+    *(f"AppData/Roaming/{name}" for name in ("gnupg", "gcloud", "GitHub CLI", "Mozilla")),
+    *(f"AppData/Roaming/Microsoft/{name}" for name in ("Credentials", "Protect")),
+)
+
+# Run later, outside any sandbox. A command must not create one either, so a sandbox that shares the
+# home folder first puts this harmless stand-in where one is missing. None makes a folder.
+_READ_PROFILE: Final = "[ -f ~/.profile ] && . ~/.profile\n"
+STARTUP: Final[dict[str, str | None]] = {
+    ".bash_login": _READ_PROFILE,
+    ".bash_profile": ". ~/.bash_login\n",
+    **dict.fromkeys((".profile", ".bashrc", ".bash_aliases", ".bash_logout"), ""),
+    **dict.fromkeys((".zshenv", ".zprofile", ".zshrc", ".zlogin", ".zlogout"), ""),
+    **dict.fromkeys((".xprofile", ".xsessionrc", ".gitconfig"), ""),
+    **dict.fromkeys((".ssh", "bin", ".local/bin", ".local/lib", ".config/git", ".config/fish")),
+    **dict.fromkeys((".config/autostart", ".config/systemd", ".config/environment.d")),
+    **dict.fromkeys(("Library/LaunchAgents",) if sys.platform == "darwin" else ()),
+}
+# In the home folder. A sandbox shows them even when that is not shared.
+TOOLCHAINS: Final = (
+    *(".pyenv", ".rustup", ".nvm", ".volta", ".asdf", ".rbenv", ".sdkman", ".bun", ".npm-global"),
+    *(".local/lib", ".local/pipx", ".local/share/pipx", ".local/share/mise", ".local/share/fnm"),
+    *(".local/share/uv/python", ".local/share/uv/tools", ".cargo/bin", "go/bin"),
+    *("miniconda3", "anaconda3", "miniforge3"),
+)
+# These run later too, but get no stand-in: most are only read because a start-up file names them.
+_ALSO_RUN: Final = (
+    *TOOLCHAINS,
+    *(".cargo/env", ".cargo/config.toml", ".oh-my-zsh", ".bashrc.d", ".tmux.conf"),
+    *(".vimrc", ".vim", ".config/nvim", ".emacs", ".emacs.d", ".local/share/applications"),
+    *("Documents/PowerShell", "Documents/WindowsPowerShell", "AppData/Local/Microsoft/WindowsApps"),
+    "AppData/Roaming/Microsoft/Windows/Start Menu",
+)
+# In a project, what editors and agents run by themselves. husky's hooks lie beside git's own.
+EDITOR_SETTINGS: Final = (
+    *(".vscode", ".idea", ".zed", ".cursor", ".claude", ".codex", ".gemini", ".mcp.json"),
+    ".husky",
+)
+_PROJECT_SECRET: Final = re.compile(
+    r"""/(?: \.env(?!.*\.(?:example|sample|template|dist|defaults)\Z)(?:rc|[._-][^/]*)?
+    | [^/]+\.(?:env|key|p12|pfx|ppk|jks|keystore|tfstate|tfvars)
+    | id_(?:rsa|dsa|ecdsa|ed25519)(?![^/]*\.pub\Z)[^/]*
+    | \.npmrc | \.yarnrc\.yml | \.pgpass | \.htpasswd | \.dev\.vars
+    | (?:credentials|secrets?|service[_-]account)\.(?:json|ya?ml|toml) )\Z""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_GIT_SETTINGS: Final = re.compile(
+    r"\.git/(?:.*/)?(?:config[^/]*|FETCH_HEAD)\Z|/\.gitconfig\Z", re.I
+)
+# With one of these, any folder can be made into a repository.
+_HEAD: Final = "(?-i:HEAD)" if sys.platform == "linux" else "HEAD"
+_A_MOMENT: Final = 0.02
+
+
+def _any_of(names: Iterable[str]) -> str:
+    return "|".join(re.escape(slashed(name)) for name in names)
+
+
+def _pattern(roots: Iterable[str], *more: str) -> re.Pattern[str]:
+    """Case is ignored, because some file systems ignore it."""
+    choices = "|".join((f"^(?:{_any_of(roots)})", *more))
+    return re.compile(rf"(?:{choices})(?=/|\Z)", re.IGNORECASE | re.DOTALL)
+
+
+def _with_targets(paths: Iterable[str]) -> list[str]:
+    return sorted({form for path in paths for form in (path, os.path.realpath(path))})
+
+
+class Protected:
+    """Each question is about a real path, and its answer is the protected part of that path."""
+
+    def __init__(self, home: Home, servers: Iterable[str] = ()) -> None:
+        """`servers` are the files that the owner's tool servers are started from."""
+        self.home = home
+        self.user = user = user_home()
+        packages = (meshd_nodes, meshd_protocol, sys.modules.get("meshd", meshd_nodes))
+        code = [sys.prefix, sys.base_prefix, *(package.__path__[0] for package in packages)]
+        self.state = _with_targets([home.state, home.settings, home.policy, home.config])
+        self.secrets = _with_targets(os.path.join(user, name) for name in _HOME_SECRETS)
+        run_later = (os.path.join(user, name) for name in (*STARTUP, *_ALSO_RUN))
+        self.startup = _with_targets([*code, *run_later, *servers])
+        # /proc would show the daemon's memory and environment, under each of its threads' ids.
+        self._state = _pattern(self.state, r"^/proc/\d+")
+        self._secret = _pattern(self.secrets, f"/(?:{_any_of(SECRET_NAMES)})")
+        self._startup = _pattern(self.startup)
+        self._git = re.compile(
+            rf"/(?:\.git|{_any_of(EDITOR_SETTINGS)})(?=/|\Z)|/{_HEAD}\Z", re.IGNORECASE
+        )
+
+    def is_state(self, path: str) -> bool:
+        return self._state.match(slashed(path)) is not None
+
+    def secret(self, path: str) -> str:
+        return _part(self._secret, path)
+
+    def runs_later(self, path: str) -> str:
+        return _part(self._startup, path)
+
+    def runs_with_git(self, path: str) -> str:
+        """What git or an editor runs, or what could lead git to other settings, as `HEAD` can."""
+        if part := _part(self._git, path):
+            return part
+        runs, folders = _around(os.path.dirname(path), _now())
+        own = next((folder for folder in folders if within(path, folder)), "")
+        return next((path[: len(run)] for run in runs if within(path.lower(), run)), own)
+
+    def git_beneath(self, link: str) -> list[str]:
+        """What git would run, or take for a repository's settings, by way of a link made here."""
+        runs, _ = _around(os.path.dirname(link), _now())
+        return [link + run[len(link) :] for run in runs if within(run, link.lower())]
+
+
+def is_project_secret(path: str) -> bool:
+    """Whether a file is one in which projects usually keep secrets."""
+    try:
+        if _GIT_SETTINGS.search(slashed(path)):
+            return (text := formats.text(path)) != without_credentials(text)
+        if path.lower().endswith(".pem"):  # Most hold only certificates.
+            return "PRIVATE KEY" in formats.text(path)
+    except formats.UnreadableError:
+        return True
+    return _PROJECT_SECRET.search(slashed(path)) is not None and not os.path.isdir(path)
+
+
+def link_targets(paths: Iterable[str]) -> Iterator[str]:
+    """Where those that are links lead."""
+    for link in filter(os.path.islink, paths):
+        with suppress(RecursionError):  # No program follows so long a chain.
+            yield os.path.realpath(link)
+
+
+def _now() -> int:
+    return int(time.monotonic() / _A_MOMENT)
+
+
+@lru_cache(maxsize=8)
+def _around(folder: str, moment: int) -> tuple[list[str], set[str]]:
+    """What git and editors run around a folder, and git's own folders. A copy asks very often."""
+    found = [_run_in(top, moment) for top in folders_around(folder)]
+    runs = sorted(run for runs, _ in found for run in runs)
+    return runs, {folder for _, folders in found for folder in folders}
+
+
+@lru_cache(maxsize=64)
+def _run_in(top: str, _moment: int) -> tuple[list[str], set[str]]:
+    """The folders of a tree share most of those above them."""
+    runs = {*link_targets(os.path.join(top, name) for name in EDITOR_SETTINGS)}
+    folders = set[str]()
+    if entry := entry_at(top):
+        repository = Repository(entry)
+        runs |= repository.runs
+        folders = {repository.folder, repository.common, *repository.empty_submodules()}
+    return [run.lower() for run in runs], folders
+
+
+def _part(pattern: re.Pattern[str], path: str) -> str:
+    found = pattern.search(slashed(path))
+    return path[: found.end()] if found else ""

@@ -1,0 +1,153 @@
+"""Sending a run's state and output to one reader, and taking its input."""
+
+from functools import partial
+from typing import Final
+
+import trio
+from attrs import evolve
+
+from meshd_nodes.changes import Changes
+from meshd_nodes.hand.output.output import LANES, RunOutput
+from meshd_nodes.hand.runs.run import Run
+from meshd_nodes.mesh.rpc.channels import ServerChannel
+from meshd_protocol.messages.runs import Nudge, Status, Watch
+from meshd_protocol.states import State
+from meshd_protocol.wire.frames import ACK, DATA, END, POSITION
+from meshd_protocol.wire.streams import STDIN, WINDOW
+
+_QUIET_START: Final = 0.02
+
+
+class Followers:
+    """Most calls end within moments, and then their reply is all that needs sending."""
+
+    def __init__(self, nursery: trio.Nursery) -> None:
+        self._quiet: dict[_Follower, float] = {}  # Until when. The earliest comes first.
+        self._added = Changes()
+        nursery.start_soon(self._end_quiet_starts)
+
+    def follow(self, run: Run, watch: Watch, channel: ServerChannel) -> None:
+        if run.ended and not any(run.output.sizes):
+            _reply(run, watch, channel, run.status())
+            return
+        _Follower(run, watch, channel, self._quiet)
+        self._added.announce()
+
+    async def _end_quiet_starts(self) -> None:
+        while True:
+            await self._added.next()
+            await trio.sleep(_QUIET_START)
+            while self._quiet:
+                await self._end_earliest()
+
+    async def _end_earliest(self) -> None:
+        """Apart from the endless loop, whose variables would keep a run and its result alive."""
+        follower, until = next(iter(self._quiet.items()))
+        if until > trio.current_time():
+            await trio.sleep_until(until)
+        else:
+            del self._quiet[follower]
+            follower.advance()
+
+
+class _Follower:
+    def __init__(
+        self, run: Run, watch: Watch, channel: ServerChannel, quiet: dict["_Follower", float]
+    ) -> None:
+        """It sends no notes while it is in `quiet`."""
+        quiet[self] = trio.current_time() + _QUIET_START
+        self._quiet = quiet
+        self._run = run
+        self._watch = watch
+        self._channel = channel
+        self._sent = list(watch.offsets or run.output.delivered)
+        self._used = list(self._sent)
+        self._ends = run.output.sizes if watch.until == "now" else None
+        self._input_acked: int | None = None
+        self._over = False
+        self._told: tuple[State, str] | None = None
+        channel.on_frame, channel.on_end = self._hear, self._leave
+        if watch.reader:
+            run.output.hold(watch.reader, self._used)
+        if watch.feeds and run.claim_input(watch.reader) and watch.window:
+            run.window = watch.window
+            run.on_nudge(Nudge(run.call.id, window=watch.window))
+        run.changes.listeners.append(self.advance)
+        self.advance()
+
+    def advance(self) -> None:
+        if self._over:
+            return
+        run, watch = self._run, self._watch
+        ends = self._ends if self._ends and not run.ended else run.output.sizes
+        has_all = not watch.output or self._sent == ends or self._send_output(ends)
+        if watch.until == "start":
+            is_due = run.ended or run.state is not State.QUEUED or bool(run.reason)
+        else:
+            is_due = has_all and (run.ended or watch.until == "now")
+        if is_due:
+            self._over = True
+            status = run.status()
+            if watch.until == "now" and not watch.output:  # So that a reader can skip to the end.
+                status = evolve(status, sizes=ends if any(ends) else [])
+            _reply(run, watch, self._channel, status)
+            return
+        if not (run.ended or self in self._quiet or self._told == (run.state, run.reason)):
+            self._told = (run.state, run.reason)
+            self._channel.note(run.status())
+        if self._is_writer():
+            self._acknowledge(run.input.unread.start)
+
+    def _acknowledge(self, used: int) -> None:
+        """The first one asks for input. Later ones only have to keep the window open."""
+        if self._input_acked is None or used - self._input_acked >= WINDOW // 8:
+            self._input_acked = used
+            self._channel.stream(ACK, STDIN, used)
+
+    def _send_output(self, ends: list[int]) -> bool:
+        """Send what the windows allow. True when all is sent."""
+        for index, lane in enumerate(LANES):
+            while self._sent[index] < min(ends[index], self._used[index] + WINDOW):
+                # On a slow link, the output of many runs waits in their spools, not in memory.
+                if not self._channel.connection.has_room(self.advance):
+                    return False
+                offset, data = self._run.output.spools[lane].read(self._sent[index])
+                self._channel.stream(DATA, lane, offset, data)
+                self._sent[index] = offset + len(data)
+        return all(map(int.__ge__, self._sent, ends))
+
+    def _leave(self) -> None:
+        has_all, self._over = self._over and self._run.ended and self._watch.output, True
+        self._quiet.pop(self, None)
+        self._run.changes.listeners.remove(self.advance)
+        if self._watch.reader:
+            self._run.output.release(self._watch.reader, has_all=has_all)
+
+    def _is_writer(self) -> bool:
+        return self._watch.feeds and self._run.writers[-1:] == [self._watch.reader]
+
+    def _hear(self, kind: int, payload: memoryview) -> None:
+        if kind not in (DATA, END, ACK):
+            return
+        lane, offset = POSITION.unpack_from(payload)
+        if kind == ACK and lane in LANES:
+            index = LANES.index(lane)
+            self._used[index] = max(self._used[index], min(offset, self._sent[index]))
+        elif lane == STDIN and self._is_writer():
+            if kind == DATA:
+                self._run.input.receive(offset, payload[POSITION.size :])
+            elif kind == END:
+                self._run.input.end(offset)
+        self._run.changes.announce()
+
+
+def _reply(run: Run, watch: Watch, channel: ServerChannel, status: Status) -> None:
+    channel.reply(status)
+    if status.result is not None and watch.reader and run.output.result_is_awaited:
+        _release_once_sent(run.output, channel)
+
+
+def _release_once_sent(output: RunOutput, channel: ServerChannel) -> None:
+    """A reply that stays in the queue of a dead link will be asked for again."""
+    if channel.connection.has_room(partial(_release_once_sent, output, channel)):
+        output.release_result()

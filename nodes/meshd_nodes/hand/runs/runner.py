@@ -1,0 +1,202 @@
+"""Taking each run through its clearance, the journal and its tool, to one terminal state."""
+
+from collections import Counter
+from typing import Final
+
+import structlog
+import trio
+
+from meshd_nodes.changes import Changes
+from meshd_nodes.hand.runs.admission import Admission
+from meshd_nodes.hand.runs.cards import Cards
+from meshd_nodes.hand.runs.journal import LARGE_RESULT, Journal
+from meshd_nodes.hand.runs.run import Run
+from meshd_nodes.hand.runs.toolbox import Tool
+from meshd_nodes.mesh.device import Device
+from meshd_nodes.platforms.children import kill_leftovers
+from meshd_nodes.platforms.marks import new_mark
+from meshd_protocol.crypto.digests import summary
+from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.messages.links import Problem, require_id
+from meshd_protocol.states import State
+from meshd_protocol.text import size_text
+from meshd_protocol.tools import Reach
+from meshd_protocol.wire.codec import pack
+
+log = structlog.get_logger()
+
+_HARMLESS: Final = (Reach.DEVICE, Reach.READ)  # No side effect, so nothing needs a sync.
+_REPLY_OVERHEAD: Final = 4096
+
+
+class Runner:
+    def __init__(
+        self, device: Device, admission: Admission, journal: Journal, nursery: trio.Nursery
+    ) -> None:
+        self.live: dict[tuple[str, str], Run] = {}
+        self.changes = Changes()  # Of `live`.
+        self.closing = False
+        self._device = device
+        self._admission = admission
+        self._journal = journal
+        self._nursery = nursery
+        self.cards = Cards(nursery)
+        self._counts: Counter[str] = Counter()
+        self._arriving = 0  # Runs whose task has not begun. A sync waits for their records.
+
+    def start(self, run: Run) -> None:
+        """Take a new run through policy, journal and execution, in a task of its own.
+
+        Returns at once. The run reaches exactly one terminal state, also if it is cancelled first.
+        """
+        self._enlist(run)
+        self._arriving += 1
+        self._nursery.start_soon(self._see_through, run)
+
+    def find(self, caller: str, id: str) -> Run | None:
+        require_id(id)
+        return self.live.get((caller, id)) or self._journal.find(caller, id)
+
+    def reconsider(self) -> None:
+        """Have the calls that wait for approval ask again."""
+        for run in self.live.values():
+            if run.state is State.WAITING:
+                run.changes.announce()
+
+    async def recover(self) -> None:
+        """Settle what the last daemon left unfinished."""
+        for run in self._journal.unfinished():
+            name, state = self._device.name, State.LOST
+            run.error = Problem(
+                Code.LOST, f"{name} restarted during the run. It was not run again."
+            )
+            if run.state is not State.RUNNING:
+                state = State.EXPIRED
+                run.error = Problem(Code.EXPIRED, f"{name} restarted before it began. Nothing ran.")
+            elif run.mark and (left := await kill_leftovers(run.mark)):
+                run.error = Problem(Code.SURVIVORS, f"{run.error.message} Still alive: {left}.")
+            self._enlist(run)
+            self._nursery.start_soon(self._conclude, run, state, True)
+
+    async def rehearse(self, run: Run) -> None:
+        """Raises what would refuse `run` now. Nothing runs, and nobody is asked."""
+        await self._admission.is_allowed(run, self._admit(run))
+
+    def _enlist(self, run: Run) -> None:
+        self.live[run.caller, run.call.id] = run
+        self._counts[run.caller] += 1
+        self.changes.announce()
+
+    async def _see_through(self, run: Run) -> None:
+        state, reach = State.CANCELLED, Reach.NAMED
+        self._arriving -= 1
+        try:
+            with run.scope:
+                if run.scope.cancel_called:
+                    await trio.lowlevel.checkpoint()
+                tool = self._admit(run)
+                reach = tool.reach
+                await self._admission.wait(run, tool)
+                await self._perform(run, tool)
+                state = State.FAILED if run.exit_code else State.SUCCEEDED
+                run.error = None  # A cancel that came too late changes nothing.
+            if run.error and run.error.code == Code.TIMED_OUT:
+                state = State.TIMED_OUT
+        except Exception as error:
+            state = self._fail(run, error)
+        finally:
+            self._admission.release(run)
+        await self._conclude(run, state, reach not in _HARMLESS and state is not State.REJECTED)
+
+    def _fail(self, run: Run, error: Exception) -> State:
+        run.error = Problem.of(self._explain(run, error))
+        if run.error.code in (Code.SURVIVORS, Code.LOST):
+            return State.LOST
+        if run.state in (State.RUNNING, State.STOPPING):
+            return State.FAILED
+        return State.EXPIRED if run.error.code == Code.EXPIRED else State.REJECTED
+
+    def _admit(self, run: Run) -> Tool:
+        limits = self._device.limits
+        if self.closing:
+            raise MeshError(Code.BUSY, f"{self._device.name} is shutting down. Try again later.")
+        if self._counts[run.caller] > limits.running + limits.queued:
+            raise MeshError(
+                Code.BUSY,
+                f"{self._device.name} already has {limits.queued} calls of this device queued "
+                "(limits.queued). Wait for some to end.",
+            )
+        return self._admission.admit(run)
+
+    async def _perform(self, run: Run, tool: Tool) -> None:
+        run.mark = new_mark() if tool.reach is Reach.COMMAND else None
+        # Commit first: after a crash, "may have run" is recoverable and "ran twice" is not.
+        has_waited = run.row is not None  # If only that were on disk, it would say "never ran".
+        self._journal.record(run, State.RUNNING)
+        if tool.reach not in _HARMLESS or has_waited:
+            has_queue = self._counts[run.caller] > self._device.limits.running
+            await self._journal.database.synced(alone=not (self._arriving or has_queue))
+        await trio.lowlevel.checkpoint_if_cancelled()
+        run.move(State.RUNNING)
+        if run.verdict.timeout is None:
+            run.result = await tool.perform(run.arguments, run)
+            return
+        timer = trio.CancelScope()
+        self._nursery.start_soon(self._time_out, run, run.verdict.timeout, timer)
+        try:
+            run.result = await tool.perform(run.arguments, run)
+        finally:
+            timer.cancel()
+
+    async def _time_out(self, run: Run, seconds: float, timer: trio.CancelScope) -> None:
+        with timer:
+            await trio.sleep(seconds)
+            run.stop(MeshError(Code.TIMED_OUT, f"Timed out after {seconds:g} s."))
+
+    async def _conclude(self, run: Run, state: State, sync: bool) -> None:
+        result = None if run.result is None else pack(run.result)
+        if result and len(result) > self._device.message_limit - _REPLY_OVERHEAD:
+            limit = size_text(self._device.message_limit)
+            run.error = Problem(Code.TOO_LARGE, f"Its result is over {limit} (limits.message_mib).")
+            state, run.result, result = State.FAILED, None, None
+        elif result and len(result) > LARGE_RESULT:
+            run.scope.cancel()  # It has its outcome, so a stop from now on changes nothing.
+            result = await self._journal.set_aside(run, result)
+        output = run.output.close()
+        began = run.state in (State.RUNNING, State.STOPPING)
+        while True:
+            try:
+                self._journal.conclude(run, state, output, result)
+                break
+            except MeshError as error:
+                run.scope.cancel()  # So that a stop from now on changes nothing.
+                if not began:  # That it never ran is true without a record.
+                    run.move(state)
+                    if state is State.REJECTED and run.row is None:
+                        self._journal.remember(run)
+                        break
+                else:
+                    run.move(run.state, f"it has ended, but that cannot be recorded. {error}")
+                await trio.sleep(1)
+                output = output and run.output.close_again()
+        run.move(state)
+        del self.live[run.caller, run.call.id]
+        self._counts[run.caller] -= 1
+        self.changes.announce()
+        if sync:
+            # A power cut before this turns the record into `lost`, which never runs again either.
+            self._journal.database.sync_soon(self._nursery)
+
+    def _explain(self, run: Run, error: BaseException) -> MeshError:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        name = self._device.name
+        if isinstance(error, MeshError):
+            if error.code in (Code.BAD_POLICY, Code.STORAGE):
+                return MeshError(error.code, f"{name} refuses calls until this is mended: {error}")
+            return error
+        if isinstance(error, OSError):
+            code = Code.NOT_FOUND if isinstance(error, FileNotFoundError) else Code.FAILED
+            return MeshError(code, f"{summary(run.call)} on {name}: {error.strerror or error}.")
+        log.error("run failed", id=run.call.id, exc_info=error)
+        return MeshError(Code.INTERNAL, f"meshd on {name} hit a bug ({error!r}). Its log has more.")

@@ -1,0 +1,94 @@
+"""The tools that this Hand has, each with its declaration and its code."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+from attrs import frozen
+
+from meshd_nodes.hand.policy.evaluate import Evaluator
+from meshd_nodes.hand.runs.run import Run
+from meshd_protocol import tools
+from meshd_protocol.errors import Code, MeshError, nearest
+from meshd_protocol.messages.runs import ToolInfo, Tools
+from meshd_protocol.tools import Reach
+from meshd_protocol.wire.convert import ShapeError, structure
+
+
+async def _no_check(run: Run) -> None:
+    pass
+
+
+async def _no_preview(run: Run, may_read: bool) -> str:
+    return ""
+
+
+class Preview(NamedTuple):
+    """For a tool that changes one file, and checks `Run.expected` in the same step."""
+
+    text: str
+    file_state: str  # Differs when an approval of `text` no longer holds.
+
+
+@frozen
+class Tool:
+    info: ToolInfo
+    reach: Reach
+    parse: Callable[[dict[str, Any]], Any]
+    perform: Callable[[Any, Run], Awaitable[Any]]
+    # Raises to refuse a call that the policy has not, before anyone is asked and anything runs.
+    check: Callable[[Run], Awaitable[None]] = _no_check
+    # What an approver sees besides the arguments. The flag: they may read the file as it is now.
+    # An approval holds only while that text stays the same, or else the `Preview.file_state`.
+    preview: Callable[[Run, bool], Awaitable[str | Preview]] = _no_preview
+
+
+def built_in(name: str, perform: Callable[[Any, Run], Awaitable[Any]], **hooks: Any) -> Tool:
+    arguments, reach, streams = tools.TOOLS[name]
+    info = ToolInfo(
+        name, tools.description(arguments), tools.schema(arguments), reach.value, streams
+    )
+    return Tool(info, reach, partial(_parse, name, arguments), perform, **hooks)
+
+
+def _parse(name: str, record: type, args: dict[str, Any]) -> Any:
+    try:
+        return structure(args, record, closed=True)
+    except ShapeError as error:
+        raise MeshError(Code.INVALID, f"Wrong arguments for {name}: {error}") from None
+
+
+class ToolSource(Protocol):
+    """Tools that are not known in advance."""
+
+    def code(self) -> list[str]: ...
+
+    def find(self, name: str) -> Tool | None: ...
+
+    async def describe(self, evaluators: Sequence[Evaluator]) -> Tools: ...
+
+
+class Toolbox:
+    def __init__(
+        self, device_name: str, offered: list[Tool], own: ToolSource, code: Sequence[str] = ()
+    ) -> None:
+        self._code = code
+        self._own = own
+        self._device_name = device_name
+        self._tools = {tool.info.name: tool for tool in offered}
+
+    def code(self) -> list[str]:
+        """Files that run outside the sandbox, so that no caller should change them."""
+        return [*self._own.code(), *self._code]
+
+    def find(self, name: str) -> Tool:
+        if tool := self._own.find(name):
+            return tool
+        if name not in self._tools:
+            complaint = f"{self._device_name} has no tool called '{name}'."
+            raise MeshError(Code.UNKNOWN_TOOL, complaint + nearest(name, self._tools))
+        return self._tools[name]
+
+    async def describe(self, evaluators: Sequence[Evaluator]) -> Tools:
+        own = await self._own.describe(evaluators)
+        return Tools([*(tool.info for tool in self._tools.values()), *own.tools], own.problems)

@@ -1,0 +1,33 @@
+"""An `[agents.NAME]` table of config.toml."""
+
+import os
+
+from attrs import Factory, frozen
+
+from meshd_protocol.wire.convert import require
+
+
+@frozen
+class AgentSettings:
+    command: str
+    args: list[str] = Factory(list)
+    env: dict[str, str] = Factory(dict)
+    network: bool = True  # Most agents call a model of their own.
+    sandbox: bool = True
+
+    def __attrs_post_init__(self) -> None:
+        plain = self.command and not os.path.dirname(self.command)
+        anchored = plain or os.path.isabs(os.path.expanduser(self.command))
+        require(anchored, "command", "must be a program's name, or start with / or ~/")
+        require(all(name and "=" not in name for name in self.env), "env", "has an invalid name")
+        words = [self.command, *self.args, *self.env, *self.env.values()]
+        require("\0" not in "".join(words), "command", "and its settings cannot hold a NUL")
+
+    @property
+    def argv(self) -> list[str]:
+        return [*map(os.path.expanduser, (self.command, *self.args))]
+
+    @property
+    def code(self) -> list[str]:
+        """The files that its command line names."""
+        return [word for word in self.argv if os.path.isabs(word) and os.path.isfile(word)]

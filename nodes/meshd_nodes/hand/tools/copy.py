@@ -1,0 +1,146 @@
+"""The `copy_from` and `copy_to` tools: the ends of a copy, each in a thread of its own."""
+
+import errno
+import os
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import trio
+
+from meshd_nodes.files.destination import CopyOrder
+from meshd_nodes.files.exchange import PIECE
+from meshd_nodes.files.opening import Cursor, listable, look
+from meshd_nodes.files.receiving import receive
+from meshd_nodes.files.replacing import is_part
+from meshd_nodes.files.sending import CopySource, send
+from meshd_nodes.hand.paths import resolve, within
+from meshd_nodes.hand.runs.run import Run
+from meshd_nodes.hand.threads import read_in_thread, write_in_thread
+from meshd_nodes.hand.tools.missing import offering_real_name, require_visible
+from meshd_nodes.platforms.files import fs
+from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.text import one_line
+from meshd_protocol.tools import CopyFrom, CopyTo
+from meshd_protocol.wire.copy import has_wildcard, is_match, name_of
+from meshd_protocol.wire.splitter import Bytes
+from meshd_protocol.wire.streams import STDOUT
+
+T = TypeVar("T")
+
+
+async def check(run: Run) -> None:
+    if not run.piped:
+        raise MeshError(Code.USAGE, f"{run.call.tool} is one end of a copy. Use `meshd cp`.")
+
+
+async def preview(run: Run, may_read: bool) -> str:
+    asked: CopyTo = run.arguments
+    lines = [
+        f"Copies these{', and all that is beneath them,' * asked.recursive} to {run.verdict.path}:",
+        *(f"  {name}" for name in asked.names),
+        "Files of the same name are replaced. The content is not shown here.",
+    ]
+    return "\n".join(map(one_line, lines))
+
+
+async def copy_from(asked: CopyFrom, run: Run) -> dict[str, Any]:
+    def end(pipe: _Pipe) -> dict[str, Any]:
+        # As it was named, so that a link such as latest.pdf stays the same path when it moves on.
+        folder = resolve(os.path.dirname(asked.path.rstrip("/")), run.evaluator.base)
+        with offering_real_name(run):
+            sources = _sources(asked, run)
+        summary = send(pipe, sources, run.guard, recursive=asked.recursive)
+        return summary | {"path": os.path.join(folder, name_of(asked.path))}
+
+    try:
+        return _concluded(run, await read_in_thread(end, _Pipe(run)))
+    finally:
+        run.output.holds.clear()  # Or the journal would keep the file bytes not yet acknowledged.
+
+
+async def copy_to(asked: CopyTo, run: Run) -> dict[str, Any]:
+    order = CopyOrder(asked.path, asked.names, asked.recursive, asked.several)
+    admit, visible = partial(_admit, run), partial(require_visible, run)
+    end = partial(receive, _Pipe(run), run.verdict.path, order, admit, visible)
+    return _concluded(run, await write_in_thread(end))
+
+
+def _concluded(run: Run, summary: dict[str, Any]) -> dict[str, Any]:
+    run.exit_code = 1 if summary.get("skipped_count") else None
+    return summary
+
+
+def _sources(asked: CopyFrom, run: Run) -> list[CopySource]:
+    """No shell on this side expands a wildcard, so it is done here, in the last name only."""
+    real, pattern = run.verdict.path, name_of(asked.path)
+    with Cursor() as cursor:
+        parent, name = cursor.at(real)
+        if look(parent, name):
+            return [CopySource(real, pattern)]
+        names = []
+        if has_wildcard(pattern):
+            run.guard(os.path.dirname(real))
+            with listable(parent) as folder:
+                names = sorted(fs.listdir(folder))
+    sources = [
+        CopySource(os.path.realpath(os.path.join(os.path.dirname(real), name)), name)
+        for name in names
+        if is_match(name, pattern) and not is_part(name)
+    ]
+    if not sources:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+    return sources
+
+
+def _admit(run: Run, real: str, kind: str) -> None:
+    run.guard(real, write=True)
+    if kind == "link":
+        # A link to a folder decides what lies beneath it: `.config` could bring an `autostart`.
+        protected = run.evaluator.protected
+        named = (*protected.startup, *protected.secrets, *protected.state)
+        for beneath in (path for path in named if real in path and within(path, real)):
+            run.guard(beneath, write=True)
+        for beneath in protected.git_beneath(real) if run.evaluator.guards_git else ():
+            run.guard(beneath, write=True)
+
+
+class _Pipe:
+    """A run's stdin and stdout, for its thread. Each hop to the event loop carries much."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        run.output.transient = True
+
+    def read(self) -> list[Bytes]:
+        return self._on_loop(self._read)
+
+    def write(self, chunks: list[bytes]) -> None:
+        self._on_loop(partial(self._write, chunks))
+
+    def check(self) -> None:
+        trio.from_thread.check_cancelled()
+
+    def _on_loop(self, step: Callable[[], Awaitable[T]]) -> T:
+        """trio does not cancel the steps of a thread that may be left behind, so the run does."""
+
+        async def until_stopped() -> T:
+            with self._run.stoppable():
+                await trio.lowlevel.checkpoint_if_cancelled()
+                return await step()
+            raise MeshError(Code.CANCELLED, "The copy was stopped.")
+
+        return trio.from_thread.run(until_stopped)
+
+    async def _read(self) -> list[Bytes]:
+        chunks, size = [], 0
+        while chunk := await self._run.read():
+            chunks.append(chunk)
+            size += len(chunk)
+            if size >= 2 * PIECE or not self._run.input.unread:
+                break
+        return chunks
+
+    async def _write(self, chunks: list[bytes]) -> None:
+        for chunk in chunks:
+            await self._run.output.write(STDOUT, chunk)

@@ -1,0 +1,70 @@
+"""Finding lines and characters among the bytes of any text encoding. No I/O."""
+
+import codecs
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from typing import Final
+
+_STEP: Final = 64 * 1024
+_LONGEST_MARK: Final = 4  # Of byte order.
+# In these, an escape anywhere changes what all later bytes mean. In others, only a mark does.
+_SHIFTING: Final = ("iso2022", "hz")
+
+
+class TextDecoder:
+    """A place in a text, with what the bytes before it mean for those that follow.
+
+    Moving past bad bytes is no error. Any method may raise UnicodeError for a missing mark.
+    """
+
+    def __init__(self, encoding: str) -> None:
+        codec = codecs.lookup(encoding)
+        self.name = codec.name
+        self._decoder = codec.incrementaldecoder("replace")
+
+    def copy(self) -> "TextDecoder":
+        other = TextDecoder(self.name)
+        other._decoder.setstate(self._decoder.getstate())
+        return other
+
+    def skip(self, chunks: Iterable[bytes], offset: int) -> None:
+        """Move from the start to `offset`, reading no more of `chunks` than it must."""
+        left = offset if self.name.startswith(_SHIFTING) else min(offset, _LONGEST_MARK)
+        for chunk in chunks:
+            self._decoder.decode(chunk[:left])
+            if (left := left - len(chunk)) <= 0:
+                break
+        self._decoder.setstate((b"", self._decoder.getstate()[1]))
+
+    def take_lines(self, chunks: Iterable[bytes], lines: int) -> Iterator[bytes]:
+        """The bytes of that many lines, or of all that there are. Moves past them."""
+        for chunk in chunks:
+            before = self._decoder.getstate()
+            if (count := self._decoder.decode(chunk).count("\n")) >= lines:
+                self._decoder.setstate(before)
+                chunk = chunk[: self._line_end(chunk, lines)]
+                self._decoder.decode(chunk)
+                yield chunk
+                return
+            lines -= count
+            yield chunk
+
+    def last_boundary(self, data: bytes) -> int:
+        """Where the last whole line of `data` ends, or else its last whole character."""
+        ahead = self.copy()._decoder
+        if lines := ahead.decode(data).count("\n"):
+            steps = (data[start : start + _STEP] for start in range(0, len(data), _STEP))
+            return sum(map(len, self.copy().take_lines(steps, lines)))
+        return len(data) - len(ahead.getstate()[0])
+
+    def text(self, data: bytes) -> str:
+        """Raises UnicodeError unless `data` is whole, valid characters."""
+        strict = self.copy()._decoder
+        strict.errors = "strict"
+        return strict.decode(data, final=True)
+
+    def _line_end(self, data: bytes, line: int) -> int:
+        def lines_before(end: int) -> int:
+            return self.copy()._decoder.decode(data[:end]).count("\n")
+
+        return bisect_left(range(len(data)), line, key=lines_before)

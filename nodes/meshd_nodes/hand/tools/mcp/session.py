@@ -1,0 +1,201 @@
+"""MCP with one server process. This imports the SDK, which is slow and large.
+
+The SDK's own stdio transport would hold a line of any length, and lose track of processes that
+leave their group. So its session runs over the pipes of a `Process`.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Final, NoReturn
+
+import anyio
+import mcp.types as types
+import structlog
+import trio
+from mcp import ClientSession
+from mcp.shared.exceptions import ConnectionClosedError, MCPError
+from mcp.shared.message import SessionMessage
+
+from meshd_nodes.hand.tools.mcp.arguments import validate
+from meshd_nodes.platforms.children import Pipe, Process
+from meshd_protocol import RELEASE
+from meshd_protocol.errors import Code, MeshError, nearest
+from meshd_protocol.messages.runs import ToolInfo
+from meshd_protocol.text import one_line, size_text
+from meshd_protocol.tools import Reach
+from meshd_protocol.wire.codec import canonical
+from meshd_protocol.wire.streams import STDERR, STDOUT
+
+log = structlog.get_logger()
+
+_LAST_WORDS: Final = 400
+_MOST_TOOLS: Final = 1000
+_SETTLE: Final = 0.5  # For an exit status and the last output to catch up with each other.
+
+
+class Fault(MeshError):
+    def __init__(self, deed: str) -> None:
+        """The server can no longer be used. `deed` goes on from "the server"."""
+        super().__init__(Code.FAILED, deed)
+
+
+class McpSession:
+    def __init__(self, name: str, process: Process, longest_line: int) -> None:
+        self.tools: dict[str, ToolInfo] = {}
+        self._name = name
+        self._process = process
+        self._longest_line = longest_line
+        self._said = b""
+        self._changed = trio.Event()
+        self._heard, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
+        self._outgoing, self._to_say = anyio.create_memory_object_stream[SessionMessage]()
+        self._client = ClientSession(
+            incoming,
+            self._outgoing,
+            client_info=types.Implementation(name="meshd", version=RELEASE),
+            message_handler=self._notice,
+            validate_tool_results=False,  # The call has run by then, so its result must arrive.
+        )
+
+    @property
+    def last_words(self) -> str:
+        said = one_line(" ".join(self._said.decode(errors="replace").split()))
+        return f" It last printed: {said}" if said else ""
+
+    async def run(self, ready: Callable[[], None]) -> NoReturn:
+        async with trio.open_nursery() as pumps, self._client:
+            pumps.start_soon(self._listen, self._process.outputs[STDOUT])
+            pumps.start_soon(self._overhear, self._process.outputs[STDERR])
+            pumps.start_soon(self._speak)
+            pumps.start_soon(self._watch)
+            try:
+                await self._client.initialize()
+            except MCPError:  # Some older servers exit on discovery, so it comes second.
+                await self._client.discover()
+            while True:
+                self._changed = trio.Event()
+                self.tools = await self._list()
+                ready()
+                await self._changed.wait()
+        raise Fault("ended")
+
+    def hang_up(self) -> None:
+        """Close the server's input, once it has all that was sent so far."""
+        self._outgoing.close()
+
+    async def check(self, tool: str, args: dict[str, Any]) -> None:
+        if tool not in self.tools:
+            complaint = f"The server '{self._name}' has no tool called '{tool:.200}'."
+            raise MeshError(Code.UNKNOWN_TOOL, complaint + nearest(tool, self.tools))
+        await trio.to_thread.run_sync(
+            validate, tool, self.tools[tool].schema, args, abandon_on_cancel=True
+        )
+
+    async def call(self, tool: str, args: dict[str, Any]) -> dict[str, Any] | None:
+        """None if the server went away. A cancel is passed on to it.
+
+        The SDK's `Client` would send a call again for some answers. Its session never does.
+        """
+        try:
+            answer = await self._client.call_tool(tool.partition(".")[2], args)
+        except ConnectionClosedError:
+            return None
+        except MCPError as error:
+            raise MeshError(Code.FAILED, f"{tool} failed: {error.message:.4000}") from None
+        except (ValueError, RuntimeError):
+            raise MeshError(
+                Code.LOST,
+                f"{tool} answered with something other than a result, so nobody knows what it "
+                "did. It was not called again.",
+            ) from None
+        blocks = [
+            b.model_dump(mode="json", by_alias=True, exclude_none=True) for b in answer.content
+        ]
+        if answer.is_error:
+            said = "\n".join(block["text"] for block in blocks if "text" in block)
+            raise MeshError(Code.FAILED, f"{tool} failed: {said or 'it gave no reason.':.4000}")
+        result = {"content": blocks, "structured": answer.structured_content}
+        if _travels(result):
+            return {key: value for key, value in result.items() if value is not None}
+        return {"content": [{"type": "text", "text": answer.model_dump_json(exclude_none=True)}]}
+
+    async def _list(self) -> dict[str, ToolInfo]:
+        tools, cursor = {}, None
+        for _ in range(_MOST_TOOLS):
+            page = await self._client.list_tools(params=types.PaginatedRequestParams(cursor=cursor))
+            for tool in page.tools:
+                name, schema = f"{self._name}.{tool.name}", tool.input_schema
+                if _travels(schema):
+                    tools[name] = ToolInfo(name, tool.description or "", schema, Reach.NAMED.value)
+                else:
+                    log.warning("tool left out: its schema cannot be sent", tool=name)
+            if len(tools) > _MOST_TOOLS:
+                break
+            if not (cursor := page.next_cursor):
+                return tools
+        raise Fault(f"lists more than {_MOST_TOOLS} tools or pages")
+
+    async def _notice(self, message: object) -> None:
+        if isinstance(message, types.ToolListChangedNotification):
+            self._changed.set()
+
+    async def _listen(self, pipe: Pipe) -> None:
+        line = bytearray()
+        while not pipe.ended:
+            await pipe.readable()
+            *ends, rest = pipe.read_now().split(b"\n")
+            for end in ends:
+                await self._hear(bytes(line + end))
+                line.clear()
+            line += rest
+            if len(line) > self._longest_line:
+                limit = size_text(self._longest_line)
+                raise Fault(f"sent a message of over {limit} (limits.message_mib)")
+        self._remember(bytes(line))
+        await trio.sleep(2 * _SETTLE)
+        raise Fault("closed its output")
+
+    async def _hear(self, line: bytes) -> None:
+        try:
+            message = types.jsonrpc_message_adapter.validate_json(line, by_name=False)
+        except ValueError:
+            self._remember(line + b"\n")
+            # A banner or a stray print does no harm. A mangled message may have been an answer.
+            if b'"jsonrpc"' in line:
+                raise Fault("sent a message that is not valid MCP") from None
+            await trio.lowlevel.checkpoint()
+        else:
+            await self._heard.send(SessionMessage(message))
+
+    async def _overhear(self, pipe: Pipe) -> None:
+        while not pipe.ended:
+            await pipe.readable()
+            self._remember(pipe.read_now())
+
+    def _remember(self, printed: bytes) -> None:
+        self._said = (self._said + printed[-_LAST_WORDS:])[-_LAST_WORDS:]
+
+    async def _speak(self) -> None:
+        assert self._process.input
+        with suppress(OSError):
+            async for each in self._to_say:
+                text = each.message.model_dump_json(by_alias=True, exclude_unset=True)
+                await self._process.input.write(text.encode() + b"\n")
+            await self._process.end_input()
+            await trio.sleep_forever()
+        await trio.sleep(2 * _SETTLE)
+        raise Fault("closed its input")
+
+    async def _watch(self) -> None:
+        status = await self._process.wait()
+        await trio.sleep(_SETTLE)
+        raise Fault(f"exited with status {status}")
+
+
+def _travels(value: object) -> bool:
+    """JSON has larger numbers, and deeper nesting, than a message of ours may carry."""
+    try:
+        canonical([[[[value]]]])  # As deep as it lies in a reply.
+    except MeshError:
+        return False
+    return True

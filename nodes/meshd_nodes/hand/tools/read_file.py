@@ -1,0 +1,133 @@
+"""The `read_file` tool. What was asked for arrives whole and unaltered, or not at all."""
+
+import codecs
+import os
+from base64 import b64encode
+from collections.abc import Iterator
+from typing import Any, Final
+
+import trio
+
+from meshd_nodes.files.opening import Cursor, open_file
+from meshd_nodes.hand.runs.run import Run
+from meshd_nodes.hand.runs.toolbox import Tool, built_in
+from meshd_nodes.hand.threads import read_in_thread
+from meshd_nodes.hand.tools.encodings import TextDecoder
+from meshd_nodes.hand.tools.missing import offering_real_name
+from meshd_nodes.platforms.files import fs
+from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.text import size_text
+from meshd_protocol.tools import ReadFile
+
+_CHUNK: Final = 64 * 1024
+_REPLY_OVERHEAD: Final = 8192
+_MARKS: Final = {  # In this order, since one of UTF-32 starts like one of UTF-16.
+    "UTF-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "UTF-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+}
+
+
+def tool(message_limit: int) -> Tool:
+    async def in_thread(asked: ReadFile, run: Run) -> dict[str, Any]:
+        return await read_in_thread(read, asked, run)
+
+    def read(asked: ReadFile, run: Run) -> dict[str, Any]:
+        with offering_real_name(run), Cursor() as cursor:
+            file, facts = open_file(*cursor.at(run.verdict.path))
+        try:
+            return _page(file, facts.st_size, asked, message_limit)
+        finally:
+            os.close(file)
+
+    return built_in("read_file", in_thread)
+
+
+def not_text(data: bytes) -> str:
+    """What a file is, if its first bytes show that it is not text as the tools know it."""
+    if marked := _marked_as(data):
+        return f"{marked} text, not UTF-8"
+    return "binary" if b"\0" in data else ""
+
+
+def _marked_as(data: bytes) -> str:
+    return next((name for name, marks in _MARKS.items() if data.startswith(marks)), "")
+
+
+def _page(file: int, size: int, asked: ReadFile, limit: int) -> dict[str, Any]:
+    def chunks(offset: int) -> Iterator[bytes]:
+        while chunk := fs.pread(file, min(_CHUNK, size or _CHUNK), offset):
+            trio.from_thread.check_cancelled()
+            offset += len(chunk)
+            yield chunk
+
+    is_text, start, room = asked.encoding != "base64", asked.offset, limit - _REPLY_OVERHEAD
+    decoder = TextDecoder(asked.encoding if is_text else "latin-1")  # In which each byte is itself.
+    try:
+        if start:
+            decoder.skip(chunks(0), start)
+        elif asked.first_line > 1:
+            start = sum(map(len, decoder.take_lines(chunks(0), asked.first_line - 1)))
+        if not (asked.max_bytes or asked.lines) and size - start > room:
+            raise _too_large(asked, limit)
+        data = _take(chunks(start), decoder, asked, limit)
+        text = decoder.text(data)
+        content = text if is_text else b64encode(data).decode()
+        if len(content.encode()) > room:
+            raise _too_large(asked, limit)
+    except UnicodeError as error:
+        place = f" at byte {start + error.start}" if isinstance(error, UnicodeDecodeError) else ""
+        raise _unreadable(file, asked, f"not {asked.encoding.upper()}{place}") from None
+    if "\0" in content:
+        raise _unreadable(file, asked, "binary")
+    end = start + len(data)
+    more = bool(fs.pread(file, 1, end))
+    knows_line = more and not asked.offset and text.endswith("\n")
+    return {
+        "content": content,
+        "encoding": asked.encoding,
+        "size": max(size, end) if data else size,
+        "next_line": asked.first_line + text.count("\n") if knows_line else None,
+        "next_offset": end if more else None,
+    }
+
+
+def _take(chunks: Iterator[bytes], decoder: TextDecoder, asked: ReadFile, limit: int) -> bytes:
+    """As much as `lines` and `max_bytes` ask for."""
+    most = limit - _REPLY_OVERHEAD
+    if asked.encoding == "base64":
+        most = most // 4 * 3
+    elif asked.max_bytes and decoder.name != "utf-8":
+        most //= 3  # A page must fit, and one byte may become three of UTF-8.
+    most = min(most, asked.max_bytes or most)
+    data = bytearray()
+    for chunk in decoder.copy().take_lines(chunks, asked.lines) if asked.lines else chunks:
+        data += chunk
+        if len(data) > most:
+            break
+    else:
+        return bytes(data)
+    if not asked.max_bytes:
+        raise _too_large(asked, limit)
+    page = bytes(data[:most])
+    if not (end := most if asked.encoding == "base64" else decoder.last_boundary(page)):
+        raise MeshError(Code.INVALID, "No whole character fits in 'max_bytes'. Raise it.")
+    return page[:end]
+
+
+def _unreadable(file: int, asked: ReadFile, what: str) -> MeshError:
+    marked = _marked_as(fs.pread(file, 4, 0))
+    advice = "If it is text, name its encoding, such as cp1252, latin-1 or utf-16-le."
+    if marked and marked != asked.encoding.upper():
+        what, advice = f"{marked} text", f"Read it with encoding={marked.lower()}."
+    return MeshError(
+        Code.INVALID,
+        f"{asked.path} is {what}. {advice} For its bytes, use encoding=base64 or `meshd cp`.",
+    )
+
+
+def _too_large(asked: ReadFile, limit: int) -> MeshError:
+    return MeshError(
+        Code.TOO_LARGE,
+        f"That much of {asked.path} does not fit a message of {size_text(limit)} "
+        "(limits.message_mib). Read a part with `lines` or `max_bytes`, or use `meshd cp`.",
+    )

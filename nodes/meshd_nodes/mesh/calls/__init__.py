@@ -1,0 +1,1 @@
+"""The caller's half of a call: stored, sent until it is answered, and followed to its end."""

@@ -1,0 +1,315 @@
+"""The caller's half of "at most once": store a call, send it until answered, learn how it ended.
+
+Output and input pass through untouched. After a dropped link the client resumes with its own
+offsets, and a call that no client follows is followed here until it ends.
+"""
+
+from collections.abc import Awaitable
+from contextlib import suppress
+from functools import partial
+from typing import Final
+
+import trio
+
+from meshd_nodes.mesh.calls.outbox import Outbox, Sent, StopKind
+from meshd_nodes.mesh.calls.outcomes import in_view_of, out_of_reach, turned_away
+from meshd_nodes.mesh.calls.timed_approvals import TimedApprovals
+from meshd_nodes.mesh.device import Device
+from meshd_nodes.mesh.links.links import Link, Links
+from meshd_nodes.mesh.peers import Peer, Peers
+from meshd_nodes.mesh.rpc.channels import Answer, ClientChannel, ServerChannel, ignore
+from meshd_protocol import methods
+from meshd_protocol.crypto.digests import digest
+from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.messages.links import Problem, require_id
+from meshd_protocol.messages.runs import (
+    Attach,
+    Call,
+    Cancel,
+    Job,
+    Jobs,
+    ListJobs,
+    Resume,
+    Status,
+    Stop,
+    Submit,
+    Watch,
+)
+from meshd_protocol.states import State
+from meshd_protocol.wire.convert import decode, unstructure
+from meshd_protocol.wire.frames import NOTE
+
+_QUIETLY: Final = Watch(output=False)
+_RETRY: Final = 1.0
+
+
+class Calls:
+    def __init__(
+        self,
+        device: Device,
+        peers: Peers,
+        links: Links,
+        outbox: Outbox,
+        timed: TimedApprovals,
+        nursery: trio.Nursery,
+    ) -> None:
+        self._device = device
+        self._peers = peers
+        self._links = links
+        self._outbox = outbox
+        self._timed = timed
+        self._nursery = nursery
+        self._settling: set[int] = set()
+        self._clients: set[ServerChannel] = set()
+
+    @property
+    def followed(self) -> int:
+        return len(self._clients)
+
+    def start(self) -> None:
+        for sent in list(self._outbox.unsettled.values()):
+            if sent.piped:  # Its writer's connection ended with the last daemon.
+                sent.stop = max(sent.stop, StopKind.IF_INPUT_OPEN)
+            self._settle_later(sent)
+
+    def submit(self, request: Submit, client: ServerChannel) -> Awaitable[Status | None] | None:
+        peer = self._peers.named(request.peer)
+        link = self._links.standing(peer)
+        if link and not (_must_be_remembered(request) or peer.approvals_to_revoke):
+            sent = self._store(peer, link, request, client)
+            if sent.call and not sent.stop:  # The usual case, in which nothing has to wait.
+                self._relay(link, sent, request.watch, client)
+                return None
+        return self._submit_later(peer, request, client)
+
+    async def _submit_later(
+        self, peer: Peer, request: Submit, client: ServerChannel
+    ) -> Status | None:
+        require_id(request.id)
+        # Nothing is stored until there is a link, so an unreachable call's id stays free.
+        link = None if self._outbox.find(peer.id, request.id) else await self._links.reach(peer)
+        sent = self._store(peer, link, request, client)
+        return await self._follow(
+            peer, sent, request.watch, client, sync=_must_be_remembered(request)
+        )
+
+    def _store(self, peer: Peer, link: Link | None, request: Submit, client: ServerChannel) -> Sent:
+        caller = client.caller
+        call = Call(request.id, request.tool, request.args, caller.origin, caller.scope)
+        call_digest = digest(self._device.id, call)
+        how = {"detached": request.detached, "piped": request.piped}
+        if link and (sent := self._outbox.add(peer.id, call, call_digest, link.epoch, **how)):
+            if request.piped:
+                client.connection.on_close[sent.row] = partial(self._lose_input, sent)
+            return sent
+        sent = self._known(peer, call.id)
+        if sent.digest not in (None, call_digest):
+            raise MeshError(
+                Code.CONFLICT,
+                f"The id '{call.id}' was used on {peer.name} for another call "
+                f"({sent.tool} {sent.summary}). Repeat that call exactly, or choose a new id.",
+            )
+        return sent
+
+    def _known(self, peer: Peer, id: str) -> Sent:
+        require_id(id)
+        if sent := self._outbox.find(peer.id, id):
+            return sent
+        raise _no_such_run(id)
+
+    async def resume(self, request: Resume, client: ServerChannel) -> Status | None:
+        peer = self._peers.named(request.peer)
+        return await self._follow(peer, self._known(peer, request.id), request.watch, client)
+
+    async def stop(self, request: Stop, _: ServerChannel) -> Status:
+        """Returns once the cancel is stored, and sent if it can be."""
+        peer = self._peers.named(request.peer)
+        require_id(request.id)
+        if not self._outbox.find(peer.id, request.id):
+            self._outbox.forestall(peer.id, request.id)
+        sent = self._known(peer, request.id)
+        if sent.digest is None:
+            await self._outbox.database.synced()  # No Hand knows of it, so only this disk does.
+        if sent.settled:
+            return sent.shown(stale=False)
+        unstored, sent.signal = None, request.signal
+        try:
+            self._outbox.stop(sent, StopKind.YES)
+        except MeshError as error:  # A full disk must not hold up a cancel.
+            unstored = error
+        self._settle_later(sent)
+        if link := self._links.standing(peer):
+            with suppress(MeshError), trio.move_on_after(_RETRY):
+                await self._send_stop(link, sent)
+                return sent.shown(stale=False)
+        if unstored:
+            raise MeshError(
+                unstored.code,
+                f"The cancel will be sent when {peer.name} is back, but only if this daemon does "
+                f"not restart first. {unstored}",
+            )
+        await self._outbox.database.synced()
+        return sent.shown(stale=True)
+
+    async def list(self, request: ListJobs, _: ServerChannel) -> Jobs:
+        if not request.id:
+            return Jobs([*map(self._job, self._outbox.recent(request.limit))])
+        require_id(request.id)
+        if found := self._outbox.with_id(request.id):
+            return Jobs([*map(self._job, found)])
+        raise _no_such_run(request.id)
+
+    def _job(self, sent: Sent) -> Job:
+        peer = self._peers.get(sent.peer)
+        status = sent.shown(stale=not (peer and self._links.standing(peer)))
+        name = self._peers.target_name(sent.peer)
+        return Job(sent.id, name, sent.tool, sent.summary, sent.created, status)
+
+    async def _follow(
+        self, peer: Peer, sent: Sent, watch: Watch, client: ServerChannel, *, sync: bool = False
+    ) -> Status | None:
+        if sent.digest is None:
+            await self._outbox.database.synced()
+        if sent.status and (sent.digest is None or sent.status.state is State.REJECTED):
+            return sent.status
+        client.on_end = partial(self._let_go, sent, client)
+        self._clients.add(client)
+        if sync:
+            await self._outbox.database.synced()
+        link = self._links.standing(peer)
+        if not link and (sent.settled or watch.until == "now"):
+            try:
+                link = await self._links.reach(peer)
+            except MeshError as error:
+                return out_of_reach(sent, error)
+        if not link:
+            client.note(sent.shown(stale=True))
+            link = await self._links.wait_for(peer)
+        await self._send_first(peer, link, sent)
+        await trio.lowlevel.checkpoint_if_cancelled()
+        self._relay(link, sent, watch, client)
+        return None
+
+    def _relay(self, link: Link, sent: Sent, watch: Watch, client: ServerChannel) -> None:
+        def pass_on(kind: int, payload: memoryview) -> None:
+            if kind == NOTE:
+                self._hear(sent, decode(payload, Status))
+            client.send(kind, payload)
+
+        def answered(answer: Answer) -> None:
+            client.on_end = ignore
+            answer = turned_away(link, sent, hand, answer) or answer
+            if sent.status and sent.settled and not isinstance(answer, MeshError):
+                answer = in_view_of(sent.status, answer, watch)
+            client.answer(answer)  # The Hand has committed it, so the client need not wait for us.
+            try:
+                if not isinstance(answer, MeshError):
+                    self._hear(sent, decode(answer, Status))
+            finally:
+                self._let_go(sent, client)
+
+        def left() -> None:
+            hand.abort()
+            self._let_go(sent, client)
+
+        client.on_end = partial(self._let_go, sent, client)  # In case it cannot be opened.
+        hand = self._attach(link, sent, watch)
+        hand.on_frame, hand.on_answer = pass_on, answered
+        client.on_frame, client.on_end = hand.send, left
+        self._clients.add(client)
+
+    def _let_go(self, sent: Sent, client: ServerChannel) -> None:
+        self._clients.discard(client)
+        if sent.settled:
+            client.connection.on_close.pop(sent.row, None)
+        else:
+            self._settle_later(sent)
+
+    def _attach(self, link: Link, sent: Sent, watch: Watch) -> ClientChannel:
+        request = Attach(sent.id, sent.epoch, watch, sent.call, sent.detached, sent.piped)
+        return link.connection.open(methods.RUN_ATTACH.name, unstructure(request))
+
+    async def _send_first(self, peer: Peer, link: Link, sent: Sent) -> None:
+        """What must reach the Hand ahead of the call: stored revocations, and its own cancel."""
+        if sent.call:
+            await self._timed.send_revocations(peer, link)
+        if sent.stop and not sent.settled:
+            await self._send_stop(link, sent)
+
+    async def _hear_out(self, peer: Peer, link: Link, sent: Sent) -> None:
+        await self._send_first(peer, link, sent)
+        with self._attach(link, sent, _QUIETLY) as hand:
+            hand.on_frame = lambda _, note: self._hear(sent, decode(note, Status))
+            try:
+                reply = await hand.reply()
+            except MeshError as error:
+                if not (refusal := turned_away(link, sent, hand, error)):
+                    raise
+                reply = refusal
+        self._hear(sent, decode(reply, Status))
+
+    async def _send_stop(self, link: Link, sent: Sent) -> None:
+        cancel = Cancel(sent.id, sent.epoch, sent.signal, sent.stop is StopKind.IF_INPUT_OPEN)
+        self._hear(sent, await link.connection.request(methods.RUN_CANCEL, cancel))
+
+    def _hear(self, sent: Sent, status: Status) -> None:
+        if status.state is State.WAITING:
+            self._need_person(sent)
+        with suppress(MeshError):  # Unsaved, it is asked for again after the next start.
+            self._outbox.heard(sent, status)
+        if not sent.settled:  # A run that goes on must be found again after a power cut.
+            self._outbox.database.sync_soon(self._nursery)
+
+    def _need_person(self, sent: Sent) -> None:
+        def waits() -> bool:
+            return sent.shown(stale=False).state is State.WAITING
+
+        what = f"{self._peers.name_of(sent.peer)}: {sent.tool} {sent.summary}"
+        scope = sent.call.scope if sent.call else ""
+        self._device.attention.need(sent.peer, sent.id, what, scope, waits)
+
+    def _lose_input(self, sent: Sent) -> None:
+        """The program must not take a dead writer for the end of its input."""
+        if not sent.settled:
+            with suppress(MeshError):
+                self._outbox.stop(sent, StopKind.IF_INPUT_OPEN)
+            self._nursery.start_soon(self._stop_now, sent)
+
+    async def _stop_now(self, sent: Sent) -> None:
+        peer = self._peers.get(sent.peer)
+        if peer and (link := self._links.standing(peer)):
+            with suppress(MeshError):  # Whoever follows it sends the stop again on the next link.
+                await self._send_stop(link, sent)
+
+    def _settle_later(self, sent: Sent) -> None:
+        if sent.row not in self._settling:
+            self._settling.add(sent.row)
+            self._nursery.start_soon(self._settle, sent)
+
+    async def _settle(self, sent: Sent) -> None:
+        while not sent.settled:
+            try:
+                if not (peer := self._peers.get(sent.peer)):
+                    raise MeshError(Code.UNKNOWN_PEER, "The device was unpaired.")
+                link = self._links.standing(peer) or await self._links.wait_for(peer)
+                await self._hear_out(peer, link, sent)
+            except MeshError as error:
+                if error.code in (Code.UNKNOWN_PEER, Code.DENIED):
+                    unknown = Problem(Code.LOST, f"Its outcome is unknown. {error}")
+                    self._hear(sent, Status(State.LOST, error=unknown))
+                if error.code == Code.LINK_LOST:
+                    continue
+            if not sent.settled:
+                await trio.sleep(_RETRY)
+        self._settling.discard(sent.row)
+
+
+def _must_be_remembered(request: Submit) -> bool:
+    """After a power cut, someone still knows its id, or its run waits for input for ever."""
+    return request.chosen_id or request.piped or request.watch.until == "start"
+
+
+def _no_such_run(id: str) -> MeshError:
+    return MeshError(
+        Code.NOT_FOUND, f"This device has made no call with the id '{id}'. `meshd jobs` lists them."
+    )

@@ -1,0 +1,1 @@
+"""One standing link to each peer, direct or through a relay."""

@@ -1,0 +1,39 @@
+"""What each end of a new link says of itself, and how much of that the other keeps."""
+
+import socket
+from typing import Final
+
+from meshd_nodes.mesh.device import Device
+from meshd_nodes.mesh.transport.addresses import Address, hosts_of, is_ip, is_loopback
+from meshd_nodes.mesh.transport.handshake import Secured
+from meshd_protocol import MAJOR_VERSION, RELEASE
+from meshd_protocol.messages.links import Hello
+
+_MOST_TOLD: Final = 8  # Of a device's own addresses.
+
+
+def own_hello(device: Device, listener: socket.socket) -> Hello:
+    port = listener.getsockname()[1]
+    hosts = [h for h in hosts_of(listener) if "%" not in h and not is_loopback(h)]
+    return Hello(
+        MAJOR_VERSION,
+        device.epoch,
+        port,
+        device.roles,
+        hosts[:_MOST_TOLD],
+        device.limits.silence_seconds,
+        release=RELEASE,
+    )
+
+
+def learn_from(secured: Secured) -> bool:
+    """Update the peer's record in memory. True if that changed it."""
+    peer, hello = secured.peer, secured.hello
+    before = (peer.addresses, peer.roles, peer.release)
+    hosts = filter(is_ip, hello.addresses[:_MOST_TOLD])
+    told = [secured.route, *(Address(host, hello.port) for host in hosts)]
+    valid = [str(each) for each in told if isinstance(each, Address) and 0 < each.port < 65536]
+    peer.addresses = list(dict.fromkeys(valid + peer.addresses))
+    peer.roles = [role for role in ("mind", "hand", "face") if role in hello.roles]
+    peer.release = hello.release[:32]
+    return (peer.addresses, peer.roles, peer.release) != before

@@ -1,0 +1,106 @@
+"""What both sides of a pairing do once the code has checked out: swap cards, store, and link."""
+
+import trio
+
+from meshd_nodes.mesh.device import Device, Grants
+from meshd_nodes.mesh.links.links import Links
+from meshd_nodes.mesh.peers import Peer, Peers
+from meshd_nodes.mesh.transport.addresses import Address
+from meshd_nodes.mesh.transport.dialer import Route
+from meshd_nodes.mesh.transport.wire import GreetingWire
+from meshd_protocol.crypto.identity import signed_by
+from meshd_protocol.crypto.noise import XXPSK3, HandshakeState
+from meshd_protocol.crypto.pairing import CARD_DOMAIN, Keys
+from meshd_protocol.errors import Code, MeshError, ProtocolError
+from meshd_protocol.messages.admin import GrantChange
+from meshd_protocol.messages.links import Card, Grant
+from meshd_protocol.wire.convert import decode, encode
+
+
+class CardExchange:
+    def __init__(
+        self, device: Device, peers: Peers, links: Links, grants: Grants, port: int
+    ) -> None:
+        self._device = device
+        self._peers = peers
+        self._links = links
+        self._grants = grants
+        self._port = port
+
+    async def shake_hands(
+        self, wire: GreetingWire, keys: Keys, *, initiator: bool
+    ) -> HandshakeState:
+        key = self._device.identity.link_key
+        noise = HandshakeState(
+            XXPSK3, initiator=initiator, prologue=keys.prologue, s=key, psk=keys.psk
+        )
+        while not noise.finished:
+            if noise.writes_next:
+                await wire.send_greeting(noise.write_message())
+            else:
+                noise.read_message(await wire.receive_greeting())
+        return noise
+
+    async def grant_for(self, link_key: bytes, change: GrantChange) -> Grant:
+        """Pairing again, to get a grant the other way, keeps what was given before."""
+        known = self._peers.with_link_key(link_key)
+        return await self._grants.changed(
+            await self._grants.of(known.id) if known else Grant(), change
+        )
+
+    async def card(self, noise: HandshakeState, gives: Grant) -> bytes:
+        device = self._device
+        proof = device.identity.sign(CARD_DOMAIN, noise.handshake_hash, noise.initiator)
+        warning = " ".join(await self._grants.prepare(gives))
+        return encode(Card(device.id, device.name, self._port, proof, gives, warning))
+
+    def read_card(self, noise: HandshakeState, data: bytes) -> Card:
+        card = decode(data, Card)
+        proved = (CARD_DOMAIN, noise.handshake_hash, not noise.initiator)
+        if not signed_by(card.id, card.proof, *proved) or not 0 < card.port < 65536:
+            raise ProtocolError("the card is not valid")
+        if card.id == self._device.id:
+            raise MeshError(Code.BAD_CODE, "This device shows that code. Type it on the other one.")
+        return card
+
+    async def store(self, card: Card, link_key: bytes, route: Route, gives: Grant) -> Peer:
+        peer = self._peers.get(card.id) or Peer(card.id, self._peers.free_name(card.name), link_key)
+        peer.link_key, peer.promised = link_key, gives
+        if isinstance(route, Address):
+            peer.addresses = list(dict.fromkeys([str(route), *peer.addresses]))
+        with trio.CancelScope(shield=True):
+            await self._peers.save(peer)
+        self._links.keep(peer)
+        if link := self._links.standing(peer):
+            link.connection.close()  # They were paired before. A new link gives the new grants.
+        return peer
+
+    async def first_link(self, peer: Peer) -> None:
+        """Wait for the link that completes the pairing."""
+        denied = False
+        with trio.move_on_after(2 * self._device.limits.handshake_seconds):
+            while True:
+                try:
+                    await self._links.reach(peer)
+                    if not peer.promised:
+                        return
+                except MeshError as error:
+                    denied = error.code == Code.DENIED  # It may not have stored us yet.
+                await trio.sleep(0.05)
+        if denied and peer.promised:  # By now it never will.
+            self._links.forget(peer)
+            await self._peers.remove(peer)
+            raise broke_off(peer.name)
+        raise MeshError(
+            Code.UNREACHABLE,
+            f"Pairing with {peer.name} was cut short ({self._links.problem(peer) or 'no link'}). "
+            "If `meshd peers` does not show it online soon, pair again.",
+        )
+
+
+def broke_off(other: object) -> MeshError:
+    return MeshError(
+        Code.UNREACHABLE,
+        f"{other} broke off the pairing. Check that `meshd pair` is still waiting there, and try "
+        "again.",
+    )

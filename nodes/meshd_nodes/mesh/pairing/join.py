@@ -1,0 +1,147 @@
+"""The side of a pairing that types the code."""
+
+import hmac
+import socket
+from collections import Counter
+from contextlib import closing, suppress
+from typing import Final
+
+import trio
+
+from meshd_nodes.mesh.device import Device
+from meshd_nodes.mesh.pairing import offers
+from meshd_nodes.mesh.pairing.cards import CardExchange, broke_off
+from meshd_nodes.mesh.peers import Peer, Peers
+from meshd_nodes.mesh.transport.addresses import Address, hosts_of
+from meshd_nodes.mesh.transport.dialer import Tunnels, race
+from meshd_nodes.mesh.transport.discovery import Discovery
+from meshd_nodes.mesh.transport.wire import BROKEN, GreetingWire
+from meshd_protocol import MAJOR_VERSION
+from meshd_protocol.crypto.pairing import ATTEMPTS, Challenge, Guess, KeyExchange, Keys, PairingCode
+from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.messages.admin import GrantChange
+from meshd_protocol.messages.links import Card
+from meshd_protocol.wire.convert import decode, encode
+
+PAIR_PREAMBLE: Final = b"meshd/P"
+_SEARCH: Final = 5.0
+_SEARCH_PAST_CLOSED: Final = 1.5
+
+
+class Joiner:
+    def __init__(
+        self,
+        device: Device,
+        peers: Peers,
+        discovery: Discovery,
+        listener: socket.socket,
+        introductions: CardExchange,
+    ) -> None:
+        self._device = device
+        self._peers = peers
+        self._discovery = discovery
+        self._listener = listener
+        self._port: int = listener.getsockname()[1]
+        self._introductions = introductions
+        self._guesses: Counter[PairingCode] = Counter()
+
+    async def join(self, code: PairingCode, at: str, change: GrantChange) -> tuple[Peer, Card]:
+        """Two devices may have drawn one number, so each that advertises it is tried."""
+        failures = []
+        for addresses in [[Address.parse(at)]] if at else await self._search(code.number):
+            try:
+                return await self.join_at(code, addresses, {}, change)
+            except MeshError as error:
+                failures.append(error)
+        raise failures[0]
+
+    async def _search(self, number: int) -> list[list[Address]]:
+        # Two machines often have one address on a container bridge. It leads back to this daemon.
+        own = {Address(host, self._port) for host in hosts_of(self._listener)}
+
+        def showing(field: str) -> list[list[Address]]:
+            return [
+                [address for address in each.addresses if address not in own]
+                for each in self._discovery.nearby.values()
+                if number in getattr(each, field)
+            ]
+
+        if self._discovery.enabled:
+            with trio.move_on_after(_SEARCH_PAST_CLOSED):
+                await self._discovery.changes.until(lambda: showing("offers"))
+            with trio.move_on_after(_SEARCH - _SEARCH_PAST_CLOSED):
+                await self._discovery.changes.until(
+                    lambda: showing("offers") or showing("closed_offers")
+                )
+        if found := showing("offers") or showing("closed_offers"):
+            return found
+        raise MeshError(
+            Code.BAD_CODE,
+            f"No device nearby shows a code that starts with {number}. Check the number. If the "
+            "devices are on different networks, or discovery is off, type the form with `--at` "
+            "that the other device shows, or name a relay with `--via`.",
+        )
+
+    async def join_at(
+        self, code: PairingCode, addresses: list[Address], tunnels: Tunnels, change: GrantChange
+    ) -> tuple[Peer, Card]:
+        seconds = self._device.limits.handshake_seconds
+        try:
+            wire, route, _ = await race(
+                addresses, tunnels, lambda _: trio.lowlevel.checkpoint(), seconds
+            )
+        except MeshError as error:
+            raise MeshError(
+                error.code,
+                f"Cannot reach the other device ({error}). Check the address and its firewall.",
+            ) from None
+        try:
+            with closing(wire), trio.fail_after(2 * seconds):
+                keys = await self._guess(code, wire)
+                noise = await self._introductions.shake_hands(wire, keys, initiator=True)
+                sending, receiving = noise.split()
+                sealed = await wire.receive_greeting()
+                card = self._introductions.read_card(noise, receiving.decrypt_with_ad(b"", sealed))
+                gives = await self._introductions.grant_for(noise.rs, change)
+                ours = sending.encrypt_with_ad(b"", await self._introductions.card(noise, gives))
+
+                async def finish() -> None:
+                    await wire.send_greeting(ours)
+                    receiving.decrypt_with_ad(b"", await wire.receive_greeting())
+
+                if (known := self._peers.get(card.id)) and not known.promised:
+                    await finish()  # Their link works either way, so only the receipt can tell.
+                    return await self._introductions.store(card, noise.rs, route, gives), card
+                peer = await self._introductions.store(card, noise.rs, route, gives)
+                # From here on, the first link completes the pairing or shows that it failed.
+                with suppress(*BROKEN), trio.move_on_after(seconds):
+                    await finish()
+                return peer, card
+        except (*BROKEN, trio.TooSlowError):
+            raise broke_off(
+                route if isinstance(route, Address) else f"The device reached {route}"
+            ) from None
+
+    async def _guess(self, code: PairingCode, wire: GreetingWire) -> Keys:
+        # Whoever answers gets one guess at the words, so this side counts its attempts too.
+        if self._guesses[code] >= ATTEMPTS:
+            raise offers.closed_error(code.number, offers.GUESSED_AT)
+        self._guesses[code] += 1
+        exchange = KeyExchange(code, offerer=False)
+        guess = Guess(MAJOR_VERSION, code.number, exchange.element)
+        await wire.send_greeting(encode(guess), PAIR_PREAMBLE)
+        challenge = decode(await wire.receive_greeting(), Challenge)
+        if challenge.refusal:
+            self._guesses[code] -= 1
+            raise challenge.refusal.error()
+        keys = exchange.finish(challenge.element)
+        if not hmac.compare_digest(challenge.confirmation, keys.offerer_confirmation):
+            left = challenge.attempts_left
+            raise MeshError(
+                Code.BAD_CODE,
+                f"Wrong code. Check the two words. Attempts left: {left}."
+                if left
+                else "Wrong code three times, so it is dead. Run `meshd pair` for a new one.",
+            )
+        await wire.send_greeting(keys.joiner_confirmation)
+        return keys

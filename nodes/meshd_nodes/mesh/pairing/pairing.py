@@ -1,0 +1,141 @@
+"""Pairing: from a short code to two pinned keys and a grant each way."""
+
+import hmac
+import socket
+
+import trio
+from attrs import evolve
+
+from meshd_nodes.mesh.device import Device, Grants
+from meshd_nodes.mesh.links.links import Links
+from meshd_nodes.mesh.pairing import offers
+from meshd_nodes.mesh.pairing.cards import CardExchange
+from meshd_nodes.mesh.pairing.join import Joiner
+from meshd_nodes.mesh.pairing.offers import Offer, Offers
+from meshd_nodes.mesh.peers import Peer, Peers
+from meshd_nodes.mesh.rpc.channels import ServerChannel
+from meshd_nodes.mesh.transport.addresses import Address, hosts_of
+from meshd_nodes.mesh.transport.dialer import Route, at_port
+from meshd_nodes.mesh.transport.discovery import Discovery
+from meshd_nodes.mesh.transport.handshake import version_problem
+from meshd_nodes.mesh.transport.wire import GreetingWire
+from meshd_protocol.crypto.pairing import ATTEMPTS, Challenge, Guess, KeyExchange, PairingCode
+from meshd_protocol.errors import MeshError
+from meshd_protocol.messages.admin import GrantChange, Offered, Pair, Paired
+from meshd_protocol.messages.links import Card, Grant, Problem
+from meshd_protocol.wire.convert import decode, encode
+
+
+class Pairing:
+    def __init__(
+        self,
+        device: Device,
+        peers: Peers,
+        links: Links,
+        grants: Grants,
+        discovery: Discovery,
+        listener: socket.socket,
+    ) -> None:
+        self._device = device
+        self._grants = grants
+        self._routes = links.routes
+        self._discovery = discovery
+        self._listener = listener
+        self._port: int = listener.getsockname()[1]
+        self._offers = Offers(discovery.advertise_offers)
+        self._introductions = CardExchange(device, peers, links, grants, self._port)
+        self._joining = Joiner(device, peers, discovery, listener, self._introductions)
+
+    async def pair(self, request: Pair, client: ServerChannel) -> Paired:
+        change = request.grant
+        if change.access is None and (change.share or not request.code):
+            change = evolve(change, access="work")
+        # A broken policy or a missing folder is refused now, before anyone types a code.
+        await self._grants.of(self._device.id)
+        await self._grants.changed(Grant(), change)
+        if request.code:
+            code = PairingCode.parse(request.code)
+            if request.via:
+                tunnels = await self._routes.for_pairing(request.via, request.at)
+                peer, card = await self._joining.join_at(code, [], tunnels, change)
+            else:
+                peer, card = await self._joining.join(code, request.at, change)
+        else:
+            peer, card = await self._offer(change, client)
+        await self._introductions.first_link(peer)
+        gave = await self._grants.of(peer.id)
+        warnings = [*await self._grants.prepare(gave), *filter(None, [card.warning])]
+        return Paired(peer.name, peer.id, gave, card.gives, warnings)
+
+    async def greet(self, wire: GreetingWire, source: Route, first_message: bytes) -> bool:
+        """The side that shows the code. A device that has shown none says nothing."""
+        if not self._offers:
+            return False
+        guess = decode(first_message, Guess)
+        try:
+            if problem := version_problem(guess.version):
+                raise MeshError(problem.code, f"Cannot pair: {problem.message}.")
+            offer = self._offers.attempt(guess.number)
+        except MeshError as error:
+            await wire.send_greeting(encode(Challenge(refusal=Problem.of(error))))
+            return False
+        try:
+            await self._be_joined(offer, guess, wire, source)
+        finally:
+            self._offers.fail(offer)  # Does nothing to one that is used.
+        return False
+
+    async def _offer(self, change: GrantChange, client: ServerChannel) -> tuple[Peer, Card]:
+        nearby = self._discovery.nearby.values()
+        taken = {number for each in nearby for number in each.offers + each.closed_offers}
+        offer = self._offers.open(change, taken)
+        hosts = [host for host in hosts_of(self._listener) if "%" not in host]
+        client.note(Offered(str(offer.code), [str(Address(host, self._port)) for host in hosts]))
+        try:
+            with trio.move_on_after(self._device.limits.pairing_seconds):
+                await offer.changes.until(lambda: offer.closed)
+            self._offers.close(offer, offers.EXPIRED)
+        finally:
+            self._offers.close(offer, offers.WITHDRAWN)
+        if offer.closed == offers.USED:
+            with trio.move_on_after(self._device.limits.handshake_seconds):
+                await offer.changes.until(lambda: offer.joiner)
+        if offer.joiner is None:
+            raise offers.closed_error(offer.code.number, offer.closed)
+        if isinstance(offer.joiner, MeshError):
+            raise offer.joiner
+        return offer.joiner
+
+    async def _be_joined(
+        self, offer: Offer, guess: Guess, wire: GreetingWire, source: Route
+    ) -> None:
+        left = ATTEMPTS - offer.started
+        exchange = KeyExchange(offer.code, offerer=True)
+        keys = exchange.finish(guess.element)
+        challenge = Challenge(exchange.element, keys.offerer_confirmation, left)
+        await wire.send_greeting(encode(challenge))
+        if not hmac.compare_digest(await wire.receive_greeting(), keys.joiner_confirmation):
+            return
+        noise = await self._introductions.shake_hands(wire, keys, initiator=False)
+        sending, receiving = noise.split()
+        gives = await self._introductions.grant_for(noise.rs, offer.grant)
+        await wire.send_greeting(
+            sending.encrypt_with_ad(b"", await self._introductions.card(noise, gives))
+        )
+        card = self._introductions.read_card(
+            noise, receiving.decrypt_with_ad(b"", await wire.receive_greeting())
+        )
+        if offer.closed:
+            return
+        self._offers.close(offer, offers.USED)
+        try:
+            peer = await self._introductions.store(
+                card, noise.rs, at_port(source, card.port), gives
+            )
+            offer.joiner = (peer, card)
+        except MeshError as error:
+            offer.joiner = error
+            raise
+        finally:
+            offer.changes.announce()
+        await wire.send_greeting(sending.encrypt_with_ad(b"", b""))  # The receipt.

@@ -1,0 +1,163 @@
+"""A lost device: asking the other devices to unpair it too, for as long as that takes."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Final
+
+import trio
+from attrs import evolve
+
+from meshd_nodes.changes import Changes
+from meshd_nodes.mesh.links.links import Links
+from meshd_nodes.mesh.peers import Peer, Peers
+from meshd_nodes.mesh.rpc.channels import ServerChannel
+from meshd_protocol import methods
+from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.messages.admin import ByName, Revocation, Revocations
+from meshd_protocol.messages.links import DEVICE_ID, ById
+
+_PATIENCE: Final = 3.0
+_RETRY: Final = 2.0
+_WHY_KEPT: Final = 1000  # It is the Hand's text, and goes into every `meshd status`.
+
+
+class Revoker:
+    """What is outstanding is kept in the record of the peer that has yet to do it."""
+
+    def __init__(
+        self,
+        peers: Peers,
+        links: Links,
+        unpair: Callable[[Peer], Awaitable[None]],
+        nursery: trio.Nursery,
+    ) -> None:
+        self._peers = peers
+        self._links = links
+        self._unpair = unpair
+        self._nursery = nursery
+        self._pursued: set[str] = set()
+        self._withdrawals: Counter[str] = Counter()
+        self._asked = Changes()
+        self._answers = Changes()
+
+    @property
+    def outstanding(self) -> list[Revocation]:
+        return [each for hand in self._peers for each in hand.revocations.values()]
+
+    def start(self) -> None:
+        for hand in self._peers:
+            if _waiting(hand) and hand.id not in self._pursued:
+                self._pursued.add(hand.id)
+                self._nursery.start_soon(self._pursue, hand)
+
+    async def everywhere(self, request: ByName, _: ServerChannel) -> Revocations:
+        id, name = self._lost(request.peer)
+        if (namesake := self._awaited(request.peer)) and namesake.id != id:
+            raise MeshError(
+                Code.CONFLICT,
+                f"'{name}' is both a paired device and a lost one that some Hand has yet to "
+                f"revoke. Give the id: {id} for the paired one, {namesake.id} for the lost one.",
+            )
+        withdrawals = self._withdrawals[id]
+        # A Mind is asked too. It cannot comply, but its owner must hear that it is left open.
+        hands = [peer for peer in self._peers if peer.id != id and peer.roles != ["face"]]
+        hands.sort(key=lambda hand: hand.name)
+        for hand in hands:
+            hand.revocations[id] = Revocation(name, id, hand.name, "waiting", "")
+        with trio.CancelScope(shield=True):
+            try:
+                await self._peers.save(*hands)
+            finally:  # A full disk must not leave the device its access.
+                self.start()
+                self._asked.announce()
+                if peer := self._peers.get(id):
+                    await self._unpair(peer)
+        with trio.move_on_after(_PATIENCE):
+            async with trio.open_nursery() as waiting:
+                for hand in hands:
+                    waiting.start_soon(self._first_try, hand, id)
+        if self._withdrawals[id] != withdrawals:  # A request that is gone may not have been met.
+            raise MeshError(
+                Code.CANCELLED,
+                f"The requests to revoke {name} were withdrawn meanwhile, by --give-up or a new "
+                "pairing. Some Hands may still trust it. To ask again, repeat this with its id: "
+                f"{id}",
+            )
+        done = Revocation(name, id, "", "revoked", "")
+        return Revocations(
+            name, [hand.revocations.get(id) or evolve(done, hand=hand.name) for hand in hands]
+        )
+
+    async def give_up(self, request: ByName, _: ServerChannel) -> Revocations:
+        awaited = self._awaited(request.peer)  # Its replacement may have taken its name.
+        id, name = (awaited.id, awaited.peer) if awaited else self._lost(request.peer)
+        return Revocations(name, await self.withdraw(id))
+
+    async def withdraw(self, id: str) -> list[Revocation]:
+        hands = [hand for hand in self._peers if id in hand.revocations]
+        withdrawn = [hand.revocations.pop(id) for hand in hands]
+        self._withdrawals.update(each.id for each in withdrawn)
+        await self._peers.save(*hands)
+        return withdrawn
+
+    def _awaited(self, text: str) -> Revocation | None:
+        wanted = text.casefold()
+        return next((r for r in self.outstanding if wanted in (r.peer.casefold(), r.id)), None)
+
+    def _lost(self, text: str) -> tuple[str, str]:
+        """Its id and name. It may have been unpaired here already."""
+        try:
+            peer = self._peers.other(text)
+        except MeshError as error:
+            if error.code != Code.UNKNOWN_PEER:
+                raise
+            if awaited := self._awaited(text):
+                return awaited.id, awaited.peer
+            if DEVICE_ID.fullmatch(wanted := text.casefold()):
+                return wanted, wanted[:12]
+            by_id = "If it is not paired here, give its id, from `meshd peers --json` on a Hand."
+            raise MeshError(error.code, f"{error} {by_id}") from None
+        return peer.id, peer.name
+
+    async def _first_try(self, hand: Peer, id: str) -> None:
+        with suppress(MeshError):
+            await self._links.reach(hand)
+            await self._answers.until(
+                lambda: id not in hand.revocations or hand.revocations[id].why
+            )
+
+    async def _pursue(self, hand: Peer) -> None:
+        while _waiting(hand) and self._peers.get(hand.id) is hand:
+            # Not `wait_for`, which would dial twice a second at a Hand that is off for weeks.
+            if not (link := self._links.standing(hand)):
+                await self._links.changes.next()
+                continue
+            asked = _waiting(hand)[0]
+            try:
+                await link.connection.request(methods.PEER_REVOKE, ById(asked.id))
+                hand.revocations.pop(asked.id, None)
+            except MeshError as error:
+                if asked.id in hand.revocations:
+                    hand.revocations[asked.id] = _after(error, asked)
+            if self._peers.get(hand.id) is hand:
+                with suppress(MeshError):  # Unsaved, it is asked again after the next start.
+                    await self._peers.save(hand)
+            self._answers.announce()
+            if any(each.id == asked.id for each in _waiting(hand)):
+                with trio.move_on_after(_RETRY):
+                    await self._asked.next()
+        self._pursued.discard(hand.id)
+        self.start()  # It may have been unpaired, paired and asked anew meanwhile.
+
+
+def _waiting(hand: Peer) -> list[Revocation]:
+    return [each for each in hand.revocations.values() if each.state == "waiting"]
+
+
+def _after(error: MeshError, asked: Revocation) -> Revocation:
+    if error.code == Code.UNKNOWN_METHOD:
+        why = f"It is not a Hand, or has an older meshd. Run there: meshd unpair {asked.id}"
+        return evolve(asked, state="refused", why=why)
+    refused = error.code in (Code.DENIED, Code.INVALID)
+    return evolve(asked, state="refused" if refused else "waiting", why=error.message[:_WHY_KEPT])

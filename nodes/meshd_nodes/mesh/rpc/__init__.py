@@ -1,0 +1,1 @@
+"""Requests and replies on one connection, and the dispatcher that serves them."""

@@ -1,0 +1,1 @@
+"""Sockets, addresses, discovery and handshakes: all that comes before a request."""

@@ -1,0 +1,103 @@
+"""Dialling all the ways to a device in a staggered race."""
+
+import socket
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, Final, NamedTuple, TypeVar
+
+import trio
+
+from meshd_nodes.mesh.transport.addresses import Address
+from meshd_nodes.mesh.transport.wire import BROKEN, GreetingWire, SocketWire
+from meshd_protocol.errors import Code, MeshError
+
+T = TypeVar("T")
+_STAGGER: Final = 0.02
+_HEAD_START: Final = 0.25  # Of addresses over relays.
+
+
+class Via(NamedTuple):
+    """A way through the relay that this device calls `relay`."""
+
+    relay: str
+
+    def __str__(self) -> str:
+        return f"via {self.relay}"
+
+
+Route = Address | Via
+Tunnels = dict[Via, Callable[[], GreetingWire]]  # How to open each.
+
+
+async def race(
+    addresses: Iterable[Address],
+    tunnels: Tunnels,
+    greet: Callable[[GreetingWire], Awaitable[T]],
+    seconds: float,
+) -> tuple[GreetingWire, Route, T]:
+    """The first route on which `greet` succeeds wins. The caller owns its wire."""
+    direct = list(dict.fromkeys(addresses))
+    failures: dict[Route, str] = dict.fromkeys([*tunnels, *direct], "no answer")
+    winners: list[tuple[GreetingWire, Route, T]] = []
+
+    async def resolve(address: Address) -> None:
+        try:
+            found = await trio.socket.getaddrinfo(*address, type=socket.SOCK_STREAM)
+        except (OSError, ValueError, OverflowError):
+            failures[address] = "unknown host"
+            return
+        for family, *_, where in found:
+            attempts.start_soon(connect, address, family, where)
+
+    async def connect(address: Address, family: int, where: Any) -> None:
+        try:
+            with trio.socket.socket(family, socket.SOCK_STREAM) as dialled:
+                await dialled.connect(where)
+                wire = SocketWire.taken_from(dialled)
+        except BROKEN as error:
+            failures[address] = _cause(error)
+        else:
+            await attempt(address, wire)
+
+    async def tunnel(via: Via) -> None:
+        try:
+            wire = tunnels[via]()
+        except MeshError:
+            failures[via] = "the link to it dropped"
+        else:
+            await attempt(via, wire)
+
+    async def attempt(route: Route, wire: GreetingWire) -> None:
+        try:
+            greeting = await greet(wire)
+            if not winners:
+                winners.append((wire, route, greeting))
+                attempts.cancel_scope.cancel()
+        except ConnectionRefusedError as refusal:  # A relay's, in its own words.
+            failures[route] = str(refusal)
+        except BROKEN:
+            failures[route] = "answered, but not as that device"
+        finally:
+            if not (winners and winners[0][0] is wire):
+                wire.close()
+
+    with trio.move_on_after(seconds):
+        async with trio.open_nursery() as attempts:
+            for index, address in enumerate(direct):
+                await trio.sleep(_STAGGER if index else 0)
+                attempts.start_soon(resolve, address)
+            for index, via in enumerate(tunnels):
+                await trio.sleep(_STAGGER if index else _HEAD_START * bool(direct))
+                attempts.start_soon(tunnel, via)
+    if winners:
+        return winners[0]
+    causes = "; ".join(f"{route}: {cause}" for route, cause in list(failures.items())[:4])
+    raise MeshError(Code.UNREACHABLE, causes or "no address is known")
+
+
+def at_port(route: Route, port: int) -> Route:
+    """Where a device listens, given the route on which its connection came."""
+    return Address(route.host, port) if isinstance(route, Address) else route
+
+
+def _cause(error: Exception) -> str:
+    return (getattr(error, "strerror", None) or str(error)).rpartition(": ")[2].lower()

@@ -1,0 +1,117 @@
+"""A connected socket, as links and the local socket use it."""
+
+import mmap
+import socket
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable
+from typing import Any, Final, Protocol, Self
+
+import trio
+
+from meshd_protocol.crypto.records import LENGTH
+from meshd_protocol.errors import ProtocolError
+from meshd_protocol.wire.splitter import Bytes
+
+# One buffer serves every connection, so an idle link costs almost nothing.
+_SCRATCH: Final = memoryview(mmap.mmap(-1, 1024 * 1024))  # Takes no memory until it is used.
+_GREETING_LIMIT: Final = 16 * 1024
+
+BROKEN: Final = (OSError, EOFError, ProtocolError, trio.ClosedResourceError)
+
+
+class Wire(Protocol):
+    async def receive(self) -> Bytes:
+        """Valid only until the next `await`. Raises EOFError at the end."""
+
+    def send_some(self, data: Bytes) -> int: ...
+
+    async def wait_writable(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class GreetingWire(Wire):
+    """A wire on which a handshake can come first."""
+
+    @abstractmethod
+    async def receive(self, most: int = 0) -> Bytes: ...
+
+    async def receive_exactly(self, count: int) -> bytes:
+        data = b""
+        while len(data) < count:
+            data += await self.receive(count - len(data))
+        return data
+
+    async def receive_greeting(self) -> bytes:
+        """One handshake message. Nothing beyond it is read."""
+        (length,) = LENGTH.unpack(await self.receive_exactly(LENGTH.size))
+        if length > _GREETING_LIMIT:
+            raise ProtocolError("a handshake message is too long")
+        return await self.receive_exactly(length)
+
+    async def send_greeting(self, message: bytes, preamble: bytes = b"") -> None:
+        await self.send_all(preamble + LENGTH.pack(len(message)) + message)
+
+    async def send_all(self, data: Bytes) -> None:
+        while data := data[self.send_some(data) :]:
+            await self.wait_writable()
+
+
+class SocketWire(GreetingWire):
+    def __init__(self, connected: socket.socket) -> None:
+        self.socket = connected
+        connected.setblocking(False)
+        if connected.family in (socket.AF_INET, socket.AF_INET6):
+            connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if hasattr(socket, "TCP_NOTSENT_LOWAT"):
+                # Bulk data waits in our queue, where a cancel can pass it, not in the kernel's.
+                connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 512 * 1024)
+        else:
+            connected.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, len(_SCRATCH))
+
+    @classmethod
+    def taken_from(cls, source: trio.socket.SocketType) -> Self:
+        return cls(socket.socket(fileno=source.detach()))
+
+    async def receive(self, most: int = 0) -> Bytes:
+        while True:
+            if self.socket.fileno() < 0:
+                raise EOFError
+            await trio.lowlevel.wait_readable(self.socket)
+            try:
+                count = self.socket.recv_into(_SCRATCH, most)
+            except BlockingIOError:
+                continue
+            if not count:
+                raise EOFError
+            return _SCRATCH[:count]
+
+    def send_some(self, data: Bytes) -> int:
+        try:
+            return self.socket.send(data)
+        except BlockingIOError:
+            return 0
+
+    async def wait_writable(self) -> None:
+        await trio.lowlevel.wait_writable(self.socket)
+
+    def close(self) -> None:
+        if self.socket.fileno() >= 0:
+            trio.lowlevel.notify_closing(self.socket)
+            self.socket.close()
+
+
+Serve = Callable[[SocketWire, Any], Awaitable[None]]
+
+
+async def accept_forever(listener: socket.socket, nursery: trio.Nursery, serve: Serve) -> None:
+    listener.setblocking(False)
+    while True:
+        await trio.lowlevel.wait_readable(listener)
+        try:
+            connected, address = listener.accept()
+            nursery.start_soon(serve, SocketWire(connected), address)
+        except (BlockingIOError, ConnectionError):
+            pass
+        except OSError:  # Out of descriptors, most likely. Others will close.
+            await trio.sleep(0.1)

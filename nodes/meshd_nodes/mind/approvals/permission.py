@@ -1,0 +1,191 @@
+"""Who answers for one call: the mode's table, and the relay between a Face and a Hand."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Final
+
+import trio
+from attrs import evolve
+
+from meshd_nodes.mesh.links.links import Link
+from meshd_nodes.mind.approvals.inbox import Deliver
+from meshd_nodes.mind.approvals.review import review
+from meshd_nodes.mind.hands import deny_rules
+from meshd_protocol import methods
+from meshd_protocol.conversation.events import Decided
+from meshd_protocol.conversation.requests import Question
+from meshd_protocol.crypto.digests import approve, digest, summary
+from meshd_protocol.errors import Code, MeshError, changed_since_shown
+from meshd_protocol.messages.approvals import Approval, Decide, Decider, ListPending, Pending
+from meshd_protocol.messages.runs import Call
+from meshd_protocol.wire.convert import unstructure
+
+if TYPE_CHECKING:
+    from meshd_nodes.mind.turns.turn import Turn
+
+_RETRY: Final = 0.5
+
+
+class Permission:
+    def __init__(self, turn: "Turn", device: str, call: Call) -> None:
+        self.refused_by = ""  # An operator whose word the Hand does not take, but the Mind does.
+        self._turn = turn
+        self._faculties = turn.faculties
+        self._node = turn.faculties.node
+        self._device = device
+        self._hand = turn.hand(device)
+        self._call = call
+        self._in_advance: tuple[Approval, str] | None = None  # With the basis of its card.
+        self._first_basis: str | None = None
+        self._warned: dict[str, str] = {}  # The basis that each approver was last told of.
+
+    async def before_sending(self, *aliases: str) -> None:
+        """Raises if the call is not to be sent. `aliases` are other names of its tool."""
+        self._check_rules(aliases)
+        if self._turn.input.mode == "strict":
+            await self._ask_in_advance()
+            self._turn.hand(self._device)
+            self._check_rules(aliases)
+
+    def _check_rules(self, aliases: tuple[str, ...]) -> None:
+        # A new rule holds at once. An old one holds all turn, or a half-saved file could lift it.
+        rules = [*self._turn.settings.deny, *self._faculties.settings().deny]
+        for tool in (*aliases, self._call.tool):
+            deny_rules.check(rules, self._faculties.names_of(self._device), tool, self._call.args)
+
+    async def _ask_in_advance(self) -> None:
+        seconds, approval = self._node.device.limits.approval_seconds, None
+        with trio.move_on_after(seconds) as time:
+            while not approval:
+                link = await self._node.links.reach(self._hand)
+                card = await self._card_in_advance(link)
+                card = evolve(card, expires_in=time.deadline - trio.current_time())
+                if self._first_basis is None:
+                    self._first_basis = card.basis
+                check = partial(self._check_in_advance, card)
+                approval = await self._ask_person(link, card, check, unsent=True)
+        if not approval:
+            raise MeshError(Code.EXPIRED, f"Nobody approved it within {seconds:g} s. Nothing ran.")
+        if not approval.allow:
+            who = self._node.peers.name_of(approval.approver)
+            raise MeshError(Code.DENIED, f"Denied by {who}. Nothing ran.")
+        self._in_advance = approval, card.basis
+
+    async def _card_in_advance(self, link: Link) -> Pending:
+        """The Hand's card for the call. Only the arguments if it is older, or would refuse it."""
+        own = self._node.device
+        card = Pending(own.id, own.name, self._call, "", 0.0)
+        try:
+            card = await self._card(link, ListPending(self._call.id, self._call)) or card
+        except MeshError as error:
+            if error.code == Code.LINK_LOST:
+                raise
+        reason = ", and ".join(filter(None, ["the mode is strict", card.reason]))
+        return evolve(card, reason=reason, accepts=["person"], may_last=False)
+
+    async def _check_in_advance(self, card: Pending, approval: Approval, basis: str | None) -> None:
+        if approval.allow and approval.lasts:
+            raise MeshError(
+                Code.INVALID, "In strict mode a person answers each call. Approve this one once."
+            )
+        if approval.allow and card.basis:
+            now = await self._card_in_advance(await self._node.links.reach(self._hand))
+            if basis is None:  # As on a Hand: for the first card, until its approver has been told.
+                basis = self._warned.get(approval.approver, self._first_basis)
+            if now.basis != basis or now.basis != card.basis:
+                self._warned[approval.approver] = now.basis
+                raise changed_since_shown(self._call.id)
+
+    async def _card(self, link: Link, request: ListPending) -> Pending | None:
+        inbox = await link.connection.request(methods.APPROVAL_LIST, request)
+        # What a person signs is the call as it was sent, whatever the Hand reports.
+        sent = (self._node.device.id, self._call)
+        return next((each for each in inbox.pending if (each.caller, each.call) == sent), None)
+
+    async def when_asked(self) -> None:
+        """The Hand waits for approval. The caller cancels this when it no longer does."""
+        while not self.refused_by:  # Or the mode might pass it before its cancel arrives.
+            try:
+                link = await self._node.links.wait_for(self._hand)
+                if pending := await self._card(link, ListPending(self._call.id)):
+                    await self._answer(link, pending)
+            except MeshError as error:
+                if error.code == Code.STORAGE:
+                    raise
+            await trio.sleep(_RETRY)  # If it still waits then, its terms have changed.
+
+    async def _answer(self, link: Link, pending: Pending) -> None:
+        try:
+            with self._node.device.attention.attended(self._call.scope):  # No person is needed yet.
+                note = await self._answer_by_mode(link, pending)
+        except MeshError as error:
+            if error.code in (Code.LINK_LOST, Code.DECIDED, Code.EXPIRED, Code.CONFLICT):
+                raise
+            note = error.message
+        if note is not None:
+            await self._ask_person(link, pending, self._relay, note=note)
+
+    async def _answer_by_mode(self, link: Link, pending: Pending) -> str | None:
+        """None once it is answered. Otherwise what the person who must answer should know."""
+        mode = self._turn.input.mode
+        if given := self._in_advance:
+            self._in_advance = None
+            await self._tell_hand(*given)
+            return None
+        if mode != "review" and mode != "auto":
+            return ""
+        if pending.needs_person:
+            return f"The mode is {mode}, but only a person can approve this call."
+        if mode not in pending.accepts:
+            return (
+                f"The mode is {mode}, but {self._device} takes only a person's approval. Its "
+                f'owner can add accept = ["{mode}"] for {pending.caller_name} in policy.toml.'
+            )
+        if mode == "review" and (doubt := await review(self._turn, self._device, pending)):
+            return f"The review did not pass it: {doubt}"
+        await self._sign(link, mode, pending.basis)
+        return None
+
+    async def _sign(self, link: Link, by: Decider, basis: str) -> None:
+        own = self._node.device
+        signed = digest(own.id, self._call)
+        # Recorded first: once the Hand has it, the call's progress cancels this task.
+        self._turn.root.conversation.append(Decided(message=self._call.id, allow=True, by=by))
+        approval = approve(own.identity, signed, self._hand.id, link.epoch, by=by)
+        await self._tell_hand(approval, basis)
+
+    async def _ask_person(
+        self,
+        link: Link,
+        pending: Pending,
+        deliver: Deliver,
+        *,
+        unsent: bool = False,
+        note: str = "",
+    ) -> Approval | None:
+        """None if the card went out of date."""
+        conversation = self._turn.root.conversation
+        where = (conversation.id, self._device, self._hand.id, link.epoch.hex())
+        question = Question(*where, pending, unsent, note)
+        call, what = self._call, f"{self._device}: {self._call.tool} {summary(self._call)}"
+        self._node.device.attention.need(
+            self._hand.id,
+            call.id,
+            what,
+            call.scope,
+            lambda: question in conversation.head.questions,
+        )
+        return await self._faculties.inbox.ask(conversation, question, deliver)
+
+    async def _relay(self, approval: Approval, basis: str | None) -> None:
+        try:
+            await self._tell_hand(approval, basis)
+        except MeshError as error:
+            if approval.allow or error.code not in (Code.DENIED, Code.UNREACHABLE):
+                raise
+            self.refused_by = self._node.peers.name_of(approval.approver)
+            await self._faculties.runs.cancel(self._device, self._call.id)
+
+    async def _tell_hand(self, approval: Approval, basis: str | None) -> None:
+        link = await self._node.links.reach(self._hand)
+        decision = Decide(self._node.device.id, self._call.id, unstructure(approval), basis)
+        await link.connection.request(methods.APPROVAL_DECIDE, decision)

@@ -1,0 +1,1 @@
+"""What the model sees of a log, and how that is kept within its window."""

@@ -1,0 +1,1 @@
+"""How the Mind calls Hands: their tools, its own deny rules, and its runs."""

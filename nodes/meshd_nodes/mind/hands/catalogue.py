@@ -1,0 +1,54 @@
+"""The tools of each Hand, as it last listed them."""
+
+from contextlib import suppress
+from typing import Final
+
+import trio
+
+from meshd_nodes.mesh.links.links import Link
+from meshd_nodes.mesh.node import Node
+from meshd_nodes.mesh.peers import Peer
+from meshd_protocol import methods
+from meshd_protocol.errors import MeshError
+from meshd_protocol.messages.links import Empty
+from meshd_protocol.messages.runs import ToolInfo
+
+_GLANCE: Final = 0.3
+_PATIENCE: Final = 5.0
+_SLOWEST: Final = 60.0
+
+
+class Catalogue:
+    def __init__(self, node: Node, nursery: trio.Nursery) -> None:
+        self._node = node
+        self._nursery = nursery
+        self._tools: dict[str, list[ToolInfo]] = {}
+        self._asked: dict[str, bytes] = {}  # The epoch in which each Hand was last waited for.
+
+    def hands(self) -> list[Peer]:
+        peers = self._node.peers
+        others = (peer for peer in peers if "hand" in peer.roles and not peer.promised)
+        own = [peers.own] if "hand" in self._node.device.roles else []
+        return [*own, *sorted(others, key=lambda peer: peer.name)]
+
+    async def offers(self) -> dict[str, list[ToolInfo]]:
+        """By device name. A slow Hand holds up one turn after its start, and then hardly any."""
+        await self._node.links.settled_in()
+        began, answers = trio.current_time(), []
+        for hand in self.hands():
+            if link := self._node.links.standing(hand):
+                done = trio.Event()
+                self._nursery.start_soon(self._fetch, hand, link, done)
+                answers.append((hand.id, link.epoch, done))
+        for id, epoch, done in answers:
+            with trio.move_on_at(began + (_GLANCE if self._asked.get(id) == epoch else _PATIENCE)):
+                await done.wait()
+            self._asked[id] = epoch
+        # A Hand not seen since the start may come up in mid-turn. Its own answer corrects this.
+        usual = [t for tools in self._tools.values() for t in tools if "." not in t.name]
+        return {hand.name: self._tools.get(hand.id, usual) for hand in self.hands()}
+
+    async def _fetch(self, hand: Peer, link: Link, done: trio.Event) -> None:
+        with suppress(MeshError), trio.move_on_after(_SLOWEST):
+            self._tools[hand.id] = (await link.connection.request(methods.TOOL_LIST, Empty())).tools
+        done.set()

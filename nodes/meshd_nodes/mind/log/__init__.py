@@ -1,0 +1,1 @@
+"""Each conversation's append-only log of events, and subscriptions to it."""

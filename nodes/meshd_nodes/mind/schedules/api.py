@@ -1,0 +1,225 @@
+"""The answers to Faces about schedules, and who may see and change which."""
+
+import time
+from contextlib import ExitStack, closing, suppress
+from typing import Final
+
+import trio
+from attrs import evolve
+
+from meshd_nodes.mesh.node import Node
+from meshd_nodes.mesh.peers import Peer
+from meshd_nodes.mesh.rpc.channels import ServerChannel
+from meshd_nodes.mind.mind import Mind
+from meshd_nodes.mind.schedules.clock import Clock
+from meshd_nodes.mind.schedules.commands import rehearse
+from meshd_nodes.mind.schedules.entry import StoredSchedule
+from meshd_nodes.mind.schedules.store import MIGRATIONS, ScheduleStore
+from meshd_nodes.mind.schedules.timing import in_words, next_due
+from meshd_nodes.storage.database import Database
+from meshd_protocol import tools
+from meshd_protocol.conversation.state import title_from
+from meshd_protocol.crypto.digests import summary
+from meshd_protocol.errors import Code, MeshError, nearest
+from meshd_protocol.messages.runs import Call
+from meshd_protocol.text import one_line, well_formed
+from meshd_protocol.wire.codec import canonical
+from meshd_protocol.wire.convert import structure, unstructure
+from meshd_protocol.workflows.schedules import (
+    AddSchedule,
+    BySchedule,
+    Plan,
+    Schedule,
+    ScheduleDetail,
+)
+
+_MOST: Final = 5000
+_LARGEST_PLAN: Final = 64 * 1024
+_PROBLEMS_SHOWN: Final = 10
+_LONGEST_PROBLEM: Final = 500
+
+
+class ScheduleApi:
+    def __init__(
+        self, path: str, node: Node, mind: Mind, nursery: trio.Nursery, resources: ExitStack
+    ) -> None:
+        self._node = node
+        self._mind = mind
+        self._own = node.device.id
+        self._store = ScheduleStore(resources.enter_context(closing(Database(path, MIGRATIONS))))
+        for device in {each for e in self._store.all() for each in (e.owner, *e.devices)}:
+            if not node.peers.get(device):  # A crash came in the middle of its unpairing.
+                self._stop_peer(device)
+        self.clock = Clock(node, self._store, nursery)
+        node.on_unpair.append(self._stop_peer)
+
+    def problems(self) -> list[str]:
+        troubled = self._store.troubled()
+        lines = [
+            one_line(f"The schedule {entry.plan.name} {_problem(entry)}")
+            for entry in troubled[:_PROBLEMS_SHOWN]
+        ]
+        if troubled:
+            more = len(troubled) - len(lines)
+            rest = f"And {more} more: `meshd schedule list`. " if more else ""
+            lines.append(f"{rest}For details: meshd schedule show {troubled[0].plan.name}")
+        return [*filter(None, [self.clock.problem]), *lines]
+
+    def listed(self, channel: ServerChannel) -> list[Schedule]:
+        return [self._summary(each) for each in self._store.all() if self._may_see(each, channel)]
+
+    async def add(self, request: AddSchedule, channel: ServerChannel) -> ScheduleDetail:
+        if entry := self._added_before(request, channel):
+            return await self._detail(entry)
+        plan, hands, warnings = request.plan, [], []
+        if len(canonical(unstructure(plan))) > _LARGEST_PLAN:
+            raise MeshError(Code.TOO_LARGE, "A schedule can hold 64 KiB. Put the rest in a file.")
+        next_due(plan, 0, time.time())
+        if plan.target:
+            hands = self._hands(plan, channel)
+            warnings = await self._rehearse(plan, hands)
+        if plan.ask:
+            conversation = self._mind.desk.vet(plan.conversation, plan.mode, channel)
+            plan = evolve(plan, ask=well_formed(plan.ask), conversation=conversation)
+        if not (entry := self._added_before(request, channel)):  # The Hands took their time.
+            devices, now = [self._node.peers.named(hand.id).id for hand in hands], time.time()
+            due = next_due(plan, int(now), now)
+            entry = StoredSchedule(request.id, plan, channel.caller.device, devices, int(now), due)
+            self._save(entry)
+        return evolve(await self._detail(entry), warnings=warnings)
+
+    async def show(self, request: BySchedule, channel: ServerChannel) -> ScheduleDetail:
+        entry = self._find(request.name, channel)
+        if request.seen and entry.untold:
+            with suppress(MeshError):
+                self._save(entry := evolve(entry, untold=False))
+        return await self._detail(entry, request.firings)
+
+    async def pause(self, request: BySchedule, channel: ServerChannel) -> ScheduleDetail:
+        self._save(entry := evolve(self._to_change(request.name, channel), paused=True))
+        return await self._detail(entry, request.firings)
+
+    async def resume(self, request: BySchedule, channel: ServerChannel) -> ScheduleDetail:
+        entry = self._to_change(request.name, channel)
+        if entry.state in ("finished", "stopped"):
+            why = entry.stopped or "has had all its runs."
+            remedy = "Remove it and add it anew."
+            raise MeshError(Code.INVALID, f"The schedule {entry.plan.name} {why} {remedy}")
+        if entry.paused:
+            self._save(entry := entry.resumed(time.time()))
+        return await self._detail(entry, request.firings)
+
+    async def remove(self, request: BySchedule, channel: ServerChannel) -> ScheduleDetail:
+        entry = self._to_change(request.name, channel)
+        firings = self._store.firings(entry, request.firings)
+        self._store.remove(entry)
+        self.clock.forget(entry)
+        return evolve(await self._detail(entry), firings=firings)
+
+    def _added_before(self, request: AddSchedule, channel: ServerChannel) -> StoredSchedule | None:
+        """Also refuses one that there is no room for."""
+        entry = self._store.with_id(request.id) or self._store.named(request.plan.name)
+        if entry is None:
+            if self._store.count() >= _MOST:
+                raise MeshError(Code.BUSY, f"A Mind keeps {_MOST:,} schedules. Remove some.")
+            return None
+        as_stored = evolve(request.plan, ask=entry.plan.ask, conversation=entry.plan.conversation)
+        same = as_stored == entry.plan and well_formed(request.plan.ask) == entry.plan.ask
+        if same and (entry.id, entry.owner) == (request.id, channel.caller.device):
+            return entry
+        taken = f"name {request.plan.name}" if entry.id != request.id else f"id '{request.id}'"
+        raise MeshError(
+            Code.CONFLICT, f"Another schedule has the {taken}. Remove that one, or choose anew."
+        )
+
+    def _hands(self, plan: Plan, channel: ServerChannel) -> list[Peer]:
+        if channel.caller.device != self._own:
+            # It would be signed as this device's own, and so go beyond what the operator may do.
+            raise MeshError(
+                Code.DENIED,
+                f"Only {self._node.device.name} itself can schedule a command there. Leave out "
+                "--mind, so that it runs with your own device's access.",
+            )
+        if structure(plan.args, tools.Run, closed=True).stdin != "closed":
+            raise MeshError(Code.INVALID, "A scheduled command has stdin closed.")
+        return self._node.peers.targets(plan.target)
+
+    async def _rehearse(self, plan: Plan, hands: list[Peer]) -> list[str]:
+        answers: dict[str, str | MeshError] = {}
+
+        async def ask(hand: Peer) -> None:
+            try:
+                answers[hand.id] = await rehearse(self._node, hand, plan.args)
+            except MeshError as refusal:
+                answers[hand.id] = refusal
+
+        async with trio.open_nursery() as asking:
+            for hand in hands:
+                asking.start_soon(ask, hand)
+        warnings: list[str] = []
+        for hand in hands:
+            if isinstance(answer := answers[hand.id], MeshError):
+                raise answer
+            warnings += filter(None, [answer])
+        return warnings
+
+    def _stop_peer(self, device: str) -> None:
+        with suppress(MeshError):  # Unsaved, its firings are refused until the next start.
+            for entry in self._store.all():
+                if device in (entry.owner, *entry.devices):
+                    self._store.save(entry.without(device, self._node.peers.name_of(device)))
+
+    def _may_see(self, entry: StoredSchedule, channel: ServerChannel) -> bool:
+        """A grant is to conversations. The owner's commands and their output are no part of it."""
+        return channel.caller.device == self._own or not entry.plan.target
+
+    def _find(self, name: str, channel: ServerChannel) -> StoredSchedule:
+        if (entry := self._store.named(name)) and self._may_see(entry, channel):
+            return entry
+        hint = nearest(name, (each.name for each in self.listed(channel)))
+        raise MeshError(
+            Code.NOT_FOUND,
+            f"{self._node.device.name} has no schedule '{name:.70}'."
+            + (hint or " `meshd schedule list` shows them."),
+        )
+
+    def _to_change(self, name: str, channel: ServerChannel) -> StoredSchedule:
+        entry = self._find(name, channel)
+        if channel.caller.device not in (self._own, entry.owner):
+            owner = self._node.peers.name_of(entry.owner)
+            raise MeshError(Code.DENIED, f"{owner} added that schedule. Change it there.")
+        return entry
+
+    def _save(self, entry: StoredSchedule) -> None:
+        self._store.save(entry)
+        self.clock.changes.announce()
+
+    async def _detail(self, entry: StoredSchedule, firings: int = 0) -> ScheduleDetail:
+        found = self._store.firings(entry, firings)
+        await self._store.database.synced()
+        return ScheduleDetail(self._summary(entry), entry.plan, found, [])
+
+    def _summary(self, entry: StoredSchedule) -> Schedule:
+        plan, name_of = entry.plan, self._node.peers.name_of
+        what = f"ask: {title_from(plan.ask)}"
+        if plan.target:
+            where = ",".join(map(name_of, entry.devices)) or plan.target
+            what = f"{where}: {summary(Call('-', 'run', plan.args))}"
+        return Schedule(
+            name=plan.name,
+            state=entry.state,
+            when=in_words(plan),
+            what=what,
+            monitor=plan.monitor,
+            owner=name_of(entry.owner),
+            fired=entry.fired,
+            runs=plan.runs,
+            next=entry.next,
+            last=entry.last,
+            changed=entry.changed,
+            problem=_problem(entry),
+        )
+
+
+def _problem(entry: StoredSchedule) -> str:
+    return " ".join(entry.problem.split())[:_LONGEST_PROBLEM]

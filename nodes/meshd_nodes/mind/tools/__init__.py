@@ -1,0 +1,1 @@
+"""The tools that a model is given, and those that the Mind serves itself."""

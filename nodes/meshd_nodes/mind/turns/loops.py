@@ -1,0 +1,167 @@
+"""One loop for each conversation that has work. It takes input from the queue, a turn at a time."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Final
+
+import structlog
+import trio
+
+from meshd_nodes.changes import Changes
+from meshd_nodes.mind.log.conversation import Conversation
+from meshd_nodes.mind.turns.outcome import TurnOutcome, end_turn
+from meshd_nodes.mind.turns.turn import Turn
+from meshd_protocol.conversation.events import Dropped, Input, Progress
+from meshd_protocol.conversation.requests import TurnState
+from meshd_protocol.conversation.state import Head, OpenCall
+from meshd_protocol.errors import MeshError
+
+if TYPE_CHECKING:
+    from meshd_nodes.mind.faculties import Faculties
+
+log = structlog.get_logger()
+
+_GRANT_INTERVAL: Final = 1.0  # Nothing announces an edit of the policy file until it is read.
+
+
+class Loops:
+    def __init__(self, faculties: "Faculties") -> None:
+        self.closing = False
+        self._faculties = faculties
+        self._looping: dict[Conversation, set[str]] = {}  # With the senders in the turn that runs.
+        self._changes = Changes()
+        self._operators: set[str] = set()  # Other devices that have work here.
+        self.grants_changed = Changes()
+
+    @property
+    def active(self) -> int:
+        return sum(not conversation.head.root for conversation in self._looping)
+
+    def wake(self, conversation: Conversation, parent: Turn | None = None) -> None:
+        if conversation not in self._looping:
+            self._looping[conversation] = set()
+            self._faculties.nursery.start_soon(self._loop, conversation, parent)
+
+    def recover(self) -> None:
+        for id in self._faculties.store.busy():
+            conversation = self._faculties.open(id)
+            if conversation.head.in_turn or conversation.head.root:
+                with suppress(MeshError):
+                    conversation.halt(interrupted=True)
+            self._faculties.runs.watch(conversation)
+            for call in conversation.head.calls:
+                self._hold_to_grant(self._sender_of(call))
+            self.wake(conversation)
+
+    async def admit(self, conversation: Conversation, input: Input) -> bool:
+        """Whether it may leave the queue for a turn. Its sender's grant may have gone meanwhile."""
+        allowed = await self._faculties.grant_of(input.sender) == "operator"
+        if input not in conversation.head.ready:
+            return False
+        if allowed:
+            self._looping[conversation].add(input.sender)
+            self._hold_to_grant(input.sender)
+        else:
+            reason = f"{input.sender_name} is no longer an operator of this Mind."
+            conversation.append(Dropped(message=input.message, reason=reason))
+        return allowed
+
+    async def stop(self, conversation: Conversation, who: str) -> Head:
+        """Its turn, its subtasks, and the runs that any of them left in the background."""
+        try:
+            conversation.halt(who)
+            return conversation.head
+        finally:
+            with trio.CancelScope(shield=True):
+                await self._cancel_background(conversation)
+
+    def stop_peer(self, device: str) -> None:
+        self._stop_work_of(device, "unpairing", with_its_conversations=True)
+
+    def _hold_to_grant(self, device: str) -> None:
+        if device not in ("", self._faculties.node.device.id, *self._operators):
+            self._operators.add(device)
+            self._faculties.nursery.start_soon(self._watch_grant, device)
+
+    async def _watch_grant(self, device: str) -> None:
+        while self._has_work(device):
+            with suppress(MeshError):  # A typo in the policy file takes no grant away.
+                if await self._faculties.grant_of(device) != "operator":
+                    self._stop_work_of(device, "a change of grant", with_its_conversations=False)
+                    break
+            with trio.move_on_after(_GRANT_INTERVAL):
+                await self.grants_changed.next()
+        self._operators.remove(device)
+
+    def _has_work(self, device: str) -> bool:
+        calls = (call for each in self._faculties.in_memory() for call in each.head.calls)
+        in_a_turn = any(device in senders for senders in self._looping.values())
+        return in_a_turn or device in map(self._sender_of, calls)
+
+    def _sender_of(self, call: OpenCall) -> str:
+        with suppress(MeshError):
+            if began := self._faculties.store.input(call.turn):
+                return began[0].sender
+        return ""
+
+    def _stop_work_of(self, device: str, who: str, *, with_its_conversations: bool) -> None:
+        for conversation in self._faculties.in_memory():
+            is_its_own = with_its_conversations and device == conversation.head.creator
+            if is_its_own or device in self._looping.get(conversation, ()):
+                with suppress(MeshError):
+                    conversation.halt(who)
+                self._faculties.nursery.start_soon(self._cancel_background, conversation)
+            else:
+                self._faculties.nursery.start_soon(self._cancel_left_by, device, conversation)
+
+    async def close(self) -> None:
+        self.closing = True
+        for conversation in list(self._looping):
+            with suppress(MeshError):
+                conversation.halt(interrupted=True)
+        await self._changes.until(lambda: not self._looping)
+
+    async def _cancel_background(self, conversation: Conversation) -> None:
+        # All subtasks name the same root, so only its log tells which are a subtask's own.
+        below = set(self._subtasks(conversation.id)) if conversation.head.root else ()
+        async with trio.open_nursery() as cancelling:
+            for each in self._faculties.in_memory():
+                if conversation.id in (each.id, each.head.root) or each.id in below:
+                    for call in each.head.calls:
+                        if call.answered:
+                            cancelling.start_soon(self._faculties.runs.cancel, call.device, call.id)
+
+    async def _cancel_left_by(self, device: str, conversation: Conversation) -> None:
+        """The runs from that device's earlier turns in someone else's conversation."""
+        async with trio.open_nursery() as cancelling:
+            for call in conversation.head.calls:
+                if self._sender_of(call) == device:
+                    cancelling.start_soon(self._faculties.runs.cancel, call.device, call.id)
+
+    def _subtasks(self, id: str) -> Iterator[str]:
+        with suppress(MeshError):  # What is known without the log is still stopped.
+            events = (event for event, _ in self._faculties.store.events(id, 0))
+            for subtask in {e.subtask for e in events if isinstance(e, Progress) and e.subtask}:
+                yield from (subtask, *self._subtasks(subtask))
+
+    async def _loop(self, conversation: Conversation, parent: Turn | None) -> None:
+        try:
+            if conversation.head.in_turn:  # From before a crash.
+                await end_turn(self._faculties, conversation, TurnOutcome(TurnState.STOPPED))
+            while conversation.head.ready and not self.closing:
+                try:
+                    await self._next_turn(conversation, parent)
+                except MeshError as error:  # It stays in the queue until the cause is mended.
+                    log.warning("cannot start a turn", cause=error.message)
+                    await trio.sleep(1)
+        except Exception:  # One conversation must not take the daemon down.
+            log.exception("conversation failed", conversation=conversation.id)
+        finally:
+            del self._looping[conversation]
+            self._changes.announce()
+
+    async def _next_turn(self, conversation: Conversation, parent: Turn | None) -> None:
+        input = conversation.head.ready[0]
+        self._looping[conversation].clear()
+        if await self.admit(conversation, input):
+            await Turn(self._faculties, conversation, input, parent).run()

@@ -1,0 +1,1 @@
+"""Other vendors' agents, driven through the Agent Client Protocol."""

@@ -1,0 +1,143 @@
+"""The client's side of the Agent Client Protocol: JSON-RPC lines on a run's streams."""
+
+import json
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from itertools import count
+from typing import Any, Final, NamedTuple
+
+import trio
+from acp import PROTOCOL_VERSION, schema
+from pydantic import BaseModel, ValidationError
+
+from meshd_nodes.client.asynchronous import AsyncRun
+from meshd_nodes.client.outcome import Output
+from meshd_nodes.mind.workflows.agents.permission_text import in_words
+from meshd_protocol import RELEASE
+from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.text import size_text, well_formed
+
+_LONGEST_LINE: Final = 16 * 1024 * 1024
+_ERRORS_KEPT: Final = 1000
+_NO_SUCH_METHOD: Final = {"code": -32601, "message": "Method not found"}
+
+
+class Listener(NamedTuple):
+    says: Callable[[str], None]
+    does: Callable[[str], None]
+    may: Callable[[str], Awaitable[bool]]
+
+
+class AcpSession:
+    """It offers the agent no files and no terminal, so all that it does happens in its sandbox."""
+
+    def __init__(self, run: AsyncRun) -> None:
+        self._run = run
+        self._numbers = count()
+        self._unread = bytearray()
+        self._errors = b""
+        self._id = ""
+        self._calls: dict[str, dict[str, Any]] = {}  # A request may name one by its id only.
+
+    async def open(self) -> None:
+        folder = (await self._receive()).get("cwd", "")
+        client = schema.Implementation(name="meshd", version=RELEASE)
+        hello = schema.InitializeRequest(protocol_version=PROTOCOL_VERSION, client_info=client)
+        version = (await self._request("initialize", hello)).get("protocolVersion")
+        if version != PROTOCOL_VERSION:
+            raise MeshError(
+                Code.VERSION, f"It speaks version {version!r:.20} of ACP, not {PROTOCOL_VERSION}."
+            )
+        new = schema.NewSessionRequest(cwd=str(folder), mcp_servers=[])
+        self._id = str((await self._request("session/new", new)).get("sessionId"))
+
+    async def prompt(self, text: str, listener: Listener) -> str:
+        """Returns why the agent stopped."""
+        self._calls.clear()
+        said = schema.TextContentBlock(type="text", text=text)
+        request = schema.PromptRequest(session_id=self._id, prompt=[said])
+        return str((await self._request("session/prompt", request, listener)).get("stopReason"))
+
+    async def _request(
+        self, method: str, params: BaseModel, listener: Listener | None = None
+    ) -> dict[str, Any]:
+        await self._send(id=(number := next(self._numbers)), method=method, params=_plain(params))
+        while "method" in (message := await self._receive()) or message.get("id") != number:
+            if message.get("method") == "session/update":
+                self._hear(message.get("params"), listener)
+            elif "method" in message and "id" in message:
+                await self._send(id=message["id"], **await self._answer(message, listener))
+        if isinstance(result := message.get("result"), dict):
+            return result
+        complaint = json.dumps(message.get("error"), ensure_ascii=False)
+        raise MeshError(Code.FAILED, f"It refused {method}: {well_formed(complaint):.1000}")
+
+    def _hear(self, params: object, listener: Listener | None) -> None:
+        with suppress(ValidationError):  # Perhaps a newer kind of update.
+            update = schema.SessionNotification.model_validate(params).update
+            if isinstance(update, schema.ToolCallStart | schema.ToolCallProgress):
+                self._learn(update)
+            if listener and isinstance(update, schema.ToolCallStart):
+                listener.does(well_formed(update.title))
+            elif listener and isinstance(update, schema.AgentMessageChunk):
+                listener.says(well_formed(getattr(update.content, "text", "")))
+
+    async def _answer(self, message: dict[str, Any], listener: Listener | None) -> dict[str, Any]:
+        if message["method"] != "session/request_permission":
+            return {"error": _NO_SUCH_METHOD}
+        outcome = {"outcome": "cancelled"}
+        with suppress(ValidationError):
+            request = schema.RequestPermissionRequest.model_validate(message.get("params"))
+            # Never "always": the next time must be asked for, too.
+            options = {option.kind: option.option_id for option in request.options}
+            call = self._learn(request.tool_call)
+            what = await trio.to_thread.run_sync(in_words, call, abandon_on_cancel=True)
+            allowed = what and "allow_once" in options and listener and await listener.may(what)
+            if chosen := options.get("allow_once" if allowed else "reject_once"):
+                outcome = {"outcome": "selected", "optionId": chosen}
+        return {"result": {"outcome": outcome}}
+
+    def _learn(self, call: schema.ToolCall | schema.ToolCallUpdate) -> dict[str, Any]:
+        known = self._calls.setdefault(call.tool_call_id, {})
+        known |= _plain(call)
+        if known.get("status") in ("completed", "failed"):
+            del self._calls[call.tool_call_id]
+        return known
+
+    async def _send(self, **message: object) -> None:
+        await self._run.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+
+    async def _receive(self) -> dict[str, Any]:
+        while True:
+            with suppress(ValueError, RecursionError):  # Some agents log to stdout.
+                if isinstance(message := json.loads(await self._line()), dict):
+                    return message
+
+    async def _line(self) -> bytearray:
+        searched = 0
+        while (end := self._unread.find(b"\n", searched)) < 0:
+            if (searched := len(self._unread)) > _LONGEST_LINE:
+                raise MeshError(Code.TOO_LARGE, f"It sent a line over {size_text(_LONGEST_LINE)}.")
+            if (event := await anext(self._run, None)) is None:
+                raise self._ended()
+            if self._run.following.missed:
+                raise MeshError(Code.GAP, "A part of its output was lost.")
+            if isinstance(event, Output) and event.stream == "stdout":
+                self._unread += event.data
+            elif isinstance(event, Output):
+                self._errors = (self._errors + event.data)[-_ERRORS_KEPT:]
+        line = self._unread[:end]
+        del self._unread[: end + 1]
+        return line
+
+    def _ended(self) -> MeshError:
+        done = self._run.following.done()
+        said = self._errors.decode(errors="replace").strip()
+        return done.error or MeshError(
+            Code.FAILED, f"It ended with exit code {done.exit_code}. {said}".strip()
+        )
+
+
+def _plain(record: BaseModel) -> dict[str, Any]:
+    """Not in the JSON mode, which fails on deep nesting and on half a surrogate pair in a key."""
+    return record.model_dump(by_alias=True, exclude_none=True)

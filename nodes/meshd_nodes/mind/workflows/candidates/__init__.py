@@ -1,0 +1,1 @@
+"""Candidates: one task tried several times, and one result applied."""

@@ -1,0 +1,62 @@
+"""The candidates of one conversation, as its log has them."""
+
+from typing import Any
+
+from attrs import evolve
+
+from meshd_nodes.mesh.peers import Peers
+from meshd_nodes.mind.log.conversation import Conversation
+from meshd_nodes.mind.log.store import Store
+from meshd_nodes.mind.workflows.candidates.patches import SavedDiff
+from meshd_nodes.mind.workflows.places import shown
+from meshd_protocol.conversation.events import read
+from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.wire.codec import unpack
+from meshd_protocol.workflows.candidates import Candidate, Ordered, Trial, Tried
+
+
+class Attempts:
+    def __init__(self, store: Store, conversation: Conversation) -> None:
+        self.candidates: dict[int, Candidate] = {}
+        self.orders: dict[str, Ordered] = {}
+        self._store = store
+        self._conversation = conversation
+        self._diffs: dict[int, int] = {}  # The events that hold them.
+        sql = "SELECT record FROM events WHERE conversation = ? AND type IN (?, ?) ORDER BY seq"
+        for (record,) in store.database.read(sql, conversation.id, Tried.type, Ordered.type):
+            if isinstance(event := read(unpack(record)), Tried):
+                self._take(event)
+            elif isinstance(event, Ordered):
+                self.orders[event.message] = event
+
+    def record(self, candidate: Candidate, diff: bytes | None = None, **news: Any) -> Candidate:
+        candidate = evolve(candidate, **news)
+        self._take(self._conversation.append(Tried(candidate=candidate), whole=diff))
+        return candidate
+
+    def saved(self, number: int) -> SavedDiff:
+        id = self._conversation.id
+        if number not in self.candidates:
+            raise MeshError(
+                Code.NOT_FOUND, f"There is no candidate {number}: meshd candidates show {id}"
+            )
+        if number not in self._diffs:
+            raise MeshError(
+                Code.NOT_FOUND,
+                f"Candidate {number} has no saved diff. If it was stopped, save what it left "
+                f"with: meshd candidates collect {id}",
+            )
+        sql = "SELECT whole FROM events WHERE conversation = ? AND seq = ?"
+        return SavedDiff(self._store.database.read(sql, id, self._diffs[number])[0][0])
+
+    def trial(self, peers: Peers) -> Trial:
+        head, candidates = self._conversation.head, []
+        for each in self.candidates.values():
+            state = "cancelled" if each.state == "working" and not head.in_turn else each.state
+            candidates.append(evolve(each, state=state, place=shown(peers, each.place)))
+        return Trial(head.id, head.title, head.state, head.updated, candidates, len(head.questions))
+
+    def _take(self, event: Tried) -> None:
+        candidate = self.candidates[event.candidate.number] = event.candidate
+        if candidate.files is not None:
+            self._diffs.setdefault(candidate.number, event.seq)

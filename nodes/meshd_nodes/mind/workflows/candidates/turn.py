@@ -1,0 +1,191 @@
+"""A turn that tries a task several times, or that applies one of the results."""
+
+import posixpath
+from itertools import cycle
+from typing import TYPE_CHECKING, Final
+
+import trio
+from attrs import evolve
+
+from meshd_nodes.client.reports import Outcome
+from meshd_nodes.mind.workflows.calls import command, errand, failure, plan, sandboxed, task_of
+from meshd_nodes.mind.workflows.candidates import apply, trees
+from meshd_nodes.mind.workflows.candidates.attempts import Attempts
+from meshd_nodes.mind.workflows.candidates.patches import SavedDiff
+from meshd_nodes.mind.workflows.places import held
+from meshd_nodes.mind.workflows.teams.turn import Assignment
+from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.text import size_text
+from meshd_protocol.workflows.candidates import Candidate
+from meshd_protocol.workflows.missions import CheckOutcome
+from meshd_protocol.workflows.specs import Brief, Place
+
+if TYPE_CHECKING:
+    from meshd_nodes.mind.turns.turn import Turn
+
+_LARGEST_DIFF: Final = 8 * 1024 * 1024
+_INSTRUCTIONS: Final = (
+    "This folder is your own copy of a repository, and others try the same task in theirs. You can "
+    "write nothing outside it. What you leave in it is saved as a diff. End with a short report."
+)
+
+
+class Trying:
+    def __init__(self, turn: "Turn", brief: Brief) -> None:
+        self._turn = turn
+        self._brief = brief
+        self._log = Attempts(turn.faculties.store, turn.conversation)
+
+    async def run(self) -> None:
+        orders = self._log.orders
+        task = task_of(self._turn, lambda input: input not in orders)
+        finished = await self._finish_applying()
+        problems = await self._collect_leftovers()
+        if not (order := orders.get(self._turn.input.message)):
+            await self._try(task)
+        elif order.apply:
+            if order.place or order.apply not in finished:
+                await apply.apply(self._turn, self._log, order)
+        elif problems:
+            raise problems[0]
+        elif not finished:
+            self._turn.say("Every diff is saved, and no working tree is left.")
+
+    async def _finish_applying(self) -> list[int]:
+        """Nothing else is done on a folder that is half applied."""
+        finished, peers = [], self._turn.faculties.node.peers
+        for candidate in [*self._log.candidates.values()]:
+            paired = candidate.applying and peers.get(candidate.applying.place.key)
+            if paired and await apply.settle(self._turn, self._log, candidate):
+                finished.append(candidate.number)
+        return finished
+
+    async def _collect_leftovers(self) -> list[MeshError]:
+        """A stop or a crash starts no further command, so it leaves them to the next turn."""
+        problems = []
+        for candidate in [*self._log.candidates.values()]:
+            if candidate.state == "working":
+                candidate = self._log.record(candidate, state="cancelled")
+            try:
+                if candidate.scratch:
+                    candidate = evolve(candidate, place=held(self._turn, candidate.place))
+                    await self._remove(await self._save(candidate))
+            except MeshError as error:
+                problems.append(self._note(candidate.number, error))
+        return problems
+
+    async def _try(self, task: str) -> None:
+        places = [held(self._turn, place) for place in self._brief.places]
+        first = len(self._log.candidates) + 1
+        numbers = range(first, first + self._brief.count)
+        problems: list[MeshError] = []
+
+        async def attempt(candidate: Candidate) -> None:
+            try:
+                await self._attempt(candidate, task)
+            except MeshError as error:
+                problems.append(self._note(candidate.number, error))
+
+        async with trio.open_nursery() as attempts:
+            for number, place in zip(numbers, cycle(places), strict=False):
+                fresh = Candidate(
+                    number, place, scratch=trees.scratch_of(self._turn.conversation.id, number)
+                )
+                attempts.start_soon(attempt, self._log.record(fresh))
+        tried = [self._log.candidates[number] for number in numbers]
+        compare = f"To compare them: `meshd candidates show {self._turn.conversation.id}`"
+        self._turn.say("\n".join([*map(_line, tried), "", compare]))
+        if problems and not any(each.state == "succeeded" and each.files for each in tried):
+            raise problems[0]
+
+    async def _attempt(self, candidate: Candidate, task: str) -> None:
+        turn, record = self._turn, self._log.record
+        name, line = f"candidate {candidate.number}", trees.prepare(candidate.scratch)
+        made = await sandboxed(turn, candidate.place, line, f"make the tree of {name}")
+        if made.state != "succeeded":
+            if made.state == "failed":
+                await self._remove(candidate)
+            elif made.state in ("rejected", "expired", "unreachable"):
+                record(candidate, scratch="")
+            if "Not a valid object name HEAD" in made.body:
+                raise MeshError(Code.INVALID, f"{candidate.place} has no commit yet. Make one.")
+            raise failure(made, "make its working tree")
+        planned = plan("subtask", about=name, candidate=str(candidate.number))
+        subtask = turn.faculties.id_for(planned.id)
+        candidate = record(candidate, base=made.body.partition("\n")[0], subtask=subtask)
+        tree = _tree(candidate)
+        brief = Brief(place=tree, instructions=_INSTRUCTIONS, devices=[tree.device], confined=True)
+        worked = await errand(turn, planned, Assignment(task, brief))
+        candidate = await self._save(record(candidate, report=worked.body))
+        for line in self._brief.checks:
+            planned = command(tree, line, within=tree.folder, about=f"check {name}: {line}")
+            ran = await errand(turn, planned)
+            candidate = record(candidate, checks=[*candidate.checks, _check(line, planned.id, ran)])
+        state = worked.state if worked.state in ("succeeded", "cancelled") else "failed"
+        await self._remove(record(candidate, state=state))
+        if state != "succeeded":
+            raise failure(worked, "finish the task")
+
+    async def _save(self, candidate: Candidate) -> Candidate:
+        if candidate.files is not None or not candidate.base:
+            return candidate
+        faculties, place = self._turn.faculties, candidate.place
+        subtask = faculties.open(candidate.subtask)
+        await faculties.loops.stop(subtask, "meshd")  # Its background runs.
+        line = trees.capture(candidate.scratch, candidate.base)  # git obeys what is in the tree.
+        about = f"save the diff of candidate {candidate.number}"
+        scratch = posixpath.dirname(_tree(candidate).folder)
+        planned = command(place, line, sandbox=True, within=scratch, about=about)
+        if (outcome := await errand(self._turn, planned, limit=1024)).state != "succeeded":
+            raise failure(outcome, "save its diff")
+        printed = await faculties.runs.page(place.device, planned.id, "stdout", 0, _LARGEST_DIFF)
+        if len(printed) > _LARGEST_DIFF:
+            raise MeshError(
+                Code.TOO_LARGE,
+                f"Its diff is over {size_text(_LARGEST_DIFF)}, so its tree is kept. Delete what "
+                "does not belong in it, and use `meshd candidates collect`.",
+            )
+        if not printed.endswith(f"{trees.END}\n".encode()):
+            raise MeshError(Code.GAP, "Only a part of its diff arrived, so its tree is kept.")
+        saved = self._log.record(candidate, printed, files=SavedDiff(printed).changes, problem="")
+        await faculties.store.database.synced()  # Before the only other copy is deleted.
+        return saved
+
+    async def _remove(self, candidate: Candidate) -> None:
+        about = f"remove the tree of candidate {candidate.number}"
+        outcome = await sandboxed(
+            self._turn, candidate.place, trees.remove(candidate.scratch), about
+        )
+        if outcome.state != "succeeded":
+            raise failure(outcome, "remove its working tree")
+        self._log.record(candidate, scratch="")
+
+    def _note(self, number: int, error: MeshError) -> MeshError:
+        candidate = self._log.candidates[number]
+        state = "failed" if candidate.state == "working" else candidate.state
+        self._log.record(candidate, state=state, problem=error.message[:2000])
+        return MeshError(error.code, f"Candidate {number}: {error}")
+
+
+def _tree(candidate: Candidate) -> Place:
+    place = candidate.place
+    return evolve(place, folder=posixpath.join(place.folder, trees.tree_in(candidate.scratch)))
+
+
+def _check(line: str, run: str, ran: Outcome) -> CheckOutcome:
+    if ran.state == "succeeded":
+        return CheckOutcome(line, "passed", run)
+    text = ran.error.message if ran.error else ran.body
+    return CheckOutcome(
+        line, "failed" if ran.state in ("failed", "timed_out") else "unchecked", run, text
+    )
+
+
+def _line(candidate: Candidate) -> str:
+    facts = [
+        candidate.state,
+        "no diff" if candidate.files is None else f"files changed: {len(candidate.files)}",
+    ]
+    if checks := candidate.checks:
+        facts.append(f"{sum(c.standing == 'passed' for c in checks)} of {len(checks)} checks pass")
+    return f"- Candidate {candidate.number} on {candidate.place.device}: {', '.join(facts)}"

@@ -1,0 +1,38 @@
+"""The projects and teams that a Mind knows by name."""
+
+from typing import TypeVar
+
+from meshd_nodes.mind.log.store import Store
+from meshd_protocol.errors import Code, MeshError, nearest
+from meshd_protocol.wire.convert import decode, encode
+from meshd_protocol.workflows.specs import Project, Team
+
+D = TypeVar("D", Project, Team)
+
+
+def every(store: Store, kind: type[D]) -> list[D]:
+    sql = "SELECT record FROM definitions WHERE kind = ? ORDER BY name"
+    return [decode(row[0], kind) for row in store.database.read(sql, kind.__name__)]
+
+
+def named(store: Store, kind: type[D], name: str) -> D:
+    known, word = {each.name.lower(): each for each in every(store, kind)}, kind.__name__.lower()
+    if found := known.get(name.lower()):
+        return found
+    hint = nearest(name, known) or f" To add one: meshd {word} add --help"
+    raise MeshError(Code.NOT_FOUND, f"There is no {word} '{name:.70}'.{hint}")
+
+
+async def save(store: Store, record: D) -> D:
+    row = (type(record).__name__, record.name.lower(), encode(record))
+    store.database.write("INSERT OR REPLACE INTO definitions VALUES (?, ?, ?)", *row)
+    await store.database.synced()
+    return record
+
+
+async def remove(store: Store, kind: type[D], name: str) -> D:
+    record = named(store, kind, name)
+    sql = "DELETE FROM definitions WHERE kind = ? AND name = ?"
+    store.database.write(sql, kind.__name__, name.lower())
+    await store.database.synced()
+    return record

@@ -1,0 +1,1 @@
+"""Missions: work that goes on until its checks pass."""

@@ -1,0 +1,176 @@
+"""A mission's ledger: a fold over the logs of its conversation and its subtasks."""
+
+from functools import lru_cache
+from typing import Final
+
+from attrs import define, evolve
+
+from meshd_nodes.mind.log.store import Store
+from meshd_protocol.conversation import events
+from meshd_protocol.conversation.events import PLANNED, UNFINISHED, Event
+from meshd_protocol.conversation.requests import TurnState
+from meshd_protocol.conversation.state import Head
+from meshd_protocol.crypto.digests import summary
+from meshd_protocol.messages.runs import Call
+from meshd_protocol.workflows.missions import Amended, Change, CheckOutcome, Mission, MissionState
+
+_ONLY_READ: Final = ("info", "read_file", "list_dir", "grep", "web_fetch")
+_NEVER_RAN: Final = ("rejected", "expired", "unreachable")
+_CHANGES_SHOWN: Final = 500
+
+
+@define
+class _Check:
+    began: int
+    run: str
+    result: events.Result | None = None
+
+
+class Ledger:
+    """Events are ordered by their place in the database, so no clock is trusted."""
+
+    def __init__(self, store: Store, conversation: str) -> None:
+        brief = store.brief(conversation)
+        assert brief and brief.place
+        self.place = brief.place
+        self.requirements: dict[str, str] = {}
+        self.amendments: dict[str, Amended] = {}
+        self.moved = 0  # The last change or requirement.
+        self.taken: set[str] = set()  # The input that a turn has given to the model.
+        self._stirred = 0  # The last run of a check that did not repeat a pass.
+        self._store = store
+        self._id = conversation
+        self._logs = {conversation: 0}  # How far each has been read.
+        self._changes: dict[str, Change] = {}
+        self._checks: dict[str, _Check | None] = dict.fromkeys(brief.checks)
+        self._claim = ""
+        self._ended: events.Ended | None = None
+
+    def catch_up(self) -> None:
+        unread, news = list(self._logs), []
+        while unread:
+            log = unread.pop()
+            for number, event, by_model in self._store.numbered(log, self._logs[log]):
+                self._logs[log] = event.seq
+                news.append((number, event, by_model))
+                subtask = event.subtask if isinstance(event, events.Progress) else ""
+                if subtask and subtask not in self._logs:
+                    self._logs[subtask] = 0
+                    unread.append(subtask)
+        for number, event, by_model in sorted(news, key=lambda each: each[0]):
+            self._add(number, event, by_model)
+
+    @property
+    def going(self) -> list[Change]:
+        return [change for change in self._changes.values() if change.state in UNFINISHED]
+
+    @property
+    def checks(self) -> list[CheckOutcome]:
+        """Once all have succeeded, those that ran before another may have been undone by it."""
+        since = self._stirred if all(map(self._succeeded, self._checks.values())) else self.moved
+        return [self._outcome(command, check, since) for command, check in self._checks.items()]
+
+    @property
+    def proven(self) -> bool:
+        return all(check.standing == "passed" for check in self.checks)
+
+    def report(self, head: Head, *, brief: bool = False) -> Mission:
+        changes = [] if brief else list(self._changes.values())[-_CHANGES_SHOWN:]
+        return Mission(
+            id=head.id,
+            title=head.title,
+            state=self.state(head),
+            place=self.place,
+            updated=head.updated,
+            spent=head.spent,
+            requirements=[] if brief else list(self.requirements.values()),
+            changes=changes,
+            checks=[evolve(check, text="") if brief else check for check in self.checks],
+            questions=len(head.questions),
+            earlier_changes=len(self._changes) - len(changes),
+            claim="" if brief else self._claim,
+            error=self._ended.error if self._ended and not head.in_turn else None,
+        )
+
+    def state(self, head: Head) -> MissionState:
+        if head.ready or head.state is TurnState.RUNNING:
+            return "running"
+        if head.state is TurnState.STOPPING:
+            return "pausing"
+        if self.proven:
+            return "complete"
+        if head.state is TurnState.INTERRUPTED:
+            return "interrupted"
+        return "paused" if head.held or head.state is TurnState.STOPPED else "unfinished"
+
+    def _succeeded(self, check: _Check | None) -> bool:
+        result = check.result if check and check.began > self.moved else None
+        return result is not None and result.state == "succeeded"
+
+    def _outcome(self, command: str, check: _Check | None, since: int) -> CheckOutcome:
+        if not (check and check.result):
+            return CheckOutcome(command, run=check.run if check else "")
+        outcome = CheckOutcome(command, "failed", check.run, check.result.text)
+        if check.began < since or self.going:
+            return evolve(outcome, standing="outdated")
+        if check.result.state == "succeeded":
+            return evolve(outcome, standing="passed")
+        ran = check.result.state in ("failed", "timed_out")
+        return outcome if ran else evolve(outcome, standing="unchecked")
+
+    def _add(self, number: int, event: Event, by_model: bool) -> None:
+        id, is_own = event.message, event.conversation == self._id
+        match event:
+            case Amended():
+                self.amendments[id] = event
+                self._checks = dict.fromkeys([*self._checks, *event.checks]) | self._checks
+                self._require(number, id, event.text)
+            case events.Input(compact=False) if is_own and id not in self.amendments:
+                self._require(number, id, event.text)
+            case events.Taken() if id in self.requirements:  # Only now does the model know of it.
+                self.taken.add(id)
+                self.moved = number
+            case events.Dropped() if id not in self.amendments:
+                self.requirements.pop(id, None)
+            case events.Reply() if by_model:
+                self._claim = event.text if is_own and event.text else self._claim
+                for call in event.calls:
+                    self._plan(call)
+            case events.Reply():
+                for call in event.calls:
+                    if (line := call.args.get("command")) in self._checks:
+                        repeats = self._succeeded(self._checks[line])
+                        self._checks[line] = _Check(number, call.id)
+                        self._stirred = self._stirred if repeats else number
+                    else:
+                        self._plan(call)
+            case events.Progress() if change := self._changes.pop(id, None):
+                if event.state not in _NEVER_RAN:
+                    self._changes[id] = evolve(change, state=event.state, exit_code=event.exit_code)
+                    self.moved = self.moved if event.state == "waiting" else number
+            case events.Result():
+                for check in filter(None, self._checks.values()):
+                    check.result = event if check.run == id else check.result
+            case events.Ended() if is_own:
+                self._ended = event
+
+    def _require(self, number: int, id: str, text: str) -> None:
+        if text:
+            self.requirements[id], self.moved = text, number
+
+    def _plan(self, call: events.Planned) -> None:
+        if call.device and call.tool not in _ONLY_READ:
+            what = summary(
+                Call("-", "", {"path": call.args.get("text"), **call.args})
+            )  # An agent's.
+            self._changes[call.id] = Change(call.id, call.device, call.tool, what, PLANNED)
+
+
+_remembered: Final = lru_cache(maxsize=64)(Ledger)
+
+
+def ledger_of(store: Store, conversation: str) -> Ledger:
+    """Faces ask again and again, so only the events that are new are read."""
+    ledger = _remembered(store, conversation)
+    ledger.catch_up()
+    return ledger

@@ -1,0 +1,1 @@
+"""Projects: a folder on a device, with what a model should know about it."""

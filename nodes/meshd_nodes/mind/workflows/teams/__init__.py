@@ -1,0 +1,1 @@
+"""Teams: named agents that work on one task, in order."""

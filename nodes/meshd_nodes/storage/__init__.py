@@ -1,0 +1,1 @@
+"""SQLite databases, with migrations, shared syncs and room kept for a full disk."""

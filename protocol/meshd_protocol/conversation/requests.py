@@ -1,0 +1,246 @@
+"""What Faces ask of a Mind, and the states of a turn."""
+
+from enum import StrEnum
+from typing import Any, Final, Literal, get_args
+
+from attrs import Factory, frozen
+
+from meshd_protocol.messages.approvals import Pending
+from meshd_protocol.messages.links import require_id
+from meshd_protocol.wire.convert import require
+
+Mode = Literal["strict", "normal", "review", "auto"]
+MODES: Final[tuple[Mode, ...]] = get_args(Mode)  # From the tightest to the loosest.
+
+
+def loosens(mode: Mode, current: Mode) -> bool:
+    return MODES.index(mode) > MODES.index(current)
+
+
+class TurnState(StrEnum):
+    IDLE = "idle"  # Before a conversation's first turn.
+    RUNNING = "running"
+    STOPPING = "stopping"
+    DONE = "done"
+    FAILED = "failed"
+    EXHAUSTED = "exhausted"
+    STOPPED = "stopped"
+    INTERRUPTED = "interrupted"
+
+
+_ENDINGS: Final = {TurnState.DONE, TurnState.FAILED, TurnState.EXHAUSTED}
+_HALTS: Final = {TurnState.STOPPED, TurnState.INTERRUPTED}
+
+# A conversation's state is that of its latest turn.
+NEXT_TURN: Final = {
+    TurnState.RUNNING: {TurnState.STOPPING, *_ENDINGS},
+    TurnState.STOPPING: _HALTS,
+    **{state: {TurnState.RUNNING} for state in (TurnState.IDLE, *_ENDINGS, *_HALTS)},
+}
+
+
+@frozen
+class Tokens:
+    input: int = 0  # With the part that was cached.
+    output: int = 0
+    cached: int = 0
+
+    @property
+    def charged(self) -> int:
+        """What counts against a budget."""
+        return self.input - self.cached + self.output
+
+    def __add__(self, other: "Tokens") -> "Tokens":
+        return Tokens(
+            self.input + other.input, self.output + other.output, self.cached + other.cached
+        )
+
+
+NO_TOKENS: Final = Tokens()
+
+
+@frozen
+class Question:
+    """A call that waits for a person, with all that a Face needs to show it and to sign."""
+
+    conversation: str
+    device: str  # The Hand, as the Mind calls it.
+    hand: str
+    epoch: str  # The Hand's, in hexadecimal.
+    pending: Pending
+    unsent: bool = False  # The mode is `strict`, and the Hand has not seen the call.
+    note: str = ""  # Why the mode did not answer it.
+
+    @property
+    def id(self) -> str:
+        return self.pending.call.id
+
+
+@frozen
+class Summary:
+    id: str
+    title: str
+    state: TurnState
+    mode: Mode
+    created: float
+    updated: float
+    queued: int
+    questions: int
+    spent: Tokens
+
+
+@frozen
+class ListConversations:
+    limit: int = 50
+    before: float | None = None  # The `updated` of the last one on the page before.
+
+    def __attrs_post_init__(self) -> None:
+        require(0 < self.limit <= 10000, "limit", "must be between 1 and 10000")
+
+
+@frozen
+class Conversations:
+    conversations: list[Summary]
+
+
+@frozen
+class Create:
+    """The same `id` gives the same conversation."""
+
+    id: str
+    title: str = ""
+    mode: Mode | None = None
+
+    def __attrs_post_init__(self) -> None:
+        require_id(self.id)
+
+
+@frozen
+class Send:
+    """Input, stored once however often its `id` is sent. No `conversation` starts a new one."""
+
+    id: str
+    text: str
+    conversation: str = ""
+    attachment: str = ""
+    interject: bool = False  # Join the running turn at its next step, instead of waiting.
+    mode: Mode | None = None
+    tokens: int | None = None
+    seconds: float | None = None
+    scheduled: bool = False  # No person sent it just now, so it does not change which is `last`.
+
+    def __attrs_post_init__(self) -> None:
+        require_id(self.id)
+        require(self.text.strip(), "text", "is empty. Say what you want")
+        require(self.tokens is None or 0 < self.tokens < 2**62, "tokens", "must be above 0")
+        require(self.seconds is None or 0 < self.seconds < 2**62, "seconds", "must be above 0")
+
+
+@frozen
+class Compact:
+    """It waits in the queue like input, and is a turn of its own."""
+
+    id: str
+    conversation: str
+
+    def __attrs_post_init__(self) -> None:
+        require_id(self.id)
+
+
+@frozen
+class Saved:
+    conversation: str
+    seq: int  # Of the input's event.
+
+
+@frozen
+class ByConversation:
+    conversation: str
+
+
+@frozen
+class StopTurn:
+    conversation: str
+    turn: str = ""  # If given, a stop that comes after this turn does nothing.
+
+
+@frozen
+class Drop:
+    conversation: str
+    id: str
+
+
+@frozen
+class SetMode:
+    conversation: str
+    mode: Mode
+
+
+@frozen
+class Subscribe:
+    conversation: str
+    after: int = 0  # Events with a higher sequence number are sent.
+    last: int | None = (
+        None  # Start with a snapshot from this far before the end, or before `after`.
+    )
+    follow: bool = True  # False: reply once all that is stored has been sent.
+    through: int | None = None  # Reply after this event, to fetch an earlier page.
+
+    def __attrs_post_init__(self) -> None:
+        for name in ("after", "last", "through"):
+            require(0 <= (getattr(self, name) or 0) < 2**62, name, "is out of range")
+
+
+@frozen
+class Search:
+    words: str
+    conversation: str = ""
+    limit: int = 20
+
+    def __attrs_post_init__(self) -> None:
+        require(0 < self.limit <= 1000, "limit", "must be between 1 and 1000")
+
+
+@frozen
+class Match:
+    conversation: str
+    title: str
+    seq: int
+    at: float
+    excerpt: str
+
+
+@frozen
+class Matches:
+    matches: list[Match]
+
+
+@frozen
+class Questions:
+    questions: list[Question] = Factory(list)
+
+
+@frozen
+class Signed:
+    """A person's answer, signed by the device that sends it."""
+
+    id: str
+    approval: dict[str, Any]  # Plain here, because unknown fields in it are refused.
+    basis: str | None = None  # Of the question that was shown.
+
+
+@frozen
+class AnswerQuestion:
+    """From a Face to its own daemon, which signs the question as it was shown."""
+
+    question: Question
+    allow: bool
+    mind: str = "local"
+    lasts: float = 0.0
+    via: str = "cli"
+
+
+@frozen
+class Reach:
+    peer: str
+    wait: bool = False  # For as long as it takes, instead of for one dial.

@@ -1,0 +1,153 @@
+"""Where a conversation stands after an event. The Mind and its Faces fold the same function."""
+
+from typing import Any, Final
+
+from attrs import Factory, evolve, frozen
+
+from meshd_protocol.conversation import events
+from meshd_protocol.conversation.events import PLANNED, UNFINISHED, Event, Input
+from meshd_protocol.conversation.requests import (
+    NO_TOKENS,
+    Mode,
+    Question,
+    Summary,
+    Tokens,
+    TurnState,
+)
+
+_TITLE_LENGTH: Final = 80
+
+
+@frozen
+class OpenCall:
+    """A call that has no result yet, or whose run goes on."""
+
+    id: str
+    turn: str
+    tool: str
+    device: str = ""
+    state: str = PLANNED
+    answered: bool = False
+
+
+@frozen
+class Head:
+    id: str = ""
+    seq: int = 0
+    title: str = ""
+    mode: Mode = "normal"
+    creator: str = ""
+    root: str = ""
+    created: float = 0.0
+    updated: float = 0.0
+    turn: str = ""
+    state: TurnState = TurnState.IDLE
+    interrupted: bool = False  # Why the turn is stopping.
+    queue: list[Input] = Factory(list)
+    held: list[str] = Factory(list)  # Input that a stop found in the queue.
+    undelivered: list[str] = Factory(list)
+    calls: list[OpenCall] = Factory(list)
+    questions: list[Question] = Factory(list)
+    spent: Tokens = NO_TOKENS
+    context: int = 0  # Tokens in the model's window.
+    window: int = 0
+
+    @property
+    def in_turn(self) -> bool:
+        return self.state in (TurnState.RUNNING, TurnState.STOPPING)
+
+    @property
+    def ready(self) -> list[Input]:
+        return [each for each in self.queue if each.message not in self.held]
+
+    def summary(self) -> Summary:
+        facts = (self.id, self.title, self.state, self.mode, self.created, self.updated)
+        return Summary(*facts, len(self.queue), len(self.questions), self.spent)
+
+
+@frozen(kw_only=True)
+class Snapshot(Event):
+    """Stands for all events up to its `seq`. It is not stored as one."""
+
+    type = "snapshot"
+    head: Head
+
+
+def advance(head: Head, event: Event) -> Head:
+    """An event that is not the next stored one, such as a delta or a repeat, changes nothing."""
+    if isinstance(event, Snapshot):
+        return event.head
+    if event.seq <= head.seq:
+        return head
+    return evolve(head, seq=event.seq, updated=event.at, **_changes(head, event))
+
+
+def title_from(text: str) -> str:
+    line = " ".join(text[: 10 * _TITLE_LENGTH].split())
+    return line if len(line) <= _TITLE_LENGTH else line[: _TITLE_LENGTH - 1] + "…"
+
+
+def _changes(head: Head, event: Event) -> dict[str, Any]:
+    id = event.message
+    match event:
+        case events.Created(mode=mode, title=title, root=root):
+            origin = {"id": event.conversation, "creator": event.sender, "created": event.at}
+            return {**origin, "mode": mode, "title": title, "root": root}
+        case events.ModeSet():
+            return {"mode": event.mode}
+        case Input():
+            return {"queue": [*head.queue, event], "title": head.title or title_from(event.text)}
+        case events.Dropped():
+            return _dequeued(head, id)
+        case events.Taken():
+            is_text = not any(each.compact for each in head.queue if each.message == id)
+            taken = {**_dequeued(head, id), "undelivered": head.undelivered + [id] * is_text}
+            if isinstance(event, events.Started):
+                return {**taken, "turn": id, "state": TurnState.RUNNING, "interrupted": False}
+            return taken
+        case events.Delivered():
+            return {"undelivered": [each for each in head.undelivered if each not in event.inputs]}
+        case events.Reply(usage=usage):
+            calls = [OpenCall(each.id, event.turn, each.tool, each.device) for each in event.calls]
+            size = {"context": usage.input + usage.output, "window": event.window}
+            return {"calls": head.calls + calls, "spent": head.spent + usage} | (
+                size if usage.input else {}
+            )
+        case events.Result():
+            return {"calls": _progressed(head, event), "spent": head.spent + event.usage}
+        case events.Progress():
+            return {"calls": _progressed(head, event)}
+        case events.Asked():
+            return {"questions": [*head.questions, event.question]}
+        case events.Decided():
+            return {"questions": [each for each in head.questions if each.id != id]}
+        case events.Compacted():
+            return {"context": event.context, "spent": head.spent + event.usage}
+        case events.Halted():
+            held = {"held": [each.message for each in head.queue]}
+            if head.state is TurnState.RUNNING:
+                return {**held, "state": TurnState.STOPPING, "interrupted": event.interrupted}
+            return held
+        case events.Resumed():
+            return {"held": []}
+        case events.Ended():
+            return {"state": event.state}
+    return {}
+
+
+def _dequeued(head: Head, id: str) -> dict[str, Any]:
+    return {
+        "queue": [each for each in head.queue if each.message != id],
+        "held": [each for each in head.held if each != id],
+    }
+
+
+def _progressed(head: Head, event: events.Progress) -> list[OpenCall]:
+    answers = isinstance(event, events.Result)
+    calls = (
+        evolve(call, state=event.state, answered=call.answered or answers)
+        if call.id == event.message
+        else call
+        for call in head.calls
+    )
+    return [call for call in calls if call.state in UNFINISHED or not call.answered]

@@ -1,0 +1,1 @@
+"""Keys, Noise, pairing codes, and the digests that approvals sign."""

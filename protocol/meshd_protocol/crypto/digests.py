@@ -1,0 +1,66 @@
+"""What identifies a call, and the signatures that approve one."""
+
+import hashlib
+import shlex
+from typing import Final
+
+from meshd_protocol.crypto.identity import Identity, signed_by
+from meshd_protocol.messages.approvals import Approval, Decider, Pending
+from meshd_protocol.messages.runs import Call
+from meshd_protocol.text import one_line
+from meshd_protocol.wire.codec import canonical
+
+_APPROVAL: Final = "meshd approval 1"
+_SUMMARY_LENGTH: Final = 300
+
+
+def digest(caller: str, call: Call) -> bytes:
+    facts = ["meshd call 1", caller, call.id, call.origin, call.scope, call.tool, call.args]
+    return hashlib.sha256(canonical(facts)).digest()
+
+
+def terms(device: str, pending: Pending) -> str:
+    """Stands for what a person is shown of a waiting call, on the Hand listed as `device`."""
+    how = [pending.folder, pending.sandboxed, pending.online]
+    facts = ["meshd terms 1", device, digest(pending.caller, pending.call), *how]
+    of_call = hashlib.sha256(canonical(facts)).hexdigest()
+    if not pending.basis:
+        return of_call
+    return f"{of_call}-{hashlib.sha256(canonical(pending.basis)).hexdigest()[:16]}"
+
+
+def without_basis(shown: str) -> str:
+    """The part of `terms` that stays when the file under a call changes."""
+    return shown.partition("-")[0]
+
+
+def approve(
+    approver: Identity,
+    call_digest: bytes,
+    hand: str,
+    epoch: bytes,
+    *,
+    allow: bool = True,
+    by: Decider = "person",
+    lasts: float = 0.0,
+    via: str = "",
+) -> Approval:
+    decision = (allow, by, float(lasts), via)
+    signature = approver.sign(_APPROVAL, call_digest, hand, epoch, *decision)
+    return Approval(approver.id, signature, *decision)
+
+
+def is_genuine(approval: Approval, call_digest: bytes, hand: str, epoch: bytes) -> bool:
+    facts = (call_digest, hand, epoch, approval.allow, approval.by, approval.lasts, approval.via)
+    return signed_by(approval.approver, approval.signature, _APPROVAL, *facts)
+
+
+def summary(call: Call) -> str:
+    """One short line for lists. It outlives the arguments, which expire with the output."""
+    argv = call.args.get("argv")
+    if isinstance(argv, list):
+        text = shlex.join(str(word)[:_SUMMARY_LENGTH] for word in argv[:_SUMMARY_LENGTH])
+    else:
+        subjects = map(call.args.get, ("command", "path", "url", "peer", "approval", "message"))
+        text = str(next(filter(None, subjects), ""))
+    return one_line(text if len(text) <= _SUMMARY_LENGTH else text[:_SUMMARY_LENGTH] + "…")

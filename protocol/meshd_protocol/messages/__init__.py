@@ -1,0 +1,1 @@
+"""The records that methods send and return, outside conversations and workflows."""

@@ -1,0 +1,101 @@
+"""What peers say about themselves and their links, and the records that all methods share."""
+
+import re
+from typing import Final, Literal, Self
+
+from attrs import Factory, frozen
+
+from meshd_protocol.errors import MeshError
+from meshd_protocol.wire.convert import refusal, require
+
+LOCAL: Final = "local"  # What every device calls itself, besides its name.
+NAME: Final = re.compile(r"\w[\w.-]{0,62}")
+DEVICE_ID: Final = re.compile(r"[0-9a-f]{64}")
+_ID: Final = re.compile(r"[!-~]{1,128}")
+
+Role = Literal["mind", "hand", "face"]
+Access = Literal["none", "read", "work", "admin"]
+FaceGrant = Literal["none", "observer", "operator"]
+
+
+def require_id(id: str) -> None:
+    require(_ID.fullmatch(id), "id", "must be 1 to 128 ASCII characters, with no spaces")
+
+
+def require_label(text: str, field: str, longest: int) -> None:
+    """Labels are stored as text, so unlike file names they cannot be raw bytes."""
+    if len(text) > longest:
+        raise refusal(field, f"is longer than {longest} characters")
+    if not text.isascii() and re.search("[\ud800-\udfff]", text):
+        raise refusal(field, "is not valid UTF-8")
+
+
+@frozen
+class Empty:
+    pass
+
+
+@frozen
+class Problem:
+    code: str
+    message: str
+
+    @classmethod
+    def of(cls, error: MeshError) -> Self:
+        return cls(error.code, error.message)
+
+    def error(self) -> MeshError:
+        return MeshError(self.code, self.message)
+
+
+@frozen
+class Hello:
+    """Each end's first words on a link."""
+
+    version: int
+    epoch: bytes = b""
+    port: int = 0
+    roles: list[str] = Factory(list)
+    addresses: list[str] = Factory(list)
+    silence: float = 15.0  # Seconds after which the sender takes a silent link for dead.
+    refusal: Problem | None = None
+    release: str = ""  # Of meshd, for people to read.
+
+
+@frozen
+class Grant:
+    """What one device gives another."""
+
+    access: Access = "none"
+    share: list[str] = Factory(list)
+    approver: bool = False
+    face: FaceGrant = "none"
+    relay: bool = False
+
+
+@frozen
+class Card:
+    """What a device tells the other when they pair."""
+
+    id: str
+    name: str
+    port: int
+    proof: bytes
+    gives: Grant
+    warning: str = ""
+
+    def __attrs_post_init__(self) -> None:
+        require(DEVICE_ID.fullmatch(self.id), "id", "is not a device id")
+        require(NAME.fullmatch(self.name), "name", "is not a device name")
+
+
+@frozen
+class Reachable:
+    """The devices that a relay leads to: its names for them, by id."""
+
+    devices: dict[str, str] = Factory(dict)
+
+
+@frozen
+class ById:
+    id: str

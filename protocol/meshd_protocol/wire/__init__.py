@@ -1,0 +1,1 @@
+"""How values, frames and streams are written as bytes."""

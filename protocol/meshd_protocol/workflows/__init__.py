@@ -1,0 +1,1 @@
+"""The records of long work: missions, candidates, projects, agents, schedules and artifacts."""

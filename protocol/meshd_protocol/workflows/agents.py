@@ -1,0 +1,53 @@
+"""Other agents as workers: programs on a Hand that speak the Agent Client Protocol."""
+
+from collections.abc import Mapping, Sequence
+from typing import Final, Literal
+
+from attrs import frozen
+
+from meshd_protocol.conversation.requests import Send
+from meshd_protocol.messages.runs import ToolInfo
+from meshd_protocol.tools import Reach, argument, confinement
+from meshd_protocol.workflows.specs import Place
+
+PREFIX: Final = "agent."  # Of an agent's tool.
+
+
+@frozen
+class AgentStep:
+    """Start a coding agent on the run's streams, or have a later step of one judged."""
+
+    text: str = argument("The task, or what the agent asks to do.")
+    step: Literal["start", "prompt", "permission"] = argument(
+        "Only `start` runs anything.", default="start"
+    )
+    cwd: str = argument("The working folder. The default is the first shared folder.", default="")
+    within: str = confinement()
+
+
+@frozen
+class Agent:
+    device: str
+    name: str
+
+
+@frozen
+class Agents:
+    agents: list[Agent]
+
+
+@frozen
+class AskAgent:
+    send: Send
+    agent: str
+    place: Place
+
+
+def agents_in(offers: Mapping[str, Sequence[ToolInfo]]) -> list[Agent]:
+    """From each device's tools."""
+    return [
+        Agent(device, tool.name.removeprefix(PREFIX))
+        for device, tools in offers.items()
+        for tool in tools
+        if tool.name.startswith(PREFIX) and tool.reach == Reach.COMMAND.value
+    ]

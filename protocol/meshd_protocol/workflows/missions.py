@@ -1,0 +1,93 @@
+"""Missions: a goal, its requirements word for word, and the checks that show it is reached."""
+
+from typing import Literal
+
+from attrs import Factory, frozen
+
+from meshd_protocol.conversation.events import Event
+from meshd_protocol.conversation.requests import Send, Tokens
+from meshd_protocol.messages.links import Problem, require_id
+from meshd_protocol.wire.convert import require
+from meshd_protocol.workflows.specs import Place, require_checks, require_text
+
+MissionState = Literal["running", "pausing", "paused", "interrupted", "unfinished", "complete"]
+
+
+@frozen(kw_only=True)
+class StartMission:
+    send: Send
+    checks: list[str]
+    place: Place | None = None
+    project: str = ""
+
+    def __attrs_post_init__(self) -> None:
+        require(bool(self.place) != bool(self.project), "place", "or 'project' is needed, not both")
+        require(self.checks, "checks", "needs a command. Only checks can show a mission complete")
+        require_checks(self.checks)
+
+
+@frozen
+class Amend:
+    """With neither text nor checks, it resumes the mission."""
+
+    id: str
+    conversation: str
+    text: str = ""
+    checks: list[str] = Factory(list)
+
+    def __attrs_post_init__(self) -> None:
+        require_id(self.id)
+        require_text(self.text, "text")
+        require(self.text.strip() or not self.text, "text", "is blank")
+        require_checks(self.checks)
+
+
+@frozen(kw_only=True)
+class Amended(Event):
+    """It stands in the ledger in place of the input that has the same `message`, if any."""
+
+    type = "amended"
+    text: str = ""
+    checks: list[str] = Factory(list)
+
+
+@frozen
+class Change:
+    """A call that may have changed something."""
+
+    id: str
+    device: str
+    tool: str
+    summary: str
+    state: str
+    exit_code: int | None = None
+
+
+@frozen
+class CheckOutcome:
+    command: str
+    standing: Literal["unchecked", "passed", "failed", "outdated"] = "unchecked"
+    run: str = ""
+    text: str = ""  # How its last run ended, and its output.
+
+
+@frozen
+class Mission:
+    id: str
+    title: str
+    state: MissionState
+    place: Place
+    updated: float
+    spent: Tokens
+    requirements: list[str]
+    changes: list[Change]
+    checks: list[CheckOutcome]
+    questions: int = 0
+    earlier_changes: int = 0  # Left out of `changes`.
+    claim: str = ""  # The model's last words. They are no evidence.
+    error: Problem | None = None  # What ended the last turn.
+
+
+@frozen
+class Missions:
+    missions: list[Mission]

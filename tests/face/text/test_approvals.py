@@ -1,0 +1,54 @@
+"""What a card says."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from meshd_nodes.face.text.approvals import change_first, content, describe, flatten, may_last
+from meshd_protocol.messages.approvals import Pending
+from meshd_protocol.messages.runs import Call
+from meshd_protocol.wire.convert import unstructure
+
+
+def card(tool, args, **more):
+    pending = Pending("id", "laptop", Call("c1", tool, args, "model"), "of a rule", 600, **more)
+    return flatten("study", unstructure(pending))
+
+
+@pytest.mark.parametrize("hand_says", [{"git": True, "needs_person": True}, {}])
+def test_a_command_that_may_write_git_says_what_that_risks(hand_says):
+    call = card("run", {"command": "git rebase", "git": True}, sandboxed=True, **hand_says)
+    assert "plant hooks or settings that git or an editor later runs outside" in describe(call)
+    command, where = change_first(call).splitlines()[:2]
+    assert command.startswith("| git rebase") and "MAY PLANT GIT HOOKS" in where
+    assert not may_last(call)
+
+
+def test_a_read_says_where_the_content_goes():
+    call = card("read_file", {"path": ".env", "first_line": 2}, folder="/p/.env", may_last=False)
+    assert content(call) == ["Reads .env (first_line: 2)"]
+    assert "Path: /p/.env\n  What it reads goes to the model" in describe(call)
+    assert not may_last(call)
+
+
+@pytest.mark.parametrize(("encoding", "named"), [("utf-16", True), ("base64", False)])
+def test_a_write_names_its_encoding_in_the_first_lines(encoding, named):
+    call = card("write_file", {"path": "f", "content": "", "encoding": encoding}, preview="+a")
+    assert (f"AS {encoding}" in change_first(call).splitlines()[1]) == named
+
+
+def test_a_card_with_no_preview_shows_every_argument_as_text():
+    edit = card("edit_file", {"path": "f", "old": "a\nb", "new": "c", "all": True})
+    assert content(edit) == ["Changes such a passage in f (all: True):", "-a", "-b", "+c"]
+    commit = card("git_commit", {"message": "Mend it", "branch": "fix"}, folder="/p")
+    assert content(commit) == ["Commits (branch: fix) with the message:", "Mend it"]
+    assert "Folder: /p" in describe(commit)
+
+
+@given(st.text("\n\r\u2028 x", max_size=300))
+def test_no_command_pushes_itself_or_its_risk_out_of_the_first_lines(padding):
+    line = f"true{padding}rm -r ."
+    call = card("run", {"command": line}, preview=line, sandboxed=False)
+    command, where = change_first(call).splitlines()[:2]
+    assert command.endswith("rm -r .") or "more characters below] true" in command
+    assert where == "run on study, NOT SANDBOXED and offline"

@@ -1,0 +1,81 @@
+"""Missions, candidates, projects, teams and agents on the web page."""
+
+from contextlib import closing
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.browsers import Web, chromium, new_context
+from tests.face.worked import AS_TEXT, furnish
+from tests.mind.workflows.rig import write
+from tests.scripted_model import ScriptedModel
+
+pytestmark = pytest.mark.needs("chromium", "bwrap", "git")
+expect.set_options(timeout=45_000)
+
+
+@pytest.fixture(scope="module")
+def desk(module_device):
+    desk = module_device("desk", up=False)
+    with ScriptedModel() as desk.model:
+        furnish(desk, desk.model)
+        yield desk
+
+
+@pytest.fixture(scope="module")
+def page(desk):
+    with closing(Web(desk)) as web, chromium() as browser, closing(new_context(browser)) as tabs:
+        tabs.set_default_timeout(45_000)
+        yield web.enter(tabs)
+
+
+def enter_twice(page):
+    """The first request arrives, and its answer is lost."""
+    page.route("**/do/*", lambda route: (route.fetch(), route.abort()))
+    page.keyboard.press("Enter")
+    expect(page.locator("#toast.problem")).to_contain_text("does not answer")
+    page.unroute("**/do/*")
+    with page.expect_response("**/do/*") as answered:
+        page.keyboard.press("Enter")
+    assert answered.value.ok
+
+
+def choose(page, kind):
+    page.get_by_role("link", name="Work", exact=True).click()
+    page.locator(f"#work-{kind} .item").click()
+
+
+def test_a_mission_is_added_to_and_resumed(page, desk):
+    choose(page, "mission")
+    expect(page.locator("#checks .badge")).to_have_text(["passed", "failed"])
+    page.get_by_label("Another requirement").fill("In blue")
+    enter_twice(page)
+    expect(page.locator("#requirements .item")).to_have_count(2)
+    expect(page.locator("#requirements b")).to_have_count(0)
+    expect(page.get_by_label("Another requirement")).to_have_value("")
+    desk.model.script(write("done"), "Now it is.")
+    page.get_by_role("button", name="Resume").click()
+    expect(page.locator("#outcome .badge")).to_have_text("complete")
+    expect(page.locator("#requirements .item")).to_have_count(2)
+
+
+def test_a_candidate_is_shown_and_applied(page, desk):
+    choose(page, "candidates")
+    expect(page.locator("pre .added").last).to_have_text(f"+Hello {AS_TEXT}")
+    page.get_by_role("button", name="Apply").click()
+    page.get_by_role("button", name="Yes, apply").click()
+    expect(page.locator("#transcript")).to_contain_text("Applied candidate 1")
+    assert (desk.shared / "site/page.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("kind", "sign"), [("project", "Heard."), ("team", "editor"), ("agent", "exit code 1")]
+)
+def test_a_task_is_given_from_the_list(page, desk, kind, sign):
+    desk.model.otherwise = "Heard."
+    choose(page, kind)
+    page.locator(f"#work-{kind}").get_by_label("Task").fill(f"Go, {kind}")
+    enter_twice(page)
+    expect(page.locator("#transcript")).to_contain_text(sign)
+    listed = desk.request("conversation.list", {})["conversations"]
+    assert sum(f"Go, {kind}" in each["title"] for each in listed) == 1
