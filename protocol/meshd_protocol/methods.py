@@ -1,7 +1,6 @@
 """The method table: every request, its reply, and who may send it."""
 
 from enum import Enum
-from importlib import import_module
 from typing import Any, Final, Generic, TypeVar
 
 from attrs import frozen
@@ -49,7 +48,16 @@ from meshd_protocol.messages.runs import (
     Submit,
     Tools,
 )
-from meshd_protocol.workflows import artifacts, schedules
+from meshd_protocol.wire.convert import structure, unstructure
+from meshd_protocol.workflows import (
+    agents,
+    artifacts,
+    candidates,
+    missions,
+    projects,
+    schedules,
+    specs,
+)
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
@@ -68,9 +76,14 @@ LOCAL: Final = (Audience.CLIENT, Audience.OWNER)
 
 @frozen
 class Method(Generic[Request, Reply]):
+    """One request that a daemon serves. Making one adds it to `METHODS`.
+
+    Its types bind both ends: the handler given to `Dispatcher.serve`, and `Mesh.send`.
+    """
+
     name: str
-    _request: type[Request] | str
-    _reply: type[Reply] | str
+    request: type[Request]
+    reply: type[Reply]
     audience: Audience
     forwarded: bool = False  # A local client may have its daemon send it to a device.
     repeatable: bool = True  # If not, its daemon never forwards it a second time.
@@ -79,20 +92,11 @@ class Method(Generic[Request, Reply]):
     def __attrs_post_init__(self) -> None:
         METHODS[self.name] = self
 
-    @property
-    def request(self) -> type[Request]:
-        return _record(self._request) if isinstance(self._request, str) else self._request
+    def dump_request(self, request: Request) -> Any:
+        return unstructure(request)
 
-    @property
-    def reply(self) -> type[Reply]:
-        return _record(self._reply) if isinstance(self._reply, str) else self._reply
-
-
-def _record(name: str) -> type:
-    """`MODULE.RECORD` is imported on first use, so that an idle daemon does not hold it."""
-    module, _, record = name.partition(".")
-    found: type = getattr(import_module(f"meshd_protocol.workflows.{module}"), record)
-    return found
+    def load_reply(self, reply: Any) -> Reply:
+        return structure(reply, self.reply)
 
 
 METHODS: Final[dict[str, Method[Any, Any]]] = {}
@@ -185,30 +189,33 @@ MIND_ANSWER = Method("conversation.answer", requests.AnswerQuestion, Empty, _OWN
 PEER_REACH = Method("peer.reach", requests.Reach, Empty, _CLIENT)
 
 
-def _of_work(
-    name: str, request: type | str, reply: type | str, audience: Audience = Audience.OPERATOR
-) -> None:
-    """The Mind finds its handler by its name."""
-    Method(name, request, reply, audience, forwarded=True)
+def _of_workflow(
+    name: str, request: type[Request], reply: type[Reply], audience: Audience = Audience.OPERATOR
+) -> Method[Request, Reply]:
+    return Method(name, request, reply, audience, forwarded=True)
 
 
-_of_work("mission.start", "missions.StartMission", _Saved)
-_of_work("mission.amend", "missions.Amend", "missions.Mission")
-_of_work("mission.show", requests.ByConversation, "missions.Mission", _OBSERVER)
-_of_work("mission.list", "specs.Latest", "missions.Missions", _OBSERVER)
-_of_work("project.save", "specs.Project", "specs.Project")
-_of_work("project.remove", "projects.Named", "specs.Project")
-_of_work("project.list", Empty, "projects.Projects", _OBSERVER)
-_of_work("project.search", "projects.SearchProject", "projects.Passages")
-_of_work("project.ask", "projects.AskProject", _Saved)
-_of_work("team.save", "specs.Team", "specs.Team")
-_of_work("team.remove", "projects.Named", "specs.Team")
-_of_work("team.list", Empty, "projects.Teams", _OBSERVER)
-_of_work("team.run", "projects.RunTeam", _Saved)
-_of_work("candidates.start", "candidates.Try", _Saved)
-_of_work("candidates.order", "candidates.Order", _Saved)
-_of_work("candidates.show", requests.ByConversation, "candidates.Trial", _OBSERVER)
-_of_work("candidates.diff", "candidates.ByCandidate", "candidates.Diff", _OBSERVER)
-_of_work("candidates.list", "specs.Latest", "candidates.Trials", _OBSERVER)
-_of_work("agent.list", Empty, "agents.Agents", _OBSERVER)
-_of_work("agent.ask", "agents.AskAgent", _Saved)
+MISSION_START = _of_workflow("mission.start", missions.StartMission, _Saved)
+MISSION_AMEND = _of_workflow("mission.amend", missions.Amend, missions.Mission)
+MISSION_SHOW = _of_workflow("mission.show", requests.ByConversation, missions.Mission, _OBSERVER)
+MISSION_LIST = _of_workflow("mission.list", specs.Latest, missions.Missions, _OBSERVER)
+PROJECT_SAVE = _of_workflow("project.save", specs.Project, specs.Project)
+PROJECT_REMOVE = _of_workflow("project.remove", projects.Named, specs.Project)
+PROJECT_LIST = _of_workflow("project.list", Empty, projects.Projects, _OBSERVER)
+PROJECT_SEARCH = _of_workflow("project.search", projects.SearchProject, projects.Passages)
+PROJECT_ASK = _of_workflow("project.ask", projects.AskProject, _Saved)
+TEAM_SAVE = _of_workflow("team.save", specs.Team, specs.Team)
+TEAM_REMOVE = _of_workflow("team.remove", projects.Named, specs.Team)
+TEAM_LIST = _of_workflow("team.list", Empty, projects.Teams, _OBSERVER)
+TEAM_RUN = _of_workflow("team.run", projects.RunTeam, _Saved)
+CANDIDATES_START = _of_workflow("candidates.start", candidates.Try, _Saved)
+CANDIDATES_ORDER = _of_workflow("candidates.order", candidates.Order, _Saved)
+CANDIDATES_SHOW = _of_workflow(
+    "candidates.show", requests.ByConversation, candidates.Trial, _OBSERVER
+)
+CANDIDATES_DIFF = _of_workflow(
+    "candidates.diff", candidates.ByCandidate, candidates.Diff, _OBSERVER
+)
+CANDIDATES_LIST = _of_workflow("candidates.list", specs.Latest, candidates.Trials, _OBSERVER)
+AGENT_LIST = _of_workflow("agent.list", Empty, agents.Agents, _OBSERVER)
+AGENT_ASK = _of_workflow("agent.ask", agents.AskAgent, _Saved)

@@ -10,10 +10,12 @@ import anyio
 
 from meshd_nodes.client import requests
 from meshd_nodes.client.blocking import Mesh, Place
+from meshd_nodes.client.conversation import RetriedRequest
 from meshd_nodes.client.outcome import Done, Output, Progress
 from meshd_nodes.client.requests import Command
 from meshd_nodes.client.run import FollowedRun
 from meshd_nodes.client.session import Exchange, Session
+from meshd_nodes.client.typed import Reply, Request, TypedMethod
 
 T = TypeVar("T")
 _READ_SIZE: Final = 512 * 1024
@@ -106,6 +108,33 @@ class AsyncMesh:
 
     async def peers(self) -> list[dict[str, Any]]:
         return list((await self.request("peers"))["peers"])
+
+    async def send(
+        self, method: TypedMethod[Request, Reply], request: Request, device: str = ""
+    ) -> Reply:
+        """Send a request to this daemon, or through it to `device`. Raises `MeshError`."""
+        return method.load_reply(
+            await self.request(method.name, method.dump_request(request), device)
+        )
+
+    async def send_until_answered(
+        self,
+        method: TypedMethod[Request, Reply],
+        request: Request,
+        mind: str = "",
+        *,
+        reached: bool = False,
+    ) -> Reply:
+        """`send`, again after each dropped link. For requests that are safe to repeat.
+
+        With `reached`, it also waits for a Mind that is out of reach from the start.
+        """
+        body = method.dump_request(request)
+        exchange = self.act(RetriedRequest, self.session, method.name, body, mind, reached=reached)
+        try:
+            return method.load_reply(await self.result(exchange))
+        finally:
+            self.act(exchange.abandon)
 
     async def request(self, method: str, body: object = None, device: str = "") -> Any:
         exchange = self.open(method, body, device)

@@ -8,10 +8,12 @@ from contextlib import suppress
 from typing import Any, Final, Self, TypeVar
 
 from meshd_nodes.client import requests
+from meshd_nodes.client.conversation import RetriedRequest
 from meshd_nodes.client.outcome import Done, Output, Progress
 from meshd_nodes.client.requests import Command
 from meshd_nodes.client.run import FollowedRun
 from meshd_nodes.client.session import Exchange, Session
+from meshd_nodes.client.typed import Reply, Request, TypedMethod
 from meshd_nodes.platforms import host
 from meshd_protocol.wire.frames import FrameQueue
 
@@ -97,6 +99,31 @@ class Mesh:
 
     def peers(self) -> list[dict[str, Any]]:
         return list(self.request("peers")["peers"])
+
+    def send(
+        self, method: TypedMethod[Request, Reply], request: Request, device: str = ""
+    ) -> Reply:
+        """Send a request to this daemon, or through it to `device`. Raises `MeshError`."""
+        return method.load_reply(self.request(method.name, method.dump_request(request), device))
+
+    def send_until_answered(
+        self,
+        method: TypedMethod[Request, Reply],
+        request: Request,
+        mind: str = "",
+        *,
+        reached: bool = False,
+    ) -> Reply:
+        """`send`, again after each dropped link. For requests that are safe to repeat.
+
+        With `reached`, it also waits for a Mind that is out of reach from the start.
+        """
+        body = method.dump_request(request)
+        exchange = self.act(RetriedRequest, self.session, method.name, body, mind, reached=reached)
+        try:
+            return method.load_reply(self.result(exchange))
+        finally:
+            self.act(exchange.abandon)
 
     def request(self, method: str, body: object = None, device: str = "") -> Any:
         """Send any request of the method table, and return its reply."""
