@@ -45,7 +45,7 @@ class Volume:
 
 
 class Files:
-    """Stands in for `storage_files.Files`, and for its connection, for the life of one daemon."""
+    """A `storage.files.Files`, which is also its own connection, for the life of one daemon."""
 
     def __init__(self, life, path):
         self.connection = self

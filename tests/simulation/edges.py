@@ -15,7 +15,7 @@ from meshd_nodes.mesh.transport.addresses import Address
 from meshd_nodes.mesh.transport.wire import BROKEN
 from meshd_protocol import tools
 from meshd_protocol.errors import Code, MeshError
-from tests.simulation import disk, programs, wires
+from tests.simulation import programs, wires
 from tests.simulation.machine import LIFE
 
 _protected = cache(lambda home: Protected(home, []))
@@ -75,7 +75,6 @@ def _hear_log(logger, level, event):
 @contextmanager
 def simulated_edges():
     stand_ins = {
-        "meshd_nodes.storage.database.Files": lambda path: disk.Files(LIFE.get(), path),
         "meshd_nodes.mesh.transport.handshake.race": _race,
         "meshd_nodes.mesh.node.accept_forever": _accept_forever,
         "meshd_nodes.mesh.node.watch_network": _nothing,

@@ -4,7 +4,7 @@ import os
 import shutil
 from contextlib import ExitStack
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 
 import trio
 
@@ -22,7 +22,7 @@ from meshd_nodes.mind.mind import Mind
 from meshd_nodes.mind.settings import MindSettings
 from meshd_protocol.crypto.identity import Identity
 from meshd_protocol.errors import MeshError
-from tests.simulation import wires
+from tests.simulation import disk, wires
 from tests.simulation.history import SIDES
 
 LIFE = ContextVar("life")  # Of the daemon that the current task belongs to.
@@ -145,7 +145,8 @@ class Machine:
         self.life, history = life, self.world.history
         roles = ["hand"] if self.name == "study" else ["mind"]
         limits = _limits(running=history.slots)
-        device = Device(self.home, IDENTITIES[self.name], self.name, roles, limits)
+        files = partial(disk.Files, life)
+        device = Device(self.home, IDENTITIES[self.name], self.name, roles, limits, disk=files)
         policy = FixedPolicy(self.world.folder)
         node = life.node = Node(device, policy, self.port, life.nursery, resources)
         if not list(node.peers):

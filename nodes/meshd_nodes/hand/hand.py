@@ -56,7 +56,7 @@ class Hand:
         self._peers = node.peers
         self._policy = policy
         self._nursery = nursery
-        database = Database(device.home.path("journal.db"), journal.MIGRATIONS)
+        database = Database(device.home.path("journal.db"), journal.MIGRATIONS, disk=device.disk)
         resources.enter_context(closing(database))
         self._store = OutputStore(device.home.path("output"), device.limits)
         self._journal = journal.Journal(database, self._store, device.limits.refusals_kept)

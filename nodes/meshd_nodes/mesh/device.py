@@ -9,6 +9,7 @@ from attrs import Factory, frozen
 from meshd_nodes.home import Home, replace_file
 from meshd_nodes.limits import MIB, Limits
 from meshd_nodes.mesh.attention import Attention
+from meshd_nodes.storage.files import Disk, Files
 from meshd_protocol.crypto.identity import SECRET_SIZE, Identity
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.admin import GrantChange
@@ -22,6 +23,7 @@ class Device:
     name: str
     roles: list[str]
     limits: Limits
+    disk: Disk = Files
     epoch: bytes = Factory(lambda: os.urandom(16))
     attention: Attention = Factory(Attention)
 

@@ -56,7 +56,8 @@ class Node:
         resources: ExitStack,
     ) -> None:
         def database(name: str, migrations: list[str]) -> Database:
-            return resources.enter_context(closing(Database(device.home.path(name), migrations)))
+            opened = Database(device.home.path(name), migrations, disk=device.disk)
+            return resources.enter_context(closing(opened))
 
         self.device = device
         self.on_unpair: list[Callable[[str], None]] = []

@@ -38,14 +38,14 @@ class Faculties:
         nursery: trio.Nursery,
         resources: ExitStack,
     ) -> None:
-        self.store = Store(resources.enter_context(closing(open_database(path))))
+        self.store = Store(resources.enter_context(closing(open_database(path, node.device.disk))))
         self.node = node
         self.settings = settings
         self.nursery = nursery
         self.models = Models(node.device.home)
         self.catalogue = Catalogue(node, nursery)
         self.runs = Runs(node, nursery)
-        self.artifacts = ArtifactStore(node.device.home, resources)
+        self.artifacts = ArtifactStore(node.device.home, node.device.disk, resources)
         self.workers: dict[object, Worker] = {}
         self.inbox = ApprovalInbox()
         self.loops = Loops(self)

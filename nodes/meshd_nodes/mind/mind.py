@@ -52,6 +52,7 @@ class Mind:
     ) -> None:
         self._parts = (node, grants, settings, nursery, resources)
         self._path = node.device.home.path("mind.db")
+        self._disk = node.device.disk
         self._desk: ConversationApi | None = None
         for method in _SERVED:
             node.dispatcher.serve(method, self._handler(method.name.rpartition(".")[2]))
@@ -88,7 +89,7 @@ class Mind:
             await self._desk.faculties.loops.close()
 
     def _has_unfinished_work(self) -> bool:
-        with closing(open_database(self._path)) as database:
+        with closing(open_database(self._path, self._disk)) as database:
             return bool(database.read(BUSY))
 
     def _handler(self, name: str) -> Callable[[Any, ServerChannel], Any]:

@@ -9,7 +9,7 @@ from typing import Any, Final, TypeVar
 import trio
 
 from meshd_nodes.changes import Changes
-from meshd_nodes.storage.files import Files, edit_schema, is_damage, is_too_new
+from meshd_nodes.storage.files import Disk, Files, edit_schema, is_damage, is_too_new
 from meshd_protocol.errors import Code, MeshError
 
 T = TypeVar("T")
@@ -30,15 +30,20 @@ _OTHER: Final = (
 class Database:
     """A write survives a crash of the daemon at once, and a power cut after `synced()`."""
 
-    def __init__(self, path: str, migrations: Sequence[str], if_too_new: str = "") -> None:
-        """`if_too_new` edits a schema that a newer SQLite wrote, so that this one can read it."""
+    def __init__(
+        self, path: str, migrations: Sequence[str], *, disk: Disk = Files, if_too_new: str = ""
+    ) -> None:
+        """Open the database at `path` on `disk`, and run the migrations that it has not had.
+
+        `if_too_new` edits a schema that a newer SQLite wrote, so that this one can read it.
+        """
         self._path = path
         self._has_reserve = False
         self._writes, self._synced = 1, 0  # The last daemon may have left commits unsynced.
         self._syncing = self._sync_is_planned = False
         self._sync_ended = Changes()
         try:
-            self._files = _open(path, if_too_new)
+            self._files = _open(disk, path, if_too_new)
             self._db = self._files.connection
             self._db.row_factory = sqlite3.Row
             try:
@@ -179,11 +184,11 @@ class Database:
         return MeshError(Code.STORAGE, f"Cannot use {self._path}: {error}. {remedy}")
 
 
-def _open(path: str, if_too_new: str) -> Files:
+def _open(disk: Disk, path: str, if_too_new: str) -> Files:
     try:
-        return Files(path)
+        return disk(path)
     except sqlite3.DatabaseError as error:
         if not (if_too_new and is_too_new(error)):
             raise
     edit_schema(path, if_too_new)
-    return Files(path)
+    return disk(path)

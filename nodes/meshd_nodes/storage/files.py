@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from typing import Any, Final
 
@@ -25,6 +26,11 @@ _sync: Final = getattr(os, "fdatasync", os.fsync)
 
 
 class Files:
+    """All that a `Database` needs of the disk: an open connection, syncs, and a reserve file.
+
+    Opening creates a missing database, and raises `sqlite3.DatabaseError` for a damaged one.
+    """
+
     def __init__(self, path: str) -> None:
         self._reserve = f"{path}-reserve"
         self._sync_time = 0.0  # A running mean: one slow sync may only be a busy processor.
@@ -84,6 +90,9 @@ class Files:
 
     def _ask(self, pragma: str) -> Any:
         return self.connection.execute(f"PRAGMA {pragma}").fetchone()[0]
+
+
+Disk = Callable[[str], Files]  # Opens the files of the database at a path.
 
 
 def check_size(path: str) -> None:

@@ -15,6 +15,7 @@ from meshd_nodes.client.artifacts import pieces, save, source_of
 from meshd_nodes.face.view import Notice, ToolUse
 from meshd_nodes.home import Home
 from meshd_nodes.mind.artifacts.store import ArtifactStore
+from meshd_nodes.storage.files import Files
 from meshd_protocol.errors import MeshError
 from meshd_protocol.workflows.artifacts import ArtifactStart
 from tests.devices import eventually, pair
@@ -157,7 +158,7 @@ def test_an_interrupted_download_goes_on_from_a_start_that_is_right(
 
 async def test_digests_of_a_huge_file_leave_threads_for_the_rest_and_can_be_cancelled(tmp_path):
     with ExitStack() as resources:
-        shelf, size = ArtifactStore(Home(tmp_path), resources), 2**40
+        shelf, size = ArtifactStore(Home(tmp_path), Files, resources), 2**40
         async with shelf.place_for("d") as path:
             with open(path, "wb") as sparse:
                 sparse.truncate(size)

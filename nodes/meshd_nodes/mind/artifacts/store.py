@@ -17,6 +17,7 @@ from meshd_nodes.files.walking import explained
 from meshd_nodes.home import Home
 from meshd_nodes.mesh.peers import Peer
 from meshd_nodes.storage.database import Database
+from meshd_nodes.storage.files import Disk
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import well_formed
 from meshd_protocol.wire.codec import canonical
@@ -50,9 +51,10 @@ MIGRATIONS: Final = [
 
 
 class ArtifactStore:
-    def __init__(self, home: Home, resources: ExitStack) -> None:
+    def __init__(self, home: Home, disk: Disk, resources: ExitStack) -> None:
         self._folder = home.path("artifacts")
         self._path = home.path("artifacts.db")
+        self._disk = disk
         self._resources = resources
         self._hashing = trio.CapacityLimiter(2)  # It may take minutes, so not in shared threads.
         if os.path.exists(self._path):
@@ -62,7 +64,8 @@ class ArtifactStore:
 
     @cached_property
     def _database(self) -> Database:
-        return self._resources.enter_context(closing(Database(self._path, MIGRATIONS)))
+        database = Database(self._path, MIGRATIONS, disk=self._disk)
+        return self._resources.enter_context(closing(database))
 
     def recent(self, conversation: str, limit: int) -> list[Artifact]:
         where = "WHERE conversation = ?1" if conversation else ""

@@ -3,6 +3,7 @@
 from typing import Final
 
 from meshd_nodes.storage.database import Database
+from meshd_nodes.storage.files import Disk, Files
 
 MIGRATIONS: Final = [
     """
@@ -61,7 +62,7 @@ MIGRATIONS: Final = [
 BUSY: Final = "SELECT id FROM conversations WHERE busy"
 
 
-def open_database(path: str) -> Database:
+def open_database(path: str, disk: Disk = Files) -> Database:
     # An old SQLite cannot even drop the trigger of 0.1.0. Its migration then makes it anew.
     without_trigger = "DELETE FROM sqlite_master WHERE name = 'list' AND sql LIKE '%CONFLICT DO%'"
-    return Database(path, MIGRATIONS, if_too_new=without_trigger)
+    return Database(path, MIGRATIONS, disk=disk, if_too_new=without_trigger)

@@ -46,7 +46,8 @@ class ScheduleApi:
         self._node = node
         self._mind = mind
         self._own = node.device.id
-        self._store = ScheduleStore(resources.enter_context(closing(Database(path, MIGRATIONS))))
+        database = Database(path, MIGRATIONS, disk=node.device.disk)
+        self._store = ScheduleStore(resources.enter_context(closing(database)))
         for device in {each for e in self._store.all() for each in (e.owner, *e.devices)}:
             if not node.peers.get(device):  # A crash came in the middle of its unpairing.
                 self._stop_peer(device)
