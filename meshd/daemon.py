@@ -1,9 +1,5 @@
 """The daemon: the one place where roles are wired together."""
 
-import meshd.slimming  # noqa: F401  # Before anything else loads those libraries.
-
-# isort: split
-
 import gc
 import json
 import linecache

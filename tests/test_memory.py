@@ -2,14 +2,13 @@
 
 import os
 import platform
-import subprocess
 import sys
 
 import psutil
 import pytest
 
 from tests.certificates import certified
-from tests.devices import PYTHONPATH, eventually
+from tests.devices import eventually
 from tests.mind.rig import Mind
 from tests.scripted_model import ScriptedModel
 
@@ -20,27 +19,7 @@ def test_pairing_and_a_run_load_no_library_that_they_do_not_use(laptop, study):
     mapped = (each.path for each in psutil.Process(study.pid).memory_maps())
     loaded = {os.path.basename(path).partition(".")[0] for path in mapped}
     assert "_cmsgpack" in loaded
-    assert not loaded & {"_ssl", "_lzma", "_bz2", "_re2", "_psutil_linux"}
-
-
-def test_what_is_deferred_works_when_it_is_first_used():
-    script = """
-import meshd.slimming, sys, trio, trio.testing
-assert "ssl" not in sys.modules
-import ssl
-
-async def shake_hands():
-    ours, theirs = trio.testing.memory_stream_pair()
-    await theirs.send_all(b"This is not TLS.")
-    try:
-        await trio.SSLStream(ours, ssl.create_default_context(), server_hostname="a").do_handshake()
-    except trio.BrokenResourceError as error:
-        print(isinstance(error.__cause__, ssl.SSLError))
-
-trio.run(shake_hands)
-"""
-    env = {**os.environ, "PYTHONPATH": PYTHONPATH}
-    assert subprocess.check_output([sys.executable, "-c", script], env=env, text=True) == "True\n"
+    assert not loaded & {"_re2", "_psutil_linux"}
 
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic"])

@@ -1,9 +1,5 @@
 """The command line. A command's module is imported only when it is needed."""
 
-from meshd.cli import quick_start  # noqa: F401  # Before anything else loads click.
-
-# isort: split
-
 import io
 import os
 import sys

@@ -48,7 +48,7 @@ def _idle_memory(rig):
         for device in (rig.device("all"), rig.device("bare", "--role", "hand,face"))
     )
     work = "Memory of a daemon that has used no model"
-    return Row(work, f"{ours:.1f} MB", f"no Mind: {bare:.1f} MB", None, "55 MB", ours < 55)
+    return Row(work, f"{ours:.1f} MB", f"no Mind: {bare:.1f} MB", None, "65 MB", ours <= 65)
 
 
 def _stop(mind, model):

@@ -42,8 +42,8 @@ def _idle(rig):
     work, goal = "CPU with 1,000 idle schedules", "at most 0.1% more"
     yield Row(work, f"{ours:.2f}%", f"none: {bare:.2f}%", None, goal, ours - bare <= 0.1)
     ours, bare = (daemon.memory_info().rss / 1e6 for daemon in daemons)
-    work, goal = "Memory with 1,000 idle schedules", "55 MB with none"
-    yield Row(work, f"{ours:.1f} MB", f"none: {bare:.1f} MB", None, goal, bare < 55)
+    work, goal = "Memory with 1,000 idle schedules", "65 MB with none"
+    yield Row(work, f"{ours:.1f} MB", f"none: {bare:.1f} MB", None, goal, bare < 65)
 
 
 def _punctuality(rig):

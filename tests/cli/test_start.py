@@ -1,19 +1,9 @@
 """What a command loads before it does anything."""
 
-import inspect
 import subprocess
 import sys
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-
-from meshd.cli.quick_start import _Inspect
-
-
-@given(st.text(" \t\n\r\x0c\u00a0aé") | st.text())
-def test_help_is_cleaned_as_inspect_would(text):
-    assert _Inspect.cleandoc(text) == inspect.cleandoc(text)
 
 
 @pytest.mark.parametrize(
