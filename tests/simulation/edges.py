@@ -82,7 +82,6 @@ def simulated_edges():
         "meshd_nodes.hand.hand.Commands": programs.Commands,
         "meshd_nodes.hand.tools.read_file.tool": programs.read_file,
         "meshd_nodes.hand.runs.runner.kill_leftovers": _nothing,
-        "meshd_nodes.mind.faculties.Models": programs.Models,
         "trio.to_thread.run_sync": _without_a_thread,
         "trio._core._run._ALLOW_DETERMINISTIC_SCHEDULING": True,
         # These give the same at every start, and would take most of a history's time.

@@ -24,6 +24,7 @@ from meshd_protocol.crypto.identity import Identity
 from meshd_protocol.errors import MeshError
 from tests.simulation import disk, wires
 from tests.simulation.history import SIDES
+from tests.simulation.programs import Models
 
 LIFE = ContextVar("life")  # Of the daemon that the current task belongs to.
 IDENTITIES = {name: Identity(name.encode().ljust(64, b"k")) for name in SIDES}
@@ -155,7 +156,7 @@ class Machine:
             life.hand = Hand(node, policy, life.nursery, resources, {}, {})
             await life.hand.start()
         elif history.talk:
-            await Mind(node, policy, _mind_settings, life.nursery, resources).start()
+            await Mind(node, policy, _mind_settings, life.nursery, resources, Models).start()
         node.start(discovery=False)
 
     def _peer(self):

@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 
 import trio
 
+from meshd_nodes.home import Home
 from meshd_nodes.mesh.device import Grants
 from meshd_nodes.mesh.node import Node
 from meshd_nodes.mind.approvals.inbox import ApprovalInbox
@@ -37,12 +38,13 @@ class Faculties:
         settings: Callable[[], MindSettings],
         nursery: trio.Nursery,
         resources: ExitStack,
+        models: Callable[[Home], Models],
     ) -> None:
         self.store = Store(resources.enter_context(closing(open_database(path, node.device.disk))))
         self.node = node
         self.settings = settings
         self.nursery = nursery
-        self.models = Models(node.device.home)
+        self.models = models(node.device.home)
         self.catalogue = Catalogue(node, nursery)
         self.runs = Runs(node, nursery)
         self.artifacts = ArtifactStore(node.device.home, node.device.disk, resources)

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any, Final
 import structlog
 import trio
 
+from meshd_nodes.home import Home
 from meshd_nodes.mesh.device import Grants
 from meshd_nodes.mesh.node import Node
 from meshd_nodes.mesh.rpc.channels import ServerChannel
 from meshd_nodes.mind.artifacts import serve_artifacts
 from meshd_nodes.mind.log.schema import BUSY, open_database
+from meshd_nodes.mind.models import Models
 from meshd_nodes.mind.settings import MindSettings
 from meshd_protocol import methods
 from meshd_protocol.conversation.requests import Questions
@@ -49,8 +51,9 @@ class Mind:
         settings: Callable[[], MindSettings],
         nursery: trio.Nursery,
         resources: ExitStack,
+        models: Callable[[Home], Models] = Models,
     ) -> None:
-        self._parts = (node, grants, settings, nursery, resources)
+        self._parts = (node, grants, settings, nursery, resources, models)
         self._path = node.device.home.path("mind.db")
         self._disk = node.device.disk
         self._desk: ConversationApi | None = None
