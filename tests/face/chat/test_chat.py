@@ -5,14 +5,18 @@ import subprocess
 from contextlib import closing
 
 import pytest
+from rich.text import Text
 
 from meshd_nodes.face.chat import panels, screen
+from meshd_nodes.face.chat.choices import Row
 from meshd_nodes.face.chat.pending import Ask
 from meshd_nodes.face.chat.storage import OpenConversation
+from meshd_protocol import methods
 from meshd_protocol.conversation.requests import Question
 from meshd_protocol.messages import runs as run_messages
 from meshd_protocol.messages.approvals import Pending
-from tests.devices import ROOT, eventually, pair
+from meshd_protocol.messages.links import Empty
+from tests.devices import eventually, pair
 from tests.face.chat.rig import chatting, on_asyncio
 from tests.mind.rig import Mind
 from tests.policies import ask, set_policy
@@ -409,10 +413,18 @@ async def test_pasted_writing_keeps_its_spaces_and_joiners(laptop, model):
 
 
 @on_asyncio
-async def test_a_panel_is_added_as_the_manual_says(laptop, monkeypatch):
-    manual = (ROOT / "docs/chat.md").read_text().partition("## Adding a panel")[2]
-    names = vars(panels).copy()
-    exec(manual.partition("```python")[2].partition("```")[0], names)
-    monkeypatch.setattr(screen, "PANELS", (*panels.PANELS, names["Daemon"]))
+async def test_a_panel_needs_only_a_class_and_a_place_in_the_list(laptop, monkeypatch):
+    class DaemonPanel(panels.Panel):
+        heading = "Daemon"
+
+        def __init__(self, chat):
+            super().__init__(chat)
+            self.status = chat.survey.watch(lambda mesh: mesh.send(methods.STATUS, Empty()))
+
+        def rows(self):
+            if self.status.value:
+                yield Row("pid", Text(f"pid {self.status.value.pid}"))
+
+    monkeypatch.setattr(screen, "PANELS", (*panels.PANELS, DaemonPanel))
     async with chatting(laptop, size=(120, 30)) as you:
         await you.sees("Daemon", f"pid {laptop.pid}")

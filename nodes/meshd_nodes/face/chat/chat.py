@@ -9,16 +9,16 @@ from anyio.abc import TaskGroup
 from attrs import evolve
 
 from meshd_nodes.client.asynchronous import AsyncMesh
-from meshd_nodes.client.conversation import Subscription
+from meshd_nodes.client.events import AsyncEvents
 from meshd_nodes.client.run import new_id
 from meshd_nodes.face.chat.outbox import InputOutbox
 from meshd_nodes.face.chat.pending import Ask, asks
 from meshd_nodes.face.chat.polls import Polls
 from meshd_nodes.face.chat.storage import ChatStorage, OpenConversation, Unsent
 from meshd_nodes.face.connection import DaemonConnection
-from meshd_nodes.face.view import View, apply, read
+from meshd_nodes.face.view import View, apply
 from meshd_protocol.conversation.events import Delta
-from meshd_protocol.conversation.requests import Mode
+from meshd_protocol.conversation.requests import Mode, Subscribe
 from meshd_protocol.errors import Code, MeshError
 
 _FIRST_EVENTS: Final = 150  # A conversation opens with this much of its end.
@@ -229,16 +229,12 @@ class Chat:
 
     async def _follow(self, place: OpenConversation, scope: anyio.CancelScope) -> None:
         """What is on the screen stays there until the new view has caught up."""
-        mesh, view = self._daemon.mesh(), View()
-        feed = mesh.act(
-            Subscription, mesh.session, place.conversation, place.mind, last=self._depth
-        )
-        try:
-            while True:
-                await mesh.until(feed.has_news)
-                if scope.cancel_called or (plain := feed.take()) is None:
-                    break
-                view = apply(view, event := read(plain))
+        view, wanted = View(), Subscribe(place.conversation, last=self._depth)
+        with AsyncEvents(self._daemon.mesh(), wanted, place.mind) as events:
+            async for event in events:
+                if scope.cancel_called:  # Events that have arrived already come with no wait.
+                    return
+                view = apply(view, event)
                 if view.stale:
                     self.failure = f"{place.mind} is out of reach. Its turn, if any, goes on there."
                 elif view.current:
@@ -246,7 +242,4 @@ class Chat:
                 else:
                     continue
                 self.on_token() if isinstance(event, Delta) else self.on_change()
-        finally:
-            mesh.act(feed.abandon)
-        feed.result()
         raise MeshError(Code.FAILED, "The Mind has ended the subscription.")

@@ -2,9 +2,9 @@
 
 from functools import partial
 
-from meshd_nodes.client.conversation import Subscription
+from meshd_nodes.client.events import AsyncEvents
 from meshd_nodes.face.text.blocks import settled_length
-from meshd_nodes.face.view import Answer, View, apply, read
+from meshd_nodes.face.view import Answer, View, apply
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.pages import transcript
 from meshd_nodes.face.web.pages.approvals import card
@@ -12,7 +12,7 @@ from meshd_nodes.face.web.parts import asking_button, badge, button, doing, opti
 from meshd_nodes.face.web.prose import markdown, plain
 from meshd_nodes.face.web.screen import Screen
 from meshd_protocol.conversation.events import Input
-from meshd_protocol.conversation.requests import MODES, Question, TurnState
+from meshd_protocol.conversation.requests import MODES, Question, Subscribe, TurnState
 from meshd_protocol.crypto.digests import terms
 from meshd_protocol.states import shown_state
 
@@ -34,15 +34,10 @@ class ConversationFollower:
         self._settled: str | None = None  # The start of the draft, which need not be drawn again.
 
     async def follow(self) -> None:
-        mesh, screen, view = self._screen.mesh, self._screen, View()
-        feed = mesh.act(Subscription, mesh.session, self._id, self._mind, last=self._last)
-        try:
-            while True:
-                await mesh.until(feed.has_news)
-                if (event := feed.take()) is None:
-                    feed.result()
-                    return
-                before, view = view, apply(view, read(event))
+        screen, view = self._screen, View()
+        with AsyncEvents(screen.mesh, Subscribe(self._id, last=self._last), self._mind) as events:
+            async for event in events:
+                before, view = view, apply(view, event)
                 if view.current:
                     self._view = view
                     self._draw(before)
@@ -51,8 +46,6 @@ class ConversationFollower:
                     screen.fill("transcript-problem", problem(away))
                     if self._view.current:
                         screen.fill("head", partial(self._head, stale=True))
-        finally:
-            mesh.act(feed.abandon)
 
     def _draw(self, before: View) -> None:
         screen, view = self._screen, self._view
