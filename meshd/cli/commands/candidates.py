@@ -11,6 +11,8 @@ from meshd.cli.terminal import output
 from meshd_nodes.client.run import new_id
 from meshd_nodes.face.text.workflows import trial_report, trial_standing
 from meshd_protocol.text import printable
+from meshd_protocol.wire.convert import structure
+from meshd_protocol.workflows.candidates import Trial
 
 
 @click.group()
@@ -53,7 +55,7 @@ def try_task(places: Any, count: int | None, checks: Any, mind: str, **given: An
 def show(conversation: str, mind: str) -> None:
     """Compare the candidates: their files, checks and reports."""
     found = workflows.request("candidates.show", {"conversation": conversation}, mind)
-    output.show(found, lambda: trial_report(found))
+    output.show(found, lambda: trial_report(structure(found, Trial)))
 
 
 @candidates.command()
@@ -107,7 +109,13 @@ def list_trials(mind: str) -> None:
     """List the latest tasks that were tried."""
     found = workflows.request("candidates.list", {}, mind)["trials"]
     rows = [
-        (t["id"], output.moment(t["updated"]), trial_standing(t), len(t["candidates"]), t["title"])
+        (
+            t["id"],
+            output.moment(t["updated"]),
+            trial_standing(structure(t, Trial)),
+            len(t["candidates"]),
+            t["title"],
+        )
         for t in found
     ]
     nothing = "No candidates yet. To make some: meshd candidates try --help"

@@ -10,6 +10,8 @@ from meshd.cli.terminal import output
 from meshd.encoding import as_typed
 from meshd_nodes.client.run import new_id
 from meshd_nodes.face.text.workflows import mission_report, mission_standing
+from meshd_protocol.wire.convert import structure
+from meshd_protocol.workflows.missions import Mission
 
 
 @click.group()
@@ -97,7 +99,7 @@ def resume(conversation: str, mind: str) -> None:
 def show(conversation: str, mind: str) -> None:
     """Print a mission's requirements, changes, checks and outcome."""
     found = workflows.request("mission.show", {"conversation": conversation}, mind)
-    output.show(found, lambda: mission_report(found))
+    output.show(found, lambda: mission_report(structure(found, Mission)))
 
 
 @mission.command("list")
@@ -106,10 +108,13 @@ def show(conversation: str, mind: str) -> None:
 def list_missions(mind: str) -> None:
     """List the latest missions."""
     found = workflows.request("mission.list", {}, mind)["missions"]
-    rows = [(m["id"], output.moment(m["updated"]), mission_standing(m), m["title"]) for m in found]
+    rows = [
+        (m["id"], output.moment(m["updated"]), mission_standing(structure(m, Mission)), m["title"])
+        for m in found
+    ]
     nothing = "No missions yet. To start one: meshd mission start --help"
     output.show(found, output.table(("ID", "UPDATED", "STATE", "GOAL"), rows) if rows else nothing)
 
 
 def _show_standing(found: dict[str, Any]) -> None:
-    output.show(found, f"{found['id']}: {mission_standing(found)}")
+    output.show(found, f"{found['id']}: {mission_standing(structure(found, Mission))}")

@@ -10,6 +10,8 @@ from meshd.cli.terminal import output
 from meshd.encoding import as_typed
 from meshd_nodes.face.text.workflows import place_text
 from meshd_protocol.text import one_line
+from meshd_protocol.wire.convert import structure
+from meshd_protocol.workflows.specs import Place
 
 
 @click.group()
@@ -41,7 +43,7 @@ def add(mind: str, skills: tuple[str, ...], documents: tuple[str, ...], **given:
     """Add a project, or replace the one with that name."""
     body = {**given, "skills": [*skills], "documents": [*documents]}
     saved = workflows.request("project.save", body, mind)
-    output.show(saved, f"Saved {saved['name']}, at {place_text(saved['place'])}.")
+    output.show(saved, f"Saved {saved['name']}, at {place_text(structure(saved['place'], Place))}.")
 
 
 @project.command("list")
@@ -53,7 +55,7 @@ def list_projects(mind: str) -> None:
     rows = [
         (
             p["name"],
-            place_text(p["place"]),
+            place_text(structure(p["place"], Place)),
             *(" ".join(p.get(k, ())) for k in ("skills", "documents")),
         )
         for p in found

@@ -13,8 +13,10 @@ from meshd.cli.values import complete_conversation, complete_target, duration, s
 from meshd.encoding import as_typed
 from meshd_nodes.client.requests import run_arguments
 from meshd_nodes.client.run import new_id
-from meshd_nodes.face.text.schedules import blanked, detail_lines, progress, standing
+from meshd_nodes.face.text.schedules import detail_lines, progress, standing
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.wire.convert import structure
+from meshd_protocol.workflows.schedules import Schedule, ScheduleDetail
 
 _name = click.argument("name")
 
@@ -110,8 +112,8 @@ def list_(mind: str) -> None:
     with connect() as mesh:
         found = mesh.request("schedule.list", {}, mind)["schedules"]
     rows = [
-        (s["name"], standing(s), s["when"], _moment(s["next"]), progress(s), s["what"][:60])
-        for s in found
+        (s.name, standing(s), s.when, _moment(s.next), progress(s), s.what[:60])
+        for s in structure(found, list[Schedule])
     ]
     headings = ("NAME", "STATE", "WHEN", "NEXT", "FIRED", "WHAT")
     nothing = "No schedules yet. To add one: meshd schedule add --help"
@@ -126,7 +128,7 @@ def list_(mind: str) -> None:
 def show(name: str, limit: int, mind: str) -> None:
     """Show one, with its latest firings."""
     detail = _request("show", {"name": name, "firings": limit, "seen": True}, mind)
-    _report(detail, *detail_lines(detail, output.moment))
+    _report(detail, *detail_lines(structure(detail, ScheduleDetail), output.moment))
 
 
 @schedule.command()
@@ -163,6 +165,12 @@ def _request(verb: str, body: dict[str, Any], mind: str) -> dict[str, Any]:
     with connect() as mesh:
         detail = mesh.request(f"schedule.{verb}", body, mind)
     return {**detail, "firings": [*map(blanked, detail["firings"])]}
+
+
+def blanked(firing: dict[str, Any]) -> dict[str, Any]:
+    """A firing for `--json`, with the fields that the wire leaves out."""
+    texts = dict.fromkeys(("reason", "change", "conversation"), "")
+    return {"state": "running", "ended": None, "runs": [], **texts, **firing}
 
 
 def _report(detail: dict[str, Any], *lines: str) -> None:

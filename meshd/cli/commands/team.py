@@ -9,6 +9,8 @@ from meshd.cli.commands.ask import mind_option
 from meshd.cli.terminal import output
 from meshd_nodes.face.text.workflows import team_text
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.wire.convert import structure
+from meshd_protocol.workflows.specs import Team
 
 
 @click.group()
@@ -40,7 +42,7 @@ def add(name: str, file: str, mind: str) -> None:
     if (text := source.text(piped=True)) is None:
         raise MeshError(Code.NOT_FOUND, f"There is no file {file}.")
     saved = workflows.request("team.save", {"name": name, **unstructure(source.parse(text))}, mind)
-    output.show(saved, f"Saved {saved['name']}: {team_text(saved)}.")
+    output.show(saved, f"Saved {saved['name']}: {team_text(structure(saved, Team))}.")
 
 
 @team.command("list")
@@ -49,7 +51,7 @@ def add(name: str, file: str, mind: str) -> None:
 def list_teams(mind: str) -> None:
     """List the teams."""
     found = workflows.request("team.list", {}, mind)["teams"]
-    rows = [(each["name"], team_text(each)) for each in found]
+    rows = [(each["name"], team_text(structure(each, Team))) for each in found]
     nothing = "No teams yet. To add one: meshd team add NAME FILE"
     output.show(found, output.table(("NAME", "AGENTS"), rows) if rows else nothing)
 

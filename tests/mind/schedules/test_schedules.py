@@ -4,8 +4,8 @@ import os
 
 import pytest
 
+from meshd.cli.commands.schedule import blanked
 from meshd_nodes.client.run import new_id
-from meshd_nodes.face.text.schedules import blanked
 from meshd_protocol.errors import MeshError
 from tests.devices import eventually, pair
 from tests.mind.rig import Mind, Watch

@@ -18,7 +18,7 @@ from meshd_protocol.wire.convert import structure
 from meshd_protocol.workflows.artifacts import Artifacts as Listed
 
 
-class ArtifactsPanel(Listing):
+class ArtifactsPanel(Listing[dict[str, Any]]):
     heading = "Artifacts"
 
     async def fetch(self, mesh: AsyncMesh, place: OpenConversation) -> list[dict[str, Any]]:

@@ -1,7 +1,7 @@
 """A panel that lists things of the open Mind, and the sheet that shows one of them."""
 
 from collections.abc import Awaitable, Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import anyio
 from rich.text import Text
@@ -19,10 +19,11 @@ from meshd_nodes.face.chat.storage import OpenConversation
 from meshd_protocol.errors import MeshError
 from meshd_protocol.text import one_line, printable
 
+T = TypeVar("T")
 Work = Callable[[AsyncMesh], Awaitable[str]]
 
 
-class Listing(Panel):
+class Listing(Panel, Generic[T]):
     """It takes no room while it is empty."""
 
     def __init__(self, chat: Chat) -> None:
@@ -30,11 +31,11 @@ class Listing(Panel):
         self.display = False
         self.polled = chat.survey.watch(self._poll)
 
-    async def fetch(self, mesh: AsyncMesh, place: OpenConversation) -> list[dict[str, Any]]:
+    async def fetch(self, mesh: AsyncMesh, place: OpenConversation) -> list[T]:
         raise NotImplementedError
 
     @property
-    def listed(self) -> list[dict[str, Any]]:
+    def listed(self) -> list[T]:
         place, found = self.polled.value or (None, [])
         return found if place == self.chat.place else []
 
@@ -50,7 +51,7 @@ class Listing(Panel):
         super().redraw()
         self.display = bool(self.option_count)
 
-    async def _poll(self, mesh: AsyncMesh) -> tuple[OpenConversation, list[dict[str, Any]]]:
+    async def _poll(self, mesh: AsyncMesh) -> tuple[OpenConversation, list[T]]:
         place = self.chat.place
         mind = self.chat.survey.conversations.get(place.mind)
         if mind and mind.failure:  # The conversations say why. Asking would dial it.

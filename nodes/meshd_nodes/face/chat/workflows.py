@@ -18,8 +18,13 @@ from meshd_nodes.face.chat.presses import Modal
 from meshd_nodes.face.chat.sheet import Key, Sheet
 from meshd_nodes.face.chat.storage import OpenConversation
 from meshd_nodes.face.text import workflows
+from meshd_nodes.face.workflows import WorkflowRow, WorkflowSection, give_task, list_workflows
+from meshd_protocol import methods
+from meshd_protocol.conversation.requests import ByConversation, Send, StopTurn
 from meshd_protocol.errors import MeshError
 from meshd_protocol.text import one_line, printable, well_formed
+from meshd_protocol.workflows.candidates import ByCandidate, Order
+from meshd_protocol.workflows.missions import Amend
 
 
 class WorkList(Modal[None]):
@@ -48,36 +53,34 @@ class WorkList(Modal[None]):
 
     async def _load(self) -> None:
         try:
-            self._rows = [row for kind in workflows.KINDS for row in await self._section(kind)]
+            sections = await list_workflows(self._chat.mesh(), self._mind)
         except MeshError as error:
             self._options.show([*self._rows, Row("failure", plain(error.message, "red"))])
             return
+        self._rows = [row for section in sections for row in self._section(section)]
         first_time = not self._options.keys
         self._options.show(self._rows)
         if first_time:
             self._options.action_first()
 
-    async def _section(self, kind: str) -> list[Row]:
-        heading, _, how = workflows.KINDS[kind]
-        found = workflows.entries(
-            kind, await self._chat.mesh().request(f"{kind}.list", {}, self._mind)
-        )
+    def _section(self, section: WorkflowSection) -> list[Row]:
+        kind, heading, how, found = section
         hint = ("" if found else f"  none: {how}", "dim")
         return [Row(kind, Text.assemble((heading, "bold"), hint)), *map(self._row, found)]
 
-    def _row(self, entry: workflows.WorkflowRow) -> Row:
+    def _row(self, entry: WorkflowRow) -> Row:
         about = one_line(", ".join(filter(None, (entry.state, entry.about))))
         line = Text.assemble(f"  {one_line(entry.title)}  ", (about, "dim"))
         return Row(f"{entry.kind} {entry.key}", line, partial(self._open, entry))
 
-    def _open(self, entry: workflows.WorkflowRow) -> None:
-        chosen = _Chosen(self.app, self._chat, self._mind, entry)
+    def _open(self, entry: WorkflowRow) -> None:
+        chosen = _ChosenWorkflow(self.app, self._chat, self._mind, entry)
         sheet = {"mission": chosen.mission, "candidates": chosen.trial}.get(entry.kind)
         self.app.push_screen(sheet() if sheet else TaskForm(chosen))
 
 
-class _Chosen:
-    def __init__(self, app: App[Any], chat: Chat, mind: str, entry: workflows.WorkflowRow) -> None:
+class _ChosenWorkflow:
+    def __init__(self, app: App[Any], chat: Chat, mind: str, entry: WorkflowRow) -> None:
         self.chat, self.entry = chat, entry
         self._app, self._mind = app, mind
         self._shown = 0  # The candidate whose diff is on the sheet.
@@ -85,15 +88,19 @@ class _Chosen:
         self._ids: dict[tuple[str, str], str] = {}  # A task that is sent again starts once.
 
     def mission(self) -> Sheet:
+        id, mind = self.entry.key, self._mind
+
         async def read(mesh: AsyncMesh) -> str:
-            return printable(workflows.mission_report(await self._ask(mesh, "mission.show")))
+            mission = await mesh.send(methods.MISSION_SHOW, ByConversation(id), mind)
+            return printable(workflows.mission_report(mission))
 
         async def pause(mesh: AsyncMesh) -> str:
-            await self._ask(mesh, "conversation.stop")
+            await mesh.send(methods.MIND_STOP, StopTurn(id), mind)
             return "Asked to pause."
 
         async def resume(mesh: AsyncMesh) -> str:
-            return workflows.mission_standing(await self._ask(mesh, "mission.amend", id=new_id()))
+            mission = await mesh.send(methods.MISSION_AMEND, Amend(new_id(), id), mind)
+            return workflows.mission_standing(mission)
 
         keys = {"p": Key("pause", pause), "r": Key("resume", resume), "o": Key("open", self._open)}
         return Sheet(self.chat, "Mission", read, keys)
@@ -108,16 +115,18 @@ class _Chosen:
         return Sheet(self.chat, "Candidates", self._read_trial, keys)
 
     async def start(self, text: str, folder: str = "") -> None:
-        send = {"id": self._ids.setdefault((text, folder), new_id()), "text": text}
-        asked = workflows.starting(self.entry.kind, self.entry.key, send, folder)
-        self._go((await self.chat.mesh().request(*asked, self._mind))["conversation"])
+        task = Send(self._ids.setdefault((text, folder), new_id()), text)
+        kind, key = self.entry.kind, self.entry.key
+        saved = await give_task(self.chat.mesh(), self._mind, kind, key, task, folder)
+        self._go(saved.conversation)
 
     async def _read_trial(self, mesh: AsyncMesh) -> str:
+        id, mind = self.entry.key, self._mind
         if self._shown:
-            diff = await self._ask(mesh, "candidates.diff", number=self._shown)
-            return plain(workflows.diff_text(diff["patch"])).plain
-        trial = await self._ask(mesh, "candidates.show")
-        self._with_diffs = [each["number"] for each in trial["candidates"] if each.get("files")]
+            diff = await mesh.send(methods.CANDIDATES_DIFF, ByCandidate(id, self._shown), mind)
+            return plain(workflows.diff_text(diff.patch)).plain
+        trial = await mesh.send(methods.CANDIDATES_SHOW, ByConversation(id), mind)
+        self._with_diffs = [each.number for each in trial.candidates if each.files]
         return printable(workflows.trial_report(trial))
 
     async def _next_diff(self, _: AsyncMesh) -> str:
@@ -134,15 +143,14 @@ class _Chosen:
 
     async def _order(self, mesh: AsyncMesh, apply: int = 0) -> str:
         """Its approvals and its outcome are in the conversation."""
-        await self._ask(mesh, "candidates.order", id=new_id(), apply=apply)
+        await mesh.send(
+            methods.CANDIDATES_ORDER, Order(new_id(), self.entry.key, apply), self._mind
+        )
         return await self._open(mesh)
 
     async def _open(self, _: AsyncMesh) -> str:
         self._go(self.entry.key)
         return ""
-
-    async def _ask(self, mesh: AsyncMesh, method: str, **more: object) -> Any:
-        return await mesh.request(method, {"conversation": self.entry.key, **more}, self._mind)
 
     def _go(self, conversation: str) -> None:
         def close_all() -> None:
@@ -160,7 +168,7 @@ class TaskForm(Modal[None]):
     TaskForm Static { padding: 0 1; }
     """
 
-    def __init__(self, chosen: _Chosen) -> None:
+    def __init__(self, chosen: _ChosenWorkflow) -> None:
         super().__init__()
         self._chosen = chosen
         self._sent = False

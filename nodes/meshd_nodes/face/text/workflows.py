@@ -1,183 +1,141 @@
-"""Missions and other long work, in words. Every Face says the same about them."""
+"""The wording of missions, candidates, projects and teams, which all Faces share."""
 
 from collections.abc import Iterable
-from typing import Any, Final, NamedTuple
+from typing import Final
 
 from meshd_protocol.text import one_line, prose
+from meshd_protocol.workflows.candidates import Candidate, FileChange, Trial
+from meshd_protocol.workflows.missions import CheckOutcome, Mission
+from meshd_protocol.workflows.specs import Place, Team
 
-RESUMABLE: Final = ("paused", "interrupted", "unfinished")
-# By the first word of its methods: a heading, the key in its list's reply, and how to make one.
-KINDS: Final = {
-    "mission": ("Missions", "missions", "meshd mission start"),
-    "candidates": ("Candidates", "trials", "meshd candidates try"),
-    "project": ("Projects", "projects", "meshd project add"),
-    "team": ("Teams", "teams", "meshd team add"),
-    "agent": ("Agents", "agents", "[agents.NAME] in a Hand's config.toml"),
-}
 _OUTPUT_LINES: Final = 12
 _DIFF_SHOWN: Final = 64 * 1024
 
 
-class WorkflowRow(NamedTuple):
-    """A row of a list of long work."""
-
-    kind: str
-    key: str
-    title: str
-    about: str
-    state: str = ""  # Only a conversation has one. The others can be given a task.
-    updated: float = 0.0
-
-
-def entries(kind: str, reply: dict[str, Any]) -> list[WorkflowRow]:
-    return [_entry(kind, each) for each in reply[KINDS[kind][1]]]
-
-
-def _entry(kind: str, it: dict[str, Any]) -> WorkflowRow:
-    match kind:
-        case "project":
-            return WorkflowRow(kind, it["name"], it["name"], place_text(it["place"]))
-        case "team":
-            return WorkflowRow(kind, it["name"], it["name"], team_text(it))
-        case "agent":
-            return WorkflowRow(
-                kind, f"{it['device']}:{it['name']}", it["name"], f"on {it['device']}"
-            )
-    about = mission_checks(it) if kind == "mission" else f"{len(it['candidates'])} tried"
-    state = "waiting" if it.get("questions") else it["state"]
-    return WorkflowRow(kind, it["id"], it["title"], about, state, it["updated"])
-
-
-def starting(
-    kind: str, key: str, send: dict[str, Any], folder: str = ""
-) -> tuple[str, dict[str, Any]]:
-    """The method and the request that give a task to a project, a team or an agent."""
-    if kind == "agent":
-        device, _, name = key.partition(":")
-        place = {"device": device, "folder": folder.strip() or "."}
-        return "agent.ask", {"send": send, "agent": name, "place": place}
-    return "team.run" if kind == "team" else "project.ask", {"send": send, kind: key}
-
-
 def diff_text(patch: bytes) -> str:
-    more = "\n[It goes on. `meshd candidates diff` prints all.]" * (len(patch) > _DIFF_SHOWN)
-    return patch[:_DIFF_SHOWN].decode(errors="replace") + more
+    """The start of a candidate's diff, with a note if there is more."""
+    text = patch[:_DIFF_SHOWN].decode(errors="replace")
+    if len(patch) > _DIFF_SHOWN:
+        text += "\n[It goes on. `meshd candidates diff` prints all.]"
+    return text
 
 
-def place_text(place: dict[str, str]) -> str:
-    return one_line(f"{place['device']}:{place.get('folder', '.')}")
+def place_text(place: Place) -> str:
+    return one_line(str(place))
 
 
-def team_text(team: dict[str, Any]) -> str:
-    def agent(name: str, after: list[str]) -> str:
-        return f"{name} (after {', '.join(after)})" if after else name
-
-    return one_line(", ".join(agent(n, a.get("after", [])) for n, a in team["agents"].items()))
-
-
-def mission_checks(mission: dict[str, Any]) -> str:
-    passed = sum(check.get("standing") == "passed" for check in mission["checks"])
-    return f"{passed} of {len(mission['checks'])} checks pass"
+def team_text(team: Team) -> str:
+    """A team's agents, each with those that it waits for."""
+    agents = (
+        f"{name} (after {', '.join(member.after)})" if member.after else name
+        for name, member in team.agents.items()
+    )
+    return one_line(", ".join(agents))
 
 
-def mission_standing(mission: dict[str, Any]) -> str:
-    notes = ["needs approval"] * bool(mission.get("questions"))
-    return ", ".join([mission["state"], *notes, mission_checks(mission)])
+def mission_checks(mission: Mission) -> str:
+    passed = sum(check.standing == "passed" for check in mission.checks)
+    return f"{passed} of {len(mission.checks)} checks pass"
 
 
-def mission_report(mission: dict[str, Any]) -> str:
+def mission_standing(mission: Mission) -> str:
+    """A mission's state and how many of its checks pass, in one line."""
+    return f"{_state(mission)}, {mission_checks(mission)}"
+
+
+def mission_report(mission: Mission) -> str:
+    """A mission's requirements, changes, checks and outcome, for a terminal."""
     requirements = (
         f"{number}. " + prose(text).replace("\n", "\n     ")
-        for number, text in enumerate(mission["requirements"], start=1)
+        for number, text in enumerate(mission.requirements, start=1)
     )
-    earlier = mission.get("earlier_changes")
-    changes = [f"({earlier} earlier ones are in `meshd history`)"] * bool(earlier)
-    for change in mission["changes"]:
-        code = f", exit {change['exit_code']}" if change.get("exit_code") else ""
-        what = f"{change['device']}: {change['tool']} {change['summary']}"
-        changes.append(one_line(f"{what}  [{change['state']}{code}]"))
+    changes = []
+    if mission.earlier_changes:
+        changes.append(f"({mission.earlier_changes} earlier ones are in `meshd history`)")
+    for change in mission.changes:
+        code = f", exit {change.exit_code}" if change.exit_code else ""
+        what = f"{change.device}: {change.tool} {change.summary}"
+        changes.append(one_line(f"{what}  [{change.state}{code}]"))
     outcome = [mission_standing(mission)]
-    if error := mission.get("error"):
-        outcome.append(one_line(error["message"]))
-    if claim := mission.get("claim"):
-        outcome += ["The model's last words, which are no evidence:", *_quoted(claim)]
+    if mission.error:
+        outcome.append(one_line(mission.error.message))
+    if mission.claim:
+        outcome += ["The model's last words, which are no evidence:", *_quoted(mission.claim)]
     sections = (
         _section("Requirements", requirements),
         _section("Changes", changes),
-        _section("Checks", (line for check in mission["checks"] for line in _check_lines(check))),
+        _section("Checks", (line for check in mission.checks for line in _check_lines(check))),
         _section("Outcome", outcome),
     )
-    return "\n\n".join([f"Mission {mission['id']} on {place_text(mission['place'])}", *sections])
+    return "\n\n".join([f"Mission {mission.id} on {place_text(mission.place)}", *sections])
 
 
 def apply_question(number: int) -> str:
     return f"Apply candidate {number}? It changes the files in its diff."
 
 
-def candidate_title(candidate: dict[str, Any]) -> str:
-    return f"Candidate {candidate['number']} on {place_text(candidate['place'])}"
+def candidate_title(candidate: Candidate) -> str:
+    return f"Candidate {candidate.number} on {place_text(candidate.place)}"
 
 
-def candidate_size(candidate: dict[str, Any]) -> str:
-    if (files := candidate.get("files")) is None:
+def candidate_size(candidate: Candidate) -> str:
+    """How many files and lines a candidate's diff changes."""
+    if (files := candidate.files) is None:
         return "no diff saved"
-    added, removed = (sum(file.get(key, 0) for file in files) for key in ("added", "removed"))
-    return f"{len(files)} file{'s' * (len(files) != 1)}, +{added} -{removed}"
+    added = sum(file.added or 0 for file in files)
+    removed = sum(file.removed or 0 for file in files)
+    return f"{len(files)} {'file' if len(files) == 1 else 'files'}, +{added} -{removed}"
 
 
-def candidate_standing(candidate: dict[str, Any]) -> str:
-    applied = ["applied"] * candidate.get("applied", False)
-    return ", ".join([candidate.get("state", "working"), *applied, candidate_size(candidate)])
+def file_size(file: FileChange) -> str:
+    return "binary" if file.added is None else f"+{file.added} -{file.removed}"
 
 
-def file_size(file: dict[str, Any]) -> str:
-    return f"+{file['added']} -{file['removed']}" if "added" in file else "binary"
-
-
-def candidate_details(candidate: dict[str, Any]) -> list[str]:
-    files = candidate.get("files") or ()
-    lines = [one_line(f"{file_size(file):9}  {file['path']}") for file in files]
-    lines += (line for check in candidate.get("checks", ()) for line in _check_lines(check))
-    if scratch := candidate.get("scratch"):
-        lines.append(one_line(f"Its folder is still there: {scratch}"))
-    lines += filter(None, [unfinished_apply(candidate)])
-    lines += [one_line(candidate["problem"])] if "problem" in candidate else []
-    report = _quoted(candidate.get("report", ""))
-    return lines + ["Its report:"] * bool(report) + report
-
-
-def unfinished_apply(candidate: dict[str, Any]) -> str:
-    if not (left := candidate.get("applying")):
+def unfinished_apply(candidate: Candidate) -> str:
+    """A warning if applying the candidate has begun and not ended, or else nothing."""
+    if not candidate.applying:
         return ""
-    where = place_text(left["place"])
+    where = place_text(candidate.applying.place)
     return f"Applying it to {where} has not ended. If that was cut short: meshd candidates collect"
 
 
-def trial_standing(trial: dict[str, Any]) -> str:
-    return ", ".join([trial["state"], *["needs approval"] * bool(trial.get("questions"))])
+def trial_standing(trial: Trial) -> str:
+    """The state of a task that is tried several times, in one line."""
+    return _state(trial)
 
 
-def trial_report(trial: dict[str, Any]) -> str:
-    sections = (
-        _section(
-            f"{candidate_title(each)}: {candidate_standing(each)}",
-            candidate_details(each),
-        )
-        for each in trial["candidates"]
-    )
-    return "\n\n".join(
-        [one_line(f"{trial['id']}, {trial_standing(trial)}: {trial['title']}"), *sections]
-    )
+def trial_report(trial: Trial) -> str:
+    """Each candidate's files, checks and report, for a terminal."""
+    title = one_line(f"{trial.id}, {trial_standing(trial)}: {trial.title}")
+    return "\n\n".join([title, *map(_candidate_section, trial.candidates)])
 
 
-def _check_lines(check: dict[str, Any]) -> list[str]:
-    standing = check.get("standing", "unchecked")
-    said = _quoted(check.get("text", ""))[-_OUTPUT_LINES:] if standing != "passed" else []
-    return [one_line(f"{standing:9}  {check['command']}"), *said]
+def _state(work: Mission | Trial) -> str:
+    return f"{work.state}, needs approval" if work.questions else str(work.state)
+
+
+def _candidate_section(candidate: Candidate) -> str:
+    lines = [one_line(f"{file_size(file):9}  {file.path}") for file in candidate.files or ()]
+    lines += (line for check in candidate.checks for line in _check_lines(check))
+    if candidate.scratch:
+        lines.append(one_line(f"Its folder is still there: {candidate.scratch}"))
+    if candidate.applying:
+        lines.append(unfinished_apply(candidate))
+    if candidate.problem:
+        lines.append(one_line(candidate.problem))
+    if report := _quoted(candidate.report):
+        lines += ["Its report:", *report]
+    state = f"{candidate.state}, applied" if candidate.applied else candidate.state
+    return _section(f"{candidate_title(candidate)}: {state}, {candidate_size(candidate)}", lines)
+
+
+def _check_lines(check: CheckOutcome) -> list[str]:
+    output = _quoted(check.text)[-_OUTPUT_LINES:] if check.standing != "passed" else []
+    return [one_line(f"{check.standing:9}  {check.command}"), *output]
 
 
 def _quoted(text: str) -> list[str]:
-    """Marked, so that no line of it can pose as ours."""
+    """The lines of someone else's text, marked so that none can pose as ours."""
     return [f"  | {line}" for line in prose(text).splitlines()]
 
 

@@ -1,20 +1,25 @@
 """A Mind's schedules, and the firings of one."""
 
 from functools import partial
-from typing import Any, Final
+from typing import Final
 
 from attrs import frozen
 
 from meshd_nodes.client.asynchronous import AsyncMesh
-from meshd_nodes.face.text.schedules import blanked, firing_facts, firing_text, plan_facts, progress
+from meshd_nodes.face.text.schedules import firing_facts, firing_text, plan_facts, progress
 from meshd_nodes.face.web import parts
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.page import ActionResult, Page
 from meshd_nodes.face.web.pages.minds import sheet_of_mind
 from meshd_nodes.face.web.prose import plain
 from meshd_nodes.face.web.screen import Screen, WebSite
-from meshd_protocol.wire.convert import structure
-from meshd_protocol.workflows.schedules import ScheduleDetail, Schedules
+from meshd_protocol import methods
+from meshd_protocol.messages.links import Empty
+from meshd_protocol.workflows.schedules import (
+    BySchedule,
+    Firing,
+    Schedule,
+)
 
 _FIRINGS: Final = 30
 
@@ -36,34 +41,38 @@ def show(screen: Screen, request: WhichSchedule) -> None:
 
 
 async def _list(screen: Screen, which: WhichSchedule) -> Content:
-    reply = await screen.mesh.request("schedule.list", {}, which.mind)
-    if not structure(reply, Schedules).schedules:
+    schedules = (await screen.mesh.send(methods.SCHEDULE_LIST, Empty(), which.mind)).schedules
+    if not schedules:
         return parts.empty("No schedules yet", "Add one with ", h("code", "meshd schedule add"))
     rows = (
         h(
             "a.item",
-            h("span.what", h("strong", each["name"]), " ", h("code", each["what"])),
-            parts.badge(each["state"], "monitor" * each["monitor"]),
+            h("span.what", h("strong", each.name), " ", h("code", each.what)),
+            _badge(each),
             h("span.about", _about(each)),
-            each["problem"] and h("span.about.problem", f"It {each['problem']}"),
-            id=f"schedule-{each['name']}",
-            href=parts.route("schedules", mind=which.mind, name=each["name"]),
+            each.problem and h("span.about.problem", f"It {each.problem}"),
+            id=f"schedule-{each.name}",
+            href=parts.route("schedules", mind=which.mind, name=each.name),
         )
-        for each in reply["schedules"]
+        for each in schedules
     )
     return h("div.list", rows)
 
 
-def _about(it: dict[str, Any]) -> Content:
-    times = (("next ", it["next"]), ("changed ", it["changed"]))
+def _badge(schedule: Schedule) -> Content:
+    return parts.badge(schedule.state, "monitor" if schedule.monitor else "")
+
+
+def _about(schedule: Schedule) -> Content:
+    times = (("next ", schedule.next), ("changed ", schedule.changed))
     moments = ((label, parts.moment(at)) for label, at in times if at)
-    return parts.dotted(it["when"], f"fired {progress(it)}", *moments)
+    return parts.dotted(schedule.when, f"fired {progress(schedule)}", *moments)
 
 
 async def _one(screen: Screen, which: WhichSchedule) -> Content:
-    query = {"name": which.name, "firings": _FIRINGS, "seen": screen.operator}
-    detail = await screen.mesh.request("schedule.show", query, which.mind)
-    state, it = structure(detail, ScheduleDetail).schedule.state, detail["schedule"]
+    query = BySchedule(which.name, _FIRINGS, seen=screen.operator)
+    detail = await screen.mesh.send(methods.SCHEDULE_SHOW, query, which.mind)
+    schedule, state = detail.schedule, detail.schedule.state
     to = {"mind": which.mind, "name": which.name}
     sure = f"Remove the schedule {which.name}? This cannot be undone."
     remove = parts.asking_button("Remove", sure, "schedules.remove", "danger", **to)
@@ -72,46 +81,47 @@ async def _one(screen: Screen, which: WhichSchedule) -> Content:
         state == "active" and parts.button("Pause", "schedules.pause", **to),
         state == "paused" and parts.button("Resume", "schedules.resume", **to),
     )
-    firings = [_firing(which.mind, blanked(each)) for each in detail["firings"]]
+    firings = [_firing(which.mind, each) for each in detail.firings]
     return (
         h(
             "div.card",
-            h("div.standing", parts.badge(state, "monitor" * it["monitor"]), h("span", _about(it))),
+            h("div.standing", _badge(schedule), h("span", _about(schedule))),
             parts.facts(*plan_facts(detail).items()),
-            parts.problem(it["problem"] and f"It {it['problem']}"),
+            parts.problem(schedule.problem and f"It {schedule.problem}"),
             screen.operator and h("div.buttons", buttons),
         ),
         h("div.list", firings) if firings else h("p.note", "It has not fired yet."),
     )
 
 
-def _firing(mind: str, firing: dict[str, Any]) -> Content:
+def _firing(mind: str, firing: Firing) -> Content:
     summary = h(
         "summary.item",
-        h("span.what", parts.moment(firing["due"])),
-        parts.badge(firing["state"]),
-        h("span.about", parts.dotted(firing_facts(firing), firing["reason"])),
+        h("span.what", parts.moment(firing.due)),
+        parts.badge(firing.state),
+        h("span.about", parts.dotted(firing_facts(firing), firing.reason)),
     )
-    talk, text = firing["conversation"], firing_text(firing)
+    conversation, text = firing.conversation, firing_text(firing)
     details = h(
         "div",
-        parts.facts(("Id", firing["id"])),
+        parts.facts(("Id", firing.id)),
         text and h("pre.output", plain(text), tabindex=0),
-        talk and h("a", "Open its conversation", href=parts.route("chat", mind=mind, id=talk)),
+        conversation
+        and h("a", "Open its conversation", href=parts.route("chat", mind=mind, id=conversation)),
     )
-    return h("details", summary, details, id=f"firing-{firing['id']}")
+    return h("details", summary, details, id=f"firing-{firing.id}")
 
 
 async def pause(_: WebSite, mesh: AsyncMesh, request: WhichSchedule) -> None:
-    await mesh.request("schedule.pause", {"name": request.name}, request.mind)
+    await mesh.send(methods.SCHEDULE_PAUSE, BySchedule(request.name), request.mind)
 
 
 async def resume(_: WebSite, mesh: AsyncMesh, request: WhichSchedule) -> None:
-    await mesh.request("schedule.resume", {"name": request.name}, request.mind)
+    await mesh.send(methods.SCHEDULE_RESUME, BySchedule(request.name), request.mind)
 
 
 async def remove(_: WebSite, mesh: AsyncMesh, request: WhichSchedule) -> ActionResult:
-    await mesh.request("schedule.remove", {"name": request.name}, request.mind)
+    await mesh.send(methods.SCHEDULE_REMOVE, BySchedule(request.name), request.mind)
     return ActionResult(f"Removed {request.name}.", parts.route("schedules", mind=request.mind))
 
 

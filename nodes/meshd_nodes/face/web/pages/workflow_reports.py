@@ -3,7 +3,6 @@
 from typing import Any, Final
 
 from meshd_nodes.face.text.workflows import (
-    RESUMABLE,
     apply_question,
     candidate_size,
     candidate_title,
@@ -18,99 +17,102 @@ from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.pages.approvals import diff_lines
 from meshd_nodes.face.web.prose import plain
 from meshd_nodes.face.web.screen import Screen
+from meshd_protocol import methods
+from meshd_protocol.conversation.requests import ByConversation
+from meshd_protocol.workflows.candidates import ByCandidate, Candidate
+from meshd_protocol.workflows.missions import Change, CheckOutcome
 
+_RESUMABLE: Final = ("paused", "interrupted", "unfinished")
 _WAITS: Final = "A call waits for approval in its conversation."
 
 
 async def mission(screen: Screen, mind: str, id: str) -> Content:
-    it = await screen.mesh.request("mission.show", {"conversation": id}, mind)
-    to = {"mind": mind, "id": it["id"]}
+    it = await screen.mesh.send(methods.MISSION_SHOW, ByConversation(id), mind)
+    to = {"mind": mind, "id": it.id}
     buttons = (
-        it["state"] == "running" and parts.button("Pause", "work.pause", **to),
-        it["state"] in RESUMABLE and parts.button("Resume", "work.amend", **to),
+        it.state == "running" and parts.button("Pause", "work.pause", **to),
+        it.state in _RESUMABLE and parts.button("Resume", "work.amend", **to),
     )
-    about = parts.dotted(place_text(it["place"]), mission_checks(it), _talk(mind, it["id"]))
+    about = parts.dotted(place_text(it.place), mission_checks(it), _conversation_link(mind, it.id))
     outcome = h(
         "div.card",
-        h("div.standing", parts.badge(it["state"]), h("span", about)),
-        bool(it.get("questions")) and h("p", _WAITS),
-        parts.problem(it.get("error", {}).get("message")),
-        "claim" in it and h("p.note", "The model's last words, which are no evidence:"),
-        "claim" in it and h("pre.output", plain(it["claim"]), tabindex=0),
+        h("div.standing", parts.badge(it.state), h("span", about)),
+        bool(it.questions) and h("p", _WAITS),
+        parts.problem(it.error),
+        it.claim and h("p.note", "The model's last words, which are no evidence:"),
+        it.claim and h("pre.output", plain(it.claim), tabindex=0),
         screen.operator and h("div.buttons", buttons),
         id="outcome",
     )
-    requirements = (h("div.item", h("span.verbatim", plain(text))) for text in it["requirements"])
-    earlier = it.get("earlier_changes")
+    requirements = (h("div.item", h("span.verbatim", plain(text))) for text in it.requirements)
+    earlier = it.earlier_changes
     return (
         outcome,
         h("h2", "Requirements"),
         h("div.list", requirements, id="requirements"),
         screen.operator and _adding("text", "Another requirement", to),
         h("h2", "Checks"),
-        h("div.list", map(_check, it["checks"]), id="checks"),
+        h("div.list", map(_check, it.checks), id="checks"),
         screen.operator and _adding("check", "Another check", to),
         h("h2", "Changes"),
-        earlier and h("p.note", f"{earlier} earlier ones are in its conversation."),
-        h("div.list", map(_change, it["changes"])) if it["changes"] else h("p.note", "None."),
+        earlier > 0 and h("p.note", f"{earlier} earlier ones are in its conversation."),
+        h("div.list", map(_change, it.changes)) if it.changes else h("p.note", "None."),
     )
 
 
 async def trial(screen: Screen, mind: str, id: str, diffs: dict[int, Content]) -> Content:
     """A saved diff never changes, so `diffs` keeps each."""
-    it = await screen.mesh.request("candidates.show", {"conversation": id}, mind)
-    to, cards = {"mind": mind, "id": it["id"]}, []
-    for each in it["candidates"]:
-        if each.get("files") and (number := each["number"]) not in diffs:
-            which = {"conversation": it["id"], "number": number}
-            text = diff_text((await screen.mesh.request("candidates.diff", which, mind))["patch"])
+    it = await screen.mesh.send(methods.CANDIDATES_SHOW, ByConversation(id), mind)
+    to, cards = {"mind": mind, "id": it.id}, []
+    for each in it.candidates:
+        if each.files and (number := each.number) not in diffs:
+            which = ByCandidate(it.id, number)
+            text = diff_text((await screen.mesh.send(methods.CANDIDATES_DIFF, which, mind)).patch)
             lines = h("code", diff_lines(text.removesuffix("\n").split("\n")))
             diffs[number] = h("pre.preview.output", lines, tabindex=0)
-        sure = apply_question(each["number"])
-        apply = parts.asking_button("Apply", sure, "work.order", **to, apply=each["number"])
-        may_apply = screen.operator and bool(each.get("files"))
-        cards.append(_candidate(each, diffs.get(each["number"]), may_apply and apply))
-    at_rest = it["state"] not in ("running", "stopping")
+        sure = apply_question(each.number)
+        apply = parts.asking_button("Apply", sure, "work.order", **to, apply=each.number)
+        may_apply = screen.operator and bool(each.files)
+        cards.append(_candidate(each, diffs.get(each.number), may_apply and apply))
+    at_rest = it.state not in ("running", "stopping")
     left = (
-        screen.operator
-        and at_rest
-        and any({"scratch", "applying"} & each.keys() for each in it["candidates"])
+        screen.operator and at_rest and any(each.scratch or each.applying for each in it.candidates)
     )
     collect = left and parts.button("Save the diffs that are left", "work.order", **to)
-    about = h("span", parts.dotted(it["title"], _talk(mind, it["id"])))
-    standing = h("div.standing", parts.badge(it["state"]), about, collect)
-    return standing, bool(it.get("questions")) and h("p", _WAITS), h("div.cards", cards)
+    about = h("span", parts.dotted(it.title, _conversation_link(mind, it.id)))
+    standing = h("div.standing", parts.badge(it.state), about, collect)
+    return standing, bool(it.questions) and h("p", _WAITS), h("div.cards", cards)
 
 
-def _candidate(it: dict[str, Any], diff: Content, apply: Content) -> Content:
-    files = ((file_size(each), h("code", each["path"])) for each in it.get("files") or ())
-    state = parts.badge(it.get("state", "working"), "applied" * it.get("applied", False))
+def _candidate(it: Candidate, diff: Content, apply: Content) -> Content:
+    files = ((file_size(each), h("code", each.path)) for each in it.files or ())
+    state = parts.badge(it.state, "applied" if it.applied else "")
     return h(
         "div.card",
         h("header", h("h2", candidate_title(it)), state),
         h("p.note", candidate_size(it)),
         parts.facts(*files),
-        "checks" in it and h("div.list", map(_check, it["checks"])),
-        parts.problem(it.get("problem")),
-        "applying" in it and h("p.note", unfinished_apply(it)),
-        "report" in it and h("p.verbatim", plain(it["report"])),
+        bool(it.checks) and h("div.list", map(_check, it.checks)),
+        parts.problem(it.problem),
+        bool(it.applying) and h("p.note", unfinished_apply(it)),
+        it.report and h("p.verbatim", plain(it.report)),
         diff,
         h("div.buttons", apply),
-        id=f"candidate-{it['number']}",
+        id=f"candidate-{it.number}",
     )
 
 
-def _check(check: dict[str, Any]) -> Content:
-    line = h("code.what", check["command"]), parts.badge(check.get("standing", "unchecked"))
-    if "text" not in check:
+def _check(check: CheckOutcome) -> Content:
+    line = h("code.what", check.command), parts.badge(check.standing)
+    if not check.text:
         return h("div.item", line)
-    output = h("div", h("pre.output", plain(check["text"]), tabindex=0))
+    output = h("div", h("pre.output", plain(check.text), tabindex=0))
     return h("details", h("summary.item", line), output)
 
 
-def _change(change: dict[str, Any]) -> Content:
-    what = h("code.what", f"{change['device']}: {change['tool']} {change['summary']}")
-    return h("div.item", what, parts.run_badge(change["state"], change.get("exit_code")))
+def _change(change: Change) -> Content:
+    what = h("code.what", f"{change.device}: {change.tool} {change.summary}")
+    return h("div.item", what, parts.run_badge(change.state, change.exit_code))
 
 
 def _adding(name: str, label: str, to: dict[str, Any]) -> Content:
@@ -119,5 +121,5 @@ def _adding(name: str, label: str, to: dict[str, Any]) -> Content:
     return h("form.filters.task", field, h("button", "Add"), id=f"adding-{name}", **doing)
 
 
-def _talk(mind: str, id: str) -> Content:
+def _conversation_link(mind: str, id: str) -> Content:
     return h("a", "Open its conversation", href=parts.route("chat", mind=mind, id=id))

@@ -1,20 +1,24 @@
 """Long work on one Mind: its missions, candidates, projects, teams and agents."""
 
 from functools import partial
-from typing import Any, Final, Literal
+from typing import Final, Literal
 
 from attrs import Factory, frozen
 
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.run import new_id
-from meshd_nodes.face.text.workflows import KINDS, WorkflowRow, entries, starting
 from meshd_nodes.face.web import parts
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.page import ActionResult, Page
 from meshd_nodes.face.web.pages import workflow_reports
 from meshd_nodes.face.web.pages.minds import sheet_of_mind
 from meshd_nodes.face.web.screen import Screen, WebSite
+from meshd_nodes.face.workflows import WorkflowRow, give_task, list_workflows
+from meshd_protocol import methods
+from meshd_protocol.conversation.requests import Saved, Send, StopTurn
 from meshd_protocol.text import well_formed
+from meshd_protocol.workflows.candidates import Order
+from meshd_protocol.workflows.missions import Amend
 
 
 @frozen
@@ -40,8 +44,7 @@ def show(screen: Screen, request: WhichWorkflow) -> None:
 
 async def _overview(screen: Screen, mind: str) -> Content:
     sections = []
-    for kind, (heading, _, how) in KINDS.items():
-        found = entries(kind, await screen.mesh.request(f"{kind}.list", {}, mind))
+    for kind, heading, how, found in await list_workflows(screen.mesh, mind):
         rows = h("div.list", (_row(screen, mind, each) for each in found), id=f"work-{kind}")
         sections.append(
             (h("h2", heading), rows if found else h("p.note", "None. ", h("code", how)))
@@ -53,7 +56,7 @@ def _row(screen: Screen, mind: str, entry: WorkflowRow) -> Content:
     title, id = h("strong.what", entry.title), f"{entry.kind}-{entry.key}"
     if entry.state:
         about = h("span.about", parts.dotted(parts.moment(entry.updated), entry.about))
-        to = parts.route("work", mind=mind, **{entry.kind: entry.key})
+        to = parts.route("work", mind=mind, **{str(entry.kind): entry.key})
         return h("a.item", title, parts.badge(entry.state), about, id=id, href=to)
     summary = title, h("span.about", entry.about)
     if not screen.operator:
@@ -70,7 +73,7 @@ def _row(screen: Screen, mind: str, entry: WorkflowRow) -> Content:
 
 
 @frozen
-class Start:
+class StartForm:
     mind: str
     kind: Literal["project", "team", "agent"]
     key: str
@@ -79,10 +82,10 @@ class Start:
     once: str = Factory(new_id)  # The same when a person repeats what got no answer.
 
 
-async def start(_: WebSite, mesh: AsyncMesh, request: Start) -> ActionResult:
-    send = {"id": request.once, "text": well_formed(request.text)}
-    asked = starting(request.kind, request.key, send, request.folder)
-    return _opening(request.mind, await mesh.request(*asked, request.mind))
+async def start(_: WebSite, mesh: AsyncMesh, request: StartForm) -> ActionResult:
+    task = Send(request.once, well_formed(request.text))
+    saved = await give_task(mesh, request.mind, request.kind, request.key, task, request.folder)
+    return _open_conversation(request.mind, saved)
 
 
 @frozen
@@ -96,24 +99,25 @@ class AmendForm:
 
 
 async def pause(_: WebSite, mesh: AsyncMesh, request: AmendForm) -> None:
-    await mesh.request("conversation.stop", {"conversation": request.id}, request.mind)
+    await mesh.send(methods.MIND_STOP, StopTurn(request.id), request.mind)
 
 
 async def amend(_: WebSite, mesh: AsyncMesh, request: AmendForm) -> None:
     """With nothing to add, it resumes."""
-    more = {"text": request.text, "checks": [request.check] * bool(request.check)}
-    body = {"id": request.once, "conversation": request.id, **more}
-    await mesh.request("mission.amend", body, request.mind)
+    checks = [request.check] if request.check else []
+    amendment = Amend(request.once, request.id, request.text, checks)
+    await mesh.send(methods.MISSION_AMEND, amendment, request.mind)
 
 
 async def order(_: WebSite, mesh: AsyncMesh, request: AmendForm) -> ActionResult:
     """Its approvals and its outcome are in the conversation."""
-    body = {"id": request.once, "conversation": request.id, "apply": request.apply}
-    return _opening(request.mind, await mesh.request("candidates.order", body, request.mind))
+    wanted = Order(request.once, request.id, request.apply)
+    saved = await mesh.send(methods.CANDIDATES_ORDER, wanted, request.mind)
+    return _open_conversation(request.mind, saved)
 
 
-def _opening(mind: str, saved: dict[str, Any]) -> ActionResult:
-    return ActionResult(go=parts.route("chat", mind=mind, id=saved["conversation"]))
+def _open_conversation(mind: str, saved: Saved) -> ActionResult:
+    return ActionResult(go=parts.route("chat", mind=mind, id=saved.conversation))
 
 
 PAGE: Final = Page("Work", "M6 21V4h12l-2.5 4L18 12H6", show, [start, pause, amend, order])
