@@ -1,20 +1,24 @@
-"""Following runs for a model, whether a Mind's or an MCP client's."""
+"""Submitting a run, following it and bounding its output.
+
+The Mind, its schedules and the MCP server all make their calls through `ModelCall`.
+"""
 
 import codecs
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Final
+from typing import Any, Final, Self
 
 import anyio
 
 from meshd_nodes.client import requests
 from meshd_nodes.client.asynchronous import AsyncMesh, AsyncRun
-from meshd_nodes.client.outcome import Output, Progress
+from meshd_nodes.client.outcome import Done, Output, Progress
 from meshd_nodes.client.reports import Clip, Outcome, result_text
 from meshd_nodes.client.run import FollowedRun
+from meshd_protocol import methods
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.links import Problem
-from meshd_protocol.messages.runs import Status
+from meshd_protocol.messages.runs import Call, Status, Stop
 from meshd_protocol.wire.convert import structure
 
 _STREAMS: Final = ("stdout", "stderr")
@@ -23,7 +27,7 @@ _NOWHERE: Final = 2**62  # An offset that skips a whole stream.
 
 
 class SentRuns:
-    """Runs that were sent already. None is ever started here."""
+    """Follows, cancels and reads runs that were sent earlier. It never starts one."""
 
     def __init__(self, mesh: AsyncMesh) -> None:
         self._mesh = mesh
@@ -35,7 +39,7 @@ class SentRuns:
     async def cancel(self, device: str, id: str) -> None:
         """Returns once the cancel is stored. Following the run tells whether it worked."""
         with suppress(MeshError):
-            await self._mesh.request("call.stop", {"peer": device, "id": id})
+            await self._mesh.send(methods.CALL_STOP, Stop(device, id))
 
     async def look(self, device: str, id: str, limit: int, wait: float = 0.0) -> Outcome:
         """How a run stands, after up to `wait` seconds for it to end."""
@@ -50,6 +54,7 @@ class SentRuns:
             return seen.outcome()
 
     async def page(self, device: str, id: str, stream: str, offset: int, limit: int) -> bytes:
+        """One stream from `offset` on. It stops once it has more than `limit` bytes."""
         offsets = [offset if name == stream else _NOWHERE for name in _STREAMS]
         run, data = self.follow(device, id, holds=False, until="now", offsets=offsets), b""
         with ModelCall(run):
@@ -66,10 +71,14 @@ class SentRuns:
 
 
 class ModelCall:
-    """A run that is being followed, with the start and the end of its output."""
+    """A run that is being followed. It keeps the start and the end of the output, `limit` bytes.
+
+    Leaving its `with` block ends the following, and not the run.
+    """
 
     def __init__(self, run: AsyncRun, limit: int = 1024, *, submitted: bool = False) -> None:
-        self.on_output: Callable[[str], None] | None = None
+        self.on_output: Callable[[str], None] | None = None  # Text to show live. It may skip some.
+        self.on_data: Callable[[Output], None] | None = None  # Every byte.
         self._run = run
         self._limit = limit
         self._submitted = submitted
@@ -78,41 +87,78 @@ class ModelCall:
             name: codecs.getincrementaldecoder("utf-8")("replace") for name in _STREAMS
         }
 
-    def __enter__(self) -> "ModelCall":
+    @classmethod
+    def submit(
+        cls,
+        mesh: AsyncMesh,
+        device: str,
+        call: Call,
+        limit: int = 1024,
+        *,
+        harmless: bool = False,
+        background: bool = False,
+        piped: bool = False,
+        resume: bool = False,
+    ) -> Self:
+        """Send `call`, or with `resume` find it again, and follow it from the start of its output.
+
+        The run is detached, so a follower that has gone never holds it up. A `harmless` call may
+        safely run twice. A `background` one is followed without its output. A `piped` one takes
+        its input from `mesh`, and is cancelled when that closes.
+        """
+        watch = {"output": False} if background else {"offsets": [0, 0]}
+        run = FollowedRun(mesh.session, device, call.id, watch)
+        if resume:
+            mesh.act(run.resume)
+        else:
+            options = {"detached": True, "piped": piped, "chosen_id": not harmless}
+            mesh.act(run.submit, call.tool, call.args, **options)
+        return cls(AsyncRun(mesh, run), limit, submitted=not resume)
+
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._run.abandon()
 
     async def until(self, enough: Callable[[Progress], object] = lambda _: False) -> bool:
-        """True if `enough` said so, and False at the end of the request."""
+        """Follow the run. True as soon as `enough` accepts a state, False when no more will come."""
         async for event in self._run:
             if isinstance(event, Progress):
                 if enough(event):
                     return True
                 continue
             self._clips[event.stream].add(event.data)
+            if self.on_data:
+                self.on_data(event)
             if self.on_output:
                 self.on_output(self._decoders[event.stream].decode(event.data[-_LIVE_PIECE:]))
         return False
 
+    def done(self) -> Done:
+        """How the run ended. Raises if no run came of it, or its Hand's report is malformed."""
+        structure(self._run.following.result(), Status)  # It is a Hand's word, and may be stored.
+        return self._run.following.done()
+
     def outcome(self) -> Outcome:
-        following, id = self._run.following, self._run.id
-        if following.error:
-            return self._without_a_run(following.error)
+        """The same for a model, once `until` has returned False. It never raises."""
+        if refusal := self._run.following.error:
+            return self._without_a_run(refusal)
         try:
-            structure(following.reply, Status)  # It is a Hand's word, and may go into a log.
+            done = self.done()
         except MeshError as malformed:
             return _unknown(malformed)
-        done = following.done()
         gap = done.error and done.error.code == Code.GAP
         error = Problem.of(done.error) if done.error and not gap else None
         facts: dict[str, Any] = {"error": error, "exit_code": done.exit_code, "stale": done.stale}
         if done.exit_code is not None and (new := _new_settings(done.result)):
-            return Outcome(done.state, self._output(following), new_settings=new, **facts)
-        if done.result is not None:
-            return Outcome.of_text(id, result_text(done.result), self._limit, done.state, **facts)
-        return Outcome(done.state, self._output(following), **facts)
+            return self._with_output(done.state, new_settings=new, **facts)
+        if done.result is None:
+            return self._with_output(done.state, **facts)
+        text = result_text(done.result)
+        return Outcome.of_text(
+            self._run.id, text, self._limit, done.state, value=done.result, **facts
+        )
 
     def _without_a_run(self, error: MeshError) -> Outcome:
         if self._submitted and error.code not in (Code.UNKNOWN_PEER, Code.DENIED, Code.NO_DAEMON):
@@ -121,16 +167,17 @@ class ModelCall:
             return NEVER_SENT
         return _unknown(error)
 
-    def _output(self, following: FollowedRun) -> str:
+    def _with_output(self, state: str, **facts: Any) -> Outcome:
         out, err = self._clips.values()
-        for clip, size in zip((out, err), following.reply.get("sizes", ()), strict=False):
+        for clip, size in zip((out, err), self._run.following.reply.get("sizes", ()), strict=False):
             clip.size = max(clip.size, size)
         for_errors = min(err.size, max(self._limit // 2, self._limit - out.size))
-        text = out.text(self._run.id, self._limit - for_errors)
+        body = stdout = out.text(self._run.id, self._limit - for_errors)
+        stderr = ""
         if err.size:
-            errors = err.text(self._run.id, for_errors, "stderr")
-            text = "\n".join(filter(None, (text.removesuffix("\n"), "[stderr]", errors)))
-        return text
+            stderr = err.text(self._run.id, for_errors, "stderr")
+            body = "\n".join(filter(None, (stdout.removesuffix("\n"), "[stderr]", stderr)))
+        return Outcome(state, body, stdout=stdout, stderr=stderr, **facts)
 
 
 def _unknown(cause: MeshError) -> Outcome:

@@ -28,6 +28,7 @@ class Clip:
         self._end = (self._end + data[-self._limit :])[-self._limit :]
 
     def text(self, id: str, limit: int, stream: str = "") -> str:
+        """At most about `limit` bytes. A cut is marked, with how to read what is left out."""
         whole = self._start.decode(errors="replace")
         if self.size <= limit and len(whole.encode()) <= limit:
             return whole
@@ -48,33 +49,51 @@ def fitting(data: bytes, limit: int) -> bytes:
 
 @frozen
 class Outcome:
+    """How a call ended, or how it stands.
+
+    `body` is worded for a model. Code reads `value`, `stdout` and `stderr`, and never parses it.
+    """
+
     state: str
     body: str = ""
     error: Problem | None = None
     exit_code: int | None = None
     stale: bool = False
-    whole: bytes | None = None
+    whole: bytes | None = None  # All of the text, if `body` has only a part.
     usage: Tokens = NO_TOKENS
     subtask: str = ""
     new_settings: tuple[str, ...] = ()  # What a command left for git or an editor to run.
+    value: Any = None  # The tool's result, as its Hand sent it.
+    stdout: str = ""  # A command's output. Of a long one, the start and the end.
+    stderr: str = ""
 
     @classmethod
     def refusal(cls, error: MeshError) -> Self:
+        """The outcome of a call that never ran."""
         state = "unreachable" if error.code == Code.UNREACHABLE else "rejected"
         return cls(state, error=Problem.of(error))
 
     @classmethod
     def of_text(cls, id: str, text: str, limit: int, state: str = "succeeded", **more: Any) -> Self:
+        """An outcome whose body is `text`, cut to `limit` bytes."""
         data = text.encode(errors="replace")
         shown = Clip(limit, data).text(id, limit)
         return cls(state, shown, whole=data if len(data) > limit else None, **more)
 
     @property
+    def output(self) -> str:
+        """What a command printed: stdout, and then stderr."""
+        return "\n".join(filter(None, (self.stdout.removesuffix("\n"), self.stderr)))
+
+    @property
     def standing(self) -> str:
+        """The state in words, with the exit code."""
         code = "" if self.exit_code is None else f", exit code {self.exit_code}"
-        return f"{self.state}{code}{', but its device is out of reach' * self.stale}"
+        reach = ", but its device is out of reach" if self.stale else ""
+        return f"{self.state}{code}{reach}"
 
     def result(self, call: Planned | OpenCall) -> Result:
+        """The event that logs this as the result of `call`. Its text is what the model reads."""
         source = f"{call.tool} on {call.device}" if call.device else call.tool
         error = self.error and Problem(self.error.code, well_formed(self.error.message[:2000]))
         lines = (f"[{source}: {self.standing}]", error.message if error else "", self.body)
@@ -93,7 +112,7 @@ class Outcome:
 
 
 def result_text(result: object) -> str:
-    """A file's text stays as it is, so that a model can quote it in an edit."""
+    """A tool's result as text. A file's content is not escaped, so a model can quote it."""
     if isinstance(result, dict) and isinstance(content := result.get("content"), str):
         facts = {key: value for key, value in result.items() if key != "content"}
         return f"{result_text(facts)}\n{content}" if facts else content

@@ -27,7 +27,7 @@ from meshd_protocol.text import well_formed
 from meshd_protocol.wire.codec import canonical
 from meshd_protocol.wire.convert import structure
 from meshd_protocol.workflows.candidates import Ordered
-from meshd_protocol.workflows.specs import Briefed
+from meshd_protocol.workflows.specs import SpecSet
 
 _ATTACHMENT_SHOWN: Final = 1.25  # Bytes for each token of the window: about a third of it.
 _WINDOW_OF_AN_AGENT: Final = 32768
@@ -205,7 +205,7 @@ class ConversationApi:
         self, conversation: Conversation | None, before: Sequence[events.Event]
     ) -> bool:
         """An agent has its own, and an order about candidates needs none."""
-        briefs = [event.brief for event in before if isinstance(event, Briefed)]
+        briefs = [event.brief for event in before if isinstance(event, SpecSet)]
         briefs += filter(None, [self._store.brief(conversation.id)] if conversation else [])
         is_order = any(isinstance(event, Ordered) for event in before)
         return is_order or any(brief.kind == "agent" for brief in briefs)

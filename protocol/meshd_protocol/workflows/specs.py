@@ -1,8 +1,8 @@
-"""Briefs: what makes a conversation more than questions and answers."""
+"""Workflow specs: what makes a conversation more than questions and answers."""
 
 from graphlib import CycleError, TopologicalSorter
 from itertools import zip_longest
-from typing import Final, Literal
+from typing import Final
 
 from attrs import Factory, frozen
 
@@ -117,8 +117,10 @@ class Team(Roster):
 
 
 @frozen
-class Brief:
-    kind: Literal["plain", "mission", "team", "candidates", "agent"] = "plain"
+class WorkflowSpec:
+    """Which workflow runs a conversation's turns, and with what. The wire calls it `brief`."""
+
+    kind: str = "plain"  # A row of the Mind's table of workflows.
     place: Place | None = None  # Where relative paths and commands start on that device.
     checks: list[str] = Factory(list)
     project: Project | None = None
@@ -132,11 +134,11 @@ class Brief:
 
 
 @frozen(kw_only=True)
-class Briefed(Event):
-    """The second event of a conversation that has a brief."""
+class SpecSet(Event):
+    """The second event of a conversation that has a workflow spec."""
 
     type = "brief"
-    brief: Brief
+    brief: WorkflowSpec
 
 
 @frozen

@@ -7,11 +7,10 @@ from typing import Final
 import anyio
 from attrs import Factory, define
 
-from meshd_nodes.client.asynchronous import AsyncMesh, AsyncRun
+from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.model_calls import ModelCall
 from meshd_nodes.client.outcome import Progress
 from meshd_nodes.client.reports import Outcome
-from meshd_nodes.client.run import FollowedRun
 from meshd_nodes.face.mcp.consent import Form
 from meshd_protocol.messages.runs import Call
 from meshd_protocol.states import shown_state
@@ -47,15 +46,15 @@ class Pursuit:
         self._report = report
         self._began = time.monotonic()
         self._shown = self._printed = ""
-        call = errand.call
-        watch = {"output": False} if errand.background else {"offsets": [0, 0]}
-        following = FollowedRun(mesh.session, errand.device, call.id, watch)
-        if errand.sent:
-            mesh.act(following.resume)
-        else:  # Detached, so that a client that has stopped asking never holds up the run.
-            how = {"detached": True, "chosen_id": not errand.harmless}
-            mesh.act(following.submit, call.tool, call.args, **how)
-        self.seen = ModelCall(AsyncRun(mesh, following), limit, submitted=not errand.sent)
+        self.seen = ModelCall.submit(
+            mesh,
+            errand.device,
+            errand.call,
+            limit,
+            harmless=errand.harmless,
+            background=errand.background,
+            resume=errand.sent,
+        )
         self.seen.on_output = self._hear
         errand.sent = True
 

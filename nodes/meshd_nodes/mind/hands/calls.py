@@ -5,11 +5,10 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from meshd_nodes.client.asynchronous import AsyncMesh, AsyncRun
+from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.model_calls import ModelCall
 from meshd_nodes.client.outcome import Progress
 from meshd_nodes.client.reports import Outcome
-from meshd_nodes.client.run import FollowedRun
 from meshd_nodes.mind.approvals.permission import Permission
 from meshd_protocol.conversation import events
 from meshd_protocol.conversation.events import Planned
@@ -38,13 +37,9 @@ async def call_hand(
         await faculties.store.database.synced()
     await trio.lowlevel.checkpoint_if_cancelled()
     mesh = feeder or turn.mesh()
-    # Detached, so that a Mind that is down never holds up the run.
-    watch = {"output": False} if background else {"offsets": [0, 0]}
-    following = FollowedRun(mesh.session, planned.device, planned.id, watch)
     turn.sent.add(planned.id)
-    how = {"detached": True, "piped": feeder is not None, "chosen_id": not harmless}
-    mesh.act(following.submit, tool, args, **how)
-    with ModelCall(AsyncRun(mesh, following), limit, submitted=True) as seen:
+    how = {"harmless": harmless, "background": background, "piped": feeder is not None}
+    with ModelCall.submit(mesh, planned.device, call, limit, **how) as seen:
         seen.on_output = partial(turn.conversation.stream, planned.id, output=True)
         if await _follow(turn, planned, seen, permission, background):
             hint = f'check_run(id="{planned.id}") shows how it stands.'

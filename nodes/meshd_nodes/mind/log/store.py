@@ -21,7 +21,7 @@ from meshd_protocol.conversation.state import Head, advance
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.wire.codec import pack, unpack
 from meshd_protocol.wire.convert import decode, encode
-from meshd_protocol.workflows.specs import Brief, Briefed
+from meshd_protocol.workflows.specs import SpecSet, WorkflowSpec
 
 _PAGE: Final = 256
 _SEARCH_WORDS: Final = 32
@@ -89,12 +89,12 @@ class Store:
                 yield number, read(unpack(record)), bool(has_private)
             after = rows[-1][0]
 
-    def brief(self, conversation: str) -> Brief | None:
+    def brief(self, conversation: str) -> WorkflowSpec | None:
         sql = "SELECT record FROM events WHERE conversation = ? AND seq = 2 AND type = 'brief'"
         rows = self.database.read(sql, conversation)
-        return decode(rows[0][0], Briefed).brief if rows else None
+        return decode(rows[0][0], SpecSet).brief if rows else None
 
-    def briefs(self) -> Iterator[tuple[str, Brief]]:
+    def briefs(self) -> Iterator[tuple[str, WorkflowSpec]]:
         """With their conversations, the latest first. Those of subtasks are left out."""
         sql = "SELECT conversation FROM events WHERE type = 'brief' AND is_root AND seq = 2"
         for (id,) in self.database.read(f"{sql} ORDER BY number DESC"):

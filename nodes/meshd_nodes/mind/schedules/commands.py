@@ -7,30 +7,29 @@ from typing import Any, Final
 
 import trio
 
-from meshd_nodes.client.asynchronous import AsyncMesh, AsyncRun
+from meshd_nodes.client.asynchronous import AsyncMesh
+from meshd_nodes.client.model_calls import ModelCall
 from meshd_nodes.client.outcome import Done, Output, Progress
-from meshd_nodes.client.run import FollowedRun
 from meshd_nodes.mesh.node import Node
 from meshd_nodes.mesh.peers import Peer
 from meshd_nodes.mind.schedules.monitor import COMPARED, Observation
 from meshd_protocol import methods
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.links import Problem
-from meshd_protocol.messages.runs import Rehearse, Status
+from meshd_protocol.messages.runs import Call, ListJobs, Rehearse
 from meshd_protocol.text import well_formed
-from meshd_protocol.wire.convert import structure
 from meshd_protocol.workflows.schedules import FiredRun
 
 _OUTPUT_KEPT: Final = 1024
 _LONGEST_ERROR: Final = 1000
-_PATIENCE: Final = 5.0
+_REHEARSAL_TIMEOUT: Final = 5.0
 _REFUSALS: Final = (Code.DENIED, Code.NOT_FOUND, Code.INVALID, Code.NO_SANDBOX)
 
 
 async def rehearse(node: Node, hand: Peer, args: dict[str, Any]) -> str:
     """Raises what the Hand would refuse the command with. Returns a warning, if there is one."""
     cause = f"{hand.name} did not answer."
-    with trio.move_on_after(_PATIENCE):
+    with trio.move_on_after(_REHEARSAL_TIMEOUT):
         try:
             link = await node.links.reach(hand)
             checked = await link.connection.request(methods.RUN_REHEARSE, Rehearse(args))
@@ -54,25 +53,24 @@ async def run_command(
     args: dict[str, Any],
     waits: Callable[[str], None],
 ) -> tuple[FiredRun, Observation | None]:
-    """Start it, or find it again by its id. With no sight, its result is not known in full."""
-    following = FollowedRun(mesh.session, hand.id, id, {"offsets": [0, 0]})
-    # Detached, so that a Mind that is down never holds up the run.
-    mesh.act(following.submit, "run", args, detached=True, chosen_id=True)
-    run, hashed, stdout, both = AsyncRun(mesh, following), hashlib.sha256(), b"", b""
+    """Start the run, or find it again by its id, and follow it to its end.
+
+    `waits` is told what holds it up. There is no observation if its result is not known in full.
+    """
+    hashed, stdout, both = hashlib.sha256(), b"", b""
+
+    def keep(output: Output) -> None:
+        nonlocal stdout, both
+        both = (both + output.data[-_OUTPUT_KEPT:])[-_OUTPUT_KEPT:]
+        if output.stream == "stdout":
+            hashed.update(output.data)
+            stdout = (stdout + output.data[-COMPARED:])[-COMPARED:]
+
+    with ModelCall.submit(mesh, hand.id, Call(id, "run", args)) as run:
+        run.on_data = keep
+        await run.until(lambda progress: waits(_hold_up(hand, id, progress)))
     try:
-        async for event in run:
-            if isinstance(event, Output):
-                both = (both + event.data[-_OUTPUT_KEPT:])[-_OUTPUT_KEPT:]
-                if event.stream == "stdout":
-                    hashed.update(event.data)
-                    stdout = (stdout + event.data[-COMPARED:])[-COMPARED:]
-            else:
-                waits(_hold_up(hand, id, event))
-    finally:
-        run.abandon()
-    try:
-        structure(following.result(), Status)  # It is a Hand's word, and goes into a record.
-        done = following.done()
+        done = run.done()
     except MeshError as error:
         state = await _fate(mesh, node.peers.target_name(hand.id), id, error)
         done = Done(id, hand.id, {"state": state})
@@ -99,8 +97,8 @@ def _hold_up(hand: Peer, id: str, progress: Progress) -> str:
 async def _fate(mesh: AsyncMesh, device: str, id: str, error: MeshError) -> str:
     """Only a call that was never stored is known not to have run."""
     with suppress(MeshError):
-        for job in (await mesh.request("call.list", {"id": id}))["jobs"]:
-            if job["peer"] == device:
+        for job in (await mesh.send(methods.CALL_LIST, ListJobs(id))).jobs:
+            if job.peer == device:
                 return "lost"
     return "unreachable" if error.code == Code.UNREACHABLE else "rejected"
 

@@ -13,7 +13,7 @@ from meshd_protocol.conversation import events
 from meshd_protocol.conversation.requests import TurnState
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.links import Problem
-from meshd_protocol.workflows.specs import Brief, Briefed
+from meshd_protocol.workflows.specs import SpecSet, WorkflowSpec
 
 if TYPE_CHECKING:
     from meshd_nodes.mind.turns.turn import Turn
@@ -24,7 +24,7 @@ async def run_subtask(
     id: str,
     task: str,
     limit: int,
-    brief: Brief | None = None,
+    brief: WorkflowSpec | None = None,
     model: ModelSettings | None = None,
 ) -> Outcome:
     faculties, given = parent.faculties, parent.input
@@ -34,7 +34,7 @@ async def run_subtask(
     parent.conversation.append(running)
     request = evolve(given, message=id, turn="", text=task, attached=0, interject=False)
     if brief:
-        child.append(Briefed(brief=brief))
+        child.append(SpecSet(brief=brief))
     model = model or parent.model
     child.append(evolve(request, model=model.name), Accepted(model))
     parent.children.append(child)

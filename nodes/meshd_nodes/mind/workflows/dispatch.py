@@ -10,13 +10,13 @@ from meshd_nodes.mind.workflows.mission.turn import pursue
 from meshd_nodes.mind.workflows.places import held
 from meshd_nodes.mind.workflows.projects.context import extras_for
 from meshd_nodes.mind.workflows.teams.turn import lead
-from meshd_protocol.workflows.specs import Brief
+from meshd_protocol.workflows.specs import WorkflowSpec
 
 if TYPE_CHECKING:
     from meshd_nodes.mind.turns.turn import Turn
 
 
-async def conduct(turn: "Turn", brief: Brief) -> None:
+async def conduct(turn: "Turn", brief: WorkflowSpec) -> None:
     turn.conversation.context.catch_up()  # A review reads the user's words from it.
     if brief.place:
         place = held(turn, brief.place)

@@ -17,7 +17,7 @@ from meshd_protocol.conversation.requests import Saved, Send
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.wire.codec import canonical
 from meshd_protocol.wire.convert import unstructure
-from meshd_protocol.workflows.specs import Brief, Briefed, Project
+from meshd_protocol.workflows.specs import Project, SpecSet, WorkflowSpec
 
 
 class Beginning(Protocol):
@@ -29,13 +29,13 @@ async def begin(
     desk: ConversationApi,
     request: Beginning,
     channel: ServerChannel,
-    brief: Callable[[], Awaitable[Brief]],
+    brief: Callable[[], Awaitable[WorkflowSpec]],
 ) -> Saved:
     """A repeat is answered from the log, whatever has become of the folder since."""
     send = request.send
     if send.conversation:
         raise MeshError(Code.INVALID, "This starts a conversation, so 'send' cannot name one.")
-    before = [] if desk.faculties.store.input(send.id) else [Briefed(brief=await brief())]
+    before = [] if desk.faculties.store.input(send.id) else [SpecSet(brief=await brief())]
     return await desk.accept(send, channel, before=before, terms=terms_of(request))
 
 
@@ -43,10 +43,10 @@ def terms_of(record: object) -> bytes:
     return hashlib.sha256(canonical(unstructure(record))).digest()
 
 
-async def in_project(desk: ConversationApi, name: str) -> Brief:
+async def in_project(desk: ConversationApi, name: str) -> WorkflowSpec:
     project = definitions.named(desk.faculties.store, Project, name)
     place = await existing(desk.faculties, project.place)
-    return Brief(place=place, project=evolve(project, place=place))
+    return WorkflowSpec(place=place, project=evolve(project, place=place))
 
 
 def briefed(desk: ConversationApi, name: str, kind: str) -> Conversation:

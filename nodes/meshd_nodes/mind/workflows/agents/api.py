@@ -8,7 +8,7 @@ from meshd_protocol.conversation.requests import Saved
 from meshd_protocol.errors import Code, MeshError, nearest
 from meshd_protocol.messages.links import Empty
 from meshd_protocol.workflows.agents import Agents, AskAgent, agents_in
-from meshd_protocol.workflows.specs import Brief
+from meshd_protocol.workflows.specs import WorkflowSpec
 
 
 async def list(desk: ConversationApi, _: Empty, __: ServerChannel) -> Agents:
@@ -16,7 +16,7 @@ async def list(desk: ConversationApi, _: Empty, __: ServerChannel) -> Agents:
 
 
 async def ask(desk: ConversationApi, request: AskAgent, channel: ServerChannel) -> Saved:
-    async def brief() -> Brief:
+    async def brief() -> WorkflowSpec:
         place = await existing(desk.faculties, request.place)
         known = (await list(desk, Empty(), channel)).agents
         if request.agent not in (names := [a.name for a in known if a.device == place.device]):
@@ -26,6 +26,6 @@ async def ask(desk: ConversationApi, request: AskAgent, channel: ServerChannel) 
             raise MeshError(
                 Code.NOT_FOUND, f"{place.device} has no agent '{request.agent:.70}'.{hint}"
             )
-        return Brief("agent", place, agent=request.agent)
+        return WorkflowSpec("agent", place, agent=request.agent)
 
     return await begin(desk, request, channel, brief)

@@ -18,13 +18,13 @@ from meshd_protocol.workflows.candidates import (
     Trials,
     Try,
 )
-from meshd_protocol.workflows.specs import Brief, Latest, Place
+from meshd_protocol.workflows.specs import Latest, Place, WorkflowSpec
 
 
 async def start(desk: ConversationApi, request: Try, channel: ServerChannel) -> Saved:
-    async def brief() -> Brief:
+    async def brief() -> WorkflowSpec:
         places = [await _repository(desk, place) for place in request.places]
-        return Brief("candidates", checks=request.checks, places=places, count=request.count)
+        return WorkflowSpec("candidates", checks=request.checks, places=places, count=request.count)
 
     return await begin(desk, request, channel, brief)
 

@@ -18,7 +18,7 @@ from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import size_text
 from meshd_protocol.workflows.candidates import Candidate
 from meshd_protocol.workflows.missions import CheckOutcome
-from meshd_protocol.workflows.specs import Brief, Place
+from meshd_protocol.workflows.specs import Place, WorkflowSpec
 
 if TYPE_CHECKING:
     from meshd_nodes.mind.turns.turn import Turn
@@ -31,7 +31,7 @@ _INSTRUCTIONS: Final = (
 
 
 class Trying:
-    def __init__(self, turn: "Turn", brief: Brief) -> None:
+    def __init__(self, turn: "Turn", brief: WorkflowSpec) -> None:
         self._turn = turn
         self._brief = brief
         self._log = Attempts(turn.faculties.store, turn.conversation)
@@ -114,7 +114,9 @@ class Trying:
         subtask = turn.faculties.id_for(planned.id)
         candidate = record(candidate, base=made.body.partition("\n")[0], subtask=subtask)
         tree = _tree(candidate)
-        brief = Brief(place=tree, instructions=_INSTRUCTIONS, devices=[tree.device], confined=True)
+        brief = WorkflowSpec(
+            place=tree, instructions=_INSTRUCTIONS, devices=[tree.device], confined=True
+        )
         worked = await errand(turn, planned, Assignment(task, brief))
         candidate = await self._save(record(candidate, report=worked.body))
         for line in self._brief.checks:

@@ -12,13 +12,15 @@ from meshd_protocol.conversation.events import Resumed
 from meshd_protocol.conversation.requests import ByConversation, Saved, Send
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.workflows.missions import Amend, Amended, Mission, Missions, StartMission
-from meshd_protocol.workflows.specs import MOST_CHECKS, Brief, Latest
+from meshd_protocol.workflows.specs import MOST_CHECKS, Latest, WorkflowSpec
 
 
 async def start(desk: ConversationApi, request: StartMission, channel: ServerChannel) -> Saved:
-    async def brief() -> Brief:
+    async def brief() -> WorkflowSpec:
         if request.place:
-            return Brief("mission", await existing(desk.faculties, request.place), request.checks)
+            return WorkflowSpec(
+                "mission", await existing(desk.faculties, request.place), request.checks
+            )
         return evolve(
             await in_project(desk, request.project), kind="mission", checks=request.checks
         )

@@ -16,7 +16,7 @@ from meshd_nodes.mind.workflows.calls import read
 from meshd_nodes.mind.workflows.projects.documents import search
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.tools import argument
-from meshd_protocol.workflows.specs import Brief, Place, Project
+from meshd_protocol.workflows.specs import Place, Project, WorkflowSpec
 
 if TYPE_CHECKING:
     from meshd_nodes.mind.turns.turn import Turn
@@ -40,7 +40,7 @@ class SearchDocuments:
         return use.text("\n".join(lines) or "Nothing matches.")
 
 
-async def extras_for(turn: "Turn", brief: Brief) -> Extras:
+async def extras_for(turn: "Turn", brief: WorkflowSpec) -> Extras:
     """A subtask's brief adds to what its parent has."""
     extras, told = turn.extras, []
     if place := brief.place:

@@ -13,7 +13,7 @@ from meshd_nodes.mind.workflows.specs import begin, in_project
 from meshd_protocol.conversation.requests import Saved
 from meshd_protocol.messages.links import Empty
 from meshd_protocol.workflows.projects import Named, RunTeam, Teams
-from meshd_protocol.workflows.specs import Brief, Place, Team
+from meshd_protocol.workflows.specs import Place, Team, WorkflowSpec
 
 
 async def save(desk: ConversationApi, team: Team, _: ServerChannel) -> Team:
@@ -30,9 +30,9 @@ async def list(desk: ConversationApi, _: Empty, __: ServerChannel) -> Teams:
 
 
 async def run(desk: ConversationApi, request: RunTeam, channel: ServerChannel) -> Saved:
-    async def brief() -> Brief:
+    async def brief() -> WorkflowSpec:
         team = definitions.named(desk.faculties.store, Team, request.team)
-        setting = await in_project(desk, request.project) if request.project else Brief()
+        setting = await in_project(desk, request.project) if request.project else WorkflowSpec()
         return evolve(setting, kind="team", team=_with_devices(desk, team, current))
 
     return await begin(desk, request, channel, brief)

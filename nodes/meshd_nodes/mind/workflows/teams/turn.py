@@ -12,7 +12,7 @@ from meshd_nodes.mind.tools.subtask import run_subtask
 from meshd_nodes.mind.workflows.calls import errand, failure, plan, task_of
 from meshd_nodes.mind.workflows.places import held
 from meshd_protocol.conversation.events import Noted
-from meshd_protocol.workflows.specs import Brief, Member, Team
+from meshd_protocol.workflows.specs import Member, Team, WorkflowSpec
 
 if TYPE_CHECKING:
     from meshd_nodes.mind.turns.turn import Turn
@@ -25,7 +25,7 @@ class Assignment:
     """A subtask that the Mind hands out itself."""
 
     task: str
-    brief: Brief
+    brief: WorkflowSpec
     model: ModelSettings | None = None
 
     async def perform(self, use: Use) -> Outcome:
@@ -68,7 +68,7 @@ async def lead(turn: "Turn", team: Team) -> None:
 
 def _assignment(turn: "Turn", name: str, member: Member, task: str) -> Assignment:
     role = f"You are {name}, one agent of a team. Do your part only, and end with your report."
-    brief = Brief(instructions=f"{role}\n{member.instructions}", devices=member.devices)
+    brief = WorkflowSpec(instructions=f"{role}\n{member.instructions}", devices=member.devices)
     model = turn.model
     model = evolve(model, name=member.model or model.name, window=member.window or model.window)
     return Assignment(task, brief, model)
