@@ -24,7 +24,6 @@ from meshd_protocol.crypto.identity import Identity
 from meshd_protocol.errors import MeshError
 from tests.simulation import disk, wires
 from tests.simulation.history import SIDES
-from tests.simulation.programs import Models
 
 LIFE = ContextVar("life")  # Of the daemon that the current task belongs to.
 IDENTITIES = {name: Identity(name.encode().ljust(64, b"k")) for name in SIDES}
@@ -156,6 +155,8 @@ class Machine:
             life.hand = Hand(node, policy, life.nursery, resources, {}, {})
             await life.hand.start()
         elif history.talk:
+            from tests.simulation.programs import Models  # It imports this file.
+
             await Mind(node, policy, _mind_settings, life.nursery, resources, Models).start()
         node.start(discovery=False)
 
