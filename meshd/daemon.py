@@ -22,9 +22,10 @@ from meshd_nodes.hand.policy.toml import BLANK, policy_toml
 from meshd_nodes.home import Home, replace_file
 from meshd_nodes.mesh.device import Device, load_identity
 from meshd_nodes.mesh.node import Node
-from meshd_nodes.mesh.rpc.channels import ServerChannel
+from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_nodes.mesh.rpc.local_socket import LocalSocket
 from meshd_nodes.mesh.transport.addresses import DEFAULT_PORT, Address, listen
+from meshd_nodes.mesh.transport.network import TcpNetwork
 from meshd_nodes.platforms.host import prepare_daemon
 from meshd_nodes.platforms.linux.heap import return_freed_memory
 from meshd_nodes.platforms.linux.readiness import announce_ready
@@ -53,7 +54,7 @@ class Daemon:
         self._config = config
         self._resources = resources
         self._device = Device(home, load_identity(key), config.name, [*config.roles], config.limits)
-        self._listener = resources.enter_context(_listen(home, config.listen))
+        self._network = TcpNetwork(resources.enter_context(_listen(home, config.listen)))
         self._policy = PolicyFile(self._device)
         self._roles: list[Role] = []
         self._failures: Callable[[], list[str]] = list
@@ -63,7 +64,7 @@ class Daemon:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._stop_on_signal)
             nursery.start_soon(return_freed_memory)
-            self._node = Node(self._device, self._policy, self._listener, nursery, self._resources)
+            self._node = Node(self._device, self._policy, self._network, nursery, self._resources)
             self._node.dispatcher.serve(methods.STATUS, self._status)
             self._node.dispatcher.serve(methods.DOWN, self._down)
             self._roles = self._make_roles(nursery)
@@ -71,7 +72,7 @@ class Daemon:
                 await role.start()
             self._node.start(discovery=self._config.discovery)
             await nursery.start(LocalSocket(self._device, self._node.dispatcher).run)
-            log.info("up", name=self._device.name, port=self._listener.getsockname()[1])
+            log.info("up", name=self._device.name, port=self._network.port)
             linecache.clearcache()  # attrs keeps the source of all that it generates there.
             gc.collect()
             gc.freeze()  # What start-up made is here to stay, so collections can skip it.
@@ -124,7 +125,7 @@ class Daemon:
             name=self._device.name,
             id=self._device.id,
             pid=os.getpid(),
-            port=self._listener.getsockname()[1],
+            port=self._network.port,
             roles=self._device.roles,
             listen=self._config.listen,
             discovery=self._config.discovery,
@@ -133,7 +134,7 @@ class Daemon:
             online=sum(node.links.standing(peer) is not None for peer in node.peers),
             runs=self._active,
             problems=[*problems, *filter(None, [node.discovery.problem])],
-            revocations=node.revoking.outstanding,
+            revocations=node.revoker.outstanding,
         )
 
     async def _down(self, request: Down, _: ServerChannel) -> Empty:

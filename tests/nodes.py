@@ -10,6 +10,7 @@ from meshd_nodes.limits import Limits
 from meshd_nodes.mesh.device import Device, load_identity
 from meshd_nodes.mesh.node import Node
 from meshd_nodes.mesh.transport.addresses import Address, listen
+from meshd_nodes.mesh.transport.network import TcpNetwork
 
 
 @asynccontextmanager
@@ -21,7 +22,7 @@ async def impersonated(stopped):
         # Peers see it come from 127.0.0.1, so none dials back with a link that replaces its own.
         listener = resources.enter_context(listen(Address("127.0.0.2", 0)))
         async with trio.open_nursery() as nursery:
-            node = Node(device, PolicyFile(device), listener, nursery, resources)
+            node = Node(device, PolicyFile(device), TcpNetwork(listener), nursery, resources)
             node.start(discovery=False)
             yield node
             nursery.cancel_scope.cancel()

@@ -16,8 +16,7 @@ from meshd_nodes.limits import Limits
 from meshd_nodes.mesh.device import Device
 from meshd_nodes.mesh.node import Node
 from meshd_nodes.mesh.peers import Peer
-from meshd_nodes.mesh.rpc.channels import Caller
-from meshd_nodes.mesh.rpc.connection import Connection
+from meshd_nodes.mesh.rpc.connection import Caller, Connection
 from meshd_nodes.mind.mind import Mind
 from meshd_nodes.mind.settings import MindSettings
 from meshd_protocol.crypto.identity import Identity
@@ -85,7 +84,7 @@ class Machine:
     def __init__(self, world, name):
         self.world = world
         self.name = name
-        self.port = wires.Port(f"192.0.2.{SIDES.index(name) + 1}")
+        self.host = f"192.0.2.{SIDES.index(name) + 1}"
         self.home = _home(os.path.join(world.folder, name))
         self.volumes = {}
         self.life = None  # None while the daemon is down.
@@ -148,7 +147,7 @@ class Machine:
         files = partial(disk.Files, life)
         device = Device(self.home, IDENTITIES[self.name], self.name, roles, limits, disk=files)
         policy = FixedPolicy(self.world.folder)
-        node = life.node = Node(device, policy, self.port, life.nursery, resources)
+        node = life.node = Node(device, policy, wires.MemoryNetwork(life), life.nursery, resources)
         if not list(node.peers):
             await node.peers.save(self._peer())
         if self.name == "study":
@@ -164,7 +163,7 @@ class Machine:
         (other,) = (machine for machine in self.world.machines.values() if machine is not self)
         identity = IDENTITIES[other.name]
         key = identity.link_key.public_key().public_bytes_raw()
-        addresses = [f"{other.port.host}:7420"] if self.name == "laptop" else []  # It calls first.
+        addresses = [f"{other.host}:7420"] if self.name == "laptop" else []  # It calls first.
         return Peer(identity.id, other.name, key, addresses)
 
     def _delete_output(self):

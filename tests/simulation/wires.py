@@ -1,33 +1,63 @@
-"""Wires in memory, which deliver on the virtual clock."""
+"""A network in memory, whose wires deliver on the virtual clock."""
 
 from collections import deque
-from typing import NamedTuple
 
 import trio
 
 from meshd_nodes.changes import Changes
-from meshd_nodes.mesh.transport.wire import SocketWire
+from meshd_nodes.mesh.transport.addresses import Address
+from meshd_nodes.mesh.transport.wire import GreetingWire
 
 LATENCY = 0.001
 
 
-class Port(NamedTuple):
-    """All that the daemon asks of a socket that it does not read or write."""
+class MemoryNetwork:
+    """The `Network` of one start of a daemon. It leads to the other machines of its world."""
 
-    host: str
+    port = 7420
 
-    def getsockname(self):
-        return self.host, 7420
+    def __init__(self, life):
+        self._life = life
+        self._world = life.machine.world
+
+    def hosts(self):
+        return [self._life.machine.host]
+
+    async def resolve(self, address):
+        return [each for each in self._world.machines.values() if each.host == address.host]
+
+    async def connect(self, machine):
+        await trio.lowlevel.checkpoint()
+        life, far_life = self._life, machine.life
+        if not (far_life and far_life.admit and not far_life.over and self._world.is_connected):
+            raise ConnectionRefusedError("connection refused")
+        near, far = connect(life, far_life)
+        life.wires.append(near)
+        far_life.wires.append(far)
+        self._world.links += near, far
+        far_life.admit(far, Address(life.machine.host, self.port))
+        return near
+
+    async def accept(self, nursery, serve):
+        life = self._life
+        life.admit = lambda wire, source: nursery.start_soon(life.run, serve, wire, source)
+        life.machine.changes.announce()
+        await trio.sleep_forever()
+
+    async def watch(self, changed):
+        await trio.sleep_forever()  # A machine here keeps its address, and never sleeps.
+
+    def wire_pair(self):
+        return connect(None, None, latency=0)
 
 
-class MemoryWire(SocketWire):
-    """One end of a connection. It keeps `SocketWire`'s way of framing greetings."""
+class MemoryWire(GreetingWire):
+    """One end of a connection. Each send of a daemon is a step, at which a fault can strike."""
 
     other: "MemoryWire"
 
     def __init__(self, life, latency):
-        """`life` is the daemon's at this end, or None for a client's."""
-        self.socket = life and life.machine.port
+        """`life` is the daemon's at this end, or None for a client's or a link to itself."""
         self.life = life
         self.closed = self.silent = False
         self._latency = latency
@@ -48,6 +78,9 @@ class MemoryWire(SocketWire):
                     self._arriving.appendleft((due, data[most:]))
                 return data[: most or None]
         raise EOFError
+
+    def own_host(self):
+        return self.life.machine.host
 
     def send_some(self, data):
         if self.life:

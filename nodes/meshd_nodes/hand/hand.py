@@ -29,7 +29,7 @@ from meshd_nodes.hand.tools.mcp.tools import OwnTools
 from meshd_nodes.hand.tools.run import Commands
 from meshd_nodes.hand.tools.write_file import Writer
 from meshd_nodes.mesh.node import Node
-from meshd_nodes.mesh.rpc.channels import ServerChannel
+from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_nodes.storage.database import Database
 from meshd_protocol import methods
 from meshd_protocol.crypto.digests import digest

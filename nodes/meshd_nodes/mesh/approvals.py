@@ -12,7 +12,7 @@ from meshd_nodes.mesh.device import Device
 from meshd_nodes.mesh.links.links import Links
 from meshd_nodes.mesh.peers import Peer, Peers
 from meshd_nodes.mesh.questions import QuestionRelay
-from meshd_nodes.mesh.rpc.channels import ServerChannel
+from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_protocol import methods
 from meshd_protocol.conversation.requests import AnswerQuestion
 from meshd_protocol.crypto.digests import approve, digest, terms, without_basis

@@ -1,6 +1,5 @@
 """This device's place in the mesh: its port, links, pairing and calls, wired together."""
 
-import socket
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
@@ -22,14 +21,13 @@ from meshd_nodes.mesh.pairing.pairing import Pairing
 from meshd_nodes.mesh.peers import Peer, Peers
 from meshd_nodes.mesh.questions import QuestionRelay
 from meshd_nodes.mesh.revocations import Revoker
-from meshd_nodes.mesh.rpc.channels import ServerChannel
+from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_nodes.mesh.rpc.dispatch import Dispatcher
 from meshd_nodes.mesh.transport.dialer import Via
 from meshd_nodes.mesh.transport.discovery import Discovery, Nearby
 from meshd_nodes.mesh.transport.handshake import LINK_PREAMBLE
-from meshd_nodes.mesh.transport.network import watch_network
+from meshd_nodes.mesh.transport.network import Network
 from meshd_nodes.mesh.transport.rate_limit import RateLimit
-from meshd_nodes.mesh.transport.wire import accept_forever
 from meshd_nodes.storage.database import Database
 from meshd_protocol import methods
 from meshd_protocol.errors import Code, MeshError
@@ -51,7 +49,7 @@ class Node:
         self,
         device: Device,
         grants: Grants,
-        listener: socket.socket,
+        network: Network,
         nursery: trio.Nursery,
         resources: ExitStack,
     ) -> None:
@@ -62,21 +60,21 @@ class Node:
         self.device = device
         self.on_unpair: list[Callable[[str], None]] = []
         self._grants = grants
-        self._listener = listener
+        self._network = network
         self._nursery = nursery
         self.peers = Peers(database("peers.db", peers.MIGRATIONS), device.id, device.name)
         self.dispatcher = Dispatcher(self.peers, grants.of)
         self.links = Links(
-            device, self.peers, self.dispatcher, listener, nursery, self._complete_pairing
+            device, self.peers, self.dispatcher, network, nursery, self._complete_pairing
         )
-        self.discovery = Discovery(device, listener, self._heard_of)
+        self.discovery = Discovery(device, network, self._heard_of)
         sent = outbox.Outbox(database("calls.db", outbox.MIGRATIONS))
         self._timed = TimedApprovals(self.peers, self.links, nursery)
         self.calls = Calls(device, self.peers, self.links, sent, self._timed, nursery)
-        pairing = Pairing(device, self.peers, self.links, grants, self.discovery, listener)
+        pairing = Pairing(device, self.peers, self.links, grants, self.discovery, network)
         questions = QuestionRelay(device, self.peers, self.links)
         approving = Approver(device, self.peers, self.links, questions, self._timed, sent)
-        self.revoking = Revoker(self.peers, self.links, self.unpair, nursery)
+        self.revoker = Revoker(self.peers, self.links, self.unpair, nursery)
         self._relay = Relay(device, self.peers, self.links, grants, nursery)
 
         self.dispatcher.forward = partial(forward, self.peers, self.links)
@@ -88,8 +86,8 @@ class Node:
         serve(methods.GRANT, self._grant)
         serve(methods.TAG, self._tag)
         serve(methods.UNPAIR, self._unpair)
-        serve(methods.UNPAIR_EVERYWHERE, self.revoking.everywhere)
-        serve(methods.UNPAIR_GIVE_UP, self.revoking.give_up)
+        serve(methods.UNPAIR_EVERYWHERE, self.revoker.everywhere)
+        serve(methods.UNPAIR_GIVE_UP, self.revoker.give_up)
         serve(methods.LINK_PROBE, lambda request, channel: channel.reply(request))
         serve(methods.RELAY_OFFER, self.links.routes.hear)
         serve(methods.RELAY_OPEN, self._relay.open)
@@ -105,7 +103,7 @@ class Node:
         serve(methods.PEER_REACH, questions.reach)
 
         greeters = {LINK_PREAMBLE: self.links.greet, PAIR_PREAMBLE: pairing.greet}
-        self._gate = RateLimit(device.limits, greeters)
+        self._rate_limit = RateLimit(device.limits, greeters)
 
     def start(self, *, discovery: bool) -> None:
         """Open to peers. The roles have recovered by now, and can answer them."""
@@ -113,23 +111,23 @@ class Node:
             self.links.keep(peer)
         self._timed.start()
         self.calls.start()
-        self.revoking.start()
+        self.revoker.start()
         self._nursery.start_soon(self._relay.advertise)
-        self._nursery.start_soon(accept_forever, self._listener, self._nursery, self._gate.admit)
-        self._nursery.start_soon(watch_network, self._network_changed)
+        self._nursery.start_soon(self._network.accept, self._nursery, self._rate_limit.admit)
+        self._nursery.start_soon(self._network.watch, self._network_changed)
         if discovery:
             self._nursery.start_soon(self.discovery.run)
 
     def _accept_tunnel(self, _: Empty, channel: ServerChannel) -> None:
         via = Via(self.peers.name_of(channel.caller.device))
-        self._nursery.start_soon(self._gate.receive, Tunnel(channel), via)
+        self._nursery.start_soon(self._rate_limit.admit, Tunnel(channel), via)
 
     async def _complete_pairing(self, peer: Peer) -> None:
         if peer.promised:
             self._grants.give(peer.id, peer.name, peer.promised)
             peer.promised = None
             await self.peers.save(peer)
-            await self.revoking.withdraw(peer.id)  # The lost device was found.
+            await self.revoker.withdraw(peer.id)  # The lost device was found.
 
     def _heard_of(self, nearby: Nearby) -> None:
         if peer := self.peers.get(nearby.id):

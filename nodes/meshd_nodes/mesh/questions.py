@@ -8,7 +8,7 @@ import trio
 from meshd_nodes.mesh.device import Device
 from meshd_nodes.mesh.links.links import Link, Links
 from meshd_nodes.mesh.peers import Peer, Peers
-from meshd_nodes.mesh.rpc.channels import ServerChannel
+from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_protocol import methods
 from meshd_protocol.conversation.requests import AnswerQuestion, Question, Reach, Signed
 from meshd_protocol.crypto.digests import approve, digest

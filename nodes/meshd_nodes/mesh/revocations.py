@@ -11,7 +11,7 @@ from attrs import evolve
 from meshd_nodes.changes import Changes
 from meshd_nodes.mesh.links.links import Links
 from meshd_nodes.mesh.peers import Peer, Peers
-from meshd_nodes.mesh.rpc.channels import ServerChannel
+from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_protocol import methods
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.admin import ByName, Revocation, Revocations

@@ -9,7 +9,7 @@ from typing import Final
 from attrs import evolve
 
 from meshd_nodes.client.reports import Clip
-from meshd_nodes.mesh.rpc.channels import ServerChannel
+from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_nodes.mind.context.projection import Accepted
 from meshd_nodes.mind.faculties import Faculties
 from meshd_nodes.mind.log.conversation import Conversation

@@ -12,7 +12,7 @@ import trio
 from meshd_nodes.home import Home
 from meshd_nodes.mesh.device import Grants
 from meshd_nodes.mesh.node import Node
-from meshd_nodes.mesh.rpc.channels import ServerChannel
+from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_nodes.mind.artifacts import serve_artifacts
 from meshd_nodes.mind.log.schema import BUSY, open_database
 from meshd_nodes.mind.models import Models

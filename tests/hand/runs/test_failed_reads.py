@@ -5,7 +5,7 @@ import signal
 
 from meshd_protocol import methods
 from meshd_protocol.messages.runs import Attach, Call, Cancel, Status, Watch
-from meshd_protocol.wire.convert import decode, unstructure
+from meshd_protocol.wire.convert import decode
 from tests.devices import pair
 from tests.nodes import impersonated
 
@@ -28,8 +28,8 @@ async def test_a_cancel_on_the_heels_of_a_failed_read_gives_one_outcome_with_its
         for id in map(str, range(20)):  # The Hand runs its tasks in a random order.
             read = Attach(id, link.epoch, Watch(), Call(id, "read_file", {"path": "image"}))
             os.kill(hand.pid, signal.SIGSTOP)  # So that it hears both at once.
-            reading = link.connection.open(methods.RUN_ATTACH.name, unstructure(read))
-            link.connection.open(methods.RUN_CANCEL.name, unstructure(Cancel(id, link.epoch)))
+            reading = link.connection.open(methods.RUN_ATTACH, read)
+            link.connection.open(methods.RUN_CANCEL, Cancel(id, link.epoch))
             os.kill(hand.pid, signal.SIGCONT)
             status = decode(await reading.reply(), Status)
             assert (status.state, status.error.code) in {("failed", "invalid"), ("cancelled",) * 2}

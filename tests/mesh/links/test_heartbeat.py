@@ -6,8 +6,7 @@ import pytest
 import trio
 
 from meshd_nodes.mesh.links.heartbeat import beat
-from meshd_nodes.mesh.rpc.channels import Caller, ignore
-from meshd_nodes.mesh.rpc.connection import Connection
+from meshd_nodes.mesh.rpc.connection import Caller, Connection, ignore
 
 
 def hearing_at(*moments):

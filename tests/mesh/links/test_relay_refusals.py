@@ -28,7 +28,7 @@ async def test_a_relay_is_no_open_proxy_and_an_approver_cannot_revoke_the_hand_i
         for target in ("0" * 64, f"127.0.0.1:{study.port}", "study", gateway.id, laptop.id):
             assert await refusal(methods.RELAY_OPEN, target) == "unreachable"
         for _ in range(2):
-            link.open(methods.RELAY_OPEN.name, {"id": study.id})
+            link.open_unchecked(methods.RELAY_OPEN.name, {"id": study.id})
         assert await refusal(methods.RELAY_OPEN, study.id) == "busy"
 
         policy = gateway.policy.read_text()

@@ -9,8 +9,7 @@ import trio
 from trio.testing import wait_all_tasks_blocked
 
 from meshd_nodes.mesh.links.tunnel import WINDOW, Tunnel
-from meshd_nodes.mesh.rpc.channels import Caller
-from meshd_nodes.mesh.rpc.connection import Connection
+from meshd_nodes.mesh.rpc.connection import Caller, Connection
 from meshd_nodes.mesh.transport.wire import SocketWire
 from meshd_protocol.wire.frames import ACK, DATA, MAX_CHUNK
 
@@ -30,7 +29,7 @@ async def tunnel():
         )
         tasks.start_soon(near.run)
         tasks.start_soon(far.run)
-        yield near.open("relay.accept", {}), await arrivals.receive()
+        yield near.open_unchecked("relay.accept", {}), await arrivals.receive()
         tasks.cancel_scope.cancel()
 
 

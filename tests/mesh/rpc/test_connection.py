@@ -5,8 +5,7 @@ from types import SimpleNamespace
 import trio
 import trio.testing
 
-from meshd_nodes.mesh.rpc.channels import Caller, ignore
-from meshd_nodes.mesh.rpc.connection import Connection
+from meshd_nodes.mesh.rpc.connection import Caller, Connection, ignore
 from meshd_protocol.wire.frames import DATA, MAX_CHUNK, REPLY, FrameReader
 
 
@@ -30,7 +29,7 @@ async def test_a_lone_request_leaves_at_once_and_a_burst_leaves_together(nursery
         return len(data)
 
     connection = connect(nursery, send_some)
-    numbers = [connection.open("ping", {}).number for _ in range(16)]
+    numbers = [connection.open_unchecked("ping", {}).number for _ in range(16)]
     assert writes[0] == numbers[:1]
     await trio.testing.wait_all_tasks_blocked()
     assert writes == [numbers[:1], numbers[1:2], numbers[2:]]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from meshd import MeshError
 from meshd_nodes.mesh.transport.addresses import Address
 from meshd_nodes.mesh.transport.dialer import race
-from meshd_nodes.mesh.transport.network import watch_network
+from meshd_nodes.mesh.transport.network import TcpNetwork, watch_network
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ async def test_the_address_that_answers_wins_with_no_wait_for_silent_ones():
             if wire.socket.getpeername() == silent.getsockname():
                 await trio.sleep_forever()
 
-        wire, winner, _ = await race(addresses, {}, greet, float("inf"))
+        wire, winner, _ = await race(TcpNetwork(live), addresses, {}, greet, float("inf"))
         wire.close()
     assert winner == addresses[1]
 

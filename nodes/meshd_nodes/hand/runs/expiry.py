@@ -11,7 +11,7 @@ from typing import Any, Final
 
 from meshd_nodes.changes import Changes
 from meshd_nodes.hand.ages import Ages
-from meshd_nodes.mesh.calls.outbox import brief
+from meshd_nodes.mesh.calls.outbox import shortened
 from meshd_nodes.storage.database import Database
 from meshd_protocol.messages.runs import Status
 from meshd_protocol.wire.convert import decode, encode
@@ -98,7 +98,7 @@ class Expiry:
     def _slim(self, runs: list[int], freed: int) -> None:
         """Rows are written anew. An UPDATE would leave each of them alone in its old page."""
         rows = self._database.load(
-            lambda row: (*row[:-1], encode(brief(decode(row[-1], Status)))),
+            lambda row: (*row[:-1], encode(shortened(decode(row[-1], Status)))),
             f"SELECT rowid, {_STAYS}, CASE WHEN length(result) IS NOT NULL THEN x'' END, status"
             f" FROM runs WHERE rowid IN ({', '.join('?' * len(runs))})",
             *runs,

@@ -9,7 +9,7 @@ from attrs import evolve
 from meshd_nodes.changes import Changes
 from meshd_nodes.hand.output.output import LANES, RunOutput
 from meshd_nodes.hand.runs.run import Run
-from meshd_nodes.mesh.rpc.channels import ServerChannel
+from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_protocol.messages.runs import Nudge, Status, Watch
 from meshd_protocol.states import State
 from meshd_protocol.wire.frames import ACK, DATA, END, POSITION

@@ -18,7 +18,7 @@ from meshd_nodes.hand.runs.runner import Runner
 from meshd_nodes.hand.runs.toolbox import Toolbox
 from meshd_nodes.mesh.device import Device
 from meshd_nodes.mesh.peers import Peers
-from meshd_nodes.mesh.rpc.channels import ServerChannel
+from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_protocol.errors import Code, MeshError, changed_since_shown
 from meshd_protocol.messages.approvals import Approval, Decide, Inbox, ListPending, Pending
 from meshd_protocol.messages.links import ById, Empty, require_id

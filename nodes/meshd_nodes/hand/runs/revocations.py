@@ -11,7 +11,7 @@ from meshd_nodes.hand.runs.approvals import Approvals
 from meshd_nodes.hand.runs.journal import Journal
 from meshd_nodes.hand.runs.run import Run
 from meshd_nodes.mesh.node import Node
-from meshd_nodes.mesh.rpc.channels import ServerChannel
+from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.links import DEVICE_ID, ById, Empty, Problem
 from meshd_protocol.messages.runs import Call

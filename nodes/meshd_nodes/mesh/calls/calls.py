@@ -17,7 +17,7 @@ from meshd_nodes.mesh.calls.timed_approvals import TimedApprovals
 from meshd_nodes.mesh.device import Device
 from meshd_nodes.mesh.links.links import Link, Links
 from meshd_nodes.mesh.peers import Peer, Peers
-from meshd_nodes.mesh.rpc.channels import Answer, ClientChannel, ServerChannel, ignore
+from meshd_nodes.mesh.rpc.connection import Answer, ClientChannel, ServerChannel, ignore
 from meshd_protocol import methods
 from meshd_protocol.crypto.digests import digest
 from meshd_protocol.errors import Code, MeshError
@@ -36,7 +36,7 @@ from meshd_protocol.messages.runs import (
     Watch,
 )
 from meshd_protocol.states import State
-from meshd_protocol.wire.convert import decode, unstructure
+from meshd_protocol.wire.convert import decode
 from meshd_protocol.wire.frames import NOTE
 
 _QUIETLY: Final = Watch(output=False)
@@ -227,7 +227,7 @@ class Calls:
 
     def _attach(self, link: Link, sent: Sent, watch: Watch) -> ClientChannel:
         request = Attach(sent.id, sent.epoch, watch, sent.call, sent.detached, sent.piped)
-        return link.connection.open(methods.RUN_ATTACH.name, unstructure(request))
+        return link.connection.open(methods.RUN_ATTACH, request)
 
     async def _send_first(self, peer: Peer, link: Link, sent: Sent) -> None:
         """What must reach the Hand ahead of the call: stored revocations, and its own cancel."""

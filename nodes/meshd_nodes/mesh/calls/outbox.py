@@ -122,7 +122,7 @@ class Outbox:
     def heard(self, sent: Sent, status: Status) -> None:
         """Keep the Hand's word, without the result. The first terminal state stays."""
         if status.result is not None or status.error:
-            status = brief(status)
+            status = shortened(status)
         if sent.settled or status == sent.status:
             return
         sent.status, sent.call = status, None
@@ -141,7 +141,7 @@ class Outbox:
         return self.database.load(_sent, f"SELECT rowid, * FROM calls {which}", *values)
 
 
-def brief(status: Status) -> Status:
+def shortened(status: Status) -> Status:
     """What is kept of a status for good. Its size has a bound."""
     error = status.error
     if error and len(error.message) > _MESSAGE_KEPT:

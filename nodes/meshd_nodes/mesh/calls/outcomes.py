@@ -6,7 +6,7 @@ from attrs import evolve
 
 from meshd_nodes.mesh.calls.outbox import Sent
 from meshd_nodes.mesh.links.links import Link
-from meshd_nodes.mesh.rpc.channels import Answer, ClientChannel
+from meshd_nodes.mesh.rpc.connection import Answer, ClientChannel
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.links import Problem
 from meshd_protocol.messages.runs import Status, Watch

@@ -12,6 +12,7 @@ from meshd_nodes.mesh.transport.addresses import Address
 from meshd_nodes.mesh.transport.dialer import Route, Via
 from meshd_protocol import methods
 from meshd_protocol.errors import MeshError
+from meshd_protocol.messages.links import Empty
 
 _PROBE: Final = 0.5
 
@@ -71,7 +72,7 @@ class Contact:
 
     async def probe(self, connection: Connection) -> None:
         """A peer that has moved leaves its link silent, and may be unable to dial this device."""
-        with suppress(MeshError), connection.open(methods.LINK_PROBE.name, {}) as probe:
+        with suppress(MeshError), connection.open(methods.LINK_PROBE, Empty()) as probe:
             with trio.move_on_after(_PROBE):
                 await probe.reply()
                 return

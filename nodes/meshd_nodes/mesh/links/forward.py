@@ -4,7 +4,7 @@ from typing import Any
 
 from meshd_nodes.mesh.links.links import Links
 from meshd_nodes.mesh.peers import Peers
-from meshd_nodes.mesh.rpc.channels import ServerChannel
+from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.methods import METHODS
 
@@ -20,7 +20,7 @@ async def forward(
         client.send(kind, payload)
 
     async def attempt() -> memoryview:
-        with (await links.reach(peer)).connection.open(method, body) as onward:
+        with (await links.reach(peer)).connection.open_unchecked(method, body) as onward:
             onward.on_frame, client.on_frame = pass_on, onward.send
             return await onward.reply()
 

@@ -1,24 +1,23 @@
 """What each end of a new link says of itself, and how much of that the other keeps."""
 
-import socket
 from typing import Final
 
 from meshd_nodes.mesh.device import Device
-from meshd_nodes.mesh.transport.addresses import Address, hosts_of, is_ip, is_loopback
+from meshd_nodes.mesh.transport.addresses import Address, is_ip, is_loopback
 from meshd_nodes.mesh.transport.handshake import Secured
+from meshd_nodes.mesh.transport.network import Network
 from meshd_protocol import MAJOR_VERSION, RELEASE
 from meshd_protocol.messages.links import Hello
 
 _MOST_TOLD: Final = 8  # Of a device's own addresses.
 
 
-def own_hello(device: Device, listener: socket.socket) -> Hello:
-    port = listener.getsockname()[1]
-    hosts = [h for h in hosts_of(listener) if "%" not in h and not is_loopback(h)]
+def own_hello(device: Device, network: Network) -> Hello:
+    hosts = [h for h in network.hosts() if "%" not in h and not is_loopback(h)]
     return Hello(
         MAJOR_VERSION,
         device.epoch,
-        port,
+        network.port,
         device.roles,
         hosts[:_MOST_TOLD],
         device.limits.silence_seconds,

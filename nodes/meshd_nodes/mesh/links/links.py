@@ -1,6 +1,5 @@
 """One standing link to each paired device, redialled for as long as they are paired."""
 
-import socket
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -17,13 +16,13 @@ from meshd_nodes.mesh.links.heartbeat import beat
 from meshd_nodes.mesh.links.hello import learn_from, own_hello
 from meshd_nodes.mesh.links.routes import Routes
 from meshd_nodes.mesh.peers import Peer, Peers
-from meshd_nodes.mesh.rpc.channels import Caller
-from meshd_nodes.mesh.rpc.connection import Connection, Dispatch
+from meshd_nodes.mesh.rpc.connection import Caller, Connection, Dispatch
 from meshd_nodes.mesh.transport import handshake
 from meshd_nodes.mesh.transport.addresses import Address, is_loopback
 from meshd_nodes.mesh.transport.dialer import Route
 from meshd_nodes.mesh.transport.handshake import Secured
-from meshd_nodes.mesh.transport.wire import GreetingWire, SocketWire
+from meshd_nodes.mesh.transport.network import Network
+from meshd_nodes.mesh.transport.wire import GreetingWire
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.wire.frames import PING
 
@@ -41,7 +40,7 @@ class Links:
         device: Device,
         peers: Peers,
         dispatch: Dispatch,
-        listener: socket.socket,
+        network: Network,
         nursery: trio.Nursery,
         complete_pairing: Callable[[Peer], Awaitable[None]],
     ) -> None:
@@ -50,7 +49,8 @@ class Links:
         self._device = device
         self._peers = peers
         self._dispatch = dispatch
-        self._hello = partial(own_hello, device, listener)
+        self._network = network
+        self._hello = partial(own_hello, device, network)
         self._nursery = nursery
         self._complete_pairing = complete_pairing
         self._started = trio.current_time()
@@ -173,8 +173,8 @@ class Links:
         """This device's own roles are reached like any other's."""
         caller, limit = Caller(self._device.id), self._device.message_limit
         near, far = (
-            Connection(SocketWire(end), caller, self._dispatch, limit, dialled=dialled)
-            for end, dialled in zip(socket.socketpair(), (True, False), strict=True)
+            Connection(end, caller, self._dispatch, limit, dialled=dialled)
+            for end, dialled in zip(self._network.wire_pair(), (True, False), strict=True)
         )
 
         async def serve() -> None:
@@ -197,9 +197,10 @@ class Links:
                 addresses = [*contact.hints, *map(Address.parse, peer.addresses)]
                 contact.dials_beside_link = bool(contact.standing())
                 tunnels = {} if contact.dials_beside_link else self.routes.to(peer.id)
-                await self._adopt(
-                    await handshake.dial(self._device, self._hello(), peer, addresses, tunnels)
+                secured = await handshake.dial(
+                    self._device, self._network, self._hello(), peer, addresses, tunnels
                 )
+                await self._adopt(secured)
             except MeshError as error:
                 contact.problem = error
             except Exception as error:  # One peer's failure ends that link only.
@@ -214,9 +215,7 @@ class Links:
             with trio.CancelScope(shield=True):
                 await self._remember(secured)
             contact = self._contact(peer)
-            own_host = (
-                Address.of(wire.socket.getsockname()).host if isinstance(wire, SocketWire) else ""
-            )
+            own_host = wire.own_host()
         except (MeshError, OSError) as error:
             secured.wire.close()
             raise MeshError(Code.UNREACHABLE, str(error)) from None

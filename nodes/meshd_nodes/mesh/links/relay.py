@@ -11,13 +11,11 @@ from meshd_nodes.mesh.device import Device, Grants
 from meshd_nodes.mesh.links.links import Links
 from meshd_nodes.mesh.links.tunnel import Tunnel
 from meshd_nodes.mesh.peers import Peer, Peers
-from meshd_nodes.mesh.rpc.channels import ServerChannel
-from meshd_nodes.mesh.rpc.connection import Connection
+from meshd_nodes.mesh.rpc.connection import Connection, ServerChannel
 from meshd_nodes.mesh.transport.wire import BROKEN
 from meshd_protocol import methods
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.messages.links import ById, Reachable
-from meshd_protocol.wire.convert import unstructure
+from meshd_protocol.messages.links import ById, Empty, Reachable
 
 _REREAD: Final = 5.0  # A policy that was edited by hand is noticed only when it is read.
 
@@ -67,7 +65,7 @@ class Relay:
 
         try:
             onward = await self._onward(target, channel)
-            with closing(Tunnel(onward.open(methods.RELAY_ACCEPT.name, {}))) as far:
+            with closing(Tunnel(onward.open(methods.RELAY_ACCEPT, Empty()))) as far:
                 async with trio.open_nursery() as pumps:
                     pumps.start_soon(pump, near, far)
                     pumps.start_soon(pump, far, near)
@@ -99,7 +97,7 @@ class Relay:
     def _tell(self, connection: Connection, devices: dict[str, str]) -> None:
         if devices != self._told.get(connection, {}):
             self._told[connection] = devices
-            connection.open(methods.RELAY_OFFER.name, unstructure(Reachable(devices))).abort()
+            connection.open(methods.RELAY_OFFER, Reachable(devices)).abort()
 
     def _refresh(self) -> None:
         self._outdated.set()

@@ -9,12 +9,11 @@ import trio
 from meshd_nodes.changes import Changes
 from meshd_nodes.mesh.links.tunnel import Tunnel
 from meshd_nodes.mesh.peers import Peer, Peers
-from meshd_nodes.mesh.rpc.channels import ServerChannel
-from meshd_nodes.mesh.rpc.connection import Connection
+from meshd_nodes.mesh.rpc.connection import Connection, ServerChannel
 from meshd_nodes.mesh.transport.dialer import Tunnels, Via
 from meshd_protocol import methods
 from meshd_protocol.errors import Code, MeshError, nearest
-from meshd_protocol.messages.links import Empty, Reachable
+from meshd_protocol.messages.links import ById, Empty, Reachable
 
 _PATIENCE: Final = 1.0
 
@@ -78,4 +77,4 @@ class Routes:
 
 
 def _tunnel(link: Connection, device: str) -> Tunnel:
-    return Tunnel(link.open(methods.RELAY_OPEN.name, {"id": device}))
+    return Tunnel(link.open(methods.RELAY_OPEN, ById(device)))

@@ -5,7 +5,7 @@ from typing import Final
 import trio
 
 from meshd_nodes.changes import Changes
-from meshd_nodes.mesh.rpc.channels import Answer, ClientChannel, ServerChannel
+from meshd_nodes.mesh.rpc.connection import Answer, ClientChannel, ServerChannel
 from meshd_nodes.mesh.transport.wire import GreetingWire
 from meshd_protocol.errors import MeshError, ProtocolError
 from meshd_protocol.messages.links import Empty

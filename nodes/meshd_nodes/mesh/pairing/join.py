@@ -1,7 +1,6 @@
 """The side of a pairing that types the code."""
 
 import hmac
-import socket
 from collections import Counter
 from contextlib import closing, suppress
 from typing import Final
@@ -12,9 +11,10 @@ from meshd_nodes.mesh.device import Device
 from meshd_nodes.mesh.pairing import offers
 from meshd_nodes.mesh.pairing.cards import CardExchange, broke_off
 from meshd_nodes.mesh.peers import Peer, Peers
-from meshd_nodes.mesh.transport.addresses import Address, hosts_of
+from meshd_nodes.mesh.transport.addresses import Address
 from meshd_nodes.mesh.transport.dialer import Tunnels, race
 from meshd_nodes.mesh.transport.discovery import Discovery
+from meshd_nodes.mesh.transport.network import Network
 from meshd_nodes.mesh.transport.wire import BROKEN, GreetingWire
 from meshd_protocol import MAJOR_VERSION
 from meshd_protocol.crypto.pairing import ATTEMPTS, Challenge, Guess, KeyExchange, Keys, PairingCode
@@ -34,14 +34,13 @@ class Joiner:
         device: Device,
         peers: Peers,
         discovery: Discovery,
-        listener: socket.socket,
+        network: Network,
         introductions: CardExchange,
     ) -> None:
         self._device = device
         self._peers = peers
         self._discovery = discovery
-        self._listener = listener
-        self._port: int = listener.getsockname()[1]
+        self._network = network
         self._introductions = introductions
         self._guesses: Counter[PairingCode] = Counter()
 
@@ -57,7 +56,7 @@ class Joiner:
 
     async def _search(self, number: int) -> list[list[Address]]:
         # Two machines often have one address on a container bridge. It leads back to this daemon.
-        own = {Address(host, self._port) for host in hosts_of(self._listener)}
+        own = {Address(host, self._network.port) for host in self._network.hosts()}
 
         def showing(field: str) -> list[list[Address]]:
             return [
@@ -88,7 +87,7 @@ class Joiner:
         seconds = self._device.limits.handshake_seconds
         try:
             wire, route, _ = await race(
-                addresses, tunnels, lambda _: trio.lowlevel.checkpoint(), seconds
+                self._network, addresses, tunnels, lambda _: trio.lowlevel.checkpoint(), seconds
             )
         except MeshError as error:
             raise MeshError(

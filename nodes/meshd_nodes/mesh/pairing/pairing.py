@@ -1,7 +1,6 @@
 """Pairing: from a short code to two pinned keys and a grant each way."""
 
 import hmac
-import socket
 
 import trio
 from attrs import evolve
@@ -13,11 +12,12 @@ from meshd_nodes.mesh.pairing.cards import CardExchange
 from meshd_nodes.mesh.pairing.join import Joiner
 from meshd_nodes.mesh.pairing.offers import Offer, Offers
 from meshd_nodes.mesh.peers import Peer, Peers
-from meshd_nodes.mesh.rpc.channels import ServerChannel
-from meshd_nodes.mesh.transport.addresses import Address, hosts_of
+from meshd_nodes.mesh.rpc.connection import ServerChannel
+from meshd_nodes.mesh.transport.addresses import Address
 from meshd_nodes.mesh.transport.dialer import Route, at_port
 from meshd_nodes.mesh.transport.discovery import Discovery
 from meshd_nodes.mesh.transport.handshake import version_problem
+from meshd_nodes.mesh.transport.network import Network
 from meshd_nodes.mesh.transport.wire import GreetingWire
 from meshd_protocol.crypto.pairing import ATTEMPTS, Challenge, Guess, KeyExchange, PairingCode
 from meshd_protocol.errors import MeshError
@@ -34,17 +34,16 @@ class Pairing:
         links: Links,
         grants: Grants,
         discovery: Discovery,
-        listener: socket.socket,
+        network: Network,
     ) -> None:
         self._device = device
         self._grants = grants
         self._routes = links.routes
         self._discovery = discovery
-        self._listener = listener
-        self._port: int = listener.getsockname()[1]
+        self._network = network
         self._offers = Offers(discovery.advertise_offers)
-        self._introductions = CardExchange(device, peers, links, grants, self._port)
-        self._joining = Joiner(device, peers, discovery, listener, self._introductions)
+        self._introductions = CardExchange(device, peers, links, grants, self._network.port)
+        self._joining = Joiner(device, peers, discovery, network, self._introductions)
 
     async def pair(self, request: Pair, client: ServerChannel) -> Paired:
         change = request.grant
@@ -89,8 +88,10 @@ class Pairing:
         nearby = self._discovery.nearby.values()
         taken = {number for each in nearby for number in each.offers + each.closed_offers}
         offer = self._offers.open(change, taken)
-        hosts = [host for host in hosts_of(self._listener) if "%" not in host]
-        client.note(Offered(str(offer.code), [str(Address(host, self._port)) for host in hosts]))
+        hosts = [host for host in self._network.hosts() if "%" not in host]
+        client.note(
+            Offered(str(offer.code), [str(Address(host, self._network.port)) for host in hosts])
+        )
         try:
             with trio.move_on_after(self._device.limits.pairing_seconds):
                 await offer.changes.until(lambda: offer.closed)

@@ -1,24 +1,30 @@
-"""Many requests, both ways, on one wire. A link and a local client differ only in handshake."""
+"""Many requests, both ways, on one wire: the `Connection`, and a channel for each request.
+
+A link and a local client's socket differ only in the handshake that comes before this.
+
+Frames and answers reach callbacks straight from the connection's reader. A task for each hop would
+cost more than a small call's own work, so only what has to wait gets one.
+"""
 
 from collections.abc import Callable
 from itertools import count
-from typing import Any, Final
+from typing import Any, Final, NamedTuple, Self
 
 import structlog
 import trio
 
 from meshd_nodes.changes import Changes
-from meshd_nodes.mesh.rpc.channels import Caller, ClientChannel, ServerChannel
 from meshd_nodes.mesh.transport.wire import BROKEN, Wire
 from meshd_protocol.crypto.records import Records
 from meshd_protocol.errors import Code, MeshError, ProtocolError
 from meshd_protocol.messages.links import Problem
+from meshd_protocol.messages.runs import Origin
 from meshd_protocol.methods import Method, Reply, Request
 from meshd_protocol.text import size_text
 from meshd_protocol.wire import frames
 from meshd_protocol.wire.codec import pack
-from meshd_protocol.wire.convert import decode, unstructure
-from meshd_protocol.wire.frames import ABORT, ERROR, OPEN, OVERSIZED, REPLY
+from meshd_protocol.wire.convert import decode, encode, unstructure
+from meshd_protocol.wire.frames import ABORT, ERROR, NOTE, OPEN, OVERSIZED, POSITION, REPLY
 from meshd_protocol.wire.splitter import Bytes
 
 log = structlog.get_logger()
@@ -27,6 +33,108 @@ _MAX_REQUESTS: Final = 16384
 _FEW_REQUESTS: Final = 2
 _ENOUGH_QUEUED: Final = 2 * 1024**2
 _MAX_BACKLOG: Final = 2 * 1024**3
+
+Answer = memoryview | MeshError
+OnFrame = Callable[[int, memoryview], None]
+
+
+def ignore(*_: object) -> None:
+    pass
+
+
+class Caller(NamedTuple):
+    """Who is at the other end: a paired device, or a client on the local socket."""
+
+    device: str
+    local: bool = False
+    origin: Origin = "direct"
+    scope: str = ""
+
+
+class Channel:
+    """`on_frame` gets the notes and stream frames that the other end sends."""
+
+    def __init__(self, connection: "Connection", number: int) -> None:
+        self.connection = connection
+        self.number = number
+        self.caller = connection.caller
+        self.on_frame: OnFrame = ignore
+
+    def send(self, kind: int, body: Bytes = b"") -> None:
+        self.connection.send(kind, self.number, body)
+
+    def note(self, record: object) -> None:
+        self.send(NOTE, encode(record))
+
+    def stream(self, kind: int, lane: int, offset: int, data: Bytes = b"") -> None:
+        self.connection.send(kind, self.number, data, POSITION.pack(lane, offset))
+
+
+class ClientChannel(Channel):
+    """A request of ours. Leaving its `with` block before the reply aborts it."""
+
+    def __init__(self, connection: "Connection", number: int) -> None:
+        super().__init__(connection, number)
+        self.refused = False  # The other end answered with an error.
+        self.on_answer: Callable[[Answer], None] = ignore
+        self._answer: Answer | None = None
+        self._answered: Changes | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.abort()
+
+    def abort(self) -> None:
+        if self.connection.asking.pop(self.number, None):
+            self.send(ABORT)
+
+    def finish(self, answer: Answer) -> None:
+        on_answer, self.on_answer, self.on_frame = self.on_answer, ignore, ignore
+        self._answer = answer
+        on_answer(answer)
+        if self._answered:
+            self._answered.announce()
+
+    async def reply(self) -> memoryview:
+        self._answered = Changes()
+        while self._answer is None:
+            await self._answered.next()
+        if isinstance(self._answer, MeshError):
+            raise self._answer
+        return self._answer
+
+
+class ServerChannel(Channel):
+    """A request of theirs. `on_end` runs once: after its answer, its abort or the link's end."""
+
+    def __init__(self, connection: "Connection", number: int) -> None:
+        super().__init__(connection, number)
+        self.on_end: Callable[[], None] = ignore
+        self.scope: trio.CancelScope | None = None  # Of its handler's task, if it has one.
+
+    def answer(self, answer: Bytes | MeshError) -> None:
+        """Only the first answer counts, so a handler may answer early and then tidy up."""
+        if self.connection.serving.pop(self.number, None):
+            if isinstance(answer, MeshError):
+                self.send(ERROR, pack(answer.as_dict()))
+            else:
+                self.send(REPLY, answer)
+            self._end()
+
+    def reply(self, record: object) -> None:
+        self.answer(encode(record))
+
+    def abort(self) -> None:
+        if self.connection.serving.pop(self.number, None):
+            if self.scope:
+                self.scope.cancel()
+            self._end()
+
+    def _end(self) -> None:
+        on_end, self.on_end, self.on_frame = self.on_end, ignore, ignore
+        on_end()
 
 
 Dispatch = Callable[[memoryview, ServerChannel], None]
@@ -91,7 +199,12 @@ class Connection:
         while self.asking:
             self.asking.popitem()[1].finish(_link_lost())
 
-    def open(self, method: str, body: Any) -> ClientChannel:
+    def open(self, method: Method[Request, Any], request: Request) -> ClientChannel:
+        """Send a request, and return its channel at once. Raises `link_lost` if this is closed."""
+        return self.open_unchecked(method.name, unstructure(request))
+
+    def open_unchecked(self, method: str, body: Any) -> ClientChannel:
+        """`open` for a request that is only passed on: the other end checks its body."""
         if self.closed:
             raise _link_lost()
         channel = ClientChannel(self, next(self._numbers))
@@ -100,7 +213,7 @@ class Connection:
         return channel
 
     async def request(self, method: Method[Request, Reply], request: Request) -> Reply:
-        with self.open(method.name, unstructure(request)) as channel:
+        with self.open(method, request) as channel:
             return decode(await channel.reply(), method.reply)
 
     def send(self, kind: int, channel: int, body: Bytes = b"", position: bytes = b"") -> None:

@@ -7,7 +7,7 @@ import structlog
 import trio
 
 from meshd_nodes.mesh.peers import Peers
-from meshd_nodes.mesh.rpc.channels import ServerChannel
+from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_protocol.errors import Code, MeshError, nearest
 from meshd_protocol.messages.links import Grant
 from meshd_protocol.methods import LOCAL, METHODS, Audience, Method, Reply, Request

@@ -14,8 +14,7 @@ import trio
 
 from meshd_nodes.home import private
 from meshd_nodes.mesh.device import Device
-from meshd_nodes.mesh.rpc.channels import Caller
-from meshd_nodes.mesh.rpc.connection import Connection, Dispatch
+from meshd_nodes.mesh.rpc.connection import Caller, Connection, Dispatch
 from meshd_nodes.mesh.transport.wire import BROKEN, SocketWire, accept_forever
 from meshd_nodes.platforms import host
 from meshd_protocol import MAJOR_VERSION

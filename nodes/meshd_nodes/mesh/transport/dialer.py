@@ -1,13 +1,13 @@
 """Dialling all the ways to a device in a staggered race."""
 
-import socket
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, Final, NamedTuple, TypeVar
+from typing import Final, NamedTuple, TypeVar
 
 import trio
 
 from meshd_nodes.mesh.transport.addresses import Address
-from meshd_nodes.mesh.transport.wire import BROKEN, GreetingWire, SocketWire
+from meshd_nodes.mesh.transport.network import Endpoint, Network
+from meshd_nodes.mesh.transport.wire import BROKEN, GreetingWire
 from meshd_protocol.errors import Code, MeshError
 
 T = TypeVar("T")
@@ -29,6 +29,7 @@ Tunnels = dict[Via, Callable[[], GreetingWire]]  # How to open each.
 
 
 async def race(
+    network: Network,
     addresses: Iterable[Address],
     tunnels: Tunnels,
     greet: Callable[[GreetingWire], Awaitable[T]],
@@ -41,18 +42,16 @@ async def race(
 
     async def resolve(address: Address) -> None:
         try:
-            found = await trio.socket.getaddrinfo(*address, type=socket.SOCK_STREAM)
+            found = await network.resolve(address)
         except (OSError, ValueError, OverflowError):
             failures[address] = "unknown host"
             return
-        for family, *_, where in found:
-            attempts.start_soon(connect, address, family, where)
+        for endpoint in found:
+            attempts.start_soon(connect, address, endpoint)
 
-    async def connect(address: Address, family: int, where: Any) -> None:
+    async def connect(address: Address, endpoint: Endpoint) -> None:
         try:
-            with trio.socket.socket(family, socket.SOCK_STREAM) as dialled:
-                await dialled.connect(where)
-                wire = SocketWire.taken_from(dialled)
+            wire = await network.connect(endpoint)
         except BROKEN as error:
             failures[address] = _cause(error)
         else:

@@ -1,6 +1,5 @@
 """zeroconf: advertising this device and hearing of others. What it hears is only a hint."""
 
-import socket
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
@@ -10,7 +9,8 @@ import trio
 
 from meshd_nodes.changes import Changes
 from meshd_nodes.mesh.device import Device
-from meshd_nodes.mesh.transport.addresses import Address, hosts_of, likeliest_first
+from meshd_nodes.mesh.transport.addresses import Address, likeliest_first
+from meshd_nodes.mesh.transport.network import Network
 
 if TYPE_CHECKING:
     from zeroconf import ServiceBrowser, ServiceInfo, Zeroconf
@@ -31,15 +31,13 @@ class Nearby(NamedTuple):
 
 
 class Discovery:
-    def __init__(
-        self, device: Device, listener: socket.socket, heard: Callable[[Nearby], None]
-    ) -> None:
+    def __init__(self, device: Device, network: Network, heard: Callable[[Nearby], None]) -> None:
         self.nearby: dict[str, Nearby] = {}
         self.changes = Changes()
         self.enabled = False
         self.problem = ""
         self._device = device
-        self._listener = listener
+        self._network = network
         self._heard = heard
         self._offers = {"offers": "", "closed": ""}
         self._outdated = trio.Event()
@@ -64,7 +62,7 @@ class Discovery:
             while True:
                 self._outdated = trio.Event()
                 try:
-                    if (hosts := hosts_of(self._listener)) != self._hosts:
+                    if (hosts := self._network.hosts()) != self._hosts:
                         self.nearby.clear()  # A new browser never reports that these have left.
                     await trio.to_thread.run_sync(self._publish, hosts)
                     self.problem = ""
@@ -103,7 +101,7 @@ class Discovery:
         return ServiceInfo(
             SERVICE,
             f"{label}.{SERVICE}",
-            port=self._listener.getsockname()[1],
+            port=self._network.port,
             properties={"id": self._device.id, "name": self._device.name, **self._offers},
             server=f"{label}.local.",
             parsed_addresses=[host.partition("%")[0] for host in hosts],

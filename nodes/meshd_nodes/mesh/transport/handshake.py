@@ -9,6 +9,7 @@ from meshd_nodes.mesh.device import Device
 from meshd_nodes.mesh.peers import Peer, Peers
 from meshd_nodes.mesh.transport.addresses import Address
 from meshd_nodes.mesh.transport.dialer import Route, Tunnels, at_port, race
+from meshd_nodes.mesh.transport.network import Network
 from meshd_nodes.mesh.transport.wire import BROKEN, GreetingWire
 from meshd_protocol import MAJOR_VERSION
 from meshd_protocol.crypto.noise import XK, HandshakeState
@@ -42,7 +43,12 @@ def version_problem(theirs: int) -> Problem | None:
 
 
 async def dial(
-    device: Device, hello: Hello, peer: Peer, addresses: Iterable[Address], tunnels: Tunnels
+    device: Device,
+    network: Network,
+    hello: Hello,
+    peer: Peer,
+    addresses: Iterable[Address],
+    tunnels: Tunnels,
 ) -> Secured:
     async def greet(wire: GreetingWire) -> HandshakeState:
         noise = _noise(device, peer.link_key)
@@ -51,9 +57,10 @@ async def dial(
         return noise
 
     # Only the winner sends the third message, so the peer never sees two links from one race.
-    wire, route, noise = await race(addresses, tunnels, greet, device.limits.handshake_seconds)
+    seconds = device.limits.handshake_seconds
+    wire, route, noise = await race(network, addresses, tunnels, greet, seconds)
     try:
-        with trio.fail_after(device.limits.handshake_seconds):
+        with trio.fail_after(seconds):
             await wire.send_greeting(noise.write_message(encode(hello)))
             sending, receiving = noise.split()
             theirs = decode(receiving.decrypt_with_ad(b"", await wire.receive_greeting()), Hello)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, Final
+from typing import Final
 
 import structlog
 import trio
@@ -38,10 +38,7 @@ class RateLimit:
         self._failures: Counter[str] = Counter()
         self._second = 0
 
-    async def admit(self, wire: GreetingWire, socket_address: Any) -> None:
-        await self.receive(wire, Address.of(socket_address))
-
-    async def receive(self, wire: GreetingWire, source: Route) -> None:
+    async def admit(self, wire: GreetingWire, source: Route) -> None:
         host = source.host if isinstance(source, Address) else str(source)
         stranger = _Stranger(host, trio.move_on_after(self._limits.handshake_seconds))
         self._make_room()

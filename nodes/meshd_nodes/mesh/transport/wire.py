@@ -8,6 +8,7 @@ from typing import Any, Final, Protocol, Self
 
 import trio
 
+from meshd_nodes.mesh.transport.addresses import Address
 from meshd_protocol.crypto.records import LENGTH
 from meshd_protocol.errors import ProtocolError
 from meshd_protocol.wire.splitter import Bytes
@@ -35,6 +36,10 @@ class GreetingWire(Wire):
 
     @abstractmethod
     async def receive(self, most: int = 0) -> Bytes: ...
+
+    def own_host(self) -> str:
+        """This machine's IP address on the wire, or "" if it has none, as in a relay's tunnel."""
+        return ""
 
     async def receive_exactly(self, count: int) -> bytes:
         data = b""
@@ -85,6 +90,9 @@ class SocketWire(GreetingWire):
             if not count:
                 raise EOFError
             return _SCRATCH[:count]
+
+    def own_host(self) -> str:
+        return Address.of(self.socket.getsockname()).host
 
     def send_some(self, data: Bytes) -> int:
         try:

@@ -9,8 +9,7 @@ from meshd_nodes.changes import Changes
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.session import Session
 from meshd_nodes.mesh.node import Node
-from meshd_nodes.mesh.rpc.channels import Caller
-from meshd_nodes.mesh.rpc.connection import Connection
+from meshd_nodes.mesh.rpc.connection import Caller, Connection
 from meshd_protocol.wire.splitter import Bytes
 
 

@@ -9,7 +9,7 @@ from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.model_calls import ModelCall, SentRuns
 from meshd_nodes.client.outcome import Progress
 from meshd_nodes.mesh.node import Node
-from meshd_nodes.mesh.rpc.channels import Caller
+from meshd_nodes.mesh.rpc.connection import Caller
 from meshd_nodes.mind.hands.local_client import connect_as
 from meshd_nodes.mind.log.conversation import Conversation
 from meshd_protocol.conversation import events

@@ -5,7 +5,7 @@ from typing import Final
 
 import trio
 
-from meshd_nodes.mesh.rpc.channels import ServerChannel
+from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_nodes.mind.log.conversation import Conversation
 from meshd_nodes.mind.log.store import Store
 from meshd_protocol.conversation.events import Current, Delta, Event, write

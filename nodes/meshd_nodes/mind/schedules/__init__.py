@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Final
 import trio
 
 from meshd_nodes.mesh.node import Node
-from meshd_nodes.mesh.rpc.channels import ServerChannel
+from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_nodes.mind.mind import Mind
 from meshd_protocol import methods
 from meshd_protocol.errors import MeshError

@@ -9,7 +9,7 @@ from attrs import evolve
 
 from meshd_nodes.mesh.node import Node
 from meshd_nodes.mesh.peers import Peer
-from meshd_nodes.mesh.rpc.channels import ServerChannel
+from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_nodes.mind.mind import Mind
 from meshd_nodes.mind.schedules.clock import Clock
 from meshd_nodes.mind.schedules.commands import rehearse

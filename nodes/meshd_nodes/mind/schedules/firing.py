@@ -17,7 +17,7 @@ from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.desktop import notify
 from meshd_nodes.mesh.node import Node
 from meshd_nodes.mesh.peers import Peer
-from meshd_nodes.mesh.rpc.channels import Caller
+from meshd_nodes.mesh.rpc.connection import Caller
 from meshd_nodes.mind.schedules.commands import run_command
 from meshd_nodes.mind.schedules.entry import StoredSchedule
 from meshd_nodes.mind.schedules.monitor import Observation, change

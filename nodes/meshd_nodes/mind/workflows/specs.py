@@ -7,7 +7,7 @@ from typing import Protocol
 import trio
 from attrs import evolve
 
-from meshd_nodes.mesh.rpc.channels import ServerChannel
+from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_nodes.mind.api import ConversationApi
 from meshd_nodes.mind.log.conversation import Conversation
 from meshd_nodes.mind.log.store import Store

@@ -1,6 +1,6 @@
 """The `agent.*` methods."""
 
-from meshd_nodes.mesh.rpc.channels import ServerChannel
+from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_nodes.mind.api import ConversationApi
 from meshd_nodes.mind.workflows.calls import existing
 from meshd_nodes.mind.workflows.specs import begin

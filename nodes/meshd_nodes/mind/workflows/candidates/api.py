@@ -2,7 +2,7 @@
 
 import posixpath
 
-from meshd_nodes.mesh.rpc.channels import ServerChannel
+from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_nodes.mind.api import ConversationApi
 from meshd_nodes.mind.workflows.calls import existing, look
 from meshd_nodes.mind.workflows.candidates.attempts import Attempts

@@ -2,7 +2,7 @@
 
 from attrs import evolve
 
-from meshd_nodes.mesh.rpc.channels import ServerChannel
+from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_nodes.mind.api import ConversationApi
 from meshd_nodes.mind.workflows.calls import existing
 from meshd_nodes.mind.workflows.mission.ledger import ledger_of

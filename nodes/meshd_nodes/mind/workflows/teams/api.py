@@ -5,7 +5,7 @@ from collections.abc import Callable
 from attrs import evolve
 
 from meshd_nodes.mesh.peers import Peers
-from meshd_nodes.mesh.rpc.channels import ServerChannel
+from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_nodes.mind.api import ConversationApi
 from meshd_nodes.mind.workflows import definitions
 from meshd_nodes.mind.workflows.places import current, shown
