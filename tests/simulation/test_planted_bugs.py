@@ -40,7 +40,7 @@ BUGS = {
     "a client that resumes takes a repeat for new output": (
         [
             (FollowedRun, "resume", '"offsets" in watch', "False"),
-            (FollowedRun, "hear", "data[max(0, expected - offset) :]", "data"),
+            (FollowedRun, "_receive_output", "receiver.unread.pop()", "data"),
         ],
         (History((_SLOW,)), "reset", EXACT),
     ),

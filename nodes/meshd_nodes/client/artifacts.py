@@ -17,10 +17,11 @@ from meshd_nodes.files.opening import Cursor, look
 from meshd_nodes.files.parts import RESUMABLE, Part
 from meshd_nodes.files.replacing import require_writable, write_all
 from meshd_nodes.files.walking import Failure, explained
-from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.errors import Code, MeshError, ProtocolError
 from meshd_protocol.text import prose, size_text
 from meshd_protocol.wire.frames import DATA, POSITION
 from meshd_protocol.wire.splitter import Bytes
+from meshd_protocol.wire.streams import Receiver
 from meshd_protocol.workflows.artifacts import LARGEST_PIECE
 
 if TYPE_CHECKING:
@@ -32,27 +33,30 @@ _PASSING: Final = (Code.UNREACHABLE, Code.LINK_LOST, Code.NO_DAEMON)
 
 
 class _Piece(RetriedRequest):
-    """After a dropped link it is asked for again, whole."""
+    """One request for a part of an artifact. After a dropped link it is asked for again, whole."""
 
     def __init__(self, session: Session, body: dict[str, Any], mind: str) -> None:
+        self._offset: int = body["offset"]
         self._size: int = body["size"]
         super().__init__(session, "artifact.read", body, mind, reached=True)
 
     def hear(self, kind: int, payload: memoryview) -> None:
         if kind == DATA:
-            self._missing -= len(chunk := payload[POSITION.size :])
-            if self._missing >= 0 and chunk:
-                self._chunks.append(chunk)
+            try:
+                self._receiver.receive(POSITION.unpack_from(payload)[1], payload[POSITION.size :])
+            except ProtocolError:
+                self._is_malformed = True
 
-    def content(self) -> list[memoryview]:
+    def content(self) -> list[Bytes]:
+        """The chunks of a finished piece. Raises MeshError unless they are what was asked for."""
         self.result()
-        if self._missing:
+        if self._is_malformed or len(self._receiver.unread) != self._size:
             raise MeshError(Code.INVALID, "The Mind sent a piece of the wrong size.")
-        return self._chunks
+        return list(self._receiver.unread.chunks)
 
     def _send(self) -> None:
-        self._chunks: list[memoryview] = []
-        self._missing = self._size
+        self._receiver = Receiver(self._offset, window=self._size)
+        self._is_malformed = False
         super()._send()
 
 
@@ -73,7 +77,7 @@ class _Download:
         self._asked += islice(self._unasked, _AHEAD - len(self._asked))
         return not self._asked or self._asked[0].finished
 
-    def take(self) -> list[memoryview]:
+    def take(self) -> list[Bytes]:
         """Empty at the end."""
         return self._asked.popleft().content() if self._asked else []
 
@@ -84,7 +88,7 @@ class _Download:
 
 def pieces(
     mesh: Mesh, artifact: dict[str, Any], mind: str, most: int = 2**62, start: int = 0
-) -> Iterator[memoryview]:
+) -> Iterator[Bytes]:
     download = _Download(mesh.session, artifact, mind, most, start)
     try:
         while mesh.until(download.has_news) and (chunks := download.take()):

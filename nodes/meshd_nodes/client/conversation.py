@@ -16,9 +16,9 @@ from typing import Any
 from meshd_nodes.client.session import Exchange, Session
 from meshd_protocol.errors import Code, MeshError, ProtocolError
 from meshd_protocol.wire.codec import unpack
-from meshd_protocol.wire.frames import ACK, DATA, POSITION
+from meshd_protocol.wire.frames import DATA, POSITION
 from meshd_protocol.wire.splitter import Splitter
-from meshd_protocol.wire.streams import EVENT_LENGTH, LONGEST_EVENT, STDOUT, WINDOW
+from meshd_protocol.wire.streams import EVENT_LENGTH, LONGEST_EVENT, STDOUT, Acknowledger, Receiver
 
 
 class RetriedRequest(Exchange):
@@ -90,17 +90,15 @@ class Subscription(RetriedRequest):
         self.conversation = conversation
         self.seq: int = fields.get("after", 0)  # Of the last event that has arrived.
         body = {"conversation": conversation, **fields}
-        self._splitter = Splitter(EVENT_LENGTH, LONGEST_EVENT)
-        self._received = self._acked = 0
+        self._start_stream()
         super().__init__(session, "conversation.subscribe", body, mind)
 
     def hear(self, kind: int, payload: memoryview) -> None:
         if kind != DATA:
             return
-        data = payload[POSITION.size :]
-        self._received += len(data)
         try:
-            for piece in self._splitter.feed(data):
+            self._receiver.receive(POSITION.unpack_from(payload)[1], payload[POSITION.size :])
+            for piece in self._splitter.feed(self._receiver.unread.pop()):
                 event = unpack(piece)
                 self.conversation, self.seq = event["conversation"], event["seq"]
                 self.events.append(event)
@@ -110,16 +108,19 @@ class Subscription(RetriedRequest):
             Exchange.fail(self, MeshError(Code.INVALID, f"{self.mind} sent a malformed event."))
 
     def has_news(self) -> bool:
-        streaming = not (self.events or self.finished or self._reaching)
-        if streaming and self._received - self._acked > WINDOW // 8:
-            self._acked = self._received
-            self.session.outgoing.put(ACK, self.number, position=POSITION.pack(STDOUT, self._acked))
+        if not (self.events or self.finished or self._reaching):
+            self._acknowledger.report(self.emit, self._receiver.received)
         return super().has_news()
 
     def _send(self) -> None:
-        self._splitter = Splitter(EVENT_LENGTH, LONGEST_EVENT)
-        self._received = self._acked = 0
+        self._start_stream()
         super()._send()
+
+    def _start_stream(self) -> None:
+        """Offsets start at 0 each time that the request is sent."""
+        self._receiver = Receiver()
+        self._acknowledger = Acknowledger(STDOUT)
+        self._splitter = Splitter(EVENT_LENGTH, LONGEST_EVENT)
 
     def _link_event(self) -> dict[str, Any]:
         return {**super()._link_event(), "conversation": self.conversation, "seq": self.seq}

@@ -9,9 +9,18 @@ from meshd_nodes.client.session import Exchange, Session
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import size_text
 from meshd_protocol.wire.codec import unpack
-from meshd_protocol.wire.frames import ACK, DATA, END, MAX_CHUNK, NOTE, POSITION
+from meshd_protocol.wire.frames import ACK, DATA, NOTE, POSITION
 from meshd_protocol.wire.splitter import Bytes
-from meshd_protocol.wire.streams import STDERR, STDIN, STDOUT, WINDOW, Retained
+from meshd_protocol.wire.streams import (
+    STDERR,
+    STDIN,
+    STDOUT,
+    WINDOW,
+    Acknowledger,
+    Receiver,
+    Retained,
+    Sender,
+)
 
 _NAMES: Final = {STDOUT: "stdout", STDERR: "stderr"}
 
@@ -29,12 +38,13 @@ class FollowedRun(Exchange):
         self.id = id
         self.missed = 0  # Bytes of output that the Hand no longer had.
         self._watch = watch
-        self._received = dict(zip(_NAMES, watch.get("offsets", ()), strict=False))
-        self._used: dict[int, int] = {}
-        self._acked = self._received.copy()
-        self._input = Retained()
-        self._input_sent: int | None = None  # None until the Hand asks for input.
-        self._input_ended = self._end_sent = False
+        starts = dict(zip(_NAMES, watch.get("offsets", ()), strict=False))
+        self._receivers = {lane: Receiver(start) for lane, start in starts.items()}
+        self._acknowledgers = {lane: Acknowledger(lane, starts.get(lane, 0)) for lane in _NAMES}
+        self._used: dict[int, int] = {}  # For each lane, where the last event taken ends.
+        self._input = Retained()  # Written, and not yet acknowledged.
+        self._input_sender: Sender | None = None  # None until the Hand asks for input.
+        self._input_ended = False
 
     def submit(self, tool: str, args: dict[str, Any], **options: bool) -> None:
         call = {"peer": self.peer, "id": self.id, "tool": tool, "args": args}
@@ -43,8 +53,8 @@ class FollowedRun(Exchange):
     def resume(self) -> None:
         watch = self._watch
         if "offsets" in watch:
-            watch = {**watch, "offsets": [self._received[lane] for lane in _NAMES]}
-        self._input_sent, self._end_sent = None, False
+            watch = {**watch, "offsets": [self._receivers[lane].received for lane in _NAMES]}
+        self._input_sender = None
         self.open("call.resume", {"peer": self.peer, "id": self.id, "watch": watch})
 
     def hear(self, kind: int, payload: memoryview) -> None:
@@ -54,14 +64,12 @@ class FollowedRun(Exchange):
             return
         lane, offset = POSITION.unpack_from(payload)
         if kind == DATA and lane in _NAMES:
-            data = payload[POSITION.size :]
-            expected = self._received.setdefault(lane, offset)
-            self.missed += max(0, offset - expected)
-            self._received[lane] = max(expected, offset + len(data))
-            self.events.append((lane, self._received[lane], data[max(0, expected - offset) :]))
+            self._receive_output(lane, offset, payload[POSITION.size :])
         elif kind == ACK and lane == STDIN:
             self._input.drop_before(offset)
-            self._input_sent = max(self._input_sent or 0, self._input.start)
+            if self._input_sender is None:
+                self._input_sender = Sender(self.emit, STDIN, self._input.start)
+            self._input_sender.acknowledge(offset)
             self._send_input()
 
     def fail(self, error: MeshError) -> None:
@@ -74,11 +82,9 @@ class FollowedRun(Exchange):
             super().fail(error)
 
     def has_news(self) -> bool:
-        for lane, used in self._used.items():
-            behind = used - self._acked.get(lane, 0)
-            if not self.finished and behind > (WINDOW // 8 if self.events else 0):
-                self._acked[lane] = used
-                self.session.outgoing.put(ACK, self.number, position=POSITION.pack(lane, used))
+        if not self.finished:
+            for lane, used in self._used.items():
+                self._acknowledgers[lane].report(self.emit, used, at_once=not self.events)
         return super().has_news()
 
     def take(self) -> Output | Progress | None:
@@ -90,7 +96,7 @@ class FollowedRun(Exchange):
 
     def wants_input(self) -> bool:
         """True when a write would not pile up, or would not matter any more."""
-        return self.finished or (self._input_sent is not None and len(self._input) < WINDOW)
+        return self.finished or (self._input_sender is not None and len(self._input) < WINDOW)
 
     def write(self, data: Bytes) -> None:
         if not self.finished:
@@ -108,7 +114,7 @@ class FollowedRun(Exchange):
         missed = self.missed
         if "sizes" in status and self._watch.get("output", True) and "offsets" in self._watch:
             sizes = zip(_NAMES, status["sizes"], strict=False)
-            missed += sum(max(0, size - self._received[lane]) for lane, size in sizes)
+            missed += sum(max(0, size - self._receivers[lane].received) for lane, size in sizes)
         if self.missed or (missed and not done.error):
             gap = (
                 f"The output has a gap: {self.peer} no longer has {size_text(missed)} of it "
@@ -118,16 +124,22 @@ class FollowedRun(Exchange):
             done.error = MeshError(own.code, f"{own} {gap}") if own else MeshError(Code.GAP, gap)
         return done
 
+    def _receive_output(self, lane: int, offset: int, data: memoryview) -> None:
+        if lane not in self._receivers:  # The Hand was left to choose where to start.
+            self._receivers[lane] = Receiver(offset)
+        receiver = self._receivers[lane]
+        self.missed += receiver.skip_to(offset)
+        receiver.receive(offset, data)
+        self.events.append((lane, receiver.received, receiver.unread.pop()))
+
     def _send_input(self) -> None:
-        if self._input_sent is None or self.finished:
+        sender = self._input_sender
+        if sender is None or self.finished:
             return
-        put, limit = self.session.outgoing.put, self._input.start + WINDOW
-        while chunk := self._input.at(self._input_sent)[: min(MAX_CHUNK, limit - self._input_sent)]:
-            put(DATA, self.number, chunk, POSITION.pack(STDIN, self._input_sent))
-            self._input_sent += len(chunk)
-        if self._input_ended and not self._end_sent and self._input_sent == self._input.end:
-            self._end_sent = True
-            put(END, self.number, position=POSITION.pack(STDIN, self._input_sent))
+        while sender.room and sender.sent < self._input.end:
+            sender.send(self._input.at(sender.sent))
+        if self._input_ended and sender.sent == self._input.end:
+            sender.end()
 
 
 def watching(*, holds: bool = True, **fields: Any) -> dict[str, Any]:

@@ -5,13 +5,24 @@ classes would cost a command more than its call.
 """
 
 from collections import deque
+from functools import partial
 from itertools import count
 from typing import Any
 
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.wire.codec import pack, unpack
-from meshd_protocol.wire.frames import ABORT, ERROR, NOTE, OPEN, REPLY, FrameQueue, FrameReader
+from meshd_protocol.wire.frames import (
+    ABORT,
+    ERROR,
+    NOTE,
+    OPEN,
+    POSITION,
+    REPLY,
+    FrameQueue,
+    FrameReader,
+)
 from meshd_protocol.wire.splitter import Bytes
+from meshd_protocol.wire.streams import Emit
 
 
 class Session:
@@ -31,6 +42,10 @@ class Session:
             self._open[number] = exchange
             self.outgoing.put(OPEN, number, request)
         return number
+
+    def stream(self, number: int, kind: int, lane: int, offset: int, data: Bytes) -> None:
+        """Queue a DATA, END or ACK frame on the channel `number`."""
+        self.outgoing.put(kind, number, data, POSITION.pack(lane, offset))
 
     def abort(self, number: int) -> None:
         if self._open.pop(number, None):
@@ -68,6 +83,11 @@ class Exchange:
 
     def open(self, method: str, body: object, device: str = "") -> None:
         self.number = self.session.open(self, method, body, device)
+
+    @property
+    def emit(self) -> Emit:
+        """Queues stream frames on the channel that is open now."""
+        return partial(self.session.stream, self.number)
 
     def hear(self, kind: int, payload: memoryview) -> None:
         if kind == NOTE:

@@ -13,7 +13,7 @@ from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_protocol.messages.runs import Nudge, Status, Watch
 from meshd_protocol.states import State
 from meshd_protocol.wire.frames import ACK, DATA, END, POSITION
-from meshd_protocol.wire.streams import STDIN, WINDOW
+from meshd_protocol.wire.streams import STDIN, Acknowledger, Sender
 
 _QUIET_START: Final = 0.02
 
@@ -60,10 +60,13 @@ class _Follower:
         self._run = run
         self._watch = watch
         self._channel = channel
-        self._sent = list(watch.offsets or run.output.delivered)
-        self._used = list(self._sent)
+        self._used = list(watch.offsets or run.output.delivered)  # The output holds on to this.
+        self._senders = [
+            Sender(channel.stream, lane, start)
+            for lane, start in zip(LANES, self._used, strict=True)
+        ]
         self._ends = run.output.sizes if watch.until == "now" else None
-        self._input_acked: int | None = None
+        self._input_acks = Acknowledger(STDIN, start=None)  # The first one asks for input.
         self._over = False
         self._told: tuple[State, str] | None = None
         channel.on_frame, channel.on_end = self._hear, self._leave
@@ -80,7 +83,7 @@ class _Follower:
             return
         run, watch = self._run, self._watch
         ends = self._ends if self._ends and not run.ended else run.output.sizes
-        has_all = not watch.output or self._sent == ends or self._send_output(ends)
+        has_all = not watch.output or self._send_output(ends)
         if watch.until == "start":
             is_due = run.ended or run.state is not State.QUEUED or bool(run.reason)
         else:
@@ -96,25 +99,19 @@ class _Follower:
             self._told = (run.state, run.reason)
             self._channel.note(run.status())
         if self._is_writer():
-            self._acknowledge(run.input.unread.start)
-
-    def _acknowledge(self, used: int) -> None:
-        """The first one asks for input. Later ones only have to keep the window open."""
-        if self._input_acked is None or used - self._input_acked >= WINDOW // 8:
-            self._input_acked = used
-            self._channel.stream(ACK, STDIN, used)
+            self._input_acks.report(self._channel.stream, run.input.unread.start)
 
     def _send_output(self, ends: list[int]) -> bool:
         """Send what the windows allow. True when all is sent."""
-        for index, lane in enumerate(LANES):
-            while self._sent[index] < min(ends[index], self._used[index] + WINDOW):
+        has_all = True
+        for lane, sender, end in zip(LANES, self._senders, ends, strict=True):
+            while sender.sent < end and sender.room:
                 # On a slow link, the output of many runs waits in their spools, not in memory.
                 if not self._channel.connection.has_room(self.advance):
                     return False
-                offset, data = self._run.output.spools[lane].read(self._sent[index])
-                self._channel.stream(DATA, lane, offset, data)
-                self._sent[index] = offset + len(data)
-        return all(map(int.__ge__, self._sent, ends))
+                sender.send_chunk(*self._run.output.spools[lane].read(sender.sent))
+            has_all = has_all and sender.sent >= end
+        return has_all
 
     def _leave(self) -> None:
         has_all, self._over = self._over and self._run.ended and self._watch.output, True
@@ -132,7 +129,8 @@ class _Follower:
         lane, offset = POSITION.unpack_from(payload)
         if kind == ACK and lane in LANES:
             index = LANES.index(lane)
-            self._used[index] = max(self._used[index], min(offset, self._sent[index]))
+            self._senders[index].acknowledge(offset)
+            self._used[index] = self._senders[index].acknowledged
         elif lane == STDIN and self._is_writer():
             if kind == DATA:
                 self._run.input.receive(offset, payload[POSITION.size :])

@@ -11,6 +11,7 @@ from meshd_protocol.errors import MeshError, ProtocolError
 from meshd_protocol.messages.links import Empty
 from meshd_protocol.wire.frames import ACK, DATA, MAX_CHUNK, POSITION
 from meshd_protocol.wire.splitter import Bytes
+from meshd_protocol.wire.streams import Acknowledger, Receiver, Sender
 
 # Smaller than a run's: a cancel cannot pass what is already in a tunnel.
 WINDOW: Final = 1024 * 1024
@@ -18,11 +19,17 @@ _LANE: Final = 0
 
 
 class Tunnel(GreetingWire):
+    """Either end of a relay's channel, to be used like a connected socket.
+
+    It never resumes, so it is stricter than a run's streams: bytes that come twice, and an ACK
+    that goes back or too far, close the link that carries it.
+    """
+
     def __init__(self, channel: ClientChannel | ServerChannel) -> None:
         self._channel = channel
-        self._unread = bytearray()
-        self._received = self._acknowledged = 0
-        self._sent = self._used = 0  # Of our bytes: how many have left, and how many were read.
+        self._sender = Sender(channel.stream, _LANE, window=WINDOW)
+        self._receiver = Receiver(window=WINDOW)
+        self._acknowledger = Acknowledger(_LANE, step=WINDOW // 4)
         self._ended = False
         self._refusal = ""
         self._changes = Changes()
@@ -33,31 +40,28 @@ class Tunnel(GreetingWire):
             channel.on_end = self._end
 
     async def receive(self, most: int = 0) -> Bytes:
-        """What arrived before the end is still delivered."""
+        """Wait for the next bytes. What arrived before the end is still delivered.
+
+        After that it raises EOFError, or ConnectionRefusedError if the relay refused the tunnel.
+        """
+        unread = self._receiver.unread
         await trio.lowlevel.checkpoint()
-        await self._changes.until(lambda: self._unread or self._ended)
-        if not self._unread:
+        await self._changes.until(lambda: unread or self._ended)
+        if not unread:
             raise ConnectionRefusedError(self._refusal) if self._refusal else EOFError
-        data = self._unread[: most or MAX_CHUNK]
-        del self._unread[: len(data)]
-        read = self._received - len(self._unread)
-        if read - self._acknowledged >= WINDOW // 4 and not self._ended:
-            self._acknowledged = read
-            self._channel.stream(ACK, _LANE, read)
+        data = unread.take(most or MAX_CHUNK)
+        if not self._ended:
+            self._acknowledger.report(self._channel.stream, unread.start)
         return data
 
     def send_some(self, data: Bytes) -> int:
         if self._ended:
             raise BrokenPipeError
-        taken = memoryview(data)[: self._room]
-        for start in range(0, len(taken), MAX_CHUNK):
-            self._channel.stream(DATA, _LANE, self._sent + start, taken[start : start + MAX_CHUNK])
-        self._sent += len(taken)
-        return len(taken)
+        return self._sender.send(data)
 
     async def wait_writable(self) -> None:
         await trio.lowlevel.checkpoint()
-        await self._changes.until(lambda: self._room or self._ended)
+        await self._changes.until(lambda: self._sender.room or self._ended)
 
     def close(self) -> None:
         if isinstance(self._channel, ClientChannel):
@@ -66,23 +70,18 @@ class Tunnel(GreetingWire):
             self._channel.reply(Empty())
         self._end()
 
-    @property
-    def _room(self) -> int:
-        return self._used + WINDOW - self._sent
-
     def _hear(self, kind: int, payload: memoryview) -> None:
         if kind not in (DATA, ACK):
             return
         offset, data = POSITION.unpack_from(payload)[1], payload[POSITION.size :]
         if kind == ACK:
-            if not self._used <= offset <= self._sent:
+            if not self._sender.acknowledged <= offset <= self._sender.sent:
                 raise ProtocolError("a tunnel acknowledges bytes that were not sent")
-            self._used = offset
-        elif offset != self._received or offset + len(data) > self._acknowledged + WINDOW:
-            raise ProtocolError("a tunnel skips bytes, or overruns its window")
+            self._sender.acknowledge(offset)
+        elif offset < self._receiver.received:
+            raise ProtocolError("a tunnel repeats bytes")
         else:
-            self._unread += data
-            self._received += len(data)
+            self._receiver.receive(offset, bytes(data))  # A view would keep more than the window.
         self._changes.announce()
 
     def _end(self, answer: Answer | None = None) -> None:

@@ -8,8 +8,7 @@ from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_nodes.mesh.rpc.dispatch import Dispatcher
 from meshd_protocol import methods
 from meshd_protocol.messages.links import ById, Empty
-from meshd_protocol.wire.frames import DATA
-from meshd_protocol.wire.streams import STDOUT
+from meshd_protocol.wire.streams import STDOUT, Sender
 from meshd_protocol.workflows.artifacts import (
     Artifacts,
     ArtifactStart,
@@ -38,15 +37,14 @@ def serve_artifacts(dispatcher: Dispatcher, mind: "Mind") -> None:
         return shelf().find(request.id)
 
     async def read(request: ReadArtifact, channel: ServerChannel) -> Empty:
-        room, offset = Changes(), request.offset
+        room, sender = Changes(), Sender(channel.stream, STDOUT, request.offset)
         with closing(shelf().read(request)) as chunks:
             while True:
                 # On a slow link, the file waits on the disk and not in memory.
                 await room.until(lambda: channel.connection.has_room(room.announce))
                 if not (chunk := next(chunks, b"")):
                     return Empty()
-                channel.stream(DATA, STDOUT, offset, chunk)
-                offset += len(chunk)
+                sender.send(chunk)  # A whole piece fits in the window, so no ACK is needed.
 
     async def digest(request: ArtifactStart, _: ServerChannel) -> StartDigest:
         return StartDigest(await shelf().digest(request))

@@ -12,8 +12,8 @@ from meshd_protocol.conversation.events import Current, Delta, Event, write
 from meshd_protocol.conversation.requests import Subscribe
 from meshd_protocol.conversation.state import Snapshot
 from meshd_protocol.wire.codec import pack
-from meshd_protocol.wire.frames import ACK, DATA, MAX_CHUNK, POSITION
-from meshd_protocol.wire.streams import EVENT_LENGTH, STDOUT, WINDOW
+from meshd_protocol.wire.frames import ACK, POSITION
+from meshd_protocol.wire.streams import EVENT_LENGTH, STDOUT, Sender
 
 _BATCH: Final = 64
 _AFTER_A_LOSS: Final = 200
@@ -24,7 +24,7 @@ class Subscriber:
         self._store = store
         self._conversation = conversation
         self._channel = channel
-        self._sent = self._used = 0
+        self._sender = Sender(channel.stream, STDOUT)
         self._seq = 0
         self._drafts: dict[str, int] = {}  # How much of each has been sent.
         channel.on_frame = self._hear
@@ -89,13 +89,10 @@ class Subscriber:
     async def _write(self, records: list[bytes]) -> None:
         data = memoryview(b"".join(EVENT_LENGTH.pack(len(each)) + each for each in records))
         while data:
-            await self._conversation.changes.until(lambda: self._sent < self._used + WINDOW)
-            chunk = data[: min(MAX_CHUNK, self._used + WINDOW - self._sent)]
-            self._channel.stream(DATA, STDOUT, self._sent, chunk)
-            self._sent += len(chunk)
-            data = data[len(chunk) :]
+            await self._conversation.changes.until(lambda: self._sender.room)
+            data = data[self._sender.send(data) :]
 
     def _hear(self, kind: int, payload: memoryview) -> None:
         if kind == ACK:
-            self._used = max(self._used, min(self._sent, POSITION.unpack_from(payload)[1]))
+            self._sender.acknowledge(POSITION.unpack_from(payload)[1])
             self._conversation.changes.announce()
