@@ -1,11 +1,34 @@
-"""The method table: every request, its reply, and who may send it."""
+"""The method table: every request, its reply, and who may send it.
+
+Each row gives the name on the wire, the request's record, the reply's record and the audience. The
+tables in spec/ say what each method does, and a test holds them to this one.
+"""
 
 from enum import Enum
 from typing import Any, Final, Generic, TypeVar
 
 from attrs import frozen
 
-from meshd_protocol.conversation import requests
+from meshd_protocol.conversation.requests import (
+    AnswerQuestion,
+    ByConversation,
+    Compact,
+    Conversations,
+    Create,
+    Drop,
+    ListConversations,
+    Matches,
+    Questions,
+    Reach,
+    Saved,
+    Search,
+    Send,
+    SetMode,
+    Signed,
+    StopTurn,
+    Subscribe,
+    Summary,
+)
 from meshd_protocol.messages.admin import (
     AddRule,
     Audit,
@@ -49,29 +72,49 @@ from meshd_protocol.messages.runs import (
     Tools,
 )
 from meshd_protocol.wire.convert import structure, unstructure
-from meshd_protocol.workflows import (
-    agents,
-    artifacts,
-    candidates,
-    missions,
-    projects,
-    schedules,
-    specs,
+from meshd_protocol.workflows.agents import Agents, AskAgent
+from meshd_protocol.workflows.artifacts import (
+    Artifact,
+    Artifacts,
+    ArtifactStart,
+    ListArtifacts,
+    ReadArtifact,
+    StartDigest,
 )
+from meshd_protocol.workflows.candidates import ByCandidate, Diff, Order, Trial, Trials, Try
+from meshd_protocol.workflows.missions import Amend, Mission, Missions, StartMission
+from meshd_protocol.workflows.projects import (
+    AskProject,
+    Named,
+    Passages,
+    Projects,
+    RunTeam,
+    SearchProject,
+    Teams,
+)
+from meshd_protocol.workflows.schedules import AddSchedule, BySchedule, ScheduleDetail, Schedules
+from meshd_protocol.workflows.specs import Latest, Project, Team
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
 
 
 class Audience(Enum):
+    """Who may send a request. The dispatcher checks this before any handler runs."""
+
     PEER = "peer"  # Any paired device. The handler applies its own policy.
     OBSERVER = "observer"  # A paired device with that grant, or a higher one.
-    OPERATOR = "operator"
+    OPERATOR = "operator"  # A paired device with that grant.
     CLIENT = "client"  # Any client on the local socket.
     OWNER = "owner"  # A client on the local socket whose origin is direct.
 
 
-LOCAL: Final = (Audience.CLIENT, Audience.OWNER)
+PEER: Final = Audience.PEER
+OBSERVER: Final = Audience.OBSERVER
+OPERATOR: Final = Audience.OPERATOR
+CLIENT: Final = Audience.CLIENT
+OWNER: Final = Audience.OWNER
+LOCAL: Final = (CLIENT, OWNER)  # The audiences on the local socket.
 
 
 @frozen
@@ -93,129 +136,118 @@ class Method(Generic[Request, Reply]):
         METHODS[self.name] = self
 
     def dump_request(self, request: Request) -> Any:
+        """The request as plain values, ready to be packed."""
         return unstructure(request)
 
     def load_reply(self, reply: Any) -> Reply:
+        """The record for a plain reply. Raises `MeshError` if it has the wrong shape."""
         return structure(reply, self.reply)
 
 
-METHODS: Final[dict[str, Method[Any, Any]]] = {}
-_PEER, _CLIENT, _OWNER = Audience.PEER, Audience.CLIENT, Audience.OWNER
+METHODS: Final[dict[str, Method[Any, Any]]] = {}  # Every row below, by its name on the wire.
 
+# Between paired devices: links and relays.
+PING = Method("ping", Empty, Empty, PEER, forwarded=True)
+LINK_PROBE = Method("link.probe", Empty, Empty, PEER)
+RELAY_OFFER = Method("relay.offer", Reachable, Empty, PEER)
+RELAY_OPEN = Method("relay.open", ById, Empty, PEER)
+RELAY_ACCEPT = Method("relay.accept", Empty, Empty, PEER)
 
-def _of_hand(
-    name: str, request: type[Request], reply: type[Reply], audience: Audience = _PEER, **how: bool
-) -> Method[Request, Reply]:
-    return Method(name, request, reply, audience, of_hand=True, **how)
+# From a paired device to a Hand: runs, approvals and revocation.
+TOOL_LIST = Method("tool.list", Empty, Tools, PEER, forwarded=True, of_hand=True)
+RUN_ATTACH = Method("run.attach", Attach, Status, PEER, of_hand=True)
+RUN_CANCEL = Method("run.cancel", Cancel, Status, PEER, of_hand=True)
+RUN_NUDGE = Method("run.nudge", Nudge, Empty, PEER, forwarded=True, repeatable=False, of_hand=True)
+RUN_REHEARSE = Method("run.rehearse", Rehearse, Checked, PEER, of_hand=True)
+APPROVAL_LIST = Method("approval.list", ListPending, Inbox, PEER, of_hand=True)
+APPROVAL_DECIDE = Method("approval.decide", Decide, Empty, PEER, of_hand=True)
+APPROVAL_REVOKE = Method("approval.revoke", ById, Empty, PEER, of_hand=True)
+APPROVAL_RECALL = Method("approval.recall", ById, Empty, PEER, of_hand=True)
+PEER_REVOKE = Method("peer.revoke", ById, Empty, PEER, of_hand=True)
 
+# From any client to its own daemon: devices and calls.
+STATUS = Method("status", Empty, DaemonStatus, CLIENT)
+PEERS = Method("peers", Empty, PeerList, CLIENT)
+TARGETS = Method("targets", ByName, Targets, CLIENT)
+PEER_REACH = Method("peer.reach", Reach, Empty, CLIENT)
+CALL_SUBMIT = Method("call.submit", Submit, Status, CLIENT)
+CALL_RESUME = Method("call.resume", Resume, Status, CLIENT)
+CALL_STOP = Method("call.stop", Stop, Status, CLIENT)
+CALL_LIST = Method("call.list", ListJobs, Jobs, CLIENT)
 
-RUN_ATTACH = _of_hand("run.attach", Attach, Status)
-RUN_CANCEL = _of_hand("run.cancel", Cancel, Status)
-RUN_NUDGE = _of_hand("run.nudge", Nudge, Empty, forwarded=True, repeatable=False)
-RUN_REHEARSE = _of_hand("run.rehearse", Rehearse, Checked)
-TOOL_LIST = _of_hand("tool.list", Empty, Tools, forwarded=True)
-PING = Method("ping", Empty, Empty, _PEER, forwarded=True)
-APPROVAL_LIST = _of_hand("approval.list", ListPending, Inbox)
-APPROVAL_DECIDE = _of_hand("approval.decide", Decide, Empty)
-APPROVAL_REVOKE = _of_hand("approval.revoke", ById, Empty)
-APPROVAL_RECALL = _of_hand("approval.recall", ById, Empty)
-LINK_PROBE = Method("link.probe", Empty, Empty, _PEER)
-PEER_REVOKE = _of_hand("peer.revoke", ById, Empty)
-RELAY_OFFER = Method("relay.offer", Reachable, Empty, _PEER)
-RELAY_OPEN = Method("relay.open", ById, Empty, _PEER)
-RELAY_ACCEPT = Method("relay.accept", Empty, Empty, _PEER)
+# From the owner to their own daemon: pairing and grants.
+DOWN = Method("down", Down, Empty, OWNER)
+PAIR = Method("pair", Pair, Paired, OWNER)
+GRANT = Method("grant", ChangeGrant, Granted, OWNER)
+UNPAIR = Method("unpair", ByName, ByName, OWNER)
+UNPAIR_EVERYWHERE = Method("unpair.everywhere", ByName, Revocations, OWNER)
+UNPAIR_GIVE_UP = Method("unpair.give_up", ByName, Revocations, OWNER)
+TAG = Method("tag", Tag, Empty, OWNER)
 
-STATUS = Method("status", Empty, DaemonStatus, _CLIENT)
-PEERS = Method("peers", Empty, PeerList, _CLIENT)
-TARGETS = Method("targets", ByName, Targets, _CLIENT)
-CALL_SUBMIT = Method("call.submit", Submit, Status, _CLIENT)
-CALL_RESUME = Method("call.resume", Resume, Status, _CLIENT)
-CALL_STOP = Method("call.stop", Stop, Status, _CLIENT)
-CALL_LIST = Method("call.list", ListJobs, Jobs, _CLIENT)
+# From the owner to their own daemon: approvals, policy and the audit trail.
+APPROVALS = Method("approvals", ListApprovals, Inboxes, OWNER)
+ANSWER = Method("answer", Answer, Answered, OWNER)
+MIND_ANSWER = Method("conversation.answer", AnswerQuestion, Empty, OWNER)
+ATTEND = Method("attend", Attend, Empty, OWNER)
+POLICY_CHECK = Method("policy.check", Check, Checked, OWNER, of_hand=True)
+POLICY_ADD = Method("policy.add", AddRule, Empty, OWNER, of_hand=True)
+AUDIT = Method("audit", AuditQuery, Audit, OWNER, of_hand=True)
 
-DOWN = Method("down", Down, Empty, _OWNER)
-PAIR = Method("pair", Pair, Paired, _OWNER)
-GRANT = Method("grant", ChangeGrant, Granted, _OWNER)
-UNPAIR = Method("unpair", ByName, ByName, _OWNER)
-UNPAIR_EVERYWHERE = Method("unpair.everywhere", ByName, Revocations, _OWNER)
-UNPAIR_GIVE_UP = Method("unpair.give_up", ByName, Revocations, _OWNER)
-TAG = Method("tag", Tag, Empty, _OWNER)
-APPROVALS = Method("approvals", ListApprovals, Inboxes, _OWNER)
-ANSWER = Method("answer", Answer, Answered, _OWNER)
-ATTEND = Method("attend", Attend, Empty, _OWNER)
-POLICY_CHECK = _of_hand("policy.check", Check, Checked, _OWNER)
-POLICY_ADD = _of_hand("policy.add", AddRule, Empty, _OWNER)
-AUDIT = _of_hand("audit", AuditQuery, Audit, _OWNER)
+# From a Face to a Mind: conversations.
+MIND_LIST = Method("conversation.list", ListConversations, Conversations, OBSERVER, forwarded=True)
+MIND_SEARCH = Method("conversation.search", Search, Matches, OBSERVER, forwarded=True)
+MIND_SUBSCRIBE = Method("conversation.subscribe", Subscribe, Empty, OBSERVER, forwarded=True)
+MIND_QUESTIONS = Method("conversation.questions", Empty, Questions, OBSERVER, forwarded=True)
+MIND_CREATE = Method("conversation.create", Create, Summary, OPERATOR, forwarded=True)
+MIND_SEND = Method("conversation.send", Send, Saved, OPERATOR, forwarded=True)
+MIND_COMPACT = Method("conversation.compact", Compact, Saved, OPERATOR, forwarded=True)
+MIND_STOP = Method("conversation.stop", StopTurn, Summary, OPERATOR, forwarded=True)
+MIND_RESUME = Method("conversation.resume", ByConversation, Summary, OPERATOR, forwarded=True)
+MIND_DROP = Method("conversation.drop", Drop, Summary, OPERATOR, forwarded=True)
+MIND_MODE = Method("conversation.mode", SetMode, Summary, OPERATOR, forwarded=True)
+MIND_DECIDE = Method("conversation.decide", Signed, Empty, OPERATOR)
 
-_READS: Final[tuple[Audience, bool]] = (Audience.OBSERVER, True)
-_CHANGES: Final[tuple[Audience, bool]] = (Audience.OPERATOR, True)
-_Named, _Detail = schedules.BySchedule, schedules.ScheduleDetail
+# From a Face to a Mind: missions.
+MISSION_START = Method("mission.start", StartMission, Saved, OPERATOR, forwarded=True)
+MISSION_AMEND = Method("mission.amend", Amend, Mission, OPERATOR, forwarded=True)
+MISSION_SHOW = Method("mission.show", ByConversation, Mission, OBSERVER, forwarded=True)
+MISSION_LIST = Method("mission.list", Latest, Missions, OBSERVER, forwarded=True)
 
-SCHEDULE_LIST = Method("schedule.list", Empty, schedules.Schedules, *_READS)
-SCHEDULE_SHOW = Method("schedule.show", _Named, _Detail, *_READS)
-SCHEDULE_ADD = Method("schedule.add", schedules.AddSchedule, _Detail, *_CHANGES)
-SCHEDULE_PAUSE = Method("schedule.pause", _Named, _Detail, *_CHANGES)
-SCHEDULE_RESUME = Method("schedule.resume", _Named, _Detail, *_CHANGES)
-SCHEDULE_REMOVE = Method("schedule.remove", _Named, _Detail, *_CHANGES)
-ARTIFACT_LIST = Method("artifact.list", artifacts.ListArtifacts, artifacts.Artifacts, *_READS)
-ARTIFACT_FIND = Method("artifact.find", ById, artifacts.Artifact, *_READS)
-ARTIFACT_READ = Method("artifact.read", artifacts.ReadArtifact, Empty, *_READS)
-ARTIFACT_DIGEST = Method("artifact.digest", artifacts.ArtifactStart, artifacts.StartDigest, *_READS)
-ARTIFACT_REMOVE = Method("artifact.remove", ById, artifacts.Artifact, *_CHANGES)
+# From a Face to a Mind: projects.
+PROJECT_SAVE = Method("project.save", Project, Project, OPERATOR, forwarded=True)
+PROJECT_REMOVE = Method("project.remove", Named, Project, OPERATOR, forwarded=True)
+PROJECT_LIST = Method("project.list", Empty, Projects, OBSERVER, forwarded=True)
+PROJECT_SEARCH = Method("project.search", SearchProject, Passages, OPERATOR, forwarded=True)
+PROJECT_ASK = Method("project.ask", AskProject, Saved, OPERATOR, forwarded=True)
 
+# From a Face to a Mind: teams.
+TEAM_SAVE = Method("team.save", Team, Team, OPERATOR, forwarded=True)
+TEAM_REMOVE = Method("team.remove", Named, Team, OPERATOR, forwarded=True)
+TEAM_LIST = Method("team.list", Empty, Teams, OBSERVER, forwarded=True)
+TEAM_RUN = Method("team.run", RunTeam, Saved, OPERATOR, forwarded=True)
 
-def _of_mind(
-    name: str, request: type[Request], reply: type[Reply], audience: Audience = Audience.OPERATOR
-) -> Method[Request, Reply]:
-    return Method(f"conversation.{name}", request, reply, audience, forwarded=True)
+# From a Face to a Mind: candidates.
+CANDIDATES_START = Method("candidates.start", Try, Saved, OPERATOR, forwarded=True)
+CANDIDATES_ORDER = Method("candidates.order", Order, Saved, OPERATOR, forwarded=True)
+CANDIDATES_SHOW = Method("candidates.show", ByConversation, Trial, OBSERVER, forwarded=True)
+CANDIDATES_DIFF = Method("candidates.diff", ByCandidate, Diff, OBSERVER, forwarded=True)
+CANDIDATES_LIST = Method("candidates.list", Latest, Trials, OBSERVER, forwarded=True)
 
+# From a Face to a Mind: other agents.
+AGENT_LIST = Method("agent.list", Empty, Agents, OBSERVER, forwarded=True)
+AGENT_ASK = Method("agent.ask", AskAgent, Saved, OPERATOR, forwarded=True)
 
-_OBSERVER = Audience.OBSERVER
-_Summary, _Saved = requests.Summary, requests.Saved
+# From a Face to a Mind: schedules.
+SCHEDULE_LIST = Method("schedule.list", Empty, Schedules, OBSERVER, forwarded=True)
+SCHEDULE_SHOW = Method("schedule.show", BySchedule, ScheduleDetail, OBSERVER, forwarded=True)
+SCHEDULE_ADD = Method("schedule.add", AddSchedule, ScheduleDetail, OPERATOR, forwarded=True)
+SCHEDULE_PAUSE = Method("schedule.pause", BySchedule, ScheduleDetail, OPERATOR, forwarded=True)
+SCHEDULE_RESUME = Method("schedule.resume", BySchedule, ScheduleDetail, OPERATOR, forwarded=True)
+SCHEDULE_REMOVE = Method("schedule.remove", BySchedule, ScheduleDetail, OPERATOR, forwarded=True)
 
-MIND_LIST = _of_mind("list", requests.ListConversations, requests.Conversations, _OBSERVER)
-MIND_SEARCH = _of_mind("search", requests.Search, requests.Matches, _OBSERVER)
-MIND_SUBSCRIBE = _of_mind("subscribe", requests.Subscribe, Empty, _OBSERVER)
-MIND_QUESTIONS = _of_mind("questions", Empty, requests.Questions, _OBSERVER)
-MIND_CREATE = _of_mind("create", requests.Create, _Summary)
-MIND_SEND = _of_mind("send", requests.Send, _Saved)
-MIND_COMPACT = _of_mind("compact", requests.Compact, _Saved)
-MIND_STOP = _of_mind("stop", requests.StopTurn, _Summary)
-MIND_RESUME = _of_mind("resume", requests.ByConversation, _Summary)
-MIND_DROP = _of_mind("drop", requests.Drop, _Summary)
-MIND_MODE = _of_mind("mode", requests.SetMode, _Summary)
-MIND_DECIDE = Method("conversation.decide", requests.Signed, Empty, Audience.OPERATOR)
-MIND_ANSWER = Method("conversation.answer", requests.AnswerQuestion, Empty, _OWNER)
-PEER_REACH = Method("peer.reach", requests.Reach, Empty, _CLIENT)
-
-
-def _of_workflow(
-    name: str, request: type[Request], reply: type[Reply], audience: Audience = Audience.OPERATOR
-) -> Method[Request, Reply]:
-    return Method(name, request, reply, audience, forwarded=True)
-
-
-MISSION_START = _of_workflow("mission.start", missions.StartMission, _Saved)
-MISSION_AMEND = _of_workflow("mission.amend", missions.Amend, missions.Mission)
-MISSION_SHOW = _of_workflow("mission.show", requests.ByConversation, missions.Mission, _OBSERVER)
-MISSION_LIST = _of_workflow("mission.list", specs.Latest, missions.Missions, _OBSERVER)
-PROJECT_SAVE = _of_workflow("project.save", specs.Project, specs.Project)
-PROJECT_REMOVE = _of_workflow("project.remove", projects.Named, specs.Project)
-PROJECT_LIST = _of_workflow("project.list", Empty, projects.Projects, _OBSERVER)
-PROJECT_SEARCH = _of_workflow("project.search", projects.SearchProject, projects.Passages)
-PROJECT_ASK = _of_workflow("project.ask", projects.AskProject, _Saved)
-TEAM_SAVE = _of_workflow("team.save", specs.Team, specs.Team)
-TEAM_REMOVE = _of_workflow("team.remove", projects.Named, specs.Team)
-TEAM_LIST = _of_workflow("team.list", Empty, projects.Teams, _OBSERVER)
-TEAM_RUN = _of_workflow("team.run", projects.RunTeam, _Saved)
-CANDIDATES_START = _of_workflow("candidates.start", candidates.Try, _Saved)
-CANDIDATES_ORDER = _of_workflow("candidates.order", candidates.Order, _Saved)
-CANDIDATES_SHOW = _of_workflow(
-    "candidates.show", requests.ByConversation, candidates.Trial, _OBSERVER
-)
-CANDIDATES_DIFF = _of_workflow(
-    "candidates.diff", candidates.ByCandidate, candidates.Diff, _OBSERVER
-)
-CANDIDATES_LIST = _of_workflow("candidates.list", specs.Latest, candidates.Trials, _OBSERVER)
-AGENT_LIST = _of_workflow("agent.list", Empty, agents.Agents, _OBSERVER)
-AGENT_ASK = _of_workflow("agent.ask", agents.AskAgent, _Saved)
+# From a Face to a Mind: artifacts.
+ARTIFACT_LIST = Method("artifact.list", ListArtifacts, Artifacts, OBSERVER, forwarded=True)
+ARTIFACT_FIND = Method("artifact.find", ById, Artifact, OBSERVER, forwarded=True)
+ARTIFACT_READ = Method("artifact.read", ReadArtifact, Empty, OBSERVER, forwarded=True)
+ARTIFACT_DIGEST = Method("artifact.digest", ArtifactStart, StartDigest, OBSERVER, forwarded=True)
+ARTIFACT_REMOVE = Method("artifact.remove", ById, Artifact, OPERATOR, forwarded=True)
