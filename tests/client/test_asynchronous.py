@@ -69,7 +69,7 @@ def test_a_task_that_waits_takes_over_from_a_cancelled_reader(with_mesh):
                 await anyio.wait_all_tasks_blocked()
                 reader.cancel_scope.cancel()
             cat.close_stdin()
-        assert cat.following.done().state == "succeeded"
+        assert cat.exchange.done().state == "succeeded"
         assert (await idle.cancel()).state in ("stopping", "cancelled")
 
 

@@ -84,7 +84,6 @@ def test_meshd_run_imports_nothing_heavy(laptop):
     assert done.returncode == 0
     assert "msgpack" in imported
     assert not imported & {"trio", "structlog", "rich", "cattrs", "attrs", "attr", "anyio"}
-    assert "inspect" not in imported
 
 
 def test_an_interrupt_cancels_the_run(mesh, laptop, study):

@@ -43,7 +43,7 @@ def cp(sources: tuple[str, ...], destination: str, recursive: bool, quiet: bool)
     shown = not (quiet or output.as_json)
     with connect() as mesh, _bar() as show_bytes:
         copy, notices = Copy(mesh, sources, destination, recursive=recursive), Notices()
-        copy.on_state = lambda run, progress: notices.tell(run.following, progress)
+        copy.on_state = notices.tell
         if shown and os.isatty(2):
             copy.on_bytes = show_bytes
         done = copy.perform()

@@ -116,7 +116,7 @@ def _until_stopped(run: Run) -> Done:
     for event in run:
         if getattr(event, "stale", False):
             return Done(run.id, run.peer, {"state": "stopping", "stale": True})
-    return run.following.done()
+    return run.exchange.done()
 
 
 def _peers(mesh: Mesh, id: str, only: str | None) -> list[str]:

@@ -88,7 +88,7 @@ class RunFollower:
     def watch(self) -> list[Done]:
         outcomes = []
         try:
-            for run, event in self._mesh.events([run.following for run in self._runs]):
+            for run, event in self._mesh.events([run.exchange for run in self._runs]):
                 if isinstance(event, Output):
                     self._output(run.peer, *event)
                 elif isinstance(event, Progress):

@@ -128,7 +128,7 @@ class Keyboard:
 
     def _cancel(self, name: str) -> None:
         with suppress(MeshError):
-            states = [run.cancel(name) for run in self._runs if not run.following.finished]
+            states = [run.cancel(name) for run in self._runs if not run.exchange.finished]
             if away := [done.peer for done in states if done.stale]:
                 stored = (
                     f"the cancel is stored, and reaches {', '.join(away)} when the link is back"
@@ -165,13 +165,13 @@ class Keyboard:
             if self._raw:
                 data = escapes.filter(data)
             for run in self._runs if data else ():
-                self._mesh.act(run.following.write, data)
+                self._mesh.act(run.exchange.write, data)
             if escapes.detached:
                 self._leave("detached", 255)
 
     def _wait_for_room(self, enough: Callable[[Iterable[bool]], bool]) -> bool:
         """False when every run has ended."""
-        runs = [run.following for run in self._runs]
+        runs = [run.exchange for run in self._runs]
 
         def has_room() -> bool:
             wanting = [run.wants_input() for run in runs if not run.finished]

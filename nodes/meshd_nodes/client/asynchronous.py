@@ -9,10 +9,10 @@ from typing import Any, Final, Self, TypeVar
 import anyio
 
 from meshd_nodes.client import requests
-from meshd_nodes.client.blocking import Mesh, Place
+from meshd_nodes.client.blocking import Mesh
 from meshd_nodes.client.conversation import RetriedRequest
 from meshd_nodes.client.outcome import Done, Output, Progress
-from meshd_nodes.client.requests import Command
+from meshd_nodes.client.requests import Command, CopyPath
 from meshd_nodes.client.run import FollowedRun
 from meshd_nodes.client.session import Exchange, Session
 from meshd_nodes.client.typed import Reply, Request, TypedMethod
@@ -81,7 +81,11 @@ class AsyncMesh:
         return await self.start(peer, tool, {**(args or {}), **more_args}, id=id).wait(owns=True)
 
     async def copy(
-        self, sources: Place | Sequence[Place], destination: Place, *, recursive: bool = False
+        self,
+        sources: CopyPath | Sequence[CopyPath],
+        destination: CopyPath,
+        *,
+        recursive: bool = False,
     ) -> Done:
         """Files block, so a copy has a thread and a connection of its own."""
         assert self._connect
@@ -219,40 +223,40 @@ class AsyncMesh:
 class AsyncRun:
     """A call in progress. `async for` gives its `Output` and `Progress` until it ends."""
 
-    def __init__(self, mesh: AsyncMesh, following: FollowedRun) -> None:
+    def __init__(self, mesh: AsyncMesh, exchange: FollowedRun) -> None:
         self._mesh = mesh
-        self.following = following
-        self.id = following.id
-        self.peer = following.peer
+        self.exchange = exchange
+        self.id = exchange.id
+        self.peer = exchange.peer
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Output | Progress:
-        await self._mesh.until(self.following.has_news)
-        if (event := self.following.take()) is None:
+        await self._mesh.until(self.exchange.has_news)
+        if (event := self.exchange.take()) is None:
             raise StopAsyncIteration
         return event
 
     async def wait(self, *, owns: bool = False) -> Done:
         try:
-            return requests.gather(self.following, [event async for event in self])
+            return requests.gather(self.exchange, [event async for event in self])
         finally:
-            if owns and not self.following.finished:
-                self._mesh.act(requests.cancel, self.following)
-            self._mesh.act(self.following.abandon)
+            if owns and not self.exchange.finished:
+                self._mesh.act(requests.cancel, self.exchange)
+            self._mesh.act(self.exchange.abandon)
 
     def abandon(self) -> None:
         """Stop following it. The run goes on."""
-        self._mesh.act(self.following.abandon)
+        self._mesh.act(self.exchange.abandon)
 
     async def write(self, data: bytes) -> None:
-        await self._mesh.until(self.following.wants_input)
-        self._mesh.act(self.following.write, data)
+        await self._mesh.until(self.exchange.wants_input)
+        self._mesh.act(self.exchange.write, data)
 
     def close_stdin(self) -> None:
-        self._mesh.act(self.following.end_input)
+        self._mesh.act(self.exchange.end_input)
 
     async def cancel(self, signal: str = "TERM") -> Done:
-        status = await self._mesh.result(self._mesh.act(requests.cancel, self.following, signal))
+        status = await self._mesh.result(self._mesh.act(requests.cancel, self.exchange, signal))
         return Done(self.id, self.peer, status)

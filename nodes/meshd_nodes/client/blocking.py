@@ -1,6 +1,5 @@
 """The blocking driver. Threads may share it: whichever one waits reads the socket for all."""
 
-import os
 import socket
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,7 +9,7 @@ from typing import Any, Final, Self, TypeVar
 from meshd_nodes.client import requests
 from meshd_nodes.client.conversation import RetriedRequest
 from meshd_nodes.client.outcome import Done, Output, Progress
-from meshd_nodes.client.requests import Command
+from meshd_nodes.client.requests import Command, CopyPath
 from meshd_nodes.client.run import FollowedRun
 from meshd_nodes.client.session import Exchange, Session
 from meshd_nodes.client.typed import Reply, Request, TypedMethod
@@ -19,7 +18,6 @@ from meshd_protocol.wire.frames import FrameQueue
 
 T = TypeVar("T")
 E = TypeVar("E", bound=Exchange)
-Place = str | os.PathLike[str]
 _READ_SIZE: Final = 1024 * 1024
 
 
@@ -75,13 +73,13 @@ class Mesh:
 
     def copy(
         self,
-        sources: Place | Sequence[Place],
-        destination: Place,
+        sources: CopyPath | Sequence[CopyPath],
+        destination: CopyPath,
         *,
         recursive: bool = False,
     ) -> Done:
         """Copy as `meshd cp` does. A text can be PEER:PATH, and a `Path` is always local."""
-        from meshd_nodes.client.copy import Copy
+        from meshd_nodes.client.copy import Copy  # Most commands need none of the file code.
 
         return Copy(self, sources, destination, recursive=recursive).perform()
 
@@ -205,42 +203,42 @@ class Mesh:
 class Run:
     """A call in progress. Iterating gives its `Output` and `Progress` until it ends."""
 
-    def __init__(self, mesh: Mesh, following: FollowedRun) -> None:
+    def __init__(self, mesh: Mesh, exchange: FollowedRun) -> None:
         self._mesh = mesh
-        self.following = following
-        self.id = following.id
-        self.peer = following.peer
+        self.exchange = exchange
+        self.id = exchange.id
+        self.peer = exchange.peer
 
     def __iter__(self) -> Iterator[Output | Progress]:
-        return (event for _, event in self._mesh.events([self.following]) if event is not None)
+        return (event for _, event in self._mesh.events([self.exchange]) if event is not None)
 
     def wait(self, *, owns: bool = False) -> Done:
         """Its outcome, with the output that was not yet read."""
         try:
-            return requests.gather(self.following, self)
+            return requests.gather(self.exchange, self)
         except KeyboardInterrupt:
-            self._mesh.act(requests.cancel if owns else FollowedRun.abandon, self.following)
+            self._mesh.act(requests.cancel if owns else FollowedRun.abandon, self.exchange)
             raise
 
     def wants_input(self) -> bool:
         """Wait until it can take input. False when it has ended instead."""
-        self._mesh.until(self.following.wants_input)
-        return not self.following.finished
+        self._mesh.until(self.exchange.wants_input)
+        return not self.exchange.finished
 
     def write(self, data: bytes) -> None:
         if self.wants_input():
-            self._mesh.act(self.following.write, data)
+            self._mesh.act(self.exchange.write, data)
 
     def close_stdin(self) -> None:
-        self._mesh.act(self.following.end_input)
+        self._mesh.act(self.exchange.end_input)
 
     def cancel(self, signal: str = "TERM") -> Done:
         """Returns once the cancel is stored. `wait` tells when the run has stopped."""
-        status = self._mesh.result(self._mesh.act(requests.cancel, self.following, signal))
+        status = self._mesh.result(self._mesh.act(requests.cancel, self.exchange, signal))
         return Done(self.id, self.peer, status)
 
     def signal(self, name: str) -> None:
-        self._mesh.act(requests.nudge, self.following, signal=name)
+        self._mesh.act(requests.nudge, self.exchange, signal=name)
 
     def resize(self, rows: int, columns: int) -> None:
-        self._mesh.act(requests.nudge, self.following, window={"rows": rows, "columns": columns})
+        self._mesh.act(requests.nudge, self.exchange, window={"rows": rows, "columns": columns})

@@ -1,4 +1,7 @@
-"""A copy, as a client sees it through. This process is one end, or the pipe between two Hands."""
+"""A copy of files to, from or between devices, as `meshd cp` and `Mesh.copy` make it.
+
+This process is one end of the copy, or the pipe between two Hands. It blocks.
+"""
 
 import os
 import posixpath
@@ -7,10 +10,13 @@ import sys
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple, Protocol, TypeVar
 
-from meshd_nodes.client.blocking import Mesh, Place, Run
+from meshd_nodes.client import requests
 from meshd_nodes.client.outcome import Done, Output, Progress
+from meshd_nodes.client.requests import CopyPath
+from meshd_nodes.client.run import FollowedRun
+from meshd_nodes.client.session import Exchange, Session
 from meshd_nodes.files.destination import CopyOrder
 from meshd_nodes.files.opening import unguarded
 from meshd_nodes.files.receiving import receive
@@ -27,19 +33,39 @@ from meshd_protocol.wire.copy import (
     name_of,
 )
 
+T = TypeVar("T")
+OnState = Callable[[FollowedRun, Progress], None]
+OnData = Callable[[bytes], object]
+
 _COUNTS: Final = ("files", "bytes", "resumed", "unchanged", "folders", "links", "skipped_count")
 # These lead to the file that a stream is redirected to, which a copy would replace.
 _STREAM: Final = re.compile(r"/+(dev/std(in|out|err)|(dev|proc/[^/]+)/fd/\d+)")
 _READ_AHEAD: Final = 64  # Chunks taken from a run while we wait to write to it.
 
 
+class BlockingDriver(Protocol):
+    """What a copy needs of `Mesh`, which in turn offers copies."""
+
+    session: Session
+
+    def call(self, peer: str, tool: str, /, **args: Any) -> Done: ...
+
+    def act(self, change: Callable[..., T], *args: Any, **options: Any) -> T: ...
+
+    def until(self, ready: Callable[[], T]) -> T: ...
+
+    def result(self, exchange: Exchange) -> Any: ...
+
+
 class Location(NamedTuple):
+    """A source or a destination: a device, and a path on it."""
+
     peer: str  # Empty for a path of this process.
     path: str
 
 
-def locate(place: Place) -> Location:
-    """As with scp, a colon after a slash belongs to a local name: ./a:b."""
+def locate(place: CopyPath) -> Location:
+    """Read PEER:PATH or a local path. As with scp, a colon after a slash is local: ./a:b."""
     if isinstance(place, str):
         peer, colon, path = place.partition(":")
         if peer and colon and "/" not in peer and not os.path.splitdrive(place)[0]:
@@ -56,28 +82,42 @@ def locate(place: Place) -> Location:
 
 
 class Copy:
-    """All local sources make one run. Each remote source makes one, or two between peers."""
+    """One copy of some sources to a destination. Making it checks them, and `perform` does it.
+
+    All local sources make one run. Each remote source makes one, or two between peers. Set
+    `on_state` to hear when a run waits, and `on_bytes` for the bytes moved and wanted so far.
+    """
 
     def __init__(
-        self, mesh: Mesh, sources: Place | Sequence[Place], destination: Place, *, recursive: bool
+        self,
+        mesh: BlockingDriver,
+        sources: CopyPath | Sequence[CopyPath],
+        destination: CopyPath,
+        *,
+        recursive: bool,
     ) -> None:
-        self.on_state: Callable[[Run, Progress], None] = lambda run, progress: None
+        self.on_state: OnState = lambda run, progress: None
         self.on_bytes: Callable[[int, int], None] = lambda moved, wanted: None
         self._mesh = mesh
         places = [sources] if isinstance(sources, str | os.PathLike) else sources
         self._sources = list(dict.fromkeys(map(locate, places)))
         self._to = locate(destination)
         self._recursive = recursive
-        self._last: Run | None = None
+        self._last: FollowedRun | None = None
         self._totals: dict[str, Any] = {**dict.fromkeys(_COUNTS, 0), "skipped": []}
         self._check_usage()
 
     def perform(self) -> Done:
-        """The outcome of the last run, with the sum of all. One that fails stops no other."""
+        """Copy everything. A source that fails stops no other, and is reported in the outcome.
+
+        The outcome has the id of the last run, and the totals of all.
+        """
         if len(self._sources) > 1:
             self._check_names()
         local = [source for source in self._sources if not source.peer]
-        groups = [local] * bool(local) + [[each] for each in self._sources if each.peer]
+        groups = [[each] for each in self._sources if each.peer]
+        if local:
+            groups.insert(0, local)
         failures: list[MeshError] = []
         for group in groups:
             try:
@@ -131,10 +171,14 @@ class Copy:
             sources = [
                 CopySource(os.path.realpath(each.path), name_of(each.path)) for each in group
             ]
-            with self._end(to.peer, "copy_to", order._asdict(), meter.back, meter.forth) as end:
+            with self._end(
+                to.peer, "copy_to", order._asdict(), meter.from_receiver, meter.from_sender
+            ) as end:
                 return send(end, sources, unguarded, recursive=recursive)
         sending = {"path": path, "recursive": recursive}
-        with self._end(peer, "copy_from", sending, meter.forth, meter.back) as sender:
+        with self._end(
+            peer, "copy_from", sending, meter.from_sender, meter.from_receiver
+        ) as sender:
             if not to.peer:
                 return receive(sender, os.path.realpath(to.path), order, lambda real, kind: None)
             with self._end(to.peer, "copy_to", order._asdict(), len, len) as receiver:
@@ -152,17 +196,19 @@ class Copy:
 
     @contextmanager
     def _end(
-        self, peer: str, tool: str, args: dict[str, Any], heard: "Tap", said: "Tap"
+        self, peer: str, tool: str, args: dict[str, Any], on_output: OnData, on_input: OnData
     ) -> Iterator["_End"]:
-        run = self._last = self._mesh.start(peer, tool, args, feeds=True)
+        """Start a run as one end of the copy. It is cancelled if the block fails."""
+        mesh = self._mesh
+        run = self._last = mesh.act(requests.start, mesh.session, peer, tool, args, feeds=True)
         try:
-            yield (end := _End(self._mesh, run, self.on_state, heard, said))
+            yield (end := _End(mesh, run, self.on_state, on_output, on_input))
             end.finish()
         except BaseException:
-            if not run.following.finished:
+            if not run.finished:
                 with suppress(MeshError):
-                    run.cancel()
-                self._mesh.act(run.following.abandon)
+                    mesh.result(mesh.act(requests.cancel, run))
+                mesh.act(run.abandon)
             raise
 
     def _add(self, summary: dict[str, Any]) -> None:
@@ -192,22 +238,19 @@ class Copy:
         return Done(self._last.id, self._last.peer, status)
 
 
-Tap = Callable[[bytes], object]
-
-
 class _Meter:
-    """Progress, read off the two streams, so that it is the same whoever sends."""
+    """Counts bytes moved and wanted from the two streams, so it is the same whoever sends."""
 
     def __init__(self, report: Callable[[int, int], None]) -> None:
         self._report = report
         self._decoder = EntryDecoder()
         self._moved = self._wanted = 0
 
-    def forth(self, data: bytes) -> None:
+    def from_sender(self, data: bytes) -> None:
         self._moved += len(data)
         self._report(min(self._moved, self._wanted), self._wanted)
 
-    def back(self, data: bytes) -> None:
+    def from_receiver(self, data: bytes) -> None:
         for kind, body in self._decoder.feed(data):
             if kind == WANT:
                 self._wanted = body[0]
@@ -217,29 +260,34 @@ class _End:
     """A run on a Hand, as the pipe to the other end of a copy."""
 
     def __init__(
-        self, mesh: Mesh, run: Run, on_state: Callable[[Run, Progress], None], heard: Tap, said: Tap
+        self,
+        mesh: BlockingDriver,
+        run: FollowedRun,
+        on_state: OnState,
+        on_output: OnData,
+        on_input: OnData,
     ) -> None:
         self._mesh = mesh
         self._run = run
-        self._following = run.following
         self._on_state = on_state
-        self._heard = heard
-        self._said = said
+        self._on_output = on_output
+        self._on_input = on_input
         self._unread: deque[bytes] = deque()
 
     def has_news(self) -> bool:
-        return bool(self._unread) or self._mesh.act(self._following.has_news)
+        return bool(self._unread) or self._mesh.act(self._run.has_news)
 
     def take(self) -> list[bytes] | None:
-        """Once it has news: what has come, which may be nothing, or None at its end."""
+        """The output that has come, maybe none, or None at its end. It must have news."""
         if not self._unread and not self._take_event():
             return None
         return [self._unread.popleft()] if self._unread else []
 
     def read(self) -> list[bytes]:
+        """Wait for output. Empty at its end, and raises if the run failed."""
         while True:
             if not self._unread:
-                self._mesh.until(self._following.has_news)
+                self._mesh.until(self._run.has_news)
             if (chunks := self.take()) is None:
                 self.result()
                 return []
@@ -247,30 +295,32 @@ class _End:
                 return chunks
 
     def write(self, chunks: list[bytes]) -> None:
-        following = self._following
+        run = self._run
 
         def can_listen() -> bool:  # It may have to say that it waits, or is out of reach.
-            return len(self._unread) < _READ_AHEAD and following.has_news()
+            return len(self._unread) < _READ_AHEAD and run.has_news()
 
         for chunk in chunks:
-            while not following.wants_input():
-                self._mesh.until(lambda: following.wants_input() or can_listen())
-                if following.events and len(self._unread) < _READ_AHEAD:
+            while not run.wants_input():
+                self._mesh.until(lambda: run.wants_input() or can_listen())
+                if run.events and len(self._unread) < _READ_AHEAD:
                     self._take_event()
             self.check()
-            self._mesh.act(following.write, chunk)
-            self._said(chunk)
+            self._mesh.act(run.write, chunk)
+            self._on_input(chunk)
 
     def check(self) -> None:
-        if self._following.finished:
+        """Raise if the run has failed."""
+        if self._run.finished:
             self.result()
 
     def finish(self) -> None:
+        """Wait for the run to end, and raise if it failed."""
         while self.read():
             pass
 
     def result(self) -> Any:
-        done = self._following.done()
+        done = self._run.done()
         if done.error and done.error.code == Code.LOST:
             raise MeshError(Code.LOST, f"{done.error} Repeat the copy to resume it.")
         if done.error:
@@ -278,13 +328,13 @@ class _End:
         return done.result
 
     def _take_event(self) -> bool:
-        event = self._mesh.act(self._following.take)
+        event = self._mesh.act(self._run.take)
         if isinstance(event, Progress):
             self._on_state(self._run, event)
         elif isinstance(event, Output) and event.data:
-            if self._following.missed:
+            if self._run.missed:
                 self.check()
                 raise MeshError(Code.GAP, "Another reader took a part of the copy. Repeat it.")
-            self._heard(event.data)
+            self._on_output(event.data)
             self._unread.append(event.data)
         return event is not None

@@ -60,11 +60,11 @@ class SentRuns:
         with ModelCall(run):
             async for event in run:
                 data += event.data if isinstance(event, Output) else b""
-                if run.following.missed:
+                if run.exchange.missed:
                     raise MeshError(Code.GAP, f"{device} no longer has that part of the output.")
                 if len(data) > limit:
                     return data
-            error = run.following.done().error
+            error = run.exchange.done().error
         if error and not data and error.code in (Code.GAP, Code.UNREACHABLE):
             raise error
         return data
@@ -137,12 +137,12 @@ class ModelCall:
 
     def done(self) -> Done:
         """How the run ended. Raises if no run came of it, or its Hand's report is malformed."""
-        structure(self._run.following.result(), Status)  # It is a Hand's word, and may be stored.
-        return self._run.following.done()
+        structure(self._run.exchange.result(), Status)  # It is a Hand's word, and may be stored.
+        return self._run.exchange.done()
 
     def outcome(self) -> Outcome:
         """The same for a model, once `until` has returned False. It never raises."""
-        if refusal := self._run.following.error:
+        if refusal := self._run.exchange.error:
             return self._without_a_run(refusal)
         try:
             done = self.done()
@@ -169,7 +169,7 @@ class ModelCall:
 
     def _with_output(self, state: str, **facts: Any) -> Outcome:
         out, err = self._clips.values()
-        for clip, size in zip((out, err), self._run.following.reply.get("sizes", ()), strict=False):
+        for clip, size in zip((out, err), self._run.exchange.reply.get("sizes", ()), strict=False):
             clip.size = max(clip.size, size)
         for_errors = min(err.size, max(self._limit // 2, self._limit - out.size))
         body = stdout = out.text(self._run.id, self._limit - for_errors)

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from meshd_nodes.client.outcome import Done, Output, Progress
-from meshd_nodes.client.run import FollowedRun, new_id, watching
+from meshd_nodes.client.run import FollowedRun, new_id, new_watch
 from meshd_nodes.client.session import Exchange, Session
 from meshd_protocol.errors import Code, MeshError
 
 Command = Sequence[str | os.PathLike[str]] | str
+CopyPath = str | os.PathLike[str]  # A text can be PEER:PATH, and a `Path` is always local.
 
 
 def request(session: Session, method: str, body: object = None, device: str = "") -> Exchange:
@@ -67,24 +68,24 @@ def start(
     if detach:
         watch = {"until": "start", "output": False}
     else:
-        watch = watching(feeds=feeds or None, window=window)
-    following = FollowedRun(session, peer, new_id() if id is None else id, watch)
+        watch = new_watch(feeds=feeds or None, window=window)
+    exchange = FollowedRun(session, peer, new_id() if id is None else id, watch)
     options = {
         "detached": detach,
         "piped": feeds and piped,
         "chosen_id": id is not None if chosen_id is None else chosen_id,
     }
-    following.submit(tool, args, **{name: True for name, chosen in options.items() if chosen})
+    exchange.submit(tool, args, **{name: True for name, chosen in options.items() if chosen})
     if input is not None:
-        following.write(input)
-        following.end_input()
-    return following
+        exchange.write(input)
+        exchange.end_input()
+    return exchange
 
 
 def follow(session: Session, peer: str, id: str, **fields: Any) -> FollowedRun:
-    following = FollowedRun(session, peer, id, watching(**fields))
-    following.resume()
-    return following
+    exchange = FollowedRun(session, peer, id, new_watch(**fields))
+    exchange.resume()
+    return exchange
 
 
 def cancel(run: FollowedRun, signal: str = "TERM") -> Exchange:

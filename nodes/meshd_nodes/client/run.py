@@ -142,7 +142,7 @@ class FollowedRun(Exchange):
             sender.end()
 
 
-def watching(*, holds: bool = True, **fields: Any) -> dict[str, Any]:
+def new_watch(*, holds: bool = True, **fields: Any) -> dict[str, Any]:
     """From the start of the output, which the Hand holds for this reader unless told not to."""
     watch = {"offsets": [0, 0], "reader": os.urandom(8).hex() if holds else "", **fields}
     return {key: value for key, value in watch.items() if value is not None}

@@ -96,5 +96,5 @@ def test_a_glance_at_a_running_program_gives_the_sizes_of_its_output(laptop, stu
         next(event for event in run if getattr(event, "data", b""))
         glance = mesh.follow(run.id, holds=False, until="now", output=False)
         assert glance.wait().state == "running"
-        assert glance.following.reply["sizes"] == [3, 0]
+        assert glance.exchange.reply["sizes"] == [3, 0]
         run.cancel()

@@ -150,13 +150,13 @@ def test_a_faulty_client_harms_only_itself(linked, target, fault):
     with laptop.connect() as mesh:
         run = mesh.start(target, "run", {"argv": ["cat"]}, feeds=True)
         assert run.wants_input()
-        put, channel = run.following.session.outgoing.put, run.following.number
+        put, channel = run.exchange.session.outgoing.put, run.exchange.number
         if fault == "a gap in stdin":
             mesh.act(put, frames.DATA, channel, b"x", frames.POSITION.pack(0, 99))
         else:
             mesh.act(put, frames.NOTE, channel, bytes(17 * MIB))
         with suppress(MeshError):
-            mesh.result(mesh.act(requests.cancel, run.following))
+            mesh.result(mesh.act(requests.cancel, run.exchange))
     assert laptop.request("status")["pid"] == laptop.pid
     assert echoes(laptop, target)
 

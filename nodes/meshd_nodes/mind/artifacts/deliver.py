@@ -91,10 +91,10 @@ class _Fetch:
                 error = MeshError(Code.INVALID, "That is a pattern. Deliver each file by its name.")
             raise error from None
         finally:
-            if not run.following.finished:
-                self._mesh.act(requests.cancel, run.following)
+            if not run.exchange.finished:
+                self._mesh.act(requests.cancel, run.exchange)
             run.abandon()
-        match run.following.done().result:
+        match run.exchange.done().result:
             case {"path": str(full)} if summary["files"] == 1 and len(full) <= _LONGEST_PATH:
                 return full
         raise malformed("it does not say which file it sent")
@@ -113,7 +113,7 @@ class _Fetch:
 
     async def _read(self) -> list[bytes]:
         await trio.lowlevel.checkpoint_if_cancelled()
-        following, chunks, start = self._run.following, [], self._size
+        following, chunks, start = self._run.exchange, [], self._size
         async for event in self._run:
             if not isinstance(event, Output):
                 self._hear(event)

@@ -98,7 +98,7 @@ async def look(faculties: "Faculties", device: str, tool: str, **args: Any) -> A
         raise MeshError(Code.UNREACHABLE, f"{device} did not answer within {_PATIENCE:g} s.")
     finally:
         mesh.close()
-        if run.following.reply is None:
+        if run.exchange.reply is None:
             faculties.nursery.start_soon(faculties.runs.cancel, device, run.id)
 
 

@@ -144,7 +144,7 @@ async def _follow_from_end(screen: Screen, run: WhichRun) -> bool:
     now = await follow(until="now", output=False)
     if (known := await now.wait()).stale:
         raise known.error or MeshError(Code.UNREACHABLE, f"{run.peer} is out of reach.")
-    sizes = now.following.reply.get("sizes") or (0, 0)
+    sizes = now.exchange.reply.get("sizes") or (0, 0)
     offsets = [max(0, size - _TAIL) for size in sizes]
     tail, following = _Tail(cut=any(offsets)), await follow(offsets=offsets)
     screen.mended("log")
@@ -157,7 +157,7 @@ async def _follow_from_end(screen: Screen, run: WhichRun) -> bool:
         if tail.seen > _FLOOD:
             following.abandon()
             return False
-    done = following.following.done()
+    done = following.exchange.done()
     screen.site.refresh()
     if done.result is not None and done.exit_code is None:  # A tool, not a program.
         tail.add(Output("result", parts.as_json(done.result).encode(errors="replace")))

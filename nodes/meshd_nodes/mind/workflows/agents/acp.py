@@ -120,7 +120,7 @@ class AcpSession:
                 raise MeshError(Code.TOO_LARGE, f"It sent a line over {size_text(_LONGEST_LINE)}.")
             if (event := await anext(self._run, None)) is None:
                 raise self._ended()
-            if self._run.following.missed:
+            if self._run.exchange.missed:
                 raise MeshError(Code.GAP, "A part of its output was lost.")
             if isinstance(event, Output) and event.stream == "stdout":
                 self._unread += event.data
@@ -131,7 +131,7 @@ class AcpSession:
         return line
 
     def _ended(self) -> MeshError:
-        done = self._run.following.done()
+        done = self._run.exchange.done()
         said = self._errors.decode(errors="replace").strip()
         return done.error or MeshError(
             Code.FAILED, f"It ended with exit code {done.exit_code}. {said}".strip()
