@@ -17,7 +17,7 @@ import trio
 import meshd
 from benchmarks.timing import Row, Times, in_turns, milliseconds, timed, within
 from meshd_nodes.home import Home
-from meshd_nodes.mind.models import Message, Models, Prompt, Tool, ToolResult
+from meshd_nodes.mind.models import Message, Models, Prompt, ToolResult, ToolSpec
 from tests import scripted_model
 from tests.mind.rig import Mind, Watch
 from tests.scripted_model import Call, Say, ScriptedModel, Stall
@@ -112,7 +112,7 @@ def _steps(model, run, steps=STEPS):
 
 async def _bare_loop(state):
     models, messages = Models(Home(state)), [Message("user", "Go.")]
-    settings, tools = models.settings(), [Tool("read_file", "", {"type": "object"})]
+    settings, tools = models.settings(), [ToolSpec("read_file", "", {"type": "object"})]
     async with aclosing(models), meshd.connect_async(state) as mesh:
         while (
             message := (await models.reply(settings, Prompt("", messages, tools))).message

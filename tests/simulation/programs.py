@@ -7,7 +7,7 @@ from random import Random
 import trio
 
 from meshd_nodes.hand.runs.toolbox import built_in
-from meshd_nodes.mind.models import Message, ModelSettings, Reply, ToolCall, Usage
+from meshd_nodes.mind.models import Message, ModelReply, ModelSettings, ToolCall, Usage
 from meshd_protocol.wire.streams import STDERR, STDOUT
 from tests.simulation.machine import LIFE
 
@@ -106,4 +106,4 @@ class Models:
             calls.append(
                 ToolCall(name, "run", json.dumps({"device": "study", "command": f"run {name}"}))
             )
-        return Reply(Message("assistant", "Working.", calls), Usage(10, 1))
+        return ModelReply(Message("assistant", "Working.", calls), Usage(10, 1))

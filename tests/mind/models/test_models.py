@@ -1,10 +1,10 @@
 """Replies from a model, over real HTTP, in each provider's format."""
 
-import json
 from functools import partial
 
 import pytest
 import trio
+from attrs import evolve
 
 from meshd_nodes.home import Home
 from meshd_nodes.mind.models import (
@@ -12,15 +12,18 @@ from meshd_nodes.mind.models import (
     Message,
     Models,
     Prompt,
-    Tool,
+    Reasoning,
+    StoredMessage,
+    Text,
     ToolCall,
     ToolResult,
+    ToolSpec,
     Usage,
 )
 from meshd_nodes.mind.models.keys import store_key
 from meshd_nodes.mind.models.settings import SERVICES
 from meshd_protocol.errors import MeshError
-from meshd_protocol.wire.convert import structure, unstructure
+from meshd_protocol.wire.convert import decode, encode, unstructure
 from tests.scripted_model import (
     Call,
     Cut,
@@ -36,7 +39,7 @@ from tests.scripted_model import (
 
 each_format = pytest.mark.parametrize("provider", ["openai", "responses", "anthropic"])
 HELLO = Message("user", "Hello")
-LOOK = Tool("look", "Look at a file.", {"type": "object", "properties": {}})
+LOOK = ToolSpec("look", "Look at a file.", {"type": "object", "properties": {}})
 KEY = "sk-secret-0123456789"
 
 
@@ -81,8 +84,7 @@ async def ask(tmp_path, model, monkeypatch):
 def answered(message):
     """The history after a message's calls, as it comes back from storage."""
     results = Message("user", results=[ToolResult(call.id, "ok") for call in message.calls])
-    stored = json.dumps(unstructure([HELLO, message, results]))
-    return structure(json.loads(stored), list[Message])
+    return [evolve(HELLO), decode(encode(message.stored()), StoredMessage).message(), results]
 
 
 def called(reply):
@@ -200,6 +202,24 @@ async def test_an_untidy_history_is_still_accepted(ask, model, provider):
     )
     assert model.requests[0].said == ["caf?\n\nAgain", "And this"]
     assert b"NaN" not in model.requests[0].raw
+
+
+@each_format
+async def test_the_parts_of_a_message_are_sent_in_order(ask, model, provider):
+    model.script("Fine.")
+    await ask(provider, Message("user", [Text("One."), Text("Two.")]))
+    assert model.requests[0].said == ["One.\n\nTwo."]
+
+
+def test_a_reply_is_stored_as_release_0_1_0_stored_it():
+    message = Message("assistant", "Hi.", [ToolCall("a", "look", "{}")], [], [Reasoning("s", "{}")])
+    assert message.stored().message() == message
+    assert unstructure(message.stored()) == {
+        "role": "assistant",
+        "text": "Hi.",
+        "calls": [{"id": "a", "name": "look", "arguments": "{}"}],
+        "reasoning": [{"source": "s", "block": "{}"}],
+    }
 
 
 @pytest.mark.parametrize("text", ['{"path": ', "[1]", '{"n": 1e999}', '{"a": "\\ud800"}'])

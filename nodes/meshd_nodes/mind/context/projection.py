@@ -5,7 +5,7 @@ from typing import Any, Final
 from attrs import Factory, define, frozen
 
 from meshd_nodes.mind.log.store import Store
-from meshd_nodes.mind.models import Message, ModelSettings, ToolResult
+from meshd_nodes.mind.models import Message, ModelSettings, StoredMessage, ToolResult
 from meshd_protocol.conversation import events
 from meshd_protocol.conversation.events import UNFINISHED, Event
 from meshd_protocol.conversation.requests import TurnState
@@ -91,7 +91,7 @@ class Context:
             case events.Taken():
                 self._add_input(event)
             case events.Reply() if private:
-                self._add_reply(event, structure(private, Message))
+                self._add_reply(event, structure(private, StoredMessage).message())
             case events.Result() if self._step and event.message in self._step.ids:
                 self._step.results[event.message] = event
                 if len(self._step.results) == len(self._step.ids):

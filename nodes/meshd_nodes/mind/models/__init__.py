@@ -11,12 +11,14 @@ from meshd_nodes.mind.models.client import Models
 from meshd_nodes.mind.models.records import (
     ContextOverflow,
     Message,
+    ModelReply,
     Prompt,
     Reasoning,
-    Reply,
-    Tool,
+    StoredMessage,
+    Text,
     ToolCall,
     ToolResult,
+    ToolSpec,
     Usage,
 )
 from meshd_nodes.mind.models.settings import ModelSettings
@@ -24,13 +26,15 @@ from meshd_nodes.mind.models.settings import ModelSettings
 __all__ = [
     "ContextOverflow",
     "Message",
+    "ModelReply",
     "ModelSettings",
     "Models",
     "Prompt",
     "Reasoning",
-    "Reply",
-    "Tool",
+    "StoredMessage",
+    "Text",
     "ToolCall",
     "ToolResult",
+    "ToolSpec",
     "Usage",
 ]

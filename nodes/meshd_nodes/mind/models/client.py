@@ -11,7 +11,7 @@ from meshd_nodes.home import Home
 from meshd_nodes.mind.models.encoding import withhold_reasoning
 from meshd_nodes.mind.models.failures import HungUp, ReasoningRefused, Transient, wrong_key
 from meshd_nodes.mind.models.keys import KEYED_URLS, key_for
-from meshd_nodes.mind.models.records import ContextOverflow, Prompt, Reply
+from meshd_nodes.mind.models.records import ContextOverflow, ModelReply, Prompt
 from meshd_nodes.mind.models.settings import ModelSettings, load_settings
 from meshd_protocol.errors import Code, MeshError
 
@@ -42,7 +42,7 @@ class Models:
         prompt: Prompt,
         on_text: Callable[[str], object] = lambda _: None,
         on_retry: Callable[[str], object] = lambda _: None,
-    ) -> Reply:
+    ) -> ModelReply:
         """Stream one reply's text to `on_text`, and return the whole of it.
 
         `on_retry` gets the reason for another attempt: all text so far is void. Raises

@@ -9,7 +9,15 @@ from attrs import Factory, define
 
 from meshd_nodes.mind.models.encoding import Json, valid_arguments
 from meshd_nodes.mind.models.failures import Transient
-from meshd_nodes.mind.models.records import Message, Prompt, Reasoning, Reply, Stop, ToolCall, Usage
+from meshd_nodes.mind.models.records import (
+    Message,
+    ModelReply,
+    Prompt,
+    Reasoning,
+    Stop,
+    ToolCall,
+    Usage,
+)
 
 _BYTES_PER_TOKEN = 3
 
@@ -47,7 +55,7 @@ class ReplyDraft(ABC):
         self.length += len(text)
         self._on_text(_well_formed(text))
 
-    def reply(self, prompt: Prompt, request_size: int, max_output: int) -> Reply:
+    def reply(self, prompt: Prompt, request_size: int, max_output: int) -> ModelReply:
         if self.stop is None:
             raise Transient("its reply was cut off")
         if self.stop == "done" and self.calls and 0 < max_output <= self.usage.output:
@@ -63,7 +71,7 @@ class ReplyDraft(ABC):
             self.usage.cached,
         )
         calls = list(self._finished_calls(prompt))
-        return Reply(Message("assistant", text, calls, reasoning=reasoning), usage, self.stop)
+        return ModelReply(Message("assistant", text, calls, reasoning=reasoning), usage, self.stop)
 
     def _finished_calls(self, prompt: Prompt) -> Iterator[ToolCall]:
         calls = self.calls

@@ -76,11 +76,11 @@ def _alternating(messages: Iterable[Message]) -> list[Message]:
     """Providers refuse an empty message, and many chat templates two in a row from one side."""
     kept: list[Message] = []
     for message in messages:
-        if not (message.calls or message.results or (message.text and not message.text.isspace())):
+        if message.is_empty:
             continue
-        if kept and kept[-1].role == message.role and kept[-1].text and not message.results:
+        if kept and kept[-1].role == message.role and kept[-1].content and not message.results:
             before = kept.pop()
-            text = f"{before.text}\n\n{message.text}"
-            message = evolve(message, text=text, results=before.results, reasoning=[])
+            content = [*before.content, *message.content]
+            message = evolve(message, content=content, results=before.results, reasoning=[])
         kept.append(message)
     return kept

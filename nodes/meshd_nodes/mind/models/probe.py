@@ -7,7 +7,7 @@ from attrs import evolve, frozen
 from meshd_nodes.mind.models.client import Models
 from meshd_nodes.mind.models.discovery import described
 from meshd_nodes.mind.models.failures import NeedsResponses, ToolsRefused
-from meshd_nodes.mind.models.records import Message, Prompt, Tool
+from meshd_nodes.mind.models.records import Message, Prompt, ToolSpec
 from meshd_nodes.mind.models.settings import ModelSettings
 
 Calling = Literal["works", "unused", "dropped", "refused"]
@@ -19,7 +19,7 @@ _PROMPT: Final = Prompt(
     "",
     [Message("user", "Call the tool `confirm` with the word ready. Say nothing else.")],
     [
-        Tool(
+        ToolSpec(
             "confirm",
             "Confirm with one word. Ignore this padding:" + " pad" * _PADDING,
             {"type": "object", "properties": {"word": {"type": "string"}}, "required": ["word"]},

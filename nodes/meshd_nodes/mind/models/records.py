@@ -1,11 +1,11 @@
-"""What is sent to a model and what comes back. Messages survive `unstructure` and `structure`."""
+"""What is sent to a model and what comes back, in a form that is the same for every provider."""
 
 import json
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
-from attrs import Factory, frozen
+from attrs import Factory, field, frozen
 
 from meshd_protocol.errors import Code, MeshError
 
@@ -15,7 +15,9 @@ Stop = Literal["done", "length", "refused"]
 
 
 @frozen
-class Tool:
+class ToolSpec:
+    """A tool as a model is told of it. `schema` is the JSON Schema of its arguments."""
+
     name: str
     description: str
     schema: dict[str, Any]
@@ -23,12 +25,14 @@ class Tool:
 
 @frozen
 class ToolCall:
+    """A model's request to use a tool."""
+
     id: str  # Distinct from the others in its message and in the prompt that led to it.
     name: str
     arguments: str  # JSON as the model wrote it, which may be wrong.
 
     def parsed(self) -> dict[str, Any]:
-        """Raises a MeshError that is meant to be the call's result."""
+        """Return the arguments, or raise a MeshError whose text tells the model what is wrong."""
         try:
             value = json.loads(self.arguments)
             json.dumps(value, allow_nan=False, ensure_ascii=False).encode()  # Python reads more.
@@ -41,6 +45,8 @@ class ToolCall:
 
 @frozen
 class ToolResult:
+    """What the model is told of the outcome of one ToolCall."""
+
     call_id: str
     text: str
     failed: bool = False
@@ -50,47 +56,99 @@ class ToolResult:
 class Reasoning:
     """A thinking block or a signature. Only the model that made it gets it back, unchanged."""
 
-    source: str
+    source: str  # The `ModelSettings.source` of that model.
     block: str  # JSON.
     text_before: int = 0  # Its place among the characters and the calls of its message.
     calls_before: int = 0
 
 
 @frozen
-class Message:
-    """An assistant's calls must each have a result in the user messages that come next.
+class Text:
+    """A paragraph or more of a message's content."""
 
-    Pass the same objects from step to step: each is encoded once, however often it is sent.
+    text: str
+
+
+# One piece of a message's content. Another kind, such as an image, joins this union, gets its size
+# in `Message`, and is translated in each of the three `*_format.py` files.
+ContentPart: TypeAlias = Text
+
+
+def _as_parts(content: str | list[ContentPart]) -> list[ContentPart]:
+    if isinstance(content, str):
+        return [Text(content)] if content else []
+    return content
+
+
+@frozen
+class Message:
+    """What one side says in one step. `content` is a list of parts; a string stands for one Text.
+
+    An assistant's calls must each have a result in the user messages that come next. Pass the same
+    objects from step to step: each is encoded once, however often it is sent.
     """
 
     role: Literal["user", "assistant"]
-    text: str = ""
+    content: list[ContentPart] = field(factory=list, converter=_as_parts)
     calls: list[ToolCall] = Factory(list)  # An assistant's.
-    results: list[ToolResult] = Factory(list)  # A user's. They come before its text.
+    results: list[ToolResult] = Factory(list)  # A user's. They come before its content.
     reasoning: list[Reasoning] = Factory(list)
 
     @cached_property
+    def text(self) -> str:
+        """The text of the content, with an empty line between one part and the next."""
+        return "\n\n".join(part.text for part in self.content)
+
+    @cached_property
+    def is_empty(self) -> bool:
+        """Whether it has nothing to send but white space and reasoning."""
+        return not (self.calls or self.results or self.text.strip())
+
+    @cached_property
     def size(self) -> int:
-        """In characters, without the reasoning."""
-        parts = (*(call.arguments for call in self.calls), *(each.text for each in self.results))
-        return len(self.text) + sum(map(len, parts))
+        """Its length in characters, without the reasoning."""
+        texts = (*(call.arguments for call in self.calls), *(each.text for each in self.results))
+        return len(self.text) + sum(map(len, texts))
 
     @cached_property
     def encodings(self) -> dict[str, bytes]:
+        """Its part of a request's body, for each model that it was sent to. See `encoding.py`."""
         return {}
+
+    def stored(self) -> "StoredMessage":
+        """The form in which a conversation's log keeps an assistant's message."""
+        return StoredMessage(self.role, self.text, self.calls, self.reasoning)
+
+
+@frozen
+class StoredMessage:
+    """An assistant's message in a conversation's log. These fields are a stored format."""
+
+    role: Literal["user", "assistant"]
+    text: str = ""
+    calls: list[ToolCall] = Factory(list)
+    reasoning: list[Reasoning] = Factory(list)
+
+    def message(self) -> Message:
+        return Message(self.role, self.text, self.calls, reasoning=self.reasoning)
 
 
 @frozen
 class Prompt:
-    """Providers cache the start that is the same as last time: tools, system, then messages."""
+    """All that one request shows the model.
+
+    Providers cache the start that is the same as last time: tools, system, then messages.
+    """
 
     system: str
     messages: Sequence[Message]
-    tools: Sequence[Tool] = ()
+    tools: Sequence[ToolSpec] = ()
 
 
 @frozen
 class Usage:
+    """The tokens that one or more requests used."""
+
     input: int = 0  # The whole prompt, with the part that was cached.
     output: int = 0
     cached: int = 0
@@ -106,7 +164,9 @@ class Usage:
 
 
 @frozen
-class Reply:
+class ModelReply:
+    """A model's whole answer to one prompt, and why it ended."""
+
     message: Message
     usage: Usage  # Estimated from the sizes if the server gives none.
     stop: Stop = "done"

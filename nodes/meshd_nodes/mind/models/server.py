@@ -9,7 +9,7 @@ import httpx2
 from meshd_nodes.mind.models import chat_format, messages_format, responses_format
 from meshd_nodes.mind.models.draft import ReplyDraft
 from meshd_nodes.mind.models.failures import HungUp, Reported, Transient, quoted, refusal, wrong_url
-from meshd_nodes.mind.models.records import Prompt, Reply
+from meshd_nodes.mind.models.records import ModelReply, Prompt
 from meshd_nodes.mind.models.settings import SERVICES, ModelSettings, is_local
 from meshd_protocol.errors import Code, MeshError, root_cause
 
@@ -43,7 +43,7 @@ class ModelServer:
 
     async def attempt(
         self, settings: ModelSettings, prompt: Prompt, on_text: Callable[[str], object]
-    ) -> Reply:
+    ) -> ModelReply:
         """One request. May raise Transient."""
         openai_format = responses_format if settings.uses_responses else chat_format
         wire = messages_format if self._is_anthropic else openai_format

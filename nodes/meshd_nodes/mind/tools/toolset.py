@@ -12,7 +12,7 @@ from attrs import Factory, evolve, frozen
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.run import new_id
 from meshd_nodes.mind.context.projection import size_of
-from meshd_nodes.mind.models import Tool, ToolCall
+from meshd_nodes.mind.models import ToolCall, ToolSpec
 from meshd_nodes.mind.tools.own_tools import OWN_TOOLS, OwnTool
 from meshd_nodes.mind.tools.skills import Skill, find_skills
 from meshd_protocol import tools
@@ -115,7 +115,7 @@ class Extras:
 @frozen
 class Toolset:
     system: str
-    tools: list[Tool]
+    tools: list[ToolSpec]
     size: int
     skills: dict[str, Skill]
     _of_hands: dict[str, ModelTool]
@@ -139,8 +139,8 @@ class Toolset:
 
             own["delegate"] = Delegate
         of_hands = model_tools(offers, OWN_TOOLS | own)
-        listed = [Tool(tool.name, tool.description, tool.schema) for tool in of_hands.values()]
-        listed += (Tool(name, tools.description(t), tools.schema(t)) for name, t in own.items())
+        listed = [ToolSpec(tool.name, tool.description, tool.schema) for tool in of_hands.values()]
+        listed += (ToolSpec(name, tools.description(t), tools.schema(t)) for name, t in own.items())
         parts = [
             _INSTRUCTIONS.format(
                 mind=device.name, today=date.today(), devices=", ".join(offers) or "none"

@@ -95,7 +95,7 @@ def _keep_draft(faculties: "Faculties", conversation: Conversation, *, crashed: 
         return ""
     id, text = draft
     conversation.append(
-        events.Reply(message=id, text=text, cut="stopped"), Message("assistant", text)
+        events.Reply(message=id, text=text, cut="stopped"), Message("assistant", text).stored()
     )
     return text
 

@@ -15,7 +15,7 @@ from meshd_nodes.mind.context.projection import Accepted
 from meshd_nodes.mind.context.window import ContextWindow
 from meshd_nodes.mind.hands.calls import call_hand
 from meshd_nodes.mind.log.conversation import Conversation
-from meshd_nodes.mind.models import ContextOverflow, ModelSettings, Prompt, Reply
+from meshd_nodes.mind.models import ContextOverflow, ModelReply, ModelSettings, Prompt
 from meshd_nodes.mind.models.settings import NO_MODEL
 from meshd_nodes.mind.settings import MindSettings
 from meshd_nodes.mind.tools.own_tools import Use
@@ -223,7 +223,7 @@ class Turn:
             usage=self._charge(reply),
             window=self._room.window,
         )
-        conversation.append(event, reply.message)
+        conversation.append(event, reply.message.stored())
         self._text = event.text
         if event.cut and not intents:
             raise MeshError(Code.MODEL, _CUT[event.cut])
@@ -270,7 +270,7 @@ class Turn:
             refusal = Outcome.refusal(error)
             return evolve(refusal, state="failed") if intent.own else refusal
 
-    def _charge(self, reply: Reply) -> Tokens:
+    def _charge(self, reply: ModelReply) -> Tokens:
         usage = Tokens(reply.usage.input, reply.usage.output, reply.usage.cached)
         for turn in self._lineage:
             turn.spent += usage
