@@ -11,14 +11,9 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from meshd_nodes.hand.policy.protected import Protected
 from meshd_protocol import tools
-from tests.simulation import programs
 from tests.simulation.machine import LIFE
 
 _protected = cache(lambda home: Protected(home, []))
-
-
-async def _nothing(*_, **__):
-    return set()
 
 
 async def _without_a_thread(function, *arguments, **_):
@@ -36,9 +31,6 @@ def _hear_log(logger, level, event):
 @contextmanager
 def simulated_edges():
     stand_ins = {
-        "meshd_nodes.hand.hand.Commands": programs.Commands,
-        "meshd_nodes.hand.tools.read_file.tool": programs.read_file,
-        "meshd_nodes.hand.runs.runner.kill_leftovers": _nothing,
         "trio.to_thread.run_sync": _without_a_thread,
         "trio._core._run._ALLOW_DETERMINISTIC_SCHEDULING": True,
         # These give the same at every start, and would take most of a history's time.

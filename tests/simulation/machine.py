@@ -21,7 +21,7 @@ from meshd_nodes.mind.mind import Mind
 from meshd_nodes.mind.settings import MindSettings
 from meshd_protocol.crypto.identity import Identity
 from meshd_protocol.errors import MeshError
-from tests.simulation import disk, wires
+from tests.simulation import disk, programs, wires
 from tests.simulation.history import SIDES
 
 LIFE = ContextVar("life")  # Of the daemon that the current task belongs to.
@@ -151,12 +151,20 @@ class Machine:
         if not list(node.peers):
             await node.peers.save(self._peer())
         if self.name == "study":
-            life.hand = Hand(node, policy, life.nursery, resources, {}, {})
+            life.hand = Hand(
+                node,
+                policy,
+                life.nursery,
+                resources,
+                {},
+                {},
+                tools=programs.hand_tools(life),
+                kill_leftovers=programs.no_leftovers,
+            )
             await life.hand.start()
         elif history.talk:
-            from tests.simulation.programs import Models  # It imports this file.
-
-            await Mind(node, policy, _mind_settings, life.nursery, resources, Models).start()
+            models = partial(programs.Models, life)
+            await Mind(node, policy, _mind_settings, life.nursery, resources, models).start()
         node.start(discovery=False)
 
     def _peer(self):

@@ -7,9 +7,9 @@ from random import Random
 import trio
 
 from meshd_nodes.hand.runs.toolbox import built_in
+from meshd_nodes.hand.tools import info
 from meshd_nodes.mind.models import Message, ModelReply, ModelSettings, ToolCall, Usage
 from meshd_protocol.wire.streams import STDERR, STDOUT
-from tests.simulation.machine import LIFE
 
 _DYING = 0.005
 
@@ -28,14 +28,8 @@ def lane_of(number):
 class Commands:
     """Stands in for the `run` tool's processes. A command is a program and the name of its job."""
 
-    def __init__(self, *_):
-        self._life = LIFE.get()
-
-    async def check(self, run):
-        pass
-
-    async def preview(self, run, may_read):
-        return ""
+    def __init__(self, life):
+        self._life = life
 
     async def perform(self, arguments, run):
         program, name = arguments.argv or arguments.command.split()
@@ -64,13 +58,23 @@ class Commands:
         await run.output.write(lane, data)
 
 
-def read_file(_limit):
+def hand_tools(life):
+    """The tools of the simulated Hand. Only `info` is the real one."""
+
     async def read(arguments, run):
-        truth = await _begin(LIFE.get(), arguments.path)
+        truth = await _begin(life, arguments.path)
         truth.finished, truth.alive = True, False
         return {"text": truth.name}
 
-    return built_in("read_file", read)
+    return (
+        info.tool,
+        lambda _: built_in("run", Commands(life).perform),
+        lambda _: built_in("read_file", read),
+    )
+
+
+async def no_leftovers(_mark):
+    return set()
 
 
 async def _begin(life, name):
@@ -83,8 +87,8 @@ async def _begin(life, name):
 class Models:
     """A model that asks for the commands of the history's talk, and then says that it is done."""
 
-    def __init__(self, _home):
-        self._life = LIFE.get()
+    def __init__(self, life, _home):
+        self._life = life
         self._world = self._life.machine.world
 
     def settings(self):

@@ -1,7 +1,7 @@
 """The Hand's answers to its peers and its owner."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
-from functools import partial
 from typing import Final
 
 import trio
@@ -17,19 +17,18 @@ from meshd_nodes.hand.runs.inbox import ApprovalApi
 from meshd_nodes.hand.runs.retention import Retention
 from meshd_nodes.hand.runs.revocations import RevocationApi
 from meshd_nodes.hand.runs.run import Run
-from meshd_nodes.hand.runs.runner import Runner
-from meshd_nodes.hand.runs.toolbox import Toolbox, built_in
+from meshd_nodes.hand.runs.runner import KillLeftovers, Runner
+from meshd_nodes.hand.runs.toolbox import Toolbox
 from meshd_nodes.hand.sandbox.homes import Homes
 from meshd_nodes.hand.threads import read_in_thread
-from meshd_nodes.hand.tools import copy, grep, info, list_dir, read_file, web_fetch
 from meshd_nodes.hand.tools.agent_settings import AgentSettings
-from meshd_nodes.hand.tools.git_commit import git_commit_tool
+from meshd_nodes.hand.tools.built_in import BUILT_IN
+from meshd_nodes.hand.tools.context import ToolContext, ToolFactory
 from meshd_nodes.hand.tools.mcp.settings import ServerSettings
 from meshd_nodes.hand.tools.mcp.tools import OwnTools
-from meshd_nodes.hand.tools.run import Commands
-from meshd_nodes.hand.tools.write_file import Writer
 from meshd_nodes.mesh.node import Node
 from meshd_nodes.mesh.rpc.connection import ServerChannel
+from meshd_nodes.platforms import children
 from meshd_nodes.storage.database import Database
 from meshd_protocol import methods
 from meshd_protocol.crypto.digests import digest
@@ -51,6 +50,9 @@ class Hand:
         resources: ExitStack,
         servers: dict[str, ServerSettings],
         agents: dict[str, AgentSettings],
+        *,
+        tools: Sequence[ToolFactory] = BUILT_IN,
+        kill_leftovers: KillLeftovers = children.kill_leftovers,
     ) -> None:
         device = self._device = node.device
         self._peers = node.peers
@@ -63,32 +65,19 @@ class Hand:
         self._approvals = Approvals(device, node.peers)
         self._followers = Followers(nursery)
         self._homes = Homes(device.home, device.limits)
-        commands = Commands(device, self._homes, nursery)
-        writer = Writer(device.message_limit)
-        offered = [
-            built_in("info", partial(info.describe, device)),
-            built_in("run", commands.perform, check=commands.check, preview=commands.preview),
-            git_commit_tool(commands),
-            read_file.tool(device.message_limit),
-            built_in("write_file", writer.perform, preview=writer.preview),
-            built_in("edit_file", writer.perform, preview=writer.preview),
-            built_in("list_dir", list_dir.list_dir),
-            built_in("grep", grep.grep),
-            built_in("web_fetch", web_fetch.web_fetch),
-            built_in("copy_from", copy.copy_from, check=copy.check),
-            built_in("copy_to", copy.copy_to, check=copy.check, preview=copy.preview),
-        ]
+        context = ToolContext(device, self._homes, nursery)
+        offered = [make(context) for make in tools]
         if agents:
             from meshd_nodes.hand.tools.agent import agent_tool
 
-            offered += (agent_tool(name, agent, commands) for name, agent in agents.items())
+            offered += (agent_tool(name, agent, context.commands) for name, agent in agents.items())
         code = [path for agent in agents.values() for path in agent.code]
         self._own_tools = OwnTools(servers, device, nursery)
         self._toolbox = Toolbox(device.name, offered, self._own_tools, code)
         self._admission = Admission(
             device, node.peers, policy, self._journal, self._approvals, self._toolbox
         )
-        self._runner = Runner(device, self._admission, self._journal, nursery)
+        self._runner = Runner(device, self._admission, self._journal, nursery, kill_leftovers)
         policy.on_change.append(self._runner.reconsider)
         self._retention = Retention(device, self._journal, self._store)
         node.on_unpair.append(self._stop_peer)

@@ -1,6 +1,7 @@
 """Taking each run through its clearance, the journal and its tool, to one terminal state."""
 
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from typing import Final
 
 import structlog
@@ -13,7 +14,6 @@ from meshd_nodes.hand.runs.journal import LARGE_RESULT, Journal
 from meshd_nodes.hand.runs.run import Run
 from meshd_nodes.hand.runs.toolbox import Tool
 from meshd_nodes.mesh.device import Device
-from meshd_nodes.platforms.children import kill_leftovers
 from meshd_nodes.platforms.marks import new_mark
 from meshd_protocol.crypto.digests import summary
 from meshd_protocol.errors import Code, MeshError
@@ -28,10 +28,18 @@ log = structlog.get_logger()
 _HARMLESS: Final = (Reach.DEVICE, Reach.READ)  # No side effect, so nothing needs a sync.
 _REPLY_OVERHEAD: Final = 4096
 
+# Kills the processes that have a mark, and returns those that would not die.
+KillLeftovers = Callable[[int], Awaitable[set[int]]]
+
 
 class Runner:
     def __init__(
-        self, device: Device, admission: Admission, journal: Journal, nursery: trio.Nursery
+        self,
+        device: Device,
+        admission: Admission,
+        journal: Journal,
+        nursery: trio.Nursery,
+        kill_leftovers: KillLeftovers,
     ) -> None:
         self.live: dict[tuple[str, str], Run] = {}
         self.changes = Changes()  # Of `live`.
@@ -40,6 +48,7 @@ class Runner:
         self._admission = admission
         self._journal = journal
         self._nursery = nursery
+        self._kill_leftovers = kill_leftovers
         self.cards = Cards(nursery)
         self._counts: Counter[str] = Counter()
         self._arriving = 0  # Runs whose task has not begun. A sync waits for their records.
@@ -73,7 +82,7 @@ class Runner:
             if run.state is not State.RUNNING:
                 state = State.EXPIRED
                 run.error = Problem(Code.EXPIRED, f"{name} restarted before it began. Nothing ran.")
-            elif run.mark and (left := await kill_leftovers(run.mark)):
+            elif run.mark and (left := await self._kill_leftovers(run.mark)):
                 run.error = Problem(Code.SURVIVORS, f"{run.error.message} Still alive: {left}.")
             self._enlist(run)
             self._nursery.start_soon(self._conclude, run, state, True)

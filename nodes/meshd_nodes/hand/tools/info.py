@@ -4,17 +4,24 @@ import os
 import platform
 import time
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from meshd_nodes.hand.mounts import is_stalled, remote_mounts
 from meshd_nodes.hand.runs.run import Run
+from meshd_nodes.hand.runs.toolbox import Tool, built_in
 from meshd_nodes.hand.sandbox.availability import sandbox_problem
 from meshd_nodes.hand.threads import read_in_thread
+from meshd_nodes.hand.tools.context import ToolContext
 from meshd_nodes.mesh.device import Device
 from meshd_protocol.tools import Info
 
 
-async def describe(device: Device, _: Info, run: Run) -> dict[str, Any]:
+def tool(context: ToolContext) -> Tool:
+    return built_in("info", partial(_describe, context.device))
+
+
+async def _describe(device: Device, _: Info, run: Run) -> dict[str, Any]:
     peer = run.evaluator.peer
     return {
         "name": device.name,
