@@ -11,6 +11,8 @@ jobs:
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0  # tests/samples runs the code of an earlier release.
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"

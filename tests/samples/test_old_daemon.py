@@ -1,0 +1,208 @@
+"""Today's daemon beside, and after, the real code of release 0.1.0, which comes from git."""
+
+import os
+import subprocess
+import sys
+from random import Random
+
+import pytest
+
+from tests.devices import PYTHONPATH, ROOT, eventually, pair
+from tests.mind.rig import Mind, Watch
+from tests.policies import waiting
+from tests.scripted_model import Call, ScriptedModel
+
+RELEASED = "0c07757"
+_PACKAGES = ("meshd", "nodes", "protocol")
+_LARGE = Random(0).randbytes(10 * 2**20)  # More than a stream's window.
+
+pytestmark = pytest.mark.needs("git", "tar")
+
+
+@pytest.fixture(scope="module")
+def old_code(tmp_path_factory):
+    """The PYTHONPATH under which today's interpreter runs the released meshd."""
+    archive = subprocess.run(
+        ["git", "archive", RELEASED, *_PACKAGES], cwd=ROOT, capture_output=True
+    )
+    if archive.returncode:
+        why = f"needs commit {RELEASED} (try `git fetch --unshallow`): {archive.stderr.decode()}"
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(why)
+    folder = tmp_path_factory.mktemp("released")
+    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
+    path = os.pathsep.join(str(folder / part) for part in (".", "nodes", "protocol"))
+    # Today's packages are installed too, and must not be the ones that are found.
+    where = "for name in 'meshd', 'meshd_nodes', 'meshd_protocol': print(__import__(name).__file__)"
+    found = subprocess.check_output(
+        [sys.executable, "-P", "-c", where], env={**os.environ, "PYTHONPATH": path}, text=True
+    )
+    assert [line.startswith(str(folder)) for line in found.splitlines()] == [True] * 3
+    return path
+
+
+@pytest.fixture(scope="module")
+def start_old(module_device, old_code):
+    def start(name):
+        """Its daemon and its commands are both the released ones."""
+        device = module_device(name, up=False)
+        device.env["PYTHONPATH"] = old_code
+        return device.up()
+
+    return start
+
+
+@pytest.fixture(scope="module")
+def new(module_device):
+    return module_device("new")
+
+
+@pytest.fixture(scope="module")
+def old(start_old, new):
+    """Each has shown a code once and typed one once, and gives the other all rights."""
+    old = start_old("old")
+    pair(old, new, face="operator")
+    pair(new, old, face="operator")
+    return old
+
+
+@pytest.fixture(params=["old to new", "new to old"])
+def ends(request, old, new):
+    """The device that asks, and the one that is asked."""
+    return (old, new) if request.param == "old to new" else (new, old)
+
+
+def test_they_are_paired_and_linked(ends):
+    near, far = ends
+    eventually(lambda: near.sees(far))
+    (peer,) = (each for each in near.json("peers") if each["id"] == far.id)
+    assert peer["name"] == far.name
+    assert (peer["gave"]["access"], peer["gave"]["face"]) == ("admin", "operator")
+
+
+def test_a_run_carries_input_output_and_status(ends):
+    near, far = ends
+    line = "cat; echo $MESHD_TEST >&2; exit 3"
+    words = ("run", far.name, "--env", "MESHD_TEST=Grüße", "--shell", line)
+    done = near.cli(*words, input=_LARGE, text=False)
+    assert (done.returncode, done.stderr.decode()) == (3, "Grüße\n")
+    assert done.stdout == _LARGE
+
+
+def test_a_file_is_read(ends):
+    near, far = ends
+    (far.shared / "note").write_text("Blue whales.\n")
+    read = near.cli("call", far.name, "read_file", "path=note", check=True)
+    assert "Blue whales." in read.stdout
+
+
+def test_a_folder_is_copied_there_and_back(ends):
+    near, far = ends
+    files = {"large": _LARGE, "Grüße": b"small", "empty": b""}
+    (near.home / "sent").mkdir()
+    for name, content in files.items():
+        (near.home / "sent" / name).write_bytes(content)
+    near.cli("cp", "-r", "sent", f"{far.name}:there", check=True)
+    near.cli("cp", "-r", f"{far.name}:there", "back", check=True)
+    for folder in (far.shared / "there", near.home / "back"):
+        assert {file.name: file.read_bytes() for file in folder.iterdir()} == files
+
+
+def test_a_call_waits_until_the_other_device_approves_it(ends):
+    near, far = ends
+    with near.connect("model", "chat") as mesh:
+        run = mesh.start(far.name, "write_file", {"path": "approved", "content": "yes"})
+        eventually(lambda: run.id in waiting(near))
+        assert not (far.shared / "approved").exists()
+        near.cli("approve", run.id, check=True)
+        assert run.wait().state == "succeeded"
+    assert (far.shared / "approved").read_text() == "yes"
+    assert far.json("audit")[-1]["approved_by"] == f"{near.name} (person, cli)"
+
+
+def test_the_other_mind_is_asked_and_works_on_the_device_that_asks(ends):
+    near, far = ends
+    (near.shared / "report").write_bytes(_LARGE)
+    with ScriptedModel() as model:
+        model.install(far.state)
+        model.script(Call("write_file", device=near.name, path="asked", content="Krill."))
+        model.script(Call("deliver", device=near.name, path="report"), "Delivered.")
+        with Mind(near, name=far.name) as mind:
+            (watch := mind.ask("Write it down, and fetch the report.")).answer()
+            assert watch.ended()["state"] == "done"
+        model.script(Call("read_file", device=near.name, path="asked"), "They eat krill.")
+        asked = near.cli("ask", "--mind", far.name, "What do they eat?", check=True)
+    assert asked.stdout == "They eat krill.\n"
+    assert "Krill." in model.requests[-1].results[0]
+    (artifact,) = near.json("artifacts", "--mind", far.name)
+    fetched = near.cli("artifacts", "get", "--mind", far.name, artifact["id"], "-", text=False)
+    assert fetched.stdout == _LARGE
+
+
+def still_holds(before, now):
+    """Whether `now` says all that `before` did. A record may have gained keys."""
+    if isinstance(before, dict):
+        return all(key in now and still_holds(value, now[key]) for key, value in before.items())
+    if isinstance(before, list):
+        return len(before) == len(now) and all(map(still_holds, before, now))
+    return before == now
+
+
+def holdings(device, conversation):
+    """All that a device says of what it has stored."""
+    with Mind(device) as mind:
+        (watch := Watch(mind, conversation)).ended()
+    return {
+        "journal": device.request("audit")["entries"],
+        "calls": device.request("call.list")["jobs"],
+        "conversations": device.request("conversation.list")["conversations"],
+        "events": watch.events,
+        "schedule": device.request("schedule.show", {"name": "nightly"}),
+        "artifacts": device.request("artifact.list")["artifacts"],
+    }
+
+
+def test_todays_daemon_finds_all_that_the_old_one_stored(start_old, new):
+    study = start_old("study")
+    pair(new, study)
+    pair(study, new)
+    study.cli("tag", "new", "portable", check=True)
+    study.add_rule(effect="deny", command="rm")
+    (study.shared / "note").write_text("Blue whales.\n")
+    counted = ("run", "study", "--id", "once", "--shell", "echo ran >> count; seq 8000")
+    printed = new.cli(*counted, check=True).stdout
+    study.cli("run", "new", "--id", "sent", "--", "echo", "from new", check=True)
+    plan = {"name": "nightly", "cron": "0 3 1 1 *", "zone": "UTC", "target": "new"}
+    study.request("schedule.add", {"id": "nightly", "plan": {**plan, "args": {"argv": ["true"]}}})
+    with ScriptedModel() as model:
+        model.install(study.state)
+        model.script(Call("deliver", device="study", path=str(study.shared / "note")), "Here.")
+        with Mind(study) as mind:
+            (watch := mind.ask("Deliver the note.")).answer()
+            assert watch.ended()["state"] == "done"
+        id, policy, peer = study.id, study.policy.read_text(), study.view_of(new)
+        before = holdings(study, watch.id)
+        assert all(before.values())
+
+        study.cli("down", check=True)
+        (study.shared / "note").unlink()
+        study.env["PYTHONPATH"] = PYTHONPATH
+        study.up()
+
+        assert (study.id, study.policy.read_text()) == (id, policy)
+        assert study.request("status")["problems"] == []
+        eventually(lambda: study.sees(new) and new.sees(study))
+        kept = {key: peer[key] for key in ("name", "id", "roles", "tags", "gave")}
+        assert kept["tags"] == ["portable"] and still_holds(kept, study.view_of(new))
+        now = holdings(study, watch.id)
+        for part in before:
+            assert still_holds(before[part], now[part]), (part, before[part], now[part])
+        model.script("You are welcome.")
+        study.cli("ask", "--in", watch.id, "Thanks.", check=True)
+        assert model.requests[-1].said == ["Deliver the note.", "Thanks."]
+    assert new.cli(*counted, check=True).stdout == printed
+    assert (study.shared / "count").read_text() == "ran\n"
+    assert study.cli("logs", "sent", check=True).stdout == "from new\n"
+    with new.connect() as mesh:
+        assert mesh.run("study", ["rm", "count"]).state == "rejected"
+    (artifact,) = now["artifacts"]
+    assert study.cli("artifacts", "get", artifact["id"], "-").stdout == "Blue whales.\n"
