@@ -87,7 +87,7 @@ def _artifact(rig):
             desk.request("artifact.remove", {"id": each["id"]})
 
     growth = {}
-    for size in (GIB // 16, GIB // 16, GIB):  # The first loads the model's SDK.
+    for size in (GIB // 16, GIB // 16, GIB):  # The first loads the HTTP library.
         write_large(shared / "large", size)
         growth[size] = _peak(desk, deliver)
         tidy()

@@ -1,4 +1,4 @@
-"""What the model sees: a projection of the log that only ever reads the events that are new."""
+"""What the model sees of a conversation: the events of its log, turned into messages."""
 
 from typing import Any, Final
 
@@ -16,7 +16,7 @@ BYTES_PER_TOKEN: Final = 3.5
 
 @frozen
 class Accepted:
-    """The private part of an input."""
+    """What is stored with an input and shown to no Face: its model, digest and attachment."""
 
     model: ModelSettings | None = None  # None if none was set, and its turn asks none.
     digest: bytes = b""
@@ -30,7 +30,7 @@ class Group:
     last: int  # The sequence number of its last event.
     messages: list[Message]
     size: int
-    said: str = ""  # A person's words.
+    said: str = ""  # What the user typed, if the group is an input.
 
 
 @define
@@ -44,10 +44,12 @@ class _Step:
 
 
 def size_of(*texts: str) -> int:
+    """The bytes that these texts take in a request, with an allowance for the JSON around each."""
     return sum(len(text.encode(errors="replace")) + 16 for text in texts)
 
 
 def preface(kept: list[str], summary: str) -> str:
+    """The message that stands for the compacted part of a conversation."""
     said = "\n\n".join(f"<user>\n{text}\n</user>" for text in kept)
     return (
         f"[The conversation so far was compacted. What the user said, word for word:]\n{said}\n\n"
@@ -56,6 +58,12 @@ def preface(kept: list[str], summary: str) -> str:
 
 
 class Context:
+    """The messages of one conversation since its last compaction, and an estimate of their tokens.
+
+    It changes only in `catch_up`. A reply with calls appears once every call has its result, so the
+    messages can be sent to a model at any time.
+    """
+
     def __init__(self, store: Store, conversation: str) -> None:
         self.groups: list[Group] = []
         self.compacted: events.Compacted | None = None
@@ -68,6 +76,7 @@ class Context:
         self._measured: tuple[int, int] | None = None  # The provider's count, at that size.
 
     def catch_up(self) -> None:
+        """Read the events that were logged since the last call."""
         if self._seq is None:
             self._seq = self._store.compacted_through(self._conversation)
         for event, private in self._store.events(self._conversation, self._seq):
@@ -78,11 +87,12 @@ class Context:
         return [*self._preface, *(each for group in self.groups for each in group.messages)]
 
     def requirements(self) -> list[str]:
+        """What the user has typed, oldest first, with what compaction kept word for word."""
         kept = self.compacted.kept if self.compacted else []
         return [*kept, *(group.said for group in self.groups if group.said)]
 
     def tokens(self, fixed: int) -> int:
-        """An estimate. `fixed` is the size of the system prompt and the tools."""
+        """Estimate the next prompt's tokens. `fixed` is the size of the system prompt and tools."""
         counted, at_size = self._measured or (0, -fixed)
         return counted + round((self._size - at_size) / BYTES_PER_TOKEN)
 
@@ -140,6 +150,7 @@ class Context:
         self._step = None
 
     def _notice(self, event: Event, text: str) -> None:
+        """Tell the model something in meshd's own voice."""
         text = f"[meshd: {text}]"
         if self._step:  # Nothing may stand between calls and their results.
             self._step.notices.append(text)

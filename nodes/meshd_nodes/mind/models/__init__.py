@@ -1,10 +1,13 @@
-"""Everything between the Mind's loop and a model, the same for every provider.
+"""Asking a language model, in the same way whoever provides it.
 
     models = Models(home)
     settings = models.settings()  # Holds no key, so it can be stored with an input.
     reply = await models.reply(settings, Prompt(system, messages, tools), on_text, on_retry)
 
-Importing this is cheap: a provider's SDK is loaded by the first request to it.
+A request goes from `client` (retries) to `server` (HTTP), in the words of one of the three
+`*_format` files. `choice`, `discovery` and `probe` serve `meshd model set`.
+
+Importing this is cheap: the HTTP library is loaded by the first request.
 """
 
 from meshd_nodes.mind.models.client import Models

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Final
 
-from meshd_nodes.mind.models.draft import DraftCall, ReplyDraft
+from meshd_nodes.mind.models.draft import DraftCall, Format, ReplyDraft
 from meshd_nodes.mind.models.encoding import (
     Json,
     argument_text,
@@ -18,7 +18,6 @@ from meshd_nodes.mind.models.failures import Transient
 from meshd_nodes.mind.models.records import Message, Prompt, Stop, Usage
 from meshd_nodes.mind.models.settings import SERVICES, ModelSettings
 
-PATH: Final = "/chat/completions"
 _STOPS: Final[dict[str, Stop]] = {
     "length": "length",
     "model_length": "length",
@@ -30,7 +29,7 @@ _FAILURES: Final = ("error", "abort", "insufficient_system_resource")
 _UNSIGNED: Final = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
-def body(settings: ModelSettings, prompt: Prompt) -> bytes:
+def _body(settings: ModelSettings, prompt: Prompt) -> bytes:
     fields: Json = {
         "model": settings.name,
         "stream": True,
@@ -54,6 +53,7 @@ def body(settings: ModelSettings, prompt: Prompt) -> bytes:
 
 
 def _translate(source: str, needs_signature: bool, message: Message) -> list[Json]:
+    """One message as this API has it: each result is a message of its own."""
     if message.role == "user":
         results = [
             {"role": "tool", "tool_call_id": result.call_id, "content": result_text(result)}
@@ -68,24 +68,26 @@ def _translate(source: str, needs_signature: bool, message: Message) -> list[Jso
         }
         for call in message.calls
     ]
-    said: Json = {"role": "assistant", "content": message.text}
+    sent: Json = {"role": "assistant", "content": message.text}
     if calls:
-        said["tool_calls"] = calls
+        sent["tool_calls"] = calls
         if needs_signature:
             calls[0]["extra_content"] = _UNSIGNED
     for reasoning in message.reasoning:
         if reasoning.source == source:
             block = json.loads(reasoning.block)
-            said |= block.get("message", {})
+            sent |= block.get("message", {})
             if reasoning.calls_before < len(calls):
                 calls[reasoning.calls_before] |= block.get("call", {})
-    return [said]
+    return [sent]
 
 
-class Reader(ReplyDraft):
+class ChatDraft(ReplyDraft):
+    """Reads the chunks of a completion. Servers differ in how they split calls among them."""
+
     def __init__(self, source: str, on_text: Callable[[str], object]) -> None:
         super().__init__(source, on_text)
-        self._latest: dict[object, int] = {}  # The place of the call at an index, or index and id.
+        self._latest: dict[object, int] = {}  # A call's place, by its index, or its index and id.
         self._thoughts: defaultdict[str, list[str]] = defaultdict(list)
         self._extras: Json = {}
         self._signatures: dict[int, object] = {}
@@ -141,7 +143,10 @@ class Reader(ReplyDraft):
 
 
 def _is_another(call: DraftCall, call_id: str, name: str, arguments: str) -> bool:
-    """Some servers give all calls one index or one id, and some repeat the name in each piece."""
+    """Whether a piece starts a new call, and does not continue `call`.
+
+    Some servers give all calls one index or one id, and some repeat the name in each piece.
+    """
     if not (name and call.name):
         return False
     if name != call.name or (call_id and call.id and call_id != call.id):
@@ -150,7 +155,7 @@ def _is_another(call: DraftCall, call_id: str, name: str, arguments: str) -> boo
 
 
 def _add_detail(details: list[Json], piece: Json) -> None:
-    """OpenRouter streams a block of thought in pieces, and wants it back whole."""
+    """Add a piece of OpenRouter's reasoning to the block that it continues, or start a new one."""
     key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(piece.get("type", ""))
     last = details[-1] if details else {}
     if key and all(last.get(same) == piece.get(same) for same in ("type", "index")):
@@ -166,3 +171,6 @@ def _usage(usage: Json) -> Usage:
     output = max(usage.get("completion_tokens") or 0, (usage.get("total_tokens") or 0) - prompt)
     cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
     return Usage(prompt, int(output), int(cached))
+
+
+CHAT: Final = Format("/chat/completions", _body, ChatDraft)

@@ -1,4 +1,4 @@
-"""From the options of `meshd model set` to `model.toml`."""
+"""Turning the options of `meshd model set` into settings, and saving those in `model.toml`."""
 
 import re
 from typing import Any, Final
@@ -11,7 +11,7 @@ from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.wire.convert import ShapeError, unstructure
 
 UNNAMED: Final = "MODEL"
-# Until a service tells: the least that its current models have.
+# For a service that does not report a window: the least that its current models have.
 _WINDOWS: Final = {
     SERVICES["openai"].url: 128_000,
     SERVICES["anthropic"].url: 200_000,
@@ -20,7 +20,7 @@ _WINDOWS: Final = {
 
 
 def proposed(home: Home, provider: Provider | None, url: str, name: str) -> ModelSettings:
-    """With neither provider nor URL, the server stays the same."""
+    """The settings that these options ask for. With neither provider nor URL, the server stays."""
     file = model_toml(home)
     current = file.parse(text) if (text := file.text()) else None
     if not (provider or url):
@@ -41,7 +41,7 @@ def proposed(home: Home, provider: Provider | None, url: str, name: str) -> Mode
 
 
 def _tidy(url: str, provider: Provider) -> str:
-    """People type a server's address, or paste the URL of one request."""
+    """The base URL, from a bare address or the URL of one request. Empty for the provider's own."""
     if not url:
         return ""
     if "://" not in url:
@@ -56,6 +56,7 @@ def _tidy(url: str, provider: Provider) -> str:
 
 
 def save(home: Home, settings: ModelSettings) -> None:
+    """Write the settings to `model.toml`, and keep the comments that it has."""
     values = unstructure(settings)
 
     def change(document: Any) -> None:

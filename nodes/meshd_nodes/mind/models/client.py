@@ -23,7 +23,7 @@ _LONGEST_PAUSE: Final = 120.0
 
 
 class Models:
-    """One for a daemon. It serves many requests at once."""
+    """Sends prompts to models, many at once, and keeps the connections. A daemon has one."""
 
     def __init__(self, home: Home, keys: dict[str, str] | None = None) -> None:
         """`keys`, by URL, are tried in place of those that are stored."""
@@ -33,7 +33,7 @@ class Models:
         self._loading = trio.Lock()
 
     def settings(self) -> ModelSettings:
-        """What is set now. Raises a MeshError that says how to set a model if there is none."""
+        """Read `model.toml`. Raises a MeshError that says how to set a model if there is none."""
         return load_settings(self._home)
 
     async def reply(
@@ -74,6 +74,7 @@ class Models:
         return reply
 
     async def server(self, settings: ModelSettings) -> "ModelServer":
+        """The server of these settings, with its current key. Nothing is sent to it yet."""
         url = settings.base_url
         key = self._keys.get(url) or key_for(self._home, url)
         if not key and url in KEYED_URLS:
@@ -93,6 +94,7 @@ class Models:
 
 
 def _load(provider: str, url: str) -> "ModelServer":
+    """Import the HTTP library and build a server. It blocks, so it runs on a thread."""
     from httpx2 import InvalidURL
 
     from meshd_nodes.mind.models.server import ModelServer
@@ -100,7 +102,7 @@ def _load(provider: str, url: str) -> "ModelServer":
     try:
         return ModelServer(provider, url)
     except (ImportError, OSError, ValueError, InvalidURL) as error:
-        # Not its words: a proxy's URL may hold a password.
+        # The error's own text is left out: a proxy's URL may hold a password.
         raise MeshError(
             Code.MODEL,
             f"Cannot set up a connection to {url} ({type(error).__name__}). Check that URL, "
@@ -109,7 +111,7 @@ def _load(provider: str, url: str) -> "ModelServer":
 
 
 def _was_shortened(settings: ModelSettings, prompt: Prompt, counted: int) -> bool:
-    """Ollama drops what does not fit without a word. Only its count of tokens shows that."""
+    """Whether the server counted so few tokens that it must have dropped a part, as Ollama does."""
     if settings.base_url in KEYED_URLS:
         return False
     size = sum(message.size for message in prompt.messages)

@@ -15,16 +15,19 @@ from meshd_nodes.mind.models.settings import SERVICES, ModelSettings, Provider
 from meshd_protocol.errors import Code, MeshError
 
 _USUAL_PORTS: Final = {11434: "Ollama", 8080: "llama-server", 1234: "LM Studio", 8000: "vLLM"}
-_PATIENCE: Final = 10.0
+_PAGE_SECONDS: Final = 10.0  # For a server to answer a question about itself.
+_LOCAL_PORT_SECONDS: Final = 2.0
 _WINDOW_NAMES: Final = ("max_model_len", "context_length", "context_window")
 
 
 @frozen
 class ModelOffer:
+    """A model or a service that `meshd model set` found, and suggests."""
+
     provider: Provider
     url: str
     name: str  # Empty for a service, which is not contacted until it is chosen.
-    found: str
+    found: str  # How it was found, in words for a person.
 
 
 async def offers(home: Home) -> list[ModelOffer]:
@@ -33,7 +36,7 @@ async def offers(home: Home) -> list[ModelOffer]:
 
     async def look(http: httpx2.AsyncClient, port: int) -> None:
         url = f"http://127.0.0.1:{port}/v1"
-        with trio.move_on_after(2):
+        with trio.move_on_after(_LOCAL_PORT_SECONDS):
             for name in _names(await _get(http, f"{url}/models")):
                 local[port].append(ModelOffer("openai", url, name, f"{_USUAL_PORTS[port]}'s port"))
 
@@ -47,10 +50,11 @@ async def offers(home: Home) -> list[ModelOffer]:
 
 
 async def model_names(server: ModelServer, settings: ModelSettings) -> list[str]:
+    """The models that the server lists. Raises a MeshError if the URL or the key is wrong."""
     url = settings.base_url
     path = "/v1/models?limit=1000" if settings.provider == "anthropic" else "/models"
     try:
-        response = await server.http.get(url + path, timeout=_PATIENCE)
+        response = await server.http.get(url + path, timeout=_PAGE_SECONDS)
     except httpx2.RequestError:
         text = f"{url} cannot be reached. Start the server, or check the URL."
         raise MeshError(Code.MODEL, text) from None
@@ -76,6 +80,7 @@ async def described(server: ModelServer, settings: ModelSettings) -> tuple[Model
 
 
 async def _window(http: httpx2.AsyncClient, url: str, name: str) -> int:
+    """The model's window in tokens, or 0 if the server does not report it."""
     # Where to ask, the list in the answer, and the names that its entries have for the window.
     lists: list[tuple[str, str, tuple[str, ...]]] = []
     if url not in KEYED_URLS:
@@ -95,10 +100,10 @@ async def _window(http: httpx2.AsyncClient, url: str, name: str) -> int:
 
 
 async def _get(http: httpx2.AsyncClient, url: str) -> Any:
-    """None if this server has no such page."""
-    with trio.move_on_after(_PATIENCE):
+    """The JSON at `url`, or None if the server does not answer with any."""
+    with trio.move_on_after(_PAGE_SECONDS):
         try:
-            return _json(await http.get(url, timeout=_PATIENCE))
+            return _json(await http.get(url, timeout=_PAGE_SECONDS))
         except httpx2.RequestError:
             return None
 

@@ -1,11 +1,12 @@
-"""A reply while it streams. Each wire format has a subclass that reads its events."""
+"""What each of the three API formats provides, and the reply that is built up while it streams."""
 
 import json
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from typing import Final
 
-from attrs import Factory, define
+from attrs import Factory, define, frozen
 
 from meshd_nodes.mind.models.encoding import Json, valid_arguments
 from meshd_nodes.mind.models.failures import Transient
@@ -18,12 +19,15 @@ from meshd_nodes.mind.models.records import (
     ToolCall,
     Usage,
 )
+from meshd_nodes.mind.models.settings import ModelSettings
 
-_BYTES_PER_TOKEN = 3
+_BYTES_PER_TOKEN: Final = 3
 
 
 @define
 class DraftCall:
+    """A tool call whose arguments are still arriving, in `pieces`."""
+
     id: str = ""
     name: str = ""
     pieces: list[str] = Factory(list)
@@ -34,28 +38,36 @@ class DraftCall:
 
 
 class ReplyDraft(ABC):
+    """A reply that is still arriving. Each format has a subclass that reads its events.
+
+    The subclass calls `say` for text, and fills in `calls`, `usage` and `stop`.
+    """
+
     def __init__(self, source: str, on_text: Callable[[str], object]) -> None:
         self._source = source
         self._on_text = on_text
         self._text: list[str] = []
-        self.length = 0
+        self.length = 0  # Characters of text so far.
         self.calls: list[DraftCall] = []
         self.usage = Usage()
         self.stop: Stop | None = None  # None until the server has said that the reply is whole.
 
     @abstractmethod
-    def read(self, event: Json) -> None: ...
+    def read(self, event: Json) -> None:
+        """Take in one event. Raises ErrorEvent or Transient if it reports a failure."""
 
     @abstractmethod
     def reasoning(self) -> Iterator[tuple[Json, int, int]]:
-        """Each block, with the characters and the calls that came before it."""
+        """Each block of reasoning, with the number of characters and of calls before it."""
 
     def say(self, text: str) -> None:
+        """Add text to the reply, and pass it to `on_text`."""
         self._text.append(text)
         self.length += len(text)
         self._on_text(_well_formed(text))
 
     def reply(self, prompt: Prompt, request_size: int, max_output: int) -> ModelReply:
+        """The finished reply, once the stream has ended. Raises Transient if it is not whole."""
         if self.stop is None:
             raise Transient("its reply was cut off")
         if self.stop == "done" and self.calls and 0 < max_output <= self.usage.output:
@@ -74,6 +86,7 @@ class ReplyDraft(ABC):
         return ModelReply(Message("assistant", text, calls, reasoning=reasoning), usage, self.stop)
 
     def _finished_calls(self, prompt: Prompt) -> Iterator[ToolCall]:
+        """The calls that are safe to make, each with an id that no other call has."""
         calls = self.calls
         if not calls or self.stop == "refused":
             return
@@ -89,6 +102,15 @@ class ReplyDraft(ABC):
             yield ToolCall(*map(_well_formed, (call_id, call.name, arguments)))
 
 
+@frozen
+class Format:
+    """One API for models: where a request goes, how it is written, and how its reply is read."""
+
+    path: str  # After the base URL.
+    body: Callable[[ModelSettings, Prompt], bytes]
+    draft: Callable[[str, Callable[[str], object]], ReplyDraft]
+
+
 def _well_formed(text: str) -> str:
-    """JSON can hold half a surrogate pair, which could be neither stored nor sent on."""
+    """Join surrogate pairs and replace lone halves, which JSON allows and UTF-8 does not."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

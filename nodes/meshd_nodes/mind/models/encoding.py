@@ -1,7 +1,7 @@
-"""Request bodies, joined from parts that are each encoded once.
+"""What the three formats share in writing the body of a request.
 
-An SDK walks and encodes the whole history again for every request, which costs more than the rest
-of a step.
+Each message is encoded once, and keeps its bytes. Encoding the whole history again for every
+request would cost more than the rest of a step.
 """
 
 import json
@@ -15,7 +15,7 @@ from meshd_nodes.mind.models.records import Message, ToolCall, ToolResult
 from meshd_protocol.errors import MeshError
 
 Json = dict[str, Any]
-_STALE: Final = "stale reasoning"
+_STALE: Final = "stale reasoning"  # In a message's encodings: it goes without its reasoning.
 
 
 def request_body(
@@ -23,15 +23,18 @@ def request_body(
     name: str,
     first: list[Json],
     messages: Sequence[Message],
-    form: str,
+    source: str,
     translate: Callable[[Message], list[Json]],
 ) -> bytes:
-    """`fields`, with `first` and then `messages` under `name`. `form` names the translation."""
+    """A JSON object of `fields` and one more, `name`: a list of `first` and then the `messages`.
+
+    `translate` is called only for a message that has no encoding under `source` yet.
+    """
     parts = [_encode(first)[1:-1]]
     for message in _alternating(messages):
-        if (part := message.encodings.get(form)) is None:
+        if (part := message.encodings.get(source)) is None:
             sent = evolve(message, reasoning=[]) if _STALE in message.encodings else message
-            part = message.encodings[form] = _encode(translate(sent))[1:-1]
+            part = message.encodings[source] = _encode(translate(sent))[1:-1]
         parts.append(part)
     return b"%b,%b:[%b]}" % (_encode(fields)[:-1], _encode(name), b",".join(filter(None, parts)))
 
@@ -46,17 +49,17 @@ def withhold_reasoning(messages: Iterable[Message]) -> bool:
 
 
 def result_text(result: ToolResult) -> str:
-    """For a format with no flag for a failure."""
+    """A result as text that also tells of a failure, for a format that has no flag for one."""
     return f"Error: {result.text}" if result.failed else result.text or "(empty)"
 
 
 def argument_text(call: ToolCall) -> str:
-    """A server that parses the history would refuse it for ever after one bad call."""
+    """A call's arguments, or `{}` if they are not valid: a server could refuse the history."""
     return call.arguments if valid_arguments(call) else "{}"
 
 
 def call_name(call: ToolCall) -> str:
-    """A model can make up a name, such as `functions.run`, that no provider takes in a history."""
+    """A call's name as providers accept it. A model can make up one such as `functions.run`."""
     return re.sub(r"[^a-zA-Z0-9_-]", "_", call.name[:64])
 
 
@@ -73,7 +76,10 @@ def _encode(value: object) -> bytes:
 
 
 def _alternating(messages: Iterable[Message]) -> list[Message]:
-    """Providers refuse an empty message, and many chat templates two in a row from one side."""
+    """Drop empty messages, and join those that follow each other from one side.
+
+    Providers refuse the first, and many chat templates the second.
+    """
     kept: list[Message] = []
     for message in messages:
         if message.is_empty:

@@ -49,12 +49,16 @@ class HungUp(Transient):
     """No answer at all, as when the server had just closed a connection that was kept open."""
 
 
-class Reported(Exception):
-    """An error in a stream that the SDK passed on as an event. Its argument is the body."""
+class ErrorEvent(Exception):
+    """The server reported an error in the middle of its stream. `body` is what it said."""
+
+    def __init__(self, body: object) -> None:
+        super().__init__()
+        self.body = body
 
 
 class ToolsRefused(MeshError):
-    pass
+    """The server takes no request that has tools."""
 
 
 class NeedsResponses(MeshError):
@@ -68,7 +72,10 @@ class ReasoningRefused(MeshError):
 def refusal(
     settings: ModelSettings, key: str, status: int, body: object, retry_after: str = ""
 ) -> Exception:
-    """`status` is 200 for an error in the middle of a stream."""
+    """The exception for a server's error: Transient, or a MeshError that names the remedy.
+
+    `status` is 200 for an error in the middle of a stream. The text never holds `key`.
+    """
     url = settings.base_url
     whole = json.dumps(body, default=str)[:20_000]
     said = quoted(_message(body), key)
@@ -121,6 +128,7 @@ def quoted(text: str, key: str) -> str:
 
 
 def _message(body: object) -> str:
+    """The words in an error's body. Empty if it has none, or is a web page."""
     match body:
         case [first, *_]:
             return _message(first)
@@ -130,6 +138,7 @@ def _message(body: object) -> str:
 
 
 def _seconds(retry_after: str) -> float | None:
+    """The wait in a Retry-After header, which is a number of seconds or a date."""
     from email.utils import parsedate_to_datetime
 
     with suppress(ValueError):

@@ -14,13 +14,13 @@ KEYED_URLS: Final = {service.url for service in SERVICES.values()}
 
 
 @frozen
-class _Stored:
+class _KeysFile:
     keys: dict[str, str] = field(default=Factory(dict), repr=False)
 
 
-def _file(home: Home) -> TomlFile[_Stored]:
+def _file(home: Home) -> TomlFile[_KeysFile]:
     # With the state, not the settings, which people publish with their dotfiles.
-    return TomlFile(home.path("keys.toml"), _Stored, Code.BAD_CONFIG)
+    return TomlFile(home.path("keys.toml"), _KeysFile, Code.BAD_CONFIG)
 
 
 def variables() -> dict[str, HostedService]:
@@ -28,13 +28,14 @@ def variables() -> dict[str, HostedService]:
     found = {}
     for service in SERVICES.values():
         if os.environ.get(service.variable):
-            # As in the SDKs: with OPENAI_BASE_URL set, OPENAI_API_KEY is that server's key.
+            # By convention, with OPENAI_BASE_URL set, OPENAI_API_KEY is that server's key.
             moved = os.environ.get(service.variable.replace("API_KEY", "BASE_URL"), "").rstrip("/")
             found[moved or service.url] = service
     return found
 
 
 def checked(key: str) -> str:
+    """The key without white space around it. Raises a MeshError if it cannot be a key."""
     key = key.strip()
     if not (key.isascii() and key.isprintable()) or " " in key:
         raise MeshError(
@@ -53,7 +54,7 @@ def stored_key(home: Home, url: str) -> str:
 
 
 def key_for(home: Home, url: str) -> str:
-    """A stored key comes first: it can change while the daemon runs, and a variable cannot."""
+    """The key of `url`, or "". A stored key comes first: it can change while the daemon runs."""
     return stored_key(home, url) or environment_key(url)
 
 

@@ -8,12 +8,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Final
 
-from meshd_nodes.mind.models.draft import DraftCall, ReplyDraft
+from meshd_nodes.mind.models.draft import DraftCall, Format, ReplyDraft
 from meshd_nodes.mind.models.encoding import Json, call_name, request_body, valid_arguments
 from meshd_nodes.mind.models.records import Message, Prompt, Stop, ToolCall, Usage
 from meshd_nodes.mind.models.settings import ModelSettings
 
-PATH: Final = "/v1/messages"
 _MAX_OUTPUT: Final = 8192  # The API wants a figure, and every model takes this one.
 _CACHE: Final = {"type": "ephemeral"}
 _STOPS: Final[dict[str, Stop]] = {
@@ -24,7 +23,7 @@ _STOPS: Final[dict[str, Stop]] = {
 }
 
 
-def body(settings: ModelSettings, prompt: Prompt) -> bytes:
+def _body(settings: ModelSettings, prompt: Prompt) -> bytes:
     fields: Json = {
         "model": settings.name,
         "max_tokens": settings.max_output or _MAX_OUTPUT,
@@ -45,6 +44,7 @@ def body(settings: ModelSettings, prompt: Prompt) -> bytes:
 
 
 def _translate(source: str, message: Message) -> list[Json]:
+    """One message as this API has it: results, text, calls and reasoning are its blocks."""
     content: list[Json] = [
         {
             "type": "tool_result",
@@ -63,7 +63,7 @@ def _translate(source: str, message: Message) -> list[Json]:
             content.append(json.loads(block.block))
             text, calls = block.text_before, block.calls_before
     content += _blocks(message.text[text:], message.calls[calls:])
-    while content[-1]["type"].endswith("thinking"):  # Refused last, as after a call was cut off.
+    while content[-1]["type"].endswith("thinking"):  # Not accepted as the last block.
         content.pop()
     return [{"role": message.role, "content": content}]
 
@@ -82,13 +82,15 @@ def _blocks(text: str, calls: list[ToolCall]) -> Iterator[Json]:
 
 
 def _valid_id(call_id: str) -> str:
-    """Another provider may have made the call."""
+    """An id that this API accepts, also for a call that another provider made."""
     if re.fullmatch(r"[\w-]+", call_id, re.ASCII):
         return call_id
     return hashlib.sha256(call_id.encode()).hexdigest()[:24]
 
 
-class Reader(ReplyDraft):
+class MessagesDraft(ReplyDraft):
+    """Reads the events of a message, whose blocks each have an index."""
+
     def __init__(self, source: str, on_text: Callable[[str], object]) -> None:
         super().__init__(source, on_text)
         self._calls: dict[int, DraftCall] = {}
@@ -146,10 +148,13 @@ class Reader(ReplyDraft):
                 self._pieces[index, name].append(delta[name])
 
     def _count(self, usage: Json) -> None:
-        """The counts are running totals, and `input_tokens` leaves out what touched the cache."""
+        """Update the usage. The counts are running totals, and `input_tokens` omits the cache."""
         self._counts |= {name: count for name, count in usage.items() if isinstance(count, int)}
         fresh, written, read, output = (
             self._counts.get(f"{name}_tokens", 0)
             for name in ("input", "cache_creation_input", "cache_read_input", "output")
         )
         self.usage = Usage(fresh + written + read, output, read)
+
+
+MESSAGES: Final = Format("/v1/messages", _body, MessagesDraft)

@@ -1,4 +1,4 @@
-"""Trying a model before it is set."""
+"""Trying a model before it is set: does it answer, can it call tools, how large is its window?"""
 
 from typing import Final, Literal
 
@@ -30,13 +30,15 @@ _PROMPT: Final = Prompt(
 
 @frozen
 class ProbeResult:
+    """The settings with what was learnt of the model, and what became of the trial's tool."""
+
     settings: ModelSettings
     calling: Calling
     window_is_known: bool
 
 
 async def probe(models: Models, settings: ModelSettings) -> ProbeResult:
-    """Raises a MeshError if the model does not answer."""
+    """Ask the model for one tool call. Raises a MeshError if it does not answer."""
     try:
         calling = await _calling(models, settings)
     except NeedsResponses:
@@ -48,11 +50,11 @@ async def probe(models: Models, settings: ModelSettings) -> ProbeResult:
 
 
 async def _calling(models: Models, settings: ModelSettings) -> Calling:
-    brief = evolve(settings, tools=True, max_output=1024, attempts=2)
+    trial = evolve(settings, tools=True, max_output=1024, attempts=2)
     try:
-        reply = await models.reply(brief, _PROMPT)
+        reply = await models.reply(trial, _PROMPT)
     except ToolsRefused:
-        await models.reply(evolve(brief, tools=False, max_output=16), _PROMPT)
+        await models.reply(evolve(trial, tools=False, max_output=16), _PROMPT)
         return "refused"
     if reply.message.calls:
         return "works"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Final
 
-from meshd_nodes.mind.models.draft import DraftCall, ReplyDraft
+from meshd_nodes.mind.models.draft import DraftCall, Format, ReplyDraft
 from meshd_nodes.mind.models.encoding import (
     Json,
     argument_text,
@@ -13,14 +13,12 @@ from meshd_nodes.mind.models.encoding import (
     request_body,
     result_text,
 )
-from meshd_nodes.mind.models.failures import Reported
+from meshd_nodes.mind.models.failures import ErrorEvent
 from meshd_nodes.mind.models.records import Message, Prompt, Usage
 from meshd_nodes.mind.models.settings import ModelSettings
 
-PATH: Final = "/responses"
 
-
-def body(settings: ModelSettings, prompt: Prompt) -> bytes:
+def _body(settings: ModelSettings, prompt: Prompt) -> bytes:
     # OpenAI keeps nothing, and hands over its reasoning encrypted.
     fields: Json = {"model": settings.name, "stream": True, "store": False}
     if prompt.system:
@@ -43,6 +41,7 @@ def body(settings: ModelSettings, prompt: Prompt) -> bytes:
 
 
 def _translate(source: str, message: Message) -> list[Json]:
+    """One message as this API has it: each result, text, call and reasoning is an item."""
     results = [
         {"type": "function_call_output", "call_id": result.call_id, "output": result_text(result)}
         for result in message.results
@@ -77,7 +76,9 @@ def _translate(source: str, message: Message) -> list[Json]:
     return [*results, *items]
 
 
-class Reader(ReplyDraft):
+class ResponsesDraft(ReplyDraft):
+    """Reads the events of a response: its text as it comes, and each item once it is done."""
+
     def __init__(self, source: str, on_text: Callable[[str], object]) -> None:
         super().__init__(source, on_text)
         self._items: list[tuple[Json, int, int]] = []
@@ -96,15 +97,15 @@ class Reader(ReplyDraft):
                 reason = (event["response"].get("incomplete_details") or {}).get("reason")
                 self.stop = "refused" if reason == "content_filter" else "length"
             case "response.failed":
-                raise Reported(event["response"].get("error"))
+                raise ErrorEvent(event["response"].get("error"))
             case "error":
-                raise Reported(event)
+                raise ErrorEvent(event)
 
     def reasoning(self) -> Iterator[tuple[Json, int, int]]:
         return iter(self._items if self.stop == "done" else ())
 
     def _keep(self, item: Json) -> None:
-        """Of a message or a call, only the id and the phase: the rest is in the Message."""
+        """Keep a finished item, to send it back. Its text or arguments are kept in the Message."""
         if item["type"] == "function_call":
             self.calls.append(DraftCall(item["call_id"], item["name"], [item["arguments"]]))
         if item["type"] != "reasoning":
@@ -116,3 +117,6 @@ class Reader(ReplyDraft):
         cached = (usage.get("input_tokens_details") or {}).get("cached_tokens")
         counts = usage.get("input_tokens"), usage.get("output_tokens"), cached
         self.usage = Usage(*(int(count or 0) for count in counts))
+
+
+RESPONSES: Final = Format("/responses", _body, ResponsesDraft)

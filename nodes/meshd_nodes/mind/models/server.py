@@ -1,104 +1,183 @@
-"""One model server, reached through its maker's SDK. Importing and building this is slow."""
+"""HTTP with one model server: post a request, read its events, and explain a failure.
 
+Importing this loads httpx2, and building a server loads the certificates. Both are slow enough to
+belong on a thread.
+"""
+
+import json
+import os
 from collections.abc import Callable
-from importlib import import_module
+from contextlib import aclosing, suppress
 from typing import Any, Final
 
 import httpx2
+import trio
 
-from meshd_nodes.mind.models import chat_format, messages_format, responses_format
-from meshd_nodes.mind.models.draft import ReplyDraft
-from meshd_nodes.mind.models.failures import HungUp, Reported, Transient, quoted, refusal, wrong_url
+from meshd_nodes.mind.models.chat_format import CHAT
+from meshd_nodes.mind.models.draft import Format, ReplyDraft
+from meshd_nodes.mind.models.failures import (
+    ErrorEvent,
+    HungUp,
+    Transient,
+    quoted,
+    refusal,
+    wrong_url,
+)
+from meshd_nodes.mind.models.messages_format import MESSAGES
 from meshd_nodes.mind.models.records import ModelReply, Prompt
+from meshd_nodes.mind.models.responses_format import RESPONSES
 from meshd_nodes.mind.models.settings import SERVICES, ModelSettings, is_local
+from meshd_protocol import RELEASE
 from meshd_protocol.errors import Code, MeshError, root_cause
 
 _CONNECT_SECONDS: Final = 10.0
+_END_OF_BODY_SECONDS: Final = 0.1
 _MAX_STREAM: Final = 256 * 2**20  # About a million tokens, in their events.
-_HARMLESS_HEADERS: Final = {
-    *("host", "user-agent", "accept", "accept-encoding", "content-type", "content-length"),
-    "anthropic-version",
+_OPENAI_ACCOUNT: Final = {
+    "OpenAI-Organization": "OPENAI_ORG_ID",
+    "OpenAI-Project": "OPENAI_PROJECT_ID",
 }
 
 
 class ModelServer:
+    """A pool of connections to one base URL, for any number of requests at once.
+
+    Every request through `http` carries `key`, which may be changed at any time. The owner closes
+    `http`.
+    """
+
     def __init__(self, provider: str, url: str) -> None:
         self.key = ""
-        self._is_anthropic = provider == "anthropic"
-        maker = "anthropic" if self._is_anthropic else "openai"
-        self._is_makers = url == SERVICES[maker].url
         self.http = httpx2.AsyncClient(
             follow_redirects=False,  # The key and the conversation go to this URL only.
             trust_env=not is_local(url),  # A proxy cannot reach this machine's loopback.
             # SSL_CERT_FILE counts there too, though, and only where there is a certificate.
             verify=httpx2.create_ssl_context(trust_env=httpx2.URL(url).scheme == "https"),
-            headers={"anthropic-version": "2023-06-01"} if self._is_anthropic else {},
+            headers=_headers(provider, url),
             limits=httpx2.Limits(max_keepalive_connections=64, keepalive_expiry=60),
             event_hooks={"request": [self._authorise]},
         )
-        self._sdk: Any = import_module(maker)
-        client = self._sdk.AsyncAnthropic if self._is_anthropic else self._sdk.AsyncOpenAI
-        # Given no key, an SDK looks for one. Its retries would not cover a stream that breaks.
-        self._client = client(api_key="-", base_url=url, max_retries=0, http_client=self.http)
 
     async def attempt(
         self, settings: ModelSettings, prompt: Prompt, on_text: Callable[[str], object]
     ) -> ModelReply:
-        """One request. May raise Transient."""
-        openai_format = responses_format if settings.uses_responses else chat_format
-        wire = messages_format if self._is_anthropic else openai_format
-        body = wire.body(settings, prompt)
-        draft: ReplyDraft = wire.Reader(settings.source, on_text)
+        """Make one request, pass its text to `on_text` as it comes, and return the whole reply.
+
+        Raises Transient if another attempt may succeed, and otherwise a MeshError. Cancelling
+        closes the connection at once.
+        """
+        format = _format_of(settings)
+        body = format.body(settings, prompt)
+        draft = format.draft(settings.source, on_text)
         response = None
         try:
-            async with await self._client.post(
-                wire.PATH,
+            async with self.http.stream(
+                "POST",
+                settings.base_url + format.path,
                 content=body,
-                options={
-                    "headers": {"Content-Type": "application/json"},
-                    "timeout": httpx2.Timeout(settings.stall_seconds, connect=_CONNECT_SECONDS),
-                },
-                cast_to=object,  # Plain values: building the SDK's records is slow.
-                stream=True,
-                stream_cls=self._sdk.AsyncStream[object],
-            ) as stream:
-                response = stream.response
-                if "html" in (kind := response.headers.get("content-type", "")) or "/json" in kind:
-                    raise wrong_url(settings, "its answer is not a stream of events")
-                async for event in stream:
-                    draft.read(event)
-                    if response.num_bytes_downloaded > _MAX_STREAM:
-                        raise MeshError(
-                            Code.TOO_LARGE,
-                            f"The reply of {settings.name} has no end. "
-                            "Set max_output in model.toml to bound it.",
-                        )
+                headers={"Content-Type": "application/json"},
+                timeout=httpx2.Timeout(settings.stall_seconds, connect=_CONNECT_SECONDS),
+            ) as response:
+                if not response.is_success:
+                    raise await self._refusal(settings, response)
+                await _read_events(settings, response, draft)
             return draft.reply(prompt, len(body), settings.max_output)
-        except (self._sdk.APIError, httpx2.RequestError, OSError) as error:
-            raise self._explain(settings, error, response is not None) from None
-        except Reported as error:
-            raise refusal(settings, self.key, 200, error.args[0]) from None
+        except httpx2.SSEError:
+            raise MeshError(
+                Code.TOO_LARGE,
+                f"The reply of {settings.name} has no end. "
+                "Set max_output in model.toml to bound it.",
+            ) from None
+        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
+            cause = quoted(root_cause(error), self.key).rstrip(".") or "no answer"
+            raise Transient(f"it cannot be reached ({cause})") from None
+        except httpx2.TimeoutException:
+            raise Transient(f"it was silent for {settings.stall_seconds:g} seconds") from None
+        except (httpx2.RequestError, OSError):
+            if response is None:
+                raise HungUp("it hung up") from None
+            raise Transient("its reply was cut off") from None
+        except ErrorEvent as error:
+            raise refusal(settings, self.key, 200, error.body) from None
         except (ValueError, TypeError, LookupError, AttributeError):
             raise Transient("its reply was not in the provider's format") from None
 
     async def _authorise(self, request: httpx2.Request) -> None:
-        if not self._is_makers:  # An SDK adds headers from the environment, which may be secret.
-            for name in set(request.headers) - _HARMLESS_HEADERS:
-                del request.headers[name]
         if self.key:
             request.headers["Authorization"] = f"Bearer {self.key}"
 
-    def _explain(self, settings: ModelSettings, error: Any, answered: bool) -> Exception:
-        if isinstance(error, self._sdk.APIStatusError):
-            wait = error.response.headers.get("retry-after", "")
-            return refusal(settings, self.key, error.status_code, error.body, wait)
-        if isinstance(error, self._sdk.APIConnectionError):
-            error = error.__cause__
-        elif isinstance(error, self._sdk.APIError):
-            return refusal(settings, self.key, 200, error.body)
-        if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
-            cause = quoted(root_cause(error), self.key).rstrip(".") or "no answer"
-            return Transient(f"it cannot be reached ({cause})")
-        if isinstance(error, httpx2.TimeoutException):
-            return Transient(f"it was silent for {settings.stall_seconds:g} seconds")
-        return Transient("its reply was cut off") if answered else HungUp("it hung up")
+    async def _refusal(self, settings: ModelSettings, response: httpx2.Response) -> Exception:
+        body = ""
+        with suppress(httpx2.RequestError):  # The status counts even if its body breaks off.
+            await response.aread()
+            body = _json_or_text(response.text)
+        retry_after = response.headers.get("retry-after", "")
+        return refusal(settings, self.key, response.status_code, body, retry_after)
+
+
+def _format_of(settings: ModelSettings) -> Format:
+    if settings.provider == "anthropic":
+        return MESSAGES
+    return RESPONSES if settings.uses_responses else CHAT
+
+
+def _headers(provider: str, url: str) -> httpx2.Headers:
+    """The headers of every request to `url`, but for the key.
+
+    The variables are those of OpenAI's and Anthropic's own libraries. They may hold secrets, so
+    each goes only to that company's own URL.
+    """
+    headers = httpx2.Headers({"Accept": "application/json", "User-Agent": f"meshd/{RELEASE}"})
+    if provider == "anthropic":
+        headers["anthropic-version"] = "2023-06-01"
+        if url == SERVICES["anthropic"].url:
+            headers.update(_custom_headers("ANTHROPIC_CUSTOM_HEADERS"))
+    elif url == SERVICES["openai"].url:
+        for header, variable in _OPENAI_ACCOUNT.items():
+            if value := os.environ.get(variable):
+                headers[header] = value
+        headers.update(_custom_headers("OPENAI_CUSTOM_HEADERS"))
+    return headers
+
+
+def _custom_headers(variable: str) -> dict[str, str]:
+    """The headers in an environment variable, which has a line `Name: value` for each."""
+    lines = (line.partition(":") for line in os.environ.get(variable, "").split("\n"))
+    return {name.strip(): value.strip() for name, colon, value in lines if colon}
+
+
+async def _read_events(
+    settings: ModelSettings, response: httpx2.Response, draft: ReplyDraft
+) -> None:
+    """Give each event of the stream to `draft`. Raises SSEError only if the stream is too long."""
+    kind = response.headers.get("content-type", "")
+    if "html" in kind or "/json" in kind:
+        raise wrong_url(settings, "its answer is not a stream of events")
+    # httpx2 reads events only under this label, and not every server gives it.
+    response.headers["content-type"] = "text/event-stream"
+    events: Any = aiter(httpx2.EventSource(response, max_event_size=_MAX_STREAM))
+    async with aclosing(events):
+        async for event in events:
+            if event.data.startswith("[DONE]"):
+                break
+            if event.event == "error":
+                raise ErrorEvent(_json_or_text(event.data))
+            if event.data and event.event != "ping":
+                value = event.json()
+                if error := value.get("error"):
+                    raise ErrorEvent(error)
+                draft.read(value)
+            if response.num_bytes_downloaded > _MAX_STREAM:
+                raise httpx2.SSEError("The stream is too long.")
+        # The connection serves another request only if this body is read to its end.
+        with trio.move_on_after(_END_OF_BODY_SECONDS), suppress(httpx2.RequestError):
+            async for _ in events:
+                pass
+
+
+def _json_or_text(text: str) -> Any:
+    """A server words an error as JSON, and a proxy before it often as plain text."""
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text

@@ -17,6 +17,8 @@ NO_MODEL: Final = "No model is set. To choose one, run: meshd model set"
 
 
 class HostedService(NamedTuple):
+    """A public service that meshd knows by name."""
+
     provider: Provider
     url: str
     variable: str  # Holds the key, which goes to this URL and no other.
@@ -34,9 +36,11 @@ SERVICES: Final = {
 
 @frozen
 class ModelSettings:
+    """The contents of `model.toml`. They are also stored with each input to a conversation."""
+
     provider: Provider
     name: str
-    url: str = ""  # The provider's own.
+    url: str = ""  # Empty for the provider's own.
     window: int = 32768  # Tokens, of the prompt and the reply together.
     max_output: int = 0  # Tokens in one reply. 0 leaves it to the server.
     tools: bool = True  # False: the server drops or refuses tools, so none are sent.
@@ -62,7 +66,7 @@ class ModelSettings:
 
     @property
     def source(self) -> str:
-        """Who can read this model's reasoning."""
+        """Names the format, server and model. Reasoning goes back only to the same source."""
         return (
             f"{'responses' if self.uses_responses else self.provider} {self.base_url} {self.name}"
         )
@@ -74,6 +78,7 @@ class ModelSettings:
 
     @property
     def command(self) -> str:
+        """The command line that sets this model."""
         return set_command(self.provider, self.url, self.name)
 
 
