@@ -15,7 +15,7 @@ from meshd_nodes.platforms import host
 from meshd_protocol.errors import Code, MeshError
 
 if TYPE_CHECKING:
-    from meshd_nodes.platforms.service import Service
+    from meshd.services.base import Service
 
 _PATIENCE: Final = 30.0
 
@@ -63,7 +63,7 @@ def stop_daemon(home: Home, *, force: bool) -> bool:
 
 def start_daemon(home: Home, options: dict[str, Any]) -> None:
     """Through its service if it has one, unless there are options to try out."""
-    from meshd_nodes.platforms.services import installed_service
+    from meshd.services import installed_service
 
     if options or not (service := installed_service(home)):
         return _start_directly(home, options)

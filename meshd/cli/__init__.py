@@ -1,63 +1,60 @@
-"""The command line. A command's module is imported only when it is needed."""
+"""The command line: the `meshd` command, and how it turns an error into an exit status.
+
+`table` lists the commands, and `commands/` has them. A command's module is imported only when that
+command is used, and never by another command's. What they share is here and in `terminal/`.
+"""
 
 import io
 import os
 import sys
 from importlib import import_module
-from typing import Final, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
+from meshd.cli.table import COMMANDS, GROUPS
 from meshd.cli.terminal import output
 from meshd.encoding import LOCALE, restart_in_utf8
 from meshd_protocol.errors import Code, MeshError, nearest
 from meshd_protocol.text import well_formed
 
-# Each command, in the order of the help, and the module that has it.
-COMMANDS: Final = {
-    **dict.fromkeys(("pair", "grant", "peers", "unpair", "tag"), "pair"),
-    **dict.fromkeys(("run", "rsh"), "run"),
-    **dict.fromkeys(("call", "tools"), "call"),
-    "cp": "cp",
-    **dict.fromkeys(("jobs", "logs", "attach", "wait", "cancel"), "jobs"),
-    **dict.fromkeys(("approvals", "approve", "deny"), "approvals"),
-    "model": "model",
-    **dict.fromkeys(("ask", "stop", "queue", "compact"), "ask"),
-    "history": "history",
-    "chat": "chat",
-    "mcp": "mcp",
-    "web": "web",
-    "mission": "mission",
-    "project": "project",
-    "team": "team",
-    "schedule": "schedule",
-    "artifacts": "artifacts",
-    "candidates": "candidates",
-    "agent": "agent",
-    "policy": "policy",
-    "audit": "audit",
-    **dict.fromkeys(("up", "down", "status"), "up"),
-    "doctor": "doctor",
-    "service": "service",
-    "completion": "completion",
-}
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 
-class _Commands(click.Group):
+class _LazyGroup(click.Group):
+    """The commands of `table`. Each is imported only when it is run, completed or explained."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in COMMANDS:
-            module = import_module(f"meshd.cli.commands.{COMMANDS[cmd_name]}")
+            module = import_module(f"meshd.cli.commands.{COMMANDS[cmd_name].module}")
             command: click.Command = getattr(module, cmd_name)
             return command
         if ctx.resilient_parsing:
             return None
         ctx.fail(f"No such command '{cmd_name}'.{nearest(cmd_name, COMMANDS)}")
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))  # So that the groups line up.
+        for title, entries in GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl([(each.name.ljust(width), each.summary) for each in entries])
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
+        from click.shell_completion import CompletionItem
+
+        commands = [
+            CompletionItem(name, help=entry.summary)
+            for name, entry in COMMANDS.items()
+            if name.startswith(incomplete)
+        ]
+        return commands + click.Command.shell_complete(self, ctx, incomplete)  # And the options.
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="meshd")
 @output.json_option
 def meshd() -> None:
@@ -71,6 +68,10 @@ def meshd() -> None:
 
 
 def main() -> NoReturn:
+    """Run the command in `sys.argv`, and exit with the status that it returns.
+
+    An error is printed as text or JSON. It exits with 2 for wrong usage, and otherwise with 1.
+    """
     restart_in_utf8()
     for stream in (sys.stdin, sys.stdout, sys.stderr) if LOCALE else ():
         if isinstance(stream, io.TextIOWrapper):

@@ -37,6 +37,13 @@ def full_path(text: str) -> str:
     return os.path.abspath(os.path.expanduser(text))
 
 
+def devices_of(mesh: Mesh, target: str) -> tuple[list[str], bool]:
+    """The devices that TARGET names, and whether it names a group."""
+    if "," in target or "@" in target:
+        return mesh.request("targets", {"peer": target})["peers"], True
+    return [target], False
+
+
 def _completer(choices: Callable[[Mesh], list[str]]) -> Callable[[Any, Any, str], list[str]]:
     def complete(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
         before = typed[: typed.rfind(",") + 1]

@@ -6,12 +6,15 @@ from typing import Any, Final, TypeVar
 import click
 
 from meshd import connect
-from meshd.cli.commands.ask import mind_option
+from meshd.cli.options import mind_option
+from meshd.cli.terminal.follow_turn import follow_turn
 from meshd.cli.values import complete_conversation, duration
 from meshd.encoding import as_typed
 from meshd_nodes.client.conversation import RetriedRequest
 from meshd_nodes.client.run import new_id
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.methods import METHODS
+from meshd_protocol.wire.convert import structure
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -65,10 +68,7 @@ def request(method: str, body: dict[str, Any], mind: str) -> Any:
 
 def attend(method: str, body: dict[str, Any], id: str, mind: str) -> int:
     """Follow the turn of the input `id`, as `meshd ask` does."""
-    from meshd.cli.terminal.follow_turn import TurnFollower
-
-    with connect() as mesh:
-        return TurnFollower(mesh, mind, id).attend(method, body)
+    return follow_turn(METHODS[method], structure(body, METHODS[method].request), id, mind)
 
 
 def on_mind(mind: str) -> str:

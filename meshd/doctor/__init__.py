@@ -3,7 +3,7 @@
 from typing import Final
 
 from meshd.doctor import device, network
-from meshd.doctor.findings import Examined, Finding
+from meshd.doctor.findings import DeviceFacts, Finding
 from meshd_nodes.home import Home
 from meshd_protocol.errors import MeshError
 
@@ -16,12 +16,12 @@ _CHECKS: Final = (
 
 
 def examine(home: Home) -> list[tuple[str, Finding]]:
-    patient, found = Examined(home), []
+    facts, found = DeviceFacts(home), []
     for check in _CHECKS:
-        if check in _OF_SETTINGS and patient.config_error and not patient.status:
+        if check in _OF_SETTINGS and facts.config_error and not facts.status:
             continue  # It would try, and report on, defaults that the owner did not choose.
         try:
-            for finding in check(patient):
+            for finding in check(facts):
                 found.append((check.__name__, finding))
         except (MeshError, OSError) as error:  # One check that cannot be made stops no other.
             message = f"It cannot be checked until the rest is mended: {error}"

@@ -13,8 +13,9 @@ from typing import Final
 
 import trio
 
-from meshd.doctor.findings import Examined, Finding, edit
+from meshd.doctor.findings import DeviceFacts, Finding, edit_command
 from meshd.lock import is_locked
+from meshd.services import installed_service
 from meshd_nodes.hand.policy.rules import DEFAULT_SHARE, real
 from meshd_nodes.hand.policy.toml import policy_text, policy_toml
 from meshd_nodes.hand.sandbox.availability import sandbox_problem
@@ -22,20 +23,19 @@ from meshd_nodes.limits import MIB
 from meshd_nodes.mesh.device import load_identity
 from meshd_nodes.mind.models import keys
 from meshd_nodes.mind.models.settings import SERVICES, load_settings, model_toml
-from meshd_nodes.platforms.services import installed_service
 from meshd_nodes.storage.files import check_size, is_damage
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import size_text
 
 Findings = Iterator[Finding]
-_LITTLE_ROOM: Final = 256 * MIB
-_NO_ROOM: Final = 8 * MIB
+_LOW_SPACE: Final = 256 * MIB
+_NO_SPACE: Final = 8 * MIB
 
 
-def daemon(patient: Examined) -> Findings:
-    home = patient.home
-    if status := patient.status:
-        yield Finding("ok", f"{status['name']} is up (pid {status['pid']}).")
+def daemon(facts: DeviceFacts) -> Findings:
+    home = facts.home
+    if status := facts.status:
+        yield Finding("ok", f"{status.name} is up (pid {status.pid}).")
     elif is_locked(home):
         mend = f"fuser --kill {shlex.quote(home.path('lock'))}; meshd up"
         message = f"A daemon holds {home.state}, and does not answer. Its log is {home.log}."
@@ -44,19 +44,19 @@ def daemon(patient: Examined) -> Findings:
         yield Finding("warning", "meshd is not running, so no peer can reach it.", "meshd up")
 
 
-def config(patient: Examined) -> Findings:
-    if patient.config_error:
-        yield Finding("problem", patient.config_error, edit(patient.home.config))
-    elif patient.status and patient.status["settings"] != patient.config.fingerprint:
+def config(facts: DeviceFacts) -> Findings:
+    if facts.config_error:
+        yield Finding("problem", facts.config_error, edit_command(facts.home.config))
+    elif facts.status and facts.status.settings != facts.config.fingerprint:
         yield Finding("warning", "config.toml has changed since the daemon started.", "meshd up")
     else:
         yield Finding("ok", "config.toml is valid.")
 
 
-def permissions(patient: Examined) -> Findings:
+def permissions(facts: DeviceFacts) -> Findings:
     if sys.platform == "win32":  # The daemon sets the folder's access list at each start.
         return
-    home, found = patient.home, []
+    home, found = facts.home, []
     for folder in filter(os.path.exists, dict.fromkeys((home.state, home.settings))):
         word = shlex.quote(folder)
         entries = [folder, *glob.glob(os.path.join(glob.escape(folder), "*"))]
@@ -73,15 +73,15 @@ def permissions(patient: Examined) -> Findings:
     yield from found or [Finding("ok", "Only you can get at meshd's state and settings.")]
 
 
-def disk(patient: Examined) -> Findings:
-    home, state = patient.home, Path(patient.home.state)
+def disk(facts: DeviceFacts) -> Findings:
+    home, state = facts.home, Path(facts.home.state)
     nearest = next(folder for folder in (state, *state.parents) if folder.exists())
     free = shutil.disk_usage(nearest).free
     message = f"{size_text(free)} is free for {state}."
-    if free < _LITTLE_ROOM:
+    if free < _LOW_SPACE:
         mend = f"du -xh -d 2 {shlex.quote(str(nearest.parent))} | sort -h | tail"
         message += " When it is full, calls are refused. Delete something."
-        yield Finding("problem" if free < _NO_ROOM else "warning", message, mend)
+        yield Finding("problem" if free < _NO_SPACE else "warning", message, mend)
     else:
         yield Finding("ok", message)
     if os.path.exists(key := home.path("identity")):
@@ -98,8 +98,8 @@ def disk(patient: Examined) -> Findings:
             yield Finding("problem", message, _set_aside(str(path)))
 
 
-def policy(patient: Examined) -> Findings:
-    home = patient.home
+def policy(facts: DeviceFacts) -> Findings:
+    home = facts.home
     if not (os.path.exists(home.policy) or os.path.exists(home.path("identity"))):
         yield Finding("ok", "The first start writes policy.toml.")
         return
@@ -117,8 +117,8 @@ def policy(patient: Examined) -> Findings:
                 yield Finding("warning", message, f"mkdir -p {shlex.quote(real(folder))}")
 
 
-def sandbox(patient: Examined) -> Findings:
-    if patient.has_role("hand"):
+def sandbox(facts: DeviceFacts) -> Findings:
+    if facts.has_role("hand"):
         message, _, mend = trio.run(sandbox_problem).partition(" To mend: ")
         if message:
             yield Finding("problem" if mend else "warning", message, mend)
@@ -126,13 +126,15 @@ def sandbox(patient: Examined) -> Findings:
             yield Finding("ok", "Commands can be sandboxed.")
 
 
-def service(patient: Examined) -> Findings:
-    if not (found := installed_service(patient.home)):
+def service(facts: DeviceFacts) -> Findings:
+    if not (found := installed_service(facts.home)):
         yield Finding("warning", "meshd does not start with the machine.", "meshd service install")
         return
     state, lacks = found.state(), found.shortcomings()
     if not found.starts_this_python():
-        again = "meshd service install" + " --system" * ("system unit" in found.kind)
+        again = "meshd service install"
+        if "system unit" in found.kind:
+            again += " --system"
         lacks.append((f"{found.path} starts another installation of meshd.", again))
     if state == "restarting":
         lacks.append(
@@ -140,16 +142,16 @@ def service(patient: Examined) -> Findings:
         )
     elif state == "unknown":
         lacks.append(("The system does not say how the service is.", "meshd service show"))
-    elif state == "stopped" and patient.status:
+    elif state == "stopped" and facts.status:
         lacks.append(("The daemon runs outside its service.", "meshd down && meshd up"))
     yield from (Finding("warning", message, mend) for message, mend in lacks)
     if not lacks:
         yield Finding("ok", f"The {found.kind} is {state}.")
 
 
-def model(patient: Examined) -> Findings:
-    home = patient.home
-    if not patient.has_role("mind"):
+def model(facts: DeviceFacts) -> Findings:
+    home = facts.home
+    if not facts.has_role("mind"):
         return
     try:
         settings = load_settings(home)
@@ -157,7 +159,7 @@ def model(patient: Examined) -> Findings:
         if error.code == Code.NO_MODEL:
             yield Finding("warning", "No model is set, so `ask` cannot work.", "meshd model set")
         else:
-            yield Finding("problem", error.message, edit(model_toml(home).path))
+            yield Finding("problem", error.message, edit_command(model_toml(home).path))
         return
     url = settings.base_url
     words = ["meshd", "model", "set", "--provider", settings.provider, "--name", settings.name]

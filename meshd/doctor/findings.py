@@ -4,25 +4,28 @@ import os
 import shlex
 import sys
 from contextlib import suppress
-from typing import Any, Literal, NamedTuple
+from typing import Final, Literal, NamedTuple
 
 from meshd.config import Config, load_config
 from meshd_nodes.client.blocking import Mesh
 from meshd_nodes.client.endpoint import open_socket
 from meshd_nodes.home import Home
 from meshd_nodes.mesh.transport.addresses import DEFAULT_PORT, Address
+from meshd_protocol import methods
 from meshd_protocol.errors import MeshError
+from meshd_protocol.messages.links import Empty
+from meshd_protocol.methods import Method, Reply
 
-_PATIENCE = 10.0
+_REPLY_TIMEOUT: Final = 10.0
 
 
 class Finding(NamedTuple):
     level: Literal["ok", "warning", "problem"]
     message: str
-    mend: str = ""  # A command.
+    mend: str = ""  # The command that mends it.
 
 
-class Examined:
+class DeviceFacts:
     def __init__(self, home: Home) -> None:
         self.home = home
         self.config, self.config_error = Config(), ""
@@ -30,32 +33,32 @@ class Examined:
             self.config = load_config(home, {})
         except MeshError as error:
             self.config_error = error.message
-        self.status = self.ask("status")
+        self.status = self.ask(methods.STATUS)
 
-    def ask(self, method: str) -> Any:
+    def ask(self, method: Method[Empty, Reply]) -> Reply | None:
         """None when no daemon answers."""
         with suppress(MeshError):
             connected = open_socket(self.home)
-            connected.settimeout(_PATIENCE)
+            connected.settimeout(_REPLY_TIMEOUT)
             with Mesh(connected) as mesh:
-                return mesh.request(method)
+                return mesh.send(method, Empty())
         return None
 
     def has_role(self, role: str) -> bool:
-        return role in (self.status["roles"] if self.status else self.config.roles)
+        return role in (self.status.roles if self.status else self.config.roles)
 
     @property
     def address(self) -> Address:
         """Where the daemon listens, or will try first. An empty host is every interface."""
-        listen = self.status["listen"] if self.status else self.config.listen
+        listen = self.status.listen if self.status else self.config.listen
         host, port = Address.parse(listen) if listen else ("", 0)
         if self.status:
-            return Address(host, self.status["port"])
+            return Address(host, self.status.port)
         with suppress(OSError, ValueError), open(self.home.path("port")) as file:
             port = port or int(file.read())
         return Address(host, port or (0 if listen else DEFAULT_PORT))
 
 
-def edit(path: str) -> str:
+def edit_command(path: str) -> str:
     editor = os.environ.get("EDITOR") or ("notepad" if sys.platform == "win32" else "vi")
     return f"{editor} {shlex.quote(path)}"

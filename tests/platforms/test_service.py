@@ -8,15 +8,15 @@ from xml.etree import ElementTree
 
 import pytest
 
+from meshd.services.logon_task import LogonTask
 from meshd_nodes.home import Home
-from meshd_nodes.platforms.windows.logon_task import LogonTask
 from tests.devices import eventually, is_alive
 
 if sys.platform != "linux":
     pytest.skip("stands in for systemd", allow_module_level=True)
 
-from meshd_nodes.platforms.linux.systemd import SystemUnit, UserUnit
-from meshd_nodes.platforms.macos.launchd import LaunchAgent
+from meshd.services.launchd import LaunchAgent
+from meshd.services.systemd import SystemUnit, UserUnit
 
 AWKWARD = "a b%h%PATH%$HOME&<é>"
 

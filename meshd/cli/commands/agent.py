@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from meshd.cli import workflows
-from meshd.cli.commands.ask import mind_option
+from meshd.cli.options import mind_option
 from meshd.cli.terminal import output
 
 

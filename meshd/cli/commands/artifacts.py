@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from meshd import connect
-from meshd.cli.commands.ask import mind_option
+from meshd.cli.options import mind_option
 from meshd.cli.terminal import output
 from meshd.cli.terminal.follow_run import write
 from meshd.cli.values import complete_conversation

@@ -1,32 +1,38 @@
-"""`ask`, `compact`, `stop` and `queue`."""
+"""`ask`, `compact`, `stop` and `queue`: giving a conversation input, and holding it back."""
 
 import sys
 import time
-from typing import Any, Final
+from typing import Final
 
 import click
 
 from meshd import connect
+from meshd.cli.options import conversation_argument, mind_option
 from meshd.cli.terminal import output
-from meshd.cli.values import complete_conversation, complete_peer, duration
+from meshd.cli.terminal.follow_turn import follow_turn
+from meshd.cli.values import complete_conversation, duration
 from meshd.encoding import as_typed
 from meshd_nodes.client.blocking import Mesh
 from meshd_nodes.client.conversation import Subscription
 from meshd_nodes.client.run import new_id
+from meshd_nodes.face.view import View, apply, read
+from meshd_protocol import methods
+from meshd_protocol.conversation.requests import (
+    ByConversation,
+    Compact,
+    Drop,
+    Mode,
+    Send,
+    StopTurn,
+    TurnState,
+)
+from meshd_protocol.conversation.state import Head
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import size_text
+from meshd_protocol.wire.convert import unstructure
 
-_RUNS_END: Final = 3.0  # Seconds that `stop` waits for runs in the background.
+_RUNS_END_TIMEOUT: Final = 3.0  # Seconds that `stop` waits for runs in the background.
 _LARGEST_ATTACHMENT: Final = 15 * 1024 * 1024
-
-mind_option: Final = click.option(
-    "--mind",
-    metavar="PEER",
-    default="",
-    shell_complete=complete_peer,
-    help="Use that device's Mind.",
-)
-_conversation: Final = click.argument("conversation", shell_complete=complete_conversation)
 
 
 @click.command()
@@ -50,59 +56,81 @@ _conversation: Final = click.argument("conversation", shell_complete=complete_co
 @click.option("--time", "seconds", type=duration, metavar="TIME", help="A budget of time, as 10m.")
 @click.option("-n", "no_input", is_flag=True, help="Do not attach stdin.")
 @output.json_option
-def ask(text: tuple[str, ...], id: str | None, mind: str, no_input: bool, **options: Any) -> int:
+def ask(
+    text: tuple[str, ...],
+    id: str | None,
+    mind: str,
+    no_input: bool,
+    conversation: str | None,
+    mode: Mode | None,
+    interject: bool,
+    tokens: int | None,
+    seconds: float | None,
+) -> int:
     """Ask in words, and have a model work on your devices. Piped input is attached.
 
     Ctrl-C stops the turn. If this command is lost in any other way, the turn goes on.
     """
-    if options["conversation"] == "":  # As from a shell variable that is not set.
+    if conversation == "":  # As from a shell variable that is not set.
         raise MeshError(Code.USAGE, "--in needs a conversation. `meshd history` lists them.")
     question, attachment = " ".join(text), "" if no_input else _piped()
     if not question.strip():
         question, attachment = attachment, ""
     if not question.strip():
         raise MeshError(Code.USAGE, 'Say what you want: meshd ask "How full is the disk on study?"')
-    body = {"text": question, "attachment": attachment, **options}
-    return _attend("conversation.send", id, mind, {k: v for k, v in body.items() if v})
+    send = Send(
+        id=new_id() if id is None else id,
+        text=question,
+        conversation=conversation or "",
+        attachment=attachment,
+        interject=interject,
+        mode=mode,
+        tokens=tokens,
+        seconds=seconds,
+    )
+    return follow_turn(methods.MIND_SEND, send, send.id, mind)
 
 
 @click.command()
-@_conversation
+@conversation_argument
 @mind_option
 @output.json_option
 def compact(conversation: str, mind: str) -> int:
     """Replace what the model sees of a conversation with a summary. Nothing is deleted."""
-    return _attend("conversation.compact", None, mind, {"conversation": conversation})
+    request = Compact(new_id(), conversation)
+    return follow_turn(methods.MIND_COMPACT, request, request.id, mind)
 
 
 @click.command()
-@_conversation
+@conversation_argument
 @mind_option
 @output.json_option
 def stop(conversation: str, mind: str) -> None:
     """Stop a conversation's turn and its runs, and pause its queue."""
     with connect() as mesh:
         before = _head(mesh, conversation, mind)
-        stopped = mesh.request("conversation.stop", {"conversation": before.id}, mind)
+        stopped = mesh.send(methods.MIND_STOP, StopTurn(before.id), mind)
         head = _head(mesh, before.id, mind, until_stopped=True)
-        deadline = time.monotonic() + _RUNS_END
+        deadline = time.monotonic() + _RUNS_END_TIMEOUT
         while head.calls and not head.in_turn and time.monotonic() < deadline:
             time.sleep(0.05)
             head = _head(mesh, head.id, mind)
-    if stopped["state"] == "stopping":
+    if stopped.state is TurnState.STOPPING:
         lines = [f"Stopped {head.id}."]
     elif ended := len(before.calls) - len(head.calls):
-        lines = [f"Stopped {ended} background run{'s' * (ended != 1)} of {head.id}."]
+        lines = [f"Stopped {ended} background {'run' if ended == 1 else 'runs'} of {head.id}."]
     else:
         lines = [f"No turn is running in {head.id}."]
     lines += (f"Told to stop, and still {c.state} on {c.device}: {c.id}" for c in head.calls)
     if head.held:
         lines.append(f"Its queue is paused. To see what waits: meshd queue {head.id}")
-    output.show({**stopped, "state": head.state, "queued": len(head.queue)}, "\n".join(lines))
+    output.show(
+        {**unstructure(stopped), "state": head.state, "queued": len(head.queue)}, "\n".join(lines)
+    )
 
 
 @click.command()
-@_conversation
+@conversation_argument
 @click.option("--drop", metavar="ID", multiple=True, help="Take this input out of the queue.")
 @click.option("--resume", is_flag=True, help="Run the input that a stop has held.")
 @mind_option
@@ -110,12 +138,12 @@ def stop(conversation: str, mind: str) -> None:
 def queue(conversation: str, drop: tuple[str, ...], resume: bool, mind: str) -> None:
     """Show the input that waits in a conversation."""
     with connect() as mesh:
-        where = {"conversation": _head(mesh, conversation, mind).id}
+        conversation = _head(mesh, conversation, mind).id
         for id in drop:
-            mesh.request("conversation.drop", {**where, "id": id}, mind)
+            mesh.send(methods.MIND_DROP, Drop(conversation, id), mind)
         if resume:
-            mesh.request("conversation.resume", where, mind)
-        head = _head(mesh, where["conversation"], mind)
+            mesh.send(methods.MIND_RESUME, ByConversation(conversation), mind)
+        head = _head(mesh, conversation, mind)
     rows = [
         (
             each.message,
@@ -125,25 +153,17 @@ def queue(conversation: str, drop: tuple[str, ...], resume: bool, mind: str) -> 
         )
         for each in head.queue
     ]
+    nothing = "Resumed. Nothing waits." if resume else "Nothing waits."
     output.show(
         [dict(zip(("id", "state", "from", "text"), row, strict=True)) for row in rows],
         output.table(("ID", "STATE", "FROM", "TEXT"), [(*row[:3], row[3][:60]) for row in rows])
         if rows
-        else "Resumed. " * resume + "Nothing waits.",
+        else nothing,
     )
 
 
-def _attend(method: str, id: str | None, mind: str, body: dict[str, Any]) -> int:
-    with connect() as mesh:
-        from meshd.cli.terminal.follow_turn import TurnFollower
-
-        id = new_id() if id is None else id
-        return TurnFollower(mesh, mind, id).attend(method, {"id": id, **body})
-
-
-def _head(mesh: Mesh, conversation: str, mind: str, *, until_stopped: bool = False) -> Any:
-    from meshd_nodes.face.view import View, apply, read
-
+def _head(mesh: Mesh, conversation: str, mind: str, *, until_stopped: bool = False) -> Head:
+    """The conversation's present state. With `until_stopped`, once no turn is stopping."""
     view, feed = View(), mesh.act(Subscription, mesh.session, conversation, mind, last=0)
     for _, event in mesh.events([feed]):
         view = apply(view, read(event)) if event else view
@@ -152,10 +172,12 @@ def _head(mesh: Mesh, conversation: str, mind: str, *, until_stopped: bool = Fal
         if view.current and not (until_stopped and view.head.state == "stopping"):
             mesh.act(feed.abandon)
             return view.head
-    return feed.result()
+    feed.result()
+    raise MeshError(Code.FAILED, "The Mind ended the subscription too soon. Try again.")
 
 
 def _piped() -> str:
+    """The text that is piped in, if any. Raises if it is too large, or is not UTF-8 text."""
     if sys.stdin is None or sys.stdin.isatty():
         return ""
     data = sys.stdin.buffer.read(_LARGEST_ATTACHMENT + 1)

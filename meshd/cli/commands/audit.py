@@ -1,15 +1,17 @@
-"""`audit`."""
+"""`audit`: the calls that this Hand was asked to make."""
 
 import time
 from datetime import datetime
-from typing import Any
 
 import click
 
 from meshd import connect
 from meshd.cli.terminal import output
 from meshd.cli.values import complete_peer, duration
+from meshd_protocol import methods
+from meshd_protocol.messages.admin import AuditEntry, AuditQuery
 from meshd_protocol.states import State
+from meshd_protocol.wire.convert import unstructure
 
 
 def _moment(text: str) -> float:
@@ -39,30 +41,35 @@ def _moment(text: str) -> float:
 )
 @click.option("--limit", default=50, type=click.IntRange(1), help="How many of the newest.")
 @output.json_option
-def audit(limit: int, **query: Any) -> None:
+def audit(
+    peer: str, since: float | None, until: float | None, states: tuple[str, ...], limit: int
+) -> None:
     """Show what was asked of this Hand, by whom, who approved, and how it ended."""
-    entries: list[dict[str, Any]] = []
+    entries: list[AuditEntry] = []
     with connect() as mesh:
         while len(entries) < limit:
-            before = entries[-1]["number"] if entries else None
-            page = mesh.request("audit", {**query, "limit": limit - len(entries), "before": before})
-            if not page["entries"]:
+            before = entries[-1].number if entries else None
+            query = AuditQuery(
+                peer, since, until, [*map(State, states)], limit - len(entries), before
+            )
+            if not (page := mesh.send(methods.AUDIT, query).entries):
                 break
-            entries += page["entries"]
+            entries += page
     entries.reverse()
     headings = ("TIME", "ID", "CALLER", "STATE", "APPROVED BY", "WHAT")
     output.show(
-        entries, lambda: output.table(headings, map(_row, entries)) if entries else "No calls."
+        unstructure(entries),
+        lambda: output.table(headings, map(_row, entries)) if entries else "No calls.",
     )
 
 
-def _row(entry: dict[str, Any]) -> tuple[str, ...]:
-    detail = entry["error"]["code"] if entry["error"] else entry["exit_code"]
+def _row(entry: AuditEntry) -> tuple[str, ...]:
+    detail = entry.error.code if entry.error else entry.exit_code
     return (
-        output.moment(entry["created"]),
-        entry["id"],
-        entry["peer"] + " (model)" * (entry["origin"] == "model"),
-        entry["state"] + (f" ({detail})" if detail and detail != entry["state"] else ""),
-        entry["approved_by"] or "",
-        f"{entry['tool']} {entry['summary']}",
+        output.moment(entry.created),
+        entry.id,
+        f"{entry.peer} (model)" if entry.origin == "model" else entry.peer,
+        entry.state + (f" ({detail})" if detail and detail != entry.state else ""),
+        entry.approved_by or "",
+        f"{entry.tool} {entry.summary}",
     )

@@ -8,12 +8,11 @@ from typing import Any
 import click
 
 from meshd import connect
-from meshd.cli.commands.run import devices_of
 from meshd.cli.schemas import types_of
 from meshd.cli.terminal import output
 from meshd.cli.terminal.follow_run import RunFollower
 from meshd.cli.terminal.results import result_text
-from meshd.cli.values import complete_peer, complete_target, setting
+from meshd.cli.values import complete_target, devices_of, setting
 from meshd_nodes.client.blocking import Mesh
 from meshd_nodes.client.run import new_id
 from meshd_protocol.errors import MeshError
@@ -41,35 +40,6 @@ def call(target: str, tool: str, settings: tuple[tuple[str, str], ...], id: str 
     watcher = RunFollower(mesh, runs, labelled=group)
     watcher.show_result = lambda done: result_text(done, tool, for_terminal=os.isatty(1))
     return min(watcher.watch_and_own(), 1)
-
-
-@click.command()
-@click.argument("peer", shell_complete=complete_peer)
-@output.json_option
-def tools(peer: str) -> None:
-    """List the tools of PEER, with their arguments."""
-    with connect() as mesh:
-        listing = mesh.request("tool.list", device=peer)
-    offered = listing["tools"]
-    for problem in listing.get("problems", ()):
-        output.tell(f"meshd: {problem}")
-    output.show(offered, lambda: "\n\n".join(map(_describe, offered)))
-
-
-def _describe(tool: dict[str, Any]) -> str:
-    schema = tool["schema"]
-    rows = [
-        (
-            f"  {name}",
-            (" or ".join(types_of(facts, schema)) or "any")
-            + ", required" * (name in schema.get("required", ())),
-            facts.get("description") or "",
-        )
-        for name, facts in schema.get("properties", {}).items()
-        if isinstance(facts, dict)
-    ]
-    arguments = output.table(("", "", ""), rows)  # Its empty heading starts a new line.
-    return f"{tool['name']}: {tool['description']}{arguments}"
 
 
 def _typed(mesh: Mesh, peers: list[str], tool: str, args: dict[str, str]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from meshd.cli import workflows
-from meshd.cli.commands.ask import mind_option
+from meshd.cli.options import mind_option
 from meshd.cli.terminal import output
 from meshd_nodes.client.run import new_id
 from meshd_nodes.face.text.workflows import trial_report, trial_standing

@@ -1,4 +1,4 @@
-"""`chat`."""
+"""`chat`: choosing the conversation to open, and starting the terminal chat of `face/chat`."""
 
 import gc
 import sys
@@ -7,14 +7,16 @@ from functools import partial
 import click
 
 from meshd import connect
-from meshd.cli.commands.ask import mind_option
+from meshd.cli.options import mind_option
 from meshd.cli.terminal import output
 from meshd.cli.values import complete_conversation
 from meshd_nodes.client.blocking import Mesh
 from meshd_nodes.client.conversation import Subscription
 from meshd_nodes.client.endpoint import open_socket
 from meshd_nodes.home import Home
+from meshd_protocol import methods
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.messages.admin import ByName
 
 
 @click.command()
@@ -34,18 +36,18 @@ def chat(conversation: str | None, new: bool, mind: str) -> int:
     from meshd_nodes.face.chat.storage import ChatStorage, OpenConversation
     from meshd_nodes.face.connection import DaemonConnection
 
-    keeping = ChatStorage(home := Home())
-    place = keeping.place()
+    storage = ChatStorage(home := Home())
+    place = storage.place()
     with connect() as mesh:
         if mind:
-            mind = _only(mesh.request("targets", {"peer": mind})["peers"])
+            mind = _only(mesh.send(methods.TARGETS, ByName(mind)).peers)
         mind = mind or (place.mind if place and not conversation else "local")
         if conversation or not (new or (place and place.mind == mind)):
             found = _find(mesh, mind, conversation)
             place = OpenConversation(mind, found) if found else None
     place = place if place and not new else fresh_place(mind)
     # Once it is open, it waits for a daemon that has gone, and does not undo a `meshd down`.
-    app = ChatApp(Chat(DaemonConnection(partial(open_socket, home)), keeping, place))
+    app = ChatApp(Chat(DaemonConnection(partial(open_socket, home)), storage, place))
     gc.freeze()
     gc.enable()
     app.run()

@@ -7,14 +7,20 @@ from typing import Any
 import click
 
 from meshd import connect
-from meshd.cli.commands.ask import mind_option
+from meshd.cli.options import mind_option
 from meshd.cli.terminal import output
+from meshd.cli.terminal.transcript import as_text
 from meshd.cli.values import complete_conversation
 from meshd.encoding import as_typed
 from meshd_nodes.client.blocking import Mesh
 from meshd_nodes.client.conversation import Subscription
+from meshd_nodes.face.text.blocks import markdown
+from meshd_nodes.face.view import Answer, ToolUse, View, apply, read
+from meshd_protocol import methods
+from meshd_protocol.conversation.requests import ListConversations, Match, Search, Summary
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import one_line, printable
+from meshd_protocol.wire.convert import unstructure
 
 
 @click.command()
@@ -48,11 +54,11 @@ def history(
         raise MeshError(Code.USAGE, "--export markdown does not go with --json. Leave one out.")
     with connect() as mesh:
         if search is not None:
-            body = {"words": search, "conversation": conversation, "limit": limit or 50}
-            _show_matches(mesh.request("conversation.search", body, mind)["matches"])
+            query = Search(search, conversation, limit or 50)
+            _show_matches(mesh.send(methods.MIND_SEARCH, query, mind).matches)
         elif not conversation:
-            body = {"limit": limit or 50}
-            _show_list(mesh.request("conversation.list", body, mind)["conversations"])
+            latest = ListConversations(limit or 50)
+            _show_list(mesh.send(methods.MIND_LIST, latest, mind).conversations)
         elif export == "jsonl" or output.as_json:
             for event in _events(mesh, conversation, mind, limit):
                 if event["type"] not in ("delta", "current"):
@@ -61,22 +67,29 @@ def history(
             _print(_events(mesh, conversation, mind, limit), whole=bool(export))
 
 
-def _show_list(found: list[dict[str, Any]]) -> None:
-    def state(each: dict[str, Any]) -> str:
-        notes = ["needs approval"] * bool(each["questions"])
-        notes += [f"{each['queued']} queued"] * bool(each["queued"])
-        return ", ".join([each["state"], *notes])
-
-    rows = [(c["id"], output.moment(c["updated"]), state(c), c["title"]) for c in found]
+def _show_list(found: list[Summary]) -> None:
+    rows = [(each.id, output.moment(each.updated), _state(each), each.title) for each in found]
     nothing = 'No conversations yet. Start one: meshd ask "..."'
-    output.show(found, output.table(("ID", "UPDATED", "STATE", "TITLE"), rows) if rows else nothing)
+    text = output.table(("ID", "UPDATED", "STATE", "TITLE"), rows) if rows else nothing
+    output.show(unstructure(found), text)
 
 
-def _show_matches(found: list[dict[str, Any]]) -> None:
+def _state(summary: Summary) -> str:
+    facts: list[str] = [summary.state]
+    if summary.questions:
+        facts.append("needs approval")
+    if summary.queued:
+        facts.append(f"{summary.queued} queued")
+    return ", ".join(facts)
+
+
+def _show_matches(found: list[Match]) -> None:
     rows = [
-        (m["conversation"], output.moment(m["at"]), " ".join(m["excerpt"].split())) for m in found
+        (each.conversation, output.moment(each.at), " ".join(each.excerpt.split()))
+        for each in found
     ]
-    output.show(found, output.table(("ID", "WHEN", "TEXT"), rows) if rows else "Nothing matches.")
+    text = output.table(("ID", "WHEN", "TEXT"), rows) if rows else "Nothing matches."
+    output.show(unstructure(found), text)
 
 
 def _events(mesh: Mesh, conversation: str, mind: str, last: int | None) -> Iterator[dict[str, Any]]:
@@ -92,10 +105,6 @@ def _events(mesh: Mesh, conversation: str, mind: str, last: int | None) -> Itera
 
 
 def _print(events: Iterator[dict[str, Any]], *, whole: bool) -> None:
-    from meshd.cli.terminal.transcript import as_text
-    from meshd_nodes.face.text.blocks import markdown
-    from meshd_nodes.face.view import Answer, ToolUse, View, apply, read
-
     view, console = View(), None
     for event in events:
         view = apply(view, read(event))
@@ -113,7 +122,9 @@ def _print(events: Iterator[dict[str, Any]], *, whole: bool) -> None:
             console.print(markdown(text), "")
         elif text:
             print(text, end="\n\n")
-    waits = [f"{len(head.queue)} queued"] * bool(head.queue)
-    waits += [f"{len(head.questions)} for `meshd approvals`"] * bool(head.questions)
-    facts = [head.state, f"{head.mode} mode", f"{head.spent.charged:,} tokens", *waits]
+    facts = [head.state, f"{head.mode} mode", f"{head.spent.charged:,} tokens"]
+    if head.queue:
+        facts.append(f"{len(head.queue)} queued")
+    if head.questions:
+        facts.append(f"{len(head.questions)} for `meshd approvals`")
     print(one_line(f"{head.id}: {', '.join(facts)}"))

@@ -1,4 +1,4 @@
-"""`pair`, `grant`, `peers`, `unpair` and `tag`."""
+"""`pair`, `grant`, `unpair` and `tag`: which devices this one trusts, and with what."""
 
 import os
 from typing import Any, Final
@@ -10,6 +10,19 @@ from meshd.cli.terminal import output
 from meshd.cli.terminal.output import F
 from meshd.cli.values import complete_peer, full_path
 from meshd_nodes.home import Home
+from meshd_protocol import methods
+from meshd_protocol.messages.admin import (
+    ByName,
+    ChangeGrant,
+    GrantChange,
+    Granted,
+    Offered,
+    Pair,
+    Paired,
+    Tag,
+)
+from meshd_protocol.messages.links import Empty, Grant
+from meshd_protocol.wire.convert import structure, unstructure
 
 _MAY: Final = {
     "none": "may do nothing {where}",
@@ -78,14 +91,17 @@ def pair(code: tuple[str, ...], at: str, via: str, **flags: Any) -> None:
     if not (typed := " ".join(code)).strip() and (at or via or code):
         raise click.UsageError("Give the code that the other device shows.")
     with connect() as mesh:
-        pairing = mesh.open("pair", {"grant": flags, "code": typed, "at": at, "via": via})
+        request = Pair(_grant_change(**flags), typed, at, via)
+        pairing = mesh.open(methods.PAIR.name, methods.PAIR.dump_request(request))
         for _, offered in mesh.events([pairing]):
             if offered:
-                output.show(offered, _instructions(offered))
-        paired = pairing.result()
-    name = paired["paired"]
-    got, gave = _sentence("You", paired["got"], "there"), _sentence(name, paired["gave"], "here")
-    _show_with_warnings(paired, f"Paired with {name}. {got}\n{gave}{_trust(name, paired['gave'])}")
+                output.show(offered, _instructions(structure(offered, Offered)))
+        paired = methods.PAIR.load_reply(pairing.result())
+    name = paired.paired
+    got, gave = _grant_text("You", paired.got, "there"), _grant_text(name, paired.gave, "here")
+    _show_with_warnings(
+        paired, f"Paired with {name}. {got}\n{gave}{_trust_warning(name, paired.gave)}"
+    )
 
 
 @click.command()
@@ -101,34 +117,9 @@ def grant(peer: str, **flags: Any) -> None:
     What you do not name stays as it is, and --share adds to the shared folders.
     """
     with connect() as mesh:
-        granted = mesh.request("grant", {"peer": peer, "grant": flags})
-    name, gave = granted["peer"], granted["gave"]
-    _show_with_warnings(granted, _sentence(name, gave, "here") + _trust(name, gave))
-
-
-@click.command()
-@output.json_option
-def peers() -> None:
-    """List paired and nearby devices."""
-    with connect() as mesh:
-        found = mesh.peers()
-    rows = (
-        (
-            peer["name"],
-            ("online" if peer["online"] else "offline") if peer["paired"] else "not paired",
-            peer["address"],
-            peer["gave"].get("access", "none")
-            if peer["paired"] and peer["gave"] is not None
-            else "",
-            " ".join(f"@{tag}" for tag in peer["tags"]),
-            peer["problem"],
-        )
-        for peer in found
-    )
-    headings = ("NAME", "STATE", "ADDRESS", "ACCESS HERE", "TAGS", "")
-    owed = (output.revocation(each) for peer in found for each in peer["revocations"])
-    text = "\n".join((output.table(headings, rows), *owed))
-    output.show(found, text if found else "No devices. Run `meshd pair`.")
+        granted = mesh.send(methods.GRANT, ChangeGrant(peer, _grant_change(**flags)))
+    name, gave = granted.peer, granted.gave
+    _show_with_warnings(granted, _grant_text(name, gave, "here") + _trust_warning(name, gave))
 
 
 @click.command()
@@ -144,23 +135,26 @@ def unpair(peer: str, everywhere: bool, give_up: bool) -> int:
     """
     if everywhere and give_up:
         raise click.UsageError("Give --everywhere or --give-up, not both.")
-    method = "unpair.everywhere" if everywhere else "unpair.give_up" if give_up else "unpair"
-    with connect() as mesh:
-        before = mesh.peers()
-        reply = mesh.request(method, {"peer": peer})
-    name, hands = reply["peer"], reply.get("hands", [])
     if give_up:
-        asked = ", ".join(each["hand"] for each in hands)
-        text = f"No longer asking {asked}" if asked else "No Hand is being asked"
-        output.show({"withdrawn": hands}, f"{text} to revoke {name}.")
+        _give_up(peer)
         return 0
-    lines = [f"Unpaired {name}.", *map(output.revocation, hands)]
-    homes = (Home().private_folders(each["id"]) for each in before if each["name"] == name)
+    with connect() as mesh:
+        before = mesh.send(methods.PEERS, Empty()).peers
+        if everywhere:
+            asked = mesh.send(methods.UNPAIR_EVERYWHERE, ByName(peer))
+            name, hands = asked.peer, asked.hands
+        else:
+            name, hands = mesh.send(methods.UNPAIR, ByName(peer)).peer, []
+    facts: dict[str, object] = {"unpaired": name}
+    lines = [f"Unpaired {name}.", *map(output.revocation, unstructure(hands))]
+    if everywhere:
+        facts["hands"] = unstructure(hands)
+    homes = (Home().private_folders(each.id) for each in before if each.name == name)
     if kept := next(filter(os.path.isdir, homes), ""):
+        facts["home"] = kept
         lines.append(f"What its commands left in their private home and /tmp is kept in {kept}")
-    more = ({"hands": hands} if everywhere else {}) | ({"home": kept} if kept else {})
-    output.show({"unpaired": name, **more}, "\n".join(lines))
-    return int(any(each["state"] == "refused" for each in hands))
+    output.show(facts, "\n".join(lines))
+    return int(any(each.state == "refused" for each in hands))
 
 
 @click.command()
@@ -170,16 +164,32 @@ def unpair(peer: str, everywhere: bool, give_up: bool) -> int:
 @output.json_option
 def tag(peer: str, label: str, remove: bool) -> None:
     """Put PEER in the group @TAG."""
-    request = {"peer": peer, "tag": label.removeprefix("@"), "remove": remove}
+    label = label.removeprefix("@")
     with connect() as mesh:
-        mesh.request("tag", request)
-    output.show(request, f"{peer} is {'not ' if remove else ''}in @{request['tag']}.")
+        mesh.send(methods.TAG, Tag(peer, label, remove))
+    text = f"{peer} is {'not ' if remove else ''}in @{label}."
+    output.show({"peer": peer, "tag": label, "remove": remove}, text)
 
 
-def _instructions(offered: dict[str, Any]) -> str:
-    command = f"meshd pair {offered['code']}"
+def _give_up(peer: str) -> None:
+    with connect() as mesh:
+        withdrawn = mesh.send(methods.UNPAIR_GIVE_UP, ByName(peer))
+    asked = ", ".join(each.hand for each in withdrawn.hands)
+    text = f"No longer asking {asked}" if asked else "No Hand is being asked"
+    output.show({"withdrawn": unstructure(withdrawn.hands)}, f"{text} to revoke {withdrawn.peer}.")
+
+
+def _grant_change(
+    share: tuple[str, ...], unshare: tuple[str, ...] = (), **flags: Any
+) -> GrantChange:
+    """The change that the options of `_grant_options` ask for."""
+    return GrantChange(share=[*share], unshare=[*unshare], **flags)
+
+
+def _instructions(offered: Offered) -> str:
+    command = f"meshd pair {offered.code}"
     # Brackets around an IPv6 address are a pattern to a shell.
-    forms = [f"{command} --at {f'{at!r}' if '[' in at else at}" for at in offered["at"][:4]]
+    forms = [f"{command} --at {f'{at!r}' if '[' in at else at}" for at in offered.at[:4]]
     more = "\n" + " " * 32
     return (
         f"Type this on the other device:  {command}\nIf it cannot find this one:     "
@@ -187,25 +197,25 @@ def _instructions(offered: dict[str, Any]) -> str:
     )
 
 
-def _sentence(who: str, grant: dict[str, Any], where: str) -> str:
-    access, folders = grant.get("access", "none"), grant.get("share", [])
+def _grant_text(who: str, grant: Grant, where: str) -> str:
+    access, folders = grant.access, grant.share
     words = {
         "where": where,
         "folders": ", ".join(folders) or "no folder",
         "them": "it" if len(folders) == 1 else "them",
     }
     text = f"{who} {_MAY[access].format(**words)}."
-    if access in ("work", "admin") and not grant.get("approver"):
+    if access in ("work", "admin") and not grant.approver:
         text += " Each command and write waits for an approval."
-    if face := _FACE.get(grant.get("face", "")):
+    if face := _FACE.get(grant.face):
         text += f" {who} may {face.format(**words)}."
-    if grant.get("relay"):
+    if grant.relay:
         text += f" {who} may use the relay {where}, to reach the other peers."
     return text
 
 
-def _trust(name: str, grant: dict[str, Any]) -> str:
-    if grant.get("access") != "work":
+def _trust_warning(name: str, grant: Grant) -> str:
+    if grant.access != "work":
         return ""
     return (
         f"\n`work` trusts {name} with this network, and to change or delete all that is shared, "
@@ -213,7 +223,7 @@ def _trust(name: str, grant: dict[str, Any]) -> str:
     )
 
 
-def _show_with_warnings(reply: dict[str, Any], text: str) -> None:
-    output.show(reply, text)
-    for warning in reply["warnings"]:
+def _show_with_warnings(reply: Paired | Granted, text: str) -> None:
+    output.show(unstructure(reply), text)
+    for warning in reply.warnings:
         output.tell(f"meshd: {warning}")

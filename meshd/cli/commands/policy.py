@@ -13,7 +13,11 @@ from meshd.cli.values import EndsAtProgram, complete_peer, full_path, setting
 from meshd_nodes.client.requests import run_arguments
 from meshd_nodes.home import Home, replace_file
 from meshd_nodes.settings.reader import read_bytes
+from meshd_protocol import methods
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.messages.admin import AddRule, Check
+from meshd_protocol.messages.runs import Origin
+from meshd_protocol.wire.convert import unstructure
 
 _EDITABLE_MIB: Final = 64  # A policy that has grown too large can still be opened, to shorten it.
 
@@ -88,7 +92,7 @@ def edit() -> None:
 @click.option("--origin", type=click.Choice(["direct", "model"]), default="direct")
 @output.json_option
 def check(
-    peer: str, words: tuple[str, ...], line: str | None, tool: str | None, origin: str
+    peer: str, words: tuple[str, ...], line: str | None, tool: str | None, origin: Origin
 ) -> int:
     """Give the verdict on a call by PEER, and its rule, without running it.
 
@@ -101,18 +105,15 @@ def check(
     except ValueError as error:
         raise click.UsageError(str(error)) from None
     with connect() as mesh:
-        request = {"peer": peer, "tool": tool or "run", "args": args, "origin": origin}
-        checked = mesh.request("policy.check", request)
-    text = f"{checked['verdict']}: {checked['reason']}."
-    if checked["answered"]:
+        checked = mesh.send(methods.POLICY_CHECK, Check(peer, tool or "run", args, origin))
+    text = f"{checked.verdict}: {checked.reason}."
+    if checked.answered:
         text += f" As an approver, {peer} answers that by itself."
-    if checked["sandboxed"] is not None and checked["verdict"] != "deny":
-        network = "online" if checked["online"] else "offline"
-        text += (
-            f" It would run {'sandboxed' if checked['sandboxed'] else 'unsandboxed'}, {network}."
-        )
-    output.show(checked, text)
-    return int(checked["verdict"] == "deny")
+    if checked.sandboxed is not None and checked.verdict != "deny":
+        network = "online" if checked.online else "offline"
+        text += f" It would run {'sandboxed' if checked.sandboxed else 'unsandboxed'}, {network}."
+    output.show(unstructure(checked), text)
+    return int(checked.verdict == "deny")
 
 
 def _add_rule_command(effect: str, does: str) -> None:
@@ -140,7 +141,7 @@ def _add_rule_command(effect: str, does: str) -> None:
         given = {"effect": effect, "peer": peer != "@all" and peer, "command": command, **fields}
         rule = {key: value for key, value in given.items() if value}
         with connect() as mesh:
-            mesh.request("policy.add", {"rule": rule})
+            mesh.send(methods.POLICY_ADD, AddRule(rule))
         output.show(rule, "Added: " + ", ".join(f"{key} = {value}" for key, value in rule.items()))
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from meshd.cli import workflows
-from meshd.cli.commands.ask import mind_option
+from meshd.cli.options import mind_option
 from meshd.cli.terminal import output
 from meshd.encoding import as_typed
 from meshd_nodes.face.text.workflows import place_text

@@ -9,8 +9,15 @@ from meshd import connect
 from meshd.cli.terminal import output
 from meshd.cli.terminal.follow_run import RunFollower, as_record, failed
 from meshd.cli.terminal.keyboard import stdin_kind, window
-from meshd.cli.values import EndsAtProgram, complete_peer, complete_target, duration, setting
-from meshd_nodes.client.blocking import Mesh, Run
+from meshd.cli.values import (
+    EndsAtProgram,
+    complete_peer,
+    complete_target,
+    devices_of,
+    duration,
+    setting,
+)
+from meshd_nodes.client.blocking import Run
 from meshd_nodes.client.requests import run_arguments
 from meshd_nodes.client.run import new_id
 from meshd_protocol.errors import MeshError
@@ -77,13 +84,6 @@ def rsh(peer: str, words: tuple[str, ...], no_stdin: bool, terminal: bool) -> in
     terminal = terminal or (not line and stdin_kind() == "keyboard")
     args = run_arguments(line or _LOGIN_SHELL, shell=True)
     return _run(peer.rpartition("@")[2], args, no_stdin=no_stdin, terminal=terminal)
-
-
-def devices_of(mesh: Mesh, target: str) -> tuple[list[str], bool]:
-    """The devices that TARGET names, and whether it names a group."""
-    if "," in target or "@" in target:
-        return mesh.request("targets", {"peer": target})["peers"], True
-    return [target], False
 
 
 def _run(

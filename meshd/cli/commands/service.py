@@ -8,9 +8,9 @@ import click
 
 from meshd.cli.terminal import output
 from meshd.launch import start_daemon, start_service, stop_daemon
+from meshd.services import installed_service, services
+from meshd.services.base import Service
 from meshd_nodes.home import Home
-from meshd_nodes.platforms.service import Service
-from meshd_nodes.platforms.services import installed_service, services
 from meshd_protocol.errors import Code, MeshError
 
 _system = click.option(

@@ -7,10 +7,10 @@ import click
 
 from meshd.cli.terminal import output
 from meshd.launch import ask_daemon, daemon_command, start_daemon, stop_daemon
+from meshd.services import installed_service
 from meshd_nodes.client.endpoint import not_running
 from meshd_nodes.home import Home
 from meshd_nodes.platforms import host
-from meshd_nodes.platforms.services import installed_service
 from meshd_protocol.errors import Code, MeshError
 
 

@@ -5,8 +5,10 @@ import signal
 import sys
 import threading
 from contextlib import suppress
-from typing import Any, Final
+from typing import Final
 
+from meshd import connect
+from meshd.cli.options import mind_flag
 from meshd.cli.terminal import output
 from meshd.cli.terminal.transcript import describe_question, display
 from meshd_nodes.client.blocking import Mesh
@@ -14,10 +16,12 @@ from meshd_nodes.client.conversation import RetriedRequest, Subscription
 from meshd_nodes.face.text.approvals import flatten, may_last
 from meshd_nodes.face.view import View, apply, read
 from meshd_nodes.platforms import host
+from meshd_protocol import methods
 from meshd_protocol.conversation import events
-from meshd_protocol.conversation.requests import Question, TurnState
+from meshd_protocol.conversation.requests import Drop, Question, Saved, StopTurn, TurnState
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.links import Problem
+from meshd_protocol.methods import Method, Request
 from meshd_protocol.text import one_line
 from meshd_protocol.wire.convert import unstructure
 
@@ -25,7 +29,19 @@ _ANSWERS: Final = {"y": (True, 0), "yes": (True, 0), "n": (False, 0), "no": (Fal
 _ANSWERS_FOR_A_TIME: Final = {**_ANSWERS, "h": (True, 3600)}
 
 
+def follow_turn(method: Method[Request, Saved], request: Request, id: str, mind: str) -> int:
+    """Send a request that queues the input `id`, and show its turn. Returns the exit status."""
+    with connect() as mesh:
+        return TurnFollower(mesh, mind, id).follow(method, request)
+
+
 class TurnFollower:
+    """Sends one input to a Mind, and shows its turn in this terminal until the turn ends.
+
+    It waits out a dropped link. The first Ctrl-C takes the input back or stops its turn, and a
+    second one leaves at once. If stdin is a terminal, approvals are asked for there.
+    """
+
     def __init__(self, mesh: Mesh, mind: str, id: str) -> None:
         self._mesh = mesh
         self._mind = mind
@@ -41,19 +57,19 @@ class TurnFollower:
         self._keyboard = threading.Thread(target=self._read_answers, daemon=True)
         self._display = display()
 
-    def attend(self, method: str, body: dict[str, Any]) -> int:
-        """Returns the exit status."""
-        mesh = self._mesh
+    def follow(self, method: Method[Request, Saved], request: Request) -> int:
+        """Send the input and show its turn. Returns 0 if it is done, 130 after Ctrl-C, else 1."""
+        mesh, body = self._mesh, method.dump_request(request)
         signal.signal(signal.SIGINT, self._interrupt)
         try:
-            sending = mesh.act(RetriedRequest, mesh.session, method, body, self._mind)
+            sending = mesh.act(RetriedRequest, mesh.session, method.name, body, self._mind)
             for _, news in mesh.events([sending]):
                 if news:
                     self._tell_link(news["stale"])
-            saved = sending.result()
-            self._conversation = saved["conversation"]
+            saved = method.load_reply(sending.result())
+            self._conversation = saved.conversation
             self._saved.set()
-            ended = self._follow(saved["seq"])
+            ended = self._show_events(saved.seq)
         except MeshError as error:
             if error.code != Code.NO_DAEMON:
                 raise
@@ -66,7 +82,7 @@ class TurnFollower:
             return 0
         return 130 if self._interrupted else 1
 
-    def _follow(self, seq: int) -> events.Ended:
+    def _show_events(self, seq: int) -> events.Ended:
         if self._prompts:  # Its questions need no desktop notification.
             self._mesh.open("attend", {"scope": self._conversation})
         mesh, start = self._mesh, {"after": seq - 1, "last": 0}
@@ -92,7 +108,7 @@ class TurnFollower:
             if isinstance(event, events.Dropped) and event.message == self._id:
                 return self._never_ran(Code.CANCELLED, event.reason)
             if view.current and self._id in view.head.held:
-                resume = f"meshd queue {self._conversation}{self._on_mind} --resume"
+                resume = f"meshd queue {self._conversation}{mind_flag(self._mind)} --resume"
                 return self._never_ran(
                     Code.BUSY, f"A stop has paused the queue. To go on: {resume}"
                 )
@@ -102,16 +118,13 @@ class TurnFollower:
         raise MeshError(Code.FAILED, "The Mind ended the subscription before the turn ended.")
 
     def _never_ran(self, code: Code, why: str) -> events.Ended:
+        """Make up the ending of an input that was dropped or held, and so has no turn."""
         error = MeshError(code, f"The input has not run. {why}")
         where = {"type": "ended", "conversation": self._conversation, "seq": self._view.head.seq}
         state = "dropped" if code is Code.CANCELLED else "held"
         if output.as_json:
             output.emit({**where, "state": state, "text": "", "error": error.as_dict()})
         return events.Ended(state=TurnState.STOPPED, text="", error=Problem.of(error))
-
-    @property
-    def _on_mind(self) -> str:
-        return f" --mind {self._mind}" * bool(self._mind)
 
     def _sum_up(self, ended: events.Ended) -> None:
         if output.as_json:
@@ -120,7 +133,7 @@ class TurnFollower:
             by = one_line(f" by {self._stopped_by}") if self._stopped_by else ""
             output.tell(f"meshd: {ended.error.message if ended.error else f'Stopped{by}.'}")
         if sys.stderr.isatty() and ended.state is not TurnState.FAILED:
-            more = one_line(f"meshd ask --in {self._conversation}{self._on_mind}")
+            more = one_line(f"meshd ask --in {self._conversation}{mind_flag(self._mind)}")
             print(
                 f"\x1b[2m{ended.spent.charged:,} tokens. To go on: {more} …\x1b[0m", file=sys.stderr
             )
@@ -196,19 +209,18 @@ class TurnFollower:
         threading.Thread(target=self._stop, daemon=True).start()
 
     def _stop(self) -> None:
-        """It may be in the queue, or have begun a moment ago."""
+        """Take the input out of the queue, or if it has left the queue, stop its turn."""
         if self._stale:
             self._display.say("meshd: The stop waits for the link. Ctrl-C again leaves without it.")
         self._saved.wait()
-        mesh, where = self._mesh, {"conversation": self._conversation}
-        for method, body in (
-            ("drop", {"id": self._id}),
-            ("stop", {"turn": self._turn or self._id}),
-        ):
+        mesh, mind = self._mesh, self._mind
+        try:
+            drop = Drop(self._conversation, self._id)
+            mesh.send_until_answered(methods.MIND_DROP, drop, mind, reached=True)
+        except MeshError:
+            stop = StopTurn(self._conversation, self._turn or self._id)
             with suppress(MeshError):
-                request = (f"conversation.{method}", where | body, self._mind)
-                mesh.result(mesh.act(RetriedRequest, mesh.session, *request, reached=True))
-                return
+                mesh.send_until_answered(methods.MIND_STOP, stop, mind, reached=True)
 
 
 def _choices(question: Question) -> dict[str, tuple[bool, int]]:

@@ -20,8 +20,14 @@ def json_option(command: F) -> F:
         global as_json
         as_json = as_json or chosen
 
+    # Eager, so that an error in another option's value is JSON too.
     return click.option(
-        "--json", is_flag=True, expose_value=False, callback=remember, help="Print JSON."
+        "--json",
+        is_flag=True,
+        is_eager=True,
+        expose_value=False,
+        callback=remember,
+        help="Print JSON.",
     )(command)
 
 

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from meshd.cli import COMMANDS
+from meshd.cli.table import COMMANDS
 from tests.devices import eventually, is_alive, pair
 from tests.policies import answer, ask, set_policy
 

@@ -5,9 +5,9 @@ from subprocess import list2cmdline
 from typing import Final
 from xml.sax.saxutils import escape
 
+from meshd.services.base import Service, State
 from meshd_nodes.home import Home
 from meshd_nodes.platforms.programs import attempt, powershell, run
-from meshd_nodes.platforms.service import Service, State
 
 # By default a task is stopped on battery and after three days, and runs at a low priority.
 _TASK: Final = """\

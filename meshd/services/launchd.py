@@ -5,9 +5,9 @@ import plistlib
 import sys
 from xml.sax.saxutils import escape
 
+from meshd.services.base import Service, State
 from meshd_nodes.home import Home
 from meshd_nodes.platforms.programs import attempt, run
-from meshd_nodes.platforms.service import Service, State
 
 assert sys.platform != "win32"
 

@@ -6,10 +6,10 @@ import sys
 from contextlib import suppress
 from typing import Final
 
+from meshd.services.base import Service, State
 from meshd_nodes.home import Home
 from meshd_nodes.platforms import host
 from meshd_nodes.platforms.programs import attempt, run
-from meshd_nodes.platforms.service import Service, State
 from meshd_protocol.errors import Code, MeshError
 
 assert sys.platform != "win32"

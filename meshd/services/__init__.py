@@ -2,23 +2,23 @@
 
 import sys
 
+from meshd.services.base import Service
 from meshd_nodes.home import Home
-from meshd_nodes.platforms.service import Service
 
 
 def services(home: Home) -> list[Service]:
     """The user's own, and then the system-wide one if there is such a thing."""
     found: list[Service]
     if sys.platform == "win32":
-        from meshd_nodes.platforms.windows.logon_task import LogonTask
+        from meshd.services.logon_task import LogonTask
 
         found = [LogonTask(home)]
     elif sys.platform == "darwin":
-        from meshd_nodes.platforms.macos.launchd import LaunchAgent
+        from meshd.services.launchd import LaunchAgent
 
         found = [LaunchAgent(home)]
     else:
-        from meshd_nodes.platforms.linux.systemd import SystemUnit, UserUnit
+        from meshd.services.systemd import SystemUnit, UserUnit
 
         found = [UserUnit(home), SystemUnit(home)]
     return found
