@@ -69,7 +69,7 @@ async def test_each_call_is_announced_once_if_it_still_waits_and_no_face_shows_i
 
     def need(id, scope=""):
         call = SimpleNamespace(waits=True)
-        attention.need("hand", id, id, scope, lambda: call.waits)
+        attention.add("hand", id, id, scope, lambda: call.waits)
         return call
 
     shown, attention = [], Attention()

@@ -248,7 +248,7 @@ class Approver:
                 replies[hand.id] = error
 
         with trio.move_on_after(_PATIENCE):
-            await self._links.settled_in()
+            await self._links.wait_for_first_dials()
             async with trio.open_nursery() as asking:
                 for hand in hands:
                     asking.start_soon(ask, hand)

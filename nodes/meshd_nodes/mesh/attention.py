@@ -1,4 +1,7 @@
-"""The calls that wait for a person on this device, and the Faces through which one is looking."""
+"""Which calls wait for approval on this device, and whether an open Face shows them.
+
+The desktop notifier reads this, to tell the owner of the calls that nobody is looking at.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -13,45 +16,57 @@ from meshd_protocol.messages.links import Empty
 
 
 @define
-class Need:
-    what: str
+class PendingCall:
+    """A call that waits for a person's approval."""
+
+    what: str  # One line for a person.
     scope: str
     waits: Callable[[], bool]
     announced: bool = False
 
 
 class Attention:
+    """The pending calls, and the open Faces.
+
+    A Face with a scope shows only the calls of that scope, and one without shows all. `changes` is
+    announced when a call is added or a Face closes.
+    """
+
     def __init__(self) -> None:
         self.changes = Changes()
-        self._needs: dict[tuple[str, str], Need] = {}
+        self._pending: dict[tuple[str, str], PendingCall] = {}
         self._faces: Counter[str] = Counter()
-        self._crowd = 64
+        self._prune_at = 64  # Answered calls are dropped when there are more than this in all.
 
-    def need(self, hand: str, id: str, what: str, scope: str, waits: Callable[[], bool]) -> None:
-        """The Hand, the caller and the Mind may each tell of one call. It counts once."""
-        known = self._needs.get((hand, id))
+    def add(self, hand: str, id: str, what: str, scope: str, waits: Callable[[], bool]) -> None:
+        """Note that the call `id` on `hand` waits, for as long as `waits()` is true.
+
+        The Hand, the caller and the Mind may each tell of one call. It counts once.
+        """
+        known = self._pending.get((hand, id))
         if not (known and known.waits()):
-            if len(self._needs) > self._crowd:
-                self._forget_the_answered()
-            self._needs[hand, id] = Need(what, scope, waits)
+            if len(self._pending) > self._prune_at:
+                self._forget_answered()
+            self._pending[hand, id] = PendingCall(what, scope, waits)
             self.changes.announce()
 
-    def unseen(self) -> list[Need]:
-        """Those that no open Face shows, and that have not been announced."""
-        self._forget_the_answered()
+    def unseen(self) -> list[PendingCall]:
+        """The pending calls that no open Face shows, and that have not been announced."""
+        self._forget_answered()
         return [
-            need
-            for need in self._needs.values()
-            if not (need.announced or self._faces[""] or self._faces[need.scope])
+            call
+            for call in self._pending.values()
+            if not (call.announced or self._faces[""] or self._faces[call.scope])
         ]
 
     async def attend(self, request: Attend, _: object) -> Empty:
-        """It lasts until the Face abandons the request, or its connection closes."""
+        """Count the asking Face as open, until it aborts the request or its connection closes."""
         with self.attended(request.scope):
             await trio.sleep_forever()
 
     @contextmanager
     def attended(self, scope: str) -> Iterator[None]:
+        """Inside this block, the calls of `scope` count as shown."""
         self._faces[scope] += 1
         try:
             yield
@@ -59,6 +74,6 @@ class Attention:
             self._faces -= Counter([scope])
             self.changes.announce()
 
-    def _forget_the_answered(self) -> None:
-        self._needs = {key: need for key, need in self._needs.items() if need.waits()}
-        self._crowd = 2 * len(self._needs) + 64
+    def _forget_answered(self) -> None:
+        self._pending = {key: call for key, call in self._pending.items() if call.waits()}
+        self._prune_at = 2 * len(self._pending) + 64

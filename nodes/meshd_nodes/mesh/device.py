@@ -18,6 +18,12 @@ from meshd_protocol.messages.links import Grant
 
 @frozen
 class Device:
+    """This device's identity, settings and storage, fixed while the daemon runs.
+
+    `epoch` is new at each start, so that a peer can tell that this daemon has restarted. Databases
+    are opened on `disk`.
+    """
+
     home: Home
     identity: Identity
     name: str
@@ -37,11 +43,16 @@ class Device:
 
 
 class Grants(Protocol):
-    """What the owner has given each peer. The policy file keeps it."""
+    """What the owner has given each peer. The policy file keeps it.
+
+    Its methods raise `MeshError` while that file is broken. `on_change` is called after each
+    change.
+    """
 
     on_change: list[Callable[[], None]]
 
-    async def of(self, device: str) -> Grant: ...
+    async def of(self, device: str) -> Grant:
+        """The grant of the device with that id. A stranger's is empty."""
 
     async def changed(self, grant: Grant, change: GrantChange) -> Grant:
         """Apply the owner's flags and the defaults that follow. Refuses a missing folder."""
@@ -49,12 +60,15 @@ class Grants(Protocol):
     async def prepare(self, grant: Grant) -> list[str]:
         """Make what a device needs to use `grant` here, and say what is in its way."""
 
-    def give(self, device: str, name: str, grant: Grant) -> None: ...
+    def give(self, device: str, name: str, grant: Grant) -> None:
+        """Store `grant` for that device, in place of the one that it had."""
 
-    def revoke(self, device: str) -> None: ...
+    def revoke(self, device: str) -> None:
+        """Delete all that the device was given."""
 
 
 def load_identity(path: str) -> Identity:
+    """Read this device's secret key. The first call creates it."""
     if not os.path.exists(path):
         replace_file(path, os.urandom(SECRET_SIZE))
     with open(path, "rb") as file:

@@ -45,6 +45,12 @@ from meshd_protocol.messages.links import NAME, Empty
 
 
 class Node:
+    """All that a daemon has whatever its roles: peers, links, pairing, calls and the dispatcher.
+
+    A role registers its handlers with `dispatcher`, and reaches other devices through `links`. No
+    peer is heard until `start`. The tasks live in `nursery`, and `resources` closes the databases.
+    """
+
     def __init__(
         self,
         device: Device,
@@ -58,7 +64,7 @@ class Node:
             return resources.enter_context(closing(opened))
 
         self.device = device
-        self.on_unpair: list[Callable[[str], None]] = []
+        self.on_unpair: list[Callable[[str], None]] = []  # Each is given the device's id.
         self._grants = grants
         self._network = network
         self._nursery = nursery
@@ -67,13 +73,13 @@ class Node:
         self.links = Links(
             device, self.peers, self.dispatcher, network, nursery, self._complete_pairing
         )
-        self.discovery = Discovery(device, network, self._heard_of)
+        self.discovery = Discovery(device, network, self._discovered)
         sent = outbox.Outbox(database("calls.db", outbox.MIGRATIONS))
-        self._timed = TimedApprovals(self.peers, self.links, nursery)
-        self.calls = Calls(device, self.peers, self.links, sent, self._timed, nursery)
+        self._timed_approvals = TimedApprovals(self.peers, self.links, nursery)
+        self.calls = Calls(device, self.peers, self.links, sent, self._timed_approvals, nursery)
         pairing = Pairing(device, self.peers, self.links, grants, self.discovery, network)
         questions = QuestionRelay(device, self.peers, self.links)
-        approving = Approver(device, self.peers, self.links, questions, self._timed, sent)
+        approver = Approver(device, self.peers, self.links, questions, self._timed_approvals, sent)
         self.revoker = Revoker(self.peers, self.links, self.unpair, nursery)
         self._relay = Relay(device, self.peers, self.links, grants, nursery)
 
@@ -96,8 +102,8 @@ class Node:
         serve(methods.CALL_RESUME, self.calls.resume)
         serve(methods.CALL_STOP, self.calls.stop)
         serve(methods.CALL_LIST, self.calls.list)
-        serve(methods.APPROVALS, approving.list)
-        serve(methods.ANSWER, approving.answer)
+        serve(methods.APPROVALS, approver.list)
+        serve(methods.ANSWER, approver.answer)
         serve(methods.ATTEND, device.attention.attend)
         serve(methods.MIND_ANSWER, questions.answer)
         serve(methods.PEER_REACH, questions.reach)
@@ -106,10 +112,13 @@ class Node:
         self._rate_limit = RateLimit(device.limits, greeters)
 
     def start(self, *, discovery: bool) -> None:
-        """Open to peers. The roles have recovered by now, and can answer them."""
+        """Accept and dial peers, and take up the calls and revocations that are unfinished.
+
+        Call it once the roles have recovered, and so can answer.
+        """
         for peer in self.peers:
             self.links.keep(peer)
-        self._timed.start()
+        self._timed_approvals.start()
         self.calls.start()
         self.revoker.start()
         self._nursery.start_soon(self._relay.advertise)
@@ -123,13 +132,14 @@ class Node:
         self._nursery.start_soon(self._rate_limit.admit, Tunnel(channel), via)
 
     async def _complete_pairing(self, peer: Peer) -> None:
+        """Give a new peer its grant, now that a link proves that each end has stored the other."""
         if peer.promised:
             self._grants.give(peer.id, peer.name, peer.promised)
             peer.promised = None
             await self.peers.save(peer)
             await self.revoker.withdraw(peer.id)  # The lost device was found.
 
-    def _heard_of(self, nearby: Nearby) -> None:
+    def _discovered(self, nearby: Nearby) -> None:
         if peer := self.peers.get(nearby.id):
             self.links.hint(peer, nearby.addresses)
 
@@ -138,7 +148,7 @@ class Node:
         self.links.network_changed(hosts)
 
     async def _list(self, _: Empty, __: ServerChannel) -> PeerList:
-        await self.links.settled_in()
+        await self.links.wait_for_first_dials()
         found = {peer.id: await self._describe(peer) for peer in self.peers}
         for each in self.discovery.nearby.values():
             address = str(each.addresses[0]) if each.addresses else ""
@@ -197,6 +207,7 @@ class Node:
         return ByName(peer.name)
 
     async def unpair(self, peer: Peer) -> None:
+        """Close the peer's link, stop its work here, and delete its record and its grant."""
         self.links.forget(peer)
         for stop_its_work in self.on_unpair:
             stop_its_work(peer.id)

@@ -18,19 +18,27 @@ _ADDRESSES_KEPT: Final = 12
 
 @define
 class Peer:
+    """What is stored of a paired device. A change lasts only once `Peers.save` has stored it."""
+
     id: str
     name: str
     link_key: bytes
     addresses: list[str] = Factory(list)
     tags: list[str] = Factory(list)
     roles: list[str] = Factory(list)
-    promised: Grant | None = None  # Until the first link completes the pairing and gives it.
+    promised: Grant | None = None  # The grant that it gets when a first link ends the pairing.
     release: str = ""
-    revocations: dict[str, Revocation] = Factory(dict)  # That it owes, by the lost device's id.
-    approvals_to_revoke: list[str] = Factory(list)  # Ids of approvals for a time that it holds.
+    revocations: dict[str, Revocation] = Factory(dict)  # Yet to do, by the lost device's id.
+    approvals_to_revoke: list[str] = Factory(list)  # Timed ones that it has yet to end.
 
 
 class Peers:
+    """The paired devices, kept in memory and in `peers.db`, and the names that users type.
+
+    There is one `Peer` object for each device. `own` stands for this device: lookups find it, but
+    iteration leaves it out.
+    """
+
     def __init__(self, database: Database, own_id: str, own_name: str) -> None:
         self._database = database
         self.own = Peer(own_id, own_name, b"")
@@ -44,6 +52,7 @@ class Peers:
         return self.own if id == self.own.id else self._by_id.get(id)
 
     def name_of(self, id: str) -> str:
+        """A name to show: the device's label, or the start of its id if it is not paired."""
         peer = self.get(id)
         return peer.name if peer else id[:12]
 
@@ -55,7 +64,10 @@ class Peers:
         return next((peer for peer in self if peer.link_key == link_key), None)
 
     def named(self, name: str) -> Peer:
-        """By label, in any case, or by id. A peer's label wins over this device's own name."""
+        """The device with that label, in any case, or that id. Raises `unknown_peer`.
+
+        A peer's label wins over this device's own name.
+        """
         wanted = name.casefold()
         if wanted == LOCAL:
             return self.own
@@ -70,6 +82,7 @@ class Peers:
         )
 
     def other(self, name: str) -> Peer:
+        """As `named`, but refuses this device itself."""
         peer = self.named(name)
         if peer is self.own:
             raise MeshError(Code.INVALID, f"'{name}' is this device. Name a paired one.")
@@ -84,11 +97,13 @@ class Peers:
         return list(found.values()) or [self.named(text)]
 
     def free_name(self, wish: str) -> str:
+        """`wish`, with a number after it if a device has that name already."""
         taken = {LOCAL, self.own.name.casefold(), *(peer.name.casefold() for peer in self)}
         names = (wish if number == 1 else f"{wish[:58]}-{number}" for number in count(1))
         return next(name for name in names if name.casefold() not in taken)
 
     async def save(self, *peers: Peer) -> None:
+        """Add or update the peers. They are on the disk when this returns."""
         for peer in peers:
             del peer.addresses[_ADDRESSES_KEPT:]
             record = encode(peer)

@@ -17,13 +17,16 @@ from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.admin import ByName, Revocation, Revocations
 from meshd_protocol.messages.links import DEVICE_ID, ById
 
-_PATIENCE: Final = 3.0
-_RETRY: Final = 2.0
+_FIRST_ANSWERS_TIMEOUT: Final = 3.0
+_RETRY_PAUSE: Final = 2.0
 _WHY_KEPT: Final = 1000  # It is the Hand's text, and goes into every `meshd status`.
 
 
 class Revoker:
-    """What is outstanding is kept in the record of the peer that has yet to do it."""
+    """Serves `meshd unpair --everywhere`, and asks each peer again until it has answered.
+
+    A request is stored in the record of the peer that has yet to meet it, so it outlasts a restart.
+    """
 
     def __init__(
         self,
@@ -36,7 +39,7 @@ class Revoker:
         self._links = links
         self._unpair = unpair
         self._nursery = nursery
-        self._pursued: set[str] = set()
+        self._being_asked: set[str] = set()
         self._withdrawals: Counter[str] = Counter()
         self._asked = Changes()
         self._answers = Changes()
@@ -46,14 +49,19 @@ class Revoker:
         return [each for hand in self._peers for each in hand.revocations.values()]
 
     def start(self) -> None:
+        """Start a task for each peer that has requests waiting, and no task yet."""
         for hand in self._peers:
-            if _waiting(hand) and hand.id not in self._pursued:
-                self._pursued.add(hand.id)
-                self._nursery.start_soon(self._pursue, hand)
+            if _waiting(hand) and hand.id not in self._being_asked:
+                self._being_asked.add(hand.id)
+                self._nursery.start_soon(self._keep_asking, hand)
 
     async def everywhere(self, request: ByName, _: ServerChannel) -> Revocations:
-        id, name = self._lost(request.peer)
-        if (namesake := self._awaited(request.peer)) and namesake.id != id:
+        """Unpair a device here, ask all other peers to do so too, and report how each stands.
+
+        It waits a few seconds for their answers. Those who gave none are asked again later.
+        """
+        id, name = self._identify(request.peer)
+        if (namesake := self._outstanding_for(request.peer)) and namesake.id != id:
             raise MeshError(
                 Code.CONFLICT,
                 f"'{name}' is both a paired device and a lost one that some Hand has yet to "
@@ -73,10 +81,10 @@ class Revoker:
                 self._asked.announce()
                 if peer := self._peers.get(id):
                     await self._unpair(peer)
-        with trio.move_on_after(_PATIENCE):
+        with trio.move_on_after(_FIRST_ANSWERS_TIMEOUT):
             async with trio.open_nursery() as waiting:
                 for hand in hands:
-                    waiting.start_soon(self._first_try, hand, id)
+                    waiting.start_soon(self._first_answer, hand, id)
         if self._withdrawals[id] != withdrawals:  # A request that is gone may not have been met.
             raise MeshError(
                 Code.CANCELLED,
@@ -90,29 +98,32 @@ class Revoker:
         )
 
     async def give_up(self, request: ByName, _: ServerChannel) -> Revocations:
-        awaited = self._awaited(request.peer)  # Its replacement may have taken its name.
-        id, name = (awaited.id, awaited.peer) if awaited else self._lost(request.peer)
+        """Stop asking peers to unpair the named device."""
+        awaited = self._outstanding_for(request.peer)  # Its replacement may have taken its name.
+        id, name = (awaited.id, awaited.peer) if awaited else self._identify(request.peer)
         return Revocations(name, await self.withdraw(id))
 
     async def withdraw(self, id: str) -> list[Revocation]:
+        """Delete the outstanding requests to unpair the device `id`, and return them."""
         hands = [hand for hand in self._peers if id in hand.revocations]
         withdrawn = [hand.revocations.pop(id) for hand in hands]
         self._withdrawals.update(each.id for each in withdrawn)
         await self._peers.save(*hands)
         return withdrawn
 
-    def _awaited(self, text: str) -> Revocation | None:
+    def _outstanding_for(self, text: str) -> Revocation | None:
+        """An outstanding request to unpair the device with that name or id."""
         wanted = text.casefold()
         return next((r for r in self.outstanding if wanted in (r.peer.casefold(), r.id)), None)
 
-    def _lost(self, text: str) -> tuple[str, str]:
-        """Its id and name. It may have been unpaired here already."""
+    def _identify(self, text: str) -> tuple[str, str]:
+        """The id and name of the device that `text` means. It may be unpaired here already."""
         try:
             peer = self._peers.other(text)
         except MeshError as error:
             if error.code != Code.UNKNOWN_PEER:
                 raise
-            if awaited := self._awaited(text):
+            if awaited := self._outstanding_for(text):
                 return awaited.id, awaited.peer
             if DEVICE_ID.fullmatch(wanted := text.casefold()):
                 return wanted, wanted[:12]
@@ -120,14 +131,14 @@ class Revoker:
             raise MeshError(error.code, f"{error} {by_id}") from None
         return peer.id, peer.name
 
-    async def _first_try(self, hand: Peer, id: str) -> None:
+    async def _first_answer(self, hand: Peer, id: str) -> None:
         with suppress(MeshError):
             await self._links.reach(hand)
             await self._answers.until(
                 lambda: id not in hand.revocations or hand.revocations[id].why
             )
 
-    async def _pursue(self, hand: Peer) -> None:
+    async def _keep_asking(self, hand: Peer) -> None:
         while _waiting(hand) and self._peers.get(hand.id) is hand:
             # Not `wait_for`, which would dial twice a second at a Hand that is off for weeks.
             if not (link := self._links.standing(hand)):
@@ -139,15 +150,15 @@ class Revoker:
                 hand.revocations.pop(asked.id, None)
             except MeshError as error:
                 if asked.id in hand.revocations:
-                    hand.revocations[asked.id] = _after(error, asked)
+                    hand.revocations[asked.id] = _after_error(error, asked)
             if self._peers.get(hand.id) is hand:
                 with suppress(MeshError):  # Unsaved, it is asked again after the next start.
                     await self._peers.save(hand)
             self._answers.announce()
             if any(each.id == asked.id for each in _waiting(hand)):
-                with trio.move_on_after(_RETRY):
+                with trio.move_on_after(_RETRY_PAUSE):
                     await self._asked.next()
-        self._pursued.discard(hand.id)
+        self._being_asked.discard(hand.id)
         self.start()  # It may have been unpaired, paired and asked anew meanwhile.
 
 
@@ -155,7 +166,8 @@ def _waiting(hand: Peer) -> list[Revocation]:
     return [each for each in hand.revocations.values() if each.state == "waiting"]
 
 
-def _after(error: MeshError, asked: Revocation) -> Revocation:
+def _after_error(error: MeshError, asked: Revocation) -> Revocation:
+    """How a request stands once its peer has answered with `error`."""
     if error.code == Code.UNKNOWN_METHOD:
         why = f"It is not a Hand, or has an older meshd. Run there: meshd unpair {asked.id}"
         return evolve(asked, state="refused", why=why)

@@ -184,7 +184,7 @@ class Admission:
         self._step(run, State.WAITING, run.verdict.reason)
         own, call = self._device, run.call
         what = f"{own.name}: {call.tool} {summary(call)}"
-        own.attention.need(own.id, call.id, what, call.scope, lambda: run.state is State.WAITING)
+        own.attention.add(own.id, call.id, what, call.scope, lambda: run.state is State.WAITING)
         with trio.move_on_at(run.approval_deadline):
             return None if run.approval else await run.changes.next()
         raise MeshError(

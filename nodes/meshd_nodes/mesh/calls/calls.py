@@ -11,8 +11,8 @@ from typing import Final
 
 import trio
 
-from meshd_nodes.mesh.calls.outbox import Outbox, Sent, StopKind
-from meshd_nodes.mesh.calls.outcomes import in_view_of, out_of_reach, turned_away
+from meshd_nodes.mesh.calls.outbox import Outbox, SentCall, StopKind
+from meshd_nodes.mesh.calls.outcomes import reconciled, status_of_refusal, status_when_unreachable
 from meshd_nodes.mesh.calls.timed_approvals import TimedApprovals
 from meshd_nodes.mesh.device import Device
 from meshd_nodes.mesh.links.links import Link, Links
@@ -39,46 +39,60 @@ from meshd_protocol.states import State
 from meshd_protocol.wire.convert import decode
 from meshd_protocol.wire.frames import NOTE
 
-_QUIETLY: Final = Watch(output=False)
-_RETRY: Final = 1.0
+_WITHOUT_OUTPUT: Final = Watch(output=False)
+_CANCEL_TIMEOUT: Final = 1.0
+_RETRY_PAUSE: Final = 1.0
 
 
 class Calls:
+    """Serves local clients that start, follow, cancel and list calls to Hands.
+
+    A call is stored before it is sent, and its id stands for that one call from then on. Each
+    stored call is followed until its end is known, across dropped links and restarts.
+    """
+
     def __init__(
         self,
         device: Device,
         peers: Peers,
         links: Links,
         outbox: Outbox,
-        timed: TimedApprovals,
+        timed_approvals: TimedApprovals,
         nursery: trio.Nursery,
     ) -> None:
         self._device = device
         self._peers = peers
         self._links = links
         self._outbox = outbox
-        self._timed = timed
+        self._timed_approvals = timed_approvals
         self._nursery = nursery
         self._settling: set[int] = set()
         self._clients: set[ServerChannel] = set()
 
     @property
     def followed(self) -> int:
+        """How many requests of clients are following a call now."""
         return len(self._clients)
 
     def start(self) -> None:
+        """Follow the calls whose end the last daemon did not learn."""
         for sent in list(self._outbox.unsettled.values()):
             if sent.piped:  # Its writer's connection ended with the last daemon.
                 sent.stop = max(sent.stop, StopKind.IF_INPUT_OPEN)
             self._settle_later(sent)
 
     def submit(self, request: Submit, client: ServerChannel) -> Awaitable[Status | None] | None:
+        """Store a call, send it, and connect `client` to its run. A repeat joins the first.
+
+        Raises `conflict` if the id belongs to another call. It is not async, so that the usual call
+        needs no task.
+        """
         peer = self._peers.named(request.peer)
         link = self._links.standing(peer)
-        if link and not (_must_be_remembered(request) or peer.approvals_to_revoke):
+        if link and not (_must_be_synced(request) or peer.approvals_to_revoke):
             sent = self._store(peer, link, request, client)
             if sent.call and not sent.stop:  # The usual case, in which nothing has to wait.
-                self._relay(link, sent, request.watch, client)
+                self._connect(link, sent, request.watch, client)
                 return None
         return self._submit_later(peer, request, client)
 
@@ -89,11 +103,12 @@ class Calls:
         # Nothing is stored until there is a link, so an unreachable call's id stays free.
         link = None if self._outbox.find(peer.id, request.id) else await self._links.reach(peer)
         sent = self._store(peer, link, request, client)
-        return await self._follow(
-            peer, sent, request.watch, client, sync=_must_be_remembered(request)
-        )
+        return await self._follow(peer, sent, request.watch, client, sync=_must_be_synced(request))
 
-    def _store(self, peer: Peer, link: Link | None, request: Submit, client: ServerChannel) -> Sent:
+    def _store(
+        self, peer: Peer, link: Link | None, request: Submit, client: ServerChannel
+    ) -> SentCall:
+        """The call's record: a new one if there is a link and the id is free, or else the old."""
         caller = client.caller
         call = Call(request.id, request.tool, request.args, caller.origin, caller.scope)
         call_digest = digest(self._device.id, call)
@@ -111,22 +126,27 @@ class Calls:
             )
         return sent
 
-    def _known(self, peer: Peer, id: str) -> Sent:
+    def _known(self, peer: Peer, id: str) -> SentCall:
         require_id(id)
         if sent := self._outbox.find(peer.id, id):
             return sent
         raise _no_such_run(id)
 
     async def resume(self, request: Resume, client: ServerChannel) -> Status | None:
+        """Connect `client` to the run of a stored call."""
         peer = self._peers.named(request.peer)
         return await self._follow(peer, self._known(peer, request.id), request.watch, client)
 
     async def stop(self, request: Stop, _: ServerChannel) -> Status:
-        """Returns once the cancel is stored, and sent if it can be."""
+        """Cancel a call, even one that is yet to be submitted, and return how it stands.
+
+        It returns once the cancel is stored, and sent if there is a link. Otherwise the next link
+        carries it.
+        """
         peer = self._peers.named(request.peer)
         require_id(request.id)
         if not self._outbox.find(peer.id, request.id):
-            self._outbox.forestall(peer.id, request.id)
+            self._outbox.cancel_in_advance(peer.id, request.id)
         sent = self._known(peer, request.id)
         if sent.digest is None:
             await self._outbox.database.synced()  # No Hand knows of it, so only this disk does.
@@ -139,7 +159,7 @@ class Calls:
             unstored = error
         self._settle_later(sent)
         if link := self._links.standing(peer):
-            with suppress(MeshError), trio.move_on_after(_RETRY):
+            with suppress(MeshError), trio.move_on_after(_CANCEL_TIMEOUT):
                 await self._send_stop(link, sent)
                 return sent.shown(stale=False)
         if unstored:
@@ -159,20 +179,21 @@ class Calls:
             return Jobs([*map(self._job, found)])
         raise _no_such_run(request.id)
 
-    def _job(self, sent: Sent) -> Job:
+    def _job(self, sent: SentCall) -> Job:
         peer = self._peers.get(sent.peer)
         status = sent.shown(stale=not (peer and self._links.standing(peer)))
         name = self._peers.target_name(sent.peer)
         return Job(sent.id, name, sent.tool, sent.summary, sent.created, status)
 
     async def _follow(
-        self, peer: Peer, sent: Sent, watch: Watch, client: ServerChannel, *, sync: bool = False
+        self, peer: Peer, sent: SentCall, watch: Watch, client: ServerChannel, *, sync: bool = False
     ) -> Status | None:
+        """Wait for a link and connect `client` to the run, or return a status if that is all."""
         if sent.digest is None:
             await self._outbox.database.synced()
         if sent.status and (sent.digest is None or sent.status.state is State.REJECTED):
             return sent.status
-        client.on_end = partial(self._let_go, sent, client)
+        client.on_end = partial(self._client_left, sent, client)
         self._clients.add(client)
         if sync:
             await self._outbox.database.synced()
@@ -181,16 +202,18 @@ class Calls:
             try:
                 link = await self._links.reach(peer)
             except MeshError as error:
-                return out_of_reach(sent, error)
+                return status_when_unreachable(sent, error)
         if not link:
             client.note(sent.shown(stale=True))
             link = await self._links.wait_for(peer)
         await self._send_first(peer, link, sent)
         await trio.lowlevel.checkpoint_if_cancelled()
-        self._relay(link, sent, watch, client)
+        self._connect(link, sent, watch, client)
         return None
 
-    def _relay(self, link: Link, sent: Sent, watch: Watch, client: ServerChannel) -> None:
+    def _connect(self, link: Link, sent: SentCall, watch: Watch, client: ServerChannel) -> None:
+        """Attach to the run on `link`, and pass frames between it and `client` until one ends."""
+
         def pass_on(kind: int, payload: memoryview) -> None:
             if kind == NOTE:
                 self._hear(sent, decode(payload, Status))
@@ -198,101 +221,108 @@ class Calls:
 
         def answered(answer: Answer) -> None:
             client.on_end = ignore
-            answer = turned_away(link, sent, hand, answer) or answer
+            answer = status_of_refusal(link, sent, hand, answer) or answer
             if sent.status and sent.settled and not isinstance(answer, MeshError):
-                answer = in_view_of(sent.status, answer, watch)
+                answer = reconciled(sent.status, answer, watch)
             client.answer(answer)  # The Hand has committed it, so the client need not wait for us.
             try:
                 if not isinstance(answer, MeshError):
                     self._hear(sent, decode(answer, Status))
             finally:
-                self._let_go(sent, client)
+                self._client_left(sent, client)
 
         def left() -> None:
             hand.abort()
-            self._let_go(sent, client)
+            self._client_left(sent, client)
 
-        client.on_end = partial(self._let_go, sent, client)  # In case it cannot be opened.
+        client.on_end = partial(self._client_left, sent, client)  # In case it cannot be opened.
         hand = self._attach(link, sent, watch)
         hand.on_frame, hand.on_answer = pass_on, answered
         client.on_frame, client.on_end = hand.send, left
         self._clients.add(client)
 
-    def _let_go(self, sent: Sent, client: ServerChannel) -> None:
+    def _client_left(self, sent: SentCall, client: ServerChannel) -> None:
+        """A client has stopped following. If the call has not ended, follow it here."""
         self._clients.discard(client)
         if sent.settled:
             client.connection.on_close.pop(sent.row, None)
         else:
             self._settle_later(sent)
 
-    def _attach(self, link: Link, sent: Sent, watch: Watch) -> ClientChannel:
+    def _attach(self, link: Link, sent: SentCall, watch: Watch) -> ClientChannel:
         request = Attach(sent.id, sent.epoch, watch, sent.call, sent.detached, sent.piped)
         return link.connection.open(methods.RUN_ATTACH, request)
 
-    async def _send_first(self, peer: Peer, link: Link, sent: Sent) -> None:
-        """What must reach the Hand ahead of the call: stored revocations, and its own cancel."""
+    async def _send_first(self, peer: Peer, link: Link, sent: SentCall) -> None:
+        """Send what must reach the Hand ahead of the call: stored revocations, and its cancel."""
         if sent.call:
-            await self._timed.send_revocations(peer, link)
+            await self._timed_approvals.send_revocations(peer, link)
         if sent.stop and not sent.settled:
             await self._send_stop(link, sent)
 
-    async def _hear_out(self, peer: Peer, link: Link, sent: Sent) -> None:
+    async def _follow_on(self, peer: Peer, link: Link, sent: SentCall) -> None:
+        """Follow a call on `link`, without its output, until it ends or the link does."""
         await self._send_first(peer, link, sent)
-        with self._attach(link, sent, _QUIETLY) as hand:
+        with self._attach(link, sent, _WITHOUT_OUTPUT) as hand:
             hand.on_frame = lambda _, note: self._hear(sent, decode(note, Status))
             try:
                 reply = await hand.reply()
             except MeshError as error:
-                if not (refusal := turned_away(link, sent, hand, error)):
+                if not (refusal := status_of_refusal(link, sent, hand, error)):
                     raise
                 reply = refusal
         self._hear(sent, decode(reply, Status))
 
-    async def _send_stop(self, link: Link, sent: Sent) -> None:
+    async def _send_stop(self, link: Link, sent: SentCall) -> None:
         cancel = Cancel(sent.id, sent.epoch, sent.signal, sent.stop is StopKind.IF_INPUT_OPEN)
         self._hear(sent, await link.connection.request(methods.RUN_CANCEL, cancel))
 
-    def _hear(self, sent: Sent, status: Status) -> None:
+    def _hear(self, sent: SentCall, status: Status) -> None:
+        """Take in a status that the Hand has reported."""
         if status.state is State.WAITING:
-            self._need_person(sent)
+            self._note_pending(sent)
         with suppress(MeshError):  # Unsaved, it is asked for again after the next start.
             self._outbox.heard(sent, status)
         if not sent.settled:  # A run that goes on must be found again after a power cut.
             self._outbox.database.sync_soon(self._nursery)
 
-    def _need_person(self, sent: Sent) -> None:
+    def _note_pending(self, sent: SentCall) -> None:
         def waits() -> bool:
             return sent.shown(stale=False).state is State.WAITING
 
         what = f"{self._peers.name_of(sent.peer)}: {sent.tool} {sent.summary}"
         scope = sent.call.scope if sent.call else ""
-        self._device.attention.need(sent.peer, sent.id, what, scope, waits)
+        self._device.attention.add(sent.peer, sent.id, what, scope, waits)
 
-    def _lose_input(self, sent: Sent) -> None:
-        """The program must not take a dead writer for the end of its input."""
+    def _lose_input(self, sent: SentCall) -> None:
+        """Cancel a run whose input's writer has gone before it finished.
+
+        The program must not take a dead writer for the end of its input.
+        """
         if not sent.settled:
             with suppress(MeshError):
                 self._outbox.stop(sent, StopKind.IF_INPUT_OPEN)
             self._nursery.start_soon(self._stop_now, sent)
 
-    async def _stop_now(self, sent: Sent) -> None:
+    async def _stop_now(self, sent: SentCall) -> None:
         peer = self._peers.get(sent.peer)
         if peer and (link := self._links.standing(peer)):
             with suppress(MeshError):  # Whoever follows it sends the stop again on the next link.
                 await self._send_stop(link, sent)
 
-    def _settle_later(self, sent: Sent) -> None:
+    def _settle_later(self, sent: SentCall) -> None:
         if sent.row not in self._settling:
             self._settling.add(sent.row)
             self._nursery.start_soon(self._settle, sent)
 
-    async def _settle(self, sent: Sent) -> None:
+    async def _settle(self, sent: SentCall) -> None:
+        """Follow a call, on one link after another, until its end is known."""
         while not sent.settled:
             try:
                 if not (peer := self._peers.get(sent.peer)):
                     raise MeshError(Code.UNKNOWN_PEER, "The device was unpaired.")
                 link = self._links.standing(peer) or await self._links.wait_for(peer)
-                await self._hear_out(peer, link, sent)
+                await self._follow_on(peer, link, sent)
             except MeshError as error:
                 if error.code in (Code.UNKNOWN_PEER, Code.DENIED):
                     unknown = Problem(Code.LOST, f"Its outcome is unknown. {error}")
@@ -300,12 +330,16 @@ class Calls:
                 if error.code == Code.LINK_LOST:
                     continue
             if not sent.settled:
-                await trio.sleep(_RETRY)
+                await trio.sleep(_RETRY_PAUSE)
         self._settling.discard(sent.row)
 
 
-def _must_be_remembered(request: Submit) -> bool:
-    """After a power cut, someone still knows its id, or its run waits for input for ever."""
+def _must_be_synced(request: Submit) -> bool:
+    """Whether the call must be synced to the disk before it is sent.
+
+    It must if, after a power cut, someone still knows its id, or its run would wait for input for
+    ever.
+    """
     return request.chosen_id or request.piped or request.watch.until == "start"
 
 

@@ -39,13 +39,17 @@ _MESSAGE_KEPT: Final = 1000
 
 
 class StopKind(IntEnum):
+    """Whether a call is to be cancelled. A higher value overrides a lower one."""
+
     NO = 0
     IF_INPUT_OPEN = 1
     YES = 2
 
 
 @define
-class Sent:
+class SentCall:
+    """The record of one call. It is settled once a terminal state has been heard."""
+
     row: int
     id: str
     peer: str
@@ -66,6 +70,7 @@ class Sent:
         return self.status is not None and self.status.state in TERMINAL
 
     def shown(self, *, stale: bool) -> Status:
+        """The status for a client. `stale` means that the Hand cannot be asked now."""
         status = self.status or Status(State.QUEUED)
         if self.settled:
             return status
@@ -74,30 +79,34 @@ class Sent:
 
 
 class Outbox:
-    """An unsettled call has one `Sent`, which all who follow that call share."""
+    """The records of calls, in `calls.db`. It commits, and leaves syncing to its user.
+
+    An unsettled call has one `SentCall`, which all who follow that call share.
+    """
 
     def __init__(self, database: Database) -> None:
         self.database = database
         self.unsettled = {(sent.peer, sent.id): sent for sent in self._stored("WHERE NOT settled")}
 
-    def find(self, peer: str, id: str) -> Sent | None:
+    def find(self, peer: str, id: str) -> SentCall | None:
         if sent := self.unsettled.get((peer, id)):
             return sent
         return next(iter(self._stored("WHERE id = ? AND peer = ?", id, peer)), None)
 
-    def with_id(self, id: str) -> list[Sent]:
+    def with_id(self, id: str) -> list[SentCall]:
         stored = self._stored("WHERE id = ?", id)
         return [self.unsettled.get((sent.peer, id), sent) for sent in stored]
 
-    def recent(self, limit: int) -> list[Sent]:
+    def recent(self, limit: int) -> list[SentCall]:
+        """The last `limit` calls and all that are unsettled, oldest first."""
         stored = self._stored("ORDER BY rowid DESC LIMIT ?", limit)
         every = {sent.row: sent for sent in (*stored, *self.unsettled.values())}
         return [every[row] for row in sorted(every)]
 
     def add(
         self, peer: str, call: Call, digest: bytes, epoch: bytes, *, detached: bool, piped: bool
-    ) -> Sent | None:
-        """None if the id is taken."""
+    ) -> SentCall | None:
+        """Store a new call and return its record, or None if the id is taken on that peer."""
         facts = (call.id, peer, digest, epoch, call.tool, summary(call), time.time())
         cursor = self.database.write(
             "INSERT INTO calls (id, peer, digest, epoch, tool, summary, created, detached, piped,"
@@ -106,12 +115,12 @@ class Outbox:
         )
         if not cursor.rowcount:
             return None
-        sent = Sent(cursor.lastrowid or 0, *facts, detached, piped, call)
+        sent = SentCall(cursor.lastrowid or 0, *facts, detached, piped, call)
         self.unsettled[peer, call.id] = sent
         return sent
 
-    def forestall(self, peer: str, id: str) -> None:
-        """A cancel that overtakes its call leaves a record for the call to find."""
+    def cancel_in_advance(self, peer: str, id: str) -> None:
+        """Store a call that has not been submitted as cancelled, so that it never is sent."""
         early = Problem(Code.CANCELLED, "Cancelled before it was sent.")
         self.database.settle(
             "INSERT INTO calls (id, peer, epoch, tool, summary, created, detached, piped, settled,"
@@ -119,8 +128,11 @@ class Outbox:
             *(id, peer, time.time(), encode(Status(State.CANCELLED, error=early))),
         )
 
-    def heard(self, sent: Sent, status: Status) -> None:
-        """Keep the Hand's word, without the result. The first terminal state stays."""
+    def heard(self, sent: SentCall, status: Status) -> None:
+        """Store the status that the Hand reported, without its result.
+
+        The first terminal state stays, whatever is heard later.
+        """
         if status.result is not None or status.error:
             status = shortened(status)
         if sent.settled or status == sent.status:
@@ -133,24 +145,25 @@ class Outbox:
         if sent.settled:
             del self.unsettled[sent.peer, sent.id]
 
-    def stop(self, sent: Sent, stop: StopKind) -> None:
+    def stop(self, sent: SentCall, stop: StopKind) -> None:
+        """Store that the call is to be cancelled. If that fails, `sent` still says so."""
         sent.stop = max(sent.stop, stop)
         self.database.settle("UPDATE calls SET stop = ? WHERE rowid = ?", sent.stop, sent.row)
 
-    def _stored(self, which: str, *values: object) -> list[Sent]:
+    def _stored(self, which: str, *values: object) -> list[SentCall]:
         return self.database.load(_sent, f"SELECT rowid, * FROM calls {which}", *values)
 
 
 def shortened(status: Status) -> Status:
-    """What is kept of a status for good. Its size has a bound."""
+    """A status as it is kept for good: with no result, and a message of bounded length."""
     error = status.error
     if error and len(error.message) > _MESSAGE_KEPT:
         error = Problem(error.code, error.message[:_MESSAGE_KEPT] + "…")
     return evolve(status, result=None, error=error)
 
 
-def _sent(row: Any) -> Sent:
-    return Sent(
+def _sent(row: Any) -> SentCall:
+    return SentCall(
         row["rowid"],
         **{
             key: row[key] for key in ("id", "peer", "digest", "epoch", "tool", "summary", "created")

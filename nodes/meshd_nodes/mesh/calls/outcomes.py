@@ -4,7 +4,7 @@ from typing import Final
 
 from attrs import evolve
 
-from meshd_nodes.mesh.calls.outbox import Sent
+from meshd_nodes.mesh.calls.outbox import SentCall
 from meshd_nodes.mesh.links.links import Link
 from meshd_nodes.mesh.rpc.connection import Answer, ClientChannel
 from meshd_protocol.errors import Code, MeshError
@@ -13,11 +13,15 @@ from meshd_protocol.messages.runs import Status, Watch
 from meshd_protocol.states import NEVER_RAN, State
 from meshd_protocol.wire.convert import decode, encode
 
-_TURNED_AWAY: Final = (Code.TOO_LARGE, Code.UNKNOWN_METHOD, Code.INVALID, Code.CONFLICT)
+_FINAL_REFUSALS: Final = (Code.TOO_LARGE, Code.UNKNOWN_METHOD, Code.INVALID, Code.CONFLICT)
 
 
-def in_view_of(heard: Status, answer: memoryview, watch: Watch) -> memoryview:
-    """A power cut, a full disk or a restore can make a Hand forget an end that it has reported."""
+def reconciled(heard: Status, answer: memoryview, watch: Watch) -> memoryview:
+    """The packed status for a client, given the Hand's `answer` and the end `heard` before.
+
+    They can differ: a power cut, a full disk or a restore can make a Hand forget an end that it has
+    reported.
+    """
     now = decode(answer, Status)
     if now.state is heard.state:
         return answer
@@ -30,9 +34,11 @@ def in_view_of(heard: Status, answer: memoryview, watch: Watch) -> memoryview:
     return memoryview(encode(heard))
 
 
-def turned_away(link: Link, sent: Sent, hand: ClientChannel, answer: Answer) -> memoryview | None:
+def status_of_refusal(
+    link: Link, sent: SentCall, hand: ClientChannel, answer: Answer
+) -> memoryview | None:
     """The status that an error stands for, if sending the call again would change nothing."""
-    if not (isinstance(answer, MeshError) and hand.refused and answer.code in _TURNED_AWAY):
+    if not (isinstance(answer, MeshError) and hand.refused and answer.code in _FINAL_REFUSALS):
         return None
     if sent.status and sent.status.state is State.REJECTED:  # Another follower heard it first.
         return memoryview(encode(sent.status))
@@ -41,7 +47,8 @@ def turned_away(link: Link, sent: Sent, hand: ClientChannel, answer: Answer) -> 
     return memoryview(encode(Status(state, error=Problem.of(answer)))) if sent.call else None
 
 
-def out_of_reach(sent: Sent, error: MeshError) -> Status:
+def status_when_unreachable(sent: SentCall, error: MeshError) -> Status:
+    """The stored status of a call whose Hand cannot be reached, with what is missing and why."""
     status = sent.shown(stale=True)
     missing = Problem(error.code, f"Its output and result are not at hand. {error}")
     if (own := status.error) and status.sizes:

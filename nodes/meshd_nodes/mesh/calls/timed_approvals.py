@@ -1,4 +1,4 @@
-"""Revoking approvals for a time. A revocation is stored until its Hand has confirmed it."""
+"""Ending an approval that was given for a time (`meshd approve --for`) before that time is up."""
 
 from contextlib import suppress
 from typing import Final
@@ -11,25 +11,31 @@ from meshd_protocol import methods
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.links import ById
 
-_PATIENCE: Final = 2.0
-_RETRY: Final = 1.0
+_CONFIRMATION_TIMEOUT: Final = 2.0
+_RETRY_PAUSE: Final = 1.0
 
 
 class TimedApprovals:
+    """Sends each revocation until its Hand confirms it. Until then the Hand's `Peer` stores it."""
+
     def __init__(self, peers: Peers, links: Links, nursery: trio.Nursery) -> None:
         self._peers = peers
         self._links = links
         self._nursery = nursery
-        self._pursued: set[str] = set()
+        self._sending_to: set[str] = set()
 
     def start(self) -> None:
+        """Start a task for each Hand that has revocations waiting, and no task yet."""
         for hand in (self._peers.own, *self._peers):
-            if hand.approvals_to_revoke and hand.id not in self._pursued:
-                self._pursued.add(hand.id)
-                self._nursery.start_soon(self._pursue, hand)
+            if hand.approvals_to_revoke and hand.id not in self._sending_to:
+                self._sending_to.add(hand.id)
+                self._nursery.start_soon(self._keep_sending, hand)
 
     async def revoke(self, hand: Peer, id: str) -> bool:
-        """True once `hand` has confirmed it. False if it is stored, to be sent when it can be."""
+        """Revoke the approval `id` on `hand`, and return whether the Hand has confirmed that.
+
+        If it has not, the revocation is stored, and sent when it can be.
+        """
         if id not in hand.approvals_to_revoke:
             hand.approvals_to_revoke.append(id)
         self.start()
@@ -39,7 +45,7 @@ class TimedApprovals:
         except MeshError as error:  # A full disk must not hold up a revocation.
             unstored = error
         if link := self._links.standing(hand):
-            with suppress(MeshError), trio.move_on_after(_PATIENCE):
+            with suppress(MeshError), trio.move_on_after(_CONFIRMATION_TIMEOUT):
                 await self.send_revocations(hand, link)
         if id not in hand.approvals_to_revoke:
             return True
@@ -52,7 +58,7 @@ class TimedApprovals:
         return False
 
     async def send_revocations(self, hand: Peer, link: Link) -> None:
-        """Return once `hand` has answered each. Raises only if the link is lost."""
+        """Send the stored revocations, and wait for each answer. Raises only `link_lost`."""
         for id in list(hand.approvals_to_revoke):
             try:
                 await link.connection.request(methods.APPROVAL_REVOKE, ById(id))
@@ -66,7 +72,7 @@ class TimedApprovals:
                 with suppress(MeshError):  # Unsaved, it is sent again after the next start.
                     await self._save(hand)
 
-    async def _pursue(self, hand: Peer) -> None:
+    async def _keep_sending(self, hand: Peer) -> None:
         while hand.approvals_to_revoke and self._peers.get(hand.id) is hand:
             # Not `wait_for`, which would dial twice a second at a Hand that is off for weeks.
             if not (link := self._links.standing(hand)):
@@ -75,8 +81,8 @@ class TimedApprovals:
             with suppress(MeshError):
                 await self.send_revocations(hand, link)
             if hand.approvals_to_revoke:
-                await trio.sleep(_RETRY)
-        self._pursued.discard(hand.id)
+                await trio.sleep(_RETRY_PAUSE)
+        self._sending_to.discard(hand.id)
         self.start()  # It may have been paired anew meanwhile.
 
     async def _save(self, hand: Peer) -> None:

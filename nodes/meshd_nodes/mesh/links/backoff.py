@@ -5,7 +5,7 @@ from typing import Final
 
 import trio
 
-from meshd_nodes.mesh.links.contact import Contact
+from meshd_nodes.mesh.links.state import LinkState
 
 FIRST_PAUSE: Final = 0.1
 # Under the time that a call waits for a link, since a firewall may leave the dialling to this end.
@@ -13,25 +13,27 @@ _LONGEST_PAUSE: Final = 4.0
 _LONGEST_PAUSE_WHEN_WANTED: Final = 0.5
 
 
-async def keep_dialling(contact: Contact, dial: Callable[[], Awaitable[None]]) -> None:
+async def keep_dialling(state: LinkState, dial: Callable[[], Awaitable[None]]) -> None:
+    """Call `dial` whenever the peer has no good direct link, until it is unpaired."""
     pause = FIRST_PAUSE
-    with contact.life:
+    with state.while_paired:
         while True:
-            if link := contact.content():
-                await contact.changes.until(lambda: not contact.content())
+            if link := state.good_link():
+                await state.changes.until(lambda: not state.good_link())
                 if trio.current_time() - link.since > _LONGEST_PAUSE:
                     pause = FIRST_PAUSE
                 else:  # A link that keeps dying at once must not make a busy loop.
-                    await _rest(contact, min(pause, _LONGEST_PAUSE_WHEN_WANTED) / 5)
+                    await _pause(state, min(pause, _LONGEST_PAUSE_WHEN_WANTED) / 5)
                 continue
             await dial()
-            await _rest(contact, pause)
+            await _pause(state, pause)
             pause = min(pause * 2, _LONGEST_PAUSE)
 
 
-async def _rest(contact: Contact, seconds: float) -> None:
-    longest = _LONGEST_PAUSE_WHEN_WANTED if contact.wanted else _LONGEST_PAUSE
+async def _pause(state: LinkState, seconds: float) -> None:
+    """Pause between dials. A good link, or a request to dial, ends the pause."""
+    longest = _LONGEST_PAUSE_WHEN_WANTED if state.waiters else _LONGEST_PAUSE
     with trio.move_on_after(min(seconds, longest)):
-        await contact.changes.until(
-            lambda: contact.content() or contact.nudges > contact.nudges_tried
+        await state.changes.until(
+            lambda: state.good_link() or state.dial_requests > state.requests_tried
         )

@@ -1,4 +1,4 @@
-"""Splicing a local client's request to the device that it names."""
+"""Passing a local client's request on to the device that it names."""
 
 from typing import Any
 
@@ -12,6 +12,10 @@ from meshd_protocol.methods import METHODS
 async def forward(
     peers: Peers, links: Links, name: str, method: str, body: Any, client: ServerChannel
 ) -> memoryview:
+    """Send the request to that device, pass frames both ways, and return its packed reply.
+
+    If the link drops before anything was heard, a repeatable method is sent once more.
+    """
     peer, heard = peers.named(name), False
 
     def pass_on(kind: int, payload: memoryview) -> None:

@@ -26,7 +26,10 @@ def own_hello(device: Device, network: Network) -> Hello:
 
 
 def learn_from(secured: Secured) -> bool:
-    """Update the peer's record in memory. True if that changed it."""
+    """Copy the addresses, roles and release of a peer's hello to its record, without saving it.
+
+    Returns whether that changed the record.
+    """
     peer, hello = secured.peer, secured.hello
     before = (peer.addresses, peer.roles, peer.release)
     hosts = filter(is_ip, hello.addresses[:_MOST_TOLD])

@@ -11,10 +11,10 @@ import trio
 from meshd_nodes.changes import Changes
 from meshd_nodes.mesh.device import Device
 from meshd_nodes.mesh.links.backoff import FIRST_PAUSE, keep_dialling
-from meshd_nodes.mesh.links.contact import Contact, Link
 from meshd_nodes.mesh.links.heartbeat import beat
 from meshd_nodes.mesh.links.hello import learn_from, own_hello
 from meshd_nodes.mesh.links.routes import Routes
+from meshd_nodes.mesh.links.state import Link, LinkState
 from meshd_nodes.mesh.peers import Peer, Peers
 from meshd_nodes.mesh.rpc.connection import Caller, Connection, Dispatch
 from meshd_nodes.mesh.transport import handshake
@@ -30,11 +30,17 @@ __all__ = ["Link", "Links"]
 
 log = structlog.get_logger()
 
-_HANDOVER: Final = 1.0
-_SETTLING_IN: Final = 2.0  # After a start, discovery and the peers' own dials need a moment.
+_HANDOVER_TIME: Final = 1.0
+_FIRST_DIALS_TIMEOUT: Final = 2.0  # After a start, discovery and peers' dials need a moment.
 
 
 class Links:
+    """Keeps at most one link to each peer, whichever end dialled, and one to this device itself.
+
+    A direct link replaces a relayed one. To get a link, use `standing` (no wait), `reach` (one
+    dial) or `wait_for` (no limit). A link may drop at any time, so ask anew and do not keep one.
+    """
+
     def __init__(
         self,
         device: Device,
@@ -54,123 +60,130 @@ class Links:
         self._nursery = nursery
         self._complete_pairing = complete_pairing
         self._started = trio.current_time()
-        self._contacts = {device.id: Contact()}
+        self._states = {device.id: LinkState()}
         self._link_to_self()
 
     def keep(self, peer: Peer) -> None:
-        if peer.id not in self._contacts:
-            contact = self._contacts[peer.id] = Contact()
-            self._nursery.start_soon(keep_dialling, contact, partial(self._dial, peer, contact))
-        self._contacts[peer.id].nudge()
+        """Dial `peer` now, and again whenever its link drops, until `forget`."""
+        if peer.id not in self._states:
+            state = self._states[peer.id] = LinkState()
+            self._nursery.start_soon(keep_dialling, state, partial(self._dial, peer, state))
+        self._states[peer.id].request_dial()
 
     def forget(self, peer: Peer) -> None:
-        if contact := self._contacts.pop(peer.id, None):
-            contact.life.cancel()
-            for connection in list(contact.connections):
+        """Stop dialling `peer` and close its link. Whoever waits for one gets `unknown_peer`."""
+        if state := self._states.pop(peer.id, None):
+            state.while_paired.cancel()
+            for connection in list(state.connections):
                 connection.close()
-            contact.changes.announce()
+            state.changes.announce()
             self.changes.announce()
 
     def standing(self, peer: Peer) -> Link | None:
-        contact = self._contacts.get(peer.id)
-        return contact.standing() if contact else None
+        """The link to `peer`, if one is open now."""
+        state = self._states.get(peer.id)
+        return state.standing() if state else None
 
     def direct(self, peer: Peer) -> Link | None:
+        """The same, but only if no relay carries it."""
         link = self.standing(peer)
         return link if link and isinstance(link.route, Address) else None
 
     def problem(self, peer: Peer) -> str:
-        contact = self._contacts.get(peer.id)
-        return str(contact.problem or "") if contact and not contact.standing() else ""
+        """Why the last dial failed, or "" if there is a link."""
+        state = self._states.get(peer.id)
+        return str(state.problem or "") if state and not state.standing() else ""
 
-    async def settled_in(self) -> None:
+    async def wait_for_first_dials(self) -> None:
         """Just after a start, wait for the first dials, so that no peer is wrongly offline."""
-        with trio.move_on_at(self._started + _SETTLING_IN):
-            for contact in list(self._contacts.values()):
-                while not (contact.link or contact.nudges_tried):
-                    await contact.changes.next()
+        with trio.move_on_at(self._started + _FIRST_DIALS_TIMEOUT):
+            for state in list(self._states.values()):
+                while not (state.link or state.requests_tried):
+                    await state.changes.next()
 
     async def reach(self, peer: Peer) -> Link:
         """The standing link, or one from a fresh dial. Raises `unreachable` if that fails."""
         if link := self.standing(peer):
             return link
-        with trio.move_on_at(self._started + _SETTLING_IN):
+        with trio.move_on_at(self._started + _FIRST_DIALS_TIMEOUT):
             return await self.wait_for(peer)
-        contact = self._contact(peer)
-        contact.nudge()
-        nudge = contact.nudges
+        state = self._state(peer)
+        state.request_dial()
+        request = state.dial_requests
         with trio.move_on_after(self._device.limits.handshake_seconds + 0.5):
-            await contact.changes.until(
-                lambda: self._contact(peer).standing() or contact.nudges_tried >= nudge
+            await state.changes.until(
+                lambda: self._state(peer).standing() or state.requests_tried >= request
             )
-        if link := contact.standing():
+        if link := state.standing():
             return link
-        if contact.problem and contact.problem.code != Code.UNREACHABLE:
-            raise self._refusal(peer, contact.problem)
+        if state.problem and state.problem.code != Code.UNREACHABLE:
+            raise self._refusal(peer, state.problem)
         raise MeshError(
             Code.UNREACHABLE,
-            f"Cannot reach {peer.name} ({contact.problem or 'no answer'}). Check that it is on, "
+            f"Cannot reach {peer.name} ({state.problem or 'no answer'}). Check that it is on, "
             f"and run `meshd up` there. If it was reinstalled, run `meshd unpair {peer.name}` "
             "and pair again.",
         )
 
     async def wait_for(self, peer: Peer) -> Link:
-        """Wait for as long as it takes, unless either device unpairs the other."""
-        contact = self._contact(peer)
-        contact.wanted += 1
+        """Wait for a link for as long as it takes. Raises if either device unpairs the other."""
+        state = self._state(peer)
+        state.waiters += 1
         try:
-            contact.nudge()
-            nudge = contact.nudges
-            while not (link := self._contact(peer).standing()):
-                problem = contact.problem
-                if contact.nudges_tried >= nudge and problem and problem.code == Code.DENIED:
+            state.request_dial()
+            request = state.dial_requests
+            while not (link := self._state(peer).standing()):
+                problem = state.problem
+                if state.requests_tried >= request and problem and problem.code == Code.DENIED:
                     raise self._refusal(peer, problem)
-                await contact.changes.next()
+                await state.changes.next()
             return link
         finally:
-            contact.wanted -= 1
+            state.waiters -= 1
 
     def hint(self, peer: Peer, addresses: list[Address]) -> None:
-        if contact := self._contacts.get(peer.id):
-            if fresh := set(addresses) - set(contact.hints):
-                contact.dial.cancel()  # Do not wait for the old addresses to time out.
-            contact.hints = addresses
-            contact.nudge()
+        """Take note of where discovery has seen `peer`: dial there, and test the present link."""
+        if state := self._states.get(peer.id):
+            if fresh := set(addresses) - set(state.hints):
+                state.dial.cancel()  # Do not wait for the old addresses to time out.
+            state.hints = addresses
+            state.request_dial()
             if link := self.direct(peer):
                 link.connection.send(PING, 0)  # A peer that has restarted resets it.
                 if fresh:
-                    self._nursery.start_soon(contact.probe, link.connection)
+                    self._nursery.start_soon(state.probe, link.connection)
 
     def network_changed(self, own_hosts: list[str]) -> None:
         """After a new address or a wake-up: drop what cannot work, test the rest, dial again."""
-        for contact in self._contacts.values():
-            if (link := contact.link) and isinstance(link.route, Address):
+        for state in self._states.values():
+            if (link := state.link) and isinstance(link.route, Address):
                 link.connection.send(PING, 0)
                 if link.own_host not in own_hosts and not is_loopback(link.own_host):
                     link.connection.close()
-            contact.dial_afresh()
+            state.dial_afresh()
 
     async def greet(self, wire: GreetingWire, source: Route, first_message: bytes) -> bool:
+        """Answer a peer's handshake, and make the wire its link. This is a `Greeter`."""
         secured = await handshake.answer(
             self._device, self._hello, self._peers, wire, source, first_message
         )
         await self._adopt(secured)
         return True
 
-    def _contact(self, peer: Peer) -> Contact:
-        if peer.id not in self._contacts:
+    def _state(self, peer: Peer) -> LinkState:
+        if peer.id not in self._states:
             raise MeshError(Code.UNKNOWN_PEER, f"{peer.name} was unpaired.")
-        return self._contacts[peer.id]
+        return self._states[peer.id]
 
     def _new_route(self, peer: Peer) -> None:
-        if (contact := self._contacts.get(peer.id)) and not contact.standing():
-            contact.try_new_route()
+        if (state := self._states.get(peer.id)) and not state.standing():
+            state.try_new_route()
 
     def _refusal(self, peer: Peer, problem: MeshError) -> MeshError:
         return MeshError(problem.code, f"No link to {peer.name}: {problem}.")
 
     def _link_to_self(self) -> None:
-        """This device's own roles are reached like any other's."""
+        """Link this device to itself, so that its own roles are reached like any other's."""
         caller, limit = Caller(self._device.id), self._device.message_limit
         near, far = (
             Connection(end, caller, self._dispatch, limit, dialled=dialled)
@@ -185,42 +198,43 @@ class Links:
 
         self._nursery.start_soon(serve)
         self._nursery.start_soon(far.run)
-        contact = self._contacts[self._device.id]
-        contact.link = Link(near, self._device.epoch)
-        contact.changes.announce()
+        state = self._states[self._device.id]
+        state.link = Link(near, self._device.epoch)
+        state.changes.announce()
 
-    async def _dial(self, peer: Peer, contact: Contact) -> None:
-        nudges = contact.nudges
-        contact.dial = trio.CancelScope()
-        with contact.dial:
+    async def _dial(self, peer: Peer, state: LinkState) -> None:
+        dial_requests = state.dial_requests
+        state.dial = trio.CancelScope()
+        with state.dial:
             try:
-                addresses = [*contact.hints, *map(Address.parse, peer.addresses)]
-                contact.dials_beside_link = bool(contact.standing())
-                tunnels = {} if contact.dials_beside_link else self.routes.to(peer.id)
+                addresses = [*state.hints, *map(Address.parse, peer.addresses)]
+                state.dials_beside_link = bool(state.standing())
+                tunnels = {} if state.dials_beside_link else self.routes.to(peer.id)
                 secured = await handshake.dial(
                     self._device, self._network, self._hello(), peer, addresses, tunnels
                 )
                 await self._adopt(secured)
             except MeshError as error:
-                contact.problem = error
+                state.problem = error
             except Exception as error:  # One peer's failure ends that link only.
                 log.exception("dial failed", peer=peer.name)
-                contact.problem = MeshError(Code.UNREACHABLE, repr(error))
-            contact.nudges_tried = nudges
-            contact.changes.announce()
+                state.problem = MeshError(Code.UNREACHABLE, repr(error))
+            state.requests_tried = dial_requests
+            state.changes.announce()
 
     async def _adopt(self, secured: Secured) -> None:
+        """Make a secured wire the peer's link, or close it if the present link is to stay."""
         peer, hello, wire = secured.peer, secured.hello, secured.wire
         try:
             with trio.CancelScope(shield=True):
                 await self._remember(secured)
-            contact = self._contact(peer)
+            state = self._state(peer)
             own_host = wire.own_host()
         except (MeshError, OSError) as error:
             secured.wire.close()
             raise MeshError(Code.UNREACHABLE, str(error)) from None
-        if old := contact.standing():
-            if old.connection is not contact.doubted and self._outranks(old, secured):
+        if old := state.standing():
+            if old.connection is not state.unanswered and self._outranks(old, secured):
                 secured.wire.close()
                 return
             if old.via and isinstance(secured.route, Address) and old.epoch == hello.epoch:
@@ -236,20 +250,26 @@ class Links:
             dialled=secured.dialled,
         )
         now = trio.current_time()
-        contact.link = Link(connection, hello.epoch, secured.route, own_host, secured.dialled, now)
-        contact.connections.add(connection)
-        contact.problem = None
-        contact.changes.announce()
+        state.link = Link(connection, hello.epoch, secured.route, own_host, secured.dialled, now)
+        state.connections.add(connection)
+        state.problem = None
+        state.changes.announce()
         self.changes.announce()
-        self._nursery.start_soon(self._serve, peer, contact, connection, hello.silence)
+        self._nursery.start_soon(self._serve, peer, state, connection, hello.silence)
 
     async def _retire(self, connection: Connection) -> None:
-        """Short requests end on it, and the peer adopts the new link before it loses this one."""
-        await trio.sleep(_HANDOVER)
+        """Close a relayed link a moment after a direct one has replaced it.
+
+        Short requests can end on it, and the peer adopts the new link before it loses this one.
+        """
+        await trio.sleep(_HANDOVER_TIME)
         connection.close()
 
     def _outranks(self, old: Link, new: Secured) -> bool:
-        """When both dial at once, both keep the direct link, or else the lower id's."""
+        """Whether the old link stays in place of the new one. Both ends decide alike.
+
+        If both dialled at once, the direct link stays, or else the one that the lower id dialled.
+        """
         young = trio.current_time() - old.since < self._device.limits.handshake_seconds
         if not (young and old.epoch == new.hello.epoch):
             return False
@@ -258,25 +278,26 @@ class Links:
         return old.dialled != new.dialled and old.dialled == (self._device.id < new.peer.id)
 
     async def _remember(self, secured: Secured) -> None:
+        """Complete the pairing if it is new, and store what the peer's hello says."""
         peer = secured.peer
-        self._contact(peer)  # An unpair during the handshake must not be undone here.
+        self._state(peer)  # An unpair during the handshake must not be undone here.
         if peer.promised:
             await self._complete_pairing(peer)
-        if learn_from(secured) and peer.id in self._contacts:
+        if learn_from(secured) and peer.id in self._states:
             with suppress(MeshError):  # A full disk must not keep a cancel from arriving.
                 await self._peers.save(peer)
 
     async def _serve(
-        self, peer: Peer, contact: Contact, connection: Connection, their_silence: float
+        self, peer: Peer, state: LinkState, connection: Connection, their_silence: float
     ) -> None:
-        log.info("link up", peer=peer.name, route=str(contact.link and contact.link.route))
+        log.info("link up", peer=peer.name, route=str(state.link and state.link.route))
         async with trio.open_nursery() as tasks:
             tasks.start_soon(beat, connection, self._device.limits.silence_seconds, their_silence)
             broken = await connection.run()
             tasks.cancel_scope.cancel()
         log.info("link down", peer=peer.name, cause=repr(broken))
-        contact.connections.discard(connection)
-        if not contact.standing() and contact.dials_beside_link:
-            contact.dial_afresh()  # That dial leaves the relays out.
-        contact.changes.announce()
+        state.connections.discard(connection)
+        if not state.standing() and state.dials_beside_link:
+            state.dial_afresh()  # That dial leaves the relays out.
+        state.changes.announce()
         self.changes.announce()

@@ -1,4 +1,4 @@
-"""Carrying the Noise bytes of two peers that cannot reach each other, if the owner allows it."""
+"""Being a relay: passing on the encrypted bytes of two peers that cannot reach each other."""
 
 from collections import Counter
 from contextlib import closing, suppress
@@ -17,10 +17,18 @@ from meshd_protocol import methods
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.links import ById, Empty, Reachable
 
-_REREAD: Final = 5.0  # A policy that was edited by hand is noticed only when it is read.
+_GRANT_CHECK_INTERVAL: Final = (
+    5.0  # A policy that was edited by hand is noticed only when it is read.
+)
 
 
 class Relay:
+    """Offers and carries tunnels for the peers that the owner has granted `--relay`.
+
+    It needs a direct link to both ends, and cannot read what it carries. A tunnel ends at its next
+    bytes once the grant is gone.
+    """
+
     def __init__(
         self, device: Device, peers: Peers, links: Links, grants: Grants, nursery: trio.Nursery
     ) -> None:
@@ -36,17 +44,18 @@ class Relay:
         grants.on_change.append(self._refresh)
 
     async def advertise(self) -> None:
-        """Keep each peer that may use this relay told of whom it leads to."""
+        """Until cancelled, keep each peer that may use this relay told of whom it leads to."""
         while True:
             self._outdated = trio.Event()
             for peer in self._peers:
                 granted = await self._is_granted(peer.id)
                 if link := self._links.direct(peer):
                     self._tell(link.connection, self._reachable_for(peer) if granted else {})
-            with trio.move_on_after(_REREAD):
+            with trio.move_on_after(_GRANT_CHECK_INTERVAL):
                 await self._outdated.wait()
 
     def open(self, request: ById, channel: ServerChannel) -> None:
+        """Carry a tunnel from the caller to the device that it names, until one end closes it."""
         caller, most = channel.caller.device, self._device.limits.relayed
         if self._carried[caller] >= most:
             raise MeshError(Code.BUSY, f"it relays {most} links for this device (limits.relayed)")

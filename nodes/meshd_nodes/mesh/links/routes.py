@@ -1,4 +1,4 @@
-"""The peers that have offered to relay for this device, and whom they lead to."""
+"""Using a relay: the peers that have offered to be one, and whom they lead to."""
 
 from collections.abc import Callable
 from functools import partial
@@ -15,10 +15,12 @@ from meshd_protocol import methods
 from meshd_protocol.errors import Code, MeshError, nearest
 from meshd_protocol.messages.links import ById, Empty, Reachable
 
-_PATIENCE: Final = 1.0
+_OFFER_TIMEOUT: Final = 1.0
 
 
 class Routes:
+    """The relays' present offers. `found` is called for each peer that one newly leads to."""
+
     def __init__(self, peers: Peers, found: Callable[[Peer], None]) -> None:
         self._peers = peers
         self._found = found
@@ -26,7 +28,7 @@ class Routes:
         self._changes = Changes()
 
     def hear(self, offer: Reachable, channel: ServerChannel) -> None:
-        """An offer lasts as long as the link that it came on."""
+        """Take a relay's offer in place of its last. It lasts as long as the link it came on."""
         link = channel.connection
         new = offer.devices.keys() - self._offers.get(link, {}).keys()
         self._offers[link] = offer.devices
@@ -37,6 +39,7 @@ class Routes:
         channel.reply(Empty())
 
     def to(self, device: str) -> Tunnels:
+        """A way to open a tunnel through each relay that leads to the device with that id."""
         return {
             Via(self._peers.name_of(link.caller.device)): partial(_tunnel, link, device)
             for link, devices in self._offers.items()
@@ -44,9 +47,13 @@ class Routes:
         }
 
     async def for_pairing(self, relay_name: str, name: str) -> Tunnels:
-        """To the device that the relay calls `name`, or to the only stranger that it leads to."""
+        """The tunnel to the device that shows a pairing code, through the named relay.
+
+        That is the device which the relay calls `name`, or else the only one that is not paired
+        here.
+        """
         relay = self._peers.named(relay_name)
-        with trio.move_on_after(_PATIENCE):  # This daemon may have only just started.
+        with trio.move_on_after(_OFFER_TIMEOUT):  # This daemon may have only just started.
             while True:
                 for link, devices in self._offers.items():
                     if link.caller.device == relay.id and devices and not link.closed:

@@ -18,6 +18,11 @@ from meshd_protocol.wire.convert import decode, encode
 
 
 class CardExchange:
+    """The steps that both sides of a pairing share, in the order of its methods.
+
+    A card is what a device says of itself: its id, name and port, and the grant that it gives.
+    """
+
     def __init__(
         self, device: Device, peers: Peers, links: Links, grants: Grants, port: int
     ) -> None:
@@ -30,6 +35,7 @@ class CardExchange:
     async def shake_hands(
         self, wire: GreetingWire, keys: Keys, *, initiator: bool
     ) -> HandshakeState:
+        """Run a Noise handshake under the code's key, in which each learns the other's link key."""
         key = self._device.identity.link_key
         noise = HandshakeState(
             XXPSK3, initiator=initiator, prologue=keys.prologue, s=key, psk=keys.psk
@@ -42,19 +48,24 @@ class CardExchange:
         return noise
 
     async def grant_for(self, link_key: bytes, change: GrantChange) -> Grant:
-        """Pairing again, to get a grant the other way, keeps what was given before."""
+        """The grant to give the device with that key: what it has already, with `change` applied.
+
+        So pairing again, to get a grant the other way, keeps what was given before.
+        """
         known = self._peers.with_link_key(link_key)
         return await self._grants.changed(
             await self._grants.of(known.id) if known else Grant(), change
         )
 
     async def card(self, noise: HandshakeState, gives: Grant) -> bytes:
+        """This device's packed card, signed for this handshake alone."""
         device = self._device
         proof = device.identity.sign(CARD_DOMAIN, noise.handshake_hash, noise.initiator)
         warning = " ".join(await self._grants.prepare(gives))
         return encode(Card(device.id, device.name, self._port, proof, gives, warning))
 
     def read_card(self, noise: HandshakeState, data: bytes) -> Card:
+        """The other device's card. Raises unless it was signed for this handshake."""
         card = decode(data, Card)
         proved = (CARD_DOMAIN, noise.handshake_hash, not noise.initiator)
         if not signed_by(card.id, card.proof, *proved) or not 0 < card.port < 65536:
@@ -64,6 +75,7 @@ class CardExchange:
         return card
 
     async def store(self, card: Card, link_key: bytes, route: Route, gives: Grant) -> Peer:
+        """Save the other device as a peer, and dial it. Only its first link gives it `gives`."""
         peer = self._peers.get(card.id) or Peer(card.id, self._peers.free_name(card.name), link_key)
         peer.link_key, peer.promised = link_key, gives
         if isinstance(route, Address):
@@ -76,7 +88,10 @@ class CardExchange:
         return peer
 
     async def first_link(self, peer: Peer) -> None:
-        """Wait for the link that completes the pairing."""
+        """Wait for the link that completes the pairing. Raises `unreachable` if none comes.
+
+        A new peer that keeps refusing the link has not stored this device, and is deleted again.
+        """
         denied = False
         with trio.move_on_after(2 * self._device.limits.handshake_seconds):
             while True:

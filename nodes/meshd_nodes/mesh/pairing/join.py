@@ -24,28 +24,33 @@ from meshd_protocol.messages.links import Card
 from meshd_protocol.wire.convert import decode, encode
 
 PAIR_PREAMBLE: Final = b"meshd/P"
-_SEARCH: Final = 5.0
-_SEARCH_PAST_CLOSED: Final = 1.5
+_SEARCH_TIMEOUT: Final = 5.0
+_OPEN_OFFER_TIMEOUT: Final = 1.5
 
 
 class Joiner:
+    """Finds the device that shows a code, proves the code to it, and stores it as a peer."""
+
     def __init__(
         self,
         device: Device,
         peers: Peers,
         discovery: Discovery,
         network: Network,
-        introductions: CardExchange,
+        cards: CardExchange,
     ) -> None:
         self._device = device
         self._peers = peers
         self._discovery = discovery
         self._network = network
-        self._introductions = introductions
+        self._cards = cards
         self._guesses: Counter[PairingCode] = Counter()
 
     async def join(self, code: PairingCode, at: str, change: GrantChange) -> tuple[Peer, Card]:
-        """Two devices may have drawn one number, so each that advertises it is tried."""
+        """Pair with the device at `at`, or else with the one nearby that advertises the code.
+
+        Two devices may have drawn one number, so each that advertises it is tried.
+        """
         failures = []
         for addresses in [[Address.parse(at)]] if at else await self._search(code.number):
             try:
@@ -55,6 +60,10 @@ class Joiner:
         raise failures[0]
 
     async def _search(self, number: int) -> list[list[Address]]:
+        """The addresses of each device nearby that advertises `number`.
+
+        A closed code counts only if no open one is found: its device can say why it is closed.
+        """
         # Two machines often have one address on a container bridge. It leads back to this daemon.
         own = {Address(host, self._network.port) for host in self._network.hosts()}
 
@@ -66,9 +75,9 @@ class Joiner:
             ]
 
         if self._discovery.enabled:
-            with trio.move_on_after(_SEARCH_PAST_CLOSED):
+            with trio.move_on_after(_OPEN_OFFER_TIMEOUT):
                 await self._discovery.changes.until(lambda: showing("offers"))
-            with trio.move_on_after(_SEARCH - _SEARCH_PAST_CLOSED):
+            with trio.move_on_after(_SEARCH_TIMEOUT - _OPEN_OFFER_TIMEOUT):
                 await self._discovery.changes.until(
                     lambda: showing("offers") or showing("closed_offers")
                 )
@@ -84,6 +93,7 @@ class Joiner:
     async def join_at(
         self, code: PairingCode, addresses: list[Address], tunnels: Tunnels, change: GrantChange
     ) -> tuple[Peer, Card]:
+        """Pair with the device on any of those routes. Returns its stored record and its card."""
         seconds = self._device.limits.handshake_seconds
         try:
             wire, route, _ = await race(
@@ -97,12 +107,12 @@ class Joiner:
         try:
             with closing(wire), trio.fail_after(2 * seconds):
                 keys = await self._guess(code, wire)
-                noise = await self._introductions.shake_hands(wire, keys, initiator=True)
+                noise = await self._cards.shake_hands(wire, keys, initiator=True)
                 sending, receiving = noise.split()
                 sealed = await wire.receive_greeting()
-                card = self._introductions.read_card(noise, receiving.decrypt_with_ad(b"", sealed))
-                gives = await self._introductions.grant_for(noise.rs, change)
-                ours = sending.encrypt_with_ad(b"", await self._introductions.card(noise, gives))
+                card = self._cards.read_card(noise, receiving.decrypt_with_ad(b"", sealed))
+                gives = await self._cards.grant_for(noise.rs, change)
+                ours = sending.encrypt_with_ad(b"", await self._cards.card(noise, gives))
 
                 async def finish() -> None:
                     await wire.send_greeting(ours)
@@ -110,8 +120,8 @@ class Joiner:
 
                 if (known := self._peers.get(card.id)) and not known.promised:
                     await finish()  # Their link works either way, so only the receipt can tell.
-                    return await self._introductions.store(card, noise.rs, route, gives), card
-                peer = await self._introductions.store(card, noise.rs, route, gives)
+                    return await self._cards.store(card, noise.rs, route, gives), card
+                peer = await self._cards.store(card, noise.rs, route, gives)
                 # From here on, the first link completes the pairing or shows that it failed.
                 with suppress(*BROKEN), trio.move_on_after(seconds):
                     await finish()
@@ -122,6 +132,7 @@ class Joiner:
             ) from None
 
     async def _guess(self, code: PairingCode, wire: GreetingWire) -> Keys:
+        """Agree on keys from the code's words. Raises `bad_code` if the other side has others."""
         # Whoever answers gets one guess at the words, so this side counts its attempts too.
         if self._guesses[code] >= ATTEMPTS:
             raise offers.closed_error(code.number, offers.GUESSED_AT)

@@ -22,6 +22,8 @@ _MOST_KEPT: Final = 64
 
 @define
 class Offer:
+    """One code that this device shows, with the grant that it gives and the attempts at it."""
+
     code: PairingCode
     grant: GrantChange
     started: int = 0
@@ -39,6 +41,11 @@ def closed_error(number: int, why: str) -> MeshError:
 
 
 class Offers:
+    """The codes by their numbers. A closed one is kept, to tell a late joiner why it is closed.
+
+    After each change, `advertise` gets the numbers of the open codes and of the closed ones.
+    """
+
     def __init__(self, advertise: Callable[[list[int], list[int]], None]) -> None:
         self._offers: dict[int, Offer] = {}
         self._advertise = advertise
@@ -47,6 +54,7 @@ class Offers:
         return bool(self._offers)
 
     def open(self, grant: GrantChange, nearby_numbers: Collection[int]) -> Offer:
+        """Draw a new code, with a number that is in use neither here nor nearby."""
         if len(self._numbers(closed=False)) >= _MOST_OPEN:
             raise MeshError(Code.BUSY, f"{_MOST_OPEN} codes are open already. Use or stop one.")
         if len(self._offers) >= _MOST_KEPT:
@@ -57,7 +65,11 @@ class Offers:
         return offer
 
     def attempt(self, number: int) -> Offer:
-        """Counted when it starts, so that guesses made at once get no more than guesses in turn."""
+        """Count an attempt at a code, and return its offer. Raises if it takes no more.
+
+        An attempt counts when it starts, so that guesses made at once get no more than guesses in
+        turn.
+        """
         offer = self._offers.get(number)
         if offer is None:
             raise closed_error(number, "is not one that this device shows")
@@ -67,11 +79,13 @@ class Offers:
         return offer
 
     def fail(self, offer: Offer) -> None:
+        """Count an attempt as failed. The last one that is allowed closes the offer."""
         offer.failed += 1
         if offer.failed >= ATTEMPTS:
             self.close(offer, GUESSED_AT)
 
     def close(self, offer: Offer, why: str) -> None:
+        """Close an offer. Only the first reason counts."""
         if not offer.closed:
             offer.closed = why
             offer.changes.announce()

@@ -1,4 +1,4 @@
-"""Pairing: from a short code to two pinned keys and a grant each way."""
+"""`meshd pair`: the request itself, and the side that shows the code. `join` is the other side."""
 
 import hmac
 
@@ -27,6 +27,8 @@ from meshd_protocol.wire.convert import decode, encode
 
 
 class Pairing:
+    """Serves the owner's request to pair, and answers the devices that type this one's codes."""
+
     def __init__(
         self,
         device: Device,
@@ -42,10 +44,14 @@ class Pairing:
         self._discovery = discovery
         self._network = network
         self._offers = Offers(discovery.advertise_offers)
-        self._introductions = CardExchange(device, peers, links, grants, self._network.port)
-        self._joining = Joiner(device, peers, discovery, network, self._introductions)
+        self._cards = CardExchange(device, peers, links, grants, self._network.port)
+        self._joiner = Joiner(device, peers, discovery, network, self._cards)
 
     async def pair(self, request: Pair, client: ServerChannel) -> Paired:
+        """Type the request's code, or without one show a code, and return once the two are linked.
+
+        A code that is shown reaches `client` as a note, and is withdrawn if the client leaves.
+        """
         change = request.grant
         if change.access is None and (change.share or not request.code):
             change = evolve(change, access="work")
@@ -56,18 +62,21 @@ class Pairing:
             code = PairingCode.parse(request.code)
             if request.via:
                 tunnels = await self._routes.for_pairing(request.via, request.at)
-                peer, card = await self._joining.join_at(code, [], tunnels, change)
+                peer, card = await self._joiner.join_at(code, [], tunnels, change)
             else:
-                peer, card = await self._joining.join(code, request.at, change)
+                peer, card = await self._joiner.join(code, request.at, change)
         else:
             peer, card = await self._offer(change, client)
-        await self._introductions.first_link(peer)
+        await self._cards.first_link(peer)
         gave = await self._grants.of(peer.id)
         warnings = [*await self._grants.prepare(gave), *filter(None, [card.warning])]
         return Paired(peer.name, peer.id, gave, card.gives, warnings)
 
     async def greet(self, wire: GreetingWire, source: Route, first_message: bytes) -> bool:
-        """The side that shows the code. A device that has shown none says nothing."""
+        """Answer a device that types a code. This is a `Greeter`, and never keeps the wire.
+
+        A device that has shown no code says nothing.
+        """
         if not self._offers:
             return False
         guess = decode(first_message, Guess)
@@ -79,12 +88,13 @@ class Pairing:
             await wire.send_greeting(encode(Challenge(refusal=Problem.of(error))))
             return False
         try:
-            await self._be_joined(offer, guess, wire, source)
+            await self._answer_joiner(offer, guess, wire, source)
         finally:
             self._offers.fail(offer)  # Does nothing to one that is used.
         return False
 
     async def _offer(self, change: GrantChange, client: ServerChannel) -> tuple[Peer, Card]:
+        """Show a new code, and wait until a device has used it or it has closed."""
         nearby = self._discovery.nearby.values()
         taken = {number for each in nearby for number in each.offers + each.closed_offers}
         offer = self._offers.open(change, taken)
@@ -107,9 +117,10 @@ class Pairing:
             raise offer.joiner
         return offer.joiner
 
-    async def _be_joined(
+    async def _answer_joiner(
         self, offer: Offer, guess: Guess, wire: GreetingWire, source: Route
     ) -> None:
+        """Check the joiner's words. If they are right, swap cards and store it as a peer."""
         left = ATTEMPTS - offer.started
         exchange = KeyExchange(offer.code, offerer=True)
         keys = exchange.finish(guess.element)
@@ -117,22 +128,18 @@ class Pairing:
         await wire.send_greeting(encode(challenge))
         if not hmac.compare_digest(await wire.receive_greeting(), keys.joiner_confirmation):
             return
-        noise = await self._introductions.shake_hands(wire, keys, initiator=False)
+        noise = await self._cards.shake_hands(wire, keys, initiator=False)
         sending, receiving = noise.split()
-        gives = await self._introductions.grant_for(noise.rs, offer.grant)
-        await wire.send_greeting(
-            sending.encrypt_with_ad(b"", await self._introductions.card(noise, gives))
-        )
-        card = self._introductions.read_card(
+        gives = await self._cards.grant_for(noise.rs, offer.grant)
+        await wire.send_greeting(sending.encrypt_with_ad(b"", await self._cards.card(noise, gives)))
+        card = self._cards.read_card(
             noise, receiving.decrypt_with_ad(b"", await wire.receive_greeting())
         )
         if offer.closed:
             return
         self._offers.close(offer, offers.USED)
         try:
-            peer = await self._introductions.store(
-                card, noise.rs, at_port(source, card.port), gives
-            )
+            peer = await self._cards.store(card, noise.rs, at_port(source, card.port), gives)
             offer.joiner = (peer, card)
         except MeshError as error:
             offer.joiner = error

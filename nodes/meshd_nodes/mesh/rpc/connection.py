@@ -52,7 +52,10 @@ class Caller(NamedTuple):
 
 
 class Channel:
-    """`on_frame` gets the notes and stream frames that the other end sends."""
+    """One request, from either end. Until its answer, both ends may send notes and streams.
+
+    Set `on_frame` to get those of the other end.
+    """
 
     def __init__(self, connection: "Connection", number: int) -> None:
         self.connection = connection
@@ -64,9 +67,11 @@ class Channel:
         self.connection.send(kind, self.number, body)
 
     def note(self, record: object) -> None:
+        """Send a record that is not the answer, such as a change of state."""
         self.send(NOTE, encode(record))
 
     def stream(self, kind: int, lane: int, offset: int, data: Bytes = b"") -> None:
+        """Send a frame of a stream: data, an acknowledgement or its end, at `offset` of `lane`."""
         self.connection.send(kind, self.number, data, POSITION.pack(lane, offset))
 
 
@@ -87,10 +92,12 @@ class ClientChannel(Channel):
         self.abort()
 
     def abort(self) -> None:
+        """Tell the other end that the answer is no longer wanted, unless it has come."""
         if self.connection.asking.pop(self.number, None):
             self.send(ABORT)
 
     def finish(self, answer: Answer) -> None:
+        """Take the answer from the connection, and pass it to `on_answer` and to `reply`."""
         on_answer, self.on_answer, self.on_frame = self.on_answer, ignore, ignore
         self._answer = answer
         on_answer(answer)
@@ -98,6 +105,7 @@ class ClientChannel(Channel):
             self._answered.announce()
 
     async def reply(self) -> memoryview:
+        """Wait for the packed reply. Raises the other end's error, or `link_lost`."""
         self._answered = Changes()
         while self._answer is None:
             await self._answered.next()
@@ -115,7 +123,10 @@ class ServerChannel(Channel):
         self.scope: trio.CancelScope | None = None  # Of its handler's task, if it has one.
 
     def answer(self, answer: Bytes | MeshError) -> None:
-        """Only the first answer counts, so a handler may answer early and then tidy up."""
+        """End the request with a packed reply or an error.
+
+        Only the first answer counts, so a handler may answer early and then tidy up.
+        """
         if self.connection.serving.pop(self.number, None):
             if isinstance(answer, MeshError):
                 self.send(ERROR, pack(answer.as_dict()))
@@ -127,6 +138,7 @@ class ServerChannel(Channel):
         self.answer(encode(record))
 
     def abort(self) -> None:
+        """End the request without an answer, and cancel its handler."""
         if self.connection.serving.pop(self.number, None):
             if self.scope:
                 self.scope.cancel()
@@ -141,6 +153,14 @@ Dispatch = Callable[[memoryview, ServerChannel], None]
 
 
 class Connection:
+    """Carries the requests of both ends on one wire, which it owns, while `run` runs.
+
+    Each request of the other end goes to `dispatch`. When the connection ends, our open requests
+    fail with `link_lost`, theirs are aborted, and the callbacks in `on_close` run. With `records`,
+    all is encrypted. The two ends must differ in `dialled`, which keeps their channel numbers
+    apart.
+    """
+
     tasks: trio.Nursery  # For the handlers of its requests, while it runs.
 
     def __init__(
@@ -195,6 +215,7 @@ class Connection:
                 tidy()
 
     def close(self) -> None:
+        """End the connection, and fail our open requests at once. Queued frames are dropped."""
         self._break()
         while self.asking:
             self.asking.popitem()[1].finish(_link_lost())
@@ -213,11 +234,15 @@ class Connection:
         return channel
 
     async def request(self, method: Method[Request, Reply], request: Request) -> Reply:
+        """Send a request and wait for its reply. Cancelling this aborts the request."""
         with self.open(method, request) as channel:
             return decode(await channel.reply(), method.reply)
 
     def send(self, kind: int, channel: int, body: Bytes = b"", position: bytes = b"") -> None:
-        """Never blocks: windows bound the stream data, and there is one reply for each request."""
+        """Queue a frame, or drop it if the connection is closed.
+
+        It never blocks: windows bound the stream data, and there is one reply for each request.
+        """
         if self.closed:
             return
         self._queue.put(kind, channel, body, position)
@@ -229,13 +254,20 @@ class Connection:
             self._queued.announce()
 
     def has_room(self, wake: Callable[[], None]) -> bool:
-        """For data that can as well wait where it is. If not, `wake` is called when there is."""
+        """Whether the queue is short enough for more bulk data.
+
+        If it is not, `wake` is called once when it has drained.
+        """
         if self._queue.size >= _ENOUGH_QUEUED:
             self._stalled[wake] = None
         return self._queue.size < _ENOUGH_QUEUED and not self.closed
 
     def _is_busy(self) -> bool:
-        """Only the writer wakes the stalled, and it sends the frames of many requests at once."""
+        """Whether sending is better left to the writer's task.
+
+        Only it wakes the senders that are stalled, and it sends the frames of many requests at
+        once.
+        """
         requests = len(self.asking) + len(self.serving)
         return bool(self._unsent or self._stalled) or requests > _FEW_REQUESTS
 
@@ -249,7 +281,10 @@ class Connection:
             self._break()
 
     def _break(self) -> None:
-        """Safe in the middle of a send: the channels' callbacks run later, from `run`."""
+        """Mark the connection as closed, and leave the channels' callbacks to `run`.
+
+        Unlike `close`, it is safe in the middle of a send.
+        """
         self.closed = True
         self._scope.cancel()
 

@@ -22,6 +22,13 @@ Forward = Callable[[str, str, Any, ServerChannel], Awaitable[Bytes]]
 
 
 class Dispatcher:
+    """Takes each incoming request to the handler of its method, if its caller may use it.
+
+    The method table says who may. A local client's request for another device goes to `forward`. A
+    handler's `MeshError` becomes the answer, and any other exception is logged and answered as a
+    bug.
+    """
+
     forward: Forward  # Takes a device's name, a method, its request and the client's channel.
 
     def __init__(self, peers: Peers, grant_of: Callable[[str], Awaitable[Grant]]) -> None:
@@ -35,9 +42,11 @@ class Dispatcher:
         method: Method[Request, Reply],
         handler: Callable[[Request, ServerChannel], Awaitable[Reply | memoryview | None] | None],
     ) -> None:
-        """A handler gives its reply, or a packed one, or None and answers through the channel.
+        """Register the handler of a method.
 
-        One that is not async runs at once, in the order of the requests.
+        A handler gives its reply, or a packed one, or None and answers through the channel. An
+        async one gets a task, which an abort cancels. Any other runs at once, in the order of the
+        requests.
         """
         self._handlers[method.name] = handler
 

@@ -27,12 +27,19 @@ _LONGEST_SOCKET_PATH: Final = 100
 
 
 class LocalSocket:
+    """Serves the clients of this machine: commands, Faces and the Python API.
+
+    The address and a new token are written to the `endpoint` file, which only the owner can read. A
+    client that does not begin with that token is dropped.
+    """
+
     def __init__(self, device: Device, dispatch: Dispatch) -> None:
         self._device = device
         self._dispatch = dispatch
         self._token = secrets.token_hex(32)
 
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        """Serve until cancelled, and then delete the socket and the `endpoint` file."""
         with self._listening() as listener:
             async with trio.open_nursery() as clients:
                 task_status.started()

@@ -15,11 +15,14 @@ _HOST_NAME: Final = re.compile(r"(?![\d.]+$)[\w.-]{0,253}")
 
 
 class Address(NamedTuple):
+    """A host, by name or IP address, and a port. `str` gives the form that `parse` reads."""
+
     host: str
     port: int
 
     @classmethod
     def parse(cls, text: str, default_port: int = DEFAULT_PORT) -> Self:
+        """Read HOST, HOST:PORT or [IPV6]:PORT. Raises `invalid` for anything else."""
         text = text.strip()
         host, colon, port = text.rpartition(":")
         if not colon or (":" in host and not host.endswith("]")):
@@ -36,6 +39,7 @@ class Address(NamedTuple):
 
     @classmethod
     def of(cls, socket_address: Any) -> Self:
+        """The address of a socket's end: IPv4 in its plain form, IPv6 with its interface."""
         host, port, *rest = socket_address
         if host.startswith("::ffff:") and "." in host:
             host = host.removeprefix("::ffff:")
@@ -94,7 +98,7 @@ def hosts_of(listener: socket.socket) -> list[str]:
 
 
 def listen(address: Address) -> socket.socket:
-    """An empty host stands for every interface, IPv4 and IPv6."""
+    """Open a TCP port. An empty host stands for every interface, IPv4 and IPv6."""
     everywhere = address.host in ("", "::") and socket.has_dualstack_ipv6()
     if everywhere:
         family, where = socket.AF_INET6, ("::", address.port)

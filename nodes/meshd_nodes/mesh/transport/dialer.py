@@ -35,7 +35,12 @@ async def race(
     greet: Callable[[GreetingWire], Awaitable[T]],
     seconds: float,
 ) -> tuple[GreetingWire, Route, T]:
-    """The first route on which `greet` succeeds wins. The caller owns its wire."""
+    """Try every route, a moment apart, and return the first on which `greet` succeeds.
+
+    The result is its wire, which the caller must close, the route, and what `greet` gave. All other
+    wires are closed. After `seconds` without a winner, or once all have failed, it raises
+    `unreachable` with the cause for each route.
+    """
     direct = list(dict.fromkeys(addresses))
     failures: dict[Route, str] = dict.fromkeys([*tunnels, *direct], "no answer")
     winners: list[tuple[GreetingWire, Route, T]] = []
@@ -85,7 +90,10 @@ async def race(
                 await trio.sleep(_STAGGER if index else 0)
                 attempts.start_soon(resolve, address)
             for index, via in enumerate(tunnels):
-                await trio.sleep(_STAGGER if index else _HEAD_START * bool(direct))
+                if index:
+                    await trio.sleep(_STAGGER)
+                else:
+                    await trio.sleep(_HEAD_START if direct else 0)
                 attempts.start_soon(tunnel, via)
     if winners:
         return winners[0]

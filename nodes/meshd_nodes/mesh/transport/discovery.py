@@ -1,4 +1,7 @@
-"""zeroconf: advertising this device and hearing of others. What it hears is only a hint."""
+"""Finding devices on the local network with zeroconf, and advertising this one.
+
+Anyone can advertise anything, so what is heard is only a hint of where to dial.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,10 +22,12 @@ log = structlog.get_logger()
 
 SERVICE: Final = "_meshd._tcp.local."
 _MOST_NEARBY: Final = 1024
-_RETRY: Final = 5.0
+_RETRY_PAUSE: Final = 5.0
 
 
 class Nearby(NamedTuple):
+    """What a device advertises. The offers are the numbers of its pairing codes."""
+
     id: str
     name: str
     addresses: list[Address]
@@ -31,6 +36,11 @@ class Nearby(NamedTuple):
 
 
 class Discovery:
+    """Keeps `nearby` current while `run` runs, and passes each advertisement to `heard`.
+
+    If zeroconf cannot start, `problem` says why, and it is tried again.
+    """
+
     def __init__(self, device: Device, network: Network, heard: Callable[[Nearby], None]) -> None:
         self.nearby: dict[str, Nearby] = {}
         self.changes = Changes()
@@ -47,6 +57,7 @@ class Discovery:
         self._loop = trio.lowlevel.current_trio_token()
 
     def advertise_offers(self, live: list[int], closed: list[int]) -> None:
+        """Advertise the numbers of this device's open and lately closed pairing codes."""
         self._offers = {
             "offers": ",".join(map(str, live)),
             "closed": ",".join(map(str, closed[-32:])),
@@ -54,6 +65,7 @@ class Discovery:
         self.refresh()
 
     def refresh(self) -> None:
+        """Have the advertisement published again, with the addresses that this machine has then."""
         self._outdated.set()
 
     async def run(self) -> None:
@@ -71,13 +83,14 @@ class Discovery:
                         log.warning("discovery is off until the network is up", cause=repr(error))
                     self.problem = f"Discovery cannot start ({error}). `--at HOST:PORT` works."
                     await trio.to_thread.run_sync(self._close)
-                with trio.move_on_after(_RETRY if self.problem else float("inf")):
+                with trio.move_on_after(_RETRY_PAUSE if self.problem else float("inf")):
                     await self._outdated.wait()
         finally:
             with trio.CancelScope(shield=True):
                 await trio.to_thread.run_sync(self._close)
 
     def _publish(self, hosts: list[str]) -> None:
+        """Start zeroconf on `hosts`, or update its advertisement. It blocks, so use a thread."""
         from zeroconf import IPVersion, ServiceBrowser, Zeroconf
 
         if self._zeroconf and hosts == self._hosts:
@@ -119,7 +132,7 @@ class Discovery:
     def _on_service(
         self, zeroconf: "Zeroconf", service_type: str, name: str, state_change: Any
     ) -> None:
-        """Runs in zeroconf's thread."""
+        """Look up a service that has changed. It runs in zeroconf's thread."""
         nearby = None
         if state_change.name != "Removed":
             with suppress(Exception):  # Anyone can advertise anything.

@@ -1,4 +1,4 @@
-"""The XK handshake between paired devices."""
+"""The Noise XK handshake, by which two paired devices prove who they are and agree on keys."""
 
 from collections.abc import Callable, Iterable
 from typing import Final, NamedTuple
@@ -33,6 +33,7 @@ class Secured(NamedTuple):
 
 
 def version_problem(theirs: int) -> Problem | None:
+    """Why this device cannot talk to one of that protocol version, if it cannot."""
     if theirs == MAJOR_VERSION:
         return None
     return Problem(
@@ -50,6 +51,12 @@ async def dial(
     addresses: Iterable[Address],
     tunnels: Tunnels,
 ) -> Secured:
+    """Reach `peer` on any of the routes, and shake hands.
+
+    Raises `unreachable` if no route leads to it, or the peer's own refusal. No wire is left open
+    then.
+    """
+
     async def greet(wire: GreetingWire) -> HandshakeState:
         noise = _noise(device, peer.link_key)
         await wire.send_greeting(noise.write_message(), LINK_PREAMBLE)
@@ -82,6 +89,11 @@ async def answer(
     source: Route,
     first_message: bytes,
 ) -> Secured:
+    """Finish a handshake that the other end began with `first_message`.
+
+    A device that is not paired, or speaks another version, is told so, and `MeshError` is raised.
+    The caller closes the wire after any failure.
+    """
     noise = _noise(device)
     noise.read_message(first_message)  # Fails, in silence, unless they know our key.
     await wire.send_greeting(noise.write_message())

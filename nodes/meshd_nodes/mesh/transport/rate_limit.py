@@ -1,4 +1,4 @@
-"""The port: deadlines, caps and rate limits for connections that have proved nothing yet."""
+"""Deadlines, caps and rate limits for incoming connections that have proved nothing yet."""
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
@@ -24,28 +24,38 @@ Greeter = Callable[[GreetingWire, Route, bytes], Awaitable[bool]]
 
 
 @define(eq=False)
-class _Stranger:
+class _Handshake:
     host: str
     scope: trio.CancelScope
     has_spoken: bool = False
 
 
 class RateLimit:
+    """Passes each new wire to the greeter that its preamble names, within the device's limits.
+
+    Only so many handshakes run at once, each has a deadline, and a host whose handshakes keep
+    failing is slowed down.
+    """
+
     def __init__(self, limits: Limits, greeters: Mapping[bytes, Greeter]) -> None:
         self._limits = limits
         self._greeters = greeters
-        self._strangers: list[_Stranger] = []
+        self._handshakes: list[_Handshake] = []
         self._failures: Counter[str] = Counter()
         self._second = 0
 
     async def admit(self, wire: GreetingWire, source: Route) -> None:
+        """Run the handshake of a new wire, and close the wire unless its greeter keeps it.
+
+        Nothing that the other end sends makes this raise.
+        """
         host = source.host if isinstance(source, Address) else str(source)
-        stranger = _Stranger(host, trio.move_on_after(self._limits.handshake_seconds))
-        self._make_room()
-        self._strangers.append(stranger)
+        handshake = _Handshake(host, trio.move_on_after(self._limits.handshake_seconds))
+        self._evict_if_full()
+        self._handshakes.append(handshake)
         kept = False
         try:
-            with stranger.scope:
+            with handshake.scope:
                 greeter = self._greeters.get(await wire.receive_exactly(PREAMBLE_SIZE))
                 if greeter is None:
                     return
@@ -53,17 +63,17 @@ class RateLimit:
                 # Slowed and not refused: a paired peer may share its address with the flood.
                 while self._recent_failures()[host] >= _FAILURES_A_SECOND:
                     await trio.sleep(0.05)
-                stranger.has_spoken = True
+                handshake.has_spoken = True
                 kept = await greeter(wire, source, first_message)
         except (*BROKEN, MeshError):
             pass
-        except Exception:  # Nothing that a stranger sends may take the daemon down.
+        except Exception:  # Nothing that the other end sends may take the daemon down.
             log.exception("handshake failed")
         finally:
-            if stranger in self._strangers:
-                self._strangers.remove(stranger)
+            if handshake in self._handshakes:
+                self._handshakes.remove(handshake)
             if not kept:
-                self._recent_failures()[host] += stranger.has_spoken
+                self._recent_failures()[host] += handshake.has_spoken
                 wire.close()
 
     def _recent_failures(self) -> Counter[str]:
@@ -72,10 +82,10 @@ class RateLimit:
             self._failures.clear()
         return self._failures
 
-    def _make_room(self) -> None:
-        """A newcomer always gets in. The oldest silent stranger of the busiest address leaves."""
-        if len(self._strangers) >= self._limits.handshakes:
-            crowd = Counter(stranger.host for stranger in self._strangers)
-            leaving = max(self._strangers, key=lambda s: (crowd[s.host], not s.has_spoken))
-            self._strangers.remove(leaving)
+    def _evict_if_full(self) -> None:
+        """Make way for a new handshake, by ending the oldest silent one of the busiest host."""
+        if len(self._handshakes) >= self._limits.handshakes:
+            per_host = Counter(handshake.host for handshake in self._handshakes)
+            leaving = max(self._handshakes, key=lambda s: (per_host[s.host], not s.has_spoken))
+            self._handshakes.remove(leaving)
             leaving.scope.cancel()

@@ -1,4 +1,4 @@
-"""A connected socket, as links and the local socket use it."""
+"""Wires: the streams of bytes that connections run on, and the one that is a socket."""
 
 import mmap
 import socket
@@ -21,18 +21,23 @@ BROKEN: Final = (OSError, EOFError, ProtocolError, trio.ClosedResourceError)
 
 
 class Wire(Protocol):
+    """A stream of bytes each way. Once it has ended, its methods raise one of `BROKEN`."""
+
     async def receive(self) -> Bytes:
-        """Valid only until the next `await`. Raises EOFError at the end."""
+        """Wait for some bytes, which are valid only until the next `await`. EOFError at the end."""
 
-    def send_some(self, data: Bytes) -> int: ...
+    def send_some(self, data: Bytes) -> int:
+        """Send as much as fits without waiting, and return how much that was."""
 
-    async def wait_writable(self) -> None: ...
+    async def wait_writable(self) -> None:
+        """Wait until `send_some` may take more."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """End the wire, and wake whoever waits on it. It may be called twice."""
 
 
 class GreetingWire(Wire):
-    """A wire on which a handshake can come first."""
+    """A wire that can first carry a handshake, whose messages are called greetings."""
 
     @abstractmethod
     async def receive(self, most: int = 0) -> Bytes: ...
@@ -48,7 +53,7 @@ class GreetingWire(Wire):
         return data
 
     async def receive_greeting(self) -> bytes:
-        """One handshake message. Nothing beyond it is read."""
+        """Read one handshake message, and nothing beyond it."""
         (length,) = LENGTH.unpack(await self.receive_exactly(LENGTH.size))
         if length > _GREETING_LIMIT:
             raise ProtocolError("a handshake message is too long")
@@ -63,6 +68,8 @@ class GreetingWire(Wire):
 
 
 class SocketWire(GreetingWire):
+    """A wire on a connected TCP or Unix socket, which it owns."""
+
     def __init__(self, connected: socket.socket) -> None:
         self.socket = connected
         connected.setblocking(False)
@@ -113,6 +120,7 @@ Serve = Callable[[SocketWire, Any], Awaitable[None]]
 
 
 async def accept_forever(listener: socket.socket, nursery: trio.Nursery, serve: Serve) -> None:
+    """Until cancelled, start `serve` in `nursery` for each new connection and its address."""
     listener.setblocking(False)
     while True:
         await trio.lowlevel.wait_readable(listener)

@@ -167,7 +167,7 @@ class Permission:
         where = (conversation.id, self._device, self._hand.id, link.epoch.hex())
         question = Question(*where, pending, unsent, note)
         call, what = self._call, f"{self._device}: {self._call.tool} {summary(self._call)}"
-        self._node.device.attention.need(
+        self._node.device.attention.add(
             self._hand.id,
             call.id,
             what,

@@ -33,7 +33,7 @@ class Catalogue:
 
     async def offers(self) -> dict[str, list[ToolInfo]]:
         """By device name. A slow Hand holds up one turn after its start, and then hardly any."""
-        await self._node.links.settled_in()
+        await self._node.links.wait_for_first_dials()
         began, answers = trio.current_time(), []
         for hand in self.hands():
             if link := self._node.links.standing(hand):
