@@ -35,7 +35,7 @@ def connect(
 def connect_async(
     home: str | os.PathLike[str] | None = None, *, origin: str = "direct", scope: str = ""
 ) -> "AsyncMesh":
-    """The same for trio and asyncio: `async with meshd.connect_async() as mesh`."""
+    """`connect`, for trio and asyncio: `async with meshd.connect_async() as mesh`."""
     from meshd.launch import reach_daemon
     from meshd_nodes.client.asynchronous import AsyncMesh
 

@@ -28,6 +28,8 @@ def _host_name() -> str:
 
 @frozen
 class Config:
+    """The settings of `config.toml`. Making one with a value that is not valid raises."""
+
     name: str = Factory(_host_name)
     roles: list[Role] = Factory(lambda: list(get_args(Role)))
     listen: str = ""  # Every interface, on the port of last time or else the usual one.
@@ -57,6 +59,7 @@ class Config:
 
     @property
     def fingerprint(self) -> str:
+        """A digest of the settings that need a restart, to compare with a running daemon's."""
         return hashlib.sha256(ascii(self).encode()).hexdigest()[:16]
 
 
@@ -65,14 +68,14 @@ def config_toml(home: Home) -> TomlFile[Config]:
 
 
 def load_config(home: Home, options: dict[str, Any]) -> Config:
-    """The file's settings, overridden by the options of `meshd up`."""
+    """The file's settings, overridden by the `options` of `meshd up`. Raises `MeshError`."""
     file = config_toml(home)
     saved = file.parse(file.text() or "")
     return structure({**unstructure(saved), **options}, Config) if options else saved
 
 
 def mind_settings(home: Home) -> Callable[[], MindSettings]:
-    """Gives `[mind]` as it stands in the file now. It raises while the file is broken."""
+    """A function that reads `[mind]` from the file at each call, and raises if it is broken."""
     file = config_toml(home)
     parse = lru_cache(maxsize=1)(file.parse)
     return lambda: parse(file.text() or "").mind

@@ -1,4 +1,7 @@
-"""The daemon: the one place where roles are wired together."""
+"""The daemon: the one place where roles are wired together.
+
+`python -m meshd.daemon` runs it. `launch` starts it so, and so do the services of `services/`.
+"""
 
 import gc
 import json
@@ -34,10 +37,12 @@ from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.admin import DaemonStatus, Down
 from meshd_protocol.messages.links import Empty
 
-_FAREWELL: Final = 0.05  # For the last replies to leave.
+_LAST_REPLIES_DELAY: Final = 0.05  # Seconds before the end, so that they can be sent.
 
 
-class Role(Protocol):
+class RoleService(Protocol):
+    """What the daemon needs of a Hand, a Mind or another part that it starts and stops."""
+
     @property
     def active(self) -> int:
         """How many pieces of work a stop would cut short."""
@@ -48,6 +53,12 @@ class Role(Protocol):
 
 
 class Daemon:
+    """One device's mesh node and roles, from their start to an orderly stop.
+
+    Making it takes the port, and at the first start writes the device's key and a blank policy. It
+    serves the methods `status` and `down` itself. `resources` closes what it has opened.
+    """
+
     def __init__(self, home: Home, config: Config, resources: ExitStack) -> None:
         if not os.path.exists(key := home.path("identity")) and not os.path.exists(home.policy):
             policy_toml(home.policy).save(BLANK)
@@ -56,11 +67,15 @@ class Daemon:
         self._device = Device(home, load_identity(key), config.name, [*config.roles], config.limits)
         self._network = TcpNetwork(resources.enter_context(_listen(home, config.listen)))
         self._policy = PolicyFile(self._device)
-        self._roles: list[Role] = []
+        self._roles: list[RoleService] = []
         self._failures: Callable[[], list[str]] = list
         self._stopping = trio.Event()
 
     async def run(self, ready: Callable[[], None]) -> None:
+        """Start everything, call `ready` once clients can connect, and serve until stopped.
+
+        `meshd down`, SIGINT or SIGTERM stops the roles in reverse order, within a bounded time.
+        """
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._stop_on_signal)
             nursery.start_soon(return_freed_memory)
@@ -82,13 +97,13 @@ class Daemon:
             with trio.move_on_after(self._device.limits.kill_grace_seconds + 5):
                 for role in reversed(self._roles):
                     await role.stop()
-            await trio.sleep(_FAREWELL)
+            await trio.sleep(_LAST_REPLIES_DELAY)
             log.info("down")
             nursery.cancel_scope.cancel()
 
-    def _make_roles(self, nursery: trio.Nursery) -> list[Role]:
-        """A role that is not in use is not imported."""
-        roles: list[Role] = []
+    def _make_roles(self, nursery: trio.Nursery) -> list[RoleService]:
+        """Make the configured roles, in the order of their start. The others are not imported."""
+        roles: list[RoleService] = []
         if "hand" in self._config.roles:
             from meshd_nodes.hand.hand import Hand
 
@@ -153,7 +168,7 @@ class Daemon:
 
 
 def _listen(home: Home, setting: str) -> socket.socket:
-    """With no port set, keep the port of last time: peers remember it."""
+    """Open the port for peers. If `setting` has none, prefer the last one, which peers remember."""
     host, port = Address.parse(setting) if setting else ("", 0)
     last = 0
     with suppress(OSError, ValueError), open(home.path("port")) as file:
@@ -189,7 +204,10 @@ async def _serve(options: dict[str, Any], report: Callable[[object], None], quie
 
 
 def main(options: str = "{}", flag: str = "") -> int:
-    """With `--report`, one line on stdout tells the starter `{}`, or what went wrong."""
+    """Run the daemon with the `options` of `meshd up`, as JSON. Returns the exit status.
+
+    With `--report`, one line on stdout tells whoever started it `{}`, or what went wrong.
+    """
     reports = flag == "--report"
 
     def report(problem: Any) -> None:
@@ -208,14 +226,14 @@ def main(options: str = "{}", flag: str = "") -> int:
         trio.run(_serve, json.loads(options), report, reports)
         return 0
     except* MeshError as group:
-        report(_first(group).as_dict())
+        report(_first_error(group).as_dict())
     except* OSError as group:
-        report(MeshError(Code.STORAGE, f"meshd cannot run: {_first(group)}").as_dict())
+        report(MeshError(Code.STORAGE, f"meshd cannot run: {_first_error(group)}").as_dict())
     return 1
 
 
-def _first(error: BaseException) -> Any:
-    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+def _first_error(error: BaseException) -> Any:
+    return _first_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 if __name__ == "__main__":

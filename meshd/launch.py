@@ -17,12 +17,13 @@ from meshd_protocol.errors import Code, MeshError
 if TYPE_CHECKING:
     from meshd.services.base import Service
 
-_PATIENCE: Final = 30.0
+_START_TIMEOUT: Final = 30.0
 
 
 def reach_daemon(
     folder: str | os.PathLike[str] | None = None, origin: str = "direct", scope: str = ""
 ) -> socket.socket:
+    """A socket that is logged in to the daemon, which is started if it is not running."""
     if origin not in ("direct", "model") or len(scope) > 256:
         raise MeshError(Code.USAGE, "The origin is 'direct' or 'model', and a scope is short.")
     home = Home(folder)
@@ -37,6 +38,7 @@ def reach_daemon(
 
 
 def daemon_command(options: dict[str, Any], *flags: str) -> list[str]:
+    """The command line that runs the daemon with the `options` of `meshd up`."""
     import json
 
     # -P: a file in the current folder must not stand in for a module.
@@ -44,7 +46,7 @@ def daemon_command(options: dict[str, Any], *flags: str) -> list[str]:
 
 
 def ask_daemon(home: Home, method: str, body: object = None) -> Any:
-    """None when no daemon runs."""
+    """Send one request, and return its plain reply. None if no daemon runs: this starts none."""
     try:
         with Mesh(open_socket(home)) as mesh:
             return mesh.request(method, body)
@@ -55,6 +57,10 @@ def ask_daemon(home: Home, method: str, body: object = None) -> Any:
 
 
 def stop_daemon(home: Home, *, force: bool) -> bool:
+    """Stop the daemon and wait until it has exited. False if none was running.
+
+    Without `force`, it raises `busy` while runs are active.
+    """
     if ask_daemon(home, "down", {"force": force}) is None:
         return False
     wait_for_exit(home)
@@ -62,7 +68,10 @@ def stop_daemon(home: Home, *, force: bool) -> bool:
 
 
 def start_daemon(home: Home, options: dict[str, Any]) -> None:
-    """Through its service if it has one, unless there are options to try out."""
+    """Start the daemon, and return once it answers. Raises what kept it from starting.
+
+    It goes through the daemon's service if one is installed, unless there are `options` to try.
+    """
     from meshd.services import installed_service
 
     if options or not (service := installed_service(home)):
@@ -75,7 +84,8 @@ def start_daemon(home: Home, options: dict[str, Any]) -> None:
 
 
 def start_service(home: Home, service: "Service") -> None:
-    deadline = time.monotonic() + _PATIENCE
+    """Start `service`, and wait until its daemon answers. On failure, stop it and raise."""
+    deadline = time.monotonic() + _START_TIMEOUT
     try:
         service.start()
         while not _answers(home):
@@ -91,8 +101,11 @@ def start_service(home: Home, service: "Service") -> None:
 
 
 def _start_directly(home: Home, options: dict[str, Any]) -> None:
-    """Return once a daemon answers: this one, or another that was started at the same moment."""
-    deadline = time.monotonic() + _PATIENCE
+    """Start the daemon as a detached process, and return once a daemon answers.
+
+    That may be another one, which was started at the same moment.
+    """
+    deadline = time.monotonic() + _START_TIMEOUT
     while (error := _try_to_start(home, options)) and not _answers(home):
         if error.code != Code.BUSY or time.monotonic() > deadline:
             raise error
@@ -100,6 +113,7 @@ def _start_directly(home: Home, options: dict[str, Any]) -> None:
 
 
 def _try_to_start(home: Home, options: dict[str, Any]) -> MeshError | None:
+    """Start one daemon process. Returns the error that it reports, or None if it is up."""
     import json
     import subprocess
     import threading

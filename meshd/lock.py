@@ -14,6 +14,7 @@ def hold_lock(home: Home) -> None:
 
 
 def is_locked(home: Home) -> bool:
+    """Whether a daemon holds this state folder, even one that does not answer."""
     try:
         lock = os.open(home.path("lock"), os.O_RDONLY)
     except OSError:
@@ -25,6 +26,7 @@ def is_locked(home: Home) -> bool:
 
 
 def wait_for_exit(home: Home) -> None:
+    """Block until no daemon holds this state folder."""
     lock = _open_lock(home)
     try:
         host.wait_for_lock(lock)

@@ -18,6 +18,7 @@ class _PrivateFiles(RotatingFileHandler):
 
 
 def start_logging(path: str, *, also_to_stderr: bool) -> None:
+    """Send structlog's events, and other libraries' warnings, to private files at `path`."""
     logging.raiseExceptions = False  # A full disk loses lines, and nothing else.
     handlers: list[logging.Handler] = [_PrivateFiles(path, maxBytes=2**21, backupCount=3)]
     if also_to_stderr:

@@ -14,7 +14,7 @@ _NAMES: Final = {
 
 
 def types_of(argument: Any, root: dict[str, Any]) -> list[str]:
-    """Empty when the schema does not say."""
+    """The JSON types that `argument`, a part of the schema `root`, allows. Empty if unsaid."""
     found, forms, seen = [], [argument], set()
     for form in forms:
         if not isinstance(form, dict) or id(form) in seen:

@@ -17,7 +17,7 @@ _UNITS: Final = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 def duration(text: str) -> float:
-    """Seconds, from `90`, `10m` or `1h30m`."""
+    """Parse `90`, `10m` or `1h30m` as seconds. Raises `ValueError`, which click reports."""
     part = r"(\d+\.?\d*|\.\d+)\s*([smhdw]|$)"
     if re.fullmatch(rf"(?:{part}\s*)+", text := text.strip().lower()):
         seconds = sum(float(number) * _UNITS[unit] for number, unit in re.findall(part, text))
@@ -27,6 +27,7 @@ def duration(text: str) -> float:
 
 
 def setting(text: str) -> tuple[str, str]:
+    """Parse `KEY=VALUE`."""
     key, equals, value = text.partition("=")
     if not (key and equals):
         raise ValueError(f"'{text}' is not of the form KEY=VALUE.")
@@ -45,6 +46,8 @@ def devices_of(mesh: Mesh, target: str) -> tuple[list[str], bool]:
 
 
 def _completer(choices: Callable[[Mesh], list[str]]) -> Callable[[Any, Any, str], list[str]]:
+    """Make a click completer that offers the `choices` that a running daemon gives, or none."""
+
     def complete(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
         before = typed[: typed.rfind(",") + 1]
         try:
@@ -68,7 +71,7 @@ def _targets(mesh: Mesh) -> list[str]:
     return [*_peer_names(mesh), "@all", *tags]
 
 
-def _waiting(mesh: Mesh) -> list[str]:
+def _approval_ids(mesh: Mesh) -> list[str]:
     hands = mesh.request("approvals", {"polling": True})["hands"]
     return [pending["call"]["id"] for hand in hands for pending in hand["pending"]] + [
         cover["id"] for hand in hands for cover in hand["standing"]
@@ -77,7 +80,7 @@ def _waiting(mesh: Mesh) -> list[str]:
 
 complete_peer = _completer(_peer_names)
 complete_target = _completer(_targets)
-complete_approval = _completer(_waiting)
+complete_approval = _completer(_approval_ids)
 complete_conversation = _completer(
     lambda mesh: [each["id"] for each in mesh.request("conversation.list")["conversations"]]
 )
@@ -85,7 +88,10 @@ complete_job = _completer(lambda mesh: [job["id"] for job in mesh.request("call.
 
 
 class EndsAtProgram(click.Command):
-    """Options stand before the program's name, with or without `--`. The rest is the program's."""
+    """A command whose options end at its second argument, which names a program.
+
+    The words from there on are the program's, whether or not `--` comes before them.
+    """
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         options = (each for each in self.params if isinstance(each, click.Option))

@@ -16,6 +16,10 @@ _CHECKS: Final = (
 
 
 def examine(home: Home) -> list[tuple[str, Finding]]:
+    """Run every check, and return each finding with the name of its check.
+
+    A check is a function of `DeviceFacts` that yields findings. Its name is printed.
+    """
     facts, found = DeviceFacts(home), []
     for check in _CHECKS:
         if check in _OF_SETTINGS and facts.config_error and not facts.status:

@@ -174,6 +174,7 @@ def model(facts: DeviceFacts) -> Findings:
 
 
 def _damage(database: Path) -> str:
+    """What is wrong with a database that no daemon has open. Empty if nothing is."""
     if not database.exists():
         return "only its log is left"
     try:
@@ -192,5 +193,6 @@ def open_read_only(database: Path) -> sqlite3.Connection:
 
 
 def _set_aside(path: str) -> str:
+    """The command that renames a damaged file, so that a fresh one is made."""
     files = filter(os.path.exists, (path, f"{path}-wal"))  # A database's log goes with it.
     return " && ".join(shlex.join(["mv", file, f"{file}.damaged"]) for file in files)

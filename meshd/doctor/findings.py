@@ -26,6 +26,12 @@ class Finding(NamedTuple):
 
 
 class DeviceFacts:
+    """The settings and the daemon's status, read once for all checks.
+
+    If `config.toml` is broken, `config` has the defaults and `config_error` says why. `status` is
+    None when no daemon answers.
+    """
+
     def __init__(self, home: Home) -> None:
         self.home = home
         self.config, self.config_error = Config(), ""
@@ -36,7 +42,7 @@ class DeviceFacts:
         self.status = self.ask(methods.STATUS)
 
     def ask(self, method: Method[Empty, Reply]) -> Reply | None:
-        """None when no daemon answers."""
+        """The running daemon's reply, or None if it gives none."""
         with suppress(MeshError):
             connected = open_socket(self.home)
             connected.settimeout(_REPLY_TIMEOUT)
@@ -60,5 +66,6 @@ class DeviceFacts:
 
 
 def edit_command(path: str) -> str:
+    """The command that opens `path` in the person's editor."""
     editor = os.environ.get("EDITOR") or ("notepad" if sys.platform == "win32" else "vi")
     return f"{editor} {shlex.quote(path)}"

@@ -1,4 +1,4 @@
-"""The services that this system offers."""
+"""The services that start the daemon with the machine: systemd, launchd or a Windows task."""
 
 import sys
 
@@ -7,7 +7,7 @@ from meshd_nodes.home import Home
 
 
 def services(home: Home) -> list[Service]:
-    """The user's own, and then the system-wide one if there is such a thing."""
+    """The services that this system offers: the user's own, then any system-wide one."""
     found: list[Service]
     if sys.platform == "win32":
         from meshd.services.logon_task import LogonTask

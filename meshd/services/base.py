@@ -18,6 +18,12 @@ _KEPT: Final = ("XDG_STATE_HOME", "XDG_CONFIG_HOME", "LANG")
 
 
 class Service(ABC):
+    """The daemon of one state folder, as a service of the system, installed or not.
+
+    Its definition is one file, at `path`. The methods that change something run the system's own
+    programs, and raise `MeshError` if those fail.
+    """
+
     kind: ClassVar[str]
     encoding: ClassVar[str] = "utf-8"
     path: str  # Of its definition.
@@ -40,22 +46,25 @@ class Service(ABC):
         return os.path.exists(self.path)
 
     def saved(self) -> str:
+        """The definition that is installed."""
         with open(self.path, encoding=self.encoding, errors="replace") as file:
             return file.read()
 
     @abstractmethod
-    def definition(self) -> str: ...
+    def definition(self) -> str:
+        """The definition that `install` would write."""
 
     @abstractmethod
     def starts_this_python(self) -> bool:
-        """False once meshd has been installed somewhere else."""
+        """Whether the installed definition starts this installation of meshd."""
 
     def install(self) -> None:
         """Make it known to the system, so that it can be started."""
         self.register(self.definition().encode(self.encoding))
 
     @abstractmethod
-    def register(self, definition: bytes) -> None: ...
+    def register(self, definition: bytes) -> None:
+        """Save `definition` at `path`, and have the system read it."""
 
     def enable(self) -> None:  # noqa: B027
         """Have it start with the machine, where registering it does not."""

@@ -13,6 +13,8 @@ assert sys.platform != "win32"
 
 
 class LaunchAgent(Service):
+    """A property list in ~/Library/LaunchAgents, controlled through launchctl."""
+
     kind = "launchd agent"
 
     def __init__(self, home: Home) -> None:

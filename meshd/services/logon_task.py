@@ -33,6 +33,8 @@ _STATES: Final[dict[str, State]] = {"Running": "running", "Ready": "stopped", "D
 
 
 class LogonTask(Service):
+    """A task of the Windows scheduler, controlled through schtasks."""
+
     kind = "Windows logon task"
     encoding = "utf-16"
 
@@ -54,7 +56,7 @@ class LogonTask(Service):
         )
 
     def keeper(self) -> str:
-        """A task can neither set variables nor restart a program that fails, so this code does."""
+        """Python code that sets the daemon's variables and restarts it, as a task cannot."""
         command = [self.python, *self.arguments]
         # The scheduler would expand %NAME%.
         command_text, variables = (

@@ -39,11 +39,14 @@ _STATES: Final[dict[str, State]] = {
 
 
 def quote(text: str) -> str:
+    """Quote `text` as one word of a unit file."""
     escaped = re.sub(rb'[^ -~]|["\\]', lambda byte: b"\\x%02x" % byte[0][0], os.fsencode(text))
     return f'"{escaped.decode().replace("%", "%%")}"'
 
 
 class _Unit(Service):
+    """What user and system units share: the unit's text, and control through systemctl."""
+
     _systemctl: tuple[str, ...]
     _privilege: tuple[str, ...] = ()
 
@@ -101,6 +104,8 @@ class _Unit(Service):
 
 
 class UserUnit(_Unit):
+    """A unit of the user's own systemd. It starts with the machine only if that lingers."""
+
     kind = "systemd user unit"
     _systemctl = ("systemctl", "--user")
 
@@ -144,7 +149,7 @@ class UserUnit(_Unit):
 
 
 class SystemUnit(_Unit):
-    """It runs as the user who installs it. Only the steps that need root go through sudo."""
+    """A system-wide unit that runs as the user who installs it. Steps that need root use sudo."""
 
     kind = "systemd system unit"
     _systemctl = ("systemctl",)

@@ -9,16 +9,16 @@ from meshd_nodes.platforms.notifications import notification
 
 log = structlog.get_logger()
 
-_PATIENCE: Final = 15.0
+_NOTIFIER_TIMEOUT: Final = 15.0
 
 
 async def notify(title: str, body: str) -> bool:
-    """False if there is no desktop, or it did not take it."""
+    """Show a notification. False if there is no desktop, or it did not take it."""
     if not (program := notification(title, body)):
         return False
     argv, options = program
     try:
-        with trio.move_on_after(_PATIENCE):
+        with trio.move_on_after(_NOTIFIER_TIMEOUT):
             done = await trio.run_process(
                 argv, capture_stdout=True, capture_stderr=True, check=False, **options
             )

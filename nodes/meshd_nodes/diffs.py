@@ -12,13 +12,14 @@ _COMPARED_PAIRS: Final = 1000**2  # Of lines, in one diff. difflib is quadratic,
 
 
 def shared_ends(old: Sequence[object], new: Sequence[object]) -> tuple[int, int]:
+    """How many items the two have in common at their start, and in the rest at their end."""
     most = min(len(old), len(new))
     head = next((n for n in range(most) if old[n] != new[n]), most)
     return head, next((n for n in range(most - head) if old[~n] != new[~n]), most - head)
 
 
 def diff(before: bytes, after: bytes) -> str:
-    """The hunks of a unified diff."""
+    """The hunks of a unified diff. The work is bounded: a huge change shows as replaced whole."""
     old, new = BytesIO(before).readlines(), BytesIO(after).readlines()
     lines = []
     for steps in _Matcher(old, new).get_grouped_opcodes(_CONTEXT):
@@ -78,7 +79,7 @@ class _Matcher(SequenceMatcher[bytes]):
         return blocks
 
     def _matches(self, old: list[bytes], new: list[bytes]) -> list[Match]:
-        """Parts that are too much to compare have none, and so are shown as replaced whole."""
+        """The blocks that match. None are sought once the budget of comparisons is spent."""
         if old == new or not (old and new):
             return [Match(0, 0, min(len(old), len(new)))]
         if (pairs := len(old) * len(new)) > self._pairs_left:

@@ -9,8 +9,10 @@ from meshd_nodes.platforms import host
 
 
 class Home:
+    """The paths of one device: its `state` folder, its `settings` folder, and files in them."""
+
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
-        """One folder for everything: `folder`, else MESHD_HOME. Otherwise the platform's own."""
+        """Keep all in `folder`, or else in MESHD_HOME, or else in the system's usual folders."""
         self.chosen = folder or os.environ.get("MESHD_HOME")
         if self.chosen:
             self.state = self.settings = os.path.realpath(os.path.expanduser(self.chosen))
@@ -25,13 +27,15 @@ class Home:
         self.log = self.path("meshd.log")
 
     def path(self, *names: str) -> str:
+        """A path in the state folder."""
         return os.path.join(self.state, *names)
 
     def private_folders(self, device: str) -> str:
-        """What stands in for the home folder and /tmp, for that device's direct commands."""
+        """The folder that holds the private home and /tmp of that device's direct commands."""
         return self.path("homes", f"{device[:16]}-direct")
 
     def create(self) -> None:
+        """Make both folders if they are missing, and close them to other users."""
         for folder in (self.state, self.settings):
             os.makedirs(folder, mode=0o700, exist_ok=True)
             host.make_private(folder)

@@ -11,6 +11,8 @@ MIB: Final = 1024 * 1024
 
 @frozen
 class Limits:
+    """The bounds on a daemon's sizes, counts and waits. Each is above 0."""
+
     message_mib: int = 16
     handshake_seconds: float = 5.0
     handshakes: int = 64

@@ -32,6 +32,8 @@ WRAPPERS: Final = frozenset(_WRAPPERS.split())
 
 @define
 class Line:
+    """The commands of a shell line, and the files that its redirections read and write."""
+
     commands: list[Words] = Factory(list)
     reads: list[str] = Factory(list)
     writes: list[str] = Factory(list)
@@ -39,33 +41,40 @@ class Line:
 
 
 def program_of(word: str | None) -> str | None:
+    """The name by which a rule knows the program `word`. None if the word is not known."""
     return word and host.program_name(word)
 
 
 def is_wrapper(words: Words) -> bool:
+    """Whether the command may run its arguments as another one, as sudo does."""
     # With an empty action, `trap` runs nothing, now or later. A stop still ends in SIGKILL.
     only_ignores = words[:2] == ["trap", ""] and None not in words
     return program_of(words[0]) in WRAPPERS and not only_ignores
 
 
 def programs(words: Words) -> dict[str | None, int]:
-    """What a command may start, and where its arguments begin. Behind sudo, that is any word."""
+    """Each program that a command may start, with the index at which its arguments begin.
+
+    Behind a wrapper such as sudo, any word may be a program.
+    """
     count = len(words) if is_wrapper(words) else 1
     return {program_of(words[at]): at + 1 for at in reversed(range(count))}
 
 
 def has_arguments(words: Words, start: int, wanted: list[str]) -> bool:
-    """In that order, with any options between them."""
+    """Whether `wanted` occur from `start` on, in that order, with any words between them."""
     rest = islice(words, start, None)
     return all(word in rest for word in wanted)
 
 
 def may_run(words: Words, wanted: list[str]) -> bool:
+    """Whether the command may start the program `wanted[0]` with the arguments `wanted[1:]`."""
     start = programs(words).get(program_of(wanted[0]))
     return start is not None and has_arguments(words, start, wanted[1:])
 
 
 def parse(text: str) -> Line:
+    """Read a bash line. Whatever is not plainly understood sets `doubt`, and does not raise."""
     line = Line()
     if len(text) > _LONGEST or text.count("|") + text.count("=(") > _MOST_FORKS:
         line.doubt = "its length"
@@ -110,7 +119,7 @@ def _is_plain(node: "Node", source: bytes) -> bool:
 
 
 def _check_gaps(node: "Node", source: bytes, line: Line, allowed: bytes) -> None:
-    """The grammar skips some characters that bash gives a meaning."""
+    """Doubt any text between children but `allowed`: the grammar skips some that bash obeys."""
     for before, after in pairwise(node.children):
         redirects = after.type == "file_redirect"
         gap = source[before.end_byte : after.start_byte]
@@ -157,6 +166,7 @@ def _redirection(node: "Node", source: bytes, line: Line) -> None:
 
 
 def _word(node: "Node", line: Line) -> str | None:
+    """The word without its quotes, or None if the shell would expand it."""
     text = (node.text or b"").decode(errors="replace")
     bare = _QUOTED.sub("", text)
     if re.search(r"""[$`\\'"<>()&|;\s]""", bare):

@@ -1,4 +1,4 @@
-"""`call` and `tools`."""
+"""`call`: calling any tool. It knows none by name, and types arguments by the tool's schema."""
 
 import json
 import os
@@ -35,15 +35,20 @@ def call(target: str, tool: str, settings: tuple[tuple[str, str], ...], id: str 
     mesh = connect()
     peers, group = devices_of(mesh, target)
     options = {"id": new_id() if id is None else id, "chosen_id": id is not None}
-    args = _typed(mesh, peers, tool, dict(settings))
+    args = _typed_arguments(mesh, peers, tool, dict(settings))
     runs = [mesh.start(peer, tool, args, **options) for peer in peers]
-    watcher = RunFollower(mesh, runs, labelled=group)
-    watcher.show_result = lambda done: result_text(done, tool, for_terminal=os.isatty(1))
-    return min(watcher.watch_and_own(), 1)
+    follower = RunFollower(mesh, runs, labelled=group)
+    follower.show_result = lambda done: result_text(done, tool, for_terminal=os.isatty(1))
+    return min(follower.follow_and_own(), 1)
 
 
-def _typed(mesh: Mesh, peers: list[str], tool: str, args: dict[str, str]) -> dict[str, Any]:
-    """The tool's schema says whether `42` is a number or text. Most calls need not ask for it."""
+def _typed_arguments(
+    mesh: Mesh, peers: list[str], tool: str, args: dict[str, str]
+) -> dict[str, Any]:
+    """Parse as JSON each value that the tool's schema does not declare as text.
+
+    The schema is fetched only if some value is valid JSON, as `42` is.
+    """
     parsed = {}
     for key, text in args.items():
         with suppress(ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""`completion`."""
+"""`completion`: the script for a shell's Tab key. The completers are in `cli/values`."""
 
 import click
 from click.shell_completion import get_completion_class

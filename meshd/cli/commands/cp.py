@@ -1,4 +1,4 @@
-"""`cp`."""
+"""`cp`: the progress bar and the summary of a copy, which `client/copy` performs."""
 
 import os
 import signal
@@ -11,7 +11,7 @@ import click
 
 from meshd import connect
 from meshd.cli.terminal import output
-from meshd.cli.terminal.follow_run import Notices
+from meshd.cli.terminal.follow_run import RunNotices
 from meshd.cli.terminal.results import counted, tell_skipped
 from meshd_nodes.client.copy import Copy
 from meshd_protocol.text import size_text
@@ -42,7 +42,7 @@ def cp(sources: tuple[str, ...], destination: str, recursive: bool, quiet: bool)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     shown = not (quiet or output.as_json)
     with connect() as mesh, _bar() as show_bytes:
-        copy, notices = Copy(mesh, sources, destination, recursive=recursive), Notices()
+        copy, notices = Copy(mesh, sources, destination, recursive=recursive), RunNotices()
         copy.on_state = notices.tell
         if shown and os.isatty(2):
             copy.on_bytes = show_bytes
@@ -75,6 +75,7 @@ def _summary(result: dict[str, Any]) -> str:
 
 @contextmanager
 def _bar() -> Iterator[Callable[[int, int], None]]:
+    """Yield a function of the bytes moved and wanted, which draws a bar once a copy is slow."""
     due, bar = time.monotonic() + _BAR_DELAY, None
 
     def show(moved: int, wanted: int) -> None:

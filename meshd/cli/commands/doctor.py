@@ -1,4 +1,4 @@
-"""`doctor`."""
+"""`doctor`: printing what the checks of `meshd.doctor` find."""
 
 import click
 

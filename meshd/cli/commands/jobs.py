@@ -28,7 +28,7 @@ def jobs(id: str | None, limit: int) -> None:
     """List the runs that this device asked for, or show one."""
     with connect() as mesh:
         if id and output.as_json:
-            RunFollower(mesh, _follow(mesh, id, None, holds=False, until="now")).watch()
+            RunFollower(mesh, _follow(mesh, id, None, holds=False, until="now")).follow()
             return
         found = [*map(_flat, mesh.request("call.list", {"id": id or "", "limit": limit})["jobs"])]
     rows = (
@@ -54,7 +54,7 @@ def logs(id: str, follow: bool, on: str | None) -> int:
     """Print a run's output from its start. Ctrl-C leaves the run alone."""
     with connect() as mesh:
         runs = _follow(mesh, id, on, holds=False, until="end" if follow else "now")
-        outcomes = RunFollower(mesh, runs).watch()
+        outcomes = RunFollower(mesh, runs).follow()
     missing = (Code.GAP, Code.UNREACHABLE, Code.NO_DAEMON, Code.UNKNOWN_PEER, Code.DENIED)
     return int(any(done.error and done.error.code in missing for done in outcomes))
 
@@ -72,11 +72,11 @@ def attach(id: str, on: str | None) -> int:
     except MeshError as error:
         output.fail(error)
         return 255
-    watcher = RunFollower(mesh, runs)
+    follower = RunFollower(mesh, runs)
     if feeds and len(runs) == 1:
-        watcher.on_terminal = watcher.keyboard.use_terminal
-        watcher.keyboard.feed()
-    return watcher.watch_and_own()
+        follower.on_terminal = follower.keyboard.use_terminal
+        follower.keyboard.forward_stdin()
+    return follower.follow_and_own()
 
 
 @click.command()
@@ -87,11 +87,11 @@ def wait(id: str, on: str | None) -> int:
     """Wait for a run, print its output, and exit as `run` would. Ctrl-C leaves the run alone."""
     try:
         mesh = connect()
-        watcher = RunFollower(mesh, _follow(mesh, id, on))
+        follower = RunFollower(mesh, _follow(mesh, id, on))
     except MeshError as error:
         output.fail(error)
         return 255
-    return watcher.sum_up(watcher.watch())
+    return follower.sum_up(follower.follow())
 
 
 @click.command()
@@ -107,12 +107,15 @@ def cancel(id: str, on: str | None) -> None:
             done = Done(id, peer, mesh.result(stop))
             if not (done.stale or done.state in TERMINAL):
                 done = _until_stopped(mesh.follow(id, peer, holds=False, output=False))
-            later = ". The cancel is stored, and is sent when the link is back" * done.stale
+            text = f"{id} on {peer}: {done.state}."
+            if done.stale:
+                text += " The cancel is stored, and is sent when the link is back."
             record = {"id": id, "peer": peer, "state": done.state, "stale": done.stale}
-            output.show(record, f"{id} on {peer}: {done.state}{later}.")
+            output.show(record, text)
 
 
 def _until_stopped(run: Run) -> Done:
+    """Wait until the run has ended, or its device has gone out of reach."""
     for event in run:
         if getattr(event, "stale", False):
             return Done(run.id, run.peer, {"state": "stopping", "stale": True})
@@ -120,6 +123,7 @@ def _until_stopped(run: Run) -> Done:
 
 
 def _peers(mesh: Mesh, id: str, only: str | None) -> list[str]:
+    """The devices on which `id` ran, or `only` that one of them."""
     peers = [job["peer"] for job in mesh.request("call.list", {"id": id})["jobs"]]
     if only:
         (only,) = mesh.request("targets", {"peer": only})["peers"][:1]
@@ -133,6 +137,7 @@ def _follow(mesh: Mesh, id: str, only: str | None, **watch: Any) -> list[Run]:
 
 
 def _flat(job: dict[str, Any]) -> dict[str, Any]:
+    """A job as `--json` prints it, with its status merged in."""
     status = job.pop("status")
     state = shown_state(status["state"], status.get("stale", False))
     return {

@@ -1,4 +1,4 @@
-"""`mcp`."""
+"""`mcp`: starting the MCP server of `face/mcp`."""
 
 import sys
 from functools import partial

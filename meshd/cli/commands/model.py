@@ -60,7 +60,7 @@ def choose(provider: Any, url: str | None, name: str | None, window: int, key_st
             return
         provider, url, name = offer.provider, offer.url, offer.name
     settings = choice.proposed(home, provider, url or "", name or "")
-    session = _Session(home, settings.base_url, key_stdin)
+    session = _ServerSession(home, settings.base_url, key_stdin)
     if settings.name == choice.UNNAMED:
         settings = choice.proposed(home, settings.provider, settings.url, _name(session, settings))
     output.tell(f"Trying {one_line(settings.name)} at {settings.base_url} ...")
@@ -85,7 +85,7 @@ def show() -> None:
     output.show(*_description(home, load_settings(home)))
 
 
-class _Session:
+class _ServerSession:
     """Requests to one server, with a key that is asked for when it is needed."""
 
     def __init__(self, home: Home, url: str, key_stdin: bool) -> None:
@@ -136,7 +136,7 @@ def _pick(labels: Sequence[str]) -> int:
 
 
 def _offer(home: Home) -> Any:
-    """The offer that a person picks. With nobody to ask, they are printed."""
+    """Find models, and return the one that a person picks. With nobody to ask, print them."""
     import trio
     from attrs import asdict
 
@@ -157,7 +157,8 @@ def _offer(home: Home) -> Any:
     return None
 
 
-def _name(session: _Session, settings: "ModelSettings") -> str:
+def _name(session: _ServerSession, settings: "ModelSettings") -> str:
+    """The server's only model, or the one that a person picks."""
     from meshd_nodes.mind.models.discovery import model_names
 
     async def listing(models: "Models") -> list[str]:
@@ -174,6 +175,7 @@ def _name(session: _Session, settings: "ModelSettings") -> str:
 
 
 def _description(home: Home, settings: "ModelSettings") -> tuple[dict[str, Any], str]:
+    """The model's settings, as values for `--json` and as text."""
     from attrs import asdict
 
     from meshd_nodes.mind.models.keys import stored_key, variables

@@ -117,6 +117,8 @@ def check(
 
 
 def _add_rule_command(effect: str, does: str) -> None:
+    """Add the command `policy EFFECT`, which appends a rule with that effect."""
+
     @policy.command(
         effect,
         cls=EndsAtProgram,

@@ -1,4 +1,4 @@
-"""`run` and `rsh`."""
+"""`run` and `rsh`: running a program on other devices, with this one's stdin and stdout."""
 
 import os
 from typing import Any
@@ -95,6 +95,7 @@ def _run(
     id: str | None = None,
     detach: bool = False,
 ) -> int:
+    """Start the tool `run` on each device of `target`, and follow it. Returns the exit status."""
     try:
         mesh = connect()
         peers, group = devices_of(mesh, target)
@@ -119,12 +120,14 @@ def _run(
         runs = [mesh.start(peer, "run", args, **options) for peer in peers]
         if detach:
             return _report_detached(runs)
-        watcher = RunFollower(mesh, runs, labelled=group)
+        follower = RunFollower(mesh, runs, labelled=group)
         if feeds:
-            watcher.on_terminal = watcher.keyboard.use_terminal
-            watcher.keyboard.feed()
-        return watcher.watch_and_own()
-    except KeyboardInterrupt:  # Before the watcher took over Ctrl-C, or while a detached run began.
+            follower.on_terminal = follower.keyboard.use_terminal
+            follower.keyboard.forward_stdin()
+        return follower.follow_and_own()
+    except (
+        KeyboardInterrupt
+    ):  # Before the follower took over Ctrl-C, or while a detached run began.
         with connect() as afresh:
             for peer in peers:
                 afresh.request("call.stop", {"peer": peer, "id": options["id"], "signal": "INT"})
@@ -132,6 +135,7 @@ def _run(
 
 
 def _report_detached(runs: list[Run]) -> int:
+    """Wait until each run has started or been refused, and print their id."""
     refused = 0
     for started in runs:
         try:

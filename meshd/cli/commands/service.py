@@ -1,4 +1,4 @@
-"""`service install`, `uninstall` and `show`."""
+"""`service install`, `uninstall` and `show`, for the services of `meshd.services`."""
 
 import os
 from contextlib import suppress
@@ -89,6 +89,7 @@ def _stored(found: Service) -> bytes | None:
 
 
 def _put_back(found: Service, previous: bytes | None) -> None:
+    """Undo a failed install: stop the service, and restore its `previous` definition."""
     with suppress(MeshError):
         found.stop()
     if _stored(found) != previous:

@@ -1,4 +1,4 @@
-"""`up`, `down` and `status`."""
+"""`up`, `down` and `status`: starting, stopping and showing this device's daemon."""
 
 from contextlib import suppress
 from typing import Any
@@ -83,6 +83,7 @@ def _show_status(home: Home) -> None:
 
 
 def _fingerprint(home: Home, options: dict[str, Any]) -> str:
+    """The fingerprint of the settings that a daemon would have with these options."""
     from meshd.config import load_config
 
     try:
@@ -92,6 +93,7 @@ def _fingerprint(home: Home, options: dict[str, Any]) -> str:
 
 
 def _restart(home: Home, options: dict[str, Any]) -> None:
+    """Restart the daemon with `options`. If that fails, start it as it was, and raise."""
     stop_daemon(home, force=False)
     try:
         start_daemon(home, options)

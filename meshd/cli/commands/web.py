@@ -107,6 +107,7 @@ def _passes() -> "Passes":
 
 
 def _invite(served: "Published", rights: "Rights | None") -> None:
+    """Make a link that lets one browser in, and print it."""
     rights = rights or "operator"
     # A browser sends no fragment, so no log or link preview on the way sees the secret.
     url = f"{served.url}#enter={_passes().invite(rights)}"

@@ -22,6 +22,7 @@ _LONGEST_LINE: Final = 64 * 1024
 
 
 def write(descriptor: int, data: bytes) -> None:
+    """Write all of `data`, also to a descriptor that is non-blocking."""
     view = memoryview(data)
     while view:
         try:
@@ -31,6 +32,7 @@ def write(descriptor: int, data: bytes) -> None:
 
 
 def as_record(done: Done) -> dict[str, Any]:
+    """A run's outcome as `--json` prints it. Output that is not UTF-8 also comes as base64."""
     record = {
         "id": done.id,
         "peer": done.peer,
@@ -47,13 +49,13 @@ def as_record(done: Done) -> dict[str, Any]:
 
 
 def failed(id: str, peer: str, error: MeshError) -> Done:
-    """For a request that led to no run, or to one that is now out of sight."""
+    """The outcome of a request that led to no run, or to one that can no longer be followed."""
     state = STALE if error.code == Code.NO_DAEMON else "rejected"
     state = "unreachable" if error.code == Code.UNREACHABLE else state
     return Done(id, peer, {"state": state, "error": error.as_dict()})
 
 
-class Notices:
+class RunNotices:
     """Says on stderr why a run makes no headway."""
 
     def __init__(self) -> None:
@@ -75,6 +77,15 @@ class Notices:
 
 
 class RunFollower:
+    """Prints the output, progress and outcome of some runs, until all have ended.
+
+    One run's bytes pass through untouched. With several, or if `labelled`, each line starts with
+    its device's name. Under `--json`, each run is printed as one record when it ends.
+
+    A command may set `on_terminal`, which is called when a run starts on a terminal, and
+    `show_result`, which gives the text of a tool's result.
+    """
+
     def __init__(self, mesh: Mesh, runs: Sequence[Run], *, labelled: bool = False) -> None:
         self.keyboard = Keyboard(mesh, runs)
         self.on_terminal: Callable[[], None] = lambda: None
@@ -83,9 +94,10 @@ class RunFollower:
         self._runs = runs
         self._width = max(len(run.peer) for run in runs) if labelled or len(runs) > 1 else 0
         self._pending = {(run.peer, name): bytearray() for run in runs for name in _DESCRIPTORS}
-        self._notices = Notices()
+        self._notices = RunNotices()
 
-    def watch(self) -> list[Done]:
+    def follow(self) -> list[Done]:
+        """Show the runs to their ends, and return their outcomes. Ctrl-C leaves them running."""
         outcomes = []
         try:
             for run, event in self._mesh.events([run.exchange for run in self._runs]):
@@ -99,12 +111,12 @@ class RunFollower:
             self.keyboard.release()
         return outcomes
 
-    def watch_and_own(self) -> int:
-        """Watch runs that end with this command, and return its exit status."""
+    def follow_and_own(self) -> int:
+        """`follow`, but Ctrl-C or a closed stdout cancels the runs. Returns the exit status."""
         self.keyboard.cancel_on_interrupt()
         on_screen = os.isatty(1) or os.isatty(2)
         try:
-            outcomes = self.watch()
+            outcomes = self.follow()
         except OSError as error:  # Nobody can take the output, as after `| head`.
             if on_screen and error.errno == errno.EIO:
                 return 129  # The terminal has hung up, which cancels nothing.
@@ -122,6 +134,7 @@ class RunFollower:
         )
 
     def sum_up(self, outcomes: list[Done]) -> int:
+        """Say how many of a group's runs succeeded, and return the highest exit status."""
         if self._width and not output.as_json:
             bad = [f"{done.peer} ({_how(done)})" for done in outcomes if done.exit_status]
             good = f"{len(outcomes) - len(bad)} of {len(outcomes)} succeeded"

@@ -21,6 +21,7 @@ _PASSED_ON: Final = ("QUIT", "USR1", "USR2")
 
 
 def stdin_kind() -> Literal["none", "keyboard", "pipe"]:
+    """What stdin is. A file counts as a pipe, and a closed one or /dev/null as none."""
     try:
         facts = os.fstat(0)
     except OSError:
@@ -31,6 +32,7 @@ def stdin_kind() -> Literal["none", "keyboard", "pipe"]:
 
 
 def window() -> dict[str, int]:
+    """The size of this terminal, or 24 by 80 if there is none."""
     for descriptor in (0, 1, 2):
         with suppress(OSError):
             columns, rows = os.get_terminal_size(descriptor)
@@ -43,13 +45,16 @@ def _in_background(action: Callable[[], object]) -> None:
 
 
 def _on(name: str, action: Callable[[], object]) -> None:
-    """A handler may interrupt the client anywhere, so its work is done in a thread."""
+    """Run `action` in a thread at each signal `name`: a handler may interrupt the client."""
     if number := getattr(signal, f"SIG{name}", None):
         signal.signal(number, lambda *_: _in_background(action))
 
 
-def _never_sleep_on_a_signal() -> None:
-    """A signal that comes just as the main thread goes to wait does not wake it. An echo does."""
+def _wake_after_signals() -> None:
+    """Follow each signal with a SIGALRM, so that Python is sure to run its handler.
+
+    A signal that comes just as the main thread goes to wait does not wake it.
+    """
     if sys.platform == "win32":  # There it waits in short steps.
         return
     heard, told = os.pipe()
@@ -67,7 +72,7 @@ def _never_sleep_on_a_signal() -> None:
 
 
 class Escapes:
-    """As in ssh: at the start of a line, `~.` detaches and `~~` is one `~`."""
+    """Finds ssh's escapes in typed keys: at a line's start, `~.` detaches and `~~` is one `~`."""
 
     def __init__(self) -> None:
         self.detached = False
@@ -75,6 +80,7 @@ class Escapes:
         self._held = False
 
     def filter(self, keys: bytes) -> bytes:
+        """The keys to send on. After `~.` it sets `detached`, and drops the rest."""
         passed = bytearray()
         for key in (keys[index : index + 1] for index in range(len(keys))):
             if self._held and key == b".":
@@ -88,6 +94,12 @@ class Escapes:
 
 
 class Keyboard:
+    """Passes this process's stdin, signals and terminal size on to some runs.
+
+    Each is turned on by its own method, and then works in background threads. `release` puts the
+    terminal back as it was. Detaching, or a second Ctrl-C, exits the process.
+    """
+
     def __init__(self, mesh: Mesh, runs: Sequence[Run]) -> None:
         self.interrupted = 0  # The signal's number.
         self._mesh = mesh
@@ -98,18 +110,20 @@ class Keyboard:
         self._restore = ExitStack()
 
     def cancel_on_interrupt(self) -> None:
-        _never_sleep_on_a_signal()
+        """Have SIGINT and SIGTERM cancel the runs, and pass QUIT, USR1 and USR2 on to them."""
+        _wake_after_signals()
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._interrupt)
         for name in _PASSED_ON:
             _on(name, partial(self._pass_on, name))
 
-    def feed(self) -> None:
+    def forward_stdin(self) -> None:
+        """Start copying stdin to every run, as fast as they take it."""
         self._announce_end = host.after_interrupts(self._end_input)
-        _in_background(self._feed)
+        _in_background(self._forward_stdin)
 
     def use_terminal(self) -> None:
-        """Send each key as it is typed, Ctrl-C too."""
+        """Put the terminal in raw mode, so that each key is sent as it is typed, Ctrl-C too."""
         if self._raw or not os.isatty(0):
             return
         self._raw = True
@@ -117,6 +131,7 @@ class Keyboard:
         _on("WINCH", lambda: self._runs[0].resize(**window()))
 
     def release(self) -> None:
+        """Take the terminal out of raw mode."""
         with suppress(Exception):  # The terminal may have hung up.
             self._restore.close()
 
@@ -144,10 +159,10 @@ class Keyboard:
         output.tell(f"meshd: {why}. To follow it: meshd attach {output.as_word(self._runs[0].id)}")
         output.leave(status)
 
-    def _feed(self) -> None:
+    def _forward_stdin(self) -> None:
         escapes, taken = Escapes(), 0
         # Nothing is read before a run wants it, so a refusal leaves stdin to the next command.
-        while self._wait_for_room(any if taken < _READ_AHEAD else all):
+        while self._wait_until_wanted(any if taken < _READ_AHEAD else all):
             try:
                 data = os.read(0, MAX_CHUNK)
             except BlockingIOError:
@@ -169,20 +184,20 @@ class Keyboard:
             if escapes.detached:
                 self._leave("detached", 255)
 
-    def _wait_for_room(self, enough: Callable[[Iterable[bool]], bool]) -> bool:
-        """False when every run has ended."""
+    def _wait_until_wanted(self, enough: Callable[[Iterable[bool]], bool]) -> bool:
+        """Wait until `enough` (any or all) of the runs want input. False when all have ended."""
         runs = [run.exchange for run in self._runs]
 
-        def has_room() -> bool:
+        def is_wanted() -> bool:
             wanting = [run.wants_input() for run in runs if not run.finished]
             return not wanting or enough(wanting)
 
         if not self._raw:  # `~.` must work while the link is down.
-            self._mesh.until(has_room)
+            self._mesh.until(is_wanted)
         return not all(run.finished for run in runs)
 
     def _report_end(self) -> None:
-        """Ctrl-C also kills whatever writes to us, and that is not an end of input.
+        """Close the runs' stdin, unless it ended because Ctrl-C killed whatever writes to us.
 
         Python misses a signal that comes just as the main thread goes to wait, so the end is
         announced until it is heard.

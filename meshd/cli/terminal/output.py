@@ -16,6 +16,8 @@ as_json = False
 
 
 def json_option(command: F) -> F:
+    """Give a command the option `--json`, which sets `as_json`."""
+
     def remember(_context: click.Context, _option: click.Parameter, chosen: bool) -> None:
         global as_json
         as_json = as_json or chosen
@@ -32,6 +34,7 @@ def json_option(command: F) -> F:
 
 
 def emit(value: object) -> None:
+    """Print plain values as one line of JSON, with bytes in base64."""
     import base64
     import json
 
@@ -39,7 +42,7 @@ def emit(value: object) -> None:
 
 
 def show(value: object, text: str | Callable[[], str]) -> None:
-    """A command's result, in the form that was asked for."""
+    """Print a command's result: `value` under `--json`, and otherwise `text`."""
     if as_json:
         emit(value)
     elif shown := text if isinstance(text, str) else text():
@@ -47,6 +50,7 @@ def show(value: object, text: str | Callable[[], str]) -> None:
 
 
 def tell(text: str) -> None:
+    """Print a remark on stderr, with control characters escaped. It never raises."""
     with suppress(OSError):
         # A terminal in raw mode needs the carriage return.
         end = "\r\n" if sys.stderr.isatty() else "\n"
@@ -54,6 +58,7 @@ def tell(text: str) -> None:
 
 
 def fail(error: MeshError) -> None:
+    """Print an error: as JSON on stdout under `--json`, and otherwise on stderr."""
     if as_json:
         emit({"error": error.as_dict()})
     else:
@@ -61,20 +66,22 @@ def fail(error: MeshError) -> None:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Lay rows out in columns, with each cell on one line."""
     cells = [list(headings), *([one_line(str(cell)) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 def as_word(id: str) -> str:
-    """An id as the last argument of a command that a person will paste."""
+    """Quote an id as the last argument of a command that a person will paste."""
     import shlex
 
-    return "-- " * id.startswith("-") + shlex.quote(id)
+    word = shlex.quote(id)
+    return f"-- {word}" if id.startswith("-") else word
 
 
 def revocation(asked: dict[str, Any]) -> str:
-    """How one Hand stands with `unpair --everywhere`."""
+    """Say whether a Hand has done an `unpair --everywhere`. `asked` is a plain `Revocation`."""
     hand, peer, why = asked["hand"], asked["peer"], asked["why"]
     return {
         "revoked": f"{hand} has revoked {peer}.",
@@ -84,6 +91,7 @@ def revocation(asked: dict[str, Any]) -> str:
 
 
 def moment(seconds: float) -> str:
+    """A Unix time as the local date and time."""
     import time
 
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))

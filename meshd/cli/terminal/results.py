@@ -1,4 +1,7 @@
-"""A tool's result, as a person wants to read it. What it leaves out is told on stderr."""
+"""A tool's result, as a person wants to read it. What it leaves out is told on stderr.
+
+A new tool needs nothing here: a result that has no entry in `_RENDERERS` is printed as JSON.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import Any, Final
@@ -11,7 +14,8 @@ Result = dict[str, Any]
 
 
 def result_text(done: Done, tool: str = "", *, for_terminal: bool = True) -> bytes:
-    if done.result is None or tool in ("run", "git_commit"):  # Their output says it all.
+    """What to print for the result of a call. `for_terminal` escapes control characters."""
+    if done.result is None or _is_of_program(done.result):
         return b""
     if tool == "read_file":
         return _content(done.result, for_terminal)
@@ -24,6 +28,7 @@ def result_text(done: Done, tool: str = "", *, for_terminal: bool = True) -> byt
 
 
 def tell_skipped(result: Result) -> None:
+    """Name on stderr the files that a search or a copy has skipped."""
     for each in result["skipped"]:
         output.tell(f"meshd: skipped {one_line(each['message'])}")
     if unlisted := result["skipped_count"] - len(result["skipped"]):
@@ -31,7 +36,12 @@ def tell_skipped(result: Result) -> None:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _is_of_program(result: object) -> bool:
+    """Whether it is the result of a tool that runs a program, whose stderr has said the same."""
+    return isinstance(result, dict) and result.keys() == {"new_settings"}
 
 
 def _content(page: Result, for_terminal: bool) -> bytes:
@@ -57,7 +67,10 @@ def _written(result: Result) -> Iterator[str]:
 def _listing(result: Result) -> Iterator[str]:
     for entry in result["entries"]:
         kind, name = entry["kind"], entry["name"]
-        name += f" -> {entry['target']}" if kind == "link" else "/" * (kind == "folder")
+        if kind == "link":
+            name += f" -> {entry['target']}"
+        elif kind == "folder":
+            name += "/"
         size = size_text(entry["size"]) if kind == "file" else kind
         yield one_line(f"{entry['mode']:>4}  {size:>10}  {_when(entry['modified'])}  {name}")
     if result["withheld"]:
@@ -99,11 +112,15 @@ def _device(facts: Result) -> Iterator[str]:
             ("Disk", f"{size_text(disk['free'])} free of {size_text(disk['total'])} {disk['path']}")
             for disk in facts["disks"]
         ),
-        ("Battery", battery and f"{battery['percent']}%{', plugged in' * battery['plugged']}"),
+        ("Battery", battery and _charge(battery)),
         ("Access", f"{facts['access']}{'' if facts['sandbox'] else ', with no sandbox at hand'}"),
         ("Shared", ", ".join(facts["shared"])),
     ]
     return (one_line(f"{label:<9}{value}") for label, value in rows if value)
+
+
+def _charge(battery: Result) -> str:
+    return f"{battery['percent']}%{', plugged in' if battery['plugged'] else ''}"
 
 
 def _web_page(page: Result) -> Iterator[str]:

@@ -21,6 +21,7 @@ _LIVE_LINES: Final = 5
 
 
 def call_line(use: ToolUse) -> str:
+    """One line with a call's device, tool and summary, and how it stands."""
     what = " ".join(filter(None, (use.device and f"{use.device}:", use.tool, use.summary)))
     code = f"exit {use.exit_code}" if use.exit_code else ""
     return one_line(f"{what}  [{', '.join(filter(None, (use.shown_state, code, use.decided)))}]")
@@ -35,14 +36,14 @@ def describe_question(question: Question, *, own_mind: bool) -> str:
 
 
 def as_text(item: Item) -> str:
-    """For `history`. It is also Markdown, with every line of a person's text quoted."""
+    """An item as `history` prints it. That is also Markdown, with a person's lines quoted."""
     match item:
         case Said():
-            attached = f" (attached {size_text(item.attached)})" * bool(item.attached)
+            attached = f" (attached {size_text(item.attached)})" if item.attached else ""
             lines = prose(f"{item.sender_name}{attached}: {item.text}").splitlines()
             return "\n".join(f"> {line}" for line in lines)
         case Answer():
-            return prose(item.text) + " […]" * (item.state != "whole")
+            return prose(item.text) + ("" if item.state == "whole" else " […]")
         case ToolUse():
             lines = printable(item.error.message).splitlines() if item.error else []
             return "\n      ".join([f"    {call_line(item)}", *lines])
@@ -55,12 +56,15 @@ def as_text(item: Item) -> str:
 
 
 def _is_news(item: ToolUse | Notice) -> bool:
-    """A pipe cannot redraw, so a call is told once it has a result. An approval tells of itself."""
+    """Whether to print it to a pipe, which cannot redraw: a call only once it has a result."""
     return isinstance(item, Notice) or item.result is not None or item.stale
 
 
-class Lines:
-    """For a pipe. Only the answer goes to stdout, once it is whole, so no retry can double it."""
+class PipeDisplay:
+    """Shows a turn where nothing can be redrawn. Answers go to stdout, and the rest to stderr.
+
+    An answer is printed only once it is whole, so no retry can double it.
+    """
 
     def __init__(self) -> None:
         self._answer: Answer | None = None
@@ -87,8 +91,8 @@ class Lines:
         pass
 
 
-class LiveScreen:
-    """For a terminal. What can no longer change is printed, and the rest is redrawn below it."""
+class LiveDisplay:
+    """Shows a turn on a terminal. What is final is printed, and the rest is redrawn below it."""
 
     def __init__(self) -> None:
         from rich.console import Console
@@ -118,6 +122,7 @@ class LiveScreen:
         self._print(Text(printable(text), "dim"))
 
     def pause(self, paused: bool) -> None:
+        """Stop drawing, as for a prompt, or go on and print what was held back meanwhile."""
         held, self._held = self._held or [], [] if paused else None
         for each in held:
             self._console.print(each)
@@ -181,5 +186,6 @@ def _call(use: ToolUse) -> "RenderableType":
     return text
 
 
-def display() -> Lines | LiveScreen:
-    return LiveScreen() if sys.stdout.isatty() and not output.as_json else Lines()
+def display() -> PipeDisplay | LiveDisplay:
+    """The display that suits stdout."""
+    return LiveDisplay() if sys.stdout.isatty() and not output.as_json else PipeDisplay()

@@ -1,4 +1,4 @@
-"""The child processes of this system."""
+"""Child processes on this system. `posix/process.py` states their contracts."""
 
 import sys
 

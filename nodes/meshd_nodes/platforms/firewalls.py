@@ -13,13 +13,15 @@ from meshd_nodes.platforms.programs import attempt, powershell
 
 
 class Firewall(NamedTuple):
+    """A firewall that is on, whether it lets the port through, and the command that opens it."""
+
     name: str
     open: bool | None  # None when only an administrator could tell.
     mend: str
 
 
 def firewalls(port: int) -> list[Firewall]:
-    """Those that are switched on."""
+    """The firewalls that are switched on, and how each treats the TCP `port`."""
     if sys.platform == "win32":
         return [*_windows(port)]
     if sys.platform == "darwin":
@@ -53,7 +55,7 @@ def _firewalld(port: int) -> Iterator[Firewall]:
 
 
 def _nftables(port: int) -> Iterator[Firewall]:
-    """Rules can say anything, so this knows only a closed default and rules that name the port."""
+    """Read only the default and the rules that name the port, since rules can say anything."""
     status, said = attempt(_program("nft"), "--json", "list", "ruleset")
     listing = (
         [] if status or not said.endswith("}") else json.loads(said[said.index("{") :])["nftables"]
@@ -75,6 +77,8 @@ def _nftables(port: int) -> Iterator[Firewall]:
 
 
 def _names(step: dict[str, Any], port: int) -> bool:
+    """Whether a step of an nftables rule matches on the TCP `port`."""
+
     def holds(value: Any) -> bool:
         if isinstance(value, dict) and "range" in value:
             return bool(value["range"][0] <= port <= value["range"][1])

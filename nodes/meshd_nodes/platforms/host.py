@@ -1,4 +1,7 @@
-"""The small services of the system. Every command imports this, so it is light."""
+"""Locks, terminals, accounts and other small things that differ between systems.
+
+`posix/host.py` states their contracts. Every command imports this, so it is kept light.
+"""
 
 import sys
 

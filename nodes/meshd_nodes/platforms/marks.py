@@ -8,6 +8,9 @@ MARK_VARIABLE: Final = "MESHD_RUN"
 
 
 def new_mark(name: str = "") -> int:
-    """Random, or always the same for a `name`. Too large to be a limit that anyone has set."""
+    """A random mark, or always the same one for a `name`.
+
+    Linux carries it as a resource limit, so it is too large to be a limit that anyone has set.
+    """
     seed = hashlib.sha256(os.fsencode(name)).digest() if name else os.urandom(7)
     return 1 << 61 | int.from_bytes(seed[:7])

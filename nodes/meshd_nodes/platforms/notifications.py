@@ -7,7 +7,7 @@ Program = tuple[list[str], dict[str, Any]]  # Its arguments, and options for sta
 
 
 def notification(title: str, body: str) -> Program | None:
-    """None where there is no desktop."""
+    """The program that shows these words, or None where there is no desktop."""
     if sys.platform == "win32":
         from meshd_nodes.platforms.windows.toast import program
     elif sys.platform == "darwin":

@@ -5,11 +5,11 @@ import subprocess
 
 from meshd_protocol.errors import Code, MeshError
 
-_PATIENCE = 120  # Someone may have to type a password.
+_PROGRAM_TIMEOUT = 120  # Someone may have to type a password.
 
 
 def run(*argv: str) -> str:
-    """What it prints. Raises if it fails."""
+    """Run a program, and return what it prints. Raises `MeshError` if it fails."""
     status, said = attempt(*argv)
     if status:
         raise MeshError(Code.FAILED, f"`{shlex.join(argv)}` failed: {said or status}")
@@ -17,7 +17,7 @@ def run(*argv: str) -> str:
 
 
 def attempt(*argv: str) -> tuple[int, str]:
-    """Its exit status and all that it prints. 127 if it cannot be run."""
+    """Run a program, and return its exit status and output. 127 if it cannot run, or hangs."""
     try:
         done = subprocess.run(
             argv,
@@ -25,7 +25,7 @@ def attempt(*argv: str) -> tuple[int, str]:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             errors="replace",
-            timeout=_PATIENCE,
+            timeout=_PROGRAM_TIMEOUT,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         return 127, getattr(error, "strerror", None) or str(error)
@@ -33,6 +33,6 @@ def attempt(*argv: str) -> tuple[int, str]:
 
 
 def powershell(script: str) -> str:
-    """For answers that the older programs give only in the user's language. Empty on failure."""
+    """What a script prints, or nothing if it fails. Unlike older programs, it is not translated."""
     status, said = attempt("powershell", "-NoProfile", "-NonInteractive", "-Command", script)
     return "" if status else said

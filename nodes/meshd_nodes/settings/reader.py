@@ -1,4 +1,4 @@
-"""The one reader of files that people edit. Whatever stands at the path, it answers at once."""
+"""The one reader of files that people edit. No pipe, device or huge file can stall it."""
 
 import io
 import os
@@ -16,7 +16,7 @@ _NO_WAIT: Final = getattr(os, "O_NONBLOCK", 0)
 
 
 def read_bytes(path: str, code: Code, *, mib: int = MOST_MIB, piped: bool = False) -> bytes | None:
-    """None when there is no such file. Any other trouble raises with `code`, and names the file.
+    """The file's bytes, or None if there is none. Other trouble raises with `code` and its path.
 
     `piped` is for a command's argument, which may be a pipe that something writes to.
     """
@@ -51,4 +51,5 @@ def read_text(path: str, code: Code, *, mib: int = MOST_MIB, piped: bool = False
 
 
 def refusal(path: str, code: Code, message: str, line: int | None = None) -> MeshError:
+    """The error for a fault in a file, which starts with its path and line."""
     return MeshError(code, f"{path}{f', line {line}' if line else ''}: {message}")

@@ -18,7 +18,7 @@ Table = dict[str, Any]
 
 
 def rewritten(text: str, wanted: Table) -> str:
-    """A valid `text`, changed to hold `wanted`."""
+    """Change a valid `text` to hold the values `wanted`, and leave the rest as it is written."""
     text = "".join(_revised(text, wanted))
     for path, value in _lacking(tomllib.loads(text), wanted, ()):
         text = _with_added(text, path, value)
@@ -26,7 +26,7 @@ def rewritten(text: str, wanted: Table) -> str:
 
 
 def _revised(text: str, wanted: Table) -> Iterator[str]:
-    """Without what is not wanted, and with new values for the keys that stay."""
+    """Each statement's new text: unwanted ones go, and the keys that stay get their new values."""
     old = tomllib.loads(text)
     dropped = cache(lambda array: _dropped(_at(old, array), _at(wanted, array) or []))
     for statement in statements(text):
@@ -46,6 +46,7 @@ def _revised(text: str, wanted: Table) -> Iterator[str]:
 
 
 def _changed(written: str, before: Any, after: Any) -> str:
+    """The text of a changed value. An array keeps the layout of the items that stay."""
     if not (isinstance(before, list) and isinstance(after, list)):
         return _inline(after)
     array, dropped = tomlkit.array(written), _dropped(before, after)
@@ -65,6 +66,7 @@ def _dropped(before: list[Any], after: list[Any]) -> set[int]:
 
 
 def _lacking(present: Table, wanted: Table, table: Location) -> Iterator[tuple[Location, Any]]:
+    """The values that are wanted and not present, each with its path."""
     for key, value in wanted.items():
         if isinstance(value, dict) and key in present:
             yield from _lacking(present[key], value, (*table, key))
@@ -77,12 +79,12 @@ def _lacking(present: Table, wanted: Table, table: Location) -> Iterator[tuple[L
 
 
 def _with_added(text: str, path: Location, value: Any) -> str:
-    """Beside its kin, and above the comments that introduce the next table."""
+    """Add a value after the related keys or tables, and before the next table's comments."""
     every, parent = [*statements(text)], path[:-1]
     if _are_tables(value):
-        kin, new = path, f"\n[[{_dotted(path)}]]\n{_pairs(value[0])}"
+        related, new = path, f"\n[[{_dotted(path)}]]\n{_pairs(value[0])}"
     elif isinstance(value, dict):
-        kin, new = parent or path, f"\n[{_dotted(path)}]\n{_pairs(value)}"
+        related, new = parent or path, f"\n[{_dotted(path)}]\n{_pairs(value)}"
     else:
         for at, each in reversed([*enumerate(every, 1)]):
             if each.path and _starts(each.path, parent) and _starts(parent, each.table):
@@ -92,8 +94,8 @@ def _with_added(text: str, path: Location, value: Any) -> str:
         pair = _pairs({path[-1]: value})
         if not parent:
             return pair + text
-        kin, new = parent, f"\n[{_dotted(parent)}]\n{pair}"
-    tables = [each.table for each in every if _starts(each.path, kin)]
+        related, new = parent, f"\n[{_dotted(parent)}]\n{pair}"
+    tables = [each.table for each in every if _starts(each.path, related)]
     ends = [at for at, each in enumerate(every, 1) if each.path and each.table in tables[-1:]]
     return _inserted(every, max(ends, default=len(every)), new)
 

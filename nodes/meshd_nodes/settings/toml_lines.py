@@ -32,7 +32,7 @@ class Statement(NamedTuple):
 
     @property
     def is_blank(self) -> bool:
-        """But for a comment."""
+        """Whether it holds nothing, or only a comment."""
         return self.text.lstrip()[:1] in ("", "#")
 
     @property
@@ -46,7 +46,7 @@ class Statement(NamedTuple):
 
     @property
     def parts(self) -> tuple[str, str, str]:
-        """Of a key with its value: what comes before the value, the value, and what follows."""
+        """A key with its value, split into the text before the value, the value, and the rest."""
         tokens = [token for token, _ in _tokens(self.text)]
         start = next(token.end() for token in tokens if token[0] == "=")
         end = tokens[-2].start() if tokens[-2][0].startswith("#") else len(self.text)
@@ -62,7 +62,7 @@ class Statement(NamedTuple):
 
 
 def statements(text: str) -> Iterator[Statement]:
-    """All of a valid text. Each ends in a line feed."""
+    """Split a valid text into its statements. Each ends in a line feed."""
     start, line = 0, 1
     table: Location = ()
     latest: dict[Location, int] = {}  # The index that each array of tables has reached.
@@ -83,7 +83,7 @@ def statements(text: str) -> Iterator[Statement]:
 
 
 def first_excess(text: str) -> tuple[str, int] | None:
-    """What tomllib would crash or stall on, and its line."""
+    """The first nesting or number that tomllib would crash or stall on: a complaint and a line."""
     dots = 0
     for token, depth in _tokens(text):
         word = token[0]
@@ -132,7 +132,7 @@ def _keys(statement: str) -> list[str]:
 
 
 def _tokens(text: str) -> Iterator[tuple[re.Match[str], int]]:
-    """Each with the number of brackets that are open after it."""
+    """The tokens of a text, each with the number of brackets that are open after it."""
     depth = 0
     for token in _TOKEN.finditer(text):
         depth += (token[0] in ("[", "{")) - (token[0] in ("]", "}"))

@@ -16,23 +16,30 @@ T = TypeVar("T")
 
 
 class TomlFile(Generic[T]):
+    """A TOML file that holds one `record`. A fault raises with `code`, the path and the line."""
+
     def __init__(self, path: str, record: type[T], code: Code) -> None:
         self.path = path
         self._record = record
         self._code = code
 
     def text(self, *, piped: bool = False) -> str | None:
-        """None when there is no such file."""
+        """The file's text, or None if there is no such file."""
         return read_text(self.path, self._code, piped=piped)
 
     def parse(self, text: str) -> T:
+        """The record that `text` holds. Unknown keys are refused."""
         try:
             return structure(self._values(text), self._record, closed=True)
         except ShapeError as error:
             raise self._error(error.message, line_of(text, error.location)) from None
 
     def edit(self, change: Callable[[dict[str, Any]], object], blank: str = "") -> T:
-        """Apply `change` to its plain values. Nothing is saved unless the result is valid."""
+        """Apply `change` to the file's plain values, save it, and return the new record.
+
+        Comments and layout stay. Nothing is saved unless the result is valid. A file that is
+        missing or empty starts as `blank`.
+        """
         from meshd_nodes.settings.toml_edits import rewritten
 
         before = self.text() or blank
@@ -47,6 +54,7 @@ class TomlFile(Generic[T]):
         return value
 
     def save(self, text: str) -> None:
+        """Replace the file, whole or not at all. The text is not checked."""
         try:
             replace_file(self.path, text.encode())
         except (OSError, UnicodeEncodeError) as error:
@@ -75,7 +83,7 @@ def _is_deeper(value: object, levels: int) -> bool:
 
 
 def _odd(text: str, error: tomllib.TOMLDecodeError) -> str:
-    """Pasting brings no-break spaces and curly quotes, which look right where they stand."""
+    """A sentence that names a non-ASCII character at the error, such as a pasted curly quote."""
     if at := re.search(r"line (\d+), column (\d+)\)$", str(error)):
         found = text.split("\n")[int(at[1]) - 1][int(at[2]) - 1 :][:1]
         if not found.isascii():

@@ -13,10 +13,10 @@ from meshd_nodes.storage.files import Disk, Files, edit_schema, is_damage, is_to
 from meshd_protocol.errors import Code, MeshError
 
 T = TypeVar("T")
-_SOON: Final = 0.02
-_NO_ROOM: Final = "Free some disk space, or mend the file's permissions."
+_SYNC_DELAY: Final = 0.02
+_NO_SPACE: Final = "Free some disk space, or mend the file's permissions."
 _REMEDIES: Final = {
-    **dict.fromkeys(("FULL", "IOERR", "CANTOPEN", "READONLY", "PERM"), _NO_ROOM),
+    **dict.fromkeys(("FULL", "IOERR", "CANTOPEN", "READONLY", "PERM"), _NO_SPACE),
     "BUSY": "Close the other program that has it open.",
     "NOMEM": "Free some memory.",
     "TOOBIG": "Send less at a time.",
@@ -28,7 +28,12 @@ _OTHER: Final = (
 
 
 class Database:
-    """A write survives a crash of the daemon at once, and a power cut after `synced()`."""
+    """One SQLite file, which this process alone has open, for use in the event loop's thread.
+
+    A write survives a crash of the daemon at once, and a power cut after `synced()`. A reserve file
+    is kept beside it, so that on a full disk `write` refuses new work while `settle` can still
+    record the end of old work. Failures raise `MeshError`, with a remedy.
+    """
 
     def __init__(
         self, path: str, migrations: Sequence[str], *, disk: Disk = Files, if_too_new: str = ""
@@ -81,10 +86,10 @@ class Database:
 
     def settle(self, sql: str, *values: object) -> None:
         """Commit the end of work that was accepted, using up the reserve if the disk is full."""
-        self._insist(self._db.execute, sql, values)
+        self._commit_with_reserve(self._db.execute, sql, values)
 
     def settle_together(self, steps: Mapping[str, Sequence[Sequence[object]]]) -> None:
-        """The same for many statements, each run once for each list of values: all or none."""
+        """`settle` for several statements, all or none. Each runs once for each list of values."""
 
         def commit() -> None:
             self._db.execute("BEGIN")
@@ -95,10 +100,11 @@ class Database:
             finally:
                 self._db.rollback()
 
-        self._insist(commit)
+        self._commit_with_reserve(commit)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
+        """Commit the writes inside together, or none if it raises. Do not await inside."""
         self.write("BEGIN")
         try:
             yield
@@ -121,7 +127,7 @@ class Database:
         """Sync within moments, unless someone else does it first."""
 
         async def sync() -> None:
-            await trio.sleep(_SOON)
+            await trio.sleep(_SYNC_DELAY)
             self._sync_is_planned = False
             with suppress(MeshError):  # The next caller of `synced` hears of it.
                 await self.synced()
@@ -131,6 +137,7 @@ class Database:
             nursery.start_soon(sync)
 
     def presize_log(self) -> None:
+        """Grow the log to its full size now, which makes later syncs quicker."""
         self._files.presize_log()
 
     def shrink(self) -> None:
@@ -140,7 +147,7 @@ class Database:
     def close(self) -> None:
         self._files.close()
 
-    def _insist(self, commit: Callable[..., object], *arguments: object) -> None:
+    def _commit_with_reserve(self, commit: Callable[..., object], *arguments: object) -> None:
         self._writes += 1
         try:
             try:
@@ -180,7 +187,7 @@ class Database:
                 f"together with {os.path.basename(self._path)}-wal if that exists."
             )
         else:
-            remedy = _NO_ROOM if isinstance(error, OSError) else _REMEDIES.get(kind, _OTHER)
+            remedy = _NO_SPACE if isinstance(error, OSError) else _REMEDIES.get(kind, _OTHER)
         return MeshError(Code.STORAGE, f"Cannot use {self._path}: {error}. {remedy}")
 
 

@@ -52,6 +52,7 @@ class Files:
             unless_sound.pop_all()
 
     async def sync(self) -> None:
+        """Put all that is in the log on the disk."""
         # A hop to a thread costs as much as a fast disk's sync, and a slow disk needs it.
         if self._sync_time < _QUICK_SYNC:
             self._timed_sync()
@@ -66,12 +67,13 @@ class Files:
             self._sync_time += (time.monotonic() - began - self._sync_time) / 8
 
     def presize_log(self) -> None:
-        """Syncing a file that grows also commits the file system's journal, which is slower."""
+        """Grow the log to its full size: syncing a file that grows also commits its metadata."""
         with suppress(OSError):
             size = os.lseek(self._log, 0, os.SEEK_END)
             os.write(self._log, bytes(max(0, _LOG_SIZE - size)))  # SQLite ignores a blank end.
 
     def make_reserve(self) -> None:
+        """Fill the reserve file. If there is no space for it, remove it and raise `OSError`."""
         try:
             with open(self._reserve, "ab", opener=private) as file:
                 while (lacking := _RESERVE - file.tell()) > 0:  # The heap would keep a large piece.
@@ -96,7 +98,7 @@ Disk = Callable[[str], Files]  # Opens the files of the database at a path.
 
 
 def check_size(path: str) -> None:
-    """SQLite would take an empty file for a new database, and pad a short one with zeros."""
+    """Raise for a file that is empty or cut short, which SQLite would take as new, or pad."""
     if not (size := os.path.getsize(path)) or size % _PAGE:
         raise sqlite3.DatabaseError("it has been cut short" if size else "it is empty")
 
@@ -120,7 +122,7 @@ def edit_schema(path: str, sql: str) -> None:
 
 
 def _create(path: str) -> None:
-    """Whole or not at all, so that an empty file can only be a damaged one."""
+    """Make a blank database, whole or not at all, so that an empty file is a damaged one."""
     draft = f"{path}.new"
     os.close(private(draft, os.O_CREAT | os.O_TRUNC | os.O_RDWR))
     with closing(sqlite3.connect(draft)) as blank:

@@ -29,7 +29,7 @@ def syncfs(descriptor: int) -> None:
 
 
 def open_without_links(path: str, flags: int) -> int:
-    """Fails if any name of an absolute path is a link, and always before Linux 5.6."""
+    """Open an absolute path. It fails if any part of it is a link, and before Linux 5.6."""
     if "\0" in path:  # C would take it for the end.
         raise ValueError("embedded null byte")
     how = struct.pack("3Q", flags | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS)
@@ -37,6 +37,7 @@ def open_without_links(path: str, flags: int) -> int:
 
 
 def from_libc(function: str, *arguments: int | bytes) -> int:
+    """Call a function of the C library. A negative result raises `OSError`."""
     libc, get_errno = _libc()
     result: int = getattr(libc, function)(*arguments)
     if result < 0:

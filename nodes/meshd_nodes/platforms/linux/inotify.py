@@ -24,7 +24,10 @@ _HEADER: Final = struct.Struct("iIII")
 
 
 class Inotify:
-    """Safe in any thread. It takes at most half of the user's watches, since editors need some."""
+    """Tells listeners of names that come and go in folders. Any thread may use it.
+
+    It takes at most half of the user's watches, since editors need some.
+    """
 
     def __init__(self) -> None:
         with open("/proc/sys/fs/inotify/max_user_watches") as limit:
@@ -35,7 +38,7 @@ class Inotify:
         threading.Thread(target=self._listen, daemon=True).start()
 
     def watch(self, folder: str, listener: Listener) -> int:
-        """A number for `unwatch`, or 0 if the folder cannot be watched."""
+        """Start watching. Returns a number for `unwatch`, or 0 if the folder cannot be watched."""
         wanted = _NAMES | _ATTRIBUTES | _ONLY_REAL_FOLDER
         with suppress(OSError):
             handle = os.open(folder, os.O_PATH | os.O_NOFOLLOW)  # It can hang, so not in the lock.
@@ -58,7 +61,7 @@ class Inotify:
                 from_libc("inotify_rm_watch", self._descriptor, watch)
 
     def catch_up(self) -> None:
-        """On return, the listeners have heard of all that happened before the call."""
+        """Return once the listeners have heard of all that happened before this call."""
         with self._lock, suppress(BlockingIOError):
             while True:
                 self._dispatch(os.read(self._descriptor, 65536))

@@ -1,4 +1,4 @@
-"""The kernel's word that an address has come or gone, which costs less than listing them."""
+"""Hearing from the kernel that a network address has come or gone, without listing them all."""
 
 import socket
 import sys
@@ -12,7 +12,10 @@ _ADDRESS_GROUPS: Final = 0x10 | 0x100  # RTMGRP_IPV4_IFADDR and RTMGRP_IPV6_IFAD
 
 @contextmanager
 def address_news() -> Iterator[Callable[[], bool]]:
-    """Gives a test of whether any may have changed since the last. Without netlink, any may."""
+    """Yield a function that says whether an address may have changed since it was last called.
+
+    Without netlink, it always says so.
+    """
     news = None
     with ExitStack() as resources:
         if sys.platform == "linux":
@@ -25,6 +28,7 @@ def address_news() -> Iterator[Callable[[], bool]]:
 
 
 def _drain(kernel: socket.socket) -> bool:
+    """Read all that the kernel has said, and return whether there was anything."""
     heard = False
     try:
         while kernel.recv(1):

@@ -73,9 +73,10 @@ def profile(
     online: bool,
     missing: Collection[str] = (),
 ) -> str:
-    """Each mapping is from real paths to what holds beneath them. The deepest one counts.
+    """The profile for one command.
 
-    The `missing` paths cannot be created, nor can a folder or link on the way to one.
+    Each mapping is from real paths to whether access is allowed beneath them, and the deepest path
+    counts. The `missing` paths cannot be created, nor can a folder or link on the way to one.
     """
     writable = {**writable, **dict.fromkeys(missing, False)}
     opened = [path for path, allowed in readable.items() if allowed]

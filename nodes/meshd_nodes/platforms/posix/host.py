@@ -20,7 +20,7 @@ write_at = os.pwrite
 
 
 def try_lock(file: int) -> bool:
-    """The lock lasts until the process ends."""
+    """Lock a file until it is closed or the process ends. False if another holds the lock."""
     import fcntl
 
     try:
@@ -31,16 +31,19 @@ def try_lock(file: int) -> bool:
 
 
 def wait_for_lock(file: int) -> None:
+    """Block until nobody holds the lock of `try_lock`."""
     import fcntl
 
     fcntl.flock(file, fcntl.LOCK_SH)
 
 
 def make_private(folder: str) -> None:
+    """Close a folder to other users."""
     os.chmod(folder, 0o700)
 
 
 def prepare_daemon() -> None:
+    """Set this process's signals and limits, whatever it inherited from its starter."""
     import resource
 
     # Commands would inherit an ignored signal, as from `nohup` or a shell's `&`.
@@ -53,6 +56,7 @@ def prepare_daemon() -> None:
 
 
 def become(command: list[str]) -> NoReturn:
+    """Replace this process with `command`."""
     os.execv(command[0], command)
 
 
@@ -74,7 +78,7 @@ def program_at(path: str) -> str:
 
 
 def program_name(word: str) -> str:
-    """What a rule would call the program."""
+    """The name by which a rule knows the program `word`."""
     return os.path.basename(word)
 
 
@@ -87,6 +91,7 @@ def is_null_device(facts: os.stat_result) -> bool:
 
 
 def raw_terminal(restore: ExitStack) -> None:
+    """Put stdin's terminal in raw mode, until `restore` is closed."""
     import termios
     import tty
 
@@ -95,6 +100,7 @@ def raw_terminal(restore: ExitStack) -> None:
 
 
 def discard_typed() -> None:
+    """Drop the keys that were typed and not yet read."""
     import termios
 
     with suppress(termios.error):
@@ -102,11 +108,14 @@ def discard_typed() -> None:
 
 
 def after_interrupts(action: Callable[[], None]) -> Callable[[], None]:
-    """A trigger for any thread. `action` follows the handler of a Ctrl-C that is on its way."""
+    """Return a function with which any thread can have `action` run.
+
+    If a Ctrl-C is on its way, that signal's handler runs first.
+    """
     signal.signal(signal.SIGURG, lambda *_: action())  # Handlers run in the order of their numbers.
     return lambda: os.kill(os.getpid(), signal.SIGURG)
 
 
 def wait_interruptibly(connected: socket.socket) -> None:
-    """Until `recv` would not block. Ctrl-C is handled meanwhile, and loses no data."""
+    """Wait until `recv` would not block. Ctrl-C is handled meanwhile, and loses no data."""
     connected.recv(1, socket.MSG_PEEK)

@@ -13,7 +13,7 @@ import trio
 
 from meshd_nodes.platforms.posix import tree
 from meshd_nodes.platforms.posix.supervision import Supervisor, take_supervisor
-from meshd_nodes.platforms.posix.supervisor import Command
+from meshd_nodes.platforms.posix.supervisor import SupervisedCommand
 from meshd_protocol.messages.runs import Signal, Window
 from meshd_protocol.tools import Stdin
 from meshd_protocol.wire.frames import MAX_CHUNK
@@ -27,7 +27,7 @@ _USUAL_PIPE: Final = 64 * 1024
 
 
 class Pipe:
-    """Our end of a pipe or a terminal."""
+    """Our end of a child's pipe or terminal. `ended` is set once a read has met its end."""
 
     def __init__(self, descriptor: int) -> None:
         os.set_blocking(descriptor, False)
@@ -36,6 +36,7 @@ class Pipe:
         self._wide = self._awaited = False
 
     def read_now(self) -> bytes:
+        """What can be read without waiting. Empty if there is nothing yet, or it has ended."""
         try:
             data = os.read(self.descriptor, MAX_CHUNK if self._wide else _USUAL_PIPE)
         except BlockingIOError:
@@ -68,7 +69,7 @@ class Pipe:
             self.descriptor = -1
 
     def _widen_for(self, data: Bytes) -> None:
-        """Only a busy pipe gets a large buffer, since each user has a budget for them."""
+        """Enlarge the buffer once the pipe is busy. Each user has a budget for large ones."""
         if not self._wide and len(data) >= _USUAL_PIPE // 2 and sys.platform == "linux":
             self._wide = True
             with suppress(OSError):
@@ -76,6 +77,12 @@ class Pipe:
 
 
 class Process:
+    """A running command, with every process that it starts.
+
+    `input` is its stdin, if that is open, and `outputs` has its stdout and stderr by lane. On a
+    terminal there is only stdout. Whoever makes one must `close` it.
+    """
+
     def __init__(
         self,
         argv: list[str],
@@ -98,7 +105,7 @@ class Process:
         self._mark = mark
         self._wrapped = wrapped
         self._on_terminal = stdin == "terminal"
-        command = Command(
+        command = SupervisedCommand(
             [*map(os.fsencode, argv)],
             os.fsencode(program),
             os.fsencode(folder),
@@ -121,11 +128,12 @@ class Process:
                 os.close(end)
 
     async def wait(self) -> int:
-        """Its exit status, as a shell gives it. For one task at a time, before `close`."""
+        """Wait for its exit status, as a shell gives it. For one task at a time, before `close`."""
         assert self._supervisor
         return await self._supervisor.wait()
 
     def signal(self, name: Signal) -> None:
+        """Send a signal to every process of the command."""
         tree.send(self._members() - {self._spared}, signal.Signals[f"SIG{name}"])
 
     async def kill(self, first: Signal, grace: float) -> set[int]:
@@ -144,12 +152,14 @@ class Process:
                     os.killpg(foreground, signal.SIGWINCH)
 
     async def end_input(self) -> None:
+        """Close its stdin, or on a terminal type Ctrl-D."""
         if self.input and self._on_terminal:
             await self.input.write(b"\x04")
         elif self.input:
             self.input.close()
 
     def close(self) -> None:
+        """Close our ends of its pipes. This kills none of its processes."""
         for pipe in (self.input, *self.outputs.values()):
             if pipe:
                 pipe.close()

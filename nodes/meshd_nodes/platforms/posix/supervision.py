@@ -20,7 +20,7 @@ from meshd_nodes.platforms.posix.supervisor import (
     READY,
     REPORT,
     STARTED,
-    Command,
+    SupervisedCommand,
     send_command,
 )
 from meshd_protocol.errors import Code, MeshError
@@ -31,7 +31,7 @@ _MOST_IDLE: Final = 4
 
 
 class Supervisor:
-    """A process that runs commands for us, one at a time."""
+    """The daemon's handle on a supervisor process, which runs one command at a time."""
 
     def __init__(self, channel: socket.socket) -> None:
         self._channel = channel
@@ -46,7 +46,7 @@ class Supervisor:
 
     @property
     def pid(self) -> int:
-        """0 once it has gone. This reads no report, since `wait` may be waiting for one."""
+        """Its pid, or 0 once it has gone. This reads no report, which `wait` may be awaiting."""
         poll = select.poll()
         poll.register(self._channel, select.POLLIN)
         return 0 if any(events & select.POLLHUP for _, events in poll.poll(0)) else self._pid
@@ -56,8 +56,11 @@ class Supervisor:
         """The command's exit status, if that has been heard."""
         return self._reports.get(ENDED)
 
-    def start(self, command: Command, ends: list[int]) -> int:
-        """Blocks this thread until the program runs, and returns its pid."""
+    def start(self, command: SupervisedCommand, ends: list[int]) -> int:
+        """Start a command with `ends` as its stdin, stdout and stderr, and return its pid.
+
+        It blocks this thread until the program runs, and raises `OSError` if it cannot.
+        """
         self._reports.clear()
         send_command(self._channel, command, ends + command.keep)
         while not self._reports:
@@ -75,7 +78,7 @@ class Supervisor:
         return self.status
 
     def release(self) -> None:
-        """Processes that the command has left go on without it."""
+        """Return it to the pool, or else end it. Processes that the command has left go on."""
         while not self._gone and self._read(socket.MSG_DONTWAIT):
             pass
         if not self._gone and IDLE in self._reports and _pool.keep(self):
@@ -86,7 +89,7 @@ class Supervisor:
         self._channel.close()
 
     def _read(self, flags: int = 0) -> bool:
-        """Whether there was anything to read."""
+        """Take in its reports. False if there was nothing to read."""
         try:
             data = self._channel.recv(8 * REPORT.size, flags)
         except BlockingIOError:
@@ -103,7 +106,7 @@ class Supervisor:
 
 
 class _Pool:
-    """Supervisors are used again, since a new one takes longer than a short command."""
+    """A few idle supervisors, kept because a new one takes longer than a short command."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -131,7 +134,7 @@ class _Pool:
             return self._idle.pop() if self._idle else None
 
     def _origin_channel(self) -> socket.socket:
-        """To the process that forks supervisors. It ends when the daemon does."""
+        """The socket to the process that forks supervisors, which ends with the daemon."""
         if not self._origin or self._origin[0].poll() is not None:
             ours, theirs = socket.socketpair()
             with theirs:

@@ -42,7 +42,9 @@ _PR_SET_PDEATHSIG: Final = 1
 _PR_SET_CHILD_SUBREAPER: Final = 36
 
 
-class Command(NamedTuple):
+class SupervisedCommand(NamedTuple):
+    """What the daemon asks a supervisor to start."""
+
     argv: list[bytes]
     program: bytes
     folder: bytes
@@ -53,7 +55,9 @@ class Command(NamedTuple):
     ends_with_daemon: bool
 
 
-def send_command(channel: socket.socket, command: Command, descriptors: list[int]) -> None:
+def send_command(
+    channel: socket.socket, command: SupervisedCommand, descriptors: list[int]
+) -> None:
     body = marshal.dumps(tuple(command))
     data = _LENGTH.pack(len(body)) + body
     while descriptors:
@@ -63,7 +67,7 @@ def send_command(channel: socket.socket, command: Command, descriptors: list[int
         channel.sendall(data)
 
 
-def _receive_command(channel: socket.socket) -> tuple[Command, list[int]] | None:
+def _receive_command(channel: socket.socket) -> tuple[SupervisedCommand, list[int]] | None:
     data, descriptors = b"", []
     while len(data) < _LENGTH.size or len(data) < _LENGTH.size + _LENGTH.unpack_from(data)[0]:
         more, batch, _, _ = socket.recv_fds(channel, 65536, _DESCRIPTORS_AT_ONCE)
@@ -71,10 +75,11 @@ def _receive_command(channel: socket.socket) -> tuple[Command, list[int]] | None
             return None
         data += more
         descriptors += batch
-    return Command(*marshal.loads(data[_LENGTH.size :])), descriptors
+    return SupervisedCommand(*marshal.loads(data[_LENGTH.size :])), descriptors
 
 
 def _supervise(channel: socket.socket, prctl: Callable[[int, int], object]) -> None:
+    """Run the commands that come over `channel`, one after another, until it closes."""
     signal.signal(_DAEMON_GONE, _end_all)
     prctl(_PR_SET_CHILD_SUBREAPER, 1)
     prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -92,8 +97,8 @@ def _supervise(channel: socket.socket, prctl: Callable[[int, int], object]) -> N
         prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def _start(command: Command, received: list[int]) -> "subprocess.Popen[bytes]":
-    """Closes the descriptors, however it ends."""
+def _start(command: SupervisedCommand, received: list[int]) -> "subprocess.Popen[bytes]":
+    """Start the command with the `received` descriptors, and close them however that ends."""
     with ExitStack() as opened:
         moved, free = [], max(command.keep, default=2) + 1
         try:
@@ -123,7 +128,7 @@ def _start(command: Command, received: list[int]) -> "subprocess.Popen[bytes]":
 
 
 def _reap(channel: socket.socket, child: "subprocess.Popen[bytes]") -> None:
-    """Until no process is left. The usual end, with no orphan, is reported in one piece."""
+    """Wait until no process is left. The usual end, with no orphan, is reported in one piece."""
     reports: list[tuple[int, int]] = []
     with suppress(ChildProcessError):
         while True:
@@ -137,7 +142,7 @@ def _reap(channel: socket.socket, child: "subprocess.Popen[bytes]") -> None:
 
 
 def _end_all(*_: object) -> None:
-    """Each child that dies hands its own to this process, so all descendants are reached."""
+    """Kill every descendant, and exit. A child that dies hands its own to this process."""
     with suppress(OSError):
         while True:
             with open(f"/proc/self/task/{os.getpid()}/children") as children:
@@ -153,6 +158,7 @@ def _report(channel: socket.socket, *reports: tuple[int, int]) -> None:
 
 
 def _carry(mark: int) -> None:
+    """Set this process's mark, which the processes that it starts inherit."""
     if sys.platform == "linux":
         with suppress(ValueError):  # A hard limit is in the way. The variable remains.
             resource.setrlimit(RLIMIT_LOCKS, (mark, resource.getrlimit(RLIMIT_LOCKS)[1]))

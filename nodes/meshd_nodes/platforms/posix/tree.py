@@ -20,7 +20,7 @@ from meshd_nodes.platforms.posix.supervisor import RLIMIT_LOCKS, SUPERVISING
 
 assert sys.platform != "win32"
 
-_GIVE_UP: Final = 3.0
+_KILL_TIMEOUT: Final = 3.0
 
 
 if sys.platform == "linux":
@@ -109,7 +109,7 @@ async def end(
     warned = False
     while left := find():
         waited = trio.current_time() - began
-        if waited > grace + _GIVE_UP:
+        if waited > grace + _KILL_TIMEOUT:
             break
         if waited >= grace:
             send(left, signal.SIGKILL)

@@ -82,7 +82,7 @@ def unlink(name: str, *, dir_fd: int) -> None:
 
 
 def rename(old: str, new: str, *, src_dir_fd: int, dst_dir_fd: int) -> None:
-    """A file that is replaced passes its access list on, which takes the place of a mode."""
+    """Rename. A file that is replaced passes on its access list, which stands for its mode."""
     source, target = _path(src_dir_fd, old), _path(dst_dir_fd, new)
     if os.path.isfile(target) and not os.path.islink(target):
         part = win32security.DACL_SECURITY_INFORMATION
@@ -109,7 +109,7 @@ def fchmod(file: int, mode: int) -> None:
 
 
 def utime(file: int | str, *, ns: tuple[int, int], **_: object) -> None:
-    """Only for a descriptor: no link is ever made here."""
+    """Set the times of a descriptor. Names are only given for links, and none is made here."""
     os.utime(_where(int(file)), ns=ns)
 
 
@@ -118,11 +118,11 @@ def symlink(target: str, name: str, *, dir_fd: int) -> None:
 
 
 def sync() -> None:
-    """Each file has had its own."""
+    """Do nothing: each file has been synced already."""
 
 
 def fchown(file: int, user: int, group: int) -> None:
-    """Every file shows the same ids here."""
+    """Do nothing: every file shows the same ids here."""
 
 
 def _path(folder: int, name: str) -> str:

@@ -62,7 +62,7 @@ def wait_for_lock(file: int) -> None:
 
 
 def make_private(folder: str) -> None:
-    """Modes mean nothing here. What is made in the folder inherits this list."""
+    """Give the folder an access list, which what is made in it inherits. Modes mean nothing."""
     import win32api
     import win32security as security
 
@@ -96,7 +96,7 @@ def account() -> dict[str, str]:
 
 
 def git_bash() -> str:
-    """Empty if there is none. Rules read shell lines as bash does, so no other shell will do."""
+    """The path of Git's bash, or nothing. Rules read shell lines as bash does, so it must be."""
     import shutil
 
     folder = shutil.which("git") or ""

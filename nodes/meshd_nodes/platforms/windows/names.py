@@ -15,13 +15,17 @@ _READ_BY_CMD: Final = re.compile(r'[\r\n"%!^&|<>()]')
 
 
 def require_plain_name(name: str) -> None:
-    """`a:b` is a stream of `a`, `a.` is `a`, and `nul.txt` is a device."""
+    """Refuse another name for something: `a:b` is a stream, `a.` is `a`, `nul.txt` a device."""
     if _FORBIDDEN.search(name) or name.endswith((".", " ")) or _DEVICE.fullmatch(name):
         raise MeshError(Code.INVALID, f"'{name:.200}' is not a name that a Windows file can have.")
 
 
 def require_plain_path(path: str) -> None:
-    """Before it is resolved: merely looking at a network path sends the user's credentials."""
+    """Refuse a path that is not on a local drive, or that has a name that is not plain.
+
+    Call it before resolving the path: merely looking at a network path sends the user's
+    credentials.
+    """
     drive, rest = ntpath.splitdrive(path)
     if not (re.fullmatch("[A-Za-z]:", drive) and rest.startswith(("/", "\\"))):
         raise MeshError(
@@ -34,7 +38,7 @@ def require_plain_path(path: str) -> None:
 
 
 def require_plain_arguments(program: str, arguments: Iterable[str]) -> None:
-    """cmd.exe parses the arguments of a batch file again, and no quoting is safe from that."""
+    """Refuse a batch file's arguments that cmd.exe would parse again, whatever their quoting."""
     if program.lower().rstrip(". ").endswith((".bat", ".cmd")):
         for word in filter(_READ_BY_CMD.search, arguments):
             raise MeshError(

@@ -31,7 +31,7 @@ PIPE_CAPACITY: Final = 1024 * 1024
 _BUFFER: Final = 64 * 1024
 _SUSPENDED: Final = 0x4
 _KILLED: Final = 137  # What a shell says of SIGKILL.
-_GIVE_UP: Final = 3.0
+_KILL_TIMEOUT: Final = 3.0
 _jobs: Any = win32job  # Its stubs lack most types.
 
 
@@ -85,6 +85,8 @@ class Pipe:
 
 
 class Process:
+    """A running command, with every process that it starts. See `posix.process.Process`."""
+
     def __init__(
         self,
         argv: list[str],
@@ -138,12 +140,12 @@ class Process:
         return self._child.wait()
 
     def signal(self, name: Signal) -> None:
-        """Windows has none to pass on."""
+        """Do nothing: Windows has no signals to pass on."""
 
     async def kill(self, first: Signal, grace: float) -> set[int]:
-        """There is no way to ask a program without a console to end, so there is no grace."""
+        """End the whole job at once: a program without a console cannot be asked to end."""
         _jobs.TerminateJobObject(self._job, _KILLED)
-        with trio.move_on_after(_GIVE_UP):
+        with trio.move_on_after(_KILL_TIMEOUT):
             while self._members():
                 await trio.sleep(0.01)
         return self._members()
