@@ -1,19 +1,16 @@
-"""Where the product meets the operating system and a model, and what takes their place here."""
+"""What a simulation changes for the whole process: trio's threads and scheduling, and the log.
+
+Nothing of meshd is patched. `machine.py` hands each daemon its disk, network, tools and model.
+"""
 
 from contextlib import ExitStack, contextmanager
-from functools import cache
-from types import SimpleNamespace
 from unittest.mock import patch
 
 import structlog
 import trio
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+from trio._core import _run as scheduler
 
-from meshd_nodes.hand.policy.protected import Protected
-from meshd_protocol import tools
 from tests.simulation.machine import LIFE
-
-_protected = cache(lambda home: Protected(home, []))
 
 
 async def _without_a_thread(function, *arguments, **_):
@@ -30,22 +27,13 @@ def _hear_log(logger, level, event):
 
 @contextmanager
 def simulated_edges():
-    stand_ins = {
-        "trio.to_thread.run_sync": _without_a_thread,
-        "trio._core._run._ALLOW_DETERMINISTIC_SCHEDULING": True,
-        # These give the same at every start, and would take most of a history's time.
-        "meshd_nodes.hand.runs.admission.Protected": lambda home, *_: _protected(home),
-        "meshd_protocol.crypto.noise.X25519PrivateKey": SimpleNamespace(
-            generate=cache(X25519PrivateKey.generate)
-        ),
-        "meshd_protocol.tools.schema": cache(tools.schema),
-        "meshd_protocol.tools.description": cache(tools.description),
-    }
-    before = structlog.get_config()
-    with ExitStack() as patches:
-        for name, stand_in in stand_ins.items():
-            patches.enter_context(patch(name, stand_in))
-        patches.callback(structlog.configure, **before)
+    """Inside this, a history goes the same way each time, and a logged error breaks a promise."""
+    with ExitStack() as undo:
+        # The virtual clock would jump ahead while a thread works, by a different amount each time.
+        undo.enter_context(patch.object(trio.to_thread, "run_sync", _without_a_thread))
+        # With this, the seed alone decides the order of ready tasks. trio has no public switch.
+        undo.enter_context(patch.object(scheduler, "_ALLOW_DETERMINISTIC_SCHEDULING", True))
+        undo.callback(structlog.configure, **structlog.get_config())
         errors_only = structlog.make_filtering_bound_logger("error")
         structlog.configure(processors=[_hear_log], wrapper_class=errors_only)
         yield

@@ -31,7 +31,7 @@ _limits = cache(Limits)
 
 
 class FixedPolicy:
-    """Stands in for the policy's file. The judge that applies it is the real one."""
+    """Stands in for the policy's file. The evaluator that applies it is the real one."""
 
     def __init__(self, folder):
         self.on_change = []

@@ -12,7 +12,7 @@ from tests.simulation.machine import Machine
 from tests.simulation.truth import ARRIVES, Truth
 
 _TWIN_LAG = 0.0005  # Less than a round trip, so that both are on their way at once.
-_PATIENCE = 120.0  # Virtual seconds, after which a result will never arrive.
+_RESULT_TIMEOUT = 120.0  # Virtual seconds, after which a result will never arrive.
 
 
 class Broken(AssertionError):
@@ -64,9 +64,9 @@ class World:
             async with trio.open_nursery() as machines:
                 for machine in self.machines.values():
                     machines.start_soon(machine.run)
-                with trio.move_on_after(_PATIENCE) as patience:
+                with trio.move_on_after(_RESULT_TIMEOUT) as waiting:
                     await self._use()
-                self.require(not patience.cancelled_caught, ARRIVES, "someone waits for ever")
+                self.require(not waiting.cancelled_caught, ARRIVES, "someone waits for ever")
                 self._scope.cancel()
 
     async def _use(self):
