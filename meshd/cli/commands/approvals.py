@@ -1,4 +1,4 @@
-"""`approvals`, `approve` and `deny`."""
+"""`approvals`, `approve` and `deny`: list the calls that await approval, and answer one."""
 
 import os
 from typing import Any, Final
@@ -9,9 +9,20 @@ from meshd import connect
 from meshd.cli.terminal import output
 from meshd.cli.values import complete_approval, complete_peer, duration
 from meshd_nodes.client.blocking import Mesh
-from meshd_nodes.face.text.approvals import describe, flatten, span
+from meshd_nodes.face.pending import (
+    DENY,
+    Decision,
+    PendingCall,
+    PendingId,
+    answer,
+    pending_in_inboxes,
+)
+from meshd_nodes.face.text.approvals import describe, span
+from meshd_protocol import methods
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.messages.approvals import ListApprovals, Standing
 from meshd_protocol.text import one_line
+from meshd_protocol.wire.convert import unstructure
 
 _id: Final = click.argument("id", shell_complete=complete_approval)
 _on: Final = click.option(
@@ -25,23 +36,27 @@ _on: Final = click.option(
 def approvals(standing: bool) -> int:
     """Show the calls that wait for a person, here and on paired Hands."""
     with connect() as mesh:
-        hands = mesh.request("approvals", {"polling": standing, "viewer": _viewer()})["hands"]
-    covers = [{**each, "peer": hand["peer"]} for hand in hands for each in hand["standing"]]
-    waiting = [flatten(hand["peer"], each) for hand in hands for each in hand["pending"]]
-    unasked = [hand for hand in hands if hand["error"]]
-    if unasked and unasked == hands:
-        raise MeshError(**unasked[0]["error"])
+        query = ListApprovals(polling=standing, viewer=_viewer())
+        hands = mesh.send(methods.APPROVALS, query).hands
+    covers = [(hand.peer, each) for hand in hands for each in hand.standing]
+    waiting = pending_in_inboxes(hands)
+    unasked = [hand.error for hand in hands if hand.error]
+    if unasked and len(unasked) == len(hands):
+        raise unasked[0].error()
     for hand in hands:
-        if hand["error"]:
-            output.tell(f"meshd: could not ask {hand['peer']}: {hand['error']['message']}")
-        elif more := hand.get("left_out"):
-            output.tell(f"meshd: {more} more wait on {hand['peer']}. Answer these to see them.")
-    blocks = [*map(_describe_cover, covers)]
+        if hand.error:
+            output.tell(f"meshd: could not ask {hand.peer}: {hand.error.message}")
+        elif more := hand.left_out:
+            output.tell(f"meshd: {more} more wait on {hand.peer}. Answer these to see them.")
+    blocks = [_describe_cover(peer, cover) for peer, cover in covers]
     if not standing:
         blocks += (describe(each) + _how_to_answer(each) for each in waiting)
     none = "No approval for a time stands." if standing else "Nothing waits for approval."
     nothing = "Nothing on the Hands that answered." if unasked else none
-    found = covers if standing else waiting
+    if standing:
+        found = [{**unstructure(cover), "peer": peer} for peer, cover in covers]
+    else:
+        found = [*map(_as_json, waiting)]
     output.show(found, "\n\n".join(blocks) or nothing)
     return int(bool(unasked) and not found)  # "Nothing" is not known to be true.
 
@@ -59,17 +74,17 @@ def approvals(standing: bool) -> int:
 @output.json_option
 def approve(id: str, lasts: float | None, on: str) -> None:
     """Let a waiting call run. `meshd approvals` shows what it is."""
-    answer = {"id": id, "allow": True, "peer": on, "lasts": lasts or 0, "viewer": _viewer()}
+    call, decision = PendingId(id, on, viewer=_viewer()), Decision(True, lasts or 0.0)
     with connect() as mesh:
         try:
-            answered = mesh.request("answer", answer)
+            answered = mesh.send(*answer(call, decision, via="cli"))
         except MeshError as error:
             if error.code == Code.CONFLICT and not output.as_json:
                 _show_again(mesh, id)
             raise
-    revoke = f" To end that sooner: meshd deny {output.as_word(id)}" if lasts else ""
-    text = f"Approved {id} on {', '.join(answered['peers'])}{' for a time' * bool(lasts)}.{revoke}"
-    output.show({"id": id, **answered}, text)
+    text = f"Approved {id} on {', '.join(answered.peers)}"
+    text += f" for a time. To end that sooner: meshd deny {output.as_word(id)}" if lasts else "."
+    output.show({"id": id, **unstructure(answered)}, text)
 
 
 @click.command()
@@ -79,16 +94,16 @@ def approve(id: str, lasts: float | None, on: str) -> None:
 def deny(id: str, on: str) -> None:
     """Refuse a waiting call, or revoke an approval for a time."""
     with connect() as mesh:
-        answered = mesh.request("answer", {"id": id, "allow": False, "peer": on})
-    lines, verb = [], "Revoked" if answered["revoked"] else "Denied"
-    if answered["peers"]:
-        lines.append(f"{verb} {id} on {', '.join(answered['peers'])}.")
-    if offline := answered.get("offline"):
+        answered = mesh.send(*answer(PendingId(id, on), DENY, via="cli"))
+    lines, verb = [], "Revoked" if answered.revoked else "Denied"
+    if answered.peers:
+        lines.append(f"{verb} {id} on {', '.join(answered.peers)}.")
+    if offline := answered.offline:
         lines.append(
             f"Cannot reach {', '.join(offline)}. The revocation of {id} is stored, and is sent "
             "there before any new call. A call that still waits there is not denied by it."
         )
-    output.show({"id": id, **answered}, "\n".join(lines))
+    output.show({"id": id, **unstructure(answered)}, "\n".join(lines))
 
 
 def _viewer() -> str:
@@ -97,20 +112,34 @@ def _viewer() -> str:
 
 
 def _show_again(mesh: Mesh, id: str) -> None:
-    for hand in mesh.request("approvals", {"id": id, "viewer": _viewer()})["hands"]:
-        for call in (flatten(hand["peer"], each) for each in hand["pending"]):
-            output.tell(describe(call) + _how_to_answer(call))
+    """Show a call that has changed since it was listed. The next `approve` then means this."""
+    inboxes = mesh.send(methods.APPROVALS, ListApprovals(id=id, viewer=_viewer()))
+    for call in pending_in_inboxes(inboxes.hands):
+        output.tell(describe(call) + _how_to_answer(call))
 
 
-def _how_to_answer(call: dict[str, Any]) -> str:
-    if not call.get("accepts"):
-        return f"\n  This device is not an approver there. Answer it on {call['peer']}."
-    return "\n  meshd approve {0}    meshd deny {0}".format(output.as_word(call["id"]))
+def _as_json(call: PendingCall) -> dict[str, Any]:
+    """One flat object, with some of the fields that the wire leaves out."""
+    blank: dict[str, Any] = {
+        "args": {},
+        "origin": "direct",
+        "sandboxed": None,
+        "online": None,
+        "preview": "",
+    }
+    pending = unstructure(call.pending)
+    return {**blank, **pending.pop("call"), **pending, "peer": call.peer}
 
 
-def _describe_cover(cover: dict[str, Any]) -> str:
-    scope = f" ({cover['scope']})" if cover["scope"] else ""
+def _how_to_answer(call: PendingCall) -> str:
+    if not call.answerable:
+        return f"\n  This device is not an approver there. Answer it on {call.peer}."
+    return "\n  meshd approve {0}    meshd deny {0}".format(output.as_word(call.id))
+
+
+def _describe_cover(peer: str, cover: Standing) -> str:
+    scope = f" ({cover.scope})" if cover.scope else ""
     return one_line(
-        f"{cover['id']}  {cover['caller_name']}{scope} is approved on {cover['peer']} for "
-        f"{span(cover['expires_in'])} more. `meshd deny` revokes it."
+        f"{cover.id}  {cover.caller_name}{scope} is approved on {peer} for "
+        f"{span(cover.expires_in)} more. `meshd deny` revokes it."
     )

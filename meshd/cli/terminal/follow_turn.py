@@ -10,23 +10,29 @@ from typing import Final
 from meshd import connect
 from meshd.cli.options import mind_flag
 from meshd.cli.terminal import output
-from meshd.cli.terminal.transcript import describe_question, display
+from meshd.cli.terminal.transcript import display
 from meshd_nodes.client.blocking import Mesh
 from meshd_nodes.client.conversation import RetriedRequest, Subscription
-from meshd_nodes.face.text.approvals import flatten, may_last
+from meshd_nodes.face.pending import (
+    ALLOW,
+    ALLOW_FOR_AN_HOUR,
+    DENY,
+    PendingCall,
+    answer,
+    hold_notifications,
+)
+from meshd_nodes.face.text.approvals import describe
 from meshd_nodes.face.view import View, apply, read
 from meshd_nodes.platforms import host
 from meshd_protocol import methods
 from meshd_protocol.conversation import events
-from meshd_protocol.conversation.requests import Drop, Question, Saved, StopTurn, TurnState
+from meshd_protocol.conversation.requests import Drop, Saved, StopTurn, TurnState
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.links import Problem
 from meshd_protocol.methods import Method, Request
 from meshd_protocol.text import one_line
-from meshd_protocol.wire.convert import unstructure
 
-_ANSWERS: Final = {"y": (True, 0), "yes": (True, 0), "n": (False, 0), "no": (False, 0)}
-_ANSWERS_FOR_A_TIME: Final = {**_ANSWERS, "h": (True, 3600)}
+_DECISIONS: Final = {"y": ALLOW, "yes": ALLOW, "h": ALLOW_FOR_AN_HOUR, "n": DENY, "no": DENY}
 
 
 def follow_turn(method: Method[Request, Saved], request: Request, id: str, mind: str) -> int:
@@ -53,7 +59,7 @@ class TurnFollower:
         self._interrupted = self._said_queued = False
         self._announced: set[str] = set()
         self._prompts = sys.stdin is not None and sys.stdin.isatty() and not output.as_json
-        self._prompted: Question | None = None
+        self._prompted: PendingCall | None = None
         self._keyboard = threading.Thread(target=self._read_answers, daemon=True)
         self._display = display()
 
@@ -84,7 +90,7 @@ class TurnFollower:
 
     def _show_events(self, seq: int) -> events.Ended:
         if self._prompts:  # Its questions need no desktop notification.
-            self._mesh.open("attend", {"scope": self._conversation})
+            hold_notifications(self._mesh, self._conversation)
         mesh, start = self._mesh, {"after": seq - 1, "last": 0}
         feed = mesh.act(Subscription, mesh.session, self._conversation, self._mind, **start)
         for _, plain in mesh.events([feed]):
@@ -156,7 +162,7 @@ class TurnFollower:
 
     def _attend_to_questions(self) -> None:
         questions = self._view.head.questions
-        if self._prompted and self._prompted not in questions:
+        if self._prompted and self._prompted.question not in questions:
             self._prompted = None
             output.tell("")
             self._display.pause(False)
@@ -164,43 +170,42 @@ class TurnFollower:
         for question in questions:
             if not (self._prompted or question.id in self._announced):
                 self._announced.add(question.id)
-                self._put(question)
+                self._put(PendingCall.of_question(question, self._mind))
 
-    def _put(self, question: Question) -> None:
-        text = describe_question(question, own_mind=self._mind in ("", "local"))
+    def _put(self, call: PendingCall) -> None:
+        """Show a pending call, and prompt for an answer if there is a keyboard."""
         if not self._prompts:
-            how = "  meshd approve {0}    meshd deny {0}".format(output.as_word(question.id))
-            self._display.say(f"{text}\n{how}")
+            how = "  meshd approve {0}    meshd deny {0}".format(output.as_word(call.id))
+            self._display.say(f"{describe(call)}\n{how}")
             return
         self._display.pause(True)
         host.discard_typed()  # What was typed before it was shown is no answer.
-        output.tell(text)
-        self._prompted = question
-        self._prompt(question)
+        output.tell(describe(call))
+        self._prompted = call
+        self._prompt(call)
         if not self._keyboard.ident:
             self._keyboard.start()
 
-    def _prompt(self, question: Question) -> None:
-        hour = "" if "h" not in _choices(question) else ", or such calls for an [h]our"
+    def _prompt(self, call: PendingCall) -> None:
+        hour = ", or such calls for an [h]our" if call.may_last else ""
         print(f"Allow it? [y]es, [n]o{hour}: ", end="", file=sys.stderr, flush=True)
 
     def _read_answers(self) -> None:
+        """In a thread of its own: answer the prompted call with each line that is typed."""
         while (line := os.read(0, 1024)) or os.isatty(0):  # Ctrl-D is no hang-up.
-            if not (question := self._prompted):
+            if not (call := self._prompted):
                 continue
-            if choice := _choices(question).get(line.decode(errors="replace").strip().lower()):
-                answer = {"question": unstructure(question), "allow": choice[0], "lasts": choice[1]}
+            decision = _DECISIONS.get(line.decode(errors="replace").strip().lower())
+            if decision in call.decisions:
                 try:
-                    self._mesh.request(
-                        "conversation.answer", answer | {"mind": self._mind or "local"}
-                    )
+                    self._mesh.send(*answer(call, decision, via="cli"))
                     continue
                 except MeshError as error:
                     output.tell(f"meshd: {error}")
-                    if error.code == Code.CONFLICT and question.pending.basis:
+                    if error.code == Code.CONFLICT and call.pending.basis:
                         continue  # A fresh question follows.
-            if self._prompted is question:
-                self._prompt(question)
+            if self._prompted is call:
+                self._prompt(call)
 
     def _interrupt(self, *_: object) -> None:
         if self._interrupted:
@@ -221,8 +226,3 @@ class TurnFollower:
             stop = StopTurn(self._conversation, self._turn or self._id)
             with suppress(MeshError):
                 mesh.send_until_answered(methods.MIND_STOP, stop, mind, reached=True)
-
-
-def _choices(question: Question) -> dict[str, tuple[bool, int]]:
-    routine = not question.unsent and may_last(flatten("", unstructure(question.pending)))
-    return _ANSWERS_FOR_A_TIME if routine else _ANSWERS

@@ -4,13 +4,11 @@ import sys
 from typing import TYPE_CHECKING, Final
 
 from meshd.cli.terminal import output
-from meshd_nodes.face.text.approvals import describe, exact_arguments, flatten
 from meshd_nodes.face.text.blocks import markdown, settled_length
 from meshd_nodes.face.view import Answer, Ending, Item, Notice, Said, ToolUse
 from meshd_protocol.conversation.events import UNFINISHED
-from meshd_protocol.conversation.requests import Question, TurnState
+from meshd_protocol.conversation.requests import TurnState
 from meshd_protocol.text import one_line, printable, prose, size_text
-from meshd_protocol.wire.convert import unstructure
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -25,14 +23,6 @@ def call_line(use: ToolUse) -> str:
     what = " ".join(filter(None, (use.device and f"{use.device}:", use.tool, use.summary)))
     code = f"exit {use.exit_code}" if use.exit_code else ""
     return one_line(f"{what}  [{', '.join(filter(None, (use.shown_state, code, use.decided)))}]")
-
-
-def describe_question(question: Question, *, own_mind: bool) -> str:
-    call = flatten(question.device, unstructure(question.pending))
-    lines = [describe(call)]
-    if call["preview"] and not own_mind:
-        lines.append(f"  {exact_arguments(call)}")
-    return "\n".join(lines + [one_line(f"  {question.note}")] * bool(question.note))
 
 
 def as_text(item: Item) -> str:

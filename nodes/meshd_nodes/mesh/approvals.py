@@ -1,7 +1,13 @@
-"""The approver's half: gather what waits on each Hand, and sign a person's answer."""
+"""The approver's half of an approval: list the pending calls, and sign a person's answer.
+
+A pending call is found in its Hand's inbox, or among the questions of the Mind that made it. Only
+the Mind knows of a call that it has not yet sent, or whose Hand has no link to this device. The
+signature is the same either way, and goes back the way that the call came.
+"""
 
 from collections.abc import Sequence
-from typing import Final
+from contextlib import suppress
+from typing import Any, Final
 
 import trio
 from attrs import evolve
@@ -9,12 +15,11 @@ from attrs import evolve
 from meshd_nodes.mesh.calls.outbox import Outbox
 from meshd_nodes.mesh.calls.timed_approvals import TimedApprovals
 from meshd_nodes.mesh.device import Device
-from meshd_nodes.mesh.links.links import Links
+from meshd_nodes.mesh.links.links import Link, Links
 from meshd_nodes.mesh.peers import Peer, Peers
-from meshd_nodes.mesh.questions import QuestionRelay
 from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_protocol import methods
-from meshd_protocol.conversation.requests import AnswerQuestion
+from meshd_protocol.conversation.requests import AnswerQuestion, Question, Signed
 from meshd_protocol.crypto.digests import approve, digest, terms, without_basis
 from meshd_protocol.errors import Code, MeshError, changed_since_shown
 from meshd_protocol.messages.approvals import (
@@ -28,39 +33,46 @@ from meshd_protocol.messages.approvals import (
     ListPending,
     Pending,
 )
-from meshd_protocol.messages.links import ById, Problem, require_id
+from meshd_protocol.messages.links import ById, Empty, Problem, require_id
+from meshd_protocol.messages.runs import Call
 from meshd_protocol.methods import Method, Reply, Request
 from meshd_protocol.states import State
 from meshd_protocol.wire.convert import unstructure
 
-_PATIENCE: Final = 5.0
+_HANDS_TIMEOUT: Final = 5.0
+_MINDS_TIMEOUT: Final = 2.0
 _VIEWERS_KEPT: Final = 64
 
 _Shown = dict[str, set[str]]  # The `terms` that each id stood for in a listing.
 
 
 def _is_meant(answer: Answer, device: str, pending: Pending) -> bool:
+    """Whether `answer` is about this call, even if the file under it has changed since."""
     return pending.call.id == answer.id and (
         not answer.terms or without_basis(answer.terms) == without_basis(terms(device, pending))
     )
 
 
 def _noted(pending: Pending, note: str | None) -> Pending:
-    """With what the Mind has to say, such as a review's doubt."""
+    """The call with the Mind's note, such as a review's doubt, added to its reason."""
     return evolve(pending, reason=f"{pending.reason}. {note.rstrip('.')}") if note else pending
 
 
 class Approver:
+    """Lists pending calls for this device's Faces, and signs their answers.
+
+    It signs only the call that the person was shown, and refuses with `conflict` if that has
+    changed. For a command line, which sends only an id, it remembers what it last listed there.
+    """
+
     def __init__(
         self,
         device: Device,
         peers: Peers,
         links: Links,
-        questions: QuestionRelay,
         timed: TimedApprovals,
         outbox: Outbox,
     ) -> None:
-        self._questions = questions
         self._device = device
         self._peers = peers
         self._links = links
@@ -70,6 +82,7 @@ class Approver:
         self._held: dict[str, set[str]] = {}  # The approvals for a time last known on each Hand.
 
     async def list(self, request: ListApprovals, _: ServerChannel) -> Inboxes:
+        """What waits on each Hand. A Hand that could not be asked is listed with the reason."""
         inboxes = await self._inboxes(request.id, "")
         shown: _Shown = {}
         for hand, inbox in inboxes:
@@ -77,7 +90,7 @@ class Approver:
                 shown.setdefault(each.call.id, set()).add(terms(hand.id, each))
         relayed = []  # Calls that no Hand has seen yet, or whose Hand has no link to this device.
         notes = {}  # Another device's Mind may not add to the words of a Hand.
-        for mind, question in await self._questions.waiting():
+        for mind, question in await self._ask_minds():
             if question.note and mind is self._peers.own:
                 notes[terms(question.hand, question.pending)] = question.note
             if question.id not in shown and request.id in ("", question.id):
@@ -98,6 +111,7 @@ class Approver:
         return Inboxes(hands)
 
     async def answer(self, answer: Answer, _: ServerChannel) -> Answered:
+        """Answer the pending call that has this id. With none, a denial revokes an approval."""
         require_id(answer.id)
         waiting, standing, offline, listed = [], [], [], False
         for hand, inbox in await self._inboxes(answer.id, answer.peer):
@@ -120,18 +134,18 @@ class Approver:
             refusals = []
             for (hand, pending), basis in zip(waiting, bases, strict=True):
                 try:
-                    await self._decide(hand, pending, answer, basis)
+                    await self._send_to_hand(hand, pending, answer, basis)
                 except MeshError as error:  # The other Hands still get the answer.
                     refusals.append(error)
             if refusals:
                 raise refusals[0]
             return Answered([hand.name for hand, _ in waiting], revoked=False)
-        for mind, question in await self._questions.waiting():
+        for mind, question in await self._ask_minds():
             meant = _is_meant(answer, question.device, question.pending)
             if meant and answer.peer in ("", question.device):
                 basis = self._basis(answer, question.device, question.hand, question.pending)
-                how = (answer.allow, mind.id, answer.lasts, answer.via)
-                await self._questions.sign(AnswerQuestion(question, *how), basis)
+                whole = AnswerQuestion(question, answer.allow, mind.id, answer.lasts, answer.via)
+                await self._send_to_mind(whole, basis)
                 return Answered([question.device], revoked=False)
         if listed:
             raise changed_since_shown(answer.id)
@@ -153,18 +167,24 @@ class Approver:
         raise MeshError(
             Code.NOT_FOUND,
             f"Nothing with the id '{answer.id}' waits for this device's approval"
-            f"{' as it was shown' * bool(answer.terms)}. "
+            f"{' as it was shown' if answer.terms else ''}. "
             f"`meshd approvals` lists what does.{unasked}",
         )
 
+    async def answer_question(self, answer: AnswerQuestion, _: ServerChannel) -> Empty:
+        """Answer a call that a Face has shown from a conversation, through that Mind."""
+        await self._send_to_mind(answer, answer.question.pending.basis)
+        return Empty()
+
     def _remember(self, request: ListApprovals, shown: _Shown) -> None:
+        """Keep a viewer's listing, since its next answer by id means what that showed."""
         before = self._shown.pop(request.viewer, {})
         self._shown[request.viewer] = before | shown if request.id else shown
         if len(self._shown) > _VIEWERS_KEPT:
             del self._shown[next(iter(self._shown))]
 
     def _basis(self, answer: Answer, name: str, hand: str, pending: Pending) -> str | None:
-        """That of the card that is answered, or None if it is not known which one the person saw.
+        """The `basis` of the card that the person saw, or None if it is not known which that was.
 
         Raises if the answer would allow something other than what was shown.
         """
@@ -181,7 +201,10 @@ class Approver:
         return None
 
     def _last_listed(self, answer: Answer) -> set[str]:
-        """Another viewer's listing says which call the id means, and not which card was read."""
+        """The `terms` under which the id was last listed.
+
+        Another viewer's listing says which call the id means, and not which card was read.
+        """
         if own := self._shown.get(answer.viewer, {}).get(answer.id):
             return own
         latest = next(reversed(self._shown.values()), {})
@@ -210,27 +233,72 @@ class Approver:
             inboxes.append((hand, inbox))
         return inboxes
 
-    async def _decide(
+    async def _send_to_hand(
         self, hand: Peer, pending: Pending, answer: Answer, basis: str | None
     ) -> None:
         link = await self._links.reach(hand)
-        approval = approve(
-            self._device.identity,
-            digest(pending.caller, pending.call),  # Of what was shown, not as the Hand claims.
-            hand.id,
-            link.epoch,
-            allow=answer.allow,
-            lasts=answer.lasts,
-            via=answer.via,
-        )
-        decision = Decide(pending.caller, answer.id, unstructure(approval), basis)
+        approval = self._sign(answer, pending.caller, pending.call, hand.id, link.epoch)
+        decision = Decide(pending.caller, answer.id, approval, basis)
         await link.connection.request(methods.APPROVAL_DECIDE, decision)
         if answer.lasts:
             self._held.setdefault(hand.id, set()).add(answer.id)
 
+    async def _send_to_mind(self, answer: AnswerQuestion, basis: str | None) -> None:
+        """Give the signed answer to the Mind that asked, which takes it to the Hand."""
+        mind, question = self._peers.named(answer.mind), answer.question
+        namesake = None
+        with suppress(MeshError):
+            namesake = self._peers.named(question.device)
+        if namesake and namesake.id != question.hand and (hand := self._peers.get(question.hand)):
+            raise MeshError(
+                Code.CONFLICT,
+                f"{mind.name} says that the call is for {question.device}, but this device knows "
+                f"that Hand as {hand.name}. Nothing was signed. Answer it with `meshd approvals`.",
+            )
+        try:
+            epoch = bytes.fromhex(question.epoch)
+        except ValueError:
+            raise MeshError(Code.INVALID, "The question's 'epoch' is not hexadecimal.") from None
+        # Signed only as that Mind's own call, whichever caller the question names.
+        approval = self._sign(answer, mind.id, question.pending.call, question.hand, epoch)
+        link = await self._links.reach(mind)
+        await link.connection.request(methods.MIND_DECIDE, Signed(question.id, approval, basis))
+
+    def _sign(
+        self, answer: Answer | AnswerQuestion, caller: str, call: Call, hand: str, epoch: bytes
+    ) -> dict[str, Any]:
+        """This device's signature on an answer, as it goes on the wire."""
+        approval = approve(
+            self._device.identity,
+            digest(caller, call),  # Of what was shown. No peer's word is taken for it.
+            hand,
+            epoch,
+            allow=answer.allow,
+            lasts=answer.lasts,
+            via=answer.via,
+        )
+        return dict(unstructure(approval))
+
+    async def _ask_minds(self) -> Sequence[tuple[Peer, Question]]:
+        """The questions of each Mind that is online and lets this device see them."""
+        found: list[tuple[Peer, Question]] = []
+
+        async def ask(mind: Peer, link: Link) -> None:
+            with suppress(MeshError):
+                reply = await link.connection.request(methods.MIND_QUESTIONS, Empty())
+                found.extend((mind, question) for question in reply.questions)
+
+        with trio.move_on_after(_MINDS_TIMEOUT):
+            async with trio.open_nursery() as asking:
+                for peer in (self._peers.own, *(p for p in self._peers if "mind" in p.roles)):
+                    if link := self._links.standing(peer):
+                        asking.start_soon(ask, peer, link)
+        return found
+
     async def _ask_hands(
         self, method: Method[Request, Reply], request: Request, only: str
     ) -> tuple[tuple[Peer, Reply | MeshError], ...]:
+        """Each Hand's reply or failure. Only a Hand that is named in `only` is dialled."""
         hands = [peer for peer in self._peers if "hand" in peer.roles]
         if only:
             hands = [self._peers.named(only)]
@@ -247,7 +315,7 @@ class Approver:
             except MeshError as error:
                 replies[hand.id] = error
 
-        with trio.move_on_after(_PATIENCE):
+        with trio.move_on_after(_HANDS_TIMEOUT):
             await self._links.wait_for_first_dials()
             async with trio.open_nursery() as asking:
                 for hand in hands:

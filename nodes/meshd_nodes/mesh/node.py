@@ -19,7 +19,6 @@ from meshd_nodes.mesh.links.tunnel import Tunnel
 from meshd_nodes.mesh.pairing.join import PAIR_PREAMBLE
 from meshd_nodes.mesh.pairing.pairing import Pairing
 from meshd_nodes.mesh.peers import Peer, Peers
-from meshd_nodes.mesh.questions import QuestionRelay
 from meshd_nodes.mesh.revocations import Revoker
 from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_nodes.mesh.rpc.dispatch import Dispatcher
@@ -30,6 +29,7 @@ from meshd_nodes.mesh.transport.network import Network
 from meshd_nodes.mesh.transport.rate_limit import RateLimit
 from meshd_nodes.storage.database import Database
 from meshd_protocol import methods
+from meshd_protocol.conversation.requests import Reach
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.admin import (
     ByName,
@@ -78,8 +78,7 @@ class Node:
         self._timed_approvals = TimedApprovals(self.peers, self.links, nursery)
         self.calls = Calls(device, self.peers, self.links, sent, self._timed_approvals, nursery)
         pairing = Pairing(device, self.peers, self.links, grants, self.discovery, network)
-        questions = QuestionRelay(device, self.peers, self.links)
-        approver = Approver(device, self.peers, self.links, questions, self._timed_approvals, sent)
+        approver = Approver(device, self.peers, self.links, self._timed_approvals, sent)
         self.revoker = Revoker(self.peers, self.links, self.unpair, nursery)
         self._relay = Relay(device, self.peers, self.links, grants, nursery)
 
@@ -105,8 +104,8 @@ class Node:
         serve(methods.APPROVALS, approver.list)
         serve(methods.ANSWER, approver.answer)
         serve(methods.ATTEND, device.attention.attend)
-        serve(methods.MIND_ANSWER, questions.answer)
-        serve(methods.PEER_REACH, questions.reach)
+        serve(methods.MIND_ANSWER, approver.answer_question)
+        serve(methods.PEER_REACH, self._reach)
 
         greeters = {LINK_PREAMBLE: self.links.greet, PAIR_PREAMBLE: pairing.greet}
         self._rate_limit = RateLimit(device.limits, greeters)
@@ -177,6 +176,13 @@ class Node:
             via=link.via if link else "",
             revocations=list(peer.revocations.values()),
         )
+
+    async def _reach(self, request: Reach, _: ServerChannel) -> Empty:
+        """Reply once there is a link to the peer."""
+        peer = self.peers.named(request.peer)
+        if not self.links.standing(peer):
+            await (self.links.wait_for if request.wait else self.links.reach)(peer)
+        return Empty()
 
     async def _targets(self, request: ByName, _: ServerChannel) -> Targets:
         found = self.peers.targets(request.peer)

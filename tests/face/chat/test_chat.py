@@ -9,8 +9,8 @@ from rich.text import Text
 
 from meshd_nodes.face.chat import panels, screen
 from meshd_nodes.face.chat.choices import Row
-from meshd_nodes.face.chat.pending import Ask
 from meshd_nodes.face.chat.storage import OpenConversation
+from meshd_nodes.face.pending import PendingCall
 from meshd_protocol import methods
 from meshd_protocol.conversation.requests import Question
 from meshd_protocol.messages import runs as run_messages
@@ -397,7 +397,7 @@ def test_a_call_swapped_under_the_same_id_and_preview_gets_a_new_card():
     def key(command="ls", hand="a", expires_in=60.0):
         call = run_messages.Call("same", "run", {"command": command}, "model")
         pending = Pending("mind", "study", call, "it asks", expires_in, preview="ls")
-        return Ask("desk", pending, Question("c", "desk", hand, "00", pending), "study").key
+        return PendingCall("desk", pending, Question("c", "desk", hand, "00", pending), "study").key
 
     assert key() == key(expires_in=59.0)
     assert len({key(), key(command="rm -r ."), key(hand="b")}) == 3

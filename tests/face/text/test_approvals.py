@@ -4,15 +4,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meshd_nodes.face.text.approvals import change_first, content, describe, flatten, may_last
+from meshd_nodes.face.pending import PendingCall
+from meshd_nodes.face.text.approvals import change_first, content, describe
 from meshd_protocol.messages.approvals import Pending
 from meshd_protocol.messages.runs import Call
-from meshd_protocol.wire.convert import unstructure
 
 
 def card(tool, args, **more):
     pending = Pending("id", "laptop", Call("c1", tool, args, "model"), "of a rule", 600, **more)
-    return flatten("study", unstructure(pending))
+    return PendingCall("study", pending)
 
 
 @pytest.mark.parametrize("hand_says", [{"git": True, "needs_person": True}, {}])
@@ -21,14 +21,14 @@ def test_a_command_that_may_write_git_says_what_that_risks(hand_says):
     assert "plant hooks or settings that git or an editor later runs outside" in describe(call)
     command, where = change_first(call).splitlines()[:2]
     assert command.startswith("| git rebase") and "MAY PLANT GIT HOOKS" in where
-    assert not may_last(call)
+    assert not call.may_last
 
 
 def test_a_read_says_where_the_content_goes():
     call = card("read_file", {"path": ".env", "first_line": 2}, folder="/p/.env", may_last=False)
     assert content(call) == ["Reads .env (first_line: 2)"]
     assert "Path: /p/.env\n  What it reads goes to the model" in describe(call)
-    assert not may_last(call)
+    assert not call.may_last
 
 
 @pytest.mark.parametrize(("encoding", "named"), [("utf-16", True), ("base64", False)])

@@ -10,17 +10,18 @@ from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.timer import Timer
 from textual.widgets import Button, Static
 
-from meshd_nodes.face.chat.pending import Ask
 from meshd_nodes.face.chat.presses import MOMENT, GuardedApp
+from meshd_nodes.face.pending import ALLOW, ALLOW_FOR_AN_HOUR, DENY, PendingCall
 from meshd_nodes.face.text import approvals
 from meshd_nodes.face.text.card_changes import CardChanges
 from meshd_protocol.text import one_line
 
 _DIFF_COLOURS: Final = {"+": "green", "-": "red", "@": "cyan"}
+DECISIONS: Final = {"allow": ALLOW, "hour": ALLOW_FOR_AN_HOUR, "deny": DENY}  # By button.
 _BUTTONS: Final = {"allow": "^Y Allow", "hour": "^T Allow for 1 h", "deny": "^R Refuse"}
 
 
-class _Answer(Button, can_focus=False):
+class _DecisionButton(Button, can_focus=False):
     app = getters.app(GuardedApp)
 
     def on_mount(self) -> None:
@@ -35,7 +36,7 @@ class CardWidget(Vertical):
 
     def __init__(self) -> None:
         super().__init__()
-        self.ask: Ask | None = None
+        self.call: PendingCall | None = None
         self.body = VerticalScroll(can_focus=False)
         self._whole = Static()
         self._hint = Static(id="more")
@@ -48,7 +49,9 @@ class CardWidget(Vertical):
             yield self._whole
         with Horizontal():
             for name, label in _BUTTONS.items():
-                yield _Answer(label, id=name, compact=True, action=f"screen.answer('{name}')")
+                yield _DecisionButton(
+                    label, id=name, compact=True, action=f"screen.answer('{name}')"
+                )
             yield self._hint
 
     def on_mount(self) -> None:
@@ -64,7 +67,7 @@ class CardWidget(Vertical):
     @property
     def ready(self) -> bool:
         """A press would count now."""
-        return self.ask is not None and time.monotonic() - self._since > MOMENT
+        return self.call is not None and time.monotonic() - self._since > MOMENT
 
     @property
     def cramped(self) -> bool:
@@ -87,46 +90,47 @@ class CardWidget(Vertical):
             self.app.ignore("too soon. Read the call, then press once")
         return settled
 
-    def show(self, asks: list[Ask]) -> None:
-        shown = self.ask and self.ask.key
+    def show(self, calls: list[PendingCall]) -> None:
+        shown = self.call and self.call.key
         # The one being read stays, whatever else comes.
-        kept = (ask for ask in asks if ask.key == shown and ask.answerable)
-        self.ask = ask = next(kept, asks[0] if asks else None)
-        self.display = bool(ask)
-        self.border_subtitle = f"{len(asks) - 1} more waiting" if len(asks) > 1 else ""
-        if (ask and ask.key) == shown:
+        kept = (call for call in calls if call.key == shown and call.answerable)
+        self.call = call = next(kept, calls[0] if calls else None)
+        self.display = bool(call)
+        self.border_subtitle = f"{len(calls) - 1} more waiting" if len(calls) > 1 else ""
+        if (call and call.key) == shown:
             return
         self.screen.remove_class("-reviewing")
-        if ask:
+        if call:
             self.give_time()
-            self.border_title = "Approve?" if ask.question else "Approve? From outside this chat"
-            changed = Text(self._changes.notice(ask.peer, ask.pending), "bold red")
-            self._whole.update(Text("\n").join(filter(None, (changed, _text(ask)))))
+            self.border_title = "Approve?" if call.question else "Approve? From outside this chat"
+            changed = Text(self._changes.notice(call), "bold red")
+            self._whole.update(Text("\n").join(filter(None, (changed, _text(call)))))
             self.body.scroll_home(animate=False)
             for button in self.query(Button):
-                button.display = ask.answerable and (button.id != "hour" or ask.may_last)
+                button.display = DECISIONS[str(button.id)] in call.decisions
 
     def _say_what_is_hidden(self) -> None:
         below = round(self.body.max_scroll_y - self.body.scroll_y)
-        self._hint.update(f"PgDn: {below} more line{'s' * (below > 1)}" if below > 0 else "")
+        self._hint.update(
+            f"PgDn: {below} more {'lines' if below > 1 else 'line'}" if below > 0 else ""
+        )
 
 
-def _text(ask: Ask) -> Text:
-    call = ask.call()
+def _text(call: PendingCall) -> Text:
     facts = approvals.facts(call)
-    if ask.question and ask.question.note:
-        facts.append(one_line(ask.question.note))
-    if not ask.answerable:
-        facts.append(one_line(f"This device is not an approver there. Answer it on {ask.peer}."))
+    if call.note:
+        facts.append(one_line(call.note))
+    if not call.answerable:
+        facts.append(one_line(f"This device is not an approver there. Answer it on {call.peer}."))
     told = Text("\n".join(facts), "dim")
     told.highlight_words(["NOT SANDBOXED", "ONLINE", "MAY WRITE .git"], "not dim bold red")
-    is_diff = call["tool"] in ("write_file", "edit_file")
+    is_diff = call.pending.call.tool in ("write_file", "edit_file")
     lines = [
         Text.assemble(
             ("│ ", "dim"), (line.expandtabs(4), _DIFF_COLOURS.get(line[:1], "") if is_diff else "")
         )
         for line in approvals.content(call)
     ]
-    if ask.mind != "local" and call["preview"]:
-        lines.append(Text(approvals.exact_arguments(call), "dim"))
+    if arguments := approvals.exact_arguments(call):
+        lines.append(Text(arguments, "dim"))
     return Text("\n").join([Text(approvals.headline(call), "bold"), told, *lines])

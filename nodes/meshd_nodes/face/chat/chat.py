@@ -12,10 +12,10 @@ from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.events import AsyncEvents
 from meshd_nodes.client.run import new_id
 from meshd_nodes.face.chat.outbox import InputOutbox
-from meshd_nodes.face.chat.pending import Ask, asks
 from meshd_nodes.face.chat.polls import Polls
 from meshd_nodes.face.chat.storage import ChatStorage, OpenConversation, Unsent
 from meshd_nodes.face.connection import DaemonConnection
+from meshd_nodes.face.pending import Decision, PendingCall, answer, pending_in_inboxes
 from meshd_nodes.face.view import View, apply
 from meshd_protocol.conversation.events import Delta
 from meshd_protocol.conversation.requests import Mode, Subscribe
@@ -80,10 +80,15 @@ class Chat:
         return self.view.head.in_turn or bool(self.unsent)
 
     @property
-    def asks(self) -> list[Ask]:
-        found = list(asks(self.place.mind, self.view.head, self.survey.inboxes.value or ()))
-        self._answered &= {ask.key for ask in found}
-        return [ask for ask in found if ask.key not in self._answered]
+    def pending(self) -> list[PendingCall]:
+        """The open conversation's pending calls, then others, those that can be answered first."""
+        head = self.view.head
+        found = [PendingCall.of_question(each, self.place.mind) for each in head.questions]
+        listed = pending_in_inboxes(self.survey.inboxes.value or ())
+        others = (call for call in listed if not (head.id and call.pending.call.scope == head.id))
+        found += sorted(others, key=lambda call: not call.answerable)
+        self._answered &= {call.key for call in found}
+        return [call for call in found if call.key not in self._answered]
 
     def open(self, place: OpenConversation) -> None:
         self.save_draft()
@@ -150,13 +155,13 @@ class Chat:
             place, last, self._taking_back = self.place, self.view.head.queue[-1], True
             self._attempt(drop)
 
-    def answer(self, ask: Ask, *, allow: bool, lasts: float = 0.0) -> None:
-        async def answer() -> None:
-            await ask.answer(self._daemon.mesh(), allow=allow, lasts=lasts)
-            if not ask.question:  # It stays in the list until the next poll.
-                self._answered.add(ask.key)
+    def decide(self, call: PendingCall, decision: Decision) -> None:
+        async def send() -> None:
+            await self.mesh().send(*answer(call, decision, via="chat"))
+            if not call.question:  # It stays in the list until the next poll.
+                self._answered.add(call.key)
 
-        self._attempt(answer)
+        self._attempt(send)
 
     async def _attend(self) -> None:
         """While the chat is open, the daemon raises no desktop notification."""

@@ -12,7 +12,7 @@ from textual.screen import Screen
 from textual.widgets import Static
 
 from meshd_nodes.face.chat import status
-from meshd_nodes.face.chat.approval import CardWidget
+from meshd_nodes.face.chat.approval import DECISIONS, CardWidget
 from meshd_nodes.face.chat.artifacts import ArtifactsPanel
 from meshd_nodes.face.chat.chat import Chat, fresh_place
 from meshd_nodes.face.chat.composer import Composer, typeable
@@ -23,7 +23,6 @@ from meshd_nodes.face.chat.transcript import Transcript
 
 _LISTINGS: Final[tuple[type[Panel], ...]] = (SchedulesPanel, ArtifactsPanel)
 _SAVE_INTERVAL: Final = 0.3
-_ANSWERS: Final = {"allow": (True, 0.0), "hour": (True, 3600.0), "deny": (False, 0.0)}
 
 
 class StatusLine(Static):
@@ -158,24 +157,24 @@ class ChatScreen(Screen[None]):
         if isinstance(self.focused, Panel):
             raise SkipAction
         card, transcript = self.card, self.transcript
-        if card.ask and card.cramped and step > 0 and transcript.is_vertical_scroll_end:
+        if card.call and card.cramped and step > 0 and transcript.is_vertical_scroll_end:
             self.add_class("-reviewing")
         else:
             scrolled = card.body if self.has_class("-reviewing") else transcript
             scrolled.scroll_relative(y=step * max(1, scrolled.size.height - 2), animate=False)
 
     def action_answer(self, how: str) -> None:
-        ask, (allow, lasts) = self.card.ask, _ANSWERS[how]
-        if not ask:
+        call, decision = self.card.call, DECISIONS[how]
+        if not call:
             raise SkipAction
         if self.has_class("-listing") and self.has_class("-narrow"):  # The lists cover the card.
             self._back_to_composer()
             self.card.give_time()
-        elif allow and self.card.cramped:
+        elif decision.allow and self.card.cramped:
             self.add_class("-reviewing")
             self.card.give_time()
-        elif ask.answerable and (ask.may_last or not lasts) and self.card.takes_press():
-            self.chat.answer(ask, allow=allow, lasts=lasts)
+        elif decision in call.decisions and self.card.takes_press():
+            self.chat.decide(call, decision)
 
     def _back_to_composer(self) -> None:
         self.remove_class("-listing")
@@ -205,7 +204,7 @@ class ChatScreen(Screen[None]):
             return self.transcript.show(chat.view)
         self._show_draft()
         self.transcript.show(chat.view, status.greeting(chat))
-        self.card.show(chat.asks)
+        self.card.show(chat.pending)
         for panel in self._panels:
             panel.redraw()
         focus = "" if self.focused is self.composer else "panel"

@@ -11,7 +11,7 @@ from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.model_calls import ModelCall
 from meshd_nodes.client.outcome import Progress
 from meshd_nodes.client.reports import Outcome
-from meshd_nodes.face.mcp.consent import Form
+from meshd_nodes.face.pending import PendingCall
 from meshd_protocol.messages.runs import Call
 from meshd_protocol.states import shown_state
 from meshd_protocol.text import one_line
@@ -32,7 +32,7 @@ class McpCall:
     sent: bool = False
     heard: anyio.Event = Factory(anyio.Event)  # The daemon knows of it, or has refused it.
     followers: int = 0  # Requests, at this moment.
-    form: Form | None = None  # The client has it, and will come back with the answer.
+    shown: PendingCall | None = None  # The client has its form, and comes back with the answer.
     outcome: Outcome | None = None  # Once the client has been told.
 
 

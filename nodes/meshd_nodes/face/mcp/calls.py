@@ -13,7 +13,8 @@ from meshd_nodes.client.reports import Outcome
 from meshd_nodes.client.run import new_id
 from meshd_nodes.face.connection import DaemonConnection
 from meshd_nodes.face.mcp.call import McpCall, Pursuit
-from meshd_nodes.face.mcp.consent import Consent, Form, form_for, shows_forms
+from meshd_nodes.face.mcp.consent import Consent, form_for, shows_forms
+from meshd_nodes.face.pending import PendingCall
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.runs import Call
 from meshd_protocol.model_tools import BACKGROUND, HARMLESS, ModelTool
@@ -60,12 +61,14 @@ class McpCalls:
         call = Call(new_id() + ID_SUFFIX, tool.tool, args, "model", self._scope)
         return McpCall(what, device, call, tool.reach[device] in HARMLESS, tool.name == BACKGROUND)
 
-    async def pursue(self, errand: McpCall, context: Context, reply: object) -> Outcome | Form:
+    async def pursue(
+        self, errand: McpCall, context: Context, reply: object
+    ) -> Outcome | PendingCall:
         """Cancelling its last request cancels the run. A form's answer comes back as `reply`."""
         id, mesh, joins = errand.call.id, self._daemon.mesh(), errand.followers > 0
         self._open[id] = errand
         errand.followers += 1
-        told: Outcome | Form | None
+        told: Outcome | PendingCall | None
         try:
             if joins:
                 await errand.heard.wait()
@@ -82,7 +85,7 @@ class McpCalls:
             errand.followers -= 1
             errand.heard.set()
         if not isinstance(told, Outcome):
-            errand.form = told
+            errand.shown = told
             return told
         self.told(id, told)
         if joins and told.state != "waiting":
@@ -109,8 +112,8 @@ class McpCalls:
 
     async def _follow(
         self, errand: McpCall, pursuit: Pursuit, context: Context, reply: object
-    ) -> Outcome | Form:
-        told: Outcome | Form | None = None
+    ) -> Outcome | PendingCall:
+        told: Outcome | PendingCall | None = None
 
         async def seek_approval() -> None:
             nonlocal told
@@ -135,26 +138,26 @@ class McpCalls:
 
     async def _seek_approval(
         self, errand: McpCall, context: Context, reply: object, repeated: bool
-    ) -> Outcome | Form:
+    ) -> Outcome | PendingCall:
         """What to tell the client if the call still waits."""
-        session, (form, errand.form) = context.session, (errand.form, None)
+        session, (shown, errand.shown) = context.session, (errand.shown, None)
         for _ in range(_ROUNDS):
-            if form and reply:
-                if not await self._consent.answer(form, reply):
+            if shown and reply:
+                if not await self._consent.answer(shown, reply):
                     break
-            elif found := await self._consent.find(errand.call):
-                answerable = "person" in found[1].accepts
-                if not (answerable and shows_forms(session.client_capabilities)):
+            elif shown := await self._consent.find(errand.call):
+                if not (shown.answerable and shows_forms(session.client_capabilities)):
                     await anyio.sleep(_PATIENCE * repeated)
-                    return _waiting(errand, elsewhere=not answerable)
-                self._consent.attend(self._scope)
-                form = form_for(*found)
+                    return _waiting(errand, elsewhere=not shown.answerable)
+                self._consent.hold_notifications(self._scope)
                 if not session.can_send_request:
-                    return form
-                message, schema = form.params.message, form.params.requested_schema
-                reply = await session.elicit_form(message, schema, context.request_id)
+                    return shown
+                form = form_for(shown)
+                reply = await session.elicit_form(
+                    form.message, form.requested_schema, context.request_id
+                )
                 continue
-            form = None
+            shown = None
             await anyio.sleep(_PAUSE)  # It has been answered. If it waits on, its terms changed.
         return _waiting(errand)
 

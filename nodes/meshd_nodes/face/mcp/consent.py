@@ -1,84 +1,87 @@
-"""Asking the person behind an MCP client. Only their answer uses the direct connection."""
+"""Asking the person behind an MCP client to approve a call, in a form that the client shows."""
 
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 from mcp import types
 
 from meshd_nodes.client.session import Exchange
 from meshd_nodes.face.connection import DaemonConnection
-from meshd_nodes.face.text.approvals import change_first, flatten, may_last
-from meshd_protocol.crypto.digests import terms
+from meshd_nodes.face.pending import (
+    ALLOW,
+    ALLOW_FOR_AN_HOUR,
+    DENY,
+    PendingCall,
+    answer,
+    hold_notifications,
+    pending_in_inboxes,
+)
+from meshd_nodes.face.text.approvals import change_first
+from meshd_protocol import methods
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.messages.approvals import Pending
+from meshd_protocol.messages.approvals import ListApprovals
 from meshd_protocol.messages.runs import Call
 from meshd_protocol.text import well_formed
-from meshd_protocol.wire.convert import structure, unstructure
 
-_ONCE, _FOR_A_TIME, _DENY = "Allow once", "Allow such calls for an hour", "Deny"
-_DECISIONS: Final = {_ONCE: (True, 0.0), _FOR_A_TIME: (True, 3600.0), _DENY: (False, 0.0)}
-
-
-class Form(NamedTuple):
-    """What a person is shown, and the digest that ties their answer to it."""
-
-    id: str
-    peer: str
-    terms: str
-    params: types.ElicitRequestFormParams
+_DECISIONS: Final = {
+    "Allow once": ALLOW,
+    "Allow such calls for an hour": ALLOW_FOR_AN_HOUR,
+    "Deny": DENY,
+}
 
 
 def shows_forms(capabilities: types.ClientCapabilities | None) -> bool:
-    """A client that names neither mode is from before there were two, and has forms."""
+    """Whether a client can show a form. One that names no mode predates modes, and has forms."""
     modes = capabilities.elicitation if capabilities else None
     return modes is not None and (modes.form is not None or modes.url is None)
 
 
 class Consent:
+    """Finds a client's pending calls, and passes on the person's answers.
+
+    It alone uses the direct connection, which may approve. The model's calls use another.
+    """
+
     def __init__(self, direct: DaemonConnection) -> None:
         self._direct = direct
-        self._attending: Exchange | None = None
+        self._holding: Exchange | None = None
 
-    def attend(self, scope: str) -> None:
-        """The client shows its calls in forms, so they need no desktop notification."""
-        if not self._attending or self._attending.finished:
-            self._attending = self._direct.mesh().open("attend", {"scope": scope})
+    def hold_notifications(self, scope: str) -> None:
+        """Spare the person desktop notifications of the calls that the client shows in forms."""
+        if not self._holding or self._holding.finished:
+            self._holding = hold_notifications(self._direct.mesh(), scope)
 
-    async def find(self, call: Call) -> tuple[str, Pending] | None:
+    async def find(self, call: Call) -> PendingCall | None:
         """The call as its Hand shows it, if it waits there exactly as it was sent."""
-        inboxes = await self._direct.mesh().request("approvals", {"polling": True, "id": call.id})
-        found = (
-            (hand["peer"], structure(each, Pending))
-            for hand in inboxes["hands"]
-            for each in hand["pending"]
-            if each["call"]["id"] == call.id
-        )
-        return next(((peer, pending) for peer, pending in found if pending.call == call), None)
+        query = ListApprovals(polling=True, id=call.id)
+        inboxes = await self._direct.mesh().send(methods.APPROVALS, query)
+        listed = pending_in_inboxes(inboxes.hands)
+        return next((each for each in listed if each.pending.call == call), None)
 
-    async def answer(self, form: Form, reply: object) -> bool:
-        """False if the reply decides nothing, as from a client that accepts every form unseen."""
+    async def answer(self, call: PendingCall, reply: object) -> bool:
+        """Pass on the reply to a call's form.
+
+        False if it decides nothing, as from a client that accepts every form unseen.
+        """
         if not isinstance(reply, types.ElicitResult) or reply.action == "cancel":
             return False
-        choice = _DENY if reply.action == "decline" else (reply.content or {}).get("decision")
-        if not (decision := _DECISIONS.get(str(choice))):
+        choice = str((reply.content or {}).get("decision"))
+        decision = DENY if reply.action == "decline" else _DECISIONS.get(choice)
+        if decision is None:
             return False
-        what = {"id": form.id, "peer": form.peer, "terms": form.terms, "via": "mcp"}
-        allow, lasts = decision
         try:
-            await self._direct.mesh().request("answer", {**what, "allow": allow, "lasts": lasts})
+            await self._direct.mesh().send(*answer(call, decision, via="mcp"))
         except MeshError as error:
             if error.code != Code.CONFLICT:  # With that, it waits on and gets a fresh form.
                 raise
         return True
 
 
-def form_for(peer: str, pending: Pending) -> Form:
-    call = flatten(peer, unstructure(pending))
-    choices = [each for each in _DECISIONS if each != _FOR_A_TIME or may_last(call)]
+def form_for(call: PendingCall) -> types.ElicitRequestFormParams:
+    choices = [label for label, decision in _DECISIONS.items() if decision in call.decisions]
     schema: dict[str, Any] = {
         "type": "object",
         "properties": {"decision": {"type": "string", "title": "Decision", "enum": choices}},
         "required": ["decision"],
     }
     message = well_formed(change_first(call))
-    params = types.ElicitRequestFormParams(message=message, requested_schema=schema)
-    return Form(pending.call.id, peer, terms(peer, pending), params)
+    return types.ElicitRequestFormParams(message=message, requested_schema=schema)

@@ -20,7 +20,8 @@ from meshd_nodes.client.reports import Outcome, page_text
 from meshd_nodes.face.connection import DaemonConnection
 from meshd_nodes.face.mcp.calls import ID_SUFFIX, UNDER_WAY, Context, McpCalls
 from meshd_nodes.face.mcp.catalogue import OWN_TOOLS, McpCatalogue
-from meshd_nodes.face.mcp.consent import Consent, Form
+from meshd_nodes.face.mcp.consent import Consent, form_for
+from meshd_nodes.face.pending import PendingCall
 from meshd_protocol import RELEASE
 from meshd_protocol.conversation.events import Planned
 from meshd_protocol.errors import Code, MeshError
@@ -112,8 +113,8 @@ class MeshServer:
             told = await self._calls.pursue(errand, context, reply)
         except MeshError as error:
             return _result(name[:128], device, Outcome.refusal(error))
-        if isinstance(told, Form):
-            asked: Any = {_FORM_KEY: types.ElicitRequest(params=told.params)}
+        if isinstance(told, PendingCall):
+            asked: Any = {_FORM_KEY: types.ElicitRequest(params=form_for(told))}
             return types.InputRequiredResult(input_requests=asked, request_state=told.id)
         return _result(name, device, told)
 

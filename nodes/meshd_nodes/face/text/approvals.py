@@ -1,8 +1,11 @@
-"""A call that waits for approval, in words. Every Face says the same about it."""
+"""The wording of a call that awaits approval, which all Faces share."""
 
 import json
 from typing import Any, Final
 
+from meshd_nodes.face.pending import PendingCall
+from meshd_protocol.messages.approvals import Pending
+from meshd_protocol.messages.runs import Call
 from meshd_protocol.text import one_line, printable
 
 _GIST_LENGTH: Final = 200
@@ -13,65 +16,54 @@ _GIT_RISK: Final = (
 )
 
 
-def flatten(peer: str, pending: dict[str, Any]) -> dict[str, Any]:
-    blank: dict[str, Any] = {
-        "args": {},
-        "origin": "direct",
-        "sandboxed": None,
-        "online": None,
-        "preview": "",
-    }
-    rest = {key: value for key, value in pending.items() if key != "call"}
-    return {**blank, **pending["call"], **rest, "peer": peer}
+def headline(call: PendingCall) -> str:
+    """Who wants to call which tool where."""
+    pending = call.pending
+    who = pending.caller_name
+    if pending.call.origin == "model":
+        who = f"A model on {who}"
+    return one_line(f"{who} wants to call {pending.call.tool} on {call.peer}")
 
 
-def headline(call: dict[str, Any]) -> str:
-    who = f"A model on {call['caller_name']}" if call["origin"] == "model" else call["caller_name"]
-    return one_line(f"{who} wants to call {call['tool']} on {call['peer']}")
-
-
-def facts(call: dict[str, Any]) -> list[str]:
-    found = []
-    if call.get("folder"):
-        is_folder = call["sandboxed"] is not None or call["tool"] == "git_commit"
-        found.append(f"{'Folder' if is_folder else 'Path'}: {call['folder']}")
-    if call["sandboxed"] is not None:
-        found.append(f"Runs {_confinement(call)}.")
-    if _writes_git(call):
+def facts(call: PendingCall) -> list[str]:
+    """Where the call works, what it risks, and last why it needs approval. One line each."""
+    pending, tool, found = call.pending, call.pending.call.tool, []
+    if pending.folder:
+        is_folder = pending.sandboxed is not None or tool == "git_commit"
+        found.append(f"{'Folder' if is_folder else 'Path'}: {pending.folder}")
+    if pending.sandboxed is not None:
+        found.append(f"Runs {_confinement(pending)}.")
+    if call.writes_git:
         found.append(_GIT_RISK)
-    if encoding := _other_encoding(call):
+    if encoding := _other_encoding(pending.call):
         found.append(f"WRITES THE WHOLE FILE AS {encoding}, which the text below does not show.")
-    if call["origin"] == "model" and call["tool"] in _READS:
+    if pending.call.origin == "model" and tool in _READS:
         found.append("What it reads goes to the model, and to whoever hosts that model.")
-    if call["args"].get("stdin", "closed") != "closed":
+    if pending.call.args.get("stdin", "closed") != "closed":
         found.append("Its caller can send it input, which is not shown here.")
-    return [*map(one_line, found), one_line(f"Asked because {call['reason']}.")]
+    return [*map(one_line, found), one_line(f"Asked because {pending.reason}.")]
 
 
-def _confinement(call: dict[str, Any]) -> str:
-    sandbox = "sandboxed" if call["sandboxed"] else "NOT SANDBOXED"
-    return f"{sandbox} and {'ONLINE' if call['online'] else 'offline'}"
+def _confinement(pending: Pending) -> str:
+    sandbox = "sandboxed" if pending.sandboxed else "NOT SANDBOXED"
+    return f"{sandbox} and {'ONLINE' if pending.online else 'offline'}"
 
 
-def _writes_git(call: dict[str, Any]) -> bool:
-    """The argument counts too, since it is signed, and an older Mind drops the Hand's word."""
-    return bool(call.get("git") or (call["tool"] == "run" and call["args"].get("git")))
+def _other_encoding(call: Call) -> str:
+    """The encoding of a write, if its preview does not show the very bytes. Otherwise nothing."""
+    encoding = str(call.args.get("encoding", "utf-8"))
+    return encoding if call.tool == "write_file" and encoding not in ("utf-8", "base64") else ""
 
 
-def _other_encoding(call: dict[str, Any]) -> str:
-    """That of a write, unless its preview shows the very bytes. No diff shows a change of it."""
-    encoding = str(call["args"].get("encoding", "utf-8"))
-    return encoding if call["tool"] == "write_file" and encoding not in ("utf-8", "base64") else ""
-
-
-def content(call: dict[str, Any]) -> list[str]:
+def content(call: PendingCall) -> list[str]:
     """The lines of the whole command, the diff, or else the arguments."""
-    whole = call["preview"] or _arguments(call["tool"], call["args"])
+    pending = call.pending
+    whole = pending.preview or _arguments(pending.call.tool, pending.call.args)
     return printable(whole).removesuffix("\n").split("\n")
 
 
 def _arguments(tool: str, args: dict[str, Any]) -> str:
-    """Every one of them, for a card that has no preview."""
+    """All the arguments in words, for a call that has no preview."""
     match tool.partition("."), args:
         case ("agent", _, name), {"step": "permission", "text": str(text), **rest}:
             asks = f"The agent {name}, which is running, asks for permission"
@@ -102,43 +94,45 @@ def _marked(mark: str, text: str) -> str:
     return "".join(f"{mark}{line}\n" for line in text.removesuffix("\n").split("\n"))
 
 
-def exact_arguments(call: dict[str, Any]) -> str:
-    """To go with a preview from another device's Mind. Only the arguments are signed."""
-    return one_line(f"Arguments: {json.dumps(call['args'], ensure_ascii=False, default=repr)}")
+def exact_arguments(call: PendingCall) -> str:
+    """The arguments as JSON if the preview is not trusted, to go below it. Otherwise nothing."""
+    if call.preview_is_trusted or not call.pending.preview:
+        return ""
+    args = json.dumps(call.pending.call.args, ensure_ascii=False, default=repr)
+    return one_line(f"Arguments: {args}")
 
 
-def may_last(call: dict[str, Any]) -> bool:
-    """Whether to offer an approval for a time. The Hand has the last word."""
-    once_only = call["sandboxed"] is False or call.get("needs_person") or _writes_git(call)
-    return bool(call.get("may_last", True)) and not once_only
+def describe(call: PendingCall) -> str:
+    """All that an approval would allow, for a terminal.
 
-
-def describe(call: dict[str, Any]) -> str:
-    """All of what is approved. Each line of it is marked, so that none can pose as ours."""
-    told = "\n  ".join([f"{call['id']}  {headline(call)}", *facts(call)])
+    Each line of the content is marked, so that none can pose as ours.
+    """
+    told = "\n  ".join([f"{call.id}  {headline(call)}", *facts(call)])
     marked = (f"  | {line}" for line in content(call))
-    return "\n".join([f"{told} Expires in {span(call['expires_in'])}.", *marked])
+    notes = (f"  {line}" for line in (exact_arguments(call), one_line(call.note)) if line)
+    return "\n".join([f"{told} Expires in {span(call.pending.expires_in)}.", *marked, *notes])
 
 
-def change_first(call: dict[str, Any]) -> str:
-    """`describe`, after at most three lines that stand for it. Some MCP clients show no more."""
-    where = f"{call['tool']} on {call['peer']}"
-    if call["sandboxed"] is not None:
-        where += f", {_confinement(call)}"
-    if _writes_git(call):
+def change_first(call: PendingCall) -> str:
+    """`describe`, after at most three lines that sum it up. Some MCP clients show no more."""
+    pending = call.pending
+    where = f"{pending.call.tool} on {call.peer}"
+    if pending.sandboxed is not None:
+        where += f", {_confinement(pending)}"
+    if call.writes_git:
         where += ", MAY PLANT GIT HOOKS that run outside the sandbox"
-    if encoding := _other_encoding(call):
+    if encoding := _other_encoding(pending.call):
         where += f", AS {encoding}"
-    if call.get("folder"):
-        where += f": {call['folder']}"
+    if pending.folder:
+        where += f": {pending.folder}"
     return "\n".join([*(f"| {line}" for line in _gist(call)), one_line(where), "", describe(call)])
 
 
-def _gist(call: dict[str, Any]) -> list[str]:
+def _gist(call: PendingCall) -> list[str]:
     """One or two lines: what a change removes and adds, or else the content run together."""
     lines = content(call)
     parts = [lines]
-    if call["tool"] in ("write_file", "edit_file"):
+    if call.pending.call.tool in ("write_file", "edit_file"):
         hunks = lines[2:] if lines[0].startswith("--- ") else lines
         sides = ([line for line in hunks if line.startswith(mark)] for mark in "-+")
         parts = [side for side in sides if side] or parts
@@ -153,4 +147,5 @@ def _run_together(lines: list[str]) -> str:
 
 
 def span(seconds: float) -> str:
+    """A length of time, in whole minutes or seconds."""
     return f"{seconds / 60:.0f} min" if seconds >= 90 else f"{seconds:.0f} s"

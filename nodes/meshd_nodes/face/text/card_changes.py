@@ -2,20 +2,20 @@
 
 from typing import Final
 
-from meshd_protocol.crypto.digests import terms, without_basis
-from meshd_protocol.messages.approvals import Pending
+from meshd_nodes.face.pending import PendingCall
+from meshd_protocol.crypto.digests import without_basis
 
 _NOTICE: Final = "This has changed since it was first shown. Read it again."
 
 
 class CardChanges:
-    """What one page or chat first showed of each call."""
+    """Remembers how one page or chat first showed each pending call."""
 
     def __init__(self) -> None:
         self._first: dict[str, tuple[str, str]] = {}
 
-    def notice(self, device: str, pending: Pending) -> str:
-        """For a card that is about to be shown. Empty if its content is what it first was."""
-        shown = terms(device, pending)
-        first = self._first.setdefault(without_basis(shown), (shown, pending.preview))
-        return "" if first == (shown, pending.preview) else _NOTICE
+    def notice(self, call: PendingCall) -> str:
+        """A warning if the call differs from how it was first shown. Otherwise nothing."""
+        shown = call.terms, call.pending.preview
+        first = self._first.setdefault(without_basis(call.terms), shown)
+        return "" if first == shown else _NOTICE

@@ -12,6 +12,7 @@ from starlette.types import Receive, Scope, Send
 
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.endpoint import open_socket
+from meshd_nodes.face.pending import hold_notifications
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.pages import PAGES
 from meshd_nodes.face.web.parts import route, slot
@@ -61,7 +62,7 @@ class Stream(Response):
                 screen = Screen(self._site, self._browser, self._mesh, tasks)
                 self._open(screen)
                 if screen.operator:  # Its page stands in for desktop notifications.
-                    self._mesh.open("attend")
+                    hold_notifications(self._mesh)
                 while True:
                     began = time.process_time()
                     patches = await screen.patches(_HEARTBEAT)

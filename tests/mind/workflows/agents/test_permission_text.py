@@ -3,8 +3,11 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from meshd_nodes.face.pending import PendingCall
 from meshd_nodes.face.text.approvals import content
 from meshd_nodes.mind.workflows.agents.permission_text import in_words
+from meshd_protocol.messages.approvals import Pending
+from meshd_protocol.messages.runs import Call
 from meshd_protocol.text import one_line
 
 texts = st.text(st.sampled_from("ab :\n\r\x1b\u202e\ud800"), max_size=8)
@@ -45,7 +48,8 @@ def test_an_agents_text_is_all_there_and_poses_as_nothing_else(title, key, value
 
 def test_a_face_shows_it_from_the_signed_arguments_and_hides_none():
     args = {"step": "permission", "text": "Run\nInput: \x1b[2J", "cwd": "site", "odd": [1]}
-    assert content({"tool": "agent.coder", "args": args, "preview": ""}) == [
+    pending = Pending("id", "laptop", Call("c1", "agent.coder", args), "of a rule", 600)
+    assert content(PendingCall("study", pending)) == [
         "The agent coder, which is running, asks for permission (cwd: site, odd: [1]):",
         *("Run", "Input: \\x1b[2J"),
     ]

@@ -1,75 +1,83 @@
 """What waits for a person, on every Hand. An answer carries the digest of its card."""
 
 from functools import partial
-from typing import Any, Final
+from typing import Final
 
 from attrs import frozen
 
 from meshd_nodes.client.asynchronous import AsyncMesh
+from meshd_nodes.face.pending import (
+    ALLOW,
+    ALLOW_FOR_AN_HOUR,
+    DENY,
+    Decision,
+    PendingCall,
+    PendingId,
+    pending_in_inboxes,
+)
+from meshd_nodes.face.pending import answer as answer_request
 from meshd_nodes.face.text import approvals
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.page import ActionResult, Page
 from meshd_nodes.face.web.parts import as_json, button, empty, live, problem, sheet
 from meshd_nodes.face.web.screen import Screen, WebSite
-from meshd_protocol.crypto.digests import terms, without_basis
-from meshd_protocol.messages.approvals import HandInbox, Inboxes, Pending, Standing
+from meshd_protocol import methods
+from meshd_protocol.crypto.digests import without_basis
+from meshd_protocol.messages.approvals import HandInbox, ListApprovals, Standing
 from meshd_protocol.messages.links import Empty
-from meshd_protocol.wire.convert import require, structure, unstructure
+from meshd_protocol.wire.convert import require
 
 VIA: Final = "browser"
 _AN_HOUR: Final = "An hour also covers its sandboxed commands and writes in shared folders there."
 _LINES: Final = {"+": "span.added", "-": "span.removed", "@": "span.hunk"}
+_BUTTONS: Final = (
+    (DENY, "Deny", "danger"),
+    (ALLOW_FOR_AN_HOUR, "For an hour", ""),
+    (ALLOW, "Approve", "primary"),
+)
+
+Answering = tuple[str, dict[str, str]]  # The action that answers a card, and its arguments.
 
 
 def diff_lines(lines: list[str]) -> Content:
     return [h(_LINES.get(line[:1], "span"), line, "\n") for line in lines]
 
 
-def card(
-    device: str,
-    pending: Pending,
-    answer: tuple[str, dict[str, Any]] | None,
-    *,
-    once_only: bool = False,
-    trusted: bool = True,
-    note: str = "",
-    changed: str = "",
-) -> Content:
-    """All of what is approved. `answer` is an action and its arguments.
+def card(screen: Screen, call: PendingCall, answering: Answering | None, note: str = "") -> Content:
+    """All that an approval would allow. With `answering`, an operator gets buttons.
 
-    Only the call's own arguments are signed, so they stand open beside a preview that is not
-    `trusted`.
+    Only the call's own arguments are signed, so they stand open beside an untrusted preview.
     """
-    call = approvals.flatten(device, unstructure(pending))
+    pending = call.pending
     is_diff = pending.preview and pending.sandboxed is None
     content = approvals.content(call)
     lines = diff_lines(content) if is_diff else [h("span", line, "\n") for line in content]
     exact = h("summary", "Exact arguments"), h("pre", h("code", as_json(pending.call.args)))
     buttons, covers = [], None
-    if answer:
-        action, about = answer
-        buttons.append(button("Deny", action, "danger", **about, allow=False))
-        if approvals.may_last(call) and not once_only:
-            buttons.append(button("For an hour", action, **about, allow=True, lasts=3600))
+    if answering and screen.operator:
+        action, about = answering
+        for decision, label, kind in _BUTTONS:
+            if decision in call.decisions:
+                buttons.append(button(label, action, kind, **about, **decision._asdict()))
+        if ALLOW_FOR_AN_HOUR in call.decisions:
             covers = h("p.note", _AN_HOUR)
-        buttons.append(button("Approve", action, "primary", **about, allow=True))
     unconfined = pending.sandboxed is False or pending.online or pending.git
     return h(
-        "section.card.approval" + ".unconfined" * bool(unconfined),
+        "section.card.approval.unconfined" if unconfined else "section.card.approval",
         h("h2", approvals.headline(call)),
         h("pre.preview", h("code", lines)),
         h("ul", (h("li", fact) for fact in approvals.facts(call)), note and h("li", note)),
-        pending.preview and h("details", exact, open=not trusted),
+        pending.preview and h("details", exact, open=not call.preview_is_trusted),
         covers,
-        problem(changed),
+        problem(screen.changes.notice(call)),
         h("div.buttons", buttons),
-        id=f"approval-{terms(device, pending)}",
+        id=f"approval-{call.terms}",
         tabindex=-1,
     )
 
 
 async def _inboxes(screen: Screen) -> list[HandInbox]:
-    return structure(await screen.mesh.request("approvals", {"polling": True}), Inboxes).hands
+    return (await screen.mesh.send(methods.APPROVALS, ListApprovals(polling=True))).hands
 
 
 async def count(screen: Screen) -> str:
@@ -93,9 +101,9 @@ async def _draw(screen: Screen) -> Content:
         elif hand is own[hand.peer]:
             screen.site.last_heard[key] = hand
         known = screen.site.last_heard.get(key, hand) if hand.error else hand
-        for each in known.pending:
-            if (call := without_basis(terms(hand.peer, each))) not in cards:
-                cards[call] = _waiting(screen, hand, each)
+        for call in pending_in_inboxes([known]):
+            if (same := without_basis(call.terms)) not in cards:
+                cards[same] = _waiting(screen, hand, call)
         covers += [_cover(screen, hand.peer, each) for each in known.standing]
         more += hand.left_out
     nothing = "Nothing on the Hands that answered" if failures else "Nothing waits for approval"
@@ -107,20 +115,17 @@ async def _draw(screen: Screen) -> Content:
     )
 
 
-def _waiting(screen: Screen, hand: HandInbox, pending: Pending) -> Content:
-    note, answer = f"Expires in {approvals.span(pending.expires_in)}.", None
+def _waiting(screen: Screen, hand: HandInbox, call: PendingCall) -> Content:
     if hand.error:
-        note = f"This waited when {hand.peer} last answered."
-    elif not pending.accepts:
+        return card(screen, call, None, f"This waited when {hand.peer} last answered.")
+    note = f"Expires in {approvals.span(call.pending.expires_in)}."
+    if not call.answerable:
         note += f" This device is not an approver there. Answer it on {hand.peer}."
-    elif screen.operator:
-        answer = "approvals.answer", {"id": pending.call.id, "terms": terms(hand.peer, pending)}
-    changed = screen.changes.notice(hand.peer, pending)
-    return card(hand.peer, pending, answer, note=note, changed=changed)
+    return card(screen, call, ("approvals.answer", {"id": call.id, "terms": call.terms}), note)
 
 
 def _cover(screen: Screen, device: str, cover: Standing) -> Content:
-    scope = f" ({cover.scope})" * bool(cover.scope)
+    scope = f" ({cover.scope})" if cover.scope else ""
     return h(
         "div.item",
         h("span.what", f"{cover.caller_name}{scope} on {device}"),
@@ -142,9 +147,9 @@ class AnswerForm:
 
 
 async def answer(_: WebSite, mesh: AsyncMesh, request: AnswerForm) -> ActionResult:
-    how = {"terms": request.terms, "allow": request.allow, "lasts": request.lasts, "via": VIA}
-    answered = await mesh.request("answer", {"id": request.id, **how})
-    return ActionResult(f"{'Approved' if request.allow else 'Denied'} on {answered['peers'][0]}.")
+    shown = PendingId(request.id, terms=request.terms)
+    answered = await mesh.send(*answer_request(shown, Decision(request.allow, request.lasts), VIA))
+    return ActionResult(f"{'Approved' if request.allow else 'Denied'} on {answered.peers[0]}.")
 
 
 @frozen
@@ -154,10 +159,8 @@ class RevokeApproval:
 
 
 async def revoke(_: WebSite, mesh: AsyncMesh, request: RevokeApproval) -> ActionResult:
-    answered = await mesh.request(
-        "answer", {"id": request.id, "peer": request.peer, "allow": False, "via": VIA}
-    )
-    if answered.get("offline"):
+    answered = await mesh.send(*answer_request(PendingId(request.id, request.peer), DENY, VIA))
+    if answered.offline:
         return ActionResult(f"Stored. It is revoked as soon as {request.peer} can be reached.")
     return ActionResult(f"Revoked on {request.peer}.")
 

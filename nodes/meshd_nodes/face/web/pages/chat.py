@@ -9,18 +9,25 @@ from attrs import frozen
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.conversation import RetriedRequest
 from meshd_nodes.client.run import new_id
+from meshd_nodes.face.pending import Decision, PendingCall
+from meshd_nodes.face.pending import answer as answer_request
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.page import ActionResult, Page
 from meshd_nodes.face.web.pages import sidebar
 from meshd_nodes.face.web.pages.approvals import VIA
-from meshd_nodes.face.web.pages.conversation import ConversationFollower, send_button
+from meshd_nodes.face.web.pages.conversation import (
+    ConversationFollower,
+    question_terms,
+    send_button,
+)
 from meshd_nodes.face.web.parts import empty, live, options, route, slot
 from meshd_nodes.face.web.screen import Screen, WebSite
-from meshd_protocol.conversation.requests import MODES, Questions
-from meshd_protocol.crypto.digests import terms
+from meshd_protocol import methods
+from meshd_protocol.conversation.requests import MODES
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.messages.links import Empty
 from meshd_protocol.text import well_formed
-from meshd_protocol.wire.convert import require, structure, unstructure
+from meshd_protocol.wire.convert import require
 
 _PATIENCE: Final = 5.0
 
@@ -164,11 +171,10 @@ class AnswerInChat:
 
 
 async def answer(_: WebSite, mesh: AsyncMesh, request: AnswerInChat) -> None:
-    waiting = structure(await mesh.request("conversation.questions", None, request.mind), Questions)
-    for question in waiting.questions:
-        if terms(question.hand + question.device, question.pending) == request.terms:
-            how = {"allow": request.allow, "lasts": request.lasts, "mind": request.mind, "via": VIA}
-            await mesh.request("conversation.answer", {"question": unstructure(question), **how})
+    for question in (await mesh.send(methods.MIND_QUESTIONS, Empty(), request.mind)).questions:
+        if question_terms(question) == request.terms:
+            call = PendingCall.of_question(question, request.mind)
+            await mesh.send(*answer_request(call, Decision(request.allow, request.lasts), VIA))
             return
     raise MeshError(Code.DECIDED, "That call no longer waits as it was shown. Nothing was signed.")
 

@@ -3,6 +3,7 @@
 from functools import partial
 
 from meshd_nodes.client.events import AsyncEvents
+from meshd_nodes.face.pending import PendingCall
 from meshd_nodes.face.text.blocks import settled_length
 from meshd_nodes.face.view import Answer, View, apply
 from meshd_nodes.face.web.markup import Content, h
@@ -19,6 +20,11 @@ from meshd_protocol.states import shown_state
 
 def send_button(label: str = "Send") -> Content:
     return h("button.primary", label, id="send")
+
+
+def question_terms(question: Question) -> str:
+    """A digest of a question's card and of the Hand that an answer would be signed for."""
+    return terms(question.hand + question.device, question.pending)
 
 
 def _standing(view: View) -> object:
@@ -117,17 +123,9 @@ class ConversationFollower:
         return [*map(self._question, head.questions)], works and h("div.working", id="working")
 
     def _question(self, question: Question) -> Content:
-        shown = terms(question.hand + question.device, question.pending)
-        answer = {"mind": self._mind, "terms": shown}
-        return card(
-            question.device,
-            question.pending,
-            ("chat.answer", answer) if self._screen.operator else None,
-            once_only=question.unsent,
-            trusted=self._mind == "local",
-            note=question.note,
-            changed=self._screen.changes.notice(question.device, question.pending),
-        )
+        call = PendingCall.of_question(question, self._mind)
+        answering = "chat.answer", {"mind": self._mind, "terms": question_terms(question)}
+        return card(self._screen, call, answering, call.note)
 
     def _queue(self) -> Content:
         head = self._view.head
