@@ -22,6 +22,7 @@ from meshd.lock import hold_lock
 from meshd.logs import log, start_logging
 from meshd_nodes.hand.policy.file import PolicyFile
 from meshd_nodes.hand.policy.toml import BLANK, policy_toml
+from meshd_nodes.hand.sandbox.availability import sandbox_problem
 from meshd_nodes.home import Home, replace_file
 from meshd_nodes.mesh.device import Device, load_identity
 from meshd_nodes.mesh.node import Node
@@ -66,7 +67,7 @@ class Daemon:
         self._resources = resources
         self._device = Device(home, load_identity(key), config.name, [*config.roles], config.limits)
         self._network = TcpNetwork(resources.enter_context(_listen(home, config.listen)))
-        self._policy = PolicyFile(self._device)
+        self._policy = PolicyFile(self._device, sandbox_problem)
         self._roles: list[RoleService] = []
         self._failures: Callable[[], list[str]] = list
         self._stopping = trio.Event()

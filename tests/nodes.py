@@ -5,6 +5,7 @@ from contextlib import ExitStack, asynccontextmanager
 import trio
 
 from meshd_nodes.hand.policy.file import PolicyFile
+from meshd_nodes.hand.sandbox.availability import sandbox_problem
 from meshd_nodes.home import Home
 from meshd_nodes.limits import Limits
 from meshd_nodes.mesh.device import Device, load_identity
@@ -22,7 +23,13 @@ async def impersonated(stopped):
         # Peers see it come from 127.0.0.1, so none dials back with a link that replaces its own.
         listener = resources.enter_context(listen(Address("127.0.0.2", 0)))
         async with trio.open_nursery() as nursery:
-            node = Node(device, PolicyFile(device), TcpNetwork(listener), nursery, resources)
+            node = Node(
+                device,
+                PolicyFile(device, sandbox_problem),
+                TcpNetwork(listener),
+                nursery,
+                resources,
+            )
             node.start(discovery=False)
             yield node
             nursery.cancel_scope.cancel()

@@ -21,6 +21,7 @@ from meshd_nodes.hand.policy.evaluate import Evaluator
 from meshd_nodes.hand.policy.protected import Protected
 from meshd_nodes.hand.policy.rules import PeerPolicy, Policy
 from meshd_nodes.hand.runs import journal
+from meshd_nodes.hand.runs.parts import PolicyDecision
 from meshd_nodes.hand.runs.run import Run
 from meshd_nodes.home import Home
 from meshd_nodes.limits import Limits
@@ -187,12 +188,12 @@ class Checked(Loops):
         run = Run(DEVICE, call, digest(DEVICE, call), self._store, held=False)
         os.stat(self._folder)  # As for the policy's file, which may have changed.
         record, reach, _ = TOOLS[call.tool]
-        run.arguments = structure(call.args, record, closed=True)
-        run.verdict = self._evaluator.call(call.tool, reach, run.arguments)
-        assert run.verdict.effect != "deny"
-        run.mark = new_mark() if call.tool == "run" else None
-        self._journal.record(run, State.RUNNING)
-        return run, not run.mark and run.verdict.path
+        arguments = structure(call.args, record, closed=True)
+        verdict = self._evaluator.call(call.tool, reach, arguments)
+        assert verdict.effect != "deny"
+        run.decision = PolicyDecision(arguments, self._evaluator, verdict)
+        self._journal.record(run, State.RUNNING, new_mark() if call.tool == "run" else None)
+        return run, not run.entry.mark and run.verdict.path
 
     def spawn(self, run):
         argv, folder = run.arguments.argv, run.verdict.path
@@ -200,10 +201,10 @@ class Checked(Loops):
             argv,
             program=host.program_at(argv[0]),
             folder=folder,
-            environment={**self._variables, "PWD": folder, MARK_VARIABLE: str(run.mark)},
+            environment={**self._variables, "PWD": folder, MARK_VARIABLE: str(run.entry.mark)},
             stdin="closed",
-            window=run.window,
-            mark=run.mark,
+            window=run.input.window,
+            mark=run.entry.mark,
         )
 
     async def wait(self, child):
@@ -213,6 +214,6 @@ class Checked(Loops):
         return exit_code
 
     def conclude(self, run, exit_code, result):
-        run.exit_code = exit_code
+        run.outcome.exit_code = exit_code
         self._journal.conclude(run, State.SUCCEEDED, None, result and packb(result))
-        return run.call.id, unstructure(run.outcome(State.SUCCEEDED, result))
+        return run.call.id, unstructure(run.final_status(State.SUCCEEDED, result))

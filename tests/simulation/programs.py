@@ -36,13 +36,13 @@ class Commands:
         truth = await _begin(self._life, name)
         try:
             if program == "cat":
-                while data := await run.read():
+                while data := await run.input.read():
                     await self._print(run, truth, STDOUT, bytes(data))
             else:
                 for number, piece in enumerate(truth.pieces):
                     await self._print(run, truth, lane_of(number), piece)
                     await trio.sleep(truth.job.pause)
-            run.exit_code = int(program == "fail")
+            run.outcome.exit_code = int(program == "fail")
             truth.finished = not self._life.over
         except trio.Cancelled:
             if not self._life.over:

@@ -19,7 +19,8 @@ from tests.simulation.world import Broken
 _SLOW = Job(pause=0.03, chosen_id=False)
 _ONCE_ONLY = "sent.piped); sent.call = None"
 _CLOSE = "output = run.output.close()"
-_TRUSTING = """if run.vouched: run.verdict = verdict._replace(effect="allow")
+_TRUSTING = """if run.approval.vouched:
+        run.decision = decision._replace(verdict=verdict._replace(effect="allow"))
     elif verdict.effect == "deny":"""
 BUGS = {
     "the Hand starts before it syncs, and takes an unknown call for a new one": (

@@ -10,7 +10,7 @@ from typing import Final
 
 import trio
 
-from meshd_nodes.hand.policy.credentials import without_credentials
+from meshd_nodes.hand.credentials import without_credentials
 from meshd_nodes.platforms import host
 
 _INHERITED: Final = ("HOME", "USER", "LOGNAME", "SHELL", "LANG", "LANGUAGE", "LC_ALL", "TZ")

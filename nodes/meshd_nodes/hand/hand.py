@@ -68,9 +68,9 @@ class Hand:
         context = ToolContext(device, self._homes, nursery)
         offered = [make(context) for make in tools]
         if agents:
-            from meshd_nodes.hand.tools.agent import agent_tool
+            from meshd_nodes.hand.tools.agent import tool as agent_tool
 
-            offered += (agent_tool(name, agent, context.commands) for name, agent in agents.items())
+            offered += (agent_tool(context, name, agent) for name, agent in agents.items())
         code = [path for agent in agents.values() for path in agent.code]
         self._own_tools = OwnTools(servers, device, nursery)
         self._toolbox = Toolbox(device.name, offered, self._own_tools, code)
@@ -140,8 +140,14 @@ class Hand:
                     "Choose a new id.",
                 )
         elif call and request.epoch == self._device.epoch:
-            run = Run(caller, call, call_digest, self._store, held=not request.detached)
-            run.piped = request.piped
+            run = Run(
+                caller,
+                call,
+                call_digest,
+                self._store,
+                held=not request.detached,
+                piped=request.piped,
+            )
             self._runner.start(run)
         else:
             return channel.reply(self._unknown())  # The journal may have been restored or wiped.
@@ -157,14 +163,13 @@ class Hand:
             self._runner.start(run)  # It overtook its call, which must find it here.
         if not request.only_if_input_open:
             run.stop(MeshError(Code.CANCELLED, "Cancelled by its caller."), request.signal)
-        elif not run.input.ended:
+        elif not run.input.stdin.ended:
             run.stop(MeshError(Code.CANCELLED, "Cancelled: the writer of its input was lost."))
         return run.status()
 
     async def _nudge(self, nudge: Nudge, channel: ServerChannel) -> Empty:
         if run := self._runner.live.get((channel.caller.device, nudge.id)):
-            run.window = nudge.window or run.window
-            run.on_nudge(nudge)
+            run.input.nudge(nudge)
         return Empty()
 
     def _stop_peer(self, device: str) -> None:

@@ -1,14 +1,13 @@
 """Working on shared folders in threads, since any of them may hold a mount that hangs."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Final, TypeVar, TypeVarTuple
 
 import trio
 
-from meshd_nodes.hand.runs.run import Run
 from meshd_protocol.errors import Code, MeshError
 
 T = TypeVar("T")
@@ -26,9 +25,14 @@ async def read_in_thread(work: Callable[[*Ts], T], *arguments: *Ts) -> T:
     )
 
 
-async def look_before(run: Run, work: Callable[[*Ts], T], *arguments: *Ts) -> T:
-    """`read_in_thread`, for a run that has not started. Its timeout holds for this too."""
-    seconds = max(getattr(run.arguments, "timeout", None) or math.inf, _STOP_SECONDS)
+def in_thread(work: Callable[[*Ts], T]) -> Callable[[*Ts], Awaitable[T]]:
+    """`work` as an async function, which calls it by `read_in_thread`."""
+    return lambda *arguments: read_in_thread(work, *arguments)
+
+
+async def read_before_start(timeout: float | None, work: Callable[[*Ts], T], *arguments: *Ts) -> T:
+    """`read_in_thread`, for a run that has not started. Raises `timed_out` after its `timeout`."""
+    seconds = max(timeout or math.inf, _STOP_SECONDS)
     with trio.move_on_after(seconds):
         return await read_in_thread(work, *arguments)
     raise MeshError(Code.TIMED_OUT, f"Its folder did not answer within {seconds:g} s. Nothing ran.")

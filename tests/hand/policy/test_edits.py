@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from meshd_nodes.hand.policy.file import PolicyFile
 from meshd_nodes.hand.policy.toml import BLANK, policy_text, policy_toml
+from meshd_nodes.hand.sandbox.availability import sandbox_problem
 from meshd_nodes.home import Home
 from meshd_protocol.messages.links import Grant
 
@@ -57,7 +58,10 @@ steps = st.one_of(
 @given(st.lists(steps, min_size=1, max_size=8))
 def test_any_series_of_changes_is_made_and_keeps_the_comments(tmp_path, form, series):
     home = Home(tmp_path)
-    file, policy = policy_toml(home.policy), PolicyFile(SimpleNamespace(home=home, id="own"))
+    file, policy = (
+        policy_toml(home.policy),
+        PolicyFile(SimpleNamespace(home=home, id="own"), sandbox_problem),
+    )
     file.save(FORMS[form])
     rules = tomllib.loads(FORMS[form]).get("rules", [])
     peers = {name: peer.grant for name, peer in file.parse(FORMS[form]).peers.items()}

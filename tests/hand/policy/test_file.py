@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import trio
 
 from meshd_nodes.hand.policy.file import PolicyFile
+from meshd_nodes.hand.sandbox.availability import sandbox_problem
 from meshd_nodes.home import Home
 
 
@@ -20,5 +21,5 @@ async def test_half_a_policy_is_never_in_force(tmp_path, monkeypatch, autojump_c
         file.write_text(rule.format("allow") + rule.format("deny"))
 
     nursery.start_soon(finish_writing)
-    policy = await PolicyFile(SimpleNamespace(home=Home(tmp_path))).current()
+    policy = await PolicyFile(SimpleNamespace(home=Home(tmp_path)), sandbox_problem).current()
     assert [rule.effect for rule in policy.rules] == ["allow", "deny"]

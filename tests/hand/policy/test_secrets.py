@@ -2,7 +2,7 @@
 
 import pytest
 
-from meshd_nodes.hand.policy.credentials import without_credentials
+from meshd_nodes.hand.credentials import without_credentials
 from tests.devices import eventually
 from tests.policies import answer, set_policy, waiting
 

@@ -93,8 +93,8 @@ def test_results_are_capped_in_bytes_and_the_outcomes_stay(hand):
     hand.expire(WEEK)
     runs = [hand.find(f"run{number}") for number in range(100)]
     assert {run.state for run in runs} == {"succeeded"}
-    assert [bool(run.result) for run in runs] == [False] * 90 + [True] * 10
-    assert runs[0].error.code == "gap"
+    assert [bool(run.outcome.result) for run in runs] == [False] * 90 + [True] * 10
+    assert runs[0].outcome.error.code == "gap"
     assert hand.file.stat().st_size < 1.2 * MIB
 
 
@@ -104,8 +104,8 @@ def test_large_results_are_kept_in_files_within_the_limit(hand):
         hand.end(hand.begin(f"run{number}"), result=result)
     hand.expire(WEEK)
     runs = [hand.find(f"run{number}") for number in range(8)]
-    assert [run.result for run in runs] == [None] * 5 + results[5:]
-    assert (runs[0].state, runs[0].error.code) == ("succeeded", "gap")
+    assert [run.outcome.result for run in runs] == [None] * 5 + results[5:]
+    assert (runs[0].state, runs[0].outcome.error.code) == ("succeeded", "gap")
     assert size_of(hand.output) == hand.store.used
     assert hand.file.stat().st_size < 0.1 * MIB
 
@@ -113,7 +113,7 @@ def test_large_results_are_kept_in_files_within_the_limit(hand):
 def test_a_large_result_that_gets_no_file_is_kept_in_the_journal(hand):
     hand.output.rmdir()
     hand.end(hand.begin("run"), result=bytes(MIB))
-    assert hand.find("run").result == bytes(MIB)
+    assert hand.find("run").outcome.result == bytes(MIB)
 
 
 @pytest.mark.parametrize("spoil", [cut_short, change_a_byte, make_unreadable])
@@ -122,8 +122,8 @@ def test_a_result_file_that_cannot_be_read_is_named_as_the_cause(hand, spoil):
     (file,) = hand.output.glob("*/result")
     spoil(file)
     run = hand.find("run")
-    assert (run.state, run.result, run.error.code) == ("succeeded", None, "gap")
-    assert f"cannot be read from {hand.output}" in run.error.message
+    assert (run.state, run.outcome.result, run.outcome.error.code) == ("succeeded", None, "gap")
+    assert f"cannot be read from {hand.output}" in run.outcome.error.message
 
 
 def test_a_long_run_expires_by_its_end_and_holds_up_no_other(hand):
@@ -135,9 +135,9 @@ def test_a_long_run_expires_by_its_end_and_holds_up_no_other(hand):
     for number in range(100):
         hand.end(hand.begin(f"later{number}"), result=bytes(5000))
     hand.expire(WEEK)
-    assert hand.find("long").result and not hand.find("run400").result
+    assert hand.find("long").outcome.result and not hand.find("run400").outcome.result
     hand.expire(0)
-    assert (hand.find("long").result, hand.counted) == (None, 0)
+    assert (hand.find("long").outcome.result, hand.counted) == (None, 0)
 
 
 def test_an_expired_run_costs_a_few_hundred_bytes_whatever_it_held(hand):
@@ -151,10 +151,10 @@ def test_an_expired_run_costs_a_few_hundred_bytes_whatever_it_held(hand):
 
 def test_an_expired_error_keeps_only_its_start(hand):
     run = hand.begin("wordy")
-    run.error = Problem("failed", "x" * 100_000)
+    run.outcome.error = Problem("failed", "x" * 100_000)
     hand.end(run)
     hand.expire(0)
-    assert hand.find("wordy").error == Problem("failed", "x" * 1000 + "…")
+    assert hand.find("wordy").outcome.error == Problem("failed", "x" * 1000 + "…")
 
 
 def test_refusals_that_are_forgotten_no_longer_count(hand):
@@ -227,8 +227,8 @@ def test_a_clock_that_jumps_deletes_nothing_early_and_stops_no_expiry(tmp_path, 
         clocks.passed += seconds
         hand.expire(WEEK)
         trio.run(hand.store.expire, WEEK)
-        assert len(os.listdir(hand.output)) == sum(bool(hand.find(id).result) for id in ran)
-        return {id for id in ran if hand.find(id).result}
+        assert len(os.listdir(hand.output)) == sum(bool(hand.find(id).outcome.result) for id in ran)
+        return {id for id in ran if hand.find(id).outcome.result}
 
     def run(id):
         hand.end(hand.begin(id), output=bytes(100_000), result=b"result")
@@ -254,10 +254,10 @@ def test_nothing_expires_by_the_clock_that_a_machine_booted_with(tmp_path, monke
     clocks.error = 52 * WEEK
     with closing(Hand(tmp_path)) as hand:
         hand.expire(WEEK)
-        assert hand.find("before").result
+        assert hand.find("before").outcome.result
         clocks.passed += 3600  # It has stood, so the machine was off for that long.
         hand.expire(WEEK)
-        assert not hand.find("before").result
+        assert not hand.find("before").outcome.result
 
 
 def test_a_daemon_drops_old_results_for_new_ones_by_itself(new_device):

@@ -10,7 +10,7 @@ import trio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meshd_nodes.hand.tools.html_text import readable
+from meshd_nodes.hand.tools.text.html_text import readable
 from meshd_protocol.errors import MeshError
 from tests.certificates import certified
 

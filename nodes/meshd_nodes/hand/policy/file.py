@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from itertools import count
 from typing import Any, Final
@@ -12,7 +12,6 @@ import trio
 from meshd_nodes.hand.paths import shorten
 from meshd_nodes.hand.policy.rules import DEFAULT_SHARE, TRUSTED, PeerPolicy, Policy, Rule, real
 from meshd_nodes.hand.policy.toml import policy_text, policy_toml
-from meshd_nodes.hand.sandbox.availability import sandbox_problem
 from meshd_nodes.hand.threads import read_in_thread
 from meshd_nodes.mesh.device import Device
 from meshd_protocol.errors import Code, MeshError
@@ -22,11 +21,15 @@ from meshd_protocol.wire.convert import structure
 
 _SETTLE: Final = 0.15
 
+# Says why commands cannot be sandboxed here, given a way to learn where they could write.
+SandboxProblem = Callable[[Callable[[], tuple[str, ...]]], Awaitable[str]]
+
 
 class PolicyFile:
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, sandbox_problem: SandboxProblem) -> None:
         self.on_change: list[Callable[[], None]] = []
         self._device = device
+        self._sandbox_problem = sandbox_problem
         self._file = policy_toml(device.home.policy)
         self._stamp: object = ()
         self._reading = trio.Lock()
@@ -84,7 +87,7 @@ class PolicyFile:
             return [f"{name} is not a Hand, so it runs nothing. To mend: meshd up --role hand"]
         policy = self._loaded if isinstance(self._loaded, Policy) else Policy()
         if grant.access in TRUSTED and (
-            problem := await sandbox_problem(lambda: (*policy.writable, *given.folders))
+            problem := await self._sandbox_problem(lambda: (*policy.writable, *given.folders))
         ):
             refused = "commands" if grant.access == "work" else "a model's commands"
             return [f"{name} has no sandbox, so it will refuse {refused}. {problem}"]

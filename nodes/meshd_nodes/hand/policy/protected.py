@@ -11,10 +11,10 @@ from typing import Final
 
 import meshd_nodes
 import meshd_protocol
+from meshd_nodes.hand.credentials import without_credentials
 from meshd_nodes.hand.git import formats
 from meshd_nodes.hand.git.repository import Repository, entry_at, folders_around
 from meshd_nodes.hand.paths import slashed, user_home, within
-from meshd_nodes.hand.policy.credentials import without_credentials
 from meshd_nodes.home import Home
 
 # Secret wherever they are.

@@ -3,21 +3,22 @@
 from collections import defaultdict
 from contextlib import suppress
 from functools import cache
-from typing import Final
+from typing import Any, Final
 from weakref import WeakValueDictionary
 
 import trio
 
-from meshd_nodes.hand.policy.evaluate import Evaluator, Verdict
+from meshd_nodes.hand.policy.evaluate import Evaluator
 from meshd_nodes.hand.policy.file import PolicyFile
 from meshd_nodes.hand.policy.protected import Protected
 from meshd_nodes.hand.policy.rules import Policy
 from meshd_nodes.hand.runs.approvals import Approvals
 from meshd_nodes.hand.runs.cards import current_card, terms_of
 from meshd_nodes.hand.runs.journal import Journal
+from meshd_nodes.hand.runs.parts import PolicyDecision
 from meshd_nodes.hand.runs.run import Run
 from meshd_nodes.hand.runs.toolbox import Tool, Toolbox
-from meshd_nodes.hand.threads import look_before
+from meshd_nodes.hand.threads import read_before_start
 from meshd_nodes.mesh.device import Device
 from meshd_nodes.mesh.peers import Peers
 from meshd_protocol.crypto.digests import digest, summary
@@ -50,7 +51,8 @@ class Admission:
         self._slots = defaultdict[str, trio.CapacityLimiter](
             lambda: trio.CapacityLimiter(device.limits.running)
         )
-        self._turns = WeakValueDictionary[str, trio.Lock]()  # By path.
+        self._file_locks = WeakValueDictionary[str, trio.Lock]()  # By path.
+        self._locked: dict[Run, trio.Lock] = {}  # From a file's last check to its change.
         self._foreseen: dict[bytes | None, str] = {}  # By the digest of a call that is yet to come.
         self._find_protected()
         policy.on_change.append(self._find_protected)
@@ -59,16 +61,15 @@ class Admission:
         label = policy.label_of(caller, self._device.id)
         return Evaluator(policy, label, self._peers.target_name(caller), origin, self._protected)
 
-    def admit(self, run: Run) -> Tool:
-        tool = self._toolbox.find(run.call.tool)
-        run.arguments = tool.parse(run.call.args)
-        return tool
+    def tool_for(self, run: Run) -> Tool:
+        """Raises if this Hand has no such tool."""
+        return self._toolbox.find(run.call.tool)
 
-    async def foresee(self, run: Run) -> Tool:
-        """Judge a call that is not sent yet, so that its card can be made. Raises if refused."""
-        tool = self.admit(run)
-        await self._evaluate(run, tool, await self._policy.current())
-        return tool
+    async def foresee(self, run: Run) -> None:
+        """Evaluate a call that is not sent yet, so that its card can be made. Raises if refused."""
+        tool = self.tool_for(run)
+        arguments = tool.parse(run.call.args)
+        await self._evaluate(run, tool, arguments, await self._policy.current())
 
     def expect(self, run: Run, file_state: str) -> None:
         """Hold a call that is yet to come to the card just shown, even if it asks nobody."""
@@ -81,25 +82,27 @@ class Admission:
     async def is_allowed(self, run: Run, tool: Tool) -> bool:
         """False if a person must answer. Raises if it is refused."""
         self._require_not_denied(run)
+        arguments = run.arguments if run.decision else tool.parse(run.call.args)
+        await tool.ready()
         while True:
             policy = await self._policy.current()
-            await self._evaluate(run, tool, policy)
+            await self._evaluate(run, tool, arguments, policy)
             await tool.check(run)
             checked = await self._check_basis(run, tool)
             # Each step can take any time.
-            if policy is await self._policy.current() and run.approval is checked:
+            if policy is await self._policy.current() and run.approval.answer is checked:
                 return self._is_answered(run, policy)
 
     async def wait(self, run: Run, tool: Tool) -> None:
         """Return with a slot, straight after the policy has said yes."""
         slots, has_slot = self._slots[run.caller], False
-        run.expected = self._foreseen.pop(run.digest, "")
+        run.approval.file_state = self._foreseen.pop(run.digest, "")
         while True:
             if not await self.is_allowed(run, tool):
                 self.release(run)
                 has_slot = False
-                if run.first_basis is None:
-                    run.first_basis = (await current_card(run, tool)).basis
+                if run.approval.first_basis is None:
+                    run.approval.first_basis = (await current_card(run, tool)).basis
                 else:
                     await self._wait_for_person(run)
                 continue
@@ -108,20 +111,19 @@ class Admission:
             has_waited = False
             if not has_slot:
                 has_slot, has_waited = True, await self._take_slot(run, slots)
-            if run.expected and not run.turn:
+            if run.approval.file_state and run not in self._locked:
                 # Of two approved changes to one file, the second is checked after the first.
-                turn = self._turns.setdefault(run.verdict.path, trio.Lock())
-                await turn.acquire()
-                run.turn, has_waited = turn, True
+                lock = self._file_locks.setdefault(run.verdict.path, trio.Lock())
+                await lock.acquire()
+                self._locked[run], has_waited = lock, True
             if not has_waited:
                 return
 
     def release(self, run: Run) -> None:
         with suppress(RuntimeError):  # It had no slot.
             self._slots[run.caller].release_on_behalf_of(run)
-        if run.turn:
-            run.turn.release()
-            run.turn = None
+        if lock := self._locked.pop(run, None):
+            lock.release()
 
     async def _take_slot(self, run: Run, slots: trio.CapacityLimiter) -> bool:
         """True if it had to wait."""
@@ -132,61 +134,63 @@ class Admission:
         await slots.acquire_on_behalf_of(run)
         return True
 
-    async def _evaluate(self, run: Run, tool: Tool, policy: Policy) -> None:
+    async def _evaluate(self, run: Run, tool: Tool, arguments: Any, policy: Policy) -> None:
         evaluator = self.evaluator(policy, run.caller, run.call.origin)
-        self._adopt(run, tool, evaluator, await look_before(run, _verdict, evaluator, run, tool))
+        timeout = getattr(arguments, "timeout", None)
+        self._adopt(
+            run, tool, await read_before_start(timeout, _decide, evaluator, tool, arguments)
+        )
 
     async def _check_basis(self, run: Run, tool: Tool) -> Approval | None:
         """Drop an approval whose card is out of date. Returns what was checked and stays."""
-        approval = run.approval
+        approval = run.approval.answer
         if approval and approval.allow:
             card = await current_card(run, tool)
-            if card.basis != run.approved_basis:
-                _withdraw_approval(run)
+            if card.basis != run.approval.answered_basis:
+                run.approval.withdraw()
                 return None
-            run.expected = card.file_state
+            run.approval.file_state = card.file_state
         return approval
 
     def _find_protected(self) -> None:
         """On first use, which is in a thread: it looks at files that may lie in shared folders."""
         self._protected = cache(lambda: Protected(self._device.home, self._toolbox.code()))
 
-    def _adopt(self, run: Run, tool: Tool, evaluator: Evaluator, verdict: Verdict) -> None:
+    def _adopt(self, run: Run, tool: Tool, decision: PolicyDecision) -> None:
         """Raises if the verdict is a refusal."""
-        before = getattr(run, "verdict", None)
-        run.evaluator, run.verdict = evaluator, verdict
+        before, run.decision, verdict = run.decision, decision, decision.verdict
         if verdict.effect == "deny":
             name = self._device.name
             what = f"{_VERBS.get(tool.reach, 'call ' + run.call.tool)} {summary(run.call)}".strip()
             remedy = verdict.remedy and f"\nTo allow it, run on {name}: {verdict.remedy}"
             raise MeshError(Code.DENIED, f"{name} refused to {what}: {verdict.reason}.{remedy}")
-        if before and terms_of(before) != terms_of(verdict):
+        if before and terms_of(before.verdict) != terms_of(verdict):
             self._require_not_denied(run)
-            _withdraw_approval(run)
+            run.approval.withdraw()
 
     def _require_not_denied(self, run: Run) -> None:
-        if run.approval and not run.approval.allow:
-            who = self._peers.name_of(run.approval.approver)
+        if (answer := run.approval.answer) and not answer.allow:
+            who = self._peers.name_of(answer.approver)
             raise MeshError(Code.DENIED, f"Denied by {who}. Nothing ran.")
 
     def _is_answered(self, run: Run, policy: Policy) -> bool:
         self._require_not_denied(run)
         if run.verdict.effect == "ask":
-            run.approved_by = self._approvals.answerer(run, policy)
-            if run.approved_by is None:
-                _withdraw_approval(run)
-        return run.verdict.effect == "allow" or run.approved_by is not None
+            run.approval.credit(self._approvals.answerer(run, policy))
+            if run.approval.decided_by is None:
+                run.approval.withdraw()
+        return run.verdict.effect == "allow" or run.approval.decided_by is not None
 
     async def _wait_for_person(self, run: Run) -> None:
         seconds = self._device.limits.approval_seconds
         if run.state is not State.WAITING:
-            run.approval_deadline = trio.current_time() + seconds
+            run.approval.deadline = trio.current_time() + seconds
         self._step(run, State.WAITING, run.verdict.reason)
         own, call = self._device, run.call
         what = f"{own.name}: {call.tool} {summary(call)}"
         own.attention.add(own.id, call.id, what, call.scope, lambda: run.state is State.WAITING)
-        with trio.move_on_at(run.approval_deadline):
-            return None if run.approval else await run.changes.next()
+        with trio.move_on_at(run.approval.deadline):
+            return None if run.approval.answer else await run.changes.next()
         raise MeshError(
             Code.EXPIRED,
             f"Nobody approved it within {seconds:g} s, so nothing ran."
@@ -199,10 +203,9 @@ class Admission:
             run.move(state, reason)
 
 
-def _withdraw_approval(run: Run) -> None:
-    run.approval, run.approved_by, run.vouched, run.expected = None, None, False, ""
-
-
-def _verdict(evaluator: Evaluator, run: Run, tool: Tool) -> Verdict:
+def _decide(evaluator: Evaluator, tool: Tool, arguments: Any) -> PolicyDecision:
+    """All that admission needs from the file system, so that one hop to a thread does for it."""
     evaluator.peer.make_default_share()
-    return evaluator.call(run.call.tool, tool.reach, run.arguments)
+    verdict = evaluator.call(tool.info.name, tool.reach, arguments)
+    program = "" if verdict.effect == "deny" else tool.find_program(arguments, verdict.path)
+    return PolicyDecision(arguments, evaluator, verdict, program)

@@ -46,10 +46,11 @@ class Approvals:
 
     def answerer(self, run: Run, policy: Policy) -> str | None:
         """Who has answered the ask in `run.verdict`, as this policy sees it."""
-        if run.vouched and self.answers_itself(run.caller, run.verdict, policy):
+        if run.approval.vouched and self.answers_itself(run.caller, run.verdict, policy):
             return f"{self._peers.name_of(run.caller)} (direct)"
-        if run.approval and run.approval.allow and not self._objection(run, run.approval, policy):
-            return self._describe(run.approval)
+        answer = run.approval.answer
+        if answer and answer.allow and not self._objection(run, answer, policy):
+            return self._describe(answer)
         caller = (run.caller, run.call.origin, run.call.scope)
         for (_, id), cover in self._live_covers().items():
             covered = may_last(run.verdict) and (cover.online or not run.verdict.online)
@@ -63,7 +64,7 @@ class Approvals:
         """Raises unless `approval` is valid, and `run` still waits for one."""
         if objection := self._objection(run, approval, policy):
             raise MeshError(Code.DENIED, f"{self._device.name} refused the approval: {objection}.")
-        if run.state is not State.WAITING or run.approval or run.scope.cancel_called:
+        if run.state is not State.WAITING or run.approval.answer or run.scope.cancel_called:
             raise self.fate(run)
 
     def decide(self, run: Run, approval: Approval, basis: str | None, policy: Policy) -> None:
@@ -81,15 +82,15 @@ class Approvals:
             deadline = trio.current_time() + approval.lasts
             cover = _Cover(caller, approval, bool(run.verdict.online), deadline)
             self._covers[run.caller, run.call.id] = cover
-        run.approval, run.approved_by = approval, self._describe(approval)
-        run.approved_basis = basis
+        run.approval.accept(approval, basis)
+        run.approval.credit(self._describe(approval))
         run.changes.announce()
 
     def fate(self, run: Run) -> MeshError:
         """Why `run` no longer waits for a decision."""
         if run.state is State.EXPIRED:
             return MeshError(Code.EXPIRED, f"The call '{run.call.id}' has expired. Nothing ran.")
-        who = (run.approved_by or "").partition(" ")[0]  # How is for the audit trail.
+        who = (run.approval.decided_by or "").partition(" ")[0]  # How is for the audit trail.
         what = f"was already decided by {who}" if who else "does not wait"
         return MeshError(Code.DECIDED, f"The call '{run.call.id}' {what}. Its state: {run.state}.")
 
@@ -128,8 +129,8 @@ class Approvals:
         name = self._peers.name_of(approval.approver)
         if not self.is_approver(approval.approver, policy):
             return f"{name} is not one of its approvers (meshd grant {name} --approver)"
-        verdict: Verdict | None = getattr(run, "verdict", None)  # One from the journal has none.
-        if verdict and verdict.needs_person and approval.by != "person":
+        # A run from the journal has no decision.
+        if run.decision and run.verdict.needs_person and approval.by != "person":
             return "only a person can answer this call"
         if approval.by not in self.accepted_kinds(approval.approver, policy):
             return f"its policy does not list '{approval.by}' under `accept` for {name}"

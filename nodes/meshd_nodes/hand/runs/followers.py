@@ -72,9 +72,8 @@ class _Follower:
         channel.on_frame, channel.on_end = self._hear, self._leave
         if watch.reader:
             run.output.hold(watch.reader, self._used)
-        if watch.feeds and run.claim_input(watch.reader) and watch.window:
-            run.window = watch.window
-            run.on_nudge(Nudge(run.call.id, window=watch.window))
+        if watch.feeds and run.input.claim(watch.reader) and watch.window:
+            run.input.nudge(Nudge(run.call.id, window=watch.window))
         run.changes.listeners.append(self.advance)
         self.advance()
 
@@ -99,7 +98,7 @@ class _Follower:
             self._told = (run.state, run.reason)
             self._channel.note(run.status())
         if self._is_writer():
-            self._input_acks.report(self._channel.stream, run.input.unread.start)
+            self._input_acks.report(self._channel.stream, run.input.stdin.unread.start)
 
     def _send_output(self, ends: list[int]) -> bool:
         """Send what the windows allow. True when all is sent."""
@@ -121,7 +120,7 @@ class _Follower:
             self._run.output.release(self._watch.reader, has_all=has_all)
 
     def _is_writer(self) -> bool:
-        return self._watch.feeds and self._run.writers[-1:] == [self._watch.reader]
+        return self._watch.feeds and self._run.input.is_writer(self._watch.reader)
 
     def _hear(self, kind: int, payload: memoryview) -> None:
         if kind not in (DATA, END, ACK):
@@ -133,9 +132,9 @@ class _Follower:
             self._used[index] = self._senders[index].acknowledged
         elif lane == STDIN and self._is_writer():
             if kind == DATA:
-                self._run.input.receive(offset, payload[POSITION.size :])
+                self._run.input.stdin.receive(offset, payload[POSITION.size :])
             elif kind == END:
-                self._run.input.end(offset)
+                self._run.input.stdin.end(offset)
         self._run.changes.announce()
 
 

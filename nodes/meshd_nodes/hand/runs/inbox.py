@@ -106,7 +106,7 @@ class ApprovalApi:
             caller_name=self._peers.name_of(run.caller),
             call=run.call,
             reason=verdict.reason if card else f"{verdict.reason}. Its folder does not answer",
-            expires_in=max(0.0, run.approval_deadline - trio.current_time()),
+            expires_in=max(0.0, run.approval.deadline - trio.current_time()),
             folder=verdict.path,
             sandboxed=verdict.sandboxed,
             online=verdict.online,
@@ -127,10 +127,10 @@ class ApprovalApi:
         if approval.allow:
             self._approvals.require_open(run, approval, policy)
             if basis is None:  # It may be for the first card, until its approver has been told.
-                basis = run.warned.get(approval.approver, run.first_basis)
+                basis = run.approval.basis_known_to(approval.approver)
             card = await self._card(run, approval.approver, policy)
             if card and card.basis != basis:
-                run.warned[approval.approver] = card.basis
+                run.approval.warn(approval.approver, card.basis)
                 raise changed_since_shown(request.id)
         self._approvals.decide(run, approval, basis, await self._policy.current())
         if approval.lasts:
@@ -147,7 +147,7 @@ class ApprovalApi:
         for ended in self._approvals.revoke(id, viewer, policy):
             args = {"approval": id, "caller": ended.caller_name, "scope": ended.scope}
             entry = self._journal.unrecorded(viewer, Call(os.urandom(8).hex(), "revoke", args))
-            entry.approved_by = f"{self._peers.name_of(viewer)} (direct)"
+            entry.approval.credit(f"{self._peers.name_of(viewer)} (direct)")
             with suppress(MeshError):  # A full disk must not keep an approval alive.
                 self._journal.record(entry, State.RUNNING)
                 self._journal.conclude(entry, State.SUCCEEDED, None, None)
@@ -162,4 +162,4 @@ class ApprovalApi:
 
 
 def _waits(run: Run) -> bool:
-    return run.state is State.WAITING and not run.approval
+    return run.state is State.WAITING and not run.approval.answer

@@ -82,16 +82,17 @@ class Journal:
         """A run that nothing starts: to be judged, or to be concluded as an entry of the audit."""
         return Run(caller, call, b"", self._store, held=False)
 
-    def record(self, run: Run, state: State) -> None:
-        """Commit a step towards running."""
-        progress = (state, run.mark, run.approved_by)
-        if run.row is not None:
+    def record(self, run: Run, state: State, mark: int | None = None) -> None:
+        """Commit a step towards running. `mark` is what a command's processes will carry."""
+        run.entry.mark = mark
+        progress = (state, run.entry.mark, run.approval.decided_by)
+        if run.entry.row is not None:
             sql = "UPDATE runs SET state = ?, mark = ?, approved_by = ? WHERE rowid = ?"
-            self.database.write(sql, *progress, run.row)
+            self.database.write(sql, *progress, run.entry.row)
             return
         call, args = run.call, pack(run.call.args)
         args = args if len(args) <= _ARGUMENTS_KEPT else b""
-        run.row = self.database.write(
+        run.entry.row = self.database.write(
             "INSERT INTO runs (id, caller, digest, origin, tool, summary, created, args, state,"
             " mark, approved_by) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             *(call.id, run.caller, run.digest, call.origin, call.tool, summary(call), time.time()),
@@ -107,14 +108,23 @@ class Journal:
 
     def conclude(self, run: Run, state: State, output: bytes | None, result: bytes | None) -> None:
         # What a peer can cause with no grant at all is kept only within a bound.
-        refused = run.row is None
+        refused = run.entry.row is None
         if refused:
             self.record(run, State.QUEUED)
-        status = encode(run.outcome(state))
+        status = encode(run.final_status(state))
         self.database.settle(
             "UPDATE runs SET state = ?, approved_by = ?, ended = ?, refused = ?, status = ?,"
             " result = ?, output = ? WHERE rowid = ?",
-            *(state, run.approved_by, time.time(), refused, status, result, output, run.row),
+            *(
+                state,
+                run.approval.decided_by,
+                time.time(),
+                refused,
+                status,
+                result,
+                output,
+                run.entry.row,
+            ),
         )
         self.expiry.add(len(status) + len(result or b"") + len(output or b""))
         if refused:
@@ -125,7 +135,7 @@ class Journal:
         kept = Run(
             run.caller, Call(run.call.id, run.call.tool), run.digest, self._store, held=False
         )
-        kept.state, kept.error = run.state, run.error
+        kept.state, kept.outcome.error = run.state, run.outcome.error
         self._unrecorded[run.caller, run.call.id] = kept
         if len(self._unrecorded) > self._refusals_kept:
             del self._unrecorded[next(iter(self._unrecorded))]
@@ -141,33 +151,36 @@ class Journal:
     def _run(self, row: Any) -> Run:
         call = Call(row["id"], row["tool"], origin=row["origin"])
         run = Run(row["caller"], call, row["digest"], self._store, held=False)
-        run.row, run.mark, run.approved_by = row["rowid"], row["mark"], row["approved_by"]
+        run.entry.row, run.entry.mark = row["rowid"], row["mark"]
+        run.approval.credit(row["approved_by"])
         run.state = State(row["state"])
         if not row["status"]:
             run.output.recover(None, None)
             return run
         status = decode(row["status"], Status)
-        run.exit_code, run.error = status.exit_code, status.error
+        run.outcome.exit_code, run.outcome.error = status.exit_code, status.error
         if status.sizes:
             run.output.recover(row["output"], status.sizes)
         if row["result"] and row["result"][:1] == _IN_A_FILE:
             self._fetch_result(run, row["result"])
         elif row["result"]:
-            run.result = unpack(row["result"])
+            run.outcome.result = unpack(row["result"])
         elif row["result"] is not None:
-            run.error = Problem(Code.GAP, _EXPIRED)
+            run.outcome.error = Problem(Code.GAP, _EXPIRED)
         return run
 
     def _fetch_result(self, run: Run, reference: bytes) -> None:
         try:
             if _reference(result := self._store.result(run.name)) != reference:
                 raise OSError(errno.EIO, "its file is damaged")
-            run.result = unpack(result)
+            run.outcome.result = unpack(result)
         except FileNotFoundError:
-            run.error = Problem(Code.GAP, _EXPIRED)
+            run.outcome.error = Problem(Code.GAP, _EXPIRED)
         except OSError as error:  # The journal itself is sound.
             folder, cause = self._store.folder, error.strerror
-            run.error = Problem(Code.GAP, f"Its result cannot be read from {folder}: {cause}.")
+            run.outcome.error = Problem(
+                Code.GAP, f"Its result cannot be read from {folder}: {cause}."
+            )
 
 
 def _reference(result: bytes) -> bytes:

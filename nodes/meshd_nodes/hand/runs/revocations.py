@@ -52,14 +52,16 @@ class RevocationApi:
                     raise MeshError(Code.INVALID, "A revocation names a third device.")
                 await self._unpair(request.id, entry)
             except MeshError as error:
-                entry.error = Problem.of(error)
-                await self._conclude(entry, State.FAILED if entry.approved_by else State.REJECTED)
+                entry.outcome.error = Problem.of(error)
+                await self._conclude(
+                    entry, State.FAILED if entry.approval.decided_by else State.REJECTED
+                )
                 raise
             await self._conclude(entry, State.SUCCEEDED)
         return Empty()
 
     async def _unpair(self, id: str, entry: Run) -> None:
-        entry.approved_by = f"{self._node.peers.name_of(entry.caller)} (direct)"
+        entry.approval.credit(f"{self._node.peers.name_of(entry.caller)} (direct)")
         # Only an entry that was recorded first is kept for good. The others are bounded.
         if peer := self._node.peers.get(id):
             with suppress(MeshError):  # A full disk must not leave a lost device its access.

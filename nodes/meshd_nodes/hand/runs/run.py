@@ -1,8 +1,7 @@
 """One call on this Hand, from its arrival to its outcome."""
 
 import hashlib
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Final
 
 import trio
 
@@ -10,58 +9,77 @@ from meshd_nodes.changes import Changes
 from meshd_nodes.hand.output.output import RunOutput
 from meshd_nodes.hand.output.store import OutputStore
 from meshd_nodes.hand.policy.evaluate import Evaluator, Verdict
+from meshd_nodes.hand.runs.parts import (
+    ApprovalState,
+    JournalEntry,
+    PolicyDecision,
+    RunInput,
+    RunOutcome,
+)
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.messages.approvals import Approval
 from meshd_protocol.messages.links import Problem
-from meshd_protocol.messages.runs import Call, Nudge, Signal, Status, Window
+from meshd_protocol.messages.runs import Call, Signal, Status
 from meshd_protocol.states import NEXT, TERMINAL, State
-from meshd_protocol.wire.splitter import Bytes
-from meshd_protocol.wire.streams import Receiver
 
 
 class Run:
-    """`changes` announces every change: of state, output, input and what readers have used."""
+    """A call, its state, and the parts in which others keep what they know of it.
 
-    # Set when the policy is asked, so a tool can count on them.
-    arguments: Any
-    evaluator: Evaluator
-    verdict: Verdict
-    window = Window()
+    The call never changes. The state changes only by `move` and `stop`. `changes` announces
+    every change: of state, output, input and what readers have used.
+    """
 
     def __init__(
-        self, caller: str, call: Call, digest: bytes | None, store: OutputStore, *, held: bool
+        self,
+        caller: str,
+        call: Call,
+        digest: bytes | None,
+        store: OutputStore,
+        *,
+        held: bool,
+        piped: bool = False,
     ) -> None:
-        self.caller = caller
-        self.call = call
-        self.digest = digest  # None when it was cancelled before the call arrived.
-        self.changes = Changes()
-        self.name = name = hashlib.sha256(f"{caller} {call.id}".encode()).hexdigest()[:32]
-        self.output = RunOutput(store, name, self.changes, held=held)
-        self.input = Receiver()
-        self.writers: list[str] = []  # The last one has the input.
-        self.piped = False
-        self.row: int | None = None  # In the journal.
-        self.program = ""  # What a command's first word was found to be.
-        self.mark: int | None = None  # Of its processes.
+        """With `held`, no output is dropped before a first reader has come for it."""
+        self.caller: Final = caller
+        self.call: Final = call
+        self.digest: Final = digest  # None when it was cancelled before the call arrived.
+        self.name: Final = hashlib.sha256(f"{caller} {call.id}".encode()).hexdigest()[:32]
+        self.changes: Final = Changes()
+
+        self.decision: PolicyDecision | None = None  # None until the policy has been asked.
+        self.approval: Final = ApprovalState(vouched=call.origin == "direct")
+        self.entry: Final = JournalEntry()
+        self.input: Final = RunInput(self.changes, piped=piped)
+        self.output: Final = RunOutput(store, self.name, self.changes, held=held)
+        self.outcome: Final = RunOutcome()
+
         self.state = State.QUEUED
-        self.reason = ""
-        self.exit_code: int | None = None
-        self.result: Any = None
-        self.error: Problem | None = None
-        self.approval: Approval | None = None
-        self.vouched = call.origin == "direct"  # Until it has to wait, or its terms change.
-        self.approved_by: str | None = None
-        self.approval_deadline = 0.0
-        self.first_basis: str | None = None  # Of its card when it began to wait.
-        self.approved_basis: str | None = None  # Of the card that `approval` answers.
-        self.warned: dict[str, str] = {}  # Approvers who were told of a change, and to which basis.
-        self.expected = ""  # The `Preview.file_state` that a person was shown, if any.
-        self.turn: trio.Lock | None = None  # Of that file, from its last check to its change.
-        self.scope = trio.CancelScope()
-        self._step = trio.CancelScope()
+        self.reason = ""  # Why it is in that state, if that needs saying.
         self.stop_signal: Signal = "TERM"
-        self.on_nudge: Callable[[Nudge], None] = lambda nudge: None
-        self.on_terminal = call.args.get("stdin") == "terminal"
+        self.scope: Final = trio.CancelScope()  # Around the work of its task.
+        self._step = trio.CancelScope()
+
+    @property
+    def decided(self) -> PolicyDecision:
+        """`decision`, for code that runs only after the policy was asked, as a tool's does."""
+        assert self.decision
+        return self.decision
+
+    @property
+    def arguments(self) -> Any:
+        return self.decided.arguments
+
+    @property
+    def evaluator(self) -> Evaluator:
+        return self.decided.evaluator
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.decided.verdict
+
+    @property
+    def on_terminal(self) -> bool:
+        return self.call.args.get("stdin") == "terminal"
 
     @property
     def ended(self) -> bool:
@@ -70,20 +88,23 @@ class Run:
     def status(self) -> Status:
         if not self.ended:
             return Status(self.state, reason=self.reason, terminal=self.on_terminal)
-        return self.outcome(self.state, self.result)
+        return self.final_status(self.state, self.outcome.result)
 
-    def outcome(self, state: State, result: Any = None) -> Status:
-        sizes = self.output.sizes
-        return Status(state, self.exit_code, result, self.error, sizes if any(sizes) else [])
+    def final_status(self, state: State, result: Any = None) -> Status:
+        """The status that it has if it ends now, in `state`."""
+        sizes, outcome = self.output.sizes, self.outcome
+        return Status(state, outcome.exit_code, result, outcome.error, sizes if any(sizes) else [])
 
     def move(self, state: State, reason: str = "") -> None:
+        """Enter a state that the table allows next, or give the present one a new reason."""
         assert state is self.state or state in NEXT[self.state], (self.state, state)
         self.state, self.reason = state, reason
         self.changes.announce()
 
     def stop(self, why: MeshError, signal: Signal = "TERM") -> None:
+        """Cancel its task, which then ends it. Only the first stop counts, and none at the end."""
         if not (self.ended or self.scope.cancel_called):
-            self.error, self.stop_signal = Problem.of(why), signal
+            self.outcome.error, self.stop_signal = Problem.of(why), signal
             self.scope.cancel()
             self._step.cancel()
             if self.state is State.RUNNING:
@@ -96,32 +117,16 @@ class Run:
             self._step.cancel()
         return self._step
 
-    def claim_input(self, reader: str) -> bool:
-        """Piped input has one writer for good. A keyboard can be replaced by a new one."""
-        if (
-            reader not in self.writers
-            and not (self.piped and self.writers)
-            and not self.input.ended
-        ):
-            self.writers.append(reader)
-            self.input = Receiver()
-        return self.writers[-1:] == [reader]
-
-    async def read(self) -> Bytes:
-        """The next piece of stdin. Empty at its end."""
-        await self.changes.until(lambda: self.input.unread or self.input.ended)
-        self.changes.announce()  # So that the writer hears that there is room.
-        return self.input.unread.pop() if self.input.unread else b""
-
     def permits(self, path: str, *, write: bool) -> bool:
         """For a tool that walks a tree: whether what allowed the run also covers this real path."""
-        return self.refusal(path, write=write) is None
+        return self._refusal(path, write=write) is None
 
     def guard(self, path: str, *, write: bool = False) -> None:
-        if refusal := self.refusal(path, write=write):
+        """Raise `denied` unless it `permits` this real path."""
+        if refusal := self._refusal(path, write=write):
             raise refusal
 
-    def refusal(self, path: str, *, write: bool) -> MeshError | None:
+    def _refusal(self, path: str, *, write: bool) -> MeshError | None:
         inner = self.evaluator.path(self.call.tool, path, write=write)
         if inner.effect == "allow":
             return None

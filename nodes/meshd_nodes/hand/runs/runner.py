@@ -76,14 +76,18 @@ class Runner:
         """Settle what the last daemon left unfinished."""
         for run in self._journal.unfinished():
             name, state = self._device.name, State.LOST
-            run.error = Problem(
+            run.outcome.error = Problem(
                 Code.LOST, f"{name} restarted during the run. It was not run again."
             )
             if run.state is not State.RUNNING:
                 state = State.EXPIRED
-                run.error = Problem(Code.EXPIRED, f"{name} restarted before it began. Nothing ran.")
-            elif run.mark and (left := await self._kill_leftovers(run.mark)):
-                run.error = Problem(Code.SURVIVORS, f"{run.error.message} Still alive: {left}.")
+                run.outcome.error = Problem(
+                    Code.EXPIRED, f"{name} restarted before it began. Nothing ran."
+                )
+            elif run.entry.mark and (left := await self._kill_leftovers(run.entry.mark)):
+                run.outcome.error = Problem(
+                    Code.SURVIVORS, f"{run.outcome.error.message} Still alive: {left}."
+                )
             self._enlist(run)
             self._nursery.start_soon(self._conclude, run, state, True)
 
@@ -107,9 +111,9 @@ class Runner:
                 reach = tool.reach
                 await self._admission.wait(run, tool)
                 await self._perform(run, tool)
-                state = State.FAILED if run.exit_code else State.SUCCEEDED
-                run.error = None  # A cancel that came too late changes nothing.
-            if run.error and run.error.code == Code.TIMED_OUT:
+                state = State.FAILED if run.outcome.exit_code else State.SUCCEEDED
+                run.outcome.error = None  # A cancel that came too late changes nothing.
+            if run.outcome.error and run.outcome.error.code == Code.TIMED_OUT:
                 state = State.TIMED_OUT
         except Exception as error:
             state = self._fail(run, error)
@@ -118,12 +122,12 @@ class Runner:
         await self._conclude(run, state, reach not in _HARMLESS and state is not State.REJECTED)
 
     def _fail(self, run: Run, error: Exception) -> State:
-        run.error = Problem.of(self._explain(run, error))
-        if run.error.code in (Code.SURVIVORS, Code.LOST):
+        run.outcome.error = Problem.of(self._explain(run, error))
+        if run.outcome.error.code in (Code.SURVIVORS, Code.LOST):
             return State.LOST
         if run.state in (State.RUNNING, State.STOPPING):
             return State.FAILED
-        return State.EXPIRED if run.error.code == Code.EXPIRED else State.REJECTED
+        return State.EXPIRED if run.outcome.error.code == Code.EXPIRED else State.REJECTED
 
     def _admit(self, run: Run) -> Tool:
         limits = self._device.limits
@@ -135,25 +139,27 @@ class Runner:
                 f"{self._device.name} already has {limits.queued} calls of this device queued "
                 "(limits.queued). Wait for some to end.",
             )
-        return self._admission.admit(run)
+        return self._admission.tool_for(run)
 
     async def _perform(self, run: Run, tool: Tool) -> None:
-        run.mark = new_mark() if tool.reach is Reach.COMMAND else None
+        mark = new_mark() if tool.reach is Reach.COMMAND else None
         # Commit first: after a crash, "may have run" is recoverable and "ran twice" is not.
-        has_waited = run.row is not None  # If only that were on disk, it would say "never ran".
-        self._journal.record(run, State.RUNNING)
+        has_waited = (
+            run.entry.row is not None
+        )  # If only that were on disk, it would say "never ran".
+        self._journal.record(run, State.RUNNING, mark)
         if tool.reach not in _HARMLESS or has_waited:
             has_queue = self._counts[run.caller] > self._device.limits.running
             await self._journal.database.synced(alone=not (self._arriving or has_queue))
         await trio.lowlevel.checkpoint_if_cancelled()
         run.move(State.RUNNING)
         if run.verdict.timeout is None:
-            run.result = await tool.perform(run.arguments, run)
+            run.outcome.result = await tool.perform(run.arguments, run)
             return
         timer = trio.CancelScope()
         self._nursery.start_soon(self._time_out, run, run.verdict.timeout, timer)
         try:
-            run.result = await tool.perform(run.arguments, run)
+            run.outcome.result = await tool.perform(run.arguments, run)
         finally:
             timer.cancel()
 
@@ -163,11 +169,13 @@ class Runner:
             run.stop(MeshError(Code.TIMED_OUT, f"Timed out after {seconds:g} s."))
 
     async def _conclude(self, run: Run, state: State, sync: bool) -> None:
-        result = None if run.result is None else pack(run.result)
+        result = None if run.outcome.result is None else pack(run.outcome.result)
         if result and len(result) > self._device.message_limit - _REPLY_OVERHEAD:
             limit = size_text(self._device.message_limit)
-            run.error = Problem(Code.TOO_LARGE, f"Its result is over {limit} (limits.message_mib).")
-            state, run.result, result = State.FAILED, None, None
+            run.outcome.error = Problem(
+                Code.TOO_LARGE, f"Its result is over {limit} (limits.message_mib)."
+            )
+            state, run.outcome.result, result = State.FAILED, None, None
         elif result and len(result) > LARGE_RESULT:
             run.scope.cancel()  # It has its outcome, so a stop from now on changes nothing.
             result = await self._journal.set_aside(run, result)
@@ -181,7 +189,7 @@ class Runner:
                 run.scope.cancel()  # So that a stop from now on changes nothing.
                 if not began:  # That it never ran is true without a record.
                     run.move(state)
-                    if state is State.REJECTED and run.row is None:
+                    if state is State.REJECTED and run.entry.row is None:
                         self._journal.remember(run)
                         break
                 else:

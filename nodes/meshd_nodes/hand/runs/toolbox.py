@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
-from attrs import frozen
+from attrs import field, frozen
 
 from meshd_nodes.hand.policy.evaluate import Evaluator
 from meshd_nodes.hand.runs.run import Run
@@ -23,8 +23,19 @@ async def _no_preview(run: Run, may_read: bool) -> str:
     return ""
 
 
+async def _always_ready() -> None:
+    pass
+
+
+def _no_program(arguments: Any, folder: str) -> str:
+    return ""
+
+
 class Preview(NamedTuple):
-    """For a tool that changes one file, and checks `Run.expected` in the same step."""
+    """What an approver sees of a change to one file.
+
+    Just before it writes, the tool must compare the file with `run.approval.file_state`.
+    """
 
     text: str
     file_state: str  # Differs when an approval of `text` no longer holds.
@@ -32,18 +43,34 @@ class Preview(NamedTuple):
 
 @frozen
 class Tool:
+    """A tool's description, and the functions that a run of it goes through, in their order.
+
+    Each may raise MeshError, which ends the run. All but `find_program` run on the event loop, so
+    they must touch shared folders only through `threads`. `built_in` makes one from a declaration.
+    """
+
     info: ToolInfo
     reach: Reach
+    # Turns a call's raw arguments into those that the policy and the other functions get.
     parse: Callable[[dict[str, Any]], Any]
-    perform: Callable[[Any, Run], Awaitable[Any]]
-    # Raises to refuse a call that the policy has not, before anyone is asked and anything runs.
-    check: Callable[[Run], Awaitable[None]] = _no_check
-    # What an approver sees besides the arguments. The flag: they may read the file as it is now.
+    # For commands only: waits until `find_program` can answer.
+    ready: Callable[[], Awaitable[None]] = field(default=_always_ready, kw_only=True)
+    # For commands only: gives `PolicyDecision.program` from the arguments and the working folder. It
+    # runs in the thread that evaluates the policy.
+    find_program: Callable[[Any, str], str] = field(default=_no_program, kw_only=True)
+    # Refuses a call that the policy has not, before anyone is asked and anything runs.
+    check: Callable[[Run], Awaitable[None]] = field(default=_no_check, kw_only=True)
+    # What an approver sees besides the arguments. The flag says whether they may read the file.
     # An approval holds only while that text stays the same, or else the `Preview.file_state`.
-    preview: Callable[[Run, bool], Awaitable[str | Preview]] = _no_preview
+    preview: Callable[[Run, bool], Awaitable[str | Preview]] = field(
+        default=_no_preview, kw_only=True
+    )
+    # Does the work, at most once, and returns the result. A stop cancels it.
+    perform: Callable[[Any, Run], Awaitable[Any]]
 
 
 def built_in(name: str, perform: Callable[[Any, Run], Awaitable[Any]], **hooks: Any) -> Tool:
+    """The tool that `meshd_protocol.tools` declares as `name`. `hooks` are fields of `Tool`."""
     arguments, reach, streams = tools.TOOLS[name]
     info = ToolInfo(
         name, tools.description(arguments), tools.schema(arguments), reach.value, streams

@@ -10,7 +10,7 @@ import trio
 
 from meshd_nodes.hand.environment import Environment
 from meshd_nodes.hand.paths import resolve, shorten, within
-from meshd_nodes.hand.runs.run import Run
+from meshd_nodes.hand.policy.evaluate import Evaluator, Verdict
 from meshd_nodes.hand.sandbox import availability
 from meshd_nodes.hand.sandbox.alarm import Alarm
 from meshd_nodes.hand.sandbox.guards import Guards
@@ -32,13 +32,24 @@ class Wrapper(NamedTuple):
 
 
 class Sandbox:
-    """`wrap` and `notes` look at shared folders, so they are for a thread."""
+    """Used in this order: `wrap`, start the command, `started`, `notes` once it has ended, `close`.
 
-    alarm: Alarm
+    `wrap` and `notes` look at shared folders, so they are for a thread.
+    """
+
+    alarm: Alarm  # From `wrap` on.
 
     def __init__(
-        self, device: Device, base: Environment, indexes: Indexes, folders: PrivateFolders, run: Run
+        self,
+        device: Device,
+        base: Environment,
+        indexes: Indexes,
+        folders: PrivateFolders,
+        evaluator: Evaluator,
+        verdict: Verdict,
+        confined_to: str,
     ) -> None:
+        """With `confined_to`, the command may write only in that folder."""
         self.new_settings: list[str] = []  # Known once `notes` has been asked.
         self.kill: Callable[[], None] = lambda: None
         self.started: Callable[[], None] = lambda: None  # Releases what only its start needs.
@@ -48,7 +59,9 @@ class Sandbox:
         self._base = base
         self._indexes = indexes
         self._folders = folders
-        self._run = run
+        self._evaluator = evaluator
+        self._verdict = verdict
+        self._confined_to = confined_to
         self._token = trio.lowlevel.current_trio_token()
 
     def wrap(self, environment: dict[str, str], length: int, exempt: Collection[str]) -> Wrapper:
@@ -72,7 +85,7 @@ class Sandbox:
     def _wrap(
         self, environment: dict[str, str], length: int, exempt: Collection[str], held: ExitStack
     ) -> Wrapper:
-        evaluator, verdict, top = self._run.evaluator, self._run.verdict, self._run.arguments.within
+        evaluator, verdict, top = self._evaluator, self._verdict, self._confined_to
         view = self._view = FileView(evaluator, verdict.path, self._base.toolchains)
         if top:
             view.confine(top := resolve(top, evaluator.base))
@@ -105,11 +118,11 @@ class Sandbox:
         wrapped = seatbelt.wrap(view, self._folders, self._settings(), environment, online=online)
         return Wrapper(*wrapped, [], stays=False)
 
-    def notes(self) -> list[str]:
+    def notes(self, tool: str, exit_code: int | None) -> list[str]:
         """What its caller should know, once the command has ended."""
-        run, folders = self._run, self._folders
+        folders = self._folders
         notes = [*folders.notes]
-        if run.exit_code or run.call.origin == "model":
+        if exit_code or self._evaluator.origin == "model":
             notes += self._view.limits[:_MOST_NAMED]
         self.new_settings = self._guards.new()[:_MOST_NAMED]
         if new := [*map(shorten, self.new_settings)]:
@@ -117,7 +130,7 @@ class Sandbox:
                 f"New here: {', '.join(new)}. git or an editor runs what these name, outside "
                 "the sandbox: look before you use them."
             )
-        if run.exit_code == _GIT_FAILED and run.call.tool == "run" and self._guards.closes_git:
+        if exit_code == _GIT_FAILED and tool == "run" and self._guards.closes_git:
             notes.append(
                 ".git is read-only here. Commit with the tool git_commit. For more, run the "
                 "command with git=true (--git), which a person must approve."

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Final
 
+from meshd_nodes.hand.credentials import without_credentials
 from meshd_nodes.hand.git import formats
 from meshd_nodes.hand.git.repository import INCLUDES, global_settings, links_to
-from meshd_nodes.hand.policy.credentials import without_credentials
 
 # These may hold credentials, so a copy without them is shown. Each is in the home folder.
 _FILTERED: Final = (

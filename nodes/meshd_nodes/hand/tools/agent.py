@@ -12,7 +12,7 @@ from meshd_nodes.hand.runs.run import Run
 from meshd_nodes.hand.runs.toolbox import Tool
 from meshd_nodes.hand.threads import read_in_thread
 from meshd_nodes.hand.tools.agent_settings import AgentSettings
-from meshd_nodes.hand.tools.run import Commands
+from meshd_nodes.hand.tools.context import ToolContext
 from meshd_protocol import tools
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.runs import ToolInfo
@@ -35,7 +35,10 @@ class _Launch(tools.Run):
     asked: AgentStep
 
 
-def agent_tool(name: str, settings: AgentSettings, commands: Commands) -> Tool:
+def tool(context: ToolContext, name: str, settings: AgentSettings) -> Tool:
+    """The tool for the table `[agents.NAME]` of config.toml."""
+    commands = context.commands
+
     def parse(args: dict[str, Any]) -> _Launch:
         asked = structure(args, AgentStep, closed=True)
         # With an environment, no rule about commands takes the line's words for all that it does.
@@ -48,7 +51,7 @@ def agent_tool(name: str, settings: AgentSettings, commands: Commands) -> Tool:
         await read_in_thread(check_program, run)
 
     def check_program(run: Run) -> None:
-        program, evaluator = os.path.realpath(run.program), run.evaluator
+        program, evaluator = os.path.realpath(run.decided.program), run.evaluator
         exposed = any(within(program, folder) for folder in evaluator.policy.writable)
         if exposed and not evaluator.protected.runs_later(program):
             raise MeshError(
@@ -78,4 +81,13 @@ def agent_tool(name: str, settings: AgentSettings, commands: Commands) -> Tool:
 
     described = (tools.description(AgentStep), tools.schema(AgentStep))
     info = ToolInfo(PREFIX + name, *described, tools.Reach.COMMAND.value, streams=True)
-    return Tool(info, tools.Reach.COMMAND, parse, perform, check, preview)
+    return Tool(
+        info,
+        tools.Reach.COMMAND,
+        parse,
+        perform,
+        ready=commands.ready,
+        find_program=commands.find_program,
+        check=check,
+        preview=preview,
+    )

@@ -8,8 +8,8 @@ from attrs import define
 
 from meshd_nodes.hand.runs.toolbox import Tool
 from meshd_nodes.hand.sandbox.homes import Homes
-from meshd_nodes.hand.tools.run import Commands
-from meshd_nodes.hand.tools.write_file import Writer
+from meshd_nodes.hand.tools.commands.commands import Commands
+from meshd_nodes.hand.tools.file_changes import FileChanges
 from meshd_nodes.mesh.device import Device
 
 
@@ -26,8 +26,8 @@ class ToolContext:
         return Commands(self.device, self._homes, self._nursery)
 
     @cached_property
-    def writer(self) -> Writer:
-        return Writer(self.device.message_limit)
+    def file_changes(self) -> FileChanges:
+        return FileChanges(self.device.message_limit)
 
 
 ToolFactory = Callable[[ToolContext], Tool]

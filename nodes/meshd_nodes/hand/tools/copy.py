@@ -16,7 +16,9 @@ from meshd_nodes.files.replacing import is_part
 from meshd_nodes.files.sending import CopySource, send
 from meshd_nodes.hand.paths import resolve, within
 from meshd_nodes.hand.runs.run import Run
+from meshd_nodes.hand.runs.toolbox import Tool, built_in
 from meshd_nodes.hand.threads import read_in_thread, write_in_thread
+from meshd_nodes.hand.tools.context import ToolContext
 from meshd_nodes.hand.tools.missing import offering_real_name, require_visible
 from meshd_nodes.platforms.files import fs
 from meshd_protocol.errors import Code, MeshError
@@ -29,22 +31,31 @@ from meshd_protocol.wire.streams import STDOUT
 T = TypeVar("T")
 
 
-async def check(run: Run) -> None:
-    if not run.piped:
+def copy_from_tool(context: ToolContext) -> Tool:
+    return built_in("copy_from", _copy_from, check=_check)
+
+
+def copy_to_tool(context: ToolContext) -> Tool:
+    return built_in("copy_to", _copy_to, check=_check, preview=_preview)
+
+
+async def _check(run: Run) -> None:
+    if not run.input.piped:
         raise MeshError(Code.USAGE, f"{run.call.tool} is one end of a copy. Use `meshd cp`.")
 
 
-async def preview(run: Run, may_read: bool) -> str:
+async def _preview(run: Run, may_read: bool) -> str:
     asked: CopyTo = run.arguments
+    beneath = ", and all that is beneath them," if asked.recursive else ""
     lines = [
-        f"Copies these{', and all that is beneath them,' * asked.recursive} to {run.verdict.path}:",
+        f"Copies these{beneath} to {run.verdict.path}:",
         *(f"  {name}" for name in asked.names),
         "Files of the same name are replaced. The content is not shown here.",
     ]
     return "\n".join(map(one_line, lines))
 
 
-async def copy_from(asked: CopyFrom, run: Run) -> dict[str, Any]:
+async def _copy_from(asked: CopyFrom, run: Run) -> dict[str, Any]:
     def end(pipe: _Pipe) -> dict[str, Any]:
         # As it was named, so that a link such as latest.pdf stays the same path when it moves on.
         folder = resolve(os.path.dirname(asked.path.rstrip("/")), run.evaluator.base)
@@ -59,7 +70,7 @@ async def copy_from(asked: CopyFrom, run: Run) -> dict[str, Any]:
         run.output.holds.clear()  # Or the journal would keep the file bytes not yet acknowledged.
 
 
-async def copy_to(asked: CopyTo, run: Run) -> dict[str, Any]:
+async def _copy_to(asked: CopyTo, run: Run) -> dict[str, Any]:
     order = CopyOrder(asked.path, asked.names, asked.recursive, asked.several)
     admit, visible = partial(_admit, run), partial(require_visible, run)
     end = partial(receive, _Pipe(run), run.verdict.path, order, admit, visible)
@@ -67,7 +78,7 @@ async def copy_to(asked: CopyTo, run: Run) -> dict[str, Any]:
 
 
 def _concluded(run: Run, summary: dict[str, Any]) -> dict[str, Any]:
-    run.exit_code = 1 if summary.get("skipped_count") else None
+    run.outcome.exit_code = 1 if summary.get("skipped_count") else None
     return summary
 
 
@@ -134,10 +145,10 @@ class _Pipe:
 
     async def _read(self) -> list[Bytes]:
         chunks, size = [], 0
-        while chunk := await self._run.read():
+        while chunk := await self._run.input.read():
             chunks.append(chunk)
             size += len(chunk)
-            if size >= 2 * PIECE or not self._run.input.unread:
+            if size >= 2 * PIECE or not self._run.input.stdin.unread:
                 break
         return chunks
 

@@ -1,16 +1,89 @@
-"""Replacing a passage of a file's bytes. No I/O."""
+"""The `edit_file` tool: it replaces a passage, and leaves every other byte as it was."""
 
+from collections import OrderedDict
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from itertools import islice
+from typing import Any, Final
 
-from meshd_nodes.diffs import shared_ends
-from meshd_nodes.hand.tools.read_file import not_text
+import trio
+
+from meshd_nodes.diffs import diff, shared_ends
+from meshd_nodes.files.opening import Cursor
+from meshd_nodes.files.replacing import replace
+from meshd_nodes.hand.runs.run import Run
+from meshd_nodes.hand.runs.toolbox import Preview, Tool, built_in
+from meshd_nodes.hand.threads import in_thread
+from meshd_nodes.hand.tools.context import ToolContext
+from meshd_nodes.hand.tools.file_changes import (
+    FileChanges,
+    as_bytes,
+    diff_heading,
+    require_as_shown,
+    state_of,
+    write_result,
+)
+from meshd_nodes.hand.tools.missing import offering_real_name
+from meshd_nodes.hand.tools.text.encodings import not_text
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.text import one_line
 from meshd_protocol.tools import EditFile
 
+_EDITS_KEPT: Final = 1024
 
-def as_bytes(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")
+
+def tool(context: ToolContext) -> Tool:
+    editor = _Editor(files := context.file_changes)
+    perform = partial(files.in_turn, editor.edit)
+    return built_in("edit_file", perform, preview=in_thread(editor.preview))
+
+
+class _Editor:
+    """Edits files, in a thread. An approved edit stays valid through its edits of other lines."""
+
+    def __init__(self, files: FileChanges) -> None:
+        self._files = files
+        # For each state that an edit here gave a file, its state before the first such edit.
+        self._unedited = OrderedDict[tuple[str, str], str]()
+
+    def edit(self, asked: EditFile, run: Run) -> dict[str, Any]:
+        path = run.verdict.path
+        with offering_real_name(run), Cursor() as cursor:
+            before, old = self._files.load(cursor, path)
+            after, count = edited(before, asked, self._files.limit)
+            unedited = self._before_edits(path, state_of(before))
+            if run.approval.file_state:
+                require_as_shown(run, _edit_state(unedited, diff(before, after)))
+            trio.from_thread.check_cancelled()
+            self._unedited[path, state_of(after)] = unedited
+            if len(self._unedited) > _EDITS_KEPT:
+                self._unedited.popitem(last=False)
+            replace(*cursor.at(path), after, old)
+        return {**write_result(path, after, old), "replaced": count}
+
+    def preview(self, run: Run, may_read: bool) -> Preview:
+        """A diff against the file, or else one of the two passages."""
+        asked, path, files = run.arguments, run.verdict.path, self._files
+        before, state = files.find_for_preview(path, may_read)
+        hunks = ""
+        with suppress(MeshError):
+            hunks = diff(before or b"", edited(before or b"", asked, files.limit)[0])
+        state = _edit_state(self._before_edits(path, state), hunks)
+        if hunks:
+            return files.preview(diff_heading(path), hunks, state)
+        heading = f"Changes {'each' if asked.all else 'one'} such passage in {one_line(path)}:\n"
+        passage = diff(as_bytes(asked.old) + b"\n", as_bytes(asked.new) + b"\n")
+        return files.preview(heading, passage, state)
+
+    def _before_edits(self, path: str, state: str) -> str:
+        return self._unedited.get((path, state), state)
+
+
+def _edit_state(unedited: str, hunks: str) -> str:
+    """It stays the same through this Hand's edits of other lines, which models send together."""
+    changed = (line for line in hunks.split("\n") if line.startswith(("-", "+")))
+    return state_of(as_bytes("\n".join([unedited, *changed])))
 
 
 def edited(data: bytes, edit: EditFile, limit: int) -> tuple[bytes, int]:

@@ -11,7 +11,8 @@ from meshd_nodes.hand.paths import shorten, within
 from meshd_nodes.hand.runs.run import Run
 from meshd_nodes.hand.runs.toolbox import Tool, built_in
 from meshd_nodes.hand.threads import read_in_thread
-from meshd_nodes.hand.tools.run import Commands
+from meshd_nodes.hand.tools.commands.commands import Commands
+from meshd_nodes.hand.tools.context import ToolContext
 from meshd_protocol import tools
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import one_line
@@ -58,7 +59,8 @@ class _Commit(tools.Run):
     asked: tools.GitCommit
 
 
-def git_commit_tool(commands: Commands) -> Tool:
+def tool(context: ToolContext) -> Tool:
+    commands = context.commands
     declared = built_in("git_commit", lambda commit, run: _perform(commands, commit, run))
 
     def parse(args: dict[str, Any]) -> _Commit:
@@ -71,7 +73,14 @@ def git_commit_tool(commands: Commands) -> Tool:
         await commands.check(run)
         await read_in_thread(_repository, run)
 
-    return evolve(declared, parse=parse, check=check, preview=_preview)
+    return evolve(
+        declared,
+        parse=parse,
+        ready=commands.ready,
+        find_program=commands.find_program,
+        check=check,
+        preview=_preview,
+    )
 
 
 async def _preview(run: Run, may_read: bool) -> str:

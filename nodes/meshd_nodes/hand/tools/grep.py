@@ -14,11 +14,13 @@ from meshd_nodes.files.opening import Cursor, open_seen, require_file
 from meshd_nodes.files.walking import Failure, Omissions, explained, walk
 from meshd_nodes.hand.paths import slashed
 from meshd_nodes.hand.runs.run import Run
-from meshd_nodes.hand.threads import read_in_thread
-from meshd_nodes.hand.tools.gitignore import Ignores
-from meshd_nodes.hand.tools.globs import name_filter
+from meshd_nodes.hand.runs.toolbox import Tool, built_in
+from meshd_nodes.hand.threads import in_thread
+from meshd_nodes.hand.tools.context import ToolContext
 from meshd_nodes.hand.tools.missing import offering_real_name
-from meshd_nodes.hand.tools.read_file import not_text
+from meshd_nodes.hand.tools.text.encodings import not_text
+from meshd_nodes.hand.tools.text.gitignore import Ignores
+from meshd_nodes.hand.tools.text.globs import name_filter
 from meshd_nodes.platforms.files import fs
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import size_text
@@ -31,8 +33,12 @@ _IGNORED_LISTED: Final = 20
 _HISTORIES: Final = frozenset((".git", ".hg", ".svn"))
 
 
-async def grep(asked: Grep, run: Run) -> dict[str, Any]:
-    return await read_in_thread(lambda: _Search(asked, run).all())
+def tool(context: ToolContext) -> Tool:
+    return built_in("grep", in_thread(_grep))
+
+
+def _grep(asked: Grep, run: Run) -> dict[str, Any]:
+    return _Search(asked, run).all()
 
 
 class _Search:

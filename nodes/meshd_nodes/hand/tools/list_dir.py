@@ -11,7 +11,9 @@ import trio
 
 from meshd_nodes.files.opening import Cursor, kind_of, listable
 from meshd_nodes.hand.runs.run import Run
-from meshd_nodes.hand.threads import read_in_thread
+from meshd_nodes.hand.runs.toolbox import Tool, built_in
+from meshd_nodes.hand.threads import in_thread
+from meshd_nodes.hand.tools.context import ToolContext
 from meshd_nodes.hand.tools.missing import offering_real_name
 from meshd_nodes.platforms.files import fs
 from meshd_protocol.errors import Code, MeshError
@@ -20,8 +22,8 @@ from meshd_protocol.tools import ListDir
 _SPARE: Final = 100  # So that a few withheld names do not cost a second pass over the folder.
 
 
-async def list_dir(asked: ListDir, run: Run) -> dict[str, Any]:
-    return await read_in_thread(_list, asked, run)
+def tool(context: ToolContext) -> Tool:
+    return built_in("list_dir", in_thread(_list))
 
 
 def _list(asked: ListDir, run: Run) -> dict[str, Any]:

@@ -1,9 +1,9 @@
 """The `read_file` tool. What was asked for arrives whole and unaltered, or not at all."""
 
-import codecs
 import os
 from base64 import b64encode
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, Final
 
 import trio
@@ -11,9 +11,10 @@ import trio
 from meshd_nodes.files.opening import Cursor, open_file
 from meshd_nodes.hand.runs.run import Run
 from meshd_nodes.hand.runs.toolbox import Tool, built_in
-from meshd_nodes.hand.threads import read_in_thread
-from meshd_nodes.hand.tools.encodings import TextDecoder
+from meshd_nodes.hand.threads import in_thread
+from meshd_nodes.hand.tools.context import ToolContext
 from meshd_nodes.hand.tools.missing import offering_real_name
+from meshd_nodes.hand.tools.text.encodings import TextDecoder, marked_as
 from meshd_nodes.platforms.files import fs
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import size_text
@@ -21,36 +22,19 @@ from meshd_protocol.tools import ReadFile
 
 _CHUNK: Final = 64 * 1024
 _REPLY_OVERHEAD: Final = 8192
-_MARKS: Final = {  # In this order, since one of UTF-32 starts like one of UTF-16.
-    "UTF-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
-    "UTF-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
-}
 
 
-def tool(message_limit: int) -> Tool:
-    async def in_thread(asked: ReadFile, run: Run) -> dict[str, Any]:
-        return await read_in_thread(read, asked, run)
-
-    def read(asked: ReadFile, run: Run) -> dict[str, Any]:
-        with offering_real_name(run), Cursor() as cursor:
-            file, facts = open_file(*cursor.at(run.verdict.path))
-        try:
-            return _page(file, facts.st_size, asked, message_limit)
-        finally:
-            os.close(file)
-
-    return built_in("read_file", in_thread)
+def tool(context: ToolContext) -> Tool:
+    return built_in("read_file", in_thread(partial(_read, context.device.message_limit)))
 
 
-def not_text(data: bytes) -> str:
-    """What a file is, if its first bytes show that it is not text as the tools know it."""
-    if marked := _marked_as(data):
-        return f"{marked} text, not UTF-8"
-    return "binary" if b"\0" in data else ""
-
-
-def _marked_as(data: bytes) -> str:
-    return next((name for name, marks in _MARKS.items() if data.startswith(marks)), "")
+def _read(limit: int, asked: ReadFile, run: Run) -> dict[str, Any]:
+    with offering_real_name(run), Cursor() as cursor:
+        file, facts = open_file(*cursor.at(run.verdict.path))
+    try:
+        return _page(file, facts.st_size, asked, limit)
+    finally:
+        os.close(file)
 
 
 def _page(file: int, size: int, asked: ReadFile, limit: int) -> dict[str, Any]:
@@ -115,7 +99,7 @@ def _take(chunks: Iterator[bytes], decoder: TextDecoder, asked: ReadFile, limit:
 
 
 def _unreadable(file: int, asked: ReadFile, what: str) -> MeshError:
-    marked = _marked_as(fs.pread(file, 4, 0))
+    marked = marked_as(fs.pread(file, 4, 0))
     advice = "If it is text, name its encoding, such as cp1252, latin-1 or utf-16-le."
     if marked and marked != asked.encoding.upper():
         what, advice = f"{marked} text", f"Read it with encoding={marked.lower()}."

@@ -11,6 +11,8 @@ import ifaddr
 import trio
 
 from meshd_nodes.hand.runs.run import Run
+from meshd_nodes.hand.runs.toolbox import Tool, built_in
+from meshd_nodes.hand.tools.context import ToolContext
 from meshd_protocol.errors import Code, MeshError, root_cause
 from meshd_protocol.tools import Reach, WebFetch
 from meshd_protocol.urls import Address, Site, is_public, plain_address, site_of
@@ -28,7 +30,11 @@ _MAX_BYTES: Final = 5 * 2**20
 _MAX_CHARACTERS: Final = 200_000  # Fits the smallest message that the limits can be set to.
 
 
-async def web_fetch(arguments: WebFetch, run: Run) -> dict[str, Any]:
+def tool(context: ToolContext) -> Tool:
+    return built_in("web_fetch", _fetch)
+
+
+async def _fetch(arguments: WebFetch, run: Run) -> dict[str, Any]:
     tls = await trio.to_thread.run_sync(_tls, abandon_on_cancel=True)
     url, patience = arguments.url, run.verdict.timeout or _SECONDS
     with trio.move_on_after(patience):
@@ -143,7 +149,7 @@ def _request(url: str, site: Site, address: Address) -> "httpx2.Request":
 
 
 async def _page(url: str, response: "httpx2.Response", body: bytearray) -> dict[str, Any]:
-    from meshd_nodes.hand.tools.html_text import readable
+    from meshd_nodes.hand.tools.text.html_text import readable
 
     if not response.is_success:
         code = Code.NOT_FOUND if response.status_code in (404, 410) else Code.FAILED

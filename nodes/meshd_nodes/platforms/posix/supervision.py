@@ -27,7 +27,7 @@ from meshd_protocol.errors import Code, MeshError
 
 assert sys.platform != "win32"
 
-_MOST_IDLE: Final = 4
+_MOST_KEPT: Final = 4
 
 
 class Supervisor:
@@ -37,6 +37,7 @@ class Supervisor:
         self._channel = channel
         self._reports: dict[int, int] = {}
         self._gone = False
+        self._in_sandbox = False
         while READY not in self._reports and not self._gone:
             self._read()
         if self._gone:
@@ -62,6 +63,7 @@ class Supervisor:
         It blocks this thread until the program runs, and raises `OSError` if it cannot.
         """
         self._reports.clear()
+        self._in_sandbox = command.ends_with_daemon
         send_command(self._channel, command, ends + command.keep)
         while not self._reports:
             self._require_alive()
@@ -77,13 +79,22 @@ class Supervisor:
             self._read(socket.MSG_DONTWAIT)
         return self.status
 
-    def release(self) -> None:
-        """Return it to the pool, or else end it. Processes that the command has left go on."""
+    def is_idle(self) -> bool:
+        """Whether it takes another command. Not for use while `wait` is under way."""
         while not self._gone and self._read(socket.MSG_DONTWAIT):
             pass
-        if not self._gone and IDLE in self._reports and _pool.keep(self):
-            return
-        if not self._gone:
+        return not self._gone and IDLE in self._reports
+
+    def release(self) -> None:
+        """Give it back for another command. Processes that this one has left go on without it."""
+        # A sandbox leaves nothing, but its first process is reaped a moment after its command.
+        if self.is_idle() or (self._in_sandbox and self.status is not None and not self._gone):
+            _pool.keep(self)
+        else:
+            self.end()
+
+    def end(self) -> None:
+        if not self._gone and self.pid:
             with suppress(ProcessLookupError):
                 os.kill(self._pid, signal.SIGKILL)
         self._channel.close()
@@ -110,28 +121,25 @@ class _Pool:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._idle: list[Supervisor] = []
+        self._kept: list[Supervisor] = []  # Idle, or about to be. The oldest comes first.
         self._origin: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
     def take(self) -> Supervisor:
-        while idle := self._pop():
-            if idle.pid:
-                return idle
-            idle.release()
+        with self._lock:
+            for kept in reversed(self._kept):
+                if kept.is_idle():
+                    self._kept.remove(kept)
+                    return kept
         ours, theirs = socket.socketpair()
         with theirs, self._lock:
             socket.send_fds(self._origin_channel(), [b"\0"], [theirs.fileno()])
         return Supervisor(ours)
 
-    def keep(self, idle: Supervisor) -> bool:
+    def keep(self, supervisor: Supervisor) -> None:
         with self._lock:
-            if has_room := len(self._idle) < _MOST_IDLE:
-                self._idle.append(idle)
-            return has_room
-
-    def _pop(self) -> Supervisor | None:
-        with self._lock:
-            return self._idle.pop() if self._idle else None
+            self._kept.append(supervisor)
+            if len(self._kept) > _MOST_KEPT:
+                self._kept.pop(0).end()
 
     def _origin_channel(self) -> socket.socket:
         """The socket to the process that forks supervisors, which ends with the daemon."""

@@ -39,7 +39,7 @@ class OwnTools:
         if not (tool and (server := self._servers.get(server_name))):
             return None
         info = ToolInfo(name, "", {}, Reach.NAMED.value)
-        return Tool(info, Reach.NAMED, dict, server.perform, server.check, _preview)
+        return Tool(info, Reach.NAMED, dict, server.perform, check=server.check, preview=_preview)
 
     async def describe(self, evaluators: Sequence[Evaluator]) -> Tools:
         """What any of `judges` would not refuse. One broken server hides no other."""

@@ -9,6 +9,22 @@ _STEP: Final = 64 * 1024
 _LONGEST_MARK: Final = 4  # Of byte order.
 # In these, an escape anywhere changes what all later bytes mean. In others, only a mark does.
 _SHIFTING: Final = ("iso2022", "hz")
+_MARKS: Final = {  # In this order, since one of UTF-32 starts like one of UTF-16.
+    "UTF-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "UTF-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+}
+
+
+def not_text(data: bytes) -> str:
+    """What a file is, if its first bytes show that it is not text as the tools know it."""
+    if marked := marked_as(data):
+        return f"{marked} text, not UTF-8"
+    return "binary" if b"\0" in data else ""
+
+
+def marked_as(data: bytes) -> str:
+    """The encoding that a byte order mark at its start names, unless that is UTF-8."""
+    return next((name for name, marks in _MARKS.items() if data.startswith(marks)), "")
 
 
 class TextDecoder:

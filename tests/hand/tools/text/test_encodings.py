@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from meshd_nodes.hand.tools.encodings import TextDecoder
+from meshd_nodes.hand.tools.text.encodings import TextDecoder
 from meshd_protocol.tools import ReadFile
 from meshd_protocol.wire.convert import ShapeError
 

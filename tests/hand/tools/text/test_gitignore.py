@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from meshd_nodes.files.opening import unguarded
 from meshd_nodes.files.walking import walk
-from meshd_nodes.hand.tools.gitignore import Ignores
+from meshd_nodes.hand.tools.text.gitignore import Ignores
 
 pytestmark = pytest.mark.needs("git")
 

@@ -1,0 +1,114 @@
+"""Running a command in a sandbox, and telling its caller what the sandbox has done."""
+
+import os
+from collections.abc import Collection
+from contextlib import closing
+from functools import partial
+from typing import Final
+
+import trio
+
+from meshd_nodes.hand.environment import Environment
+from meshd_nodes.hand.runs.run import Run
+from meshd_nodes.hand.sandbox.homes import Homes
+from meshd_nodes.hand.sandbox.index import Indexes
+from meshd_nodes.hand.sandbox.sandbox import Sandbox
+from meshd_nodes.hand.threads import read_in_thread
+from meshd_nodes.hand.tools.commands.process import LINGER_SECONDS, RunProcess, start_process
+from meshd_nodes.mesh.device import Device
+from meshd_nodes.platforms.marks import MARK_VARIABLE
+from meshd_protocol import tools
+from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.text import one_line
+from meshd_protocol.wire.streams import STDERR
+
+_NOTES_SECONDS: Final = 5.0
+
+
+class SandboxedCommands:
+    """Gives each command a sandbox of its own, which ends when the command does."""
+
+    def __init__(
+        self, device: Device, base: Environment, homes: Homes, nursery: trio.Nursery
+    ) -> None:
+        self._device = device
+        self._base = base
+        self._homes = homes
+        self._nursery = nursery
+        self._indexes = Indexes()
+
+    async def perform(
+        self,
+        run: Run,
+        arguments: tools.Run,
+        argv: list[str],
+        environment: dict[str, str],
+        exempt: Collection[str],
+    ) -> None:
+        """Run `argv` to its end. The result names new settings of git or an editor, if any."""
+        device, verdict = self._device, run.verdict
+        with self._homes.using(run.caller, run.call, fresh=bool(exempt)) as folders:
+            parts = (device, self._base, self._indexes, folders)
+            with closing(Sandbox(*parts, run.evaluator, verdict, arguments.within)) as sandbox:
+                wrapper = await read_in_thread(sandbox.wrap, environment, len(argv), exempt)
+                process = await start_process(
+                    run,
+                    wrapper.words + argv,
+                    wrapper.words[0],
+                    os.sep if wrapper.stays else verdict.path,
+                    wrapper.environment | {MARK_VARIABLE: environment[MARK_VARIABLE]},
+                    arguments.stdin,
+                    keep=wrapper.descriptors,
+                    wrapped=wrapper.stays,
+                )
+                sandbox.started()
+                await self._wait(run, RunProcess(process, run, device, self._nursery), sandbox)
+
+    async def _wait(self, run: Run, process: RunProcess, sandbox: Sandbox) -> None:
+        alarm_scope = trio.CancelScope()
+        self._nursery.start_soon(_stop_on_alarm, sandbox, run, alarm_scope)
+        try:
+            await process.wait(partial(_end_leftovers, run, process, sandbox))
+        finally:
+            alarm_scope.cancel()
+            with trio.move_on_after(_NOTES_SECONDS, shield=True):
+                exit_code = run.outcome.exit_code
+                for note in await read_in_thread(sandbox.notes, run.call.tool, exit_code):
+                    _tell(run, note)
+            if sandbox.new_settings:  # Also if it was stopped.
+                run.outcome.result = {"new_settings": sandbox.new_settings}
+
+
+async def _end_leftovers(run: Run, process: RunProcess, sandbox: Sandbox) -> None:
+    """Kill what the command has left running. What is about to end by itself gets a moment."""
+    if not sandbox.leftovers():
+        return
+
+    async def emptied() -> None:
+        while sandbox.leftovers():
+            await trio.sleep(0.005)
+
+    with trio.move_on_after(LINGER_SECONDS):
+        await process.pump_until(emptied())
+    if names := sandbox.leftovers():
+        await process.kill()
+        process.drain()
+        _tell(
+            run,
+            f"Ended what it left running ({', '.join(sorted({*names})):.200}), since a sandbox "
+            "ends with its command. To keep a program running, make it the command of "
+            + ("start_run." if run.call.origin == "model" else "`meshd run --detach`."),
+        )
+
+
+async def _stop_on_alarm(sandbox: Sandbox, run: Run, scope: trio.CancelScope) -> None:
+    with scope:
+        path = await sandbox.alarm.wait()
+        sandbox.kill()
+        why = f"It was stopped, since {path} was saved anew and would have been within its reach."
+        run.stop(MeshError(Code.CANCELLED, why))
+
+
+def _tell(run: Run, note: str) -> None:
+    end = "\r\n" if run.on_terminal else "\n"
+    run.output.append(STDERR, f"meshd: {one_line(note)}{end}".encode())

@@ -1,0 +1,1 @@
+"""The formats that tools read: encodings, globs, `.gitignore` files and HTML."""
