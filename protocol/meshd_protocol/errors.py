@@ -5,6 +5,8 @@ from enum import StrEnum
 
 
 class Code(StrEnum):
+    """What kind of failure a `MeshError` is. spec/wire.md says when each one is used."""
+
     AMBIGUOUS = "ambiguous"
     BAD_CODE = "bad_code"
     BAD_CONFIG = "bad_config"
@@ -54,6 +56,7 @@ class MeshError(Exception):
         return self.message
 
     def as_dict(self) -> dict[str, str]:
+        """The error as it appears on the wire and in `--json`."""
         return {"code": self.code, "message": self.message}
 
 
@@ -62,7 +65,7 @@ class ProtocolError(Exception):
 
 
 def root_cause(error: BaseException) -> str:
-    """The deepest words in a chain of exceptions. HTTP libraries wrap them in ones with none."""
+    """The innermost text in a chain of exceptions. HTTP libraries wrap it in ones with none."""
     inner = error.__cause__ or error.__context__
     if isinstance(error, BaseExceptionGroup):
         inner = error.exceptions[0]
@@ -81,6 +84,7 @@ def nearest(word: str, choices: Iterable[str]) -> str:
 
 
 def changed_since_shown(id: str) -> MeshError:
+    """The refusal of an answer to a waiting call that has changed since the person saw it."""
     return MeshError(
         Code.CONFLICT,
         f"What waits under the id '{id}' has changed since it was shown, so it was not approved. "

@@ -19,7 +19,7 @@ from meshd_protocol.conversation.requests import (
     ListConversations,
     Matches,
     Questions,
-    Reach,
+    ReachPeer,
     Saved,
     Search,
     Send,
@@ -169,7 +169,7 @@ PEER_REVOKE = Method("peer.revoke", ById, Empty, PEER, of_hand=True)
 STATUS = Method("status", Empty, DaemonStatus, CLIENT)
 PEERS = Method("peers", Empty, PeerList, CLIENT)
 TARGETS = Method("targets", ByName, Targets, CLIENT)
-PEER_REACH = Method("peer.reach", Reach, Empty, CLIENT)
+PEER_REACH = Method("peer.reach", ReachPeer, Empty, CLIENT)
 CALL_SUBMIT = Method("call.submit", Submit, Status, CLIENT)
 CALL_RESUME = Method("call.resume", Resume, Status, CLIENT)
 CALL_STOP = Method("call.stop", Stop, Status, CLIENT)

@@ -26,6 +26,8 @@ _NAME: Final = re.compile(r"[a-zA-Z0-9_-]{1,64}")  # What every provider accepts
 
 @frozen
 class ModelTool:
+    """One tool as it is offered to a model, standing for that tool on every device that has it."""
+
     name: str
     description: str
     schema: dict[str, Any]
@@ -34,7 +36,11 @@ class ModelTool:
     device_key: str = "device"
 
     def route(self, arguments: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
-        """The device, and the arguments for its Hand. Models send null for what they leave out."""
+        """Split a model's arguments into the device and the arguments for its Hand.
+
+        Raises `MeshError` if they name no such device. A null counts as left out, as models mean
+        it.
+        """
         required = self.schema["required"]
         args = {k: v for k, v in arguments.items() if v is not None or k in required}
         wanted = args.pop(self.device_key, None)
@@ -55,7 +61,10 @@ class ModelTool:
 def model_tools(
     offers: Mapping[str, Sequence[ToolInfo]], taken: Container[str] = ()
 ) -> dict[str, ModelTool]:
-    """From each device's tools. Where Hands differ about one, the first device's form is shown."""
+    """Merge each device's tools into one set, by the names that a model calls them.
+
+    Names in `taken` are left out. Where Hands differ about a tool, the first one's form is shown.
+    """
     by_tool: dict[str, dict[str, ToolInfo]] = {}
     for device, infos in offers.items():
         for info in infos:

@@ -5,6 +5,8 @@ from typing import Final
 
 
 class State(StrEnum):
+    """Where a run stands. It ends in exactly one of `TERMINAL`."""
+
     WAITING = "waiting"
     QUEUED = "queued"
     RUNNING = "running"
@@ -35,5 +37,5 @@ STALE: Final = "stale"
 
 
 def shown_state(state: str, stale: bool) -> str:
-    """While the Hand is out of reach, only a stop or an outcome is still known to hold."""
+    """The state to show. While the Hand is out of reach, only a stop or an outcome is sure."""
     return STALE if stale and state in ("queued", "waiting", "running") else state

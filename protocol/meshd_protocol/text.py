@@ -14,20 +14,22 @@ def printable(text: str, keep: str = "\n\t") -> str:
 
 
 def one_line(text: str) -> str:
+    """`printable`, with line ends and tabs spelt out too."""
     return printable(text, keep="")
 
 
 def prose(text: str) -> str:
-    """Keeps the spaces and joiners that French, Persian, Japanese and emoji are written with."""
+    """`printable`, but keeping the spaces and joiners that some languages and emoji need."""
     return printable(text.replace("\r\n", "\n"), keep="\n\t\u00a0\u2009\u202f\u3000\u200c\u200d")
 
 
 def well_formed(text: str) -> str:
-    """Without half surrogate pairs, which JSON and file names can hold and UTF-8 cannot."""
+    """Replace lone surrogates, which JSON and file names can hold and UTF-8 cannot."""
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def size_text(size: float) -> str:
+    """A number of bytes for people to read, such as `1.5 MiB`."""
     for unit in ("bytes", "KiB", "MiB", "GiB"):
         if size < 1024:
             return f"{size:.4g} {unit}"

@@ -27,14 +27,17 @@ class Reach(Enum):
 
 
 def argument(help: str, **default: Any) -> Any:
+    """Declare a tool's argument, with `help` for models and people, and any default."""
     return field(metadata={"help": help}, **default)
 
 
 def shared_path(**default: Any) -> Any:
+    """Declare the `path` argument of a tool that reads or writes files."""
     return argument("A relative path starts at the first shared folder.", **default)
 
 
 def confinement() -> Any:
+    """Declare the `within` argument, with which a caller narrows where a call may write."""
     return argument("Write only in this folder, whatever more the policy allows.", default="")
 
 
@@ -229,6 +232,8 @@ class CopyTo:
 
 
 class Declaration(NamedTuple):
+    """A built-in tool: the record of its arguments, whose docstring describes it, and its reach."""
+
     arguments: type
     reach: Reach
     streams: bool = False  # Speaks through stdin and stdout, so it is for programs, not models.
@@ -268,6 +273,7 @@ _JSON_TYPES: Final = {str: "string", int: "integer", float: "number", bool: "boo
 
 
 def description(arguments: type) -> str:
+    """What models and people are told of a tool: the docstring of its arguments' record."""
     return getdoc(arguments) or ""
 
 

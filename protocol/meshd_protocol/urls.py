@@ -18,6 +18,8 @@ _NOT_PUBLIC: Final = tuple(
 
 
 class Site(NamedTuple):
+    """A host and a port: where a URL leads, or a pattern for that in a policy."""
+
     host: str  # In ASCII and lower case, with no final dot. An address is in its usual form.
     port: int  # In a pattern, 0 is any.
 
@@ -26,13 +28,13 @@ class Site(NamedTuple):
         return f"{host}:{self.port}" if self.port else host
 
     def covers(self, site: "Site") -> bool:
-        """As a pattern, in which `*.example.org` is every name beneath that one."""
+        """Whether this pattern matches `site`. `*.example.org` is every name beneath that one."""
         beneath = self.host.startswith("*.") and site.host.endswith(self.host[1:])
         return (beneath or self.host == site.host) and self.port in (0, site.port)
 
 
 def site_of(url: str) -> Site | None:
-    """None unless it is a plain http or https URL, with no user or password."""
+    """Where `url` leads. None unless it is a plain http or https URL, with no user or password."""
     with suppress(ValueError):
         parts = urlsplit(url)
         if parts.scheme in _PORTS and url.isprintable() and (site := _site(parts.netloc)):
@@ -41,7 +43,7 @@ def site_of(url: str) -> Site | None:
 
 
 def site_pattern(text: str) -> Site | None:
-    """None unless it is HOST or HOST:PORT, perhaps after `*.`."""
+    """Read a policy's pattern. None unless it is HOST or HOST:PORT, perhaps after `*.`."""
     name = text.removeprefix("*.")
     site = _site(name) or _site(f"[{name}]")
     return site and Site(text.removesuffix(name) + site.host, site.port)
@@ -70,12 +72,13 @@ def _name(name: str) -> str:
 
 
 def plain_address(text: str) -> Address:
-    """An IPv4 address written as IPv6 is that IPv4 address."""
+    """Parse an IP address. An IPv4 address written as IPv6 comes back as IPv4."""
     address = ip_address(text)
     return getattr(address, "ipv4_mapped", None) or address
 
 
 def is_public(address: Address) -> bool:
+    """Whether `address` is on the internet, and not local, private or reserved."""
     if address in _NAT64:
         return is_public(IPv4Address(address.packed[-4:]))
     if address.version == 6 and address not in _IPV6_INTERNET:

@@ -9,7 +9,7 @@ from meshd.cli.terminal import output
 from meshd.cli.terminal.follow_run import RunFollower
 from meshd.cli.terminal.keyboard import stdin_kind, window
 from meshd.cli.values import complete_job, complete_peer
-from meshd_nodes.client.blocking import Mesh, Run
+from meshd_nodes.client.blocking import BlockingRun, Mesh
 from meshd_nodes.client.outcome import Done
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.states import TERMINAL, shown_state
@@ -114,7 +114,7 @@ def cancel(id: str, on: str | None) -> None:
             output.show(record, text)
 
 
-def _until_stopped(run: Run) -> Done:
+def _until_stopped(run: BlockingRun) -> Done:
     """Wait until the run has ended, or its device has gone out of reach."""
     for event in run:
         if getattr(event, "stale", False):
@@ -132,7 +132,7 @@ def _peers(mesh: Mesh, id: str, only: str | None) -> list[str]:
     return [only] if only else peers
 
 
-def _follow(mesh: Mesh, id: str, only: str | None, **watch: Any) -> list[Run]:
+def _follow(mesh: Mesh, id: str, only: str | None, **watch: Any) -> list[BlockingRun]:
     return [mesh.follow(id, peer, **watch) for peer in _peers(mesh, id, only)]
 
 

@@ -17,7 +17,7 @@ from meshd.cli.values import (
     duration,
     setting,
 )
-from meshd_nodes.client.blocking import Run
+from meshd_nodes.client.blocking import BlockingRun
 from meshd_nodes.client.requests import run_arguments
 from meshd_nodes.client.run import new_id
 from meshd_protocol.errors import MeshError
@@ -134,7 +134,7 @@ def _run(
         raise
 
 
-def _report_detached(runs: list[Run]) -> int:
+def _report_detached(runs: list[BlockingRun]) -> int:
     """Wait until each run has started or been refused, and print their id."""
     refused = 0
     for started in runs:

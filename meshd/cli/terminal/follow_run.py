@@ -10,7 +10,7 @@ from typing import Any, Final
 from meshd.cli.terminal import output
 from meshd.cli.terminal.keyboard import Keyboard
 from meshd.cli.terminal.results import result_text
-from meshd_nodes.client.blocking import Mesh, Run
+from meshd_nodes.client.blocking import BlockingRun, Mesh
 from meshd_nodes.client.outcome import Done, Output, Progress
 from meshd_nodes.client.run import FollowedRun
 from meshd_protocol.errors import Code, MeshError
@@ -86,7 +86,7 @@ class RunFollower:
     `show_result`, which gives the text of a tool's result.
     """
 
-    def __init__(self, mesh: Mesh, runs: Sequence[Run], *, labelled: bool = False) -> None:
+    def __init__(self, mesh: Mesh, runs: Sequence[BlockingRun], *, labelled: bool = False) -> None:
         self.keyboard = Keyboard(mesh, runs)
         self.on_terminal: Callable[[], None] = lambda: None
         self.show_result: Callable[[Done], bytes] = result_text

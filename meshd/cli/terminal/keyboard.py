@@ -11,7 +11,7 @@ from functools import partial
 from typing import Final, Literal
 
 from meshd.cli.terminal import output
-from meshd_nodes.client.blocking import Mesh, Run
+from meshd_nodes.client.blocking import BlockingRun, Mesh
 from meshd_nodes.platforms import host
 from meshd_protocol.errors import MeshError
 from meshd_protocol.wire.frames import MAX_CHUNK
@@ -100,7 +100,7 @@ class Keyboard:
     terminal back as it was. Detaching, or a second Ctrl-C, exits the process.
     """
 
-    def __init__(self, mesh: Mesh, runs: Sequence[Run]) -> None:
+    def __init__(self, mesh: Mesh, runs: Sequence[BlockingRun]) -> None:
         self.interrupted = 0  # The signal's number.
         self._mesh = mesh
         self._was_keyboard = os.isatty(0)

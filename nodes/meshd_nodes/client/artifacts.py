@@ -28,8 +28,8 @@ if TYPE_CHECKING:
     from meshd_nodes.client.asynchronous import AsyncMesh
 
 PREVIEWED: Final = 64 * 1024
-_AHEAD: Final = 4
-_PASSING: Final = (Code.UNREACHABLE, Code.LINK_LOST, Code.NO_DAEMON)
+_PIECES_AT_ONCE: Final = 4
+_TEMPORARY: Final = (Code.UNREACHABLE, Code.LINK_LOST, Code.NO_DAEMON)  # Worth resuming after.
 
 
 class _Piece(RetriedRequest):
@@ -60,8 +60,8 @@ class _Piece(RetriedRequest):
         super()._send()
 
 
-class _Download:
-    """Several pieces are on their way at once."""
+class _PiecesInFlight:
+    """The pieces of one download, in order. Several are asked for at once, to hide the delay."""
 
     def __init__(
         self, session: Session, artifact: dict[str, Any], mind: str, most: int, start: int
@@ -74,11 +74,12 @@ class _Download:
         self._asked: deque[_Piece] = deque()
 
     def has_news(self) -> bool:
-        self._asked += islice(self._unasked, _AHEAD - len(self._asked))
+        """Ask for more pieces if there is room, and say whether `take` is ready."""
+        self._asked += islice(self._unasked, _PIECES_AT_ONCE - len(self._asked))
         return not self._asked or self._asked[0].finished
 
     def take(self) -> list[Bytes]:
-        """Empty at the end."""
+        """The chunks of the next piece. Empty at the end."""
         return self._asked.popleft().content() if self._asked else []
 
     def abandon(self) -> None:
@@ -89,7 +90,8 @@ class _Download:
 def pieces(
     mesh: Mesh, artifact: dict[str, Any], mind: str, most: int = 2**62, start: int = 0
 ) -> Iterator[Bytes]:
-    download = _Download(mesh.session, artifact, mind, most, start)
+    """Yield an artifact's bytes from `start` up to `most`, waiting out dropped links."""
+    download = _PiecesInFlight(mesh.session, artifact, mind, most, start)
     try:
         while mesh.until(download.has_news) and (chunks := download.take()):
             yield from chunks
@@ -100,7 +102,8 @@ def pieces(
 async def pieces_async(
     mesh: "AsyncMesh", artifact: dict[str, Any], mind: str, most: int = 2**62, start: int = 0
 ) -> AsyncGenerator[bytes, None]:
-    download = _Download(mesh.session, artifact, mind, most, start)
+    """`pieces`, for the anyio driver."""
+    download = _PiecesInFlight(mesh.session, artifact, mind, most, start)
     try:
         while True:
             await mesh.until(download.has_news)
@@ -112,7 +115,7 @@ async def pieces_async(
 
 
 def preview(artifact: dict[str, Any], start: bytes) -> str | None:
-    """The start of a text, made safe to show. None for any other file."""
+    """The `start` of an artifact as text that is safe to show. None if it is not text."""
     try:
         is_whole = len(start) == artifact["size"]
         text = codecs.getincrementaldecoder("utf-8-sig")().decode(start, is_whole)
@@ -123,13 +126,14 @@ def preview(artifact: dict[str, Any], start: bytes) -> str | None:
 
 
 class ArtifactSource(NamedTuple):
-    """The Mind that has an artifact, for a thread that may block."""
+    """How `save` reaches the Mind that has an artifact. Both calls block."""
 
     request: Callable[[str, dict[str, Any]], Any]
     pieces_from: Callable[[int], Iterable[Bytes]]
 
 
 def source_of(mesh: Mesh, artifact: dict[str, Any], mind: str) -> ArtifactSource:
+    """The source for `save`, through the blocking driver."""
     return ArtifactSource(
         lambda method, body: mesh.request(method, body, mind),
         lambda start: pieces(mesh, artifact, mind, start=start),
@@ -137,6 +141,8 @@ def source_of(mesh: Mesh, artifact: dict[str, Any], mind: str) -> ArtifactSource
 
 
 class SavedArtifact(NamedTuple):
+    """Where `save` has put an artifact."""
+
     path: str
     resumed: int  # The bytes that an earlier download had left.
 
@@ -146,9 +152,9 @@ class SavedArtifact(NamedTuple):
 
 
 def save(artifact: dict[str, Any], source: ArtifactSource, destination: str) -> SavedArtifact:
-    """As a copy arrives: whole or not at all, and from where an interrupted one stopped.
+    """Download an artifact to a file, whole or not at all. An interrupted download is resumed.
 
-    In a folder it gets the name that a model chose, so there it never replaces a file.
+    If `destination` is a folder, the name is one that a model chose, so no file is replaced.
     """
     real, name = os.path.realpath(destination), artifact["name"]
     if into := os.path.isdir(real) or destination.endswith(("/", os.sep)):
@@ -186,13 +192,16 @@ def _fill(part: Part, artifact: dict[str, Any], source: ArtifactSource) -> int:
         for piece in source.pieces_from(start):
             write_all(part.file, piece)
     except MeshError as error:
-        part.keep &= error.code in _PASSING
+        part.keep &= error.code in _TEMPORARY
         raise
     return start
 
 
 def _good_start(file: int, artifact: dict[str, Any], source: ArtifactSource) -> int:
-    """What is there may be of another file or version, or damaged by a power cut."""
+    """How much of a partial download can be kept: all if its digest matches, else nothing.
+
+    What is there may be of another file or version, or damaged by a power cut.
+    """
     if not 0 < (size := os.fstat(file).st_size) <= artifact["size"]:
         return 0
     with open(file, "rb", closefd=False) as held:

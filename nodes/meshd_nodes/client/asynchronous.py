@@ -22,7 +22,10 @@ _READ_SIZE: Final = 512 * 1024
 
 
 class AsyncMesh:
-    """The same as `Mesh`, with `await`."""
+    """A connection to this device's daemon, as `meshd.connect_async()` returns it.
+
+    Its methods are those of `Mesh`, with `await`. Tasks of one event loop may share it.
+    """
 
     def __init__(
         self, connected: socket.socket, connect: Callable[[], socket.socket] | None = None
@@ -78,6 +81,7 @@ class AsyncMesh:
         id: str | None = None,
         **more_args: Any,
     ) -> Done:
+        """Call any tool and wait for it. Cancelling the task cancels the run."""
         return await self.start(peer, tool, {**(args or {}), **more_args}, id=id).wait(owns=True)
 
     async def copy(
@@ -87,7 +91,7 @@ class AsyncMesh:
         *,
         recursive: bool = False,
     ) -> Done:
-        """Files block, so a copy has a thread and a connection of its own."""
+        """Copy as `meshd cp` does. Files block, so it has a thread and a connection of its own."""
         assert self._connect
         connected = await anyio.to_thread.run_sync(self._connect)
         with Mesh(connected) as mesh, ThreadPoolExecutor(1) as thread:
@@ -101,13 +105,16 @@ class AsyncMesh:
                     await anyio.to_thread.run_sync(copying.exception)
 
     def start(self, peer: str, tool: str, args: dict[str, Any], **options: Any) -> "AsyncRun":
+        """Start a call, to stream its input and output. Options: see `requests.start`."""
         return AsyncRun(self, self.act(requests.start, self.session, peer, tool, args, **options))
 
     async def follow(self, id: str, peer: str = "", **watch: Any) -> "AsyncRun":
+        """Follow a run that this device asked for earlier, from the start of its output."""
         peer = peer or requests.only_peer(await self.request("call.list", {"id": id}))
         return AsyncRun(self, self.act(requests.follow, self.session, peer, id, **watch))
 
     async def wait(self, id: str, peer: str = "") -> Done:
+        """Wait for a run that this device asked for earlier. Cancelling leaves it going."""
         return await (await self.follow(id, peer)).wait()
 
     async def peers(self) -> list[dict[str, Any]]:
@@ -141,6 +148,7 @@ class AsyncMesh:
             self.act(exchange.abandon)
 
     async def request(self, method: str, body: object = None, device: str = "") -> Any:
+        """`send` in plain values. Cancelling the task aborts the request."""
         exchange = self.open(method, body, device)
         try:
             return await self.result(exchange)
@@ -148,9 +156,11 @@ class AsyncMesh:
             self.act(exchange.abandon)
 
     def open(self, method: str, body: object = None, device: str = "") -> Exchange:
+        """Send a request in plain values, without waiting for its reply."""
         return self.act(requests.request, self.session, method, body, device)
 
     async def result(self, exchange: Exchange) -> Any:
+        """Wait for an exchange's reply. Raises its error if it fails."""
         await self.until(lambda: exchange.finished)
         return exchange.result()
 
@@ -161,6 +171,7 @@ class AsyncMesh:
         return outcome
 
     async def until(self, ready: Callable[[], object]) -> None:
+        """Send what is queued, and read from the daemon until `ready()` is true."""
         try:
             while True:
                 is_ready = ready()
@@ -202,7 +213,7 @@ class AsyncMesh:
                 woken.set()
 
     def _send_some(self) -> bool:
-        """True when nothing is left to send."""
+        """Send what the socket takes without waiting. True when nothing is left."""
         while self._unsent or self.session.outgoing.size:
             self._unsent = self._unsent or memoryview(self.session.outgoing.take())
             try:
@@ -239,6 +250,10 @@ class AsyncRun:
         return event
 
     async def wait(self, *, owns: bool = False) -> Done:
+        """Wait for its outcome, which has the output that was not yet read.
+
+        Cancelling the task cancels the run if this caller `owns` it, and else leaves it going.
+        """
         try:
             return requests.gather(self.exchange, [event async for event in self])
         finally:
@@ -251,6 +266,7 @@ class AsyncRun:
         self._mesh.act(self.exchange.abandon)
 
     async def write(self, data: bytes) -> None:
+        """Add to its input, waiting while the Hand is behind. After its end, this does nothing."""
         await self._mesh.until(self.exchange.wants_input)
         self._mesh.act(self.exchange.write, data)
 
@@ -258,5 +274,6 @@ class AsyncRun:
         self._mesh.act(self.exchange.end_input)
 
     async def cancel(self, signal: str = "TERM") -> Done:
+        """Ask for it to stop, and return once that is stored. `wait` tells when it has stopped."""
         status = await self._mesh.result(self._mesh.act(requests.cancel, self.exchange, signal))
         return Done(self.id, self.peer, status)

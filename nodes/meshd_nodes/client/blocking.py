@@ -22,12 +22,18 @@ _READ_SIZE: Final = 1024 * 1024
 
 
 class Mesh:
+    """A connection to this device's daemon, as `meshd.connect()` returns it.
+
+    A call's failure on its Hand is an outcome, in `Done`. `MeshError` is raised when there is no
+    outcome to give. Closing it leaves runs going, but for those that still wait for its input.
+    """
+
     def __init__(self, connected: socket.socket) -> None:
         self._socket = connected
         self.session = Session()
         self._buffer = memoryview(bytearray(_READ_SIZE))
         self._lock = threading.RLock()
-        self._turn = threading.Condition(self._lock)
+        self._read_done = threading.Condition(self._lock)
         self._reading = False
 
     def __enter__(self) -> Self:
@@ -83,19 +89,23 @@ class Mesh:
 
         return Copy(self, sources, destination, recursive=recursive).perform()
 
-    def start(self, peer: str, tool: str, args: dict[str, Any], **options: Any) -> "Run":
+    def start(self, peer: str, tool: str, args: dict[str, Any], **options: Any) -> "BlockingRun":
         """Start a call, to stream its input and output. Options: see `requests.start`."""
-        return Run(self, self.act(requests.start, self.session, peer, tool, args, **options))
+        return BlockingRun(
+            self, self.act(requests.start, self.session, peer, tool, args, **options)
+        )
 
-    def follow(self, id: str, peer: str = "", **watch: Any) -> "Run":
-        """Find a run that this device asked for earlier."""
+    def follow(self, id: str, peer: str = "", **watch: Any) -> "BlockingRun":
+        """Follow a run that this device asked for earlier, from the start of its output."""
         peer = peer or requests.only_peer(self.request("call.list", {"id": id}))
-        return Run(self, self.act(requests.follow, self.session, peer, id, **watch))
+        return BlockingRun(self, self.act(requests.follow, self.session, peer, id, **watch))
 
     def wait(self, id: str, peer: str = "") -> Done:
+        """Wait for a run that this device asked for earlier. An interrupt leaves it going."""
         return self.follow(id, peer).wait()
 
     def peers(self) -> list[dict[str, Any]]:
+        """The paired and nearby devices."""
         return list(self.request("peers")["peers"])
 
     def send(
@@ -124,13 +134,15 @@ class Mesh:
             self.act(exchange.abandon)
 
     def request(self, method: str, body: object = None, device: str = "") -> Any:
-        """Send any request of the method table, and return its reply."""
+        """`send` in plain values, for the short commands that do not load the records."""
         return self.result(self.open(method, body, device))
 
     def open(self, method: str, body: object = None, device: str = "") -> Exchange:
+        """Send a request in plain values, without waiting for its reply."""
         return self.act(requests.request, self.session, method, body, device)
 
     def result(self, exchange: Exchange) -> Any:
+        """Wait for an exchange's reply. Raises its error if it fails."""
         self.until(lambda: exchange.finished)
         return exchange.result()
 
@@ -146,13 +158,14 @@ class Mesh:
                 yield exchange, event
 
     def act(self, change: Callable[..., T], *args: Any, **options: Any) -> T:
-        """Change the session, and send what comes of it."""
+        """Call `change`, which uses the session, under its lock. Then send what it has queued."""
         with self._lock:
             outcome = change(*args, **options)
             self._send()
             return outcome
 
     def until(self, ready: Callable[[], T]) -> T:
+        """Read from the daemon until `ready()` is true, and return that value."""
         with self._lock:
             while True:
                 outcome = ready()
@@ -160,7 +173,7 @@ class Mesh:
                 if outcome:
                     return outcome
                 if self._reading:
-                    self._turn.wait()
+                    self._read_done.wait()
                 else:
                     self._read()
 
@@ -174,7 +187,7 @@ class Mesh:
         finally:
             self._lock.acquire()
             self._reading = False
-            self._turn.notify_all()
+            self._read_done.notify_all()
         try:
             self.session.receive(bytes(self._buffer[: self._socket.recv_into(self._buffer)]))
         except OSError:
@@ -193,14 +206,14 @@ class Mesh:
             raise
 
     def _give_up(self) -> None:
-        """An interrupt has cut a frame in two, so nothing after it would be understood."""
+        """End the connection after an interrupt, which may have cut a frame in two."""
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
         self.session.outgoing = FrameQueue()
         self.session.receive(b"")
 
 
-class Run:
+class BlockingRun:
     """A call in progress. Iterating gives its `Output` and `Progress` until it ends."""
 
     def __init__(self, mesh: Mesh, exchange: FollowedRun) -> None:
@@ -213,7 +226,10 @@ class Run:
         return (event for _, event in self._mesh.events([self.exchange]) if event is not None)
 
     def wait(self, *, owns: bool = False) -> Done:
-        """Its outcome, with the output that was not yet read."""
+        """Wait for its outcome, which has the output that was not yet read.
+
+        An interrupt cancels the run if this caller `owns` it, and else leaves it going.
+        """
         try:
             return requests.gather(self.exchange, self)
         except KeyboardInterrupt:
@@ -226,6 +242,7 @@ class Run:
         return not self.exchange.finished
 
     def write(self, data: bytes) -> None:
+        """Add to its input, waiting while the Hand is behind. After its end, this does nothing."""
         if self.wants_input():
             self._mesh.act(self.exchange.write, data)
 
@@ -233,12 +250,14 @@ class Run:
         self._mesh.act(self.exchange.end_input)
 
     def cancel(self, signal: str = "TERM") -> Done:
-        """Returns once the cancel is stored. `wait` tells when the run has stopped."""
+        """Ask for it to stop, and return once that is stored. `wait` tells when it has stopped."""
         status = self._mesh.result(self._mesh.act(requests.cancel, self.exchange, signal))
         return Done(self.id, self.peer, status)
 
     def signal(self, name: str) -> None:
+        """Send its program a signal, such as "INT"."""
         self._mesh.act(requests.nudge, self.exchange, signal=name)
 
     def resize(self, rows: int, columns: int) -> None:
+        """Change the size of its terminal."""
         self._mesh.act(requests.nudge, self.exchange, window={"rows": rows, "columns": columns})

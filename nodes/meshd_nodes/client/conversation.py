@@ -1,14 +1,6 @@
 """Talking to a Mind, with no I/O: requests that outlast a dropped link, and subscriptions.
 
-Both drivers use them alike. With `AsyncMesh`, `result` and `until` are awaited:
-
-    saved = mesh.result(mesh.act(Insisting, mesh.session, "conversation.send", body, mind))
-    feed = mesh.act(Subscription, mesh.session, saved["conversation"], mind, last=200)
-    while True:
-        mesh.until(feed.has_news)
-        if (event := feed.take()) is None:
-            break
-    feed.result()  # Raises what ended it.
+Most code uses these through a driver's `send_until_answered`, and through `events.Events`.
 """
 
 from typing import Any
@@ -42,7 +34,7 @@ class RetriedRequest(Exchange):
         self.mind = mind or "local"
         self.stale = False
         self._method, self._body = method, body
-        self._reaching = False
+        self._reaching = False  # The open request is `peer.reach`, not the one to repeat.
         if reached or self.mind == "local":
             self._send()
         else:
@@ -82,8 +74,8 @@ class RetriedRequest(Exchange):
 class Subscription(RetriedRequest):
     """A conversation's events as plain values, each stored one once and in order.
 
-    `fields` are those of the request `Subscribe`. The Mind sends no more than
-    a window ahead of what has been taken.
+    `fields` are those of the request `Subscribe`. The Mind sends no more than a window ahead of
+    what has been taken.
     """
 
     def __init__(self, session: Session, conversation: str, mind: str = "", **fields: Any) -> None:

@@ -10,7 +10,7 @@ from meshd_protocol.wire.codec import pack, unpack
 
 
 def open_socket(home: Home, origin: str = "direct", scope: str = "") -> socket.socket:
-    """A socket that has logged in. Raises `no_daemon` when none answers."""
+    """Connect and log in to the daemon of `home`. Raises `no_daemon` when none answers."""
     try:
         with open(home.endpoint, "rb") as file:
             endpoint = unpack(file.read())

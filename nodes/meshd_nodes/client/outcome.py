@@ -6,6 +6,8 @@ from meshd_protocol.errors import Code, MeshError
 
 
 class Output(NamedTuple):
+    """A piece of what a run has printed."""
+
     stream: str  # "stdout" or "stderr".
     data: bytes
 
@@ -20,7 +22,10 @@ class Progress(NamedTuple):
 
 
 class Done:
-    """How a call stands. `done["key"]` reads its result, and raises its error if it has one."""
+    """How a call stands, which is mostly how it ended.
+
+    `done["key"]` reads its result, and raises its error if it has one.
+    """
 
     def __init__(self, id: str, peer: str, status: dict[str, Any]) -> None:
         problem = status.get("error")

@@ -14,6 +14,7 @@ CopyPath = str | os.PathLike[str]  # A text can be PEER:PATH, and a `Path` is al
 
 
 def request(session: Session, method: str, body: object = None, device: str = "") -> Exchange:
+    """Send a request in plain values to the daemon, or through it to `device`."""
     exchange = Exchange(session)
     exchange.open(method, body or {}, device)
     return exchange
@@ -27,7 +28,10 @@ def run_arguments(
     env: Mapping[str, str] | None = None,
     timeout: float | None = None,
 ) -> dict[str, Any]:
-    """Defaults are left out, so that a call has one digest whichever client repeats it."""
+    """The arguments of the tool `run`.
+
+    Defaults are left out, so that a call has one digest whichever client repeats it.
+    """
     if isinstance(command, str) != shell:
         raise MeshError(Code.USAGE, "Give a list of words, or a shell line with shell=True.")
     arguments = {
@@ -53,10 +57,11 @@ def start(
     window: dict[str, int] | None = None,
     chosen_id: bool | None = None,
 ) -> FollowedRun:
-    """`input` is all of stdin at once. With `feeds`, the caller writes it piece by piece.
+    """Send a call to `peer`, and follow its run.
 
-    A `window` of rows and columns asks for a terminal. Unless `piped` is off, losing this client
-    before the input has ended cancels the run.
+    `input` is all of stdin at once. With `feeds`, the caller writes it piece by piece. A `window`
+    of rows and columns asks for a terminal. Unless `piped` is off, losing this client before the
+    input has ended cancels the run.
     """
     if input is not None and not isinstance(input, bytes | bytearray | memoryview):
         raise MeshError(Code.USAGE, "`input` must be bytes. For text, give text.encode().")
@@ -83,20 +88,24 @@ def start(
 
 
 def follow(session: Session, peer: str, id: str, **fields: Any) -> FollowedRun:
+    """Follow a run that this device asked for earlier. `fields` go to `new_watch`."""
     exchange = FollowedRun(session, peer, id, new_watch(**fields))
     exchange.resume()
     return exchange
 
 
 def cancel(run: FollowedRun, signal: str = "TERM") -> Exchange:
+    """Ask for a run to be stopped. The reply comes once the daemon has stored that."""
     return request(run.session, "call.stop", {"peer": run.peer, "id": run.id, "signal": signal})
 
 
 def nudge(run: FollowedRun, **change: object) -> Exchange:
+    """Send a running program a `signal` or a new `window` size."""
     return request(run.session, "run.nudge", {"id": run.id, **change}, run.peer)
 
 
 def only_peer(jobs: dict[str, Any]) -> str:
+    """The device on which an id ran, from the reply to `call.list`. Raises if there are several."""
     peers: list[str] = [job["peer"] for job in jobs["jobs"]]
     if len(peers) > 1:
         raise MeshError(Code.AMBIGUOUS, f"That id ran on {', '.join(peers)}. Name one of them.")
@@ -104,6 +113,7 @@ def only_peer(jobs: dict[str, Any]) -> str:
 
 
 def gather(run: FollowedRun, events: Iterable[Output | Progress]) -> Done:
+    """The outcome of a run, with the output among `events` joined as its stdout and stderr."""
     streams: dict[str, list[bytes]] = {"stdout": [], "stderr": []}
     for event in events:
         if isinstance(event, Output):

@@ -26,13 +26,20 @@ _NAMES: Final = {STDOUT: "stdout", STDERR: "stderr"}
 
 
 def new_id() -> str:
+    """A fresh id for a call or for input."""
     # The time comes first, so that new ids land at one end of the journal's index.
     return f"{int(time.time()):x}{os.urandom(7).hex()}"
 
 
 class FollowedRun(Exchange):
+    """The exchange that follows one run, and attaches again by itself after a dropped link.
+
+    Its events are the run's `Progress` and `Output`, each byte once and in order. Output is
+    acknowledged only once it has been taken, and input is kept until the Hand has used it.
+    """
+
     def __init__(self, session: Session, peer: str, id: str, watch: dict[str, Any]) -> None:
-        """`watch` holds fields of `meshd_protocol.messages.Watch`."""
+        """`watch` holds fields of `meshd_protocol.messages.runs.Watch`. Nothing is sent yet."""
         super().__init__(session)
         self.peer = peer
         self.id = id
@@ -47,10 +54,12 @@ class FollowedRun(Exchange):
         self._input_ended = False
 
     def submit(self, tool: str, args: dict[str, Any], **options: bool) -> None:
+        """Send the call, and follow its run. `options` are the flags of `Submit`."""
         call = {"peer": self.peer, "id": self.id, "tool": tool, "args": args}
         self.open("call.submit", {**call, "watch": self._watch, **options})
 
     def resume(self) -> None:
+        """Follow a call that was sent before, from where its output has got to."""
         watch = self._watch
         if "offsets" in watch:
             watch = {**watch, "offsets": [self._receivers[lane].received for lane in _NAMES]}
@@ -99,6 +108,7 @@ class FollowedRun(Exchange):
         return self.finished or (self._input_sender is not None and len(self._input) < WINDOW)
 
     def write(self, data: Bytes) -> None:
+        """Add to the run's input. It never waits, so ask `wants_input` first."""
         if not self.finished:
             self._input.append(data if isinstance(data, bytes) else bytes(data))
             self._send_input()
@@ -108,7 +118,10 @@ class FollowedRun(Exchange):
         self._send_input()
 
     def done(self) -> Done:
-        """Raises if no run came of the request, or nothing more can be learnt of it."""
+        """The outcome, once it has finished. A gap in the output is reported as its error.
+
+        Raises if no run came of the request, or if nothing more can be learnt of it.
+        """
         status = self.result()
         done = Done(self.id, self.peer, status)
         missed = self.missed
@@ -143,6 +156,9 @@ class FollowedRun(Exchange):
 
 
 def new_watch(*, holds: bool = True, **fields: Any) -> dict[str, Any]:
-    """From the start of the output, which the Hand holds for this reader unless told not to."""
+    """The fields of a `Watch` from the start of the output.
+
+    With `holds`, the Hand keeps all output until this reader has had it.
+    """
     watch = {"offsets": [0, 0], "reader": os.urandom(8).hex() if holds else "", **fields}
     return {key: value for key, value in watch.items() if value is not None}

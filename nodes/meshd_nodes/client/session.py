@@ -26,6 +26,12 @@ from meshd_protocol.wire.streams import Emit
 
 
 class Session:
+    """All the open requests of one connection to the daemon.
+
+    A driver sends what is in `outgoing`, and passes what it reads to `receive`. It is not thread-
+    safe: change it through the driver's `act`.
+    """
+
     def __init__(self) -> None:
         self.outgoing = FrameQueue()
         self._reader = FrameReader(message_limit=2**40)  # Our own daemon applies the limit.
@@ -34,6 +40,7 @@ class Session:
         self._failure: MeshError | None = None
 
     def open(self, exchange: "Exchange", method: str, body: object, device: str = "") -> int:
+        """Queue a request, and return its channel's number. With no daemon, it fails at once."""
         request = pack([method, body, device] if device else [method, body])
         number = next(self._numbers)
         if self._failure:
@@ -48,11 +55,12 @@ class Session:
         self.outgoing.put(kind, number, data, POSITION.pack(lane, offset))
 
     def abort(self, number: int) -> None:
+        """Give up the request on the channel `number`, if it is still open."""
         if self._open.pop(number, None):
             self.outgoing.put(ABORT, number)
 
     def receive(self, data: Bytes) -> None:
-        """Empty `data` says that the daemon has gone."""
+        """Pass each frame to its exchange. Empty `data` fails all: the daemon has gone."""
         if not data:
             self._failure = MeshError(Code.NO_DAEMON, "This device's daemon has stopped.")
             while self._open:
@@ -71,7 +79,11 @@ class Session:
 
 
 class Exchange:
-    """One request. `events` holds the notes that come before its reply."""
+    """One request and what has come of it: `events` first, and then a `reply` or an `error`.
+
+    The session calls `hear`, `finish` and `fail`, which subclasses extend. Its user waits for
+    `has_news`, and then calls `take` or `result`.
+    """
 
     def __init__(self, session: Session) -> None:
         self.session = session
@@ -90,6 +102,7 @@ class Exchange:
         return partial(self.session.stream, self.number)
 
     def hear(self, kind: int, payload: memoryview) -> None:
+        """Take in a frame that came before the reply."""
         if kind == NOTE:
             self.events.append(unpack(payload))
 
@@ -100,7 +113,7 @@ class Exchange:
         self.finished, self.error = True, error
 
     def has_news(self) -> bool:
-        """Asking for news says that the last event has been dealt with."""
+        """Whether `take` has an event or the end. Asking says that the last event is dealt with."""
         return self.finished or bool(self.events)
 
     def take(self) -> Any:
@@ -108,10 +121,11 @@ class Exchange:
         return self.events.popleft() if self.events else None
 
     def result(self) -> Any:
+        """The reply of a finished exchange. Raises its error if it failed."""
         if self.error:
             raise self.error
         return self.reply
 
     def abandon(self) -> None:
-        """Stop listening."""
+        """Stop listening, and tell the daemon so. A run that it follows goes on."""
         self.session.abort(self.number)

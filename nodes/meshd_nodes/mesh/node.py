@@ -29,7 +29,7 @@ from meshd_nodes.mesh.transport.network import Network
 from meshd_nodes.mesh.transport.rate_limit import RateLimit
 from meshd_nodes.storage.database import Database
 from meshd_protocol import methods
-from meshd_protocol.conversation.requests import Reach
+from meshd_protocol.conversation.requests import ReachPeer
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.admin import (
     ByName,
@@ -177,7 +177,7 @@ class Node:
             revocations=list(peer.revocations.values()),
         )
 
-    async def _reach(self, request: Reach, _: ServerChannel) -> Empty:
+    async def _reach(self, request: ReachPeer, _: ServerChannel) -> Empty:
         """Reply once there is a link to the peer."""
         peer = self.peers.named(request.peer)
         if not self.links.standing(peer):

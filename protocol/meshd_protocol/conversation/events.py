@@ -17,7 +17,10 @@ EVENTS: Final[dict[str, "type[Event]"]] = {}
 
 @frozen(kw_only=True)
 class Event:
-    """An event of a type that this version does not know is read as this, and changes nothing."""
+    """What all events have. Each subclass sets `type`, which enters it in `EVENTS`.
+
+    An event of a type that this version does not know is read as this, and changes nothing.
+    """
 
     type: ClassVar[str] = ""
     mind: str = ""
@@ -34,6 +37,8 @@ class Event:
 
 @frozen(kw_only=True)
 class Created(Event):
+    """The first event of every conversation."""
+
     type = "created"
     mode: Mode
     sender: str
@@ -43,13 +48,15 @@ class Created(Event):
 
 @frozen(kw_only=True)
 class ModeSet(Event):
+    """Later input has this mode, unless it names its own."""
+
     type = "mode"
     mode: Mode
 
 
 @frozen(kw_only=True)
 class Input(Event):
-    """Saved and queued, with the settings that its turn will have."""
+    """Input was stored and queued, with the settings that its turn will have."""
 
     type = "input"
     text: str
@@ -66,6 +73,8 @@ class Input(Event):
 
 @frozen(kw_only=True)
 class Dropped(Event):
+    """The input `message` was taken out of the queue, and gets no turn."""
+
     type = "dropped"
     reason: str = ""
 
@@ -79,12 +88,14 @@ class Taken(Event):
 
 @frozen(kw_only=True)
 class Started(Taken):
+    """The input leaves the queue and begins a turn."""
+
     type = "started"
 
 
 @frozen(kw_only=True)
 class Delivered(Event):
-    """A model has had a request with these inputs in it."""
+    """These inputs have been in a request to the model, so it has seen them."""
 
     type = "delivered"
     inputs: list[str]
@@ -110,6 +121,8 @@ class Retry(Event):
 
 @frozen
 class Planned:
+    """A call that a reply asks for, before any Hand has seen it."""
+
     id: str  # Also the request id of its run.
     tool: str
     device: str = ""  # Empty for the Mind's own tools.
@@ -119,6 +132,8 @@ class Planned:
 
 @frozen(kw_only=True)
 class Reply(Event):
+    """A whole reply of the model, with the calls that it asks for. It replaces its deltas."""
+
     type = "reply"
     text: str = ""
     calls: list[Planned] = Factory(list)
@@ -153,13 +168,18 @@ class Result(Progress):
 
 @frozen(kw_only=True)
 class Asked(Event):
+    """The call `message` waits for a person's answer."""
+
     type = "approval"
     question: Question
 
 
 @frozen(kw_only=True)
 class Decided(Event):
-    """With no `allow`, the call has stopped waiting for another reason, which its state gives."""
+    """The call `message` no longer waits for an answer.
+
+    With no `allow`, it has stopped waiting for another reason, which its state gives.
+    """
 
     type = "decided"
     allow: bool | None = None
@@ -181,6 +201,8 @@ class Compacted(Event):
 
 @frozen(kw_only=True)
 class Noted(Event):
+    """A remark from the Mind to the people who follow the conversation."""
+
     type = "notice"
     text: str
 
@@ -206,11 +228,15 @@ class Halted(Event):
 
 @frozen(kw_only=True)
 class Resumed(Event):
+    """The input that a stop had held may have its turn."""
+
     type = "resumed"
 
 
 @frozen(kw_only=True)
 class Ended(Event):
+    """A turn is over, with this outcome."""
+
     type = "ended"
     state: TurnState
     text: str  # The turn's last reply.
@@ -234,12 +260,14 @@ class Current(Event):
 
 
 def write(event: Event) -> dict[str, Any]:
+    """An event as the plain map that is sent and stored."""
     return {"type": event.type, "conversation": event.conversation, "seq": event.seq} | dict(
         unstructure(event)
     )
 
 
 def read(plain: object) -> Event:
+    """The event in a plain map. Raises `MeshError` if it does not fit its type."""
     if not (isinstance(plain, dict) and isinstance(plain.get("type"), str)):
         raise MeshError(Code.INVALID, "The Mind sent an event that has no type.")
     return structure(plain, EVENTS.get(plain["type"], Event))

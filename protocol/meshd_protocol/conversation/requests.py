@@ -14,10 +14,13 @@ MODES: Final[tuple[Mode, ...]] = get_args(Mode)  # From the tightest to the loos
 
 
 def loosens(mode: Mode, current: Mode) -> bool:
+    """Whether `mode` asks a person less often than `current`."""
     return MODES.index(mode) > MODES.index(current)
 
 
 class TurnState(StrEnum):
+    """Where a turn stands. It moves only along `NEXT_TURN`."""
+
     IDLE = "idle"  # Before a conversation's first turn.
     RUNNING = "running"
     STOPPING = "stopping"
@@ -41,6 +44,8 @@ NEXT_TURN: Final = {
 
 @frozen
 class Tokens:
+    """How many tokens a model has read and written, in one request or as a sum."""
+
     input: int = 0  # With the part that was cached.
     output: int = 0
     cached: int = 0
@@ -78,6 +83,8 @@ class Question:
 
 @frozen
 class Summary:
+    """A conversation as a row of a list."""
+
     id: str
     title: str
     state: TurnState
@@ -91,6 +98,8 @@ class Summary:
 
 @frozen
 class ListConversations:
+    """Asks for a page of conversations, the latest first, without subtasks."""
+
     limit: int = 50
     before: float | None = None  # The `updated` of the last one on the page before.
 
@@ -100,12 +109,14 @@ class ListConversations:
 
 @frozen
 class Conversations:
+    """The reply to `ListConversations`."""
+
     conversations: list[Summary]
 
 
 @frozen
 class Create:
-    """The same `id` gives the same conversation."""
+    """Starts an empty conversation. The same `id` gives the same one."""
 
     id: str
     title: str = ""
@@ -117,7 +128,7 @@ class Create:
 
 @frozen
 class Send:
-    """Input, stored once however often its `id` is sent. No `conversation` starts a new one."""
+    """Input for a conversation, or with none for a new one. The same `id` is stored only once."""
 
     id: str
     text: str
@@ -138,7 +149,7 @@ class Send:
 
 @frozen
 class Compact:
-    """It waits in the queue like input, and is a turn of its own."""
+    """Asks to summarise a conversation's context. It is queued like input, as a turn of its own."""
 
     id: str
     conversation: str
@@ -149,40 +160,50 @@ class Compact:
 
 @frozen
 class Saved:
+    """Says that input is stored, and where to subscribe to follow its turn."""
+
     conversation: str
     seq: int  # Of the input's event.
 
 
 @frozen
 class ByConversation:
+    """A request that only names a conversation."""
+
     conversation: str
 
 
 @frozen
 class StopTurn:
+    """Stops a conversation's turn and background runs, and holds its queue."""
+
     conversation: str
     turn: str = ""  # If given, a stop that comes after this turn does nothing.
 
 
 @frozen
 class Drop:
+    """Takes the input `id` out of a conversation's queue."""
+
     conversation: str
     id: str
 
 
 @frozen
 class SetMode:
+    """Sets the mode of a conversation's later input."""
+
     conversation: str
     mode: Mode
 
 
 @frozen
 class Subscribe:
+    """Asks for a conversation's events as a stream: those that are stored, and then new ones."""
+
     conversation: str
     after: int = 0  # Events with a higher sequence number are sent.
-    last: int | None = (
-        None  # Start with a snapshot from this far before the end, or before `after`.
-    )
+    last: int | None = None  # Start with a snapshot from this far before the end, or `after`.
     follow: bool = True  # False: reply once all that is stored has been sent.
     through: int | None = None  # Reply after this event, to fetch an earlier page.
 
@@ -193,6 +214,8 @@ class Subscribe:
 
 @frozen
 class Search:
+    """Asks for the input and replies that have all these words, in one conversation or in all."""
+
     words: str
     conversation: str = ""
     limit: int = 20
@@ -203,6 +226,8 @@ class Search:
 
 @frozen
 class Match:
+    """One event that a search has found."""
+
     conversation: str
     title: str
     seq: int
@@ -212,17 +237,21 @@ class Match:
 
 @frozen
 class Matches:
+    """The reply to `Search`."""
+
     matches: list[Match]
 
 
 @frozen
 class Questions:
+    """The calls of all conversations that wait for a person."""
+
     questions: list[Question] = Factory(list)
 
 
 @frozen
 class Signed:
-    """A person's answer, signed by the device that sends it."""
+    """Brings a Mind a person's answer to a question, signed by the device that sends it."""
 
     id: str
     approval: dict[str, Any]  # Plain here, because unknown fields in it are refused.
@@ -231,7 +260,7 @@ class Signed:
 
 @frozen
 class AnswerQuestion:
-    """From a Face to its own daemon, which signs the question as it was shown."""
+    """A person's answer, for their own daemon to sign as it was shown and send to the Mind."""
 
     question: Question
     allow: bool
@@ -241,6 +270,8 @@ class AnswerQuestion:
 
 
 @frozen
-class Reach:
+class ReachPeer:
+    """Asks a client's own daemon to reply once it has a link to `peer`."""
+
     peer: str
     wait: bool = False  # For as long as it takes, instead of for one dial.

@@ -1,4 +1,4 @@
-"""Where a conversation stands after an event. The Mind and its Faces fold the same function."""
+"""Where a conversation stands after an event. The Mind and its Faces both use `advance`."""
 
 from typing import Any, Final
 
@@ -32,6 +32,8 @@ class OpenCall:
 
 @frozen
 class Head:
+    """All that a conversation's events add up to, up to `seq`, apart from their text."""
+
     id: str = ""
     seq: int = 0
     title: str = ""
@@ -45,7 +47,7 @@ class Head:
     interrupted: bool = False  # Why the turn is stopping.
     queue: list[Input] = Factory(list)
     held: list[str] = Factory(list)  # Input that a stop found in the queue.
-    undelivered: list[str] = Factory(list)
+    undelivered: list[str] = Factory(list)  # Input of a turn that no model has seen yet.
     calls: list[OpenCall] = Factory(list)
     questions: list[Question] = Factory(list)
     spent: Tokens = NO_TOKENS
@@ -58,6 +60,7 @@ class Head:
 
     @property
     def ready(self) -> list[Input]:
+        """The queued input that no stop holds."""
         return [each for each in self.queue if each.message not in self.held]
 
     def summary(self) -> Summary:
@@ -74,7 +77,7 @@ class Snapshot(Event):
 
 
 def advance(head: Head, event: Event) -> Head:
-    """An event that is not the next stored one, such as a delta or a repeat, changes nothing."""
+    """The head after `event`. One that is not new and stored, such as a delta, changes nothing."""
     if isinstance(event, Snapshot):
         return event.head
     if event.seq <= head.seq:
@@ -83,6 +86,7 @@ def advance(head: Head, event: Event) -> Head:
 
 
 def title_from(text: str) -> str:
+    """A conversation's title: the start of its first input, on one line."""
     line = " ".join(text[: 10 * _TITLE_LENGTH].split())
     return line if len(line) <= _TITLE_LENGTH else line[: _TITLE_LENGTH - 1] + "…"
 
@@ -100,8 +104,9 @@ def _changes(head: Head, event: Event) -> dict[str, Any]:
         case events.Dropped():
             return _dequeued(head, id)
         case events.Taken():
-            is_text = not any(each.compact for each in head.queue if each.message == id)
-            taken = {**_dequeued(head, id), "undelivered": head.undelivered + [id] * is_text}
+            taken = _dequeued(head, id)
+            if not any(each.compact for each in head.queue if each.message == id):
+                taken["undelivered"] = [*head.undelivered, id]
             if isinstance(event, events.Started):
                 return {**taken, "turn": id, "state": TurnState.RUNNING, "interrupted": False}
             return taken

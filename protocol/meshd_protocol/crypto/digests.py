@@ -15,12 +15,13 @@ _SUMMARY_LENGTH: Final = 300
 
 
 def digest(caller: str, call: Call) -> bytes:
+    """The hash that identifies a call of the device `caller`. An approval signs it."""
     facts = ["meshd call 1", caller, call.id, call.origin, call.scope, call.tool, call.args]
     return hashlib.sha256(canonical(facts)).digest()
 
 
 def terms(device: str, pending: Pending) -> str:
-    """Stands for what a person is shown of a waiting call, on the Hand listed as `device`."""
+    """A hash of what a person is shown of a waiting call, on the Hand listed as `device`."""
     how = [pending.folder, pending.sandboxed, pending.online]
     facts = ["meshd terms 1", device, digest(pending.caller, pending.call), *how]
     of_call = hashlib.sha256(canonical(facts)).hexdigest()
@@ -45,18 +46,20 @@ def approve(
     lasts: float = 0.0,
     via: str = "",
 ) -> Approval:
+    """Sign a decision. It is good only for that call, on that Hand, in that epoch of the Hand."""
     decision = (allow, by, float(lasts), via)
     signature = approver.sign(_APPROVAL, call_digest, hand, epoch, *decision)
     return Approval(approver.id, signature, *decision)
 
 
 def is_genuine(approval: Approval, call_digest: bytes, hand: str, epoch: bytes) -> bool:
+    """Whether its approver signed just this. The caller checks that it is an approver."""
     facts = (call_digest, hand, epoch, approval.allow, approval.by, approval.lasts, approval.via)
     return signed_by(approval.approver, approval.signature, _APPROVAL, *facts)
 
 
 def summary(call: Call) -> str:
-    """One short line for lists. It outlives the arguments, which expire with the output."""
+    """A call as one short line for lists. It is kept after the arguments have expired."""
     argv = call.args.get("argv")
     if isinstance(argv, list):
         text = shlex.join(str(word)[:_SUMMARY_LENGTH] for word in argv[:_SUMMARY_LENGTH])

@@ -17,6 +17,8 @@ _nonce: Final = struct.Struct("<4xQ").pack
 
 
 class Pattern(NamedTuple):
+    """A handshake pattern: the tokens of each message, starting with the initiator's."""
+
     name: str
     responder_is_known: bool
     messages: tuple[tuple[str, ...], ...]
@@ -27,6 +29,8 @@ XXPSK3: Final = Pattern("XXpsk3", False, (("e",), ("e", "ee", "s", "es"), ("s", 
 
 
 class CipherState:
+    """The key and the counter of one direction. Decrypting raises ProtocolError on a mismatch."""
+
     def __init__(self, k: bytes) -> None:
         self._cipher = ChaCha20Poly1305(k)
         self._n = 0
@@ -62,6 +66,8 @@ def hkdf(chaining_key: bytes, material: bytes, count: int) -> list[bytes]:
 
 
 class SymmetricState:
+    """The running hash and chaining key of a handshake."""
+
     def __init__(self, protocol_name: bytes) -> None:
         fits = len(protocol_name) <= 32
         self.h = protocol_name.ljust(32, b"\0") if fits else hashlib.sha256(protocol_name).digest()
@@ -92,6 +98,11 @@ class SymmetricState:
 
 
 class HandshakeState:
+    """One side of a handshake. Write and read in turn until it is `finished`, then `split`.
+
+    `rs` is then the other side's static key. A message that does not fit raises ProtocolError.
+    """
+
     def __init__(
         self,
         pattern: Pattern,

@@ -18,16 +18,20 @@ CARD_DOMAIN: Final = "meshd card 1"
 
 
 class PairingCode(NamedTuple):
+    """What one person reads from a device and types on another, such as `7-amber-tiger`."""
+
     number: int  # Selects the offer, and is public.
     words: str  # The password.
 
     @classmethod
     def draw(cls, taken: Collection[int]) -> Self:
+        """A random code whose number is not among those `taken`."""
         free = [number for number in range(1, len(taken) + 100) if number not in taken]
         return cls(secrets.choice(free), f"{secrets.choice(WORDS)}-{secrets.choice(WORDS)}")
 
     @classmethod
     def parse(cls, typed: str) -> Self:
+        """Read a code, whatever its case and separators. Raises `bad_code` if it is not one."""
         parts = re.findall(r"[0-9]{1,6}|[^\W\d_]+", typed.lower())
         if len(parts) != 3 or not parts[0].isdecimal():
             raise MeshError(
@@ -43,7 +47,7 @@ class PairingCode(NamedTuple):
 
 @frozen
 class Guess:
-    """From the device that types the code."""
+    """The first message of a pairing, from the device on which the code is typed."""
 
     version: int
     number: int
@@ -52,7 +56,7 @@ class Guess:
 
 @frozen
 class Challenge:
-    """From the device that shows it."""
+    """The answer to a `Guess`, from the device that shows the code: its proof, or a refusal."""
 
     element: bytes = b""
     confirmation: bytes = b""
@@ -61,6 +65,8 @@ class Challenge:
 
 
 class Keys(NamedTuple):
+    """What SPAKE2 yields: each side's proof of the code, and the inputs of the Noise handshake."""
+
     offerer_confirmation: bytes
     joiner_confirmation: bytes
     psk: bytes
@@ -80,6 +86,7 @@ class KeyExchange:
         self.element: bytes = self._spake.start()
 
     def finish(self, theirs: bytes) -> Keys:
+        """The keys for the other side's element. They match theirs only if the codes did."""
         try:
             key = self._spake.finish(theirs)
         except Exception as error:  # spake2 rejects bad elements with many types, asserts too.

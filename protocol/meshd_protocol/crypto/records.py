@@ -13,12 +13,15 @@ _OVERHEAD: Final = LENGTH.size + TAGLEN
 
 
 class Records:
+    """Encrypts and decrypts all that one link carries after its handshake."""
+
     def __init__(self, sending: CipherState, receiving: CipherState) -> None:
         self._sending = sending
         self._receiving = receiving
         self._splitter = Splitter(LENGTH, MAX_RECORD)
 
     def seal(self, data: Bytes) -> bytearray:
+        """Encrypt `data` as one or more records, which must be sent in this order."""
         plain = memoryview(data)
         starts = range(0, len(plain), _MAX_PLAIN)
         sealed = bytearray(len(plain) + len(starts) * _OVERHEAD)
@@ -32,7 +35,10 @@ class Records:
         return sealed
 
     def open(self, data: Bytes) -> bytearray:
-        """Raises ProtocolError if a record was altered, replayed, dropped or reordered."""
+        """Decrypt the records that `data` completes. A part of one is kept for the next call.
+
+        Raises ProtocolError if a record was altered, replayed, dropped or reordered.
+        """
         records = list(self._splitter.feed(data))
         plain = bytearray(max(0, sum(map(len, records)) - len(records) * TAGLEN))
         out = memoryview(plain)

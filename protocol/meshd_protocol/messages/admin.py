@@ -11,6 +11,8 @@ from meshd_protocol.states import State
 
 @frozen
 class Login:
+    """A client's first message on the local socket. Its calls get this `origin` and `scope`."""
+
     token: str
     origin: Origin = "direct"
     scope: str = ""
@@ -29,12 +31,16 @@ class Revocation:
 
 @frozen
 class Revocations:
+    """How the Hands stand with the request to unpair `peer`."""
+
     peer: str
     hands: list[Revocation]
 
 
 @frozen
 class DaemonStatus:
+    """What `meshd status` shows of a running daemon."""
+
     name: str
     id: str
     pid: int
@@ -52,6 +58,8 @@ class DaemonStatus:
 
 @frozen
 class Down:
+    """Asks the daemon to stop. Without `force`, it refuses while runs are active."""
+
     force: bool = False
 
 
@@ -69,6 +77,8 @@ class GrantChange:
 
 @frozen
 class Pair:
+    """Asks the daemon to pair: to join with `code`, or without one to offer a code and wait."""
+
     grant: GrantChange
     code: str = ""
     at: str = ""
@@ -77,12 +87,16 @@ class Pair:
 
 @frozen
 class Offered:
+    """The note that tells the owner which code to type on the other device, and at what address."""
+
     code: str
     at: list[str]
 
 
 @frozen
 class Paired:
+    """A finished pairing: the new peer's name and id, and the grant each way."""
+
     paired: str
     id: str
     gave: Grant
@@ -92,12 +106,16 @@ class Paired:
 
 @frozen
 class ChangeGrant:
+    """Asks the daemon to change what `peer` may do here."""
+
     peer: str
     grant: GrantChange
 
 
 @frozen
 class Granted:
+    """A peer's whole grant after a change."""
+
     peer: str
     gave: Grant
     warnings: list[str]
@@ -105,11 +123,15 @@ class Granted:
 
 @frozen
 class ByName:
+    """A request or reply that only names a device. For `targets`, it may name several."""
+
     peer: str
 
 
 @frozen
 class Tag:
+    """Asks the daemon to add a tag to a peer, or to remove it."""
+
     peer: str
     tag: str
     remove: bool = False
@@ -117,6 +139,8 @@ class Tag:
 
 @frozen
 class PeerInfo:
+    """A paired or nearby device, as `meshd peers` shows it."""
+
     name: str
     id: str
     paired: bool
@@ -134,16 +158,22 @@ class PeerInfo:
 
 @frozen
 class PeerList:
+    """All paired and nearby devices."""
+
     peers: list[PeerInfo]
 
 
 @frozen
 class Targets:
+    """The devices that `a,b`, `@tag` or `@all` stands for."""
+
     peers: list[str]
 
 
 @frozen
 class Check:
+    """Asks what this Hand's policy would say to a call from `peer`. Nothing runs."""
+
     peer: str
     tool: str
     args: dict[str, Any]
@@ -152,6 +182,8 @@ class Check:
 
 @frozen
 class Checked:
+    """What a policy says to a call, and why. For a command, also how it would be confined."""
+
     verdict: Literal["allow", "ask", "deny"]
     reason: str
     sandboxed: bool | None
@@ -161,11 +193,15 @@ class Checked:
 
 @frozen
 class AddRule:
+    """Asks this Hand to add a rule to its policy file."""
+
     rule: dict[str, Any]
 
 
 @frozen
 class AuditQuery:
+    """Asks for a page of this Hand's journal. The fields that are set narrow it."""
+
     peer: str = ""
     since: float | None = None
     until: float | None = None
@@ -176,6 +212,8 @@ class AuditQuery:
 
 @frozen
 class AuditEntry:
+    """One call in a Hand's journal: who asked for what, who approved it, and how it ended."""
+
     number: int
     id: str
     peer: str
@@ -193,4 +231,6 @@ class AuditEntry:
 
 @frozen
 class Audit:
+    """The reply to `AuditQuery`."""
+
     entries: list[AuditEntry]

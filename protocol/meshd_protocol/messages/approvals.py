@@ -13,6 +13,8 @@ Decider = Literal["person", "review", "auto"]
 
 @frozen
 class Approval:
+    """An approver's signed decision on one call. Without `allow`, it is a denial."""
+
     approver: str
     signature: bytes
     allow: bool = True
@@ -47,7 +49,7 @@ class Pending:
 
 @frozen
 class ListPending:
-    """With neither field, all that waits."""
+    """Asks a Hand for the calls that wait for approval. With neither field, for all of them."""
 
     id: str = ""  # Only the calls with this id.
     unsent: Call | None = None  # Only this call of the sender's, as it would be shown if it waited.
@@ -55,7 +57,7 @@ class ListPending:
 
 @frozen
 class Standing:
-    """An approval for a time."""
+    """An approval for a time, which covers a caller's similar calls until it expires."""
 
     id: str
     caller_name: str
@@ -65,6 +67,8 @@ class Standing:
 
 @frozen
 class Inbox:
+    """The calls that wait on one Hand, and the approvals for a time that are in force there."""
+
     pending: list[Pending] = Factory(list)
     standing: list[Standing] = Factory(list)
     left_out: int = 0  # Calls that wait too, but do not fit in this message.
@@ -72,6 +76,8 @@ class Inbox:
 
 @frozen
 class Decide:
+    """Brings a Hand the signed `Approval` of a call that waits."""
+
     caller: str
     id: str
     approval: dict[str, Any]  # Plain here, because unknown fields in it are refused.
@@ -80,6 +86,8 @@ class Decide:
 
 @frozen
 class ListApprovals:
+    """Asks the owner's daemon to gather the inboxes of all Hands."""
+
     polling: bool = False  # From a Face that answers by `terms`. Nobody need have seen this list.
     id: str = ""  # Only the calls with this id.
     viewer: str = ""  # Tells one terminal from another.
@@ -87,6 +95,8 @@ class ListApprovals:
 
 @frozen
 class HandInbox:
+    """The inbox of the Hand `peer`, or why it could not be read."""
+
     peer: str
     pending: list[Pending]
     standing: list[Standing]
@@ -96,11 +106,15 @@ class HandInbox:
 
 @frozen
 class Inboxes:
+    """The reply to `ListApprovals`."""
+
     hands: list[HandInbox]
 
 
 @frozen
 class Answer:
+    """A person's decision on a waiting call, for their own daemon to sign and send."""
+
     id: str
     allow: bool
     peer: str = ""
@@ -112,6 +126,8 @@ class Answer:
 
 @frozen
 class Answered:
+    """The Hands that an `Answer` went to, and whether it ended an approval for a time."""
+
     peers: list[str]
     revoked: bool
     offline: list[str] = Factory(list)  # Hands for which a revocation is stored.
@@ -119,4 +135,9 @@ class Answered:
 
 @frozen
 class Attend:
+    """Says that a Face shows waiting calls, so that they raise no desktop notification.
+
+    It is never answered, and holds for as long as the request is open.
+    """
+
     scope: str = ""  # Of the calls that the Face shows. Empty for all of them.

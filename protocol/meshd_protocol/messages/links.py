@@ -19,11 +19,12 @@ FaceGrant = Literal["none", "observer", "operator"]
 
 
 def require_id(id: str) -> None:
+    """Refuse an id that a sender chose, unless it is short and printable ASCII."""
     require(_ID.fullmatch(id), "id", "must be 1 to 128 ASCII characters, with no spaces")
 
 
 def require_label(text: str, field: str, longest: int) -> None:
-    """Labels are stored as text, so unlike file names they cannot be raw bytes."""
+    """Refuse a label that is too long or not UTF-8. Unlike a file name, it is stored as text."""
     if len(text) > longest:
         raise refusal(field, f"is longer than {longest} characters")
     if not text.isascii() and re.search("[\ud800-\udfff]", text):
@@ -32,11 +33,13 @@ def require_label(text: str, field: str, longest: int) -> None:
 
 @frozen
 class Empty:
-    pass
+    """The request or reply of a method that has nothing to say."""
 
 
 @frozen
 class Problem:
+    """A `MeshError` as a field of a record."""
+
     code: str
     message: str
 
@@ -50,7 +53,7 @@ class Problem:
 
 @frozen
 class Hello:
-    """Each end's first words on a link."""
+    """Each end's first message on a link: its version and how to reach it, or why it refuses."""
 
     version: int
     epoch: bytes = b""
@@ -64,7 +67,7 @@ class Hello:
 
 @frozen
 class Grant:
-    """What one device gives another."""
+    """What one device allows another to do on it."""
 
     access: Access = "none"
     share: list[str] = Factory(list)
@@ -91,11 +94,13 @@ class Card:
 
 @frozen
 class Reachable:
-    """The devices that a relay leads to: its names for them, by id."""
+    """A relay's offer: the devices that it leads to, as its names for them by id."""
 
     devices: dict[str, str] = Factory(dict)
 
 
 @frozen
 class ById:
+    """A request that names its subject by an id. The method says of what."""
+
     id: str

@@ -14,6 +14,8 @@ Signal = Literal["INT", "TERM", "HUP", "QUIT", "USR1", "USR2"]
 
 @frozen
 class Call:
+    """One use of a tool, as its caller words it. The same `id` never runs twice."""
+
     id: str
     tool: str
     args: dict[str, Any] = Factory(dict)
@@ -28,6 +30,8 @@ class Call:
 
 @frozen
 class Window:
+    """The size of a run's terminal."""
+
     rows: int = 24
     columns: int = 80
 
@@ -37,7 +41,7 @@ class Window:
 
 @frozen
 class Watch:
-    """How to follow a run."""
+    """How a reader follows a run: until when, from where in its output, and whether it writes."""
 
     until: Literal["now", "start", "end"] = "end"
     output: bool = True
@@ -53,7 +57,10 @@ class Watch:
 
 @frozen
 class Attach:
-    """Start a call, or find its run, and follow it. `epoch` is from when it was first sent."""
+    """Asks a Hand to start a call, or to find its run, and to report on it.
+
+    `epoch` is the Hand's from when the call was first sent.
+    """
 
     id: str
     epoch: bytes
@@ -68,6 +75,8 @@ class Attach:
 
 @frozen
 class Cancel:
+    """Asks a Hand to stop a run, or a call that has not arrived yet."""
+
     id: str
     epoch: bytes
     signal: Signal = "TERM"
@@ -88,13 +97,15 @@ class Nudge:
 
 @frozen
 class Rehearse:
-    """The arguments of a direct call of `run`, to be judged and checked but not run."""
+    """Asks a Hand what its policy would say to these arguments of `run`. Nothing runs."""
 
     args: dict[str, Any]
 
 
 @frozen
 class Status:
+    """Where a run stands, with its outcome once it has ended."""
+
     state: State
     exit_code: int | None = None
     result: Any = None
@@ -107,6 +118,8 @@ class Status:
 
 @frozen
 class ToolInfo:
+    """A tool as a Hand describes it, with the JSON Schema of its arguments."""
+
     name: str
     description: str
     schema: dict[str, Any]
@@ -116,12 +129,16 @@ class ToolInfo:
 
 @frozen
 class Tools:
+    """The tools that a Hand offers."""
+
     tools: list[ToolInfo]
     problems: list[str] = Factory(list)  # Why some of the owner's tools are missing.
 
 
 @frozen
 class Submit:
+    """Asks a client's own daemon to store a call, send it to `peer` and follow it."""
+
     peer: str
     id: str
     tool: str
@@ -134,6 +151,8 @@ class Submit:
 
 @frozen
 class Resume:
+    """Asks a client's own daemon to follow a call that it has stored."""
+
     peer: str
     id: str
     watch: Watch
@@ -141,6 +160,8 @@ class Resume:
 
 @frozen
 class Stop:
+    """Asks a client's own daemon to cancel a call, now or when `peer` is next reached."""
+
     peer: str
     id: str
     signal: Signal = "TERM"
@@ -148,12 +169,16 @@ class Stop:
 
 @frozen
 class ListJobs:
+    """Asks a daemon for the calls that it has sent, or only for those with this `id`."""
+
     id: str = ""
     limit: int = 20  # Of finished runs. All unfinished ones are listed.
 
 
 @frozen
 class Job:
+    """A call that this device has sent, with its last known status."""
+
     id: str
     peer: str
     tool: str
@@ -164,4 +189,6 @@ class Job:
 
 @frozen
 class Jobs:
+    """The reply to `ListJobs`."""
+
     jobs: list[Job]

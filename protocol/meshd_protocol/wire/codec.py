@@ -12,6 +12,7 @@ _NESTS = (dict, list, tuple)
 
 
 def pack(value: object) -> bytes:
+    """Plain values as msgpack. Raises `MeshError` for a value that msgpack cannot hold."""
     # File names and arguments need not be UTF-8, and must arrive as the same bytes.
     try:
         return msgpack.packb(value, unicode_errors="surrogateescape")
@@ -20,6 +21,7 @@ def pack(value: object) -> bytes:
 
 
 def unpack(data: bytes | bytearray | memoryview) -> Any:
+    """The plain values in one whole msgpack message. Raises `MeshError` if it is not one."""
     try:
         return msgpack.unpackb(data, unicode_errors="surrogateescape")
     except ValueError as error:

@@ -158,7 +158,10 @@ _CLOSED: Final = _strict(forbid_extra_keys=True)
 
 
 def structure(value: object, record: type[T], *, closed: bool = False) -> T:
-    """Build `record` from plain values. Unknown keys are ignored, unless it is `closed`."""
+    """Build `record` from plain values, or raise `ShapeError`.
+
+    Unknown keys are ignored, since a newer peer may send more. With `closed` they are refused.
+    """
     try:
         return (_CLOSED if closed else _OPEN).structure(value, record)
     except (BaseValidationError, TypeError) as error:
@@ -168,15 +171,17 @@ def structure(value: object, record: type[T], *, closed: bool = False) -> T:
 
 
 def unstructure(record: object) -> Any:
-    """Plain values, without the fields that hold their default."""
+    """A record as plain values, without the fields that hold their default."""
     return _OPEN.unstructure(record)
 
 
 def encode(record: object) -> bytes:
+    """A record as msgpack."""
     return pack(unstructure(record))
 
 
 def decode(data: bytes | memoryview, record: type[T]) -> T:
+    """The record in a msgpack message. Raises `MeshError` if it does not fit."""
     return structure(unpack(data), record)
 
 
@@ -213,4 +218,5 @@ def require(holds: object, field: str, complaint: str) -> None:
 
 
 def refusal(field: str, complaint: str) -> ShapeError:
+    """The error that `require` raises, for a check that is costly to spell out each time."""
     return ShapeError((field,), f"'{field}' {complaint}.")

@@ -48,6 +48,8 @@ _SHAPES: Final[dict[int, list[type]]] = {
 
 
 class Entry(NamedTuple):
+    """A file, folder or link that the sender offers."""
+
     path: str
     kind: str  # "file", "folder" or "link".
     mode: int
@@ -58,6 +60,8 @@ class Entry(NamedTuple):
 
 
 class Want(NamedTuple):
+    """The receiver's request for an offered file, with what it already has of it."""
+
     number: int  # Of the entry, in its offer.
     has: str  # "none", the "start" of the file, or "all" of it.
     size: int = 0
@@ -69,20 +73,23 @@ _WANT: Final = list(Want.__annotations__.values())
 
 
 def malformed(what: str) -> MeshError:
+    """The error for an other end that does not keep to this format."""
     return MeshError(Code.INVALID, f"The other end of the copy broke its format: {what}.")
 
 
 def encode(kind: int, *fields: object) -> bytes:
+    """One message of any kind but DATA."""
     body = pack(fields) if fields else b""
     return _HEADER.pack(kind, len(body)) + body
 
 
 def data_header(length: int) -> bytes:
+    """What goes before `length` bytes of a file."""
     return _HEADER.pack(DATA, length)
 
 
 class EntryDecoder:
-    """File bytes come out as they come in, as views, so one DATA may be yielded as several."""
+    """Cuts either stream of a copy into messages, and checks their shape."""
 
     def __init__(self) -> None:
         self._partial = bytearray()
@@ -90,6 +97,7 @@ class EntryDecoder:
         self._missing = 0  # Of the body.
 
     def feed(self, data: Bytes) -> Iterator[tuple[int, Any]]:
+        """Yield the kind and body of each message. One DATA may come as several views of `data`."""
         view = memoryview(data)
         while view:
             if not (self._missing or self._partial) and len(view) >= _HEADER.size:
@@ -149,11 +157,12 @@ def has_wildcard(name: str) -> bool:
 
 
 def is_match(name: str, pattern: str) -> bool:
-    """As in a shell, only a pattern that starts with a dot finds a hidden name."""
+    """Whether a wildcard matches a name. As in a shell, only a leading dot finds a hidden one."""
     return fnmatchcase(name, pattern) and (pattern[0] == "." or name[0] != ".")
 
 
 def parts_of(path: str) -> list[str]:
+    """The names in an entry's path. Raises `denied` for one that could lead out of the copy."""
     parts = path.split("/")
     plain = "" not in parts and ".." not in parts and CONTENTS not in parts[1:]
     if not plain or "\0" in path or len(path) > LONGEST_PATH:
@@ -162,7 +171,7 @@ def parts_of(path: str) -> list[str]:
 
 
 def stays_inside(target: str, depth: int) -> bool:
-    """For a link that lies `depth` folders below the top of a copy.
+    """Whether a link that lies `depth` folders below the top of a copy points within it.
 
     `..` may only lead: after a name, which could be another link, nobody can tell where it goes.
     """

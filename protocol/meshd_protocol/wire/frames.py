@@ -39,6 +39,11 @@ _Frame = tuple[int, bytes, Bytes]  # Kind, header, body.
 
 
 class FrameReader:
+    """Cuts the bytes of one connection into frames, and joins the parts of long messages.
+
+    A message over `message_limit` comes out as OVERSIZED. Broken framing raises ProtocolError.
+    """
+
     def __init__(self, message_limit: int) -> None:
         self._splitter = Splitter(_LENGTH, _ADDRESS.size + POSITION.size + MAX_CHUNK)
         self._limit = message_limit
@@ -84,6 +89,7 @@ class FrameQueue:
         self._long_channel: int | None = None
 
     def put(self, kind: int, channel: int, body: Bytes = b"", position: bytes = b"") -> None:
+        """Queue a frame. A long message is cut into parts. `position` is for DATA, END and ACK."""
         while kind in MESSAGES and len(body) > MAX_CHUNK:
             body = memoryview(body)
             self.put(MORE, channel, body[:MAX_CHUNK])

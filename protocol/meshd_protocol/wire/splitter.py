@@ -9,7 +9,10 @@ Bytes = bytes | bytearray | memoryview
 
 
 class Splitter:
-    """Each piece is a length and then that many bytes."""
+    """Cuts bytes, however they arrive, into pieces that are each a length and then that many bytes.
+
+    A length over `limit` raises ProtocolError.
+    """
 
     def __init__(self, length: Struct, limit: int) -> None:
         self._length = length
@@ -35,7 +38,7 @@ class Splitter:
             start = end
 
     def _end(self, data: Bytes, start: int) -> int:
-        """Of the piece at `start`, or of its length if even that is not whole."""
+        """Where the piece at `start` ends, or where its length ends if even that is not whole."""
         body = start + self._length.size
         if len(data) < body:
             return body

@@ -27,24 +27,30 @@ class AgentStep:
 
 @frozen
 class Agent:
+    """A coding agent that a device's owner has set up."""
+
     device: str
     name: str
 
 
 @frozen
 class Agents:
+    """The agents of the Hands that a Mind has reached."""
+
     agents: list[Agent]
 
 
 @frozen
 class AskAgent:
+    """Starts a conversation whose input goes to an agent at `place`, with no model between."""
+
     send: Send
     agent: str
     place: Place
 
 
 def agents_in(offers: Mapping[str, Sequence[ToolInfo]]) -> list[Agent]:
-    """From each device's tools."""
+    """The agents among each device's tools."""
     return [
         Agent(device, tool.name.removeprefix(PREFIX))
         for device, tools in offers.items()

@@ -11,6 +11,8 @@ LARGEST_PIECE: Final = 2 * 1024 * 1024
 
 @frozen
 class Artifact:
+    """A file in a Mind's store, and where it came from. A new delivery of its path replaces it."""
+
     id: str
     conversation: str
     name: str
@@ -24,6 +26,8 @@ class Artifact:
 
 @frozen
 class ListArtifacts:
+    """Asks for the artifacts of one conversation or of all, the latest first."""
+
     conversation: str = ""
     limit: int = 100
 
@@ -33,11 +37,15 @@ class ListArtifacts:
 
 @frozen
 class Artifacts:
+    """The reply to `ListArtifacts`."""
+
     artifacts: list[Artifact]
 
 
 @frozen
 class ReadArtifact:
+    """Asks for one piece of an artifact, which comes as a stream before the reply."""
+
     id: str
     delivery: str  # So that no download is a mixture of two versions.
     offset: int = 0
@@ -50,6 +58,8 @@ class ReadArtifact:
 
 @frozen
 class ArtifactStart:
+    """Asks for the digest of an artifact's first `size` bytes, to resume a download."""
+
     id: str
     delivery: str
     size: int
@@ -60,4 +70,6 @@ class ArtifactStart:
 
 @frozen
 class StartDigest:
+    """The reply to `ArtifactStart`, in hexadecimal."""
+
     sha256: str

@@ -11,13 +11,15 @@ from meshd_protocol.wire.convert import require
 from meshd_protocol.workflows.missions import CheckOutcome
 from meshd_protocol.workflows.specs import Place, require_checks
 
-_MOST: Final = 16
+_MOST_CANDIDATES: Final = 16
 
 SCRATCH_PREFIX = ".meshd-"  # Of the folders in which candidates work.
 
 
 @frozen
 class Try:
+    """Starts a conversation in which each input is tried `count` times at once."""
+
     send: Send
     places: list[Place]
     count: int = 3  # They go to the places in turn.
@@ -26,12 +28,15 @@ class Try:
     def __attrs_post_init__(self) -> None:
         require(self.places, "places", "needs a folder")
         fewest = len(self.places)
-        require(fewest <= self.count <= _MOST, "count", f"must be between {fewest} and {_MOST}")
+        complaint = f"must be between {fewest} and {_MOST_CANDIDATES}"
+        require(fewest <= self.count <= _MOST_CANDIDATES, "count", complaint)
         require_checks(self.checks)
 
 
 @frozen
 class FileChange:
+    """One file in a candidate's diff."""
+
     path: str
     added: int | None = None  # Lines. None for a binary file.
     removed: int | None = None
@@ -39,6 +44,8 @@ class FileChange:
 
 @frozen
 class Applying:
+    """A candidate's diff that is being applied, recorded so that a stop can be tidied up after."""
+
     place: Place
     scratch: str  # Its folder within the place.
     run: str  # The command that applies it.
@@ -46,6 +53,8 @@ class Applying:
 
 @frozen
 class Candidate:
+    """One attempt at a task: where it works, what it changed, and how its checks went."""
+
     number: int
     place: Place
     state: Literal["working", "succeeded", "failed", "cancelled"] = "working"
@@ -70,6 +79,8 @@ class Tried(Event):
 
 @frozen
 class Order:
+    """Queues a turn that applies a candidate's diff, or that only collects what a stop left."""
+
     id: str
     conversation: str
     apply: int = 0  # A candidate's number. With none, what a stop left behind is collected.
@@ -90,6 +101,8 @@ class Ordered(Event):
 
 @frozen
 class Trial:
+    """A conversation of candidates, with all its attempts."""
+
     id: str
     title: str
     state: TurnState
@@ -100,15 +113,21 @@ class Trial:
 
 @frozen
 class Trials:
+    """The latest conversations of candidates."""
+
     trials: list[Trial]
 
 
 @frozen
 class ByCandidate:
+    """A request that names one candidate of a conversation."""
+
     conversation: str
     number: int
 
 
 @frozen
 class Diff:
+    """What a candidate changed, as a binary git patch."""
+
     patch: bytes

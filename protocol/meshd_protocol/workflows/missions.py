@@ -15,6 +15,8 @@ MissionState = Literal["running", "pausing", "paused", "interrupted", "unfinishe
 
 @frozen(kw_only=True)
 class StartMission:
+    """Starts a mission whose goal is `send.text`, in a place or in a project."""
+
     send: Send
     checks: list[str]
     place: Place | None = None
@@ -28,7 +30,7 @@ class StartMission:
 
 @frozen
 class Amend:
-    """With neither text nor checks, it resumes the mission."""
+    """Adds a requirement or checks to a mission. With neither, it resumes the mission."""
 
     id: str
     conversation: str
@@ -44,7 +46,10 @@ class Amend:
 
 @frozen(kw_only=True)
 class Amended(Event):
-    """It stands in the ledger in place of the input that has the same `message`, if any."""
+    """A mission has a new requirement or new checks.
+
+    It stands among the requirements in place of the input with the same `message`, if any.
+    """
 
     type = "amended"
     text: str = ""
@@ -53,7 +58,7 @@ class Amended(Event):
 
 @frozen
 class Change:
-    """A call that may have changed something."""
+    """A call of a mission that may have changed something."""
 
     id: str
     device: str
@@ -65,6 +70,8 @@ class Change:
 
 @frozen
 class CheckOutcome:
+    """How one check stands. It is `outdated` if something may have changed since it passed."""
+
     command: str
     standing: Literal["unchecked", "passed", "failed", "outdated"] = "unchecked"
     run: str = ""
@@ -73,6 +80,8 @@ class CheckOutcome:
 
 @frozen
 class Mission:
+    """The report on a mission: what was asked, what was done, and what the checks show."""
+
     id: str
     title: str
     state: MissionState
@@ -90,4 +99,6 @@ class Mission:
 
 @frozen
 class Missions:
+    """The latest missions, without their requirements, changes and output."""
+
     missions: list[Mission]

@@ -8,28 +8,38 @@ from meshd_protocol.workflows.specs import Project, Team
 
 @frozen
 class Named:
+    """A request that only names a project or a team."""
+
     name: str
 
 
 @frozen
 class Projects:
+    """All of a Mind's projects, by name."""
+
     projects: list[Project]
 
 
 @frozen
 class AskProject:
+    """Starts a conversation in a project."""
+
     send: Send
     project: str
 
 
 @frozen
 class SearchProject:
+    """Asks for the passages of a project's documents that best match these words."""
+
     name: str
     words: str
 
 
 @frozen
 class Passage:
+    """A part of a document that a search has found."""
+
     path: str
     line: int
     text: str
@@ -37,17 +47,23 @@ class Passage:
 
 @frozen
 class Passages:
+    """The reply to `SearchProject`."""
+
     passages: list[Passage]  # The best first.
     partial: bool = False  # Some files or matches were not looked at.
 
 
 @frozen
 class Teams:
+    """All of a Mind's teams, by name."""
+
     teams: list[Team]
 
 
 @frozen
 class RunTeam:
+    """Starts a conversation whose turns are a team's, in a project if one is named."""
+
     send: Send
     team: str
     project: str = ""

@@ -16,7 +16,10 @@ _LONGEST_INTERVAL: Final = 3660 * 86400
 
 @frozen
 class Plan:
-    """When, and what: a command (`target`), a question (`ask`), or a monitor with one or both."""
+    """When a schedule fires, and what it does then.
+
+    That is a command (`target`), a question (`ask`), or a monitor with one or both.
+    """
 
     name: str
     cron: str = ""
@@ -46,7 +49,7 @@ class Plan:
 
 @frozen
 class AddSchedule:
-    """The same `id` adds it once."""
+    """Adds a schedule. The same `id` adds it only once."""
 
     id: str
     plan: Plan
@@ -57,6 +60,8 @@ class AddSchedule:
 
 @frozen
 class BySchedule:
+    """A request that names a schedule, and says how much of its past to return."""
+
     name: str
     firings: int = 10  # How many to return.
     seen: bool = False  # A person is shown the reply, so a change needs no more telling.
@@ -68,6 +73,8 @@ class BySchedule:
 
 @frozen
 class Schedule:
+    """A schedule as a row of a list."""
+
     name: str
     state: ScheduleState
     when: str
@@ -84,11 +91,15 @@ class Schedule:
 
 @frozen
 class Schedules:
+    """The schedules that the sender may see."""
+
     schedules: list[Schedule]
 
 
 @frozen
 class FiredRun:
+    """How a firing's command went on one device."""
+
     device: str
     state: str
     exit_code: int | None
@@ -98,6 +109,8 @@ class FiredRun:
 
 @frozen
 class Firing:
+    """One time that a schedule was due, and what came of it."""
+
     id: str  # Also that of its runs and its input.
     due: int
     started: float
@@ -112,6 +125,8 @@ class Firing:
 
 @frozen
 class ScheduleDetail:
+    """A schedule with its plan and its latest firings."""
+
     schedule: Schedule
     plan: Plan
     firings: list[Firing]  # The latest first.

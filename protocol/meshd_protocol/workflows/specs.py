@@ -18,11 +18,13 @@ _LONGEST_TEXT: Final = 64 * 1024
 
 
 def require_text(text: str, field: str) -> None:
+    """Refuse text that is too long, or that cannot be stored as plain UTF-8."""
     require(len(text) <= _LONGEST_TEXT, field, f"is over {_LONGEST_TEXT} characters")
     require("\0" not in text and well_formed(text) == text, field, "is not plain UTF-8 text")
 
 
 def require_checks(checks: list[str]) -> None:
+    """Refuse a list of commands that is too long, or that has an empty one."""
     require(len(checks) <= MOST_CHECKS, "checks", f"cannot be more than {MOST_CHECKS}")
     for check in checks:
         require(check.strip(), "checks", "cannot hold an empty command")
@@ -31,6 +33,8 @@ def require_checks(checks: list[str]) -> None:
 
 @frozen
 class Place:
+    """A folder on a device."""
+
     device: str
     folder: str = "."
     key: str = ""  # The device's id, which the Mind fills in. It counts, and the name does not.
@@ -49,6 +53,8 @@ def _require_name(name: str, field: str) -> None:
 
 @frozen
 class Project:
+    """A named place, with the instructions, skills and documents for conversations in it."""
+
     name: str
     place: Place
     instructions: str = ""
@@ -66,6 +72,8 @@ class Project:
 
 @frozen
 class Member:
+    """One agent of a team: what it is told, what it may use, and whom it waits for."""
+
     instructions: str
     model: str = ""  # Another name at the Mind's model server.
     window: int = 0  # Of that model, if it differs.
@@ -88,6 +96,8 @@ class Member:
 
 @frozen
 class Roster:
+    """The agents of a team by name, as in a team's file. They never wait in a cycle."""
+
     agents: dict[str, Member]
 
     def __attrs_post_init__(self) -> None:
@@ -109,6 +119,8 @@ class Roster:
 
 @frozen
 class Team(Roster):
+    """A roster that is saved under a name."""
+
     name: str
 
     def __attrs_post_init__(self) -> None:
@@ -143,6 +155,8 @@ class SpecSet(Event):
 
 @frozen
 class Latest:
+    """Asks for the latest conversations of one workflow."""
+
     limit: int = 50
 
     def __attrs_post_init__(self) -> None:
