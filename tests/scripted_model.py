@@ -67,7 +67,7 @@ class Cut:
 
 
 class Raw:
-    """One event, sent as it is."""
+    """One event, sent as it is. Bytes go into the stream with nothing around them."""
 
     def __init__(self, event):
         self.event = event
@@ -94,8 +94,10 @@ class Status:
 
 
 class Request:
-    def __init__(self, path, headers, raw):
-        self.path, self.headers, self.raw = path, headers, raw
+    """A POST that the server got, with the same views of it in every format."""
+
+    def __init__(self, path, headers, raw, client_port):
+        self.path, self.headers, self.raw, self.client_port = path, headers, raw, client_port
         self.body = json.loads(raw)
         self.anthropic = path.endswith("/messages")
         self.responses = path.endswith("/responses")
@@ -290,40 +292,52 @@ def _openai_events(say, request):
     usage = _usage(say, request)
     if usage and request.body.get("stream_options", {}).get("include_usage"):
         counts = {"prompt_tokens": usage[0], "completion_tokens": usage[1]}
-        yield {"choices": [], "usage": {**counts, "total_tokens": sum(usage)}}
+        yield {**chunk(), "choices": [], "usage": {**counts, "total_tokens": sum(usage)}}
     yield "[DONE]"
 
 
 def _responses_events(say, request):
-    yield {"type": "response.created", "response": {"status": "in_progress"}}
+    output = []
+    yield {"type": "response.created", "response": {"status": "in_progress", "output": []}}
     for part in say.parts:
-        number = next(_numbers)
+        number, place = next(_numbers), {"output_index": len(output)}
         if isinstance(part, str):
-            yield from ({"type": "response.output_text.delta", "delta": w} for w in _words(part))
-            item = {"type": "message", "role": "assistant", "phase": "commentary"}
-            item["content"] = [{"type": "output_text", "text": part, "annotations": []}]
+            text = {"type": "output_text", "text": "", "annotations": []}
+            start = {"type": "message", "role": "assistant", "phase": "commentary", "content": []}
+            end = {"content": [{**text, "text": part}]}
+            place["content_index"] = 0
+            events = [{"type": "response.content_part.added", "part": text}]
+            events += ({"type": "response.output_text.delta", "delta": w} for w in _words(part))
         elif isinstance(part, Think):
-            item = {"type": "reasoning", "encrypted_content": signature(part.text)}
-            item["summary"] = [{"type": "summary_text", "text": part.text}]
+            start = {"type": "reasoning", "summary": []}
+            end = {"encrypted_content": signature(part.text)}
+            end["summary"] = [{"type": "summary_text", "text": part.text}]
+            events = []
         elif isinstance(part, Call):
-            item = {"type": "function_call", "call_id": f"call_{number}", "name": part.name}
-            yield {"type": "response.output_item.added", "item": {**item, "arguments": ""}}
-            yield {"type": "response.function_call_arguments.delta", "delta": part.arguments}
-            item["arguments"] = part.arguments
+            start = {"type": "function_call", "call_id": f"call_{number}", "name": part.name}
+            start["arguments"] = ""
+            end = {"arguments": part.arguments}
+            events = [{"type": "response.function_call_arguments.delta", "delta": part.arguments}]
         else:
             yield part
             continue
-        yield {"type": "response.output_item.done", "item": {"id": f"item_{number}", **item}}
+        start["id"] = f"item_{number}"
+        output.append(start | end)
+        yield {"type": "response.output_item.added", "item": start, **place}
+        yield from ({**event, "item_id": start["id"], **place} for event in events)
+        yield {"type": "response.output_item.done", "item": output[-1], **place}
     used, made = _usage(say, request) or (0, 0)
-    response = {"usage": {"input_tokens": used, "output_tokens": made}}
+    response = {"status": "completed", "output": output}
+    response["usage"] = {"input_tokens": used, "output_tokens": made}
     if reason := {"length": "max_output_tokens", "refused": "content_filter"}.get(say.finish):
-        response["incomplete_details"] = {"reason": reason}
-    yield {"type": "response.incomplete" if reason else "response.completed", "response": response}
+        response |= {"status": "incomplete", "incomplete_details": {"reason": reason}}
+    yield {"type": f"response.{response['status']}", "response": response}
 
 
 def _anthropic_events(say, request):
     used, made = _usage(say, request) or (0, 0)
-    yield {"type": "message_start", "message": {"usage": {"input_tokens": used}}}
+    message = {"id": "msg_1", "type": "message", "role": "assistant", "content": []}
+    yield {"type": "message_start", "message": {**message, "usage": {"input_tokens": used}}}
     yield {"type": "ping"}
     for index, part in enumerate(say.parts):
         if isinstance(part, str):
@@ -367,6 +381,7 @@ class ScriptedModel:
         self.tls = tls
         self.name, self.key, self.window = name, key, window
         self.other_names = []
+        self.content_type = "text/event-stream"
         self.requests = []  # With those that it refused.
         self.rejected = []  # Why each malformed request was refused.
         self.otherwise = Status(400, "The script has no more replies")
@@ -445,6 +460,11 @@ def overflow(request, window=1000):
     return Status(400, f"This model's maximum context length is {window} tokens.")
 
 
+def _encoded(event):
+    kind = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{kind}data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode()
+
+
 class _Server(ThreadingHTTPServer):
     request_queue_size = 256
 
@@ -469,7 +489,7 @@ class _Handler(BaseHTTPRequestHandler):
         raw = self.rfile.read(length := int(self.headers["Content-Length"]))
         if len(raw) < length or self.model._ended.is_set():
             raise ConnectionError
-        request = Request(self.path, self.headers, raw)
+        request = Request(self.path, self.headers, raw, self.client_address[1])
         if reply := self._wrong_key():
             self.model.requests.append(request)
         try:
@@ -505,7 +525,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
 
     def _stream(self, say, request):
-        headers = {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"}
+        headers = {"Content-Type": self.model.content_type, "Transfer-Encoding": "chunked"}
         gzip = self.model.tls and zlib.compressobj(wbits=31)
         self._start(200, headers | ({"Content-Encoding": "gzip"} if gzip else {}))
         for event in _FORMATS[request.path][1](say, request):
@@ -518,9 +538,7 @@ class _Handler(BaseHTTPRequestHandler):
                 return
             else:
                 event = event.event if isinstance(event, Raw) else event
-                kind = f"event: {event['type']}\n" if "type" in event else ""
-                data = f"{kind}data: {event if isinstance(event, str) else json.dumps(event)}\n\n"
-                data = data.encode()
+                data = event if isinstance(event, bytes) else _encoded(event)
                 self._chunk(gzip.compress(data) + gzip.flush(zlib.Z_SYNC_FLUSH) if gzip else data)
         if gzip:
             self._chunk(gzip.flush())

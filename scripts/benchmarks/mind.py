@@ -5,6 +5,8 @@ A step's peer is the same model request and the same Hand call, made from a bare
 
 import multiprocessing
 import statistics
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -19,6 +21,7 @@ from benchmarks.timing import Row, Times, in_turns, milliseconds, timed, within
 from meshd_nodes.home import Home
 from meshd_nodes.mind.models import Message, Models, Prompt, ToolResult, ToolSpec
 from tests import scripted_model
+from tests.devices import ROOT
 from tests.mind.rig import Mind, Watch
 from tests.scripted_model import Call, Say, ScriptedModel, Stall
 
@@ -32,7 +35,9 @@ def rows(rig):
     # Checking each request for faults would cost the server more than a step costs the Mind.
     scripted_model._openai_faults = scripted_model._tool_faults = lambda request: iter(())
     mind = rig.enter_context(Mind(rig.laptop, model))
+    yield _installed_size(rig)
     yield _idle_memory(rig)
+    yield from _first_use(rig, model)
     model.script("Warm.")
     mind.ask().ended()
     yield _stop(mind, model)
@@ -42,11 +47,53 @@ def rows(rig):
     yield _many(mind, model)
 
 
+def _installed_size(rig):
+    """What `pip install .` adds to a new venv: meshd, its libraries and their bytecode.
+
+    It counts the disk's blocks, as `du` does. The venv's own pip and setuptools are shown apart.
+    """
+
+    def on_disk():
+        return sum(path.lstat().st_blocks for path in venv.rglob("*")) * 512 / 1e6
+
+    venv = rig.folder()
+    subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+    empty = on_disk()
+    install = [venv / "bin/pip", "install", "--quiet", "--constraint", "constraints.txt", "."]
+    subprocess.run(install, cwd=ROOT, check=True)
+    added = on_disk() - empty
+    work, peer = "Disk space that `pip install .` adds to a new venv", f"empty venv: {empty:.0f} MB"
+    return Row(work, f"{added:.0f} MB", peer, None, "120 MB", added <= 120)
+
+
+def _resident(device):
+    return psutil.Process(device.pid).memory_info().rss / 1e6
+
+
+def _first_use(rig, model):
+    """Each new daemon gives one answer from each provider. The two take turns to go first."""
+    providers = ("openai", "anthropic")
+    first, memory = {provider: Times() for provider in providers}, []
+    for number, order in enumerate([providers, providers[::-1]] * 3):
+        device = rig.device(f"new{number}")
+        with Mind(device) as mind:
+            for provider in order:
+                model.install(device.state, provider)
+                model.script("Hello.")
+                began = time.perf_counter()
+                assert mind.ask().ended()["text"] == "Hello."
+                if provider == order[0]:
+                    first[provider].append(time.perf_counter() - began)
+        memory.append(_resident(device))
+        device.cli("down", check=True)
+    for provider, times in first.items():
+        yield within(f"A new daemon's first answer, `{provider}`", times, 0.5)
+    work, most = "Memory of a daemon that has used two providers", max(memory)
+    yield Row(work, f"{most:.1f} MB", goal="75 MB", met=most <= 75)
+
+
 def _idle_memory(rig):
-    ours, bare = (
-        psutil.Process(device.pid).memory_info().rss / 1e6
-        for device in (rig.device("all"), rig.device("bare", "--role", "hand,face"))
-    )
+    ours, bare = map(_resident, (rig.device("all"), rig.device("bare", "--role", "hand,face")))
     work = "Memory of a daemon that has used no model"
     return Row(work, f"{ours:.1f} MB", f"no Mind: {bare:.1f} MB", None, "65 MB", ours <= 65)
 

@@ -548,6 +548,72 @@ async def test_a_service_gets_the_key_in_its_variable(ask, model, monkeypatch, s
     assert ("cache_control" in request.body) == (service in ("anthropic", "openrouter"))
 
 
+@each_format
+async def test_one_connection_serves_one_request_after_another(ask, model, provider):
+    model.script("One.", Status(429, retry_after=0), "Two.")
+    await ask(provider)
+    await ask(provider)
+    assert len({request.client_port for request in model.requests}) == 1
+
+
+@pytest.mark.parametrize("afterwards", [Stall, Cut])
+async def test_a_reply_is_whole_at_its_done_event_whatever_follows(ask, model, afterwards):
+    model.script(Say("Hi.", Raw(chunk("stop")), Raw("[DONE]"), " More.", afterwards()))
+    assert (await ask("openai", attempts=1)).message.text == "Hi."
+
+
+@each_format
+async def test_comments_pings_and_a_wrong_label_do_not_disturb_a_stream(ask, model, provider):
+    model.content_type = "text/plain; charset=latin-1"
+    model.script(Say("One ", Raw(b": wait\r\n\r\nevent: ping\ndata: 1\n\nretry: 5\n\n"), "two."))
+    assert (await ask(provider, attempts=1)).message.text == "One two."
+
+
+async def test_a_stream_is_utf_8_wherever_it_is_split(ask, model):
+    model.content_type = "text/event-stream; charset=latin-1"
+    event = 'data: {"choices": [{"delta": {"content": "é\u2028🌍"}}]}\r\n\r\n'.encode()
+    model.script(Say(*(Raw(bytes([byte])) for byte in event)))
+    assert (await ask("openai")).message.text == "é\u2028🌍"
+
+
+@each_format
+async def test_one_event_may_hold_megabytes(ask, model, provider):
+    model.script(Call("look", path="a" * 3_000_000))
+    assert called(await ask(provider, attempts=1)) == [("look", {"path": "a" * 3_000_000})]
+
+
+@pytest.mark.parametrize(
+    "endless", ["word " * 1000, Raw(b"data: " + b"a" * 9000)], ids=("events", "line")
+)
+async def test_a_reply_without_end_is_closed(ask, model, monkeypatch, endless):
+    monkeypatch.setattr("meshd_nodes.mind.models.server._MAX_STREAM", 8000)
+    model.script(Say(endless, Stall()))
+    assert "has no end" in (await ask.error("openai")).message
+    await happens(model.requests[0].closed)
+
+
+@each_format
+async def test_an_error_event_in_plain_text_is_quoted(ask, model, provider):
+    model.script(Raw(b"event: error\ndata: Out of memory\n\n"))
+    assert "it failed. Out of memory" in (await ask.error(provider, attempts=1)).message
+
+
+async def test_a_refusal_counts_even_if_its_body_breaks_off(ask, model):
+    model.script(
+        Status(429, retry_after=3600, headers={"Content-Length": 999, "Connection": "close"})
+    )
+    assert "wait of 60 minutes" in (await ask.error("openai")).message
+
+
+async def test_a_server_elsewhere_is_reached_through_the_proxy(ask, model, monkeypatch):
+    with ScriptedModel() as proxy:
+        monkeypatch.setenv("http_proxy", proxy.root)
+        monkeypatch.setenv("no_proxy", "")
+        url = model.url().replace("127.0.0.1", "127.0.0.2")  # On loopback, but not named local.
+        await ask.error("openai", url=url, attempts=1)
+        assert [request.path for request in proxy.requests] == [f"{url}/chat/completions"]
+
+
 async def test_no_tools_go_to_a_server_that_has_none(ask, model):
     model.script("Hi.")
     await ask("openai", tools=False)

@@ -129,7 +129,7 @@ def _headers(provider: str, url: str) -> httpx2.Headers:
     """
     headers = httpx2.Headers({"Accept": "application/json", "User-Agent": f"meshd/{RELEASE}"})
     if provider == "anthropic":
-        headers["anthropic-version"] = "2023-06-01"
+        headers["anthropic-version"] = "2026-10-21"
         if url == SERVICES["anthropic"].url:
             headers.update(_custom_headers("ANTHROPIC_CUSTOM_HEADERS"))
     elif url == SERVICES["openai"].url:
