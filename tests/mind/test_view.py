@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from meshd_nodes.client.reports import Clip, page_text
 from meshd_nodes.face.text.blocks import settled_length
-from meshd_nodes.face.view import Answer, ToolUse, View, apply, read
+from meshd_nodes.face.view import ModelAnswer, ToolUse, View, apply, read
 from meshd_protocol.conversation import events
 from meshd_protocol.messages.runs import ToolInfo
 from meshd_protocol.model_tools import model_tools
@@ -33,7 +33,9 @@ def test_repeats_and_deltas_do_not_change_the_end(steps, data):
         noisy += [event, *stored[data.draw(st.integers(0, event.seq)) : event.seq]]
     calm, shaken = reduce(apply, stored, View()), reduce(apply, noisy, View())
     assert (shaken.items, shaken.head) == (calm.items, calm.head)
-    assert [item.text for item in calm.items if isinstance(item, Answer)] == [*filter(None, steps)]
+    assert [item.text for item in calm.items if isinstance(item, ModelAnswer)] == [
+        *filter(None, steps)
+    ]
     assert [read(events.write(event)) for event in stored] == stored
 
 

@@ -15,7 +15,7 @@ from meshd.encoding import as_typed
 from meshd_nodes.client.blocking import Mesh
 from meshd_nodes.client.conversation import Subscription
 from meshd_nodes.face.text.blocks import markdown
-from meshd_nodes.face.view import Answer, ToolUse, View, apply, read
+from meshd_nodes.face.view import ModelAnswer, ToolUse, View, apply, read
 from meshd_protocol import methods
 from meshd_protocol.conversation.requests import ListConversations, Match, Search, Summary
 from meshd_protocol.errors import Code, MeshError
@@ -118,7 +118,7 @@ def _print(events: Iterator[dict[str, Any]], *, whole: bool) -> None:
         text = as_text(item)
         if whole and isinstance(item, ToolUse) and item.result:
             text += "".join(f"\n    | {line}" for line in printable(item.result).splitlines())
-        if console and isinstance(item, Answer):
+        if console and isinstance(item, ModelAnswer):
             console.print(markdown(text), "")
         elif text:
             print(text, end="\n\n")

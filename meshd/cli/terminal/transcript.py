@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Final
 
 from meshd.cli.terminal import output
 from meshd_nodes.face.text.blocks import markdown, settled_length
-from meshd_nodes.face.view import Answer, Ending, Item, Notice, Said, ToolUse
+from meshd_nodes.face.view import Ending, Item, ModelAnswer, Notice, Said, ToolUse
 from meshd_protocol.conversation.events import UNFINISHED
 from meshd_protocol.conversation.requests import TurnState
 from meshd_protocol.text import one_line, printable, prose, size_text
@@ -32,7 +32,7 @@ def as_text(item: Item) -> str:
             attached = f" (attached {size_text(item.attached)})" if item.attached else ""
             lines = prose(f"{item.sender_name}{attached}: {item.text}").splitlines()
             return "\n".join(f"> {line}" for line in lines)
-        case Answer():
+        case ModelAnswer():
             return prose(item.text) + ("" if item.state == "whole" else " […]")
         case ToolUse():
             lines = printable(item.error.message).splitlines() if item.error else []
@@ -57,7 +57,7 @@ class PipeDisplay:
     """
 
     def __init__(self) -> None:
-        self._answer: Answer | None = None
+        self._answer: ModelAnswer | None = None
         self._told: dict[str, str] = {}
 
     def show(self, item: Item) -> None:
@@ -65,7 +65,9 @@ class PipeDisplay:
             self.say(self._answer.text)  # It only led up to a call.
         elif self._answer:
             print(prose(self._answer.text).rstrip("\n"), flush=True)
-        self._answer = item if isinstance(item, Answer) and item.state in ("whole", "cut") else None
+        self._answer = (
+            item if isinstance(item, ModelAnswer) and item.state in ("whole", "cut") else None
+        )
         if isinstance(item, ToolUse | Notice):
             line = as_text(item).removeprefix("    ")
             if isinstance(item, ToolUse) and item.about and item.tool == "delegate":
@@ -96,7 +98,7 @@ class LiveDisplay:
         self._live = self._start_drawing()
 
     def show(self, item: Item) -> None:
-        if isinstance(item, Answer):
+        if isinstance(item, ModelAnswer):
             self._show_answer(item)
         elif isinstance(item, ToolUse) and item.result is None:
             self._calls = {**self._calls, item.id: item}  # Another thread draws them.
@@ -134,7 +136,7 @@ class LiveDisplay:
         live.start()
         return live
 
-    def _show_answer(self, answer: Answer) -> None:
+    def _show_answer(self, answer: ModelAnswer) -> None:
         rest = "" if answer.state == "void" else answer.text[self._printed :]
         settled = settled_length(rest) if answer.state == "streaming" else len(rest)
         self._draft = rest[settled:]

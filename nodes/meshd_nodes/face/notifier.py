@@ -5,7 +5,7 @@ from typing import Final
 import trio
 
 from meshd_nodes.desktop import notify
-from meshd_nodes.mesh.attention import Attention, PendingCall
+from meshd_nodes.mesh.attention import Attention, PendingNotice
 from meshd_protocol.text import one_line
 
 _GRACE: Final = 1.0  # A mode may answer it, and calls that come together make one notification.
@@ -37,7 +37,7 @@ class Notifier:
                 await trio.sleep(_QUIET)
 
 
-async def _notify(needs: list[PendingCall]) -> None:
+async def _notify(needs: list[PendingNotice]) -> None:
     title = "A call waits" if len(needs) == 1 else f"{len(needs)} calls wait"
     lines = [one_line(need.what[:_LENGTH]) for need in needs[:_LISTED]]
     body = "\n".join([*lines, "To answer: meshd chat, or meshd approvals"])

@@ -24,10 +24,10 @@ from meshd_protocol.states import shown_state
 from meshd_protocol.text import one_line, size_text
 
 __all__ = [
-    "Answer",
     "Delivery",
     "Ending",
     "Item",
+    "ModelAnswer",
     "Notice",
     "Said",
     "ToolUse",
@@ -57,7 +57,7 @@ class Said(Item):
 
 
 @frozen
-class Answer(Item):
+class ModelAnswer(Item):
     """A `void` one was never finished. It is in `changed` once, to be taken off the screen."""
 
     text: str = ""
@@ -124,7 +124,7 @@ class View:
     current: bool = False  # It has caught up with the Mind.
     stale: bool = False  # The Mind is out of reach.
     changed: tuple[Item, ...] = ()  # By the last event.
-    draft: Answer | None = None
+    draft: ModelAnswer | None = None
     pages: tuple[tuple[Item, ...], ...] = ()
 
     @property
@@ -152,7 +152,7 @@ def apply(view: View, event: Event) -> View:
         case events.Delta():
             same = view.draft and view.draft.id == event.message
             before = view.draft.text[: event.offset] if view.draft and same else ""
-            draft = Answer(event.message, event.turn, before + event.text)
+            draft = ModelAnswer(event.message, event.turn, before + event.text)
             return evolve(view, draft=draft, changed=(draft,))
     if event.seq <= view.head.seq:
         return evolve(view, changed=())
@@ -175,7 +175,7 @@ def _added(head: Head, event: Event) -> list[Item]:
             uses = [
                 ToolUse(c.id, turn, c.tool, c.device, c.args, about=c.about) for c in event.calls
             ]
-            answer = Answer(id, turn, event.text, "cut" if event.cut else "whole")
+            answer = ModelAnswer(id, turn, event.text, "cut" if event.cut else "whole")
             return [answer, *uses] if event.text else [*uses]
         case events.Ended():
             return [Ending(turn, turn, event.state, event.error, event.spent)]

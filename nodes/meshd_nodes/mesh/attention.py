@@ -16,8 +16,8 @@ from meshd_protocol.messages.links import Empty
 
 
 @define
-class PendingCall:
-    """A call that waits for a person's approval."""
+class PendingNotice:
+    """What a desktop notification would say of a call that waits for a person's approval."""
 
     what: str  # One line for a person.
     scope: str
@@ -34,7 +34,7 @@ class Attention:
 
     def __init__(self) -> None:
         self.changes = Changes()
-        self._pending: dict[tuple[str, str], PendingCall] = {}
+        self._pending: dict[tuple[str, str], PendingNotice] = {}
         self._faces: Counter[str] = Counter()
         self._prune_at = 64  # Answered calls are dropped when there are more than this in all.
 
@@ -47,10 +47,10 @@ class Attention:
         if not (known and known.waits()):
             if len(self._pending) > self._prune_at:
                 self._forget_answered()
-            self._pending[hand, id] = PendingCall(what, scope, waits)
+            self._pending[hand, id] = PendingNotice(what, scope, waits)
             self.changes.announce()
 
-    def unseen(self) -> list[PendingCall]:
+    def unseen(self) -> list[PendingNotice]:
         """The pending calls that no open Face shows, and that have not been announced."""
         self._forget_answered()
         return [

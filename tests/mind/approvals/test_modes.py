@@ -5,7 +5,7 @@ from attrs import evolve
 
 from meshd import MeshError
 from meshd_nodes.client.conversation import RetriedRequest
-from meshd_nodes.face.view import Answer, Said
+from meshd_nodes.face.view import ModelAnswer, Said
 from tests.devices import eventually, pair
 from tests.mind.rig import Mind, Watch, processes, sleeper
 from tests.policies import set_policy
@@ -195,7 +195,7 @@ def test_a_face_that_drops_mid_answer_comes_back_to_one_whole_message(phone, min
     watch.until(lambda view: view.draft.text == "One two three four " and not view.stale)
     second.release()
     watch.ended()
-    assert [answer.text for answer in watch.items(Answer)] == ["One two three four five."]
+    assert [answer.text for answer in watch.items(ModelAnswer)] == ["One two three four five."]
 
 
 def test_input_whose_acknowledgement_is_lost_is_there_once(phone, mind, script, proxy):

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from meshd_nodes.face.view import Answer
+from meshd_nodes.face.view import ModelAnswer
 from tests.devices import eventually, pair
 from tests.mind.rig import Mind, Watch, processes, sleeper
 from tests.proxy import Proxy
@@ -48,7 +48,7 @@ def test_a_mind_killed_at_each_point_of_a_turn(mind, laptop, study, script):
         watches = {name: Watch(mind, watch.id) for name, watch in watches.items()}
         assert {watch.ended()["state"] for watch in watches.values()} == {"interrupted"}
         streaming, asking, running, finishing, delegating = watches.values()
-        assert streaming.items(Answer)[0].text.startswith("Some words and")
+        assert streaming.items(ModelAnswer)[0].text.startswith("Some words and")
         assert streaming.view.head.held == ["queued"]
         assert asking.states == ["cancelled"] and not asking.view.head.questions
         assert running.states == ["running", "cancelled"] and finishing.states == ["succeeded"]

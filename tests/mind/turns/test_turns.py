@@ -4,7 +4,7 @@ import psutil
 import pytest
 
 from meshd import MeshError
-from meshd_nodes.face.view import Answer, Said, ToolUse
+from meshd_nodes.face.view import ModelAnswer, Said, ToolUse
 from tests.devices import eventually
 from tests.mind.rig import Watch, processes, sleeper
 from tests.scripted_model import Call, Cut, Say, Stall, Status
@@ -100,7 +100,9 @@ def test_conversations_stream_at_once_and_nothing_crosses_over(mind, script):
         gates[name].release()
     for name, watch in watches.items():
         watch.ended()
-        assert [answer.text for answer in watch.items(Answer)] == [f"{name} begins {name} ends"]
+        assert [answer.text for answer in watch.items(ModelAnswer)] == [
+            f"{name} begins {name} ends"
+        ]
         assert {event["conversation"] for event in watch.events} == {watch.id}
 
 
@@ -109,7 +111,7 @@ def test_a_retry_doubles_nothing_and_a_cut_off_call_never_runs(mind, script):
     script.script(Status(429, retry_after=0), Say("Doubled? ", note, Cut()), "Once.")
     watch = mind.ask()
     watch.ended()
-    assert [answer.text for answer in watch.items(Answer)] == ["Once."] and not watch.states
+    assert [answer.text for answer in watch.items(ModelAnswer)] == ["Once."] and not watch.states
 
 
 def test_a_failing_model_ends_the_turn_with_the_cause_and_the_next_one_works(mind, script):

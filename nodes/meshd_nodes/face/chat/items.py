@@ -15,7 +15,7 @@ from rich.theme import Theme
 from textual.strip import Strip
 
 from meshd_nodes.face.text.blocks import markdown, settled_length
-from meshd_nodes.face.view import Answer, Ending, Item, Notice, Said, ToolUse
+from meshd_nodes.face.view import Ending, Item, ModelAnswer, Notice, Said, ToolUse
 from meshd_protocol.conversation.events import UNFINISHED
 from meshd_protocol.conversation.requests import TurnState
 from meshd_protocol.text import one_line, printable, prose, size_text
@@ -100,9 +100,9 @@ class Drawing:
                     (one_line(item.sender_name), "bold blue"), *((f" · {n}", "dim") for n in notes)
                 )
                 return self.lines(Text("\n").join([who, _written(item.text)]), "▌ ", "blue")
-            case Answer(state="streaming"):
+            case ModelAnswer(state="streaming"):
                 return self._streaming(item.text)
-            case Answer():
+            case ModelAnswer():
                 cut = self.lines(Text("[cut short]", "dim")) if item.state == "cut" else []
                 return self._markdown(item.text) + cut
             case ToolUse():

@@ -5,7 +5,7 @@ from functools import partial
 from meshd_nodes.client.events import AsyncEvents
 from meshd_nodes.face.pending import PendingCall
 from meshd_nodes.face.text.blocks import settled_length
-from meshd_nodes.face.view import Answer, View, apply
+from meshd_nodes.face.view import ModelAnswer, View, apply
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.pages import transcript
 from meshd_nodes.face.web.pages.approvals import card
@@ -61,7 +61,7 @@ class ConversationFollower:
             screen.fill("transcript", partial(self._whole, view))
         else:
             for item in view.changed:
-                if not (isinstance(item, Answer) and item.state in ("streaming", "void")):
+                if not (isinstance(item, ModelAnswer) and item.state in ("streaming", "void")):
                     draw = partial(transcript.entry, item, self._mind)
                     screen.put("transcript", transcript.entry_id(item), draw)
         if view.draft is not before.draft or not before.current:

@@ -1,6 +1,6 @@
 """How each item of a conversation looks."""
 
-from meshd_nodes.face.view import Answer, Delivery, Ending, Item, Notice, Said, ToolUse
+from meshd_nodes.face.view import Delivery, Ending, Item, ModelAnswer, Notice, Said, ToolUse
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.parts import arguments, badge, dotted, problem, route, run_badge
 from meshd_nodes.face.web.prose import markdown, plain
@@ -19,7 +19,7 @@ def entry(item: Item, mind: str) -> Content:
             attached = item.attached > 0 and f"attached {size_text(item.attached)}"
             about = dotted(item.sender_name, attached, "delivered" if item.delivered else "saved")
             return h("article.said", h("p", plain(item.text)), h("footer", about), id=id)
-        case Answer():
+        case ModelAnswer():
             cut = item.state == "cut" and h("p.note", "This answer was cut short.")
             return h("article.answer", h("div.prose", markdown(item.text)), cut, id=id)
         case ToolUse():
