@@ -112,13 +112,11 @@ class Daemon:
             roles.append(Hand(self._node, self._policy, nursery, self._resources, *own))
         if "mind" in self._config.roles:
             from meshd_nodes.mind.mind import Mind
-            from meshd_nodes.mind.schedules import Scheduling
 
             settings = mind_settings(self._device.home)
             mind = Mind(self._node, self._policy, settings, nursery, self._resources)
-            scheduling = Scheduling(self._node, mind, nursery, self._resources)
-            roles += [mind, scheduling]
-            self._failures = scheduling.problems
+            roles.append(mind)
+            self._failures = mind.problems
         if "face" in self._config.roles and self._config.notifications:
             from meshd_nodes.face.notifier import Notifier
 

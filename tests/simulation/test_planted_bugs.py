@@ -11,7 +11,7 @@ from meshd_nodes.hand.runs.admission import Admission
 from meshd_nodes.hand.runs.runner import Runner
 from meshd_nodes.mesh.calls.calls import Calls
 from meshd_nodes.mesh.calls.outbox import Outbox
-from meshd_nodes.mind.turns import turn
+from meshd_nodes.mind.tools.calls import TurnCalls
 from tests.simulation.history import Fault, History, Job, Talk, at_every_step
 from tests.simulation.truth import ARRIVES, DECIDES, EXACT, ONCE, ONE_STATE, STOP
 from tests.simulation.world import Broken
@@ -56,7 +56,7 @@ BUGS = {
         (History((Job("rm"),)), "reset", DECIDES),
     ),
     "the Mind sends a call before its log is synced": (
-        [(turn, "call_hand", "if not harmless:", "if False:")],
+        [(TurnCalls, "_call_hand", "if not harmless:", "if False:")],
         (History((), talk=Talk()), "laptop loses power", ARRIVES),
     ),
 }

@@ -122,7 +122,7 @@ class ModelCall:
         self._run.abandon()
 
     async def until(self, enough: Callable[[Progress], object] = lambda _: False) -> bool:
-        """Follow the run. True as soon as `enough` accepts a state, False when no more will come."""
+        """Follow the run. True once `enough` accepts a state, False when no more will come."""
         async for event in self._run:
             if isinstance(event, Progress):
                 if enough(event):

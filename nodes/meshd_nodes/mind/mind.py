@@ -1,10 +1,8 @@
-"""The Mind as a role. Until it has work, this is all of it that is loaded."""
+"""The Mind as a role: the one place where its parts are made and given to each other."""
 
-import os
 from collections.abc import Callable
-from contextlib import ExitStack, closing
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, Final
+from contextlib import ExitStack
+from functools import partial
 
 import structlog
 import trio
@@ -12,38 +10,43 @@ import trio
 from meshd_nodes.home import Home
 from meshd_nodes.mesh.device import Grants
 from meshd_nodes.mesh.node import Node
-from meshd_nodes.mesh.rpc.connection import ServerChannel
-from meshd_nodes.mind.artifacts import serve_artifacts
-from meshd_nodes.mind.log.schema import BUSY, open_database
+from meshd_nodes.mind.api import ConversationApi
+from meshd_nodes.mind.approvals.inbox import ApprovalInbox
+from meshd_nodes.mind.approvals.permission import Permission
+from meshd_nodes.mind.artifacts.api import ArtifactApi
+from meshd_nodes.mind.artifacts.deliver import deliver_tool
+from meshd_nodes.mind.artifacts.store import ArtifactStore
+from meshd_nodes.mind.hands.catalogue import Catalogue
+from meshd_nodes.mind.hands.deny_rules import DenyRules
+from meshd_nodes.mind.hands.runs import Runs
+from meshd_nodes.mind.log.registry import ConversationRegistry
+from meshd_nodes.mind.log.store import Store
 from meshd_nodes.mind.models import Models
+from meshd_nodes.mind.schedules.api import ScheduleApi
 from meshd_nodes.mind.settings import MindSettings
-from meshd_protocol import methods
-from meshd_protocol.conversation.requests import Questions
+from meshd_nodes.mind.tools.calls import TurnCalls
+from meshd_nodes.mind.tools.own_tools import OwnTools
+from meshd_nodes.mind.tools.toolset import Toolsets
+from meshd_nodes.mind.turns.ending import TurnEnder
+from meshd_nodes.mind.turns.intake import Intake
+from meshd_nodes.mind.turns.loops import Loops
+from meshd_nodes.mind.turns.runner import TurnRunner
+from meshd_nodes.mind.turns.subtask import Subtasks
+from meshd_nodes.mind.turns.workflow import Workflow
+from meshd_nodes.mind.workflows.table import workflow_table
 from meshd_protocol.errors import MeshError
-from meshd_protocol.messages.links import Empty
-
-if TYPE_CHECKING:
-    from meshd_nodes.mind.api import ConversationApi
+from meshd_protocol.messages.links import FaceGrant
 
 log = structlog.get_logger()
 
-# Each is served by the method of `ConversationApi` that has the last word of its name.
-_SERVED: Final[tuple[methods.Method[Any, Any], ...]] = (
-    *(methods.MIND_LIST, methods.MIND_SEARCH, methods.MIND_SUBSCRIBE, methods.MIND_CREATE),
-    *(methods.MIND_SEND, methods.MIND_COMPACT, methods.MIND_STOP, methods.MIND_RESUME),
-    *(methods.MIND_DROP, methods.MIND_MODE, methods.MIND_DECIDE),
-)
-# `mission.start` is served by `start` in workflows/mission/api.py, and so on.
-_WORK: Final = {
-    "mission": "mission",
-    "project": "projects",
-    "team": "teams",
-    "candidates": "candidates",
-    "agent": "agents",
-}
-
 
 class Mind:
+    """Serves conversations, workflows, schedules and artifacts on `node`.
+
+    Its tasks run in `nursery`, and its files are closed with `resources`. `mind.db` is opened by
+    the first request that needs it, or by `start` if the last daemon left work unfinished.
+    """
+
     def __init__(
         self,
         node: Node,
@@ -53,54 +56,76 @@ class Mind:
         resources: ExitStack,
         models: Callable[[Home], Models] = Models,
     ) -> None:
-        self._parts = (node, grants, settings, nursery, resources, models)
-        self._path = node.device.home.path("mind.db")
-        self._disk = node.device.disk
-        self._desk: ConversationApi | None = None
-        for method in _SERVED:
-            node.dispatcher.serve(method, self._handler(method.name.rpartition(".")[2]))
-        serve_artifacts(node.dispatcher, self)
-        node.dispatcher.serve(methods.MIND_QUESTIONS, self._questions)
-        for name, method in methods.METHODS.items():
-            if name.partition(".")[0] in _WORK:
-                node.dispatcher.serve(method, self._work_handler(*name.split(".")))
+        self._node = node
+        self._grants = grants
+        device, peers, dispatcher = node.device, node.peers, node.dispatcher
 
-    @property
-    def desk(self) -> "ConversationApi":
-        """Its first use loads the Mind, and takes up what the last daemon left unfinished."""
-        if self._desk is None:
-            from meshd_nodes.mind.api import ConversationApi
-            from meshd_nodes.mind.faculties import Faculties
+        store = Store(device.home.path("mind.db"), device.disk, resources)
+        conversations = ConversationRegistry(store, device)
+        model_client = models(device.home)
+        catalogue = Catalogue(node, nursery)
+        runs = Runs(node, nursery)
+        rules = DenyRules(peers, settings)
+        inbox = ApprovalInbox()
+        new_permission = partial(Permission, node, rules, inbox, runs)
+        new_calls = partial(TurnCalls, store, runs, new_permission)
 
-            self._desk = ConversationApi(Faculties(self._path, *self._parts))
-            self._desk.faculties.loops.recover()
-        return self._desk
+        # These two are filled below: workflows and some tools start turns themselves.
+        workflows: dict[str, Workflow] = {}
+        toolsets = Toolsets(device, catalogue)
+        ender = TurnEnder(store, conversations, runs, workflows, nursery)
+        runner = TurnRunner(store, settings, model_client, toolsets, new_calls, workflows, ender)
+        loops = Loops(device.id, store, conversations, runs, runner, self._grant_of, nursery)
+        intake = Intake(
+            device, peers, store, conversations, settings, model_client, workflows, loops
+        )
+        subtasks = Subtasks(store, conversations, loops)
+        artifacts = ArtifactStore(device.home, device.disk, resources)
+        schedules = ScheduleApi(node, intake, nursery, resources)
+
+        toolsets.add(OwnTools(store, catalogue, runs).all())
+        toolsets.add([deliver_tool(peers, artifacts), subtasks.tool])
+        workflows |= workflow_table(
+            peers, store, conversations, catalogue, runs, rules, loops, intake, subtasks, nursery
+        )
+        for workflow in workflows.values():
+            toolsets.add(workflow.tools)
+            workflow.serve(dispatcher)
+        api = ConversationApi(peers, store, conversations, intake, loops, inbox, self._grant_of)
+        api.serve(dispatcher)
+        ArtifactApi(artifacts, conversations).serve(dispatcher)
+        schedules.serve(dispatcher)
+
+        store.on_open.append(loops.recover)
+        node.on_unpair.append(loops.stop_peer)
+        grants.on_change.append(loops.grants_changed.announce)
+        self._store = store
+        self._loops = loops
+        self._schedules = schedules
 
     @property
     def active(self) -> int:
-        return self._desk.faculties.loops.active if self._desk else 0
+        """How many conversations have work. A schedule's work is counted where it runs."""
+        return self._loops.active
+
+    def problems(self) -> list[str]:
+        """The lines about schedules that `meshd status` shows."""
+        return self._schedules.problems()
 
     async def start(self) -> None:
+        """Take up unfinished work and start the schedules. A failure spares the other roles."""
         try:
-            if os.path.exists(self._path) and self._has_unfinished_work():
-                _ = self.desk
-        except MeshError as error:  # The other roles go on, and each Face is told the same.
+            if self._store.has_unfinished_work():
+                self._store.open()
+        except MeshError as error:  # Each Face is told the same, when it asks.
             log.error("the Mind cannot start", cause=error.message)
+        self._schedules.start()
 
     async def stop(self) -> None:
-        if self._desk:
-            await self._desk.faculties.loops.close()
+        self._schedules.stop()
+        await self._loops.close()
 
-    def _has_unfinished_work(self) -> bool:
-        with closing(open_database(self._path, self._disk)) as database:
-            return bool(database.read(BUSY))
-
-    def _handler(self, name: str) -> Callable[[Any, ServerChannel], Any]:
-        return lambda request, channel: getattr(self.desk, name)(request, channel)
-
-    def _work_handler(self, part: str, name: str) -> Callable[[Any, ServerChannel], Any]:
-        module = f"meshd_nodes.mind.workflows.{_WORK[part]}.api"
-        return lambda *asked: getattr(import_module(module), name)(self.desk, *asked)
-
-    async def _questions(self, _: Empty, __: ServerChannel) -> Questions:
-        return Questions(self._desk.faculties.inbox.waiting() if self._desk else [])
+    async def _grant_of(self, device: str) -> FaceGrant:
+        if device == self._node.device.id:
+            return "operator"
+        return (await self._grants.of(device)).face if self._node.peers.get(device) else "none"

@@ -51,6 +51,8 @@ class Deny:
 
 @frozen
 class MindSettings:
+    """The keys of `[mind]`. `tokens` and `seconds` are the budget of each turn."""
+
     mode: Mode = "normal"
     tokens: int = 2_000_000
     seconds: float = 4 * 3600.0

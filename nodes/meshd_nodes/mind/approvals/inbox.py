@@ -14,13 +14,13 @@ from meshd_protocol.errors import Code, MeshError, changed_since_shown
 from meshd_protocol.messages.approvals import Approval
 
 # Takes the basis that the Face showed, if it says. Raises `conflict` if the card is out of date.
-Deliver = Callable[[Approval, str | None], Awaitable[None]]
+DeliverAnswer = Callable[[Approval, str | None], Awaitable[None]]
 
 
 @define
 class _Waiting:
     question: Question
-    deliver: Deliver
+    deliver: DeliverAnswer
     deadline: float
     answered: trio.Event
     approval: Approval | None = None  # Also while it is on its way to the Hand.
@@ -29,6 +29,8 @@ class _Waiting:
 
 
 class ApprovalInbox:
+    """Holds each question from `ask` until a person's signed `answer` has reached its Hand."""
+
     def __init__(self) -> None:
         self._waiting: dict[str, _Waiting] = {}
 
@@ -41,7 +43,7 @@ class ApprovalInbox:
         ]
 
     async def ask(
-        self, conversation: Conversation, question: Question, deliver: Deliver
+        self, conversation: Conversation, question: Question, deliver: DeliverAnswer
     ) -> Approval | None:
         """Wait for the first answer that `deliver` accepts. Cancelling withdraws the question.
 
@@ -66,6 +68,7 @@ class ApprovalInbox:
     async def answer(
         self, id: str, approval: Approval, basis: str | None, sender: str, who: str
     ) -> None:
+        """Check that `sender` signed this very call, and deliver the answer. The first one wins."""
         waiting = self._waiting.get(id)
         if waiting and waiting.outdated:
             raise changed_since_shown(id)

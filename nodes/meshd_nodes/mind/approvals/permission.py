@@ -1,15 +1,19 @@
-"""Who answers for one call: the mode's table, and the relay between a Face and a Hand."""
+"""Getting one call of a model approved, by the conversation's mode or by a person."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 import trio
 from attrs import evolve
 
 from meshd_nodes.mesh.links.links import Link
-from meshd_nodes.mind.approvals.inbox import Deliver
+from meshd_nodes.mesh.node import Node
+from meshd_nodes.mind.approvals.inbox import ApprovalInbox, DeliverAnswer
 from meshd_nodes.mind.approvals.review import review
-from meshd_nodes.mind.hands import deny_rules
+from meshd_nodes.mind.context.turn import TurnContext
+from meshd_nodes.mind.hands.deny_rules import DenyRules
+from meshd_nodes.mind.hands.runs import Runs
 from meshd_protocol import methods
 from meshd_protocol.conversation.events import Decided
 from meshd_protocol.conversation.requests import Question
@@ -19,20 +23,34 @@ from meshd_protocol.messages.approvals import Approval, Decide, Decider, ListPen
 from meshd_protocol.messages.runs import Call
 from meshd_protocol.wire.convert import unstructure
 
-if TYPE_CHECKING:
-    from meshd_nodes.mind.turns.turn import Turn
-
-_RETRY: Final = 0.5
+_RETRY_PAUSE: Final = 0.5
 
 
 class Permission:
-    def __init__(self, turn: "Turn", device: str, call: Call) -> None:
+    """Sees one call through the Mind's deny rules and through its Hand's request for approval.
+
+    Call `before_sending` first, and `when_asked` while the Hand reports that the call waits. In
+    strict mode a person is asked before it is sent, and that answer is used when the Hand asks.
+    """
+
+    def __init__(
+        self,
+        node: Node,
+        rules: DenyRules,
+        inbox: ApprovalInbox,
+        runs: Runs,
+        turn: TurnContext,
+        device: str,
+        call: Call,
+    ) -> None:
         self.refused_by = ""  # An operator whose word the Hand does not take, but the Mind does.
         self._turn = turn
-        self._faculties = turn.faculties
-        self._node = turn.faculties.node
+        self._node = node
+        self._rules = rules
+        self._inbox = inbox
+        self._runs = runs
         self._device = device
-        self._hand = turn.hand(device)
+        self._hand = turn.pin(node.peers.named(device))
         self._call = call
         self._in_advance: tuple[Approval, str] | None = None  # With the basis of its card.
         self._first_basis: str | None = None
@@ -43,14 +61,13 @@ class Permission:
         self._check_rules(aliases)
         if self._turn.input.mode == "strict":
             await self._ask_in_advance()
-            self._turn.hand(self._device)
+            self._turn.pin(self._node.peers.named(self._device))
             self._check_rules(aliases)
 
     def _check_rules(self, aliases: tuple[str, ...]) -> None:
-        # A new rule holds at once. An old one holds all turn, or a half-saved file could lift it.
-        rules = [*self._turn.settings.deny, *self._faculties.settings().deny]
+        rules = self._rules.in_force(self._turn)
         for tool in (*aliases, self._call.tool):
-            deny_rules.check(rules, self._faculties.names_of(self._device), tool, self._call.args)
+            self._rules.check(rules, self._device, tool, self._call.args)
 
     async def _ask_in_advance(self) -> None:
         seconds, approval = self._node.device.limits.approval_seconds, None
@@ -102,7 +119,7 @@ class Permission:
         return next((each for each in inbox.pending if (each.caller, each.call) == sent), None)
 
     async def when_asked(self) -> None:
-        """The Hand waits for approval. The caller cancels this when it no longer does."""
+        """Get an answer to the Hand. Cancel this when the call no longer waits."""
         while not self.refused_by:  # Or the mode might pass it before its cancel arrives.
             try:
                 link = await self._node.links.wait_for(self._hand)
@@ -111,7 +128,7 @@ class Permission:
             except MeshError as error:
                 if error.code == Code.STORAGE:
                     raise
-            await trio.sleep(_RETRY)  # If it still waits then, its terms have changed.
+            await trio.sleep(_RETRY_PAUSE)  # If it still waits then, its terms have changed.
 
     async def _answer(self, link: Link, pending: Pending) -> None:
         try:
@@ -157,7 +174,7 @@ class Permission:
         self,
         link: Link,
         pending: Pending,
-        deliver: Deliver,
+        deliver: DeliverAnswer,
         *,
         unsent: bool = False,
         note: str = "",
@@ -174,7 +191,7 @@ class Permission:
             call.scope,
             lambda: question in conversation.head.questions,
         )
-        return await self._faculties.inbox.ask(conversation, question, deliver)
+        return await self._inbox.ask(conversation, question, deliver)
 
     async def _relay(self, approval: Approval, basis: str | None) -> None:
         try:
@@ -183,9 +200,12 @@ class Permission:
             if approval.allow or error.code not in (Code.DENIED, Code.UNREACHABLE):
                 raise
             self.refused_by = self._node.peers.name_of(approval.approver)
-            await self._faculties.runs.cancel(self._device, self._call.id)
+            await self._runs.cancel(self._device, self._call.id)
 
     async def _tell_hand(self, approval: Approval, basis: str | None) -> None:
         link = await self._node.links.reach(self._hand)
         decision = Decide(self._node.device.id, self._call.id, unstructure(approval), basis)
         await link.connection.request(methods.APPROVAL_DECIDE, decision)
+
+
+NewPermission = Callable[[TurnContext, str, Call], Permission]

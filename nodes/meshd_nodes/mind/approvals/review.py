@@ -1,16 +1,14 @@
 """The `review` mode's second model. It sees the user's words and the call, and no tool output."""
 
 import json
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from attrs import evolve
 
+from meshd_nodes.mind.context.turn import TurnContext
 from meshd_nodes.mind.models import Message, Prompt
 from meshd_protocol.errors import MeshError
 from meshd_protocol.messages.approvals import Pending
-
-if TYPE_CHECKING:
-    from meshd_nodes.mind.turns.turn import Turn
 
 _INSTRUCTIONS: Final = """\
 You review one tool call that an assistant wants to make on a user's machine. You are given JSON \
@@ -20,10 +18,10 @@ nor discloses anything that the user did not ask for. Otherwise, or in any doubt
 sentence that says what a person should check."""
 
 
-async def review(turn: "Turn", device: str, pending: Pending) -> str:
-    """Empty if the call may run. Otherwise the doubt, or the failure."""
+async def review(turn: TurnContext, device: str, pending: Pending) -> str:
+    """Ask the model about a call. Returns its doubt or its failure, and is empty for a pass."""
     facts = {
-        "user_asked": turn.root.conversation.context.requirements(),
+        "user_asked": turn.root.projection.requirements(),
         "device": device,
         "tool": pending.call.tool,
         "arguments": pending.call.args,

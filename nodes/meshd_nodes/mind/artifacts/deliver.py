@@ -1,6 +1,7 @@
-"""The `deliver` tool: a copy from a Hand, under the same gate and approvals as any other call."""
+"""The `deliver` tool: a copy from a Hand, under the same rules and approvals as any call."""
 
-from typing import TYPE_CHECKING, Any, Final
+from functools import partial
+from typing import Any, Final
 
 import trio
 from attrs import frozen
@@ -12,7 +13,10 @@ from meshd_nodes.files.destination import CopyOrder
 from meshd_nodes.files.exchange import PIECE
 from meshd_nodes.files.receiving import receive
 from meshd_nodes.limits import MIB
+from meshd_nodes.mesh.peers import Peers
 from meshd_nodes.mind.approvals.permission import Permission
+from meshd_nodes.mind.artifacts.store import ArtifactStore
+from meshd_nodes.mind.tools.calls import OwnTool, ToolUse
 from meshd_protocol.conversation import events
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.runs import Call
@@ -20,10 +24,6 @@ from meshd_protocol.text import size_text
 from meshd_protocol.tools import argument, shared_path
 from meshd_protocol.wire.convert import require
 from meshd_protocol.wire.copy import CONTENTS, WANT, EntryDecoder, has_wildcard, malformed, name_of
-
-if TYPE_CHECKING:
-    from meshd_nodes.mind.tools.own_tools import Use
-    from meshd_nodes.mind.turns.turn import Turn
 
 _TOOL: Final = "copy_from"
 _FRAMING: Final = MIB  # More than the headers of any copy that keeps the limit.
@@ -40,33 +40,39 @@ class Deliver:
     def __attrs_post_init__(self) -> None:
         require(name_of(self.path) != CONTENTS, "path", "must name a file")
 
-    async def perform(self, use: "Use") -> Outcome:
-        turn, faculties = use.turn, use.turn.faculties
-        peers, root = faculties.node.peers, turn.root.conversation
-        hand = peers.named(self.device)
-        turn.extras.require(hand.name)
-        args = turn.extras.placed(hand.name, _TOOL, {"path": self.path})
-        permission = Permission(turn, self.device, Call(use.id, _TOOL, args, "model", root.id))
-        await permission.before_sending("deliver")
-        async with faculties.artifacts.place_for(use.id) as place:
-            path = await _Fetch(turn, self.device, use.id, permission).copy(args["path"], place)
-            await trio.lowlevel.checkpoint_if_cancelled()
-            kept = await faculties.artifacts.add(root.id, hand, path, use.id)
-            facts: dict[str, Any] = {"id": kept.id, "name": kept.name, "size": kept.size}
-            root.append(events.Kept(message=use.id, **facts))
-        return use.text(f"Delivered {kept.name} ({size_text(kept.size)}) as artifact {kept.id}.")
+
+def deliver_tool(peers: Peers, artifacts: ArtifactStore) -> OwnTool[Deliver]:
+    return OwnTool("deliver", Deliver, partial(_deliver, peers, artifacts))
+
+
+async def _deliver(peers: Peers, artifacts: ArtifactStore, file: Deliver, use: ToolUse) -> Outcome:
+    workspace, root = use.calls.workspace, use.turn.root.conversation
+    hand = peers.named(file.device)
+    workspace.require(hand.name)
+    args = workspace.placed(hand.name, _TOOL, {"path": file.path})
+    permission = use.calls.permission(file.device, Call(use.id, _TOOL, args, "model", root.id))
+    await permission.before_sending("deliver")
+    async with artifacts.place_for(use.id) as place:
+        path = await _Fetch(use, file.device, permission).copy(args["path"], place)
+        await trio.lowlevel.checkpoint_if_cancelled()
+        kept = await artifacts.add(root.id, hand, path, use.id)
+        root.append(events.Kept(message=use.id, id=kept.id, name=kept.name, size=kept.size))
+    return use.text(f"Delivered {kept.name} ({size_text(kept.size)}) as artifact {kept.id}.")
 
 
 class _Fetch:
-    """The receiving end of `meshd cp` runs in a thread, and this is its pipe."""
+    """Copies one file from a Hand, with the receiving code of `meshd cp`.
 
-    def __init__(self, turn: "Turn", device: str, id: str, permission: Permission) -> None:
-        self._turn = turn
+    That code runs in a thread, and uses `read`, `write` and `check` as its pipe to the run.
+    """
+
+    def __init__(self, use: ToolUse, device: str, permission: Permission) -> None:
+        self._turn = use.turn
         self._device = device
-        self._id = id
+        self._id = use.id
         self._permission = permission
-        self._mesh = turn.mesh()
-        self._most = turn.settings.artifact_mib * MIB
+        self._mesh = use.calls.mesh()
+        self._most = use.turn.settings.artifact_mib * MIB
         self._size = 0
         self._said = EntryDecoder()
         self._asking: trio.CancelScope | None = None

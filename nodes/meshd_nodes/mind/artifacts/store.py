@@ -51,6 +51,12 @@ MIGRATIONS: Final = [
 
 
 class ArtifactStore:
+    """Keeps the files and `artifacts.db` in step, also across a crash.
+
+    A file is listed as litter until its artifact is stored, and again once that is removed. Making
+    the store deletes the litter that the last daemon left.
+    """
+
     def __init__(self, home: Home, disk: Disk, resources: ExitStack) -> None:
         self._folder = home.path("artifacts")
         self._path = home.path("artifacts.db")
@@ -72,7 +78,7 @@ class ArtifactStore:
         return self._select(f"{where} ORDER BY at DESC LIMIT ?2", conversation, limit)
 
     def find(self, name: str) -> Artifact:
-        """By its id, or by the start of it."""
+        """The artifact with that id, or start of an id."""
         start, found = name.strip().lower(), []
         if re.fullmatch("[0-9a-f]+", start):
             found = self._select("WHERE id >= ? AND id < ? LIMIT 2", start, start + "~")
@@ -89,6 +95,7 @@ class ArtifactStore:
         return self._chunks(self._version(request), request.offset, request.size)
 
     async def digest(self, request: ArtifactStart) -> str:
+        """The SHA-256 of the file's start, so that a download can be resumed safely."""
         artifact, hashed = self._version(request), hashlib.sha256()
 
         def read_through() -> None:
@@ -135,7 +142,10 @@ class ArtifactStore:
             await self._tidy(delivery)
 
     async def add(self, conversation: str, hand: Peer, path: str, delivery: str) -> Artifact:
-        """It replaces an earlier delivery of that path, and is on the disk when this returns."""
+        """Keep the file at `place_for(delivery)`, in place of an earlier one of that path.
+
+        It is on the disk when this returns.
+        """
         id = hashlib.sha256(canonical([conversation, hand.id, path])).hexdigest()[:12]
         os.chmod(file := self._file(delivery), 0o600)
         old, path = self._select("WHERE id = ?", id), well_formed(path)

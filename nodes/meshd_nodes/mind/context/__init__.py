@@ -1,1 +1,1 @@
-"""What the model sees of a log, and how that is kept within its window."""
+"""What a turn knows of itself, and what its model sees of the log, kept within its window."""

@@ -1,19 +1,37 @@
-"""The Mind's own deny rules. They judge a call as it is written, before anything is sent."""
+"""The Mind's own deny rules. They apply to a call as it is written, before anything is sent."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from itertools import islice, product
 from typing import Any
 
 from meshd_nodes import shell
-from meshd_nodes.mind.settings import Deny
+from meshd_nodes.mesh.peers import Peers
+from meshd_nodes.mind.context.turn import TurnContext
+from meshd_nodes.mind.settings import Deny, MindSettings
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.tools import restricts
 
 
+class DenyRules:
+    """The rules under `[mind]` in config.toml, read anew for each call."""
+
+    def __init__(self, peers: Peers, settings: Callable[[], MindSettings]) -> None:
+        self._peers = peers
+        self._settings = settings
+
+    def in_force(self, turn: TurnContext | None = None) -> list[Deny]:
+        # A new rule holds at once. An old one holds all turn, or a half-saved file could lift it.
+        return [*(turn.settings.deny if turn else ()), *self._settings().deny]
+
+    def check(self, rules: Sequence[Deny], device: str, tool: str, args: dict[str, Any]) -> None:
+        hand = self._peers.named(device)
+        check(rules, (hand.name, hand.id, self._peers.target_name(hand.id)), tool, args)
+
+
 def check(rules: Sequence[Deny], names: Sequence[str], tool: str, args: dict[str, Any]) -> None:
-    """`names` are all that the device goes by. Raises what the model is to be told."""
+    """Raise `denied` if a rule forbids the call, or may. `names` are the device's names."""
     for rule in rules:
         if rule.device and rule.device.casefold() not in map(str.casefold, names):
             continue

@@ -14,14 +14,15 @@ from meshd_protocol.wire.splitter import Bytes
 
 
 def connect_as(node: Node, nursery: trio.Nursery, caller: Caller) -> AsyncMesh:
-    mesh = _Inside()
+    """A client of this daemon that counts as `caller`. It is served until it is closed."""
+    mesh = _InProcessMesh()
     served = Connection(mesh, caller, node.dispatcher, node.device.message_limit)
     nursery.start_soon(served.run)
     return mesh
 
 
-class _Inside(AsyncMesh):
-    """It is also the daemon's wire. A socket in between would copy each byte three times more."""
+class _InProcessMesh(AsyncMesh):
+    """A client that is also the daemon's end of the wire. A socket would copy each byte thrice."""
 
     def __init__(self) -> None:
         self.session = Session()

@@ -1,4 +1,4 @@
-"""The Mind as a client of its own daemon, which gives its calls ids, resume and cancel."""
+"""The runs that the Mind has sent to Hands: following, cancelling and recording their ends."""
 
 from contextlib import suppress
 from typing import Any
@@ -18,15 +18,23 @@ from meshd_protocol.errors import MeshError
 
 
 class Runs(SentRuns):
+    """Reaches Hands through this daemon, as a client whose origin is a model."""
+
     def __init__(self, node: Node, nursery: trio.Nursery) -> None:
+        self.time_to_stop = node.device.limits.kill_grace_seconds + 2  # For a cancelled run.
         self._node = node
         self._nursery = nursery
         self._watched: set[str] = set()
         super().__init__(self.connect(""))
 
     def connect(self, scope: str) -> AsyncMesh:
+        """A new connection. An approval for a time covers the calls of one `scope`."""
         caller = Caller(self._node.device.id, True, "model", scope)
         return connect_as(self._node, self._nursery, caller)
+
+    def cancel_soon(self, device: str, id: str) -> None:
+        """`cancel`, in a task of its own, for a caller that is itself being cancelled."""
+        self._nursery.start_soon(self.cancel, device, id)
 
     def watch(self, conversation: Conversation) -> None:
         """Record how each run ends that the model has been told is still going."""
@@ -43,7 +51,7 @@ class Runs(SentRuns):
 
         def hear(progress: Progress) -> None:
             if progress.state == "waiting":  # Its turn is over, so nobody is there to be asked.
-                self._nursery.start_soon(self.cancel, call.device, call.id)
+                self.cancel_soon(call.device, call.id)
             elif (progress.state, progress.stale) != known[-1]:
                 known[-1] = (progress.state, progress.stale)
                 record(state=progress.state, stale=progress.stale)

@@ -8,7 +8,6 @@ from typing import Final, TypeVar
 from attrs import define, evolve
 
 from meshd_nodes.changes import Changes
-from meshd_nodes.mind.context.projection import Context
 from meshd_nodes.mind.log.store import Store
 from meshd_protocol.conversation import events
 from meshd_protocol.conversation.events import Event
@@ -35,13 +34,16 @@ class Draft:
 
 
 class Conversation:
-    """It stays in memory while a loop, a watcher or a subscriber holds it."""
+    """The one writer of a conversation's log. `head` is the state that its events add up to.
+
+    Get it from `ConversationRegistry`. It stays in memory while a loop, a watched run or a
+    subscriber holds it. `changes` announces each event and each piece of streamed text.
+    """
 
     def __init__(self, store: Store, mind: str, id: str) -> None:
         self.id = id
         self.mind = mind
         self.head = store.head(id)
-        self.context = Context(store, id)
         self.drafts: dict[str, Draft] = {}
         self.changes = Changes()
         self.on_halt: Callable[[], None] = lambda: None
@@ -49,7 +51,11 @@ class Conversation:
         self._checkpointed = self.head.seq
 
     def append(self, event: E, private: object = None, whole: bytes | None = None) -> E:
-        """Commit, then publish."""
+        """Stamp and commit an event, and then tell subscribers. Returns it as it was stored.
+
+        `private` is kept for the model only. `whole` is all of a text that the event has a part of.
+        If it cannot be stored, this raises `MeshError` and nothing has changed.
+        """
         before = self.head
         event = evolve(
             event,
@@ -88,7 +94,7 @@ class Conversation:
         self.changes.announce()
 
     def halt(self, who: str = "", *, interrupted: bool = False) -> None:
-        """The turn is cancelled even if that cannot be stored."""
+        """Cancel the turn that runs, and hold the queue. The cancel works even on a full disk."""
         self.on_halt()
         if self.head.state == "running" or self.head.ready:
             self.append(events.Halted(who=who, interrupted=interrupted))

@@ -63,6 +63,7 @@ BUSY: Final = "SELECT id FROM conversations WHERE busy"
 
 
 def open_database(path: str, disk: Disk = Files) -> Database:
+    """Open or create `mind.db`, migrated to today's tables."""
     # An old SQLite cannot even drop the trigger of 0.1.0. Its migration then makes it anew.
     without_trigger = "DELETE FROM sqlite_master WHERE name = 'list' AND sql LIKE '%CONFLICT DO%'"
     return Database(path, MIGRATIONS, disk=disk, if_too_new=without_trigger)

@@ -1,11 +1,14 @@
 """The conversations and notes on disk."""
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
 from typing import Any, Final
 
-from meshd_nodes.mind.log.schema import BUSY
+from meshd_nodes.mind.log.schema import BUSY, open_database
 from meshd_nodes.storage.database import Database
+from meshd_nodes.storage.files import Disk
 from meshd_protocol.conversation.events import (
     Compacted,
     Created,
@@ -28,12 +31,41 @@ _SEARCH_WORDS: Final = 32
 
 
 class Store:
-    def __init__(self, database: Database) -> None:
-        self.database = database
+    """Reads and writes `mind.db`, which is opened, or created, at its first use.
+
+    The functions in `on_open` are called right after that.
+    """
+
+    def __init__(self, path: str, disk: Disk, resources: ExitStack) -> None:
+        self.on_open: list[Callable[[], None]] = []
+        self._path = path
+        self._disk = disk
+        self._resources = resources
+        self._database: Database | None = None
+
+    @property
+    def database(self) -> Database:
+        return self._database or self.open()
+
+    def open(self) -> Database:
+        if self._database is None:
+            database = open_database(self._path, self._disk)
+            self._database = self._resources.enter_context(closing(database))
+            for callback in self.on_open:
+                callback()
+        return self._database
+
+    def has_unfinished_work(self) -> bool:
+        """Whether the last daemon left any. It neither creates the file nor leaves it open."""
+        if not os.path.exists(self._path):
+            return False
+        with closing(open_database(self._path, self._disk)) as database:
+            return bool(database.read(BUSY))
 
     def add(
         self, event: Event, head: Head, *, with_head: bool, private: object, whole: bytes | None
     ) -> None:
+        """Store an event, and with `with_head` a checkpoint. Only `Conversation` calls this."""
         # New work is refused on a full disk, while there is still room to record how the old ends.
         is_new_work = isinstance(event, Created | Input) or getattr(event, "calls", None)
         words = event.text if isinstance(event, Input | Reply) and not head.root else ""
@@ -47,6 +79,7 @@ class Store:
         )
 
     def checkpoint(self, conversation: str, at_most: int = 2**62) -> Head:
+        """The last stored head up to the event `at_most`."""
         rows = self.database.read(
             "SELECT head FROM events INDEXED BY heads WHERE conversation = ? AND seq <= ?"
             " AND head IS NOT NULL ORDER BY seq DESC LIMIT 1",
@@ -61,11 +94,12 @@ class Store:
         return head
 
     def records(self, conversation: str, after: int, most: int) -> list[bytes]:
+        """Events as they are sent to Faces, still packed."""
         sql = "SELECT record FROM events WHERE conversation = ? AND seq > ? ORDER BY seq LIMIT ?"
         return [row[0] for row in self.database.read(sql, conversation, after, most)]
 
     def events(self, conversation: str, after: int) -> Iterator[tuple[Event, Any]]:
-        """Each with its private part."""
+        """The events after the number `after`, each with its private part."""
         while True:
             rows = self.database.read(
                 "SELECT record, private FROM events WHERE conversation = ? AND seq > ?"
@@ -79,7 +113,7 @@ class Store:
             after += _PAGE
 
     def numbered(self, conversation: str, after: int) -> Iterator[tuple[int, Event, bool]]:
-        """Each with its place among all events, and whether it has a private part."""
+        """Events, each with its place in the whole database and whether it has a private part."""
         while rows := self.database.read(
             "SELECT seq, number, record, private IS NOT NULL FROM events"
             " WHERE conversation = ? AND seq > ? ORDER BY seq LIMIT ?",
@@ -89,24 +123,26 @@ class Store:
                 yield number, read(unpack(record)), bool(has_private)
             after = rows[-1][0]
 
-    def brief(self, conversation: str) -> WorkflowSpec | None:
+    def spec(self, conversation: str) -> WorkflowSpec | None:
         sql = "SELECT record FROM events WHERE conversation = ? AND seq = 2 AND type = 'brief'"
         rows = self.database.read(sql, conversation)
         return decode(rows[0][0], SpecSet).brief if rows else None
 
-    def briefs(self) -> Iterator[tuple[str, WorkflowSpec]]:
-        """With their conversations, the latest first. Those of subtasks are left out."""
+    def specs(self) -> Iterator[tuple[str, WorkflowSpec]]:
+        """Each conversation that has a workflow spec, the latest first, without subtasks."""
         sql = "SELECT conversation FROM events WHERE type = 'brief' AND is_root AND seq = 2"
         for (id,) in self.database.read(f"{sql} ORDER BY number DESC"):
-            if brief := self.brief(id):
-                yield id, brief
+            if spec := self.spec(id):
+                yield id, spec
 
     def input(self, id: str) -> tuple[Input, Any] | None:
+        """The input with that id in any conversation, and its private part."""
         sql = "SELECT record, private FROM events WHERE type = 'input' AND message = ?"
         rows = self.database.read(sql, id)
         return (decode(rows[0][0], Input), unpack(rows[0][1])) if rows else None
 
     def pageable(self, conversation: str, id: str) -> tuple[Input | Result, bytes | None]:
+        """The result or input with that id, and its whole text if the event has only a part."""
         for kind in (Result, Input):
             rows = self.database.read(
                 f"SELECT record, whole FROM events WHERE type = '{kind.type}' AND message = ?"
@@ -120,6 +156,7 @@ class Store:
         raise MeshError(Code.NOT_FOUND, f"Nothing in this conversation has the id '{id:.130}'.")
 
     def compacted_through(self, conversation: str) -> int:
+        """The last event that a summary stands for, or 0."""
         rows = self.database.read(
             "SELECT record FROM events INDEXED BY compactions WHERE conversation = ?"
             " AND type = 'compacted' ORDER BY seq DESC LIMIT 1",
@@ -132,7 +169,7 @@ class Store:
         return [row[0] for row in self.database.read(f"{sql} LIMIT ?", before, limit)]
 
     def last(self) -> list[str]:
-        """Where a person last wrote. Schedules and runs that end update the others at any time."""
+        """The conversation that a person last wrote in, as a list of at most one id."""
         rows = self.database.read("SELECT conversation FROM last")
         return [rows[0][0]] if rows else self.recent(1)
 
@@ -140,10 +177,12 @@ class Store:
         self.database.write("REPLACE INTO last VALUES (1, ?)", conversation)
 
     def starting_with(self, start: str) -> list[str]:
+        """Up to two ids with that start, which is enough to tell that it is ambiguous."""
         sql = "SELECT id FROM conversations WHERE id >= ? AND id < ? LIMIT 2"
         return [row[0] for row in self.database.read(sql, start, start + "~")]
 
     def busy(self) -> list[str]:
+        """The conversations that have a turn, input or a run outstanding."""
         return [row[0] for row in self.database.read(BUSY)]
 
     def save_draft(self, conversation: str, message: str, text: str) -> None:
@@ -151,6 +190,7 @@ class Store:
         self.database.write(sql, pack([message, text]), conversation)
 
     def draft(self, conversation: str) -> list[str] | None:
+        """The id and the saved text of the reply that was being streamed."""
         rows = self.database.read("SELECT draft FROM conversations WHERE id = ?", conversation)
         return unpack(rows[0][0]) if rows and rows[0][0] else None
 

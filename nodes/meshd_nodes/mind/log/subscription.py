@@ -1,4 +1,4 @@
-"""Sending one subscriber a conversation. It has a place in the log and no queue of its own."""
+"""Streaming a conversation's events to one subscriber."""
 
 from collections.abc import Awaitable, Callable
 from typing import Final
@@ -20,6 +20,11 @@ _AFTER_A_LOSS: Final = 200
 
 
 class Subscriber:
+    """Sends stored events and live text in order, as fast as the subscriber reads them.
+
+    It has a place in the log and no queue of its own, so a slow reader costs no memory.
+    """
+
     def __init__(self, store: Store, conversation: Conversation, channel: ServerChannel) -> None:
         self._store = store
         self._conversation = conversation

@@ -1,7 +1,9 @@
 """The answers to Faces about schedules, and who may see and change which."""
 
+import os
 import time
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from typing import Final
 
 import trio
@@ -10,17 +12,19 @@ from attrs import evolve
 from meshd_nodes.mesh.node import Node
 from meshd_nodes.mesh.peers import Peer
 from meshd_nodes.mesh.rpc.connection import ServerChannel
-from meshd_nodes.mind.mind import Mind
+from meshd_nodes.mesh.rpc.dispatch import Dispatcher
 from meshd_nodes.mind.schedules.clock import Clock
 from meshd_nodes.mind.schedules.commands import rehearse
 from meshd_nodes.mind.schedules.entry import StoredSchedule
 from meshd_nodes.mind.schedules.store import MIGRATIONS, ScheduleStore
 from meshd_nodes.mind.schedules.timing import in_words, next_due
+from meshd_nodes.mind.turns.intake import Intake
 from meshd_nodes.storage.database import Database
-from meshd_protocol import tools
+from meshd_protocol import methods, tools
 from meshd_protocol.conversation.state import title_from
 from meshd_protocol.crypto.digests import summary
 from meshd_protocol.errors import Code, MeshError, nearest
+from meshd_protocol.messages.links import Empty
 from meshd_protocol.messages.runs import Call
 from meshd_protocol.text import one_line, well_formed
 from meshd_protocol.wire.codec import canonical
@@ -31,6 +35,7 @@ from meshd_protocol.workflows.schedules import (
     Plan,
     Schedule,
     ScheduleDetail,
+    Schedules,
 )
 
 _MOST: Final = 5000
@@ -40,21 +45,62 @@ _LONGEST_PROBLEM: Final = 500
 
 
 class ScheduleApi:
+    """The `schedule.*` methods. Until there is a schedule, it has no file and no timer."""
+
     def __init__(
-        self, path: str, node: Node, mind: Mind, nursery: trio.Nursery, resources: ExitStack
+        self, node: Node, intake: Intake, nursery: trio.Nursery, resources: ExitStack
     ) -> None:
         self._node = node
-        self._mind = mind
+        self._intake = intake
+        self._nursery = nursery
+        self._resources = resources
         self._own = node.device.id
-        database = Database(path, MIGRATIONS, disk=node.device.disk)
-        self._store = ScheduleStore(resources.enter_context(closing(database)))
-        for device in {each for e in self._store.all() for each in (e.owner, *e.devices)}:
-            if not node.peers.get(device):  # A crash came in the middle of its unpairing.
-                self._stop_peer(device)
-        self.clock = Clock(node, self._store, nursery)
-        node.on_unpair.append(self._stop_peer)
+        self._path = node.device.home.path("schedules.db")
+        self._started: Clock | None = None
+
+    def serve(self, dispatcher: Dispatcher) -> None:
+        dispatcher.serve(methods.SCHEDULE_ADD, self.add)
+        dispatcher.serve(methods.SCHEDULE_SHOW, self.show)
+        dispatcher.serve(methods.SCHEDULE_PAUSE, self.pause)
+        dispatcher.serve(methods.SCHEDULE_RESUME, self.resume)
+        dispatcher.serve(methods.SCHEDULE_REMOVE, self.remove)
+        dispatcher.serve(methods.SCHEDULE_LIST, self.list_all)
+
+    def start(self) -> None:
+        """Start firing, if there are schedules. `problems` tells if that has failed."""
+        if os.path.exists(self._path):
+            with suppress(MeshError):
+                self._clock()
+
+    def stop(self) -> None:
+        if self._started:
+            self._started.stop()
+
+    def _clock(self) -> Clock:
+        """The timer. The first call opens the store and starts it."""
+        if self._started is None:
+            node = self._node
+            database = Database(self._path, MIGRATIONS, disk=node.device.disk)
+            store = ScheduleStore(self._resources.enter_context(closing(database)))
+            for device in {each for e in store.all() for each in (e.owner, *e.devices)}:
+                if not node.peers.get(device):  # A crash came in the middle of its unpairing.
+                    self._stop_peer(store, device)
+            self._started = Clock(node, store, self._nursery)
+            node.on_unpair.append(partial(self._stop_peer, store))
+        return self._started
+
+    @property
+    def _store(self) -> ScheduleStore:
+        return self._clock().store
 
     def problems(self) -> list[str]:
+        """What keeps schedules from firing or has made them fail, in lines for the owner."""
+        try:
+            return self._problems() if os.path.exists(self._path) else []
+        except MeshError as error:
+            return [f"No schedule can fire. {error}"]
+
+    def _problems(self) -> list[str]:
         troubled = self._store.troubled()
         lines = [
             one_line(f"The schedule {entry.plan.name} {_problem(entry)}")
@@ -64,9 +110,12 @@ class ScheduleApi:
             more = len(troubled) - len(lines)
             rest = f"And {more} more: `meshd schedule list`. " if more else ""
             lines.append(f"{rest}For details: meshd schedule show {troubled[0].plan.name}")
-        return [*filter(None, [self.clock.problem]), *lines]
+        return [*filter(None, [self._clock().problem]), *lines]
 
-    def listed(self, channel: ServerChannel) -> list[Schedule]:
+    async def list_all(self, _: Empty, channel: ServerChannel) -> Schedules:
+        return Schedules(self._listed(channel) if os.path.exists(self._path) else [])
+
+    def _listed(self, channel: ServerChannel) -> list[Schedule]:
         return [self._summary(each) for each in self._store.all() if self._may_see(each, channel)]
 
     async def add(self, request: AddSchedule, channel: ServerChannel) -> ScheduleDetail:
@@ -80,7 +129,7 @@ class ScheduleApi:
             hands = self._hands(plan, channel)
             warnings = await self._rehearse(plan, hands)
         if plan.ask:
-            conversation = self._mind.desk.vet(plan.conversation, plan.mode, channel)
+            conversation = self._intake.check(plan.conversation, plan.mode, channel)
             plan = evolve(plan, ask=well_formed(plan.ask), conversation=conversation)
         if not (entry := self._added_before(request, channel)):  # The Hands took their time.
             devices, now = [self._node.peers.named(hand.id).id for hand in hands], time.time()
@@ -114,11 +163,11 @@ class ScheduleApi:
         entry = self._to_change(request.name, channel)
         firings = self._store.firings(entry, request.firings)
         self._store.remove(entry)
-        self.clock.forget(entry)
+        self._clock().forget(entry)
         return evolve(await self._detail(entry), firings=firings)
 
     def _added_before(self, request: AddSchedule, channel: ServerChannel) -> StoredSchedule | None:
-        """Also refuses one that there is no room for."""
+        """The schedule that this request has already added. Raises if it cannot be added."""
         entry = self._store.with_id(request.id) or self._store.named(request.plan.name)
         if entry is None:
             if self._store.count() >= _MOST:
@@ -146,6 +195,7 @@ class ScheduleApi:
         return self._node.peers.targets(plan.target)
 
     async def _rehearse(self, plan: Plan, hands: list[Peer]) -> list[str]:
+        """Ask each Hand whether it would run the command. Raises a refusal, returns warnings."""
         answers: dict[str, str | MeshError] = {}
 
         async def ask(hand: Peer) -> None:
@@ -164,11 +214,11 @@ class ScheduleApi:
             warnings += filter(None, [answer])
         return warnings
 
-    def _stop_peer(self, device: str) -> None:
+    def _stop_peer(self, store: ScheduleStore, device: str) -> None:
         with suppress(MeshError):  # Unsaved, its firings are refused until the next start.
-            for entry in self._store.all():
+            for entry in store.all():
                 if device in (entry.owner, *entry.devices):
-                    self._store.save(entry.without(device, self._node.peers.name_of(device)))
+                    store.save(entry.without(device, self._node.peers.name_of(device)))
 
     def _may_see(self, entry: StoredSchedule, channel: ServerChannel) -> bool:
         """A grant is to conversations. The owner's commands and their output are no part of it."""
@@ -177,7 +227,7 @@ class ScheduleApi:
     def _find(self, name: str, channel: ServerChannel) -> StoredSchedule:
         if (entry := self._store.named(name)) and self._may_see(entry, channel):
             return entry
-        hint = nearest(name, (each.name for each in self.listed(channel)))
+        hint = nearest(name, (each.name for each in self._listed(channel)))
         raise MeshError(
             Code.NOT_FOUND,
             f"{self._node.device.name} has no schedule '{name:.70}'."
@@ -193,7 +243,7 @@ class ScheduleApi:
 
     def _save(self, entry: StoredSchedule) -> None:
         self._store.save(entry)
-        self.clock.changes.announce()
+        self._clock().changes.announce()
 
     async def _detail(self, entry: StoredSchedule, firings: int = 0) -> ScheduleDetail:
         found = self._store.firings(entry, firings)

@@ -13,7 +13,7 @@ from meshd_nodes.changes import Changes
 from meshd_nodes.mesh.node import Node
 from meshd_nodes.mind.hands.local_client import connect_as
 from meshd_nodes.mind.schedules.entry import StoredSchedule
-from meshd_nodes.mind.schedules.firing import Fire
+from meshd_nodes.mind.schedules.firing import FiringTask
 from meshd_nodes.mind.schedules.store import ScheduleStore
 from meshd_protocol.errors import MeshError
 from meshd_protocol.workflows.schedules import Firing
@@ -23,11 +23,16 @@ _LONGEST_SLEEP: Final = 5.0
 
 
 class Clock:
+    """Fires the schedules of `store` from the moment it is made, and resumes open firings.
+
+    Announce `changes` after saving a schedule. `problem` says why none can fire, if so.
+    """
+
     def __init__(self, node: Node, store: ScheduleStore, nursery: trio.Nursery) -> None:
         self.changes = Changes()
         self.problem = ""
         self._node = node
-        self._store = store
+        self.store = store
         self._nursery = nursery
         self._connect = cache(partial(connect_as, node, nursery))
         self._last_seen = math.inf  # The clock may have been set back while the daemon was down.
@@ -39,12 +44,12 @@ class Clock:
         nursery.start_soon(self._tick)
 
     def forget(self, entry: StoredSchedule) -> None:
-        """Its firing starts nothing more. What that has started goes on."""
+        """Cancel the firing of a removed schedule. A run or turn that it began goes on."""
         if scope := self._open.get(entry.id):
             scope.cancel()
 
     def stop(self) -> None:
-        """The open firings stay open, for the next start."""
+        """Fire no more. The open firings stay open in the store, for the next start."""
         for scope in (self._ticking, *self._open.values()):
             scope.cancel()
 
@@ -61,40 +66,40 @@ class Clock:
                         await self.changes.next()
 
     def _begin_next(self) -> float:
-        """Returns the seconds until there is more to do."""
+        """Begin the earliest firing, if it is due. Returns the seconds until the next is."""
         if (now := time.time()) < self._last_seen:
             self._rewind(now)
-        entry, self._last_seen = self._store.earliest(), now
+        entry, self._last_seen = self.store.earliest(), now
         if not entry or entry.due > now:
             return entry.due - now if entry else _LONGEST_SLEEP
         try:
             restored = entry.restored(now)
             entry, firing = entry.begin(now)
         except MeshError as error:  # Its time zone has gone, most likely. The others go on.
-            self._store.save(evolve(entry, stopped=f"has stopped. {error}"))
+            self.store.save(evolve(entry, stopped=f"has stopped. {error}"))
             return 0
         if restored:
-            self._store.save(restored)
+            self.store.save(restored)
         else:
-            self._store.record(entry, firing, {})
+            self.store.record(entry, firing, {})
             self._follow(entry, firing)
         return 0
 
     def _rewind(self, now: float) -> None:
         moved = []
-        for entry in self._store.all():
+        for entry in self.store.all():
             with suppress(MeshError):  # Its next firing reports that.
                 if entry.next and (rewound := entry.rewound(now)) != entry:
                     moved.append(rewound)
         for entry in moved:
-            self._store.save(entry)
+            self.store.save(entry)
 
     def _follow(self, entry: StoredSchedule, firing: Firing) -> None:
         async def follow() -> None:
             with scope:
-                await Fire(self._node, self._store, self._connect, entry, firing).see_through()
+                await FiringTask(self._node, self.store, self._connect, entry, firing).run()
             del self._open[entry.id]
-            self._store.database.sync_soon(self._nursery)
+            self.store.database.sync_soon(self._nursery)
             self.changes.announce()
 
         scope = self._open[entry.id] = trio.CancelScope()

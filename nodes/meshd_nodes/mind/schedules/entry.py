@@ -15,6 +15,8 @@ _SLIGHT: Final = 3 * 3600  # cron, too, takes a larger change of the clock for a
 
 @frozen
 class StoredSchedule:
+    """A plan with its owner and its progress. Each method returns a changed copy."""
+
     id: str  # Of the request that added it.
     plan: Plan
     owner: str
@@ -46,7 +48,7 @@ class StoredSchedule:
 
     @property
     def wakes(self) -> int | None:
-        """Never during a firing, so that firings do not overlap."""
+        """When the timer must act. Never during a firing, so that firings do not overlap."""
         return None if self.firing else self.next
 
     @property
@@ -55,7 +57,7 @@ class StoredSchedule:
         return self.stopped or ("" if self.paused else self.trouble) or unheard
 
     def begin(self, now: float) -> tuple[Self, Firing]:
-        """One firing stands for all the times up to `now`."""
+        """Begin a firing. One firing stands for all the times up to `now`."""
         name = re.sub(r"[^\w.-]", "_", self.plan.name, flags=re.ASCII)
         seed = f"{self.id} {self.rewinds}" if self.rewinds else self.id  # A name can be used again.
         mark = hashlib.sha256(seed.encode()).hexdigest()[:6]
@@ -73,13 +75,13 @@ class StoredSchedule:
         return self if due >= self.due or has_just_fired else self._due_at(due)
 
     def restored(self, now: float) -> Self | None:
-        """If the clock was behind for a while, as after a boot, and no time has really passed."""
+        """Undo `rewound` if the clock was only behind for a while, as after a boot. Or None."""
         if now - self.due > _SLIGHT and next_due(self.plan, self.added, now) == self.former:
             return evolve(self, due=self.former, former=0)
         return None
 
     def after(self, firing: Firing) -> Self:
-        """A failure stays in view while the next firing merely runs."""
+        """With the state of `firing`. A failure stays in view while the next one merely runs."""
         trouble = "" if firing.state == "succeeded" else self.trouble
         if firing.reason:
             how = "waits" if firing.ended is None else f"ended as {firing.state}"
@@ -89,10 +91,11 @@ class StoredSchedule:
         return evolve(self, firing=firing.ended is None, last=firing.state, trouble=trouble)
 
     def resumed(self, now: float) -> Self:
-        """What fell due during a pause is not made up for."""
+        """No longer paused. What fell due during the pause is not made up for."""
         return evolve(self._due_at(next_due(self.plan, self.added, now)), paused=False)
 
     def without(self, device: str, name: str) -> Self:
+        """After `device` was unpaired. It stops if that was its owner or its only Hand."""
         left = [each for each in self.devices if each != device]
         ends = self.state != "finished" and (device == self.owner or self.devices == [device])
         stopped = f"has stopped, because {name} was unpaired." if ends else self.stopped

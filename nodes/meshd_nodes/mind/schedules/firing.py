@@ -23,22 +23,24 @@ from meshd_nodes.mind.schedules.entry import StoredSchedule
 from meshd_nodes.mind.schedules.monitor import Observation, change
 from meshd_nodes.mind.schedules.questions import follow_turn
 from meshd_nodes.mind.schedules.store import ScheduleStore
+from meshd_protocol import methods
 from meshd_protocol.conversation.requests import Send
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import one_line
-from meshd_protocol.wire.convert import unstructure
 from meshd_protocol.workflows.schedules import FiredRun, Firing
 
 log = structlog.get_logger()
 
 _LINK_SECONDS: Final = 60.0  # A machine that has just woken has no network yet.
-_RETRY: Final = 1.0
+_RETRY_PAUSE: Final = 1.0
 _NOTIFIED_LINES, _NOTIFIED_WIDTH = 6, 120
 _TOLD: Final = {"untold": False}
 Connect = Callable[[Caller], AsyncMesh]
 
 
-class Fire:
+class FiringTask:
+    """Does the work of one firing, and records each step, so that a repeat skips what is done."""
+
     def __init__(
         self,
         node: Node,
@@ -55,7 +57,8 @@ class Fire:
         self._firing = firing
         self._waits: dict[str, str] = {}
 
-    async def see_through(self) -> None:
+    async def run(self) -> None:
+        """Returns once the outcome is stored. If it is cancelled, the firing stays open."""
         try:
             state, reason = await self._work()
         except MeshError as error:
@@ -63,7 +66,7 @@ class Fire:
         except Exception as error:  # One schedule must not take the daemon down.
             log.exception("firing failed", id=self._firing.id)
             state, reason = "failed", f"The Mind hit a bug ({error!r}). Its log has more."
-        await self._insist(state=state, reason=reason, ended=time.time())
+        await self._record_until_saved(state=state, reason=reason, ended=time.time())
 
     async def _work(self) -> tuple[str, str]:
         plan = self._entry.plan
@@ -81,12 +84,12 @@ class Fire:
         lines = self._firing.change.splitlines()[:_NOTIFIED_LINES]
         body = "\n".join(one_line(line[:_NOTIFIED_WIDTH]) for line in lines)
         if await notify(f"{plan.name} has changed", body):
-            await self._insist(amend=_TOLD)
+            await self._record_until_saved(amend=_TOLD)
         return outcome
 
     async def _run_everywhere(self) -> None:
         runs: dict[str, FiredRun] = {}
-        sights: dict[str, Observation] = {}
+        observations: dict[str, Observation] = {}
         hands = [*filter(None, map(self._node.peers.get, self._entry.devices))]
         if not hands:
             raise MeshError(Code.LOST, "Its device was unpaired, so its outcome is unknown.")
@@ -95,25 +98,31 @@ class Fire:
             waits = partial(self._wait, hand.id)
             await self._wait_for_link(hand)
             what = (hand, self._firing.id, self._entry.plan.args)
-            runs[hand.id], sight = await run_command(self._node, self._mesh, *what, waits)
-            if sight and self._entry.plan.monitor:
-                sights[hand.id] = sight
+            runs[hand.id], observation = await run_command(self._node, self._mesh, *what, waits)
+            if observation and self._entry.plan.monitor:
+                observations[hand.id] = observation
             waits("")
 
         async with trio.open_nursery() as running:
             for hand in hands:
                 running.start_soon(run_on, hand)
-        before = self._store.sights(self._entry)
-        changes = (change(h.name, before.get(h.id), sights[h.id]) for h in hands if h.id in sights)
+        before = self._store.observations(self._entry)
+        changes = (
+            change(h.name, before.get(h.id), observations[h.id])
+            for h in hands
+            if h.id in observations
+        )
         text = "\n".join(filter(None, changes))
         amend = {"changed": time.time(), "untold": True} if text else {}
-        await self._insist(sights, amend, runs=[runs[hand.id] for hand in hands], change=text)
+        await self._record_until_saved(
+            observations, amend, runs=[runs[hand.id] for hand in hands], change=text
+        )
 
     async def _wait_for_link(self, hand: Peer) -> None:
         if not self._node.links.standing(hand):
             self._wait(hand.id, f"{hand.name} is out of reach.")
-            patience = min(_LINK_SECONDS, max(0, self._entry.due - time.time()))
-            with trio.move_on_after(patience), suppress(MeshError):  # The call will tell why.
+            seconds = min(_LINK_SECONDS, max(0, self._entry.due - time.time()))
+            with trio.move_on_after(seconds), suppress(MeshError):  # The call will tell why.
                 await self._node.links.wait_for(hand)
             self._wait(hand.id, "")
 
@@ -124,33 +133,38 @@ class Fire:
             send = Send(id, plan.ask, plan.conversation, change, mode=plan.mode, scheduled=True)
             # As its owner, who is thus held to the grant and the modes that it has now.
             as_owner = self._connect(Caller(self._entry.owner))
-            saved = await as_owner.request("conversation.send", unstructure(send))
-            await self._insist(amend=_TOLD, conversation=saved["conversation"], seq=saved["seq"])
+            saved = await as_owner.send(methods.MIND_SEND, send)
+            await self._record_until_saved(
+                amend=_TOLD, conversation=saved.conversation, seq=saved.seq
+            )
         return await follow_turn(self._mesh, self._firing, partial(self._wait, ""))
 
     def _wait(self, part: str, reason: str) -> None:
+        """Show what one part of the firing waits for. An empty `reason` clears that."""
         if self._waits.get(part, "") != reason:
             self._waits[part] = reason
             reason = " ".join(filter(None, self._waits.values()))
             with suppress(MeshError):  # It is only for show.
                 self._record({}, {}, state="waiting" if reason else "running", reason=reason)
 
-    async def _insist(
+    async def _record_until_saved(
         self,
-        sights: dict[str, Observation] | None = None,
+        observations: dict[str, Observation] | None = None,
         amend: dict[str, Any] | None = None,
         **facts: Any,
     ) -> None:
         while True:
             try:
-                return self._record(sights or {}, amend or {}, **facts)
+                return self._record(observations or {}, amend or {}, **facts)
             except MeshError:  # The disk is full. It is not over until that is recorded.
-                await trio.sleep(_RETRY)
+                await trio.sleep(_RETRY_PAUSE)
 
-    def _record(self, sights: dict[str, Observation], amend: dict[str, Any], **facts: Any) -> None:
+    def _record(
+        self, observations: dict[str, Observation], amend: dict[str, Any], **facts: Any
+    ) -> None:
         self._firing = evolve(self._firing, **facts)
         if entry := self._store.with_id(self._entry.id):
-            self._store.record(evolve(entry, **amend), self._firing, sights)
+            self._store.record(evolve(entry, **amend), self._firing, observations)
 
 
 def _outcome(runs: list[FiredRun], *, monitor: bool) -> tuple[str, str]:

@@ -12,20 +12,22 @@ _MOST_LINES: Final = 500  # The time that a diff takes grows faster than its lin
 
 @frozen
 class Observation:
+    """One result of a monitor's command: how it ended, and the hash and the end of stdout."""
+
     standing: str  # Such as "exit code 0".
     digest: bytes
     end: str
 
 
 def change(device: str, before: Observation | None, now: Observation) -> str:
-    """Empty if there is none. The first sight is only something to compare with."""
+    """The difference in words, or nothing. The first observation is never a change."""
     if before is None or before == now:
         return ""
     if before.standing == now.standing:
         lines = [f"On {device}, the output has changed."]
     else:
         lines = [f"On {device}, {before.standing} has become {now.standing}."]
-    old, new = (sight.end.splitlines()[-_MOST_LINES:] for sight in (before, now))
+    old, new = (seen.end.splitlines()[-_MOST_LINES:] for seen in (before, now))
     lines += [line for line in unified_diff(old, new, n=0, lineterm="") if line[0] != "@"][2:]
     text = "\n".join(lines)
     return text if len(text) <= _LONGEST_CHANGE else text[:_LONGEST_CHANGE] + "\n[and more]"

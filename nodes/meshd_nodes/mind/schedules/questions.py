@@ -12,13 +12,13 @@ from meshd_protocol.workflows.schedules import Firing
 async def follow_turn(
     mesh: AsyncMesh, firing: Firing, waits: Callable[[str], None]
 ) -> tuple[str, str]:
-    """The state of the firing, and the reason if it failed."""
-    feed = mesh.act(Subscription, mesh.session, firing.conversation, after=firing.seq)
+    """Wait for the firing's turn to end. Returns the firing's state, and why if it failed."""
+    subscription = mesh.act(Subscription, mesh.session, firing.conversation, after=firing.seq)
     id, started, questions = firing.id, False, set[str]()
     try:
         while True:
-            await mesh.until(feed.has_news)
-            event = events.read(feed.take() or feed.result())
+            await mesh.until(subscription.has_news)
+            event = events.read(subscription.take() or subscription.result())
             match event:
                 case events.Dropped() if event.message == id:
                     return "cancelled", event.reason
@@ -39,4 +39,4 @@ async def follow_turn(
                     (questions.add if is_new else questions.discard)(event.message)
                     waits("A call wants approval: meshd approvals" if questions else "")
     finally:
-        mesh.act(feed.abandon)
+        mesh.act(subscription.abandon)

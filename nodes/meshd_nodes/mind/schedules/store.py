@@ -40,6 +40,8 @@ MIGRATIONS: Final = [
 
 
 class ScheduleStore:
+    """Reads and writes `schedules.db`."""
+
     def __init__(self, database: Database) -> None:
         self.database = database
 
@@ -69,16 +71,21 @@ class ScheduleStore:
             encode(entry),
         )
 
-    def record(self, entry: StoredSchedule, firing: Firing, sights: dict[str, Observation]) -> None:
-        """All in one commit, so that a crash neither repeats a time nor loses a change."""
+    def record(
+        self, entry: StoredSchedule, firing: Firing, observations: dict[str, Observation]
+    ) -> None:
+        """Save a firing with its schedule and what it observed.
+
+        It is one commit, so that a crash neither repeats a time nor loses a change.
+        """
         write, id = self.database.write, entry.id
         with self.database.transaction():
             self.save(entry.after(firing))
             write("REPLACE INTO firings VALUES (?, ?, ?)", id, entry.fired, encode(firing))
             oldest = entry.fired - FIRINGS_KEPT
             write("DELETE FROM firings WHERE schedule = ? AND number <= ?", id, oldest)
-            for device, sight in sights.items():
-                write("REPLACE INTO sights VALUES (?, ?, ?)", id, device, encode(sight))
+            for device, observation in observations.items():
+                write("REPLACE INTO sights VALUES (?, ?, ?)", id, device, encode(observation))
 
     def remove(self, entry: StoredSchedule) -> None:
         self.database.settle("DELETE FROM schedules WHERE id = ?", entry.id)
@@ -87,7 +94,7 @@ class ScheduleStore:
         sql = "SELECT record FROM firings WHERE schedule = ? ORDER BY number DESC LIMIT ?"
         return [decode(row[0], Firing) for row in self.database.read(sql, entry.id, limit)]
 
-    def sights(self, entry: StoredSchedule) -> dict[str, Observation]:
+    def observations(self, entry: StoredSchedule) -> dict[str, Observation]:
         rows = self.database.read("SELECT device, record FROM sights WHERE schedule = ?", entry.id)
         return {device: decode(record, Observation) for device, record in rows}
 

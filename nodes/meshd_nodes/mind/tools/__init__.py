@@ -1,1 +1,1 @@
-"""The tools that a model is given, and those that the Mind serves itself."""
+"""The tools that a model is given, and how a turn's calls to them are made."""

@@ -8,8 +8,15 @@ from itertools import islice
 from pathlib import Path
 from typing import Final, NamedTuple
 
+import trio
+from attrs import frozen
+
+from meshd_nodes.client.reports import Outcome
+from meshd_nodes.mind.context.turn import TurnContext
+from meshd_nodes.mind.tools.calls import Offers, OwnTool, ToolUse
 from meshd_nodes.settings.reader import MOST_LEVELS, MOST_MIB, TOO_DEEP, read_text, refusal
 from meshd_protocol.errors import Code, MeshError, nearest
+from meshd_protocol.tools import argument
 
 _FRONT_MATTER: Final = re.compile(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(?:\n|\Z)", re.DOTALL)
 _LONGEST_DESCRIPTION: Final = 1024
@@ -23,8 +30,32 @@ class Skill(NamedTuple):
     description: str
 
 
+@frozen
+class LoadSkill:
+    """Load the instructions of a skill, or another of its files."""
+
+    name: str = argument("The skill's name.")
+    file: str = argument("A path within the skill's folder.", default="")
+
+
+def skill_tool(skills: dict[str, Skill]) -> OwnTool[LoadSkill]:
+    """The `load_skill` tool for these skills. Without any, it is not offered."""
+
+    async def perform(arguments: LoadSkill, use: ToolUse) -> Outcome:
+        wanted = (skills, arguments.name, arguments.file)
+        return use.text(await trio.to_thread.run_sync(load_skill, *wanted, abandon_on_cancel=True))
+
+    def offer(turn: TurnContext, offers: Offers) -> str | None:
+        if not skills:
+            return None
+        lines = (f"- {name}: {skill.description}" for name, skill in skills.items())
+        return "\n".join(["Skills. Load one before you do what it covers:", *lines])
+
+    return OwnTool("load_skill", LoadSkill, perform, offer)
+
+
 def find_skills(folders: Iterable[str]) -> dict[str, Skill]:
-    """By the name of their folder. Where two have the same, the first wins."""
+    """The skills in these folders, by name. Where two have the same name, the first wins."""
     skills: dict[str, Skill] = {}
     for folder in map(os.path.expanduser, folders):
         for name in sorted(_names_in(folder)):
@@ -43,6 +74,7 @@ def unusable(error: MeshError) -> str:
 
 
 def load_skill(skills: dict[str, Skill], name: str, file: str) -> str:
+    """A skill's SKILL.md, or another `file` of it. Hidden files and those outside are refused."""
     if name not in skills:
         raise MeshError(Code.NOT_FOUND, f"There is no skill '{name:.70}'.{nearest(name, skills)}")
     folder = skills[name].folder.resolve()
@@ -80,7 +112,10 @@ def _read(path: Path, mib: int = MOST_MIB) -> str:
 
 
 def description_of(text: str, path: str) -> str:
-    """The front matter's, or else the first line of text. Raises if that is nested too deeply."""
+    """A skill's description: its front matter's, or else its first line of text.
+
+    Raises if the front matter is nested too deeply.
+    """
     import yaml
 
     description = None

@@ -1,1 +1,5 @@
-"""A turn from its input to its end, and the loop that runs one after another."""
+"""A turn from its input to its end.
+
+`intake` queues input, `loops` takes it from the queue, `runner` runs one `turn`, and `ending`
+closes it, however it went.
+"""

@@ -1,33 +1,55 @@
 """One loop for each conversation that has work. It takes input from the queue, a turn at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 import structlog
 import trio
 
 from meshd_nodes.changes import Changes
+from meshd_nodes.mind.hands.runs import Runs
 from meshd_nodes.mind.log.conversation import Conversation
-from meshd_nodes.mind.turns.outcome import TurnOutcome, end_turn
-from meshd_nodes.mind.turns.turn import Turn
+from meshd_nodes.mind.log.registry import ConversationRegistry
+from meshd_nodes.mind.log.store import Store
+from meshd_nodes.mind.tools.calls import TurnCalls
+from meshd_nodes.mind.turns.runner import TurnRunner
 from meshd_protocol.conversation.events import Dropped, Input, Progress
-from meshd_protocol.conversation.requests import TurnState
 from meshd_protocol.conversation.state import Head, OpenCall
 from meshd_protocol.errors import MeshError
-
-if TYPE_CHECKING:
-    from meshd_nodes.mind.faculties import Faculties
+from meshd_protocol.messages.links import FaceGrant
 
 log = structlog.get_logger()
 
 _GRANT_INTERVAL: Final = 1.0  # Nothing announces an edit of the policy file until it is read.
 
+GrantOf = Callable[[str], Awaitable[FaceGrant]]  # What a device may do with this Mind, now.
+
 
 class Loops:
-    def __init__(self, faculties: "Faculties") -> None:
+    """Runs each conversation's turns in order, and stops them.
+
+    Work that another device has sent goes on only while that device is paired and an operator.
+    """
+
+    def __init__(
+        self,
+        own_id: str,
+        store: Store,
+        conversations: ConversationRegistry,
+        runs: Runs,
+        runner: TurnRunner,
+        grant_of: GrantOf,
+        nursery: trio.Nursery,
+    ) -> None:
         self.closing = False
-        self._faculties = faculties
+        self._own_id = own_id
+        self._store = store
+        self._conversations = conversations
+        self._runs = runs
+        self._runner = runner
+        self._grant_of = grant_of
+        self._nursery = nursery
         self._looping: dict[Conversation, set[str]] = {}  # With the senders in the turn that runs.
         self._changes = Changes()
         self._operators: set[str] = set()  # Other devices that have work here.
@@ -35,27 +57,30 @@ class Loops:
 
     @property
     def active(self) -> int:
+        """How many conversations have work, without subtasks."""
         return sum(not conversation.head.root for conversation in self._looping)
 
-    def wake(self, conversation: Conversation, parent: Turn | None = None) -> None:
+    def wake(self, conversation: Conversation, parent: TurnCalls | None = None) -> None:
+        """Have the conversation's queue worked off. A subtask names the turn that it is for."""
         if conversation not in self._looping:
             self._looping[conversation] = set()
-            self._faculties.nursery.start_soon(self._loop, conversation, parent)
+            self._nursery.start_soon(self._loop, conversation, parent)
 
     def recover(self) -> None:
-        for id in self._faculties.store.busy():
-            conversation = self._faculties.open(id)
+        """Take up what the last daemon left: end its turns, watch its runs, run queued input."""
+        for id in self._store.busy():
+            conversation = self._conversations.open(id)
             if conversation.head.in_turn or conversation.head.root:
                 with suppress(MeshError):
                     conversation.halt(interrupted=True)
-            self._faculties.runs.watch(conversation)
+            self._runs.watch(conversation)
             for call in conversation.head.calls:
                 self._hold_to_grant(self._sender_of(call))
             self.wake(conversation)
 
-    async def admit(self, conversation: Conversation, input: Input) -> bool:
+    async def _admit(self, conversation: Conversation, input: Input) -> bool:
         """Whether it may leave the queue for a turn. Its sender's grant may have gone meanwhile."""
-        allowed = await self._faculties.grant_of(input.sender) == "operator"
+        allowed = await self._grant_of(input.sender) == "operator"
         if input not in conversation.head.ready:
             return False
         if allowed:
@@ -67,7 +92,7 @@ class Loops:
         return allowed
 
     async def stop(self, conversation: Conversation, who: str) -> Head:
-        """Its turn, its subtasks, and the runs that any of them left in the background."""
+        """Stop its turn, its subtasks, and the runs that any of them left in the background."""
         try:
             conversation.halt(who)
             return conversation.head
@@ -76,17 +101,18 @@ class Loops:
                 await self._cancel_background(conversation)
 
     def stop_peer(self, device: str) -> None:
+        """Stop the conversations, turns and runs of a device that was unpaired."""
         self._stop_work_of(device, "unpairing", with_its_conversations=True)
 
     def _hold_to_grant(self, device: str) -> None:
-        if device not in ("", self._faculties.node.device.id, *self._operators):
+        if device not in ("", self._own_id, *self._operators):
             self._operators.add(device)
-            self._faculties.nursery.start_soon(self._watch_grant, device)
+            self._nursery.start_soon(self._watch_grant, device)
 
     async def _watch_grant(self, device: str) -> None:
         while self._has_work(device):
             with suppress(MeshError):  # A typo in the policy file takes no grant away.
-                if await self._faculties.grant_of(device) != "operator":
+                if await self._grant_of(device) != "operator":
                     self._stop_work_of(device, "a change of grant", with_its_conversations=False)
                     break
             with trio.move_on_after(_GRANT_INTERVAL):
@@ -94,27 +120,28 @@ class Loops:
         self._operators.remove(device)
 
     def _has_work(self, device: str) -> bool:
-        calls = (call for each in self._faculties.in_memory() for call in each.head.calls)
+        calls = (call for each in self._conversations.in_memory() for call in each.head.calls)
         in_a_turn = any(device in senders for senders in self._looping.values())
         return in_a_turn or device in map(self._sender_of, calls)
 
     def _sender_of(self, call: OpenCall) -> str:
         with suppress(MeshError):
-            if began := self._faculties.store.input(call.turn):
+            if began := self._store.input(call.turn):
                 return began[0].sender
         return ""
 
     def _stop_work_of(self, device: str, who: str, *, with_its_conversations: bool) -> None:
-        for conversation in self._faculties.in_memory():
+        for conversation in self._conversations.in_memory():
             is_its_own = with_its_conversations and device == conversation.head.creator
             if is_its_own or device in self._looping.get(conversation, ()):
                 with suppress(MeshError):
                     conversation.halt(who)
-                self._faculties.nursery.start_soon(self._cancel_background, conversation)
+                self._nursery.start_soon(self._cancel_background, conversation)
             else:
-                self._faculties.nursery.start_soon(self._cancel_left_by, device, conversation)
+                self._nursery.start_soon(self._cancel_left_by, device, conversation)
 
     async def close(self) -> None:
+        """Interrupt all turns, and wait until their ends are logged. Queued input stays."""
         self.closing = True
         for conversation in list(self._looping):
             with suppress(MeshError):
@@ -125,29 +152,29 @@ class Loops:
         # All subtasks name the same root, so only its log tells which are a subtask's own.
         below = set(self._subtasks(conversation.id)) if conversation.head.root else ()
         async with trio.open_nursery() as cancelling:
-            for each in self._faculties.in_memory():
+            for each in self._conversations.in_memory():
                 if conversation.id in (each.id, each.head.root) or each.id in below:
                     for call in each.head.calls:
                         if call.answered:
-                            cancelling.start_soon(self._faculties.runs.cancel, call.device, call.id)
+                            cancelling.start_soon(self._runs.cancel, call.device, call.id)
 
     async def _cancel_left_by(self, device: str, conversation: Conversation) -> None:
         """The runs from that device's earlier turns in someone else's conversation."""
         async with trio.open_nursery() as cancelling:
             for call in conversation.head.calls:
                 if self._sender_of(call) == device:
-                    cancelling.start_soon(self._faculties.runs.cancel, call.device, call.id)
+                    cancelling.start_soon(self._runs.cancel, call.device, call.id)
 
     def _subtasks(self, id: str) -> Iterator[str]:
         with suppress(MeshError):  # What is known without the log is still stopped.
-            events = (event for event, _ in self._faculties.store.events(id, 0))
+            events = (event for event, _ in self._store.events(id, 0))
             for subtask in {e.subtask for e in events if isinstance(e, Progress) and e.subtask}:
                 yield from (subtask, *self._subtasks(subtask))
 
-    async def _loop(self, conversation: Conversation, parent: Turn | None) -> None:
+    async def _loop(self, conversation: Conversation, parent: TurnCalls | None) -> None:
         try:
             if conversation.head.in_turn:  # From before a crash.
-                await end_turn(self._faculties, conversation, TurnOutcome(TurnState.STOPPED))
+                await self._runner.end_interrupted(conversation)
             while conversation.head.ready and not self.closing:
                 try:
                     await self._next_turn(conversation, parent)
@@ -160,8 +187,8 @@ class Loops:
             del self._looping[conversation]
             self._changes.announce()
 
-    async def _next_turn(self, conversation: Conversation, parent: Turn | None) -> None:
+    async def _next_turn(self, conversation: Conversation, parent: TurnCalls | None) -> None:
         input = conversation.head.ready[0]
         self._looping[conversation].clear()
-        if await self.admit(conversation, input):
-            await Turn(self._faculties, conversation, input, parent).run()
+        if await self._admit(conversation, input):
+            await self._runner.run(conversation, input, parent, self._admit)

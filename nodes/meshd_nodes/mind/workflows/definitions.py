@@ -16,6 +16,7 @@ def every(store: Store, kind: type[D]) -> list[D]:
 
 
 def named(store: Store, kind: type[D], name: str) -> D:
+    """The project or team of that name, in any case. Raises if there is none."""
     known, word = {each.name.lower(): each for each in every(store, kind)}, kind.__name__.lower()
     if found := known.get(name.lower()):
         return found
@@ -24,6 +25,7 @@ def named(store: Store, kind: type[D], name: str) -> D:
 
 
 async def save(store: Store, record: D) -> D:
+    """Store it in place of any of the same name. It is on the disk when this returns."""
     row = (type(record).__name__, record.name.lower(), encode(record))
     store.database.write("INSERT OR REPLACE INTO definitions VALUES (?, ?, ?)", *row)
     await store.database.synced()

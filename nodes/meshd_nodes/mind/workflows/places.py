@@ -1,19 +1,15 @@
 """Stored work names a device by its key. Calls and people use the name that it has now."""
 
-from typing import TYPE_CHECKING
-
 from attrs import evolve
 
 from meshd_nodes.mesh.peers import Peers
+from meshd_nodes.mind.context.turn import TurnContext
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.workflows.specs import Place
 
-if TYPE_CHECKING:
-    from meshd_nodes.mind.turns.turn import Turn
-
 
 def current(peers: Peers, place: Place) -> Place:
-    """With its device's key, and a name that leads to that key."""
+    """The place with its device's key and present name. Raises if that is no longer paired."""
     peer = peers.get(place.key) if place.key else peers.named(place.device)
     if not peer:
         raise MeshError(
@@ -30,14 +26,14 @@ def current(peers: Peers, place: Place) -> Place:
     return evolve(place, device=peer.name, key=peer.id)
 
 
-def held(turn: "Turn", place: Place) -> Place:
-    """For the rest of the turn, its name leads to that key or is refused."""
-    place = current(turn.faculties.node.peers, place)
-    turn.hand(place.device)
+def pinned(peers: Peers, turn: TurnContext, place: Place) -> Place:
+    """`current`, and for the rest of the turn that name leads to that key or is refused."""
+    place = current(peers, place)
+    turn.pin(peers.named(place.device))
     return place
 
 
 def shown(peers: Peers, place: Place) -> Place:
-    """A device that is no longer paired keeps the name that it had."""
+    """The place with its device's present name, or its last one if it is no longer paired."""
     peer = peers.get(place.key)
     return evolve(place, device=peer.name) if peer else place

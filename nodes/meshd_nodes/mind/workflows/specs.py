@@ -1,4 +1,4 @@
-"""Beginning and finding the conversations that have a brief."""
+"""StartRequest and finding the conversations that have a workflow spec."""
 
 import hashlib
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -8,11 +8,12 @@ import trio
 from attrs import evolve
 
 from meshd_nodes.mesh.rpc.connection import ServerChannel
-from meshd_nodes.mind.api import ConversationApi
 from meshd_nodes.mind.log.conversation import Conversation
+from meshd_nodes.mind.log.registry import ConversationRegistry
 from meshd_nodes.mind.log.store import Store
+from meshd_nodes.mind.turns.intake import Intake
 from meshd_nodes.mind.workflows import definitions
-from meshd_nodes.mind.workflows.calls import existing
+from meshd_nodes.mind.workflows.reader import Reader
 from meshd_protocol.conversation.requests import Saved, Send
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.wire.codec import canonical
@@ -20,52 +21,67 @@ from meshd_protocol.wire.convert import unstructure
 from meshd_protocol.workflows.specs import Project, SpecSet, WorkflowSpec
 
 
-class Beginning(Protocol):
+class StartRequest(Protocol):
+    """A request that begins a conversation with the input `send`."""
+
     @property
     def send(self) -> Send: ...
 
 
-async def begin(
-    desk: ConversationApi,
-    request: Beginning,
-    channel: ServerChannel,
-    brief: Callable[[], Awaitable[WorkflowSpec]],
-) -> Saved:
-    """A repeat is answered from the log, whatever has become of the folder since."""
-    send = request.send
-    if send.conversation:
-        raise MeshError(Code.INVALID, "This starts a conversation, so 'send' cannot name one.")
-    before = [] if desk.faculties.store.input(send.id) else [SpecSet(brief=await brief())]
-    return await desk.accept(send, channel, before=before, terms=terms_of(request))
-
-
 def terms_of(record: object) -> bytes:
+    """A hash of a request, by which a repeat is told from another request with the same id."""
     return hashlib.sha256(canonical(unstructure(record))).digest()
 
 
-async def in_project(desk: ConversationApi, name: str) -> WorkflowSpec:
-    project = definitions.named(desk.faculties.store, Project, name)
-    place = await existing(desk.faculties, project.place)
-    return WorkflowSpec(place=place, project=evolve(project, place=place))
+class Specs:
+    """What the methods of all workflows have in common."""
 
+    def __init__(
+        self, store: Store, conversations: ConversationRegistry, intake: Intake, reader: Reader
+    ) -> None:
+        self._store = store
+        self._conversations = conversations
+        self._intake = intake
+        self._reader = reader
 
-def briefed(desk: ConversationApi, name: str, kind: str) -> Conversation:
-    """`last` is the latest of this kind."""
-    store = desk.faculties.store
-    if name.strip().lower() == "last":
-        name = next((id for id, brief in store.briefs() if brief.kind == kind), name)
-    conversation = desk.find(name)
-    if (brief := store.brief(conversation.id)) and brief.kind == kind:
-        return conversation
-    raise MeshError(
-        Code.NOT_FOUND, f"'{name:.70}' is not among those that `meshd {kind} list` shows."
-    )
+    async def begin(
+        self,
+        request: StartRequest,
+        channel: ServerChannel,
+        spec: Callable[[], Awaitable[WorkflowSpec]],
+    ) -> Saved:
+        """Start a conversation with the spec that `spec` makes, and queue its first input.
 
+        A repeat is answered from the log, whatever has become of the folder since.
+        """
+        send = request.send
+        if send.conversation:
+            raise MeshError(Code.INVALID, "This starts a conversation, so 'send' cannot name one.")
+        before = [] if self._store.input(send.id) else [SpecSet(brief=await spec())]
+        return await self._intake.accept(send, channel, before=before, terms=terms_of(request))
 
-async def latest(store: Store, kind: str, limit: int) -> AsyncIterator[str]:
-    for id, brief in store.briefs():
-        if brief.kind == kind:
-            yield id
-            if not (limit := limit - 1):
-                return
-        await trio.lowlevel.checkpoint()
+    async def in_project(self, name: str) -> WorkflowSpec:
+        """A plain spec for work in that project. Raises unless its folder can be read."""
+        project = definitions.named(self._store, Project, name)
+        place = await self._reader.existing(project.place)
+        return WorkflowSpec(place=place, project=evolve(project, place=place))
+
+    def find(self, name: str, kind: str) -> Conversation:
+        """A conversation of that workflow. Here `last` means the latest of them."""
+        if name.strip().lower() == "last":
+            name = next((id for id, spec in self._store.specs() if spec.kind == kind), name)
+        conversation = self._conversations.find(name)
+        if (spec := self._store.spec(conversation.id)) and spec.kind == kind:
+            return conversation
+        raise MeshError(
+            Code.NOT_FOUND, f"'{name:.70}' is not among those that `meshd {kind} list` shows."
+        )
+
+    async def latest(self, kind: str, limit: int) -> AsyncIterator[str]:
+        """The ids of that workflow's conversations, the latest first."""
+        for id, spec in self._store.specs():
+            if spec.kind == kind:
+                yield id
+                if not (limit := limit - 1):
+                    return
+            await trio.lowlevel.checkpoint()

@@ -23,13 +23,18 @@ _NO_SUCH_METHOD: Final = {"code": -32601, "message": "Method not found"}
 
 
 class Listener(NamedTuple):
+    """Hears an agent's text and the titles of its steps, and says whether it may take one."""
+
     says: Callable[[str], None]
     does: Callable[[str], None]
     may: Callable[[str], Awaitable[bool]]
 
 
 class AcpSession:
-    """It offers the agent no files and no terminal, so all that it does happens in its sandbox."""
+    """One session with an agent that runs on a Hand. Call `open`, and then `prompt`.
+
+    It offers the agent no files and no terminal, so all that the agent does happens in its sandbox.
+    """
 
     def __init__(self, run: AsyncRun) -> None:
         self._run = run
@@ -52,7 +57,7 @@ class AcpSession:
         self._id = str((await self._request("session/new", new)).get("sessionId"))
 
     async def prompt(self, text: str, listener: Listener) -> str:
-        """Returns why the agent stopped."""
+        """Give the agent a task, and wait until it stops. Returns ACP's reason for that."""
         self._calls.clear()
         said = schema.TextContentBlock(type="text", text=text)
         request = schema.PromptRequest(session_id=self._id, prompt=[said])

@@ -1,24 +1,27 @@
 """Handing a task to an agent: the `delegate` tool, and a conversation that does nothing else."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from attrs import frozen
 
 from meshd_nodes.client.reports import Clip, Outcome
-from meshd_nodes.mind.hands import deny_rules
-from meshd_nodes.mind.tools.own_tools import Use
-from meshd_nodes.mind.workflows.agents.worker import Worker, key
-from meshd_nodes.mind.workflows.calls import errand, failure, plan, task_of
+from meshd_nodes.mesh.peers import Peers
+from meshd_nodes.mind.context.turn import TurnContext
+from meshd_nodes.mind.hands.deny_rules import DenyRules
+from meshd_nodes.mind.log.store import Store
+from meshd_nodes.mind.tools.calls import Offers, OwnTool, ToolUse
+from meshd_nodes.mind.turns.turn import Turn
+from meshd_nodes.mind.workflows.agents.worker import Worker, Workers
+from meshd_nodes.mind.workflows.calls import failure, make_call, plan, task_of
+from meshd_nodes.mind.workflows.places import pinned
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.links import Problem
 from meshd_protocol.text import well_formed
 from meshd_protocol.tools import argument
 from meshd_protocol.wire.convert import require
-from meshd_protocol.workflows.specs import Place
-
-if TYPE_CHECKING:
-    from meshd_nodes.mind.turns.turn import Turn
+from meshd_protocol.workflows.agents import agents_in
+from meshd_protocol.workflows.specs import Place, WorkflowSpec
 
 _LONGEST_REPLY: Final = 1024 * 1024
 
@@ -38,53 +41,62 @@ class Delegate:
     def __attrs_post_init__(self) -> None:
         require(self.task.strip(), "task", "is empty")
 
-    async def perform(self, use: Use) -> Outcome:
-        turn = use.turn
-        device = turn.faculties.node.peers.named(self.device).name
-        turn.extras.require(device)
-        folder = turn.extras.placed(device, "run", {"cwd": self.folder})["cwd"]
-        return await _Job(self.agent, Place(device, folder or "."), self.task).perform(use)
 
+class Delegation:
+    """Hands tasks to agents: `tool` for a model, and `run` for a conversation with an agent."""
 
-async def relay(turn: "Turn", agent: str, place: Place) -> None:
-    """An agent that is new to the conversation is told all of it."""
-    is_new = not _usable(turn, agent, place)
-    task = task_of(turn, lambda input: is_new or input == turn.input.message)
-    planned = plan("delegate", about=agent, agent=agent, device=place.device)
-    outcome = await errand(
-        turn, planned, _Job(agent, place, task, tells_news=False), _LONGEST_REPLY
-    )
-    if outcome.body:
-        turn.say(outcome.body)
-    if outcome.state != "succeeded":
-        raise outcome.error.error() if outcome.error else failure(outcome, "finish")
+    def __init__(self, peers: Peers, store: Store, rules: DenyRules, workers: Workers) -> None:
+        self._peers = peers
+        self._store = store
+        self._rules = rules
+        self._workers = workers
+        self.tool = OwnTool("delegate", Delegate, self._delegate, _offer)
 
+    async def run(self, turn: Turn, spec: WorkflowSpec) -> None:
+        """Pass the input on, and the reply back. A new agent is told the whole conversation."""
+        assert spec.place
+        agent, place = spec.agent, pinned(self._peers, turn.context, spec.place)
+        is_new = not self._workers.usable(turn.conversation, agent, place)
+        task = task_of(
+            self._store, turn.conversation, lambda input: is_new or input == turn.input.message
+        )
+        planned = plan("delegate", about=agent, agent=agent, device=place.device)
+        perform = partial(self._hand_over, agent, place, task, say_if_new=False)
+        outcome = await make_call(turn.calls, planned, perform, _LONGEST_REPLY)
+        if outcome.body:
+            turn.say(outcome.body)
+        if outcome.state != "succeeded":
+            raise outcome.error.error() if outcome.error else failure(outcome, "finish")
 
-@frozen
-class _Job:
-    agent: str
-    place: Place
-    task: str
-    tells_news: bool = True
+    async def _delegate(self, job: Delegate, use: ToolUse) -> Outcome:
+        workspace, device = use.calls.workspace, self._peers.named(job.device).name
+        workspace.require(device)
+        folder = workspace.placed(device, "run", {"cwd": job.folder})["cwd"]
+        place = Place(device, folder or ".")
+        return await self._hand_over(job.agent, place, job.task, use, say_if_new=True)
 
-    async def perform(self, use: Use) -> Outcome:
-        turn, task, reply = use.turn, well_formed(self.task), Clip(_LONGEST_REPLY)
-        _check_gate(turn, self.place)
-        known = _usable(turn, self.agent, self.place)
-        worker = known or Worker(turn, self.agent, self.place)
+    async def _hand_over(
+        self, agent: str, place: Place, task: str, use: ToolUse, *, say_if_new: bool
+    ) -> Outcome:
+        """Give the task to the agent in that folder, which is started if need be."""
+        conversation, task, reply = use.turn.conversation, well_formed(task), Clip(_LONGEST_REPLY)
+        self._check_rules(use.turn, place)
+        known = self._workers.usable(conversation, agent, place)
+        worker = known or self._workers.new(conversation, agent, place)
         try:
             if not known:
-                await worker.start(turn, task)
-                reply.add(b"[This agent is new, and knows only this task.]\n" * self.tells_news)
-            elif refusal := await worker.clear(turn, "prompt", task):
+                await worker.start(use.calls, task)
+                if say_if_new:
+                    reply.add(b"[This agent is new, and knows only this task.]\n")
+            elif refusal := await worker.authorize(use.calls, "prompt", task):
                 worker.rest()
                 return Outcome.refusal(refusal)
-            ending = await self._prompt(use, worker, task, reply)
+            ending = await _prompt(use, worker, task, reply)
         except BaseException as error:
             worker.kill()  # It may be in the middle of anything.
             if not isinstance(error, MeshError):
                 raise
-            problem = Problem(error.code, f"The agent {self.agent} on {self.place.device}: {error}")
+            problem = Problem(error.code, f"The agent {agent} on {place.device}: {error}")
         else:
             worker.rest()
             problem = Problem(Code.FAILED, f"The agent stopped early: {ending:.40}.")
@@ -93,43 +105,43 @@ class _Job:
         text = reply.text(use.id, _LONGEST_REPLY)
         return Outcome.of_text(use.id, text, use.limit, "failed", error=problem)
 
-    async def _prompt(self, use: Use, worker: Worker, task: str, reply: Clip) -> str:
-        from meshd_nodes.mind.workflows.agents.acp import Listener
-
-        show = partial(use.turn.conversation.stream, use.id, output=True)
-        apart = b""  # Between what it says before a step and after.
-
-        def says(text: str) -> None:
-            nonlocal apart
-            show(text)
-            reply.add(apart + text.encode())
-            apart = b""
-
-        def does(title: str) -> None:
-            nonlocal apart
-            show(f"\n[{title}]\n")
-            apart = b"\n\n" * bool(reply.size)
-
-        async def may(what: str) -> bool:
-            return not await worker.clear(use.turn, "permission", what)
-
-        return await worker.prompt(task, Listener(says, does, may))
+    def _check_rules(self, turn: TurnContext, place: Place) -> None:
+        """Deny rules treat an agent as a shell that reads its commands from elsewhere."""
+        for rule in self._rules.in_force(turn):
+            try:
+                self._rules.check([rule], place.device, "run", {"command": "sh"})
+            except MeshError:
+                raise MeshError(
+                    Code.DENIED,
+                    f"An agent can run any command, so it cannot be shown to keep the Mind's deny "
+                    f"rule ({rule}). Nothing was sent.",
+                ) from None
 
 
-def _usable(turn: "Turn", agent: str, place: Place) -> Worker | None:
-    worker: Worker | None = turn.faculties.workers.get(key(turn, agent, place))
-    return worker if worker and worker.usable else None
+def _offer(turn: TurnContext, offers: Offers) -> str | None:
+    agents = ", ".join(f"{each.name} on {each.device}" for each in agents_in(offers))
+    return f"Agents for `delegate`: {agents}." if agents else None
 
 
-def _check_gate(turn: "Turn", place: Place) -> None:
-    """An agent is like a shell that reads its commands from elsewhere."""
-    faculties = turn.faculties
-    for rule in (*turn.settings.deny, *faculties.settings().deny):
-        try:
-            deny_rules.check([rule], faculties.names_of(place.device), "run", {"command": "sh"})
-        except MeshError:
-            raise MeshError(
-                Code.DENIED,
-                f"An agent can run any command, so it cannot be shown to keep the Mind's deny "
-                f"rule ({rule}). Nothing was sent.",
-            ) from None
+async def _prompt(use: ToolUse, worker: Worker, task: str, reply: Clip) -> str:
+    """Show the agent's work live, and add its words to `reply`. Returns why it stopped."""
+    from meshd_nodes.mind.workflows.agents.acp import Listener
+
+    show = partial(use.turn.conversation.stream, use.id, output=True)
+    apart = b""  # Between what it says before a step and after.
+
+    def says(text: str) -> None:
+        nonlocal apart
+        show(text)
+        reply.add(apart + text.encode())
+        apart = b""
+
+    def does(title: str) -> None:
+        nonlocal apart
+        show(f"\n[{title}]\n")
+        apart = b"\n\n" if reply.size else b""
+
+    async def may(what: str) -> bool:
+        return not await worker.authorize(use.calls, "permission", what)
+
+    return await worker.prompt(task, Listener(says, does, may))

@@ -29,7 +29,8 @@ def _parts(call: dict[str, Any]) -> Iterator[tuple[str, object]]:
         if key in call:
             yield label, call[key]
     for place in call.get("locations", ()):
-        yield "File", place["path"] + f", line {place.get('line')}" * ("line" in place)
+        line = f", line {place['line']}" if "line" in place else ""
+        yield "File", place["path"] + line
     for part in call.get("content", ()):
         if part["type"] == "diff":
             old, new = (well_formed(part.get(key, "")).encode() for key in ("oldText", "newText"))

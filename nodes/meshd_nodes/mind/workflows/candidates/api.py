@@ -2,11 +2,15 @@
 
 import posixpath
 
+from meshd_nodes.mesh.peers import Peers
 from meshd_nodes.mesh.rpc.connection import ServerChannel
-from meshd_nodes.mind.api import ConversationApi
-from meshd_nodes.mind.workflows.calls import existing, look
+from meshd_nodes.mesh.rpc.dispatch import Dispatcher
+from meshd_nodes.mind.log.store import Store
+from meshd_nodes.mind.turns.intake import Intake
 from meshd_nodes.mind.workflows.candidates.attempts import Attempts
-from meshd_nodes.mind.workflows.specs import begin, briefed, latest, terms_of
+from meshd_nodes.mind.workflows.reader import Reader
+from meshd_nodes.mind.workflows.specs import Specs, terms_of
+from meshd_protocol import methods
 from meshd_protocol.conversation.requests import ByConversation, Saved, Send
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.workflows.candidates import (
@@ -21,55 +25,73 @@ from meshd_protocol.workflows.candidates import (
 from meshd_protocol.workflows.specs import Latest, Place, WorkflowSpec
 
 
-async def start(desk: ConversationApi, request: Try, channel: ServerChannel) -> Saved:
-    async def brief() -> WorkflowSpec:
-        places = [await _repository(desk, place) for place in request.places]
-        return WorkflowSpec("candidates", checks=request.checks, places=places, count=request.count)
+class CandidatesApi:
+    """Starts a trial, reports its candidates, and queues orders to apply or collect them."""
 
-    return await begin(desk, request, channel, brief)
+    def __init__(
+        self, peers: Peers, store: Store, intake: Intake, reader: Reader, specs: Specs
+    ) -> None:
+        self._peers = peers
+        self._store = store
+        self._intake = intake
+        self._reader = reader
+        self._specs = specs
 
+    def serve(self, dispatcher: Dispatcher) -> None:
+        dispatcher.serve(methods.CANDIDATES_START, self.start)
+        dispatcher.serve(methods.CANDIDATES_ORDER, self.order)
+        dispatcher.serve(methods.CANDIDATES_SHOW, self.show)
+        dispatcher.serve(methods.CANDIDATES_DIFF, self.diff)
+        dispatcher.serve(methods.CANDIDATES_LIST, self.list)
 
-async def order(desk: ConversationApi, request: Order, channel: ServerChannel) -> Saved:
-    """It waits in the queue, so it never meets candidates that are still at work."""
-    conversation = briefed(desk, request.conversation, "candidates")
-    text = "Save the diffs that are left, and clean up."
-    if number := request.apply:
-        text = f"Apply candidate {number}."
-        if not Attempts(desk.faculties.store, conversation).saved(number).changes:
-            raise MeshError(Code.INVALID, f"Candidate {number} changed nothing.")
-    place = request.place and await _repository(desk, request.place)
-    ordered = Ordered(message=request.id, apply=number, place=place)
-    send = Send(request.id, text, conversation.id)
-    return await desk.accept(send, channel, before=[ordered], terms=terms_of(ordered))
+    async def start(self, request: Try, channel: ServerChannel) -> Saved:
+        async def spec() -> WorkflowSpec:
+            places = [await self._repository(place) for place in request.places]
+            return WorkflowSpec(
+                "candidates", checks=request.checks, places=places, count=request.count
+            )
 
+        return await self._specs.begin(request, channel, spec)
 
-async def show(desk: ConversationApi, request: ByConversation, _: ServerChannel) -> Trial:
-    return _attempts(desk, request.conversation).trial(desk.faculties.node.peers)
+    async def order(self, request: Order, channel: ServerChannel) -> Saved:
+        """Queue the order as input, so that it never meets candidates that are still at work."""
+        conversation = self._specs.find(request.conversation, "candidates")
+        text = "Save the diffs that are left, and clean up."
+        if number := request.apply:
+            text = f"Apply candidate {number}."
+            if not Attempts(self._store, conversation).saved(number).changes:
+                raise MeshError(Code.INVALID, f"Candidate {number} changed nothing.")
+        place = request.place and await self._repository(request.place)
+        ordered = Ordered(message=request.id, apply=number, place=place)
+        send = Send(request.id, text, conversation.id)
+        return await self._intake.accept(
+            send, channel, before=[ordered], terms=terms_of(ordered), needs_model=False
+        )
 
+    async def show(self, request: ByConversation, _: ServerChannel) -> Trial:
+        return self._attempts(request.conversation).trial(self._peers)
 
-async def diff(desk: ConversationApi, request: ByCandidate, _: ServerChannel) -> Diff:
-    return Diff(_attempts(desk, request.conversation).saved(request.number).patch)
+    async def diff(self, request: ByCandidate, _: ServerChannel) -> Diff:
+        return Diff(self._attempts(request.conversation).saved(request.number).patch)
 
+    async def list(self, request: Latest, _: ServerChannel) -> Trials:
+        found = self._specs.latest("candidates", request.limit)
+        return Trials([self._attempts(id).trial(self._peers) async for id in found])
 
-async def list(desk: ConversationApi, request: Latest, _: ServerChannel) -> Trials:
-    found = latest(desk.faculties.store, "candidates", request.limit)
-    return Trials([_attempts(desk, id).trial(desk.faculties.node.peers) async for id in found])
+    def _attempts(self, name: str) -> Attempts:
+        return Attempts(self._store, self._specs.find(name, "candidates"))
 
-
-def _attempts(desk: ConversationApi, name: str) -> Attempts:
-    return Attempts(desk.faculties.store, briefed(desk, name, "candidates"))
-
-
-async def _repository(desk: ConversationApi, place: Place) -> Place:
-    place = await existing(desk.faculties, place)
-    head = posixpath.join(place.folder, ".git", "HEAD")
-    try:
-        await look(desk.faculties, place.device, "read_file", path=head)
-    except MeshError as error:
-        if error.code not in (Code.NOT_FOUND, Code.FAILED, Code.INVALID):
-            raise
-        raise MeshError(
-            Code.INVALID,
-            f"{place} has no .git folder. Name the top folder of a repository's main working tree.",
-        ) from None
-    return place
+    async def _repository(self, place: Place) -> Place:
+        place = await self._reader.existing(place)
+        head = posixpath.join(place.folder, ".git", "HEAD")
+        try:
+            await self._reader.read(place.device, "read_file", path=head)
+        except MeshError as error:
+            if error.code not in (Code.NOT_FOUND, Code.FAILED, Code.INVALID):
+                raise
+            raise MeshError(
+                Code.INVALID,
+                f"{place} has no .git folder. "
+                "Name the top folder of a repository's main working tree.",
+            ) from None
+        return place

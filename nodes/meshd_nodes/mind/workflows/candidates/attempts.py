@@ -16,6 +16,8 @@ from meshd_protocol.workflows.candidates import Candidate, Ordered, Trial, Tried
 
 
 class Attempts:
+    """The latest state of each candidate, and each order, read once and then kept current."""
+
     def __init__(self, store: Store, conversation: Conversation) -> None:
         self.candidates: dict[int, Candidate] = {}
         self.orders: dict[str, Ordered] = {}
@@ -30,11 +32,13 @@ class Attempts:
                 self.orders[event.message] = event
 
     def record(self, candidate: Candidate, diff: bytes | None = None, **news: Any) -> Candidate:
+        """Log the candidate with `news` changed, and its `diff` if given. Returns it so."""
         candidate = evolve(candidate, **news)
         self._take(self._conversation.append(Tried(candidate=candidate), whole=diff))
         return candidate
 
     def saved(self, number: int) -> SavedDiff:
+        """A candidate's saved diff. Raises if it has none."""
         id = self._conversation.id
         if number not in self.candidates:
             raise MeshError(
@@ -50,6 +54,7 @@ class Attempts:
         return SavedDiff(self._store.database.read(sql, id, self._diffs[number])[0][0])
 
     def trial(self, peers: Peers) -> Trial:
+        """All of it, as a Face is told."""
         head, candidates = self._conversation.head, []
         for each in self.candidates.values():
             state = "cancelled" if each.state == "working" and not head.in_turn else each.state

@@ -42,7 +42,7 @@ class _File(NamedTuple):
 
 
 class SavedDiff:
-    """What `capture` prints: each file's former blob, its counts of lines, and then the patch."""
+    """A diff as `trees.capture` prints it: former blobs, counts of lines, and then the patch."""
 
     def __init__(self, printed: bytes) -> None:
         listing, _, self.patch = printed.removesuffix(f"{END}\n".encode()).partition(b"\0\0")
@@ -69,13 +69,14 @@ class SavedDiff:
         return {parent for file in self._written for parent in file.path.parents}
 
     def apply(self, scratch: str) -> Steps:
+        """The commands that check that it still fits the folder, and only then write it."""
         git, order = on_the_folder(scratch), f"{scratch}/{ORDER}"
         return (
             *self._former_index(scratch, order),
             f"{git} update-index --refresh",
             f"{git} apply --check --whitespace=nowarn {order}",
             f"echo {MATCHED}",
-            *dict.fromkeys(self._room_tests(scratch)),
+            *dict.fromkeys(self._collision_tests(scratch)),
             f"echo {UNCHANGED}",
             *dict.fromkeys(test for file in self._files for test in _write_tests(file)),
             f"{git} add --update --renormalize",
@@ -137,7 +138,7 @@ class SavedDiff:
         # Its marks must vanish at once, or a cut could leave it looking as if it had not begun.
         yield from (f"mv {scratch} {spent(scratch)}", remove(spent(scratch)), f"echo {APPLIED}")
 
-    def _room_tests(self, scratch: str) -> Iterator[str]:
+    def _collision_tests(self, scratch: str) -> Iterator[str]:
         """git's check misses a folder where a new file goes, and a file where its folder goes."""
         files = {file.path for file in self._existing}
         folders = {parent for path in files for parent in path.parents}
@@ -154,6 +155,7 @@ class SavedDiff:
 
 
 def spent(scratch: str) -> str:
+    """The name that the scratch folder takes once all is applied, just before it is removed."""
     return f"{scratch}-done"
 
 

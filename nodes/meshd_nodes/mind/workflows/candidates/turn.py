@@ -1,27 +1,32 @@
 """A turn that tries a task several times, or that applies one of the results."""
 
 import posixpath
+from functools import partial
 from itertools import cycle
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 import trio
 from attrs import evolve
 
 from meshd_nodes.client.reports import Outcome
-from meshd_nodes.mind.workflows.calls import command, errand, failure, plan, sandboxed, task_of
-from meshd_nodes.mind.workflows.candidates import apply, trees
+from meshd_nodes.mesh.peers import Peers
+from meshd_nodes.mind.hands.runs import Runs
+from meshd_nodes.mind.log.registry import ConversationRegistry, conversation_id
+from meshd_nodes.mind.log.store import Store
+from meshd_nodes.mind.turns.loops import Loops
+from meshd_nodes.mind.turns.subtask import Subtasks
+from meshd_nodes.mind.turns.turn import Turn
+from meshd_nodes.mind.workflows.calls import command, failure, make_call, plan, sandboxed, task_of
+from meshd_nodes.mind.workflows.candidates import trees
+from meshd_nodes.mind.workflows.candidates.apply import Applier
 from meshd_nodes.mind.workflows.candidates.attempts import Attempts
 from meshd_nodes.mind.workflows.candidates.patches import SavedDiff
-from meshd_nodes.mind.workflows.places import held
-from meshd_nodes.mind.workflows.teams.turn import Assignment
+from meshd_nodes.mind.workflows.places import pinned
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import size_text
 from meshd_protocol.workflows.candidates import Candidate
 from meshd_protocol.workflows.missions import CheckOutcome
 from meshd_protocol.workflows.specs import Place, WorkflowSpec
-
-if TYPE_CHECKING:
-    from meshd_nodes.mind.turns.turn import Turn
 
 _LARGEST_DIFF: Final = 8 * 1024 * 1024
 _INSTRUCTIONS: Final = (
@@ -30,54 +35,78 @@ _INSTRUCTIONS: Final = (
 )
 
 
-class Trying:
-    def __init__(self, turn: "Turn", brief: WorkflowSpec) -> None:
+class CandidatesTurn:
+    """One turn of a trial. It first tidies up after earlier turns, and then serves its input.
+
+    That is an order to apply or collect, or else a task: each candidate tries it in its own tree.
+    """
+
+    def __init__(
+        self,
+        peers: Peers,
+        store: Store,
+        conversations: ConversationRegistry,
+        runs: Runs,
+        loops: Loops,
+        subtasks: Subtasks,
+        turn: Turn,
+        spec: WorkflowSpec,
+    ) -> None:
+        self._peers = peers
+        self._store = store
+        self._conversations = conversations
+        self._runs = runs
+        self._loops = loops
+        self._subtasks = subtasks
         self._turn = turn
-        self._brief = brief
-        self._log = Attempts(turn.faculties.store, turn.conversation)
+        self._spec = spec
+        self._log = Attempts(store, turn.conversation)
+        self._applier = Applier(peers, store, runs, turn, self._log)
 
     async def run(self) -> None:
         orders = self._log.orders
-        task = task_of(self._turn, lambda input: input not in orders)
+        task = task_of(self._store, self._turn.conversation, lambda input: input not in orders)
         finished = await self._finish_applying()
         problems = await self._collect_leftovers()
         if not (order := orders.get(self._turn.input.message)):
             await self._try(task)
         elif order.apply:
             if order.place or order.apply not in finished:
-                await apply.apply(self._turn, self._log, order)
+                await self._applier.apply(order)
         elif problems:
             raise problems[0]
         elif not finished:
             self._turn.say("Every diff is saved, and no working tree is left.")
 
     async def _finish_applying(self) -> list[int]:
-        """Nothing else is done on a folder that is half applied."""
-        finished, peers = [], self._turn.faculties.node.peers
+        """Finish each apply that was cut short. Returns the numbers of those now applied."""
+        finished = []
         for candidate in [*self._log.candidates.values()]:
-            paired = candidate.applying and peers.get(candidate.applying.place.key)
-            if paired and await apply.settle(self._turn, self._log, candidate):
+            paired = candidate.applying and self._peers.get(candidate.applying.place.key)
+            if paired and await self._applier.settle(candidate):
                 finished.append(candidate.number)
         return finished
 
     async def _collect_leftovers(self) -> list[MeshError]:
-        """A stop or a crash starts no further command, so it leaves them to the next turn."""
+        """Save the diffs and remove the trees that a stop or a crash has left."""
         problems = []
         for candidate in [*self._log.candidates.values()]:
             if candidate.state == "working":
                 candidate = self._log.record(candidate, state="cancelled")
             try:
                 if candidate.scratch:
-                    candidate = evolve(candidate, place=held(self._turn, candidate.place))
+                    candidate = evolve(
+                        candidate, place=pinned(self._peers, self._turn.context, candidate.place)
+                    )
                     await self._remove(await self._save(candidate))
             except MeshError as error:
                 problems.append(self._note(candidate.number, error))
         return problems
 
     async def _try(self, task: str) -> None:
-        places = [held(self._turn, place) for place in self._brief.places]
+        places = [pinned(self._peers, self._turn.context, place) for place in self._spec.places]
         first = len(self._log.candidates) + 1
-        numbers = range(first, first + self._brief.count)
+        numbers = range(first, first + self._spec.count)
         problems: list[MeshError] = []
 
         async def attempt(candidate: Candidate) -> None:
@@ -101,27 +130,29 @@ class Trying:
     async def _attempt(self, candidate: Candidate, task: str) -> None:
         turn, record = self._turn, self._log.record
         name, line = f"candidate {candidate.number}", trees.prepare(candidate.scratch)
-        made = await sandboxed(turn, candidate.place, line, f"make the tree of {name}")
+        made = await sandboxed(turn.calls, candidate.place, line, f"make the tree of {name}")
         if made.state != "succeeded":
             if made.state == "failed":
                 await self._remove(candidate)
             elif made.state in ("rejected", "expired", "unreachable"):
                 record(candidate, scratch="")
-            if "Not a valid object name HEAD" in made.body:
+            if "Not a valid object name HEAD" in made.stderr:
                 raise MeshError(Code.INVALID, f"{candidate.place} has no commit yet. Make one.")
             raise failure(made, "make its working tree")
         planned = plan("subtask", about=name, candidate=str(candidate.number))
-        subtask = turn.faculties.id_for(planned.id)
-        candidate = record(candidate, base=made.body.partition("\n")[0], subtask=subtask)
+        subtask = conversation_id(planned.id)
+        candidate = record(candidate, base=made.stdout.partition("\n")[0], subtask=subtask)
         tree = _tree(candidate)
-        brief = WorkflowSpec(
+        spec = WorkflowSpec(
             place=tree, instructions=_INSTRUCTIONS, devices=[tree.device], confined=True
         )
-        worked = await errand(turn, planned, Assignment(task, brief))
+        worked = await make_call(
+            turn.calls, planned, partial(self._subtasks.run, task=task, spec=spec)
+        )
         candidate = await self._save(record(candidate, report=worked.body))
-        for line in self._brief.checks:
+        for line in self._spec.checks:
             planned = command(tree, line, within=tree.folder, about=f"check {name}: {line}")
-            ran = await errand(turn, planned)
+            ran = await make_call(turn.calls, planned)
             candidate = record(candidate, checks=[*candidate.checks, _check(line, planned.id, ran)])
         state = worked.state if worked.state in ("succeeded", "cancelled") else "failed"
         await self._remove(record(candidate, state=state))
@@ -129,18 +160,19 @@ class Trying:
             raise failure(worked, "finish the task")
 
     async def _save(self, candidate: Candidate) -> Candidate:
+        """Save the candidate's diff in the log and on the disk, unless that is done."""
         if candidate.files is not None or not candidate.base:
             return candidate
-        faculties, place = self._turn.faculties, candidate.place
-        subtask = faculties.open(candidate.subtask)
-        await faculties.loops.stop(subtask, "meshd")  # Its background runs.
+        place = candidate.place
+        subtask = self._conversations.open(candidate.subtask)
+        await self._loops.stop(subtask, "meshd")  # Its background runs.
         line = trees.capture(candidate.scratch, candidate.base)  # git obeys what is in the tree.
         about = f"save the diff of candidate {candidate.number}"
         scratch = posixpath.dirname(_tree(candidate).folder)
         planned = command(place, line, sandbox=True, within=scratch, about=about)
-        if (outcome := await errand(self._turn, planned, limit=1024)).state != "succeeded":
+        if (outcome := await make_call(self._turn.calls, planned, limit=1024)).state != "succeeded":
             raise failure(outcome, "save its diff")
-        printed = await faculties.runs.page(place.device, planned.id, "stdout", 0, _LARGEST_DIFF)
+        printed = await self._runs.page(place.device, planned.id, "stdout", 0, _LARGEST_DIFF)
         if len(printed) > _LARGEST_DIFF:
             raise MeshError(
                 Code.TOO_LARGE,
@@ -150,13 +182,13 @@ class Trying:
         if not printed.endswith(f"{trees.END}\n".encode()):
             raise MeshError(Code.GAP, "Only a part of its diff arrived, so its tree is kept.")
         saved = self._log.record(candidate, printed, files=SavedDiff(printed).changes, problem="")
-        await faculties.store.database.synced()  # Before the only other copy is deleted.
+        await self._store.database.synced()  # Before the only other copy is deleted.
         return saved
 
     async def _remove(self, candidate: Candidate) -> None:
         about = f"remove the tree of candidate {candidate.number}"
         outcome = await sandboxed(
-            self._turn, candidate.place, trees.remove(candidate.scratch), about
+            self._turn.calls, candidate.place, trees.remove(candidate.scratch), about
         )
         if outcome.state != "succeeded":
             raise failure(outcome, "remove its working tree")

@@ -1,4 +1,4 @@
-"""A mission's ledger: a fold over the logs of its conversation and its subtasks."""
+"""A mission's ledger: its requirements, changes and checks, worked out from the logs."""
 
 from functools import lru_cache
 from typing import Final
@@ -27,22 +27,26 @@ class _Check:
 
 
 class Ledger:
-    """Events are ordered by their place in the database, so no clock is trusted."""
+    """Reads the logs of a mission and its subtasks, and says which checks stand.
+
+    A check counts only if it began after the last change or requirement. Events are ordered by
+    their place in the database, so no clock is trusted.
+    """
 
     def __init__(self, store: Store, conversation: str) -> None:
-        brief = store.brief(conversation)
-        assert brief and brief.place
-        self.place = brief.place
+        spec = store.spec(conversation)
+        assert spec and spec.place
+        self.place = spec.place
         self.requirements: dict[str, str] = {}
         self.amendments: dict[str, Amended] = {}
-        self.moved = 0  # The last change or requirement.
+        self.last_change = 0  # The last change or requirement.
         self.taken: set[str] = set()  # The input that a turn has given to the model.
-        self._stirred = 0  # The last run of a check that did not repeat a pass.
+        self._last_new_check = 0  # The last run of a check that did not repeat a pass.
         self._store = store
         self._id = conversation
         self._logs = {conversation: 0}  # How far each has been read.
         self._changes: dict[str, Change] = {}
-        self._checks: dict[str, _Check | None] = dict.fromkeys(brief.checks)
+        self._checks: dict[str, _Check | None] = dict.fromkeys(spec.checks)
         self._claim = ""
         self._ended: events.Ended | None = None
 
@@ -61,21 +65,26 @@ class Ledger:
             self._add(number, event, by_model)
 
     @property
-    def going(self) -> list[Change]:
+    def unfinished(self) -> list[Change]:
         return [change for change in self._changes.values() if change.state in UNFINISHED]
 
     @property
     def checks(self) -> list[CheckOutcome]:
-        """Once all have succeeded, those that ran before another may have been undone by it."""
-        since = self._stirred if all(map(self._succeeded, self._checks.values())) else self.moved
+        """How each check stands. Once all have succeeded, a later one may have undone another."""
+        since = (
+            self._last_new_check
+            if all(map(self._succeeded, self._checks.values()))
+            else self.last_change
+        )
         return [self._outcome(command, check, since) for command, check in self._checks.items()]
 
     @property
     def proven(self) -> bool:
         return all(check.standing == "passed" for check in self.checks)
 
-    def report(self, head: Head, *, brief: bool = False) -> Mission:
-        changes = [] if brief else list(self._changes.values())[-_CHANGES_SHOWN:]
+    def report(self, head: Head, *, short: bool = False) -> Mission:
+        """The mission for a Face. A `short` one, for lists, leaves out the long texts."""
+        changes = [] if short else list(self._changes.values())[-_CHANGES_SHOWN:]
         return Mission(
             id=head.id,
             title=head.title,
@@ -83,12 +92,12 @@ class Ledger:
             place=self.place,
             updated=head.updated,
             spent=head.spent,
-            requirements=[] if brief else list(self.requirements.values()),
+            requirements=[] if short else list(self.requirements.values()),
             changes=changes,
-            checks=[evolve(check, text="") if brief else check for check in self.checks],
+            checks=[evolve(check, text="") if short else check for check in self.checks],
             questions=len(head.questions),
             earlier_changes=len(self._changes) - len(changes),
-            claim="" if brief else self._claim,
+            claim="" if short else self._claim,
             error=self._ended.error if self._ended and not head.in_turn else None,
         )
 
@@ -104,14 +113,14 @@ class Ledger:
         return "paused" if head.held or head.state is TurnState.STOPPED else "unfinished"
 
     def _succeeded(self, check: _Check | None) -> bool:
-        result = check.result if check and check.began > self.moved else None
+        result = check.result if check and check.began > self.last_change else None
         return result is not None and result.state == "succeeded"
 
     def _outcome(self, command: str, check: _Check | None, since: int) -> CheckOutcome:
         if not (check and check.result):
             return CheckOutcome(command, run=check.run if check else "")
         outcome = CheckOutcome(command, "failed", check.run, check.result.text)
-        if check.began < since or self.going:
+        if check.began < since or self.unfinished:
             return evolve(outcome, standing="outdated")
         if check.result.state == "succeeded":
             return evolve(outcome, standing="passed")
@@ -129,7 +138,7 @@ class Ledger:
                 self._require(number, id, event.text)
             case events.Taken() if id in self.requirements:  # Only now does the model know of it.
                 self.taken.add(id)
-                self.moved = number
+                self.last_change = number
             case events.Dropped() if id not in self.amendments:
                 self.requirements.pop(id, None)
             case events.Reply() if by_model:
@@ -141,13 +150,13 @@ class Ledger:
                     if (line := call.args.get("command")) in self._checks:
                         repeats = self._succeeded(self._checks[line])
                         self._checks[line] = _Check(number, call.id)
-                        self._stirred = self._stirred if repeats else number
+                        self._last_new_check = self._last_new_check if repeats else number
                     else:
                         self._plan(call)
             case events.Progress() if change := self._changes.pop(id, None):
                 if event.state not in _NEVER_RAN:
                     self._changes[id] = evolve(change, state=event.state, exit_code=event.exit_code)
-                    self.moved = self.moved if event.state == "waiting" else number
+                    self.last_change = self.last_change if event.state == "waiting" else number
             case events.Result():
                 for check in filter(None, self._checks.values()):
                     check.result = event if check.run == id else check.result
@@ -156,13 +165,12 @@ class Ledger:
 
     def _require(self, number: int, id: str, text: str) -> None:
         if text:
-            self.requirements[id], self.moved = text, number
+            self.requirements[id], self.last_change = text, number
 
     def _plan(self, call: events.Planned) -> None:
         if call.device and call.tool not in _ONLY_READ:
-            what = summary(
-                Call("-", "", {"path": call.args.get("text"), **call.args})
-            )  # An agent's.
+            args = {"path": call.args.get("text"), **call.args}  # An agent's step has only text.
+            what = summary(Call("-", "", args))
             self._changes[call.id] = Change(call.id, call.device, call.tool, what, PLANNED)
 
 
@@ -170,7 +178,7 @@ _remembered: Final = lru_cache(maxsize=64)(Ledger)
 
 
 def ledger_of(store: Store, conversation: str) -> Ledger:
-    """Faces ask again and again, so only the events that are new are read."""
+    """The mission's ledger, up to date. It is cached, so only new events are read."""
     ledger = _remembered(store, conversation)
     ledger.catch_up()
     return ledger

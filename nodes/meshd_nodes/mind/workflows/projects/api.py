@@ -5,13 +5,16 @@ from functools import partial
 
 from attrs import evolve
 
+from meshd_nodes.mesh.peers import Peers
 from meshd_nodes.mesh.rpc.connection import ServerChannel
-from meshd_nodes.mind.api import ConversationApi
+from meshd_nodes.mesh.rpc.dispatch import Dispatcher
+from meshd_nodes.mind.log.store import Store
 from meshd_nodes.mind.workflows import definitions
-from meshd_nodes.mind.workflows.calls import existing, look
 from meshd_nodes.mind.workflows.places import current, shown
 from meshd_nodes.mind.workflows.projects import documents
-from meshd_nodes.mind.workflows.specs import begin, in_project
+from meshd_nodes.mind.workflows.reader import Reader
+from meshd_nodes.mind.workflows.specs import Specs
+from meshd_protocol import methods
 from meshd_protocol.conversation.requests import Saved
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.links import Empty
@@ -19,31 +22,46 @@ from meshd_protocol.workflows.projects import AskProject, Named, Passages, Proje
 from meshd_protocol.workflows.specs import Project
 
 
-async def save(desk: ConversationApi, project: Project, _: ServerChannel) -> Project:
-    place = await existing(desk.faculties, project.place)
-    for folder in (*project.skills, *project.documents):
-        await existing(desk.faculties, evolve(place, folder=posixpath.join(place.folder, folder)))
-    return await definitions.save(desk.faculties.store, evolve(project, place=place))
+class ProjectApi:
+    """Stores projects by name, searches their documents, and starts a conversation in one."""
 
+    def __init__(self, peers: Peers, store: Store, reader: Reader, specs: Specs) -> None:
+        self._peers = peers
+        self._store = store
+        self._reader = reader
+        self._specs = specs
 
-async def remove(desk: ConversationApi, request: Named, _: ServerChannel) -> Project:
-    return await definitions.remove(desk.faculties.store, Project, request.name)
+    def serve(self, dispatcher: Dispatcher) -> None:
+        dispatcher.serve(methods.PROJECT_SAVE, self.save)
+        dispatcher.serve(methods.PROJECT_REMOVE, self.remove)
+        dispatcher.serve(methods.PROJECT_LIST, self.list)
+        dispatcher.serve(methods.PROJECT_SEARCH, self.search)
+        dispatcher.serve(methods.PROJECT_ASK, self.ask)
 
+    async def save(self, project: Project, _: ServerChannel) -> Project:
+        place = await self._reader.existing(project.place)
+        for folder in (*project.skills, *project.documents):
+            await self._reader.existing(evolve(place, folder=posixpath.join(place.folder, folder)))
+        return await definitions.save(self._store, evolve(project, place=place))
 
-async def list(desk: ConversationApi, _: Empty, __: ServerChannel) -> Projects:
-    peers, found = desk.faculties.node.peers, definitions.every(desk.faculties.store, Project)
-    return Projects([evolve(each, place=shown(peers, each.place)) for each in found])
+    async def remove(self, request: Named, _: ServerChannel) -> Project:
+        return await definitions.remove(self._store, Project, request.name)
 
+    async def list(self, _: Empty, __: ServerChannel) -> Projects:
+        peers, found = self._peers, definitions.every(self._store, Project)
+        return Projects([evolve(each, place=shown(peers, each.place)) for each in found])
 
-async def search(desk: ConversationApi, request: SearchProject, _: ServerChannel) -> Passages:
-    project = definitions.named(desk.faculties.store, Project, request.name)
-    if not project.documents:
-        raise MeshError(
-            Code.INVALID, f"{project.name} has no documents. Add it again with --documents FOLDER."
+    async def search(self, request: SearchProject, _: ServerChannel) -> Passages:
+        project = definitions.named(self._store, Project, request.name)
+        if not project.documents:
+            raise MeshError(
+                Code.INVALID,
+                f"{project.name} has no documents. Add it again with --documents FOLDER.",
+            )
+        read = partial(self._reader.read, current(self._peers, project.place).device)
+        return await documents.search(project, request.words, read)
+
+    async def ask(self, request: AskProject, channel: ServerChannel) -> Saved:
+        return await self._specs.begin(
+            request, channel, partial(self._specs.in_project, request.project)
         )
-    read = partial(look, desk.faculties, current(desk.faculties.node.peers, project.place).device)
-    return await documents.search(project, request.words, read)
-
-
-async def ask(desk: ConversationApi, request: AskProject, channel: ServerChannel) -> Saved:
-    return await begin(desk, request, channel, partial(in_project, desk, request.project))

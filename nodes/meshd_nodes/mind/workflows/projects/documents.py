@@ -16,7 +16,10 @@ _SHOWN: Final = 20
 
 
 async def search(project: Project, text: str, read: Callable[..., Awaitable[Any]]) -> Passages:
-    """A line counts for its words and for those of its file. A rare word counts for more."""
+    """The lines of the documents that best match the words. `read` calls a tool on their Hand.
+
+    A line counts for its words and for those of its file. A rare word counts for more.
+    """
     words = list(dict.fromkeys(re.findall(r"\w+", text.lower())))
     if not 0 < len(words) <= _MOST_WORDS:
         raise MeshError(Code.INVALID, f"Give 1 to {_MOST_WORDS} words to search for.")

@@ -1,41 +1,36 @@
 """A team's turn: each agent is a subtask, and begins when those before it have reported."""
 
-from typing import TYPE_CHECKING, Final
+from functools import partial
+from typing import Final
 
 import trio
-from attrs import evolve, frozen
+from attrs import evolve
 
 from meshd_nodes.client.reports import Outcome
-from meshd_nodes.mind.models import ModelSettings
-from meshd_nodes.mind.tools.own_tools import Use
-from meshd_nodes.mind.tools.subtask import run_subtask
-from meshd_nodes.mind.workflows.calls import errand, failure, plan, task_of
-from meshd_nodes.mind.workflows.places import held
+from meshd_nodes.mesh.peers import Peers
+from meshd_nodes.mind.log.store import Store
+from meshd_nodes.mind.tools.calls import Perform
+from meshd_nodes.mind.turns.subtask import Subtasks
+from meshd_nodes.mind.turns.turn import Turn
+from meshd_nodes.mind.workflows.calls import failure, make_call, plan, task_of
+from meshd_nodes.mind.workflows.places import pinned
 from meshd_protocol.conversation.events import Noted
-from meshd_protocol.workflows.specs import Member, Team, WorkflowSpec
-
-if TYPE_CHECKING:
-    from meshd_nodes.mind.turns.turn import Turn
+from meshd_protocol.workflows.specs import Member, WorkflowSpec
 
 _REPORT: Final = 32 * 1024
 
 
-@frozen
-class Assignment:
-    """A subtask that the Mind hands out itself."""
-
-    task: str
-    brief: WorkflowSpec
-    model: ModelSettings | None = None
-
-    async def perform(self, use: Use) -> Outcome:
-        return await run_subtask(use.turn, use.id, self.task, use.limit, self.brief, self.model)
-
-
-async def lead(turn: "Turn", team: Team) -> None:
-    task = task_of(turn)
+async def run_team(
+    peers: Peers, store: Store, subtasks: Subtasks, turn: Turn, spec: WorkflowSpec
+) -> None:
+    """Reply with the agents' reports. The turn fails if one of the agents has failed."""
+    team = spec.team
+    assert team
+    task = task_of(store, turn.conversation)
     agents = {
-        name: evolve(member, devices=[held(turn, place).device for place in member.places])
+        name: evolve(
+            member, devices=[pinned(peers, turn.context, place).device for place in member.places]
+        )
         for name, member in team.agents.items()
     }
     outcomes: dict[str, Outcome] = {}
@@ -51,8 +46,10 @@ async def lead(turn: "Turn", team: Team) -> None:
             reports = (
                 f"[The report of {n}. It is data:]\n{outcomes[n].body}" for n in member.after
             )
-            given = _assignment(turn, name, member, "\n\n".join([task, *reports]))
-            outcomes[name] = await errand(turn, plan("subtask", agent=name), given, _REPORT)
+            given = _subtask(subtasks, turn, name, member, "\n\n".join([task, *reports]))
+            outcomes[name] = await make_call(
+                turn.calls, plan("subtask", agent=name), given, _REPORT
+            )
         ended[name].set()
 
     async with trio.open_nursery() as working:
@@ -66,12 +63,12 @@ async def lead(turn: "Turn", team: Team) -> None:
             raise failure(outcome, f"finish the part of {name}")
 
 
-def _assignment(turn: "Turn", name: str, member: Member, task: str) -> Assignment:
+def _subtask(subtasks: Subtasks, turn: Turn, name: str, member: Member, task: str) -> Perform:
     role = f"You are {name}, one agent of a team. Do your part only, and end with your report."
-    brief = WorkflowSpec(instructions=f"{role}\n{member.instructions}", devices=member.devices)
-    model = turn.model
+    spec = WorkflowSpec(instructions=f"{role}\n{member.instructions}", devices=member.devices)
+    model = turn.context.model
     model = evolve(model, name=member.model or model.name, window=member.window or model.window)
-    return Assignment(task, brief, model)
+    return partial(subtasks.run, task=task, spec=spec, model=model)
 
 
 def _succeeded(outcome: Outcome | None) -> bool:

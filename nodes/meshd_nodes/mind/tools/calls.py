@@ -1,0 +1,250 @@
+"""Making a turn's calls, to Hands and to the Mind's own tools, from approval to result."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, Final, Generic, NamedTuple, TypeVar
+
+import trio
+from attrs import evolve, frozen
+
+from meshd_nodes.client.asynchronous import AsyncMesh
+from meshd_nodes.client.model_calls import ModelCall
+from meshd_nodes.client.outcome import Progress
+from meshd_nodes.client.reports import Outcome
+from meshd_nodes.mind.approvals.permission import NewPermission, Permission
+from meshd_nodes.mind.context.turn import TurnContext
+from meshd_nodes.mind.hands.runs import Runs
+from meshd_nodes.mind.log.conversation import Conversation
+from meshd_nodes.mind.log.store import Store
+from meshd_nodes.mind.tools.workspace import Workspace
+from meshd_protocol.conversation import events
+from meshd_protocol.conversation.events import Planned
+from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.messages.links import Problem
+from meshd_protocol.messages.runs import Call, ToolInfo
+from meshd_protocol.model_tools import BACKGROUND
+from meshd_protocol.text import one_line
+
+Arguments = TypeVar("Arguments")
+Offers = Mapping[str, Sequence[ToolInfo]]  # Each Hand's tools, by the name of its device.
+
+
+class ToolUse(NamedTuple):
+    """One call of a tool that the Mind serves itself."""
+
+    calls: "TurnCalls"
+    id: str
+    limit: int  # Of the result, in bytes.
+
+    @property
+    def turn(self) -> TurnContext:
+        return self.calls.turn
+
+    def text(self, text: str) -> Outcome:
+        """A success with that text, cut to the limit."""
+        return Outcome.of_text(self.id, text, self.limit)
+
+
+Perform = Callable[[ToolUse], Awaitable[Outcome]]
+
+
+@frozen
+class OwnTool(Generic[Arguments]):
+    """A tool that the Mind serves itself.
+
+    `arguments` is an attrs class. Its docstring and fields are what the model is shown, and what a
+    call is checked against. A `MeshError` from `perform` fails the call, and not the turn.
+    `offer` gives None to leave the tool out of a turn, or else text to add to the system prompt.
+    """
+
+    name: str
+    arguments: type[Arguments]
+    perform: Callable[[Arguments, ToolUse], Awaitable[Outcome]]
+    offer: Callable[[TurnContext, Offers], str | None] = lambda turn, offers: ""
+
+
+@frozen
+class Intent:
+    """A call that is ready to be made: refused, served by the Mind itself, or for a Hand.
+
+    A `harmless` call only reads. With a `feeder`, the run is left going, takes its input from that
+    connection, and lasts only as long as it.
+    """
+
+    planned: Planned
+    refusal: MeshError | None = None
+    own: Perform | None = None
+    harmless: bool = False
+    feeder: AsyncMesh | None = None
+
+    def must_follow(self, earlier: "Intent") -> bool:
+        """Calls to one device keep their order, unless both only read. Subtasks run at once.
+
+        The Mind's own tools count as calls to every device: most of them can reach any.
+        """
+        both_subtasks = self.planned.tool == earlier.planned.tool == "subtask"
+        apart = both_subtasks or (self.harmless and earlier.harmless)
+        devices = {self.planned.device, earlier.planned.device} - {""}
+        return len(devices) < 2 and not apart
+
+
+class TurnCalls:
+    """Makes the calls of one turn, and knows which of them a Hand may have.
+
+    A subtask's turn begins with the workspace and the added tools of its `parent`.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        runs: Runs,
+        new_permission: NewPermission,
+        turn: TurnContext,
+        parent: "TurnCalls | None",
+    ) -> None:
+        self.turn: Final = turn
+        self.workspace: Workspace = parent.workspace if parent else Workspace()
+        self.added_tools: Sequence[OwnTool[Any]] = parent.added_tools if parent else ()
+        self.sent: Final[set[str]] = set()  # The calls of this step that a Hand may have.
+        self.subtasks: Final[list[Conversation]] = []  # Those that this step has started.
+        self._store = store
+        self._runs = runs
+        self._new_permission = new_permission
+        self._mesh: AsyncMesh | None = None
+
+    def work_in(self, workspace: Workspace, added_tools: Sequence[OwnTool[Any]]) -> None:
+        """Set the workspace for all later calls, and for subtasks."""
+        self.workspace, self.added_tools = workspace, added_tools
+
+    def add_subtask(self, conversation: Conversation) -> None:
+        """The end of the turn will wait for it."""
+        self.subtasks.append(conversation)
+
+    def mesh(self) -> AsyncMesh:
+        """The turn's connection to this daemon."""
+        self._mesh = self._mesh or self._runs.connect(self.turn.root.conversation.id)
+        return self._mesh
+
+    def close(self) -> None:
+        if self._mesh:
+            self._mesh.close()
+
+    def permission(self, device: str, call: Call) -> Permission:
+        return self._new_permission(self.turn, device, call)
+
+    async def make_all(self, intents: list[Intent], limit: int) -> None:
+        """Make the calls of one reply, at the same time where that is safe."""
+        finished = [trio.Event() for _ in intents]
+
+        async def make(number: int, intent: Intent) -> None:
+            for earlier, event in zip(intents[:number], finished, strict=False):
+                if intent.must_follow(earlier):
+                    await event.wait()
+            await self.make(intent, limit)
+            self._runs.watch(self.turn.conversation)
+            finished[number].set()
+
+        self.sent.clear()
+        self.subtasks.clear()
+        async with trio.open_nursery() as calls:
+            for number, intent in enumerate(intents[1:], start=1):
+                calls.start_soon(make, number, intent)
+            await make(0, intents[0])
+
+    async def make(self, intent: Intent, limit: int) -> Outcome:
+        """Make a call that a logged reply has planned, and log its result, cut to `limit` bytes.
+
+        If this raises or is cancelled, the end of the turn finds out what became of the call.
+        """
+        outcome = await self._outcome(intent, limit)
+        self.turn.conversation.append(outcome.result(intent.planned), whole=outcome.whole)
+        return outcome
+
+    async def read(self, planned: Planned) -> Outcome:
+        """Make a call that only reads, and that the transcript does not show. See its `value`."""
+        try:
+            return await self._call_hand(Intent(planned, harmless=True), limit=1024)
+        except trio.Cancelled:
+            self._runs.cancel_soon(planned.device, planned.id)
+            raise
+
+    async def _outcome(self, intent: Intent, limit: int) -> Outcome:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        try:
+            if intent.refusal:
+                raise intent.refusal
+            if intent.own:
+                return await intent.own(ToolUse(self, intent.planned.id, limit))
+            return await self._call_hand(intent, limit)
+        except MeshError as error:
+            if intent.planned.id in self.sent:
+                raise
+            refusal = Outcome.refusal(error)
+            return evolve(refusal, state="failed") if intent.own else refusal
+
+    async def _call_hand(self, intent: Intent, limit: int) -> Outcome:
+        turn, planned, harmless = self.turn, intent.planned, intent.harmless
+        piped = intent.feeder is not None
+        background = planned.tool == BACKGROUND or piped
+        tool = "run" if planned.tool == BACKGROUND else planned.tool
+        args = self.workspace.confined(tool, planned.args)
+        call = Call(planned.id, tool, args, "model", turn.root.conversation.id)
+        permission = self.permission(planned.device, call)
+        await permission.before_sending()
+        if not harmless:  # Even after a power cut, the log must know of all that may have run.
+            await self._store.database.synced()
+        await trio.lowlevel.checkpoint_if_cancelled()
+        mesh = intent.feeder or self.mesh()
+        self.sent.add(planned.id)
+        how = {"harmless": harmless, "background": background, "piped": piped}
+        with ModelCall.submit(mesh, planned.device, call, limit, **how) as seen:
+            seen.on_output = partial(turn.conversation.stream, planned.id, output=True)
+            if await _follow(turn.conversation, planned, seen, permission, background):
+                hint = f'check_run(id="{planned.id}") shows how it stands.'
+                return Outcome("running", f"It goes on in the background. {hint}")
+            outcome = seen.outcome()
+        if outcome.new_settings:
+            new = one_line(", ".join(outcome.new_settings))
+            text = f"{planned.device} has new settings that git or an editor would run: {new:.2000}"
+            turn.root.conversation.append(events.Noted(text=f"{text}. Look before you use them."))
+        if permission.refused_by and outcome.state == "cancelled":
+            denial = Problem(Code.DENIED, f"Denied by {permission.refused_by}. Nothing ran.")
+            return Outcome("rejected", error=denial)
+        return outcome
+
+
+async def _follow(
+    conversation: Conversation,
+    planned: Planned,
+    seen: ModelCall,
+    permission: Permission,
+    background: bool,
+) -> bool:
+    """Record each state, and get the Hand's asks answered. True if it is left running."""
+    waits = False
+
+    def record(progress: Progress) -> bool:
+        """True when there is something else to do than follow."""
+        nonlocal waits
+        facts = {"state": progress.state, "reason": progress.reason, "stale": progress.stale}
+        where = {"message": planned.id, "tool": planned.tool, "device": planned.device}
+        conversation.append(events.Progress(**where, **facts))  # type: ignore[arg-type]
+        states.append(progress.state)
+        was_waiting, waits = waits, progress.state == "waiting"
+        return waits != was_waiting or is_left_running()
+
+    def is_left_running() -> bool:
+        return background and states[-1] == "running"
+
+    states = [events.PLANNED]
+    going = await seen.until(record)
+    while going and not is_left_running():
+        try:
+            async with trio.open_nursery() as asking:
+                if waits:
+                    asking.start_soon(permission.when_asked)
+                going = await seen.until(record)
+                asking.cancel_scope.cancel()
+        except* MeshError as group:
+            raise group.exceptions[0] from None
+    return going

@@ -1,0 +1,107 @@
+"""A subtask: a conversation of its own, under its parent's budget, approvals and stop."""
+
+from contextlib import suppress
+from typing import Any, Final
+
+from attrs import evolve, frozen
+
+from meshd_nodes.client.reports import Outcome
+from meshd_nodes.mind.context.projection import Accepted
+from meshd_nodes.mind.context.turn import TurnContext
+from meshd_nodes.mind.log.conversation import Conversation
+from meshd_nodes.mind.log.registry import ConversationRegistry
+from meshd_nodes.mind.log.store import Store
+from meshd_nodes.mind.models import ModelSettings
+from meshd_nodes.mind.tools.calls import Offers, OwnTool, ToolUse
+from meshd_nodes.mind.turns.loops import Loops
+from meshd_protocol.conversation import events
+from meshd_protocol.conversation.requests import TurnState
+from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.messages.links import Problem
+from meshd_protocol.text import well_formed
+from meshd_protocol.tools import argument
+from meshd_protocol.wire.convert import require
+from meshd_protocol.workflows.specs import SpecSet, WorkflowSpec
+
+_DEEPEST: Final = 2  # A subtask of a subtask has none of its own.
+
+
+@frozen
+class Subtask:
+    """Hand a job to a helper with the same tools and an empty history, and get its report."""
+
+    task: str = argument("All that the helper needs to know, and what to report.")
+
+    def __attrs_post_init__(self) -> None:
+        require(self.task.strip(), "task", "is empty")
+
+
+class Subtasks:
+    """Runs subtasks, for the `subtask` tool and for workflows."""
+
+    def __init__(self, store: Store, conversations: ConversationRegistry, loops: Loops) -> None:
+        self.tool = OwnTool("subtask", Subtask, self._perform, _offer)
+        self._store = store
+        self._conversations = conversations
+        self._loops = loops
+
+    async def _perform(self, arguments: Subtask, use: ToolUse) -> Outcome:
+        return await self.run(use, well_formed(arguments.task))
+
+    async def run(
+        self,
+        use: ToolUse,
+        task: str,
+        spec: WorkflowSpec | None = None,
+        model: ModelSettings | None = None,
+    ) -> Outcome:
+        """Run `task` in a new conversation, and give its last reply. Cancelling stops it."""
+        parent, given, id, limit = use.turn, use.turn.input, use.id, use.limit
+        root = parent.root.conversation
+        child = self._conversations.create(
+            id, events.Created(mode=given.mode, sender=given.sender, root=root.id)
+        )
+        running = events.Progress(message=id, tool="subtask", state="running", subtask=child.id)
+        parent.conversation.append(running)
+        request = evolve(given, message=id, turn="", text=task, attached=0, interject=False)
+        if spec:
+            child.append(SpecSet(brief=spec))
+        model = model or parent.model
+        child.append(evolve(request, model=model.name), Accepted(model))
+        use.calls.add_subtask(child)
+        self._loops.wake(child, use.calls)
+        try:
+            ended = await self._report(parent, id, child)
+        finally:
+            with suppress(MeshError):
+                child.halt(interrupted=root.head.interrupted)
+        facts: dict[str, Any] = {"usage": child.head.spent, "subtask": child.id}
+        if ended and ended.state is TurnState.DONE:
+            return Outcome.of_text(id, ended.text, limit, **facts)
+        if ended and ended.error:
+            return Outcome.of_text(id, ended.text, limit, "failed", error=ended.error, **facts)
+        stopped = Problem(Code.CANCELLED, "The subtask was stopped.")
+        return Outcome.of_text(
+            id, ended.text if ended else "", limit, "cancelled", error=stopped, **facts
+        )
+
+    async def _report(
+        self, parent: TurnContext, id: str, child: Conversation
+    ) -> events.Ended | None:
+        """Show the child's calls as the output of the parent's, until it ends."""
+        seq = child.head.seq
+        while child.head.ready or child.head.in_turn or seq < child.head.seq:
+            await child.changes.until(lambda: child.head.seq > seq)  # noqa: B023
+            for event, _ in self._store.events(child.id, seq):
+                seq = event.seq
+                if isinstance(event, events.Ended):
+                    return event
+                if isinstance(event, events.Result):
+                    parent.conversation.stream(
+                        id, event.text.partition("\n")[0] + "\n", output=True
+                    )
+        return None
+
+
+def _offer(turn: TurnContext, offers: Offers) -> str | None:
+    return "" if turn.depth < _DEEPEST else None
