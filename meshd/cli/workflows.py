@@ -1,4 +1,4 @@
-"""What the commands share that start a conversation with a brief."""
+"""What the commands for workflows share: `mission`, `candidates`, `project`, `team`, `agent`."""
 
 from collections.abc import Callable
 from typing import Any, Final, TypeVar
@@ -7,14 +7,13 @@ import click
 
 from meshd import connect
 from meshd.cli.options import mind_option
-from meshd.cli.terminal.follow_turn import follow_turn
 from meshd.cli.values import complete_conversation, duration
 from meshd.encoding import as_typed
-from meshd_nodes.client.conversation import RetriedRequest
 from meshd_nodes.client.run import new_id
+from meshd_protocol.conversation.requests import Mode, Send
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.methods import METHODS
-from meshd_protocol.wire.convert import structure
+from meshd_protocol.methods import Method, Reply, Request
+from meshd_protocol.workflows.specs import Place
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -28,7 +27,7 @@ check_option: Final = click.option(
 project_option: Final = click.option(
     "--project", default="", metavar="NAME", help="Work in that project."
 )
-_STARTING: Final = (
+_FIRST_INPUT_OPTIONS: Final = (
     click.argument("text", type=as_typed, nargs=-1, required=True),
     id_option,
     click.option(
@@ -42,39 +41,40 @@ _STARTING: Final = (
 )
 
 
-def starting(command: F) -> F:
-    """Gives `mind`, and the keywords of `first_input`."""
-    for option in reversed(_STARTING):
+def first_input_options(command: F) -> F:
+    """Give a command `--mind`, and the argument and options that `first_input` takes."""
+    for option in reversed(_FIRST_INPUT_OPTIONS):
         command = option(command)
     return command
 
 
-def first_input(text: tuple[str, ...], id: str | None, **options: Any) -> dict[str, Any]:
-    chosen = {name: value for name, value in options.items() if value}
-    return {"id": new_id() if id is None else id, "text": " ".join(text), **chosen}
+def first_input(
+    text: tuple[str, ...],
+    id: str | None,
+    mode: Mode | None,
+    tokens: int | None,
+    seconds: float | None,
+) -> Send:
+    """The input that the options of `first_input_options` describe."""
+    id = new_id() if id is None else id
+    return Send(id, " ".join(text), mode=mode, tokens=tokens, seconds=seconds)
 
 
-def place(text: str) -> dict[str, str]:
+def place(text: str) -> Place:
+    """Parse `PEER:FOLDER`. Raises `ValueError`, which click reports."""
     device, _, folder = text.partition(":")
     if not device or "/" in device or device.startswith((".", "~")):
         raise ValueError(f"'{text}' is not PEER:FOLDER. Write, say, study:site or local:site.")
-    return {"device": device, "folder": folder or "."}
+    return Place(device, folder or ".")
 
 
-def request(method: str, body: dict[str, Any], mind: str) -> Any:
+def send(method: Method[Request, Reply], request: Request, mind: str) -> Reply:
+    """Send one request to a Mind, again after each dropped link, and return its reply."""
     with connect() as mesh:
-        return mesh.result(mesh.act(RetriedRequest, mesh.session, method, body, mind))
-
-
-def attend(method: str, body: dict[str, Any], id: str, mind: str) -> int:
-    """Follow the turn of the input `id`, as `meshd ask` does."""
-    return follow_turn(METHODS[method], structure(body, METHODS[method].request), id, mind)
-
-
-def on_mind(mind: str) -> str:
-    return f" --mind {mind}" * bool(mind)
+        return mesh.send_until_answered(method, request, mind)
 
 
 def require(holds: object, complaint: str) -> None:
+    """Raise a usage error with `complaint`, unless `holds`."""
     if not holds:
         raise MeshError(Code.USAGE, complaint)

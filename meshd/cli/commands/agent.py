@@ -7,6 +7,12 @@ import click
 from meshd.cli import workflows
 from meshd.cli.options import mind_option
 from meshd.cli.terminal import output
+from meshd.cli.terminal.follow_turn import follow_turn
+from meshd_protocol import methods
+from meshd_protocol.messages.links import Empty
+from meshd_protocol.wire.convert import unstructure
+from meshd_protocol.workflows.agents import AskAgent
+from meshd_protocol.workflows.specs import Place
 
 
 @click.group()
@@ -25,22 +31,20 @@ def agent() -> None:
 @output.json_option
 def list_agents(mind: str) -> None:
     """List the agents of the devices that the Mind has reached."""
-    found = workflows.request("agent.list", {}, mind)["agents"]
-    rows = [(each["name"], each["device"]) for each in found]
+    found = workflows.send(methods.AGENT_LIST, Empty(), mind).agents
+    rows = [(each.name, each.device) for each in found]
     nothing = "No device offers an agent. Its owner can add [agents.NAME] to config.toml."
-    output.show(found, output.table(("AGENT", "DEVICE"), rows) if rows else nothing)
+    output.show(unstructure(found), output.table(("AGENT", "DEVICE"), rows) if rows else nothing)
 
 
 @agent.command()
 @click.argument("name")
-@workflows.starting
+@workflows.first_input_options
 @click.option(
     "--on", "place", type=workflows.place, metavar="PEER:FOLDER", required=True, help="Where."
 )
 @output.json_option
-def ask(name: str, place: Any, mind: str, **given: Any) -> int:
+def ask(name: str, place: Place, mind: str, **given: Any) -> int:
     """Give an agent a task. `meshd ask --in` follows up, and `meshd stop` kills the agent."""
     send = workflows.first_input(**given)
-    return workflows.attend(
-        "agent.ask", {"send": send, "agent": name, "place": place}, send["id"], mind
-    )
+    return follow_turn(methods.AGENT_ASK, AskAgent(send, name, place), send.id, mind)

@@ -1,7 +1,6 @@
 """`artifacts`: the files that a model has delivered."""
 
 import signal
-from typing import Any
 
 import click
 
@@ -10,8 +9,12 @@ from meshd.cli.options import mind_option
 from meshd.cli.terminal import output
 from meshd.cli.terminal.follow_run import write
 from meshd.cli.values import complete_conversation
+from meshd_protocol import methods
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.messages.links import ById
 from meshd_protocol.text import one_line, size_text
+from meshd_protocol.wire.convert import unstructure
+from meshd_protocol.workflows.artifacts import Artifact, ListArtifacts
 
 
 @click.group(invoke_without_command=True)
@@ -34,15 +37,14 @@ def artifacts(context: click.Context, conversation: str | None, limit: int, mind
         context.default_map = {context.invoked_subcommand: {"mind": mind}}
         return
     with connect() as mesh:
-        body = {"conversation": conversation or "", "limit": limit}
-        found = mesh.request("artifact.list", body, mind)["artifacts"]
+        query = ListArtifacts(conversation or "", limit)
+        found = mesh.send(methods.ARTIFACT_LIST, query, mind).artifacts
     headings = ("ID", "DELIVERED", "SIZE", "CONVERSATION", "FROM")
     rows = [
-        (a["id"], output.moment(a["at"]), size_text(a["size"]), a["conversation"], _source(a))
-        for a in found
+        (a.id, output.moment(a.at), size_text(a.size), a.conversation, _source(a)) for a in found
     ]
     nothing = 'No artifacts yet. Ask for one: meshd ask "Deliver report.pdf from study"'
-    output.show(found, output.table(headings, rows) if rows else nothing)
+    output.show(unstructure(found), output.table(headings, rows) if rows else nothing)
 
 
 @artifacts.command()
@@ -54,11 +56,15 @@ def show(id: str, mind: str) -> None:
     from meshd_nodes.client.artifacts import PREVIEWED, pieces, preview
 
     with connect() as mesh:
-        found = mesh.request("artifact.find", {"id": id}, mind)
-        text = preview(found, b"".join(pieces(mesh, found, mind, PREVIEWED)))
-    facts = f"{size_text(found['size'])}, version {found['version']}, {output.moment(found['at'])}"
+        found = mesh.send(methods.ARTIFACT_FIND, ById(id), mind)
+        text = preview(
+            unstructure(found), b"".join(pieces(mesh, unstructure(found), mind, PREVIEWED))
+        )
+    facts = f"{size_text(found.size)}, version {found.version}, {output.moment(found.at)}"
     body = f"It is not UTF-8 text. To save it: meshd artifacts get {id}" if text is None else text
-    output.show({**found, "preview": text}, f"# {_source(found)} ({facts})\n{body.rstrip()}")
+    output.show(
+        {**unstructure(found), "preview": text}, f"# {_source(found)} ({facts})\n{body.rstrip()}"
+    )
 
 
 @artifacts.command()
@@ -74,14 +80,14 @@ def get(id: str, destination: str, mind: str) -> None:
     if not destination or (destination == "-" and output.as_json):
         raise MeshError(Code.USAGE, "Name a folder or a file to save it to.")
     with connect() as mesh:
-        found = mesh.request("artifact.find", {"id": id}, mind)
+        found = mesh.send(methods.ARTIFACT_FIND, ById(id), mind)
         if destination == "-":
-            for piece in pieces(mesh, found, mind):
+            for piece in pieces(mesh, unstructure(found), mind):
                 write(1, bytes(piece))
             return
-        saved = save(found, source_of(mesh, found, mind), destination)
-    facts = {**found, "saved": saved.path, "resumed": saved.resumed}
-    output.show(facts, one_line(saved.text(found["size"])))
+        saved = save(unstructure(found), source_of(mesh, unstructure(found), mind), destination)
+    facts = {**unstructure(found), "saved": saved.path, "resumed": saved.resumed}
+    output.show(facts, one_line(saved.text(found.size)))
 
 
 @artifacts.command()
@@ -91,9 +97,9 @@ def get(id: str, destination: str, mind: str) -> None:
 def remove(id: str, mind: str) -> None:
     """Delete the Mind's copy of one."""
     with connect() as mesh:
-        found = mesh.request("artifact.remove", {"id": id}, mind)
-    output.show(found, one_line(f"Removed {found['name']}."))
+        found = mesh.send(methods.ARTIFACT_REMOVE, ById(id), mind)
+    output.show(unstructure(found), one_line(f"Removed {found.name}."))
 
 
-def _source(artifact: dict[str, Any]) -> str:
-    return one_line(f"{artifact['device']}:{artifact['path']}")
+def _source(artifact: Artifact) -> str:
+    return one_line(f"{artifact.device}:{artifact.path}")

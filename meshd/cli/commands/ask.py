@@ -13,9 +13,9 @@ from meshd.cli.terminal.follow_turn import follow_turn
 from meshd.cli.values import complete_conversation, duration
 from meshd.encoding import as_typed
 from meshd_nodes.client.blocking import Mesh
-from meshd_nodes.client.conversation import Subscription
+from meshd_nodes.client.events import Events
 from meshd_nodes.client.run import new_id
-from meshd_nodes.face.view import View, apply, read
+from meshd_nodes.face.view import View, apply
 from meshd_protocol import methods
 from meshd_protocol.conversation.requests import (
     ByConversation,
@@ -24,6 +24,7 @@ from meshd_protocol.conversation.requests import (
     Mode,
     Send,
     StopTurn,
+    Subscribe,
     TurnState,
 )
 from meshd_protocol.conversation.state import Head
@@ -164,15 +165,14 @@ def queue(conversation: str, drop: tuple[str, ...], resume: bool, mind: str) -> 
 
 def _head(mesh: Mesh, conversation: str, mind: str, *, until_stopped: bool = False) -> Head:
     """The conversation's present state. With `until_stopped`, once no turn is stopping."""
-    view, feed = View(), mesh.act(Subscription, mesh.session, conversation, mind, last=0)
-    for _, event in mesh.events([feed]):
-        view = apply(view, read(event)) if event else view
-        if view.stale:
-            raise MeshError(Code.LINK_LOST, f"The link to {mind} dropped. Try again.")
-        if view.current and not (until_stopped and view.head.state == "stopping"):
-            mesh.act(feed.abandon)
-            return view.head
-    feed.result()
+    view = View()
+    with Events(mesh, Subscribe(conversation, last=0), mind) as events:
+        for event in events:
+            view = apply(view, event)
+            if view.stale:
+                raise MeshError(Code.LINK_LOST, f"The link to {mind} dropped. Try again.")
+            if view.current and not (until_stopped and view.head.state is TurnState.STOPPING):
+                return view.head
     raise MeshError(Code.FAILED, "The Mind ended the subscription too soon. Try again.")
 
 

@@ -8,11 +8,15 @@ import click
 from meshd.cli import workflows
 from meshd.cli.options import mind_option
 from meshd.cli.terminal import output
+from meshd.cli.terminal.follow_turn import follow_turn
 from meshd_nodes.client.run import new_id
 from meshd_nodes.face.text.workflows import trial_report, trial_standing
+from meshd_protocol import methods
+from meshd_protocol.conversation.requests import ByConversation
 from meshd_protocol.text import printable
-from meshd_protocol.wire.convert import structure
-from meshd_protocol.workflows.candidates import Trial
+from meshd_protocol.wire.convert import unstructure
+from meshd_protocol.workflows.candidates import ByCandidate, Order, Try
+from meshd_protocol.workflows.specs import Latest, Place
 
 
 @click.group()
@@ -28,7 +32,7 @@ def candidates() -> None:
 
 
 @candidates.command("try")
-@workflows.starting
+@workflows.first_input_options
 @click.option(
     "--on",
     "places",
@@ -41,11 +45,13 @@ def candidates() -> None:
 @click.option("-n", "count", type=int, metavar="N", help="How many. The default is 3.")
 @workflows.check_option
 @output.json_option
-def try_task(places: Any, count: int | None, checks: Any, mind: str, **given: Any) -> int:
+def try_task(
+    places: tuple[Place, ...], count: int | None, checks: tuple[str, ...], mind: str, **given: Any
+) -> int:
     """Try a task, each time in a copy of the repository as it is now."""
-    send, count = workflows.first_input(**given), max(3, len(places)) if count is None else count
-    body = {"send": send, "places": [*places], "count": count, "checks": [*checks]}
-    return workflows.attend("candidates.start", body, send["id"], mind)
+    count = max(3, len(places)) if count is None else count
+    request = Try(workflows.first_input(**given), [*places], count, [*checks])
+    return follow_turn(methods.CANDIDATES_START, request, request.send.id, mind)
 
 
 @candidates.command()
@@ -54,8 +60,8 @@ def try_task(places: Any, count: int | None, checks: Any, mind: str, **given: An
 @output.json_option
 def show(conversation: str, mind: str) -> None:
     """Compare the candidates: their files, checks and reports."""
-    found = workflows.request("candidates.show", {"conversation": conversation}, mind)
-    output.show(found, lambda: trial_report(structure(found, Trial)))
+    found = workflows.send(methods.CANDIDATES_SHOW, ByConversation(conversation), mind)
+    output.show(unstructure(found), lambda: trial_report(found))
 
 
 @candidates.command()
@@ -65,15 +71,13 @@ def show(conversation: str, mind: str) -> None:
 @output.json_option
 def diff(conversation: str, number: int, mind: str) -> None:
     """Print a candidate's diff. In a pipe it is exact, and with --json it is base64."""
-    found = workflows.request(
-        "candidates.diff", {"conversation": conversation, "number": number}, mind
-    )
+    found = workflows.send(methods.CANDIDATES_DIFF, ByCandidate(conversation, number), mind)
     if output.as_json:
-        output.emit(found)
+        output.emit(unstructure(found))
     elif sys.stdout.isatty():
-        print(printable(found["patch"].decode(errors="replace")), end="")
+        print(printable(found.patch.decode(errors="replace")), end="")
     else:
-        sys.stdout.buffer.write(found["patch"])
+        sys.stdout.buffer.write(found.patch)
         sys.stdout.buffer.flush()
 
 
@@ -86,10 +90,10 @@ def diff(conversation: str, number: int, mind: str) -> None:
 @workflows.id_option
 @mind_option
 @output.json_option
-def apply(conversation: str, number: int, place: Any, id: str | None, mind: str) -> int:
+def apply(conversation: str, number: int, place: Place | None, id: str | None, mind: str) -> int:
     """Apply a candidate's diff, unless one of its files has changed since."""
-    body = {"id": id or new_id(), "conversation": conversation, "apply": number, "place": place}
-    return workflows.attend("candidates.order", body, body["id"], mind)
+    order = Order(id or new_id(), conversation, number, place)
+    return follow_turn(methods.CANDIDATES_ORDER, order, order.id, mind)
 
 
 @candidates.command()
@@ -98,8 +102,8 @@ def apply(conversation: str, number: int, place: Any, id: str | None, mind: str)
 @output.json_option
 def collect(conversation: str, mind: str) -> int:
     """After a stop or a crash, save the diffs that are left, and remove their trees."""
-    id = new_id()
-    return workflows.attend("candidates.order", {"id": id, "conversation": conversation}, id, mind)
+    order = Order(new_id(), conversation)
+    return follow_turn(methods.CANDIDATES_ORDER, order, order.id, mind)
 
 
 @candidates.command("list")
@@ -107,17 +111,11 @@ def collect(conversation: str, mind: str) -> int:
 @output.json_option
 def list_trials(mind: str) -> None:
     """List the latest tasks that were tried."""
-    found = workflows.request("candidates.list", {}, mind)["trials"]
+    found = workflows.send(methods.CANDIDATES_LIST, Latest(), mind).trials
     rows = [
-        (
-            t["id"],
-            output.moment(t["updated"]),
-            trial_standing(structure(t, Trial)),
-            len(t["candidates"]),
-            t["title"],
-        )
+        (t.id, output.moment(t.updated), trial_standing(t), len(t.candidates), t.title)
         for t in found
     ]
     nothing = "No candidates yet. To make some: meshd candidates try --help"
     headings = ("ID", "UPDATED", "STATE", "CANDIDATES", "TASK")
-    output.show(found, output.table(headings, rows) if rows else nothing)
+    output.show(unstructure(found), output.table(headings, rows) if rows else nothing)

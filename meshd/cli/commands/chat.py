@@ -11,10 +11,12 @@ from meshd.cli.options import mind_option
 from meshd.cli.terminal import output
 from meshd.cli.values import complete_conversation
 from meshd_nodes.client.blocking import Mesh
-from meshd_nodes.client.conversation import Subscription
 from meshd_nodes.client.endpoint import open_socket
+from meshd_nodes.client.events import Events
 from meshd_nodes.home import Home
 from meshd_protocol import methods
+from meshd_protocol.conversation.requests import Subscribe
+from meshd_protocol.conversation.state import Snapshot
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.admin import ByName
 
@@ -61,14 +63,11 @@ def _only(minds: list[str]) -> str:
 
 
 def _find(mesh: Mesh, mind: str, name: str | None) -> str:
-    """The whole id. With no name it is the latest conversation's, if the Mind can tell."""
-    feed = mesh.act(Subscription, mesh.session, name or "last", mind, last=0, follow=False)
+    """The whole id of a conversation. With no name, the latest one's, or nothing on failure."""
     try:
-        for _, event in mesh.events([feed]):
-            if event and event["type"] == "snapshot":
-                return feed.conversation
-        feed.result()
+        with Events(mesh, Subscribe(name or "last", last=0, follow=False), mind) as events:
+            return next((each.conversation for each in events if isinstance(each, Snapshot)), "")
     except MeshError:
         if name:
             raise
-    return ""
+        return ""

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterator
-from typing import Any
 
 import click
 
@@ -12,12 +11,18 @@ from meshd.cli.terminal import output
 from meshd.cli.terminal.transcript import as_text
 from meshd.cli.values import complete_conversation
 from meshd.encoding import as_typed
-from meshd_nodes.client.blocking import Mesh
-from meshd_nodes.client.conversation import Subscription
+from meshd_nodes.client.events import Events
 from meshd_nodes.face.text.blocks import markdown
-from meshd_nodes.face.view import ModelAnswer, ToolUse, View, apply, read
+from meshd_nodes.face.view import ModelAnswer, ToolUse, View, apply
 from meshd_protocol import methods
-from meshd_protocol.conversation.requests import ListConversations, Match, Search, Summary
+from meshd_protocol.conversation.events import Current, Delta, Event, Reachable
+from meshd_protocol.conversation.requests import (
+    ListConversations,
+    Match,
+    Search,
+    Subscribe,
+    Summary,
+)
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import one_line, printable
 from meshd_protocol.wire.convert import unstructure
@@ -59,12 +64,14 @@ def history(
         elif not conversation:
             latest = ListConversations(limit or 50)
             _show_list(mesh.send(methods.MIND_LIST, latest, mind).conversations)
-        elif export == "jsonl" or output.as_json:
-            for event in _events(mesh, conversation, mind, limit):
-                if event["type"] not in ("delta", "current"):
-                    output.emit(event)
         else:
-            _print(_events(mesh, conversation, mind, limit), whole=bool(export))
+            with Events(mesh, Subscribe(conversation, last=limit, follow=False), mind) as events:
+                if export == "jsonl" or output.as_json:
+                    for event in _while_linked(events, mind):
+                        if not isinstance(event, Delta | Current):
+                            output.emit(events.plain)
+                else:
+                    _print(_while_linked(events, mind), whole=bool(export))
 
 
 def _show_list(found: list[Summary]) -> None:
@@ -92,22 +99,21 @@ def _show_matches(found: list[Match]) -> None:
     output.show(unstructure(found), text)
 
 
-def _events(mesh: Mesh, conversation: str, mind: str, last: int | None) -> Iterator[dict[str, Any]]:
-    feed = mesh.act(Subscription, mesh.session, conversation, mind, follow=False, last=last)
-    for _, event in mesh.events([feed]):
-        if event and event["type"] == "link":
+def _while_linked(events: Events, mind: str) -> Iterator[Event]:
+    """The events, but a dropped link raises, and is not waited out."""
+    for event in events:
+        if isinstance(event, Reachable):
             raise MeshError(
                 Code.LINK_LOST, f"The link to {mind} dropped before the end. Try again."
             )
-        if event:
-            yield event
-    feed.result()
+        yield event
 
 
-def _print(events: Iterator[dict[str, Any]], *, whole: bool) -> None:
+def _print(events: Iterator[Event], *, whole: bool) -> None:
+    """Print a conversation as Markdown. `whole` adds the results of calls, and renders nothing."""
     view, console = View(), None
     for event in events:
-        view = apply(view, read(event))
+        view = apply(view, event)
     if sys.stdout.isatty() and not whole:
         from rich.console import Console
 

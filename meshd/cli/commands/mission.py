@@ -5,13 +5,17 @@ from typing import Any
 import click
 
 from meshd.cli import workflows
-from meshd.cli.options import mind_option
+from meshd.cli.options import mind_flag, mind_option
 from meshd.cli.terminal import output
+from meshd.cli.terminal.follow_turn import follow_turn
 from meshd.encoding import as_typed
 from meshd_nodes.client.run import new_id
 from meshd_nodes.face.text.workflows import mission_report, mission_standing
-from meshd_protocol.wire.convert import structure
-from meshd_protocol.workflows.missions import Mission
+from meshd_protocol import methods
+from meshd_protocol.conversation.requests import ByConversation, StopTurn
+from meshd_protocol.wire.convert import unstructure
+from meshd_protocol.workflows.missions import Amend, Mission, StartMission
+from meshd_protocol.workflows.specs import Latest, Place
 
 
 @click.group()
@@ -26,28 +30,33 @@ def mission() -> None:
 
 
 @mission.command()
-@workflows.starting
+@workflows.first_input_options
 @click.option("--on", "place", type=workflows.place, metavar="PEER:FOLDER", help="Where to work.")
 @workflows.project_option
 @workflows.check_option
 @click.option("-f", "--follow", is_flag=True, help="Stay, and answer approvals. Ctrl-C pauses.")
 @output.json_option
 def start(
-    place: Any, project: str, checks: tuple[str, ...], follow: bool, mind: str, **send: Any
+    place: Place | None,
+    project: str,
+    checks: tuple[str, ...],
+    follow: bool,
+    mind: str,
+    **given: Any,
 ) -> int:
     """Start a mission. It goes on when this command has returned."""
     workflows.require(checks, "A mission needs a check, such as: --check 'make test'")
     workflows.require(
         bool(place) != bool(project), "Give either --on PEER:FOLDER or --project NAME."
     )
-    where = {"place": place, "project": project}
-    body = {"send": workflows.first_input(**send), **where, "checks": [*checks]}
+    send = workflows.first_input(**given)
+    request = StartMission(send=send, checks=[*checks], place=place, project=project)
     if follow:
-        return workflows.attend("mission.start", body, body["send"]["id"], mind)
-    id = workflows.request("mission.start", body, mind)["conversation"]
+        return follow_turn(methods.MISSION_START, request, send.id, mind)
+    id = workflows.send(methods.MISSION_START, request, mind).conversation
     output.show({"id": id}, id)
     if not output.as_json:
-        output.tell(f"To see how it stands: meshd mission show {id}{workflows.on_mind(mind)}")
+        output.tell(f"To see how it stands: meshd mission show {id}{mind_flag(mind)}")
     return 0
 
 
@@ -63,8 +72,8 @@ def add(
 ) -> None:
     """Add a requirement or a check. A paused mission stays paused, and any other goes on."""
     workflows.require(any(text) or checks, "Give a requirement in words, or a --check.")
-    body = {"id": id or new_id(), "text": " ".join(text), "checks": [*checks]}
-    _show_standing(workflows.request("mission.amend", {"conversation": conversation, **body}, mind))
+    request = Amend(id or new_id(), conversation, " ".join(text), [*checks])
+    _show_standing(workflows.send(methods.MISSION_AMEND, request, mind))
 
 
 @mission.command()
@@ -73,13 +82,9 @@ def add(
 @output.json_option
 def pause(conversation: str, mind: str) -> None:
     """Stop the model and its runs. The ledger stays."""
-    which = {
-        "conversation": workflows.request("mission.show", {"conversation": conversation}, mind)[
-            "id"
-        ]
-    }
-    workflows.request("conversation.stop", which, mind)
-    _show_standing(workflows.request("mission.show", which, mind))
+    id = workflows.send(methods.MISSION_SHOW, ByConversation(conversation), mind).id
+    workflows.send(methods.MIND_STOP, StopTurn(id), mind)
+    _show_standing(workflows.send(methods.MISSION_SHOW, ByConversation(id), mind))
 
 
 @mission.command()
@@ -88,8 +93,7 @@ def pause(conversation: str, mind: str) -> None:
 @output.json_option
 def resume(conversation: str, mind: str) -> None:
     """Go on with a mission that is paused, interrupted or unfinished, on a new budget."""
-    body = {"id": new_id(), "conversation": conversation}
-    _show_standing(workflows.request("mission.amend", body, mind))
+    _show_standing(workflows.send(methods.MISSION_AMEND, Amend(new_id(), conversation), mind))
 
 
 @mission.command()
@@ -98,8 +102,8 @@ def resume(conversation: str, mind: str) -> None:
 @output.json_option
 def show(conversation: str, mind: str) -> None:
     """Print a mission's requirements, changes, checks and outcome."""
-    found = workflows.request("mission.show", {"conversation": conversation}, mind)
-    output.show(found, lambda: mission_report(structure(found, Mission)))
+    found = workflows.send(methods.MISSION_SHOW, ByConversation(conversation), mind)
+    output.show(unstructure(found), lambda: mission_report(found))
 
 
 @mission.command("list")
@@ -107,14 +111,12 @@ def show(conversation: str, mind: str) -> None:
 @output.json_option
 def list_missions(mind: str) -> None:
     """List the latest missions."""
-    found = workflows.request("mission.list", {}, mind)["missions"]
-    rows = [
-        (m["id"], output.moment(m["updated"]), mission_standing(structure(m, Mission)), m["title"])
-        for m in found
-    ]
+    found = workflows.send(methods.MISSION_LIST, Latest(), mind).missions
+    rows = [(m.id, output.moment(m.updated), mission_standing(m), m.title) for m in found]
     nothing = "No missions yet. To start one: meshd mission start --help"
-    output.show(found, output.table(("ID", "UPDATED", "STATE", "GOAL"), rows) if rows else nothing)
+    text = output.table(("ID", "UPDATED", "STATE", "GOAL"), rows) if rows else nothing
+    output.show(unstructure(found), text)
 
 
-def _show_standing(found: dict[str, Any]) -> None:
-    output.show(found, f"{found['id']}: {mission_standing(structure(found, Mission))}")
+def _show_standing(found: Mission) -> None:
+    output.show(unstructure(found), f"{found.id}: {mission_standing(found)}")

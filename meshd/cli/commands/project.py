@@ -7,11 +7,15 @@ import click
 from meshd.cli import workflows
 from meshd.cli.options import mind_option
 from meshd.cli.terminal import output
+from meshd.cli.terminal.follow_turn import follow_turn
 from meshd.encoding import as_typed
 from meshd_nodes.face.text.workflows import place_text
+from meshd_protocol import methods
+from meshd_protocol.messages.links import Empty
 from meshd_protocol.text import one_line
-from meshd_protocol.wire.convert import structure
-from meshd_protocol.workflows.specs import Place
+from meshd_protocol.wire.convert import unstructure
+from meshd_protocol.workflows.projects import AskProject, Named, SearchProject
+from meshd_protocol.workflows.specs import Place, Project
 
 
 @click.group()
@@ -39,11 +43,18 @@ def project() -> None:
 @click.option("--documents", metavar="FOLDER", multiple=True, help="A folder to search, within it.")
 @mind_option
 @output.json_option
-def add(mind: str, skills: tuple[str, ...], documents: tuple[str, ...], **given: Any) -> None:
+def add(
+    name: str,
+    place: Place,
+    instructions: str,
+    skills: tuple[str, ...],
+    documents: tuple[str, ...],
+    mind: str,
+) -> None:
     """Add a project, or replace the one with that name."""
-    body = {**given, "skills": [*skills], "documents": [*documents]}
-    saved = workflows.request("project.save", body, mind)
-    output.show(saved, f"Saved {saved['name']}, at {place_text(structure(saved['place'], Place))}.")
+    request = Project(name, place, instructions, [*skills], [*documents])
+    saved = workflows.send(methods.PROJECT_SAVE, request, mind)
+    output.show(unstructure(saved), f"Saved {saved.name}, at {place_text(saved.place)}.")
 
 
 @project.command("list")
@@ -51,18 +62,11 @@ def add(mind: str, skills: tuple[str, ...], documents: tuple[str, ...], **given:
 @output.json_option
 def list_projects(mind: str) -> None:
     """List the projects."""
-    found = workflows.request("project.list", {}, mind)["projects"]
-    rows = [
-        (
-            p["name"],
-            place_text(structure(p["place"], Place)),
-            *(" ".join(p.get(k, ())) for k in ("skills", "documents")),
-        )
-        for p in found
-    ]
+    found = workflows.send(methods.PROJECT_LIST, Empty(), mind).projects
+    rows = [(p.name, place_text(p.place), " ".join(p.skills), " ".join(p.documents)) for p in found]
     nothing = "No projects yet. To add one: meshd project add NAME PEER:FOLDER"
     headings = ("NAME", "FOLDER", "SKILLS", "DOCUMENTS")
-    output.show(found, output.table(headings, rows) if rows else nothing)
+    output.show(unstructure(found), output.table(headings, rows) if rows else nothing)
 
 
 @project.command()
@@ -71,8 +75,8 @@ def list_projects(mind: str) -> None:
 @output.json_option
 def remove(name: str, mind: str) -> None:
     """Forget a project. Its files and conversations stay."""
-    removed = workflows.request("project.remove", {"name": name}, mind)
-    output.show(removed, f"Removed {removed['name']}.")
+    removed = workflows.send(methods.PROJECT_REMOVE, Named(name), mind)
+    output.show(unstructure(removed), f"Removed {removed.name}.")
 
 
 @project.command()
@@ -82,18 +86,18 @@ def remove(name: str, mind: str) -> None:
 @output.json_option
 def search(name: str, words: tuple[str, ...], mind: str) -> None:
     """Search a project's documents, with no model."""
-    found = workflows.request("project.search", {"name": name, "words": " ".join(words)}, mind)
-    lines = (one_line(f"{p['path']}:{p['line']}: {p['text']}") for p in found["passages"])
-    output.show(found, "\n".join(lines) or "Nothing matches.")
-    if found.get("partial") and not output.as_json:
+    found = workflows.send(methods.PROJECT_SEARCH, SearchProject(name, " ".join(words)), mind)
+    lines = (one_line(f"{p.path}:{p.line}: {p.text}") for p in found.passages)
+    output.show(unstructure(found), "\n".join(lines) or "Nothing matches.")
+    if found.partial and not output.as_json:
         output.tell("meshd: Not all was searched: a word is too common, or a file unreadable.")
 
 
 @project.command()
 @click.argument("name")
-@workflows.starting
+@workflows.first_input_options
 @output.json_option
 def ask(name: str, mind: str, **given: Any) -> int:
     """Start a conversation in a project. `meshd ask --in` goes on with it."""
     send = workflows.first_input(**given)
-    return workflows.attend("project.ask", {"send": send, "project": name}, send["id"], mind)
+    return follow_turn(methods.PROJECT_ASK, AskProject(send, name), send.id, mind)

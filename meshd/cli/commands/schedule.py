@@ -14,9 +14,20 @@ from meshd.encoding import as_typed
 from meshd_nodes.client.requests import run_arguments
 from meshd_nodes.client.run import new_id
 from meshd_nodes.face.text.schedules import detail_lines, progress, standing
+from meshd_protocol import methods
+from meshd_protocol.conversation.requests import Mode
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.wire.convert import structure
-from meshd_protocol.workflows.schedules import Schedule, ScheduleDetail
+from meshd_protocol.messages.links import Empty
+from meshd_protocol.methods import Method, Request
+from meshd_protocol.wire.convert import unstructure
+from meshd_protocol.workflows.schedules import (
+    AddSchedule,
+    BySchedule,
+    Firing,
+    Plan,
+    Schedule,
+    ScheduleDetail,
+)
 
 _name = click.argument("name")
 
@@ -58,14 +69,22 @@ def schedule() -> None:
 @mind_option
 @output.json_option
 def add(
+    name: str,
     argv: tuple[str, ...],
     line: str | None,
     cwd: str | None,
     env: tuple[tuple[str, str], ...],
     timeout: float | None,
+    cron: str | None,
     tz: str | None,
+    every: float | None,
+    runs: int | None,
+    target: str | None,
+    monitor: bool,
+    ask: str | None,
+    conversation: str | None,
+    mode: Mode | None,
     mind: str,
-    **plan: Any,
 ) -> None:
     """Add a schedule.
 
@@ -74,34 +93,50 @@ def add(
     meshd schedule add news --every 1d --ask 'Summarise the new errors in study:app.log'
     meshd schedule add web --every 5m --monitor --run pi -- systemctl is-active nginx
     """
-    cron, every, runs = plan["cron"], plan["every"], plan["target"] is not None
-    asks = plan["ask"] is not None
+    has_run, asks = target is not None, ask is not None
     for is_wrong, remedy in (
         (not cron and not every, "Say when, with --cron EXPR or --every 10m."),
         (cron is not None and every, "Give --cron or --every, but not both."),
         (tz is not None and not cron, "--tz goes with --cron. An interval has no time zone."),
         (every and every % 1, "--every takes whole seconds."),
-        (not (runs or asks), "Say what, with --run TARGET -- ARGV... or --ask TEXT."),
-        (runs and asks and not plan["monitor"], "--run goes with --ask only in a --monitor."),
-        (runs and bool(argv) == bool(line), "Give a program after `--`, or a line with --shell."),
-        (argv and not runs, "Words are left over. Put the question and the cron line in quotes."),
-        (not runs and plan["monitor"], "--monitor watches a command: --run TARGET -- ARGV..."),
-        (not runs and any((line, cwd, env, timeout)), "A command's options need --run TARGET."),
-        (not asks and (plan["conversation"] or plan["mode"]), "--in and --mode need --ask."),
-        (plan["conversation"] == "", "--in needs a conversation. `meshd history` lists them."),
+        (not (has_run or asks), "Say what, with --run TARGET -- ARGV... or --ask TEXT."),
+        (has_run and asks and not monitor, "--run goes with --ask only in a --monitor."),
+        (
+            has_run and bool(argv) == bool(line),
+            "Give a program after `--`, or a line with --shell.",
+        ),
+        (
+            argv and not has_run,
+            "Words are left over. Put the question and the cron line in quotes.",
+        ),
+        (not has_run and monitor, "--monitor watches a command: --run TARGET -- ARGV..."),
+        (not has_run and any((line, cwd, env, timeout)), "A command's options need --run TARGET."),
+        (not asks and (conversation or mode), "--in and --mode need --ask."),
+        (conversation == "", "--in needs a conversation. `meshd history` lists them."),
     ):
         if is_wrong:
             raise MeshError(Code.USAGE, remedy)
-    plan |= {"zone": tz or _local_zone()} if cron else {"every": int(every)}
-    if runs:
-        how: dict[str, Any] = {"cwd": cwd, "env": dict(env), "timeout": timeout}
-        plan["args"] = run_arguments(line or argv, shell=not argv, **how)
-    body = {"id": new_id(), "plan": {key: each for key, each in plan.items() if each is not None}}
-    detail = _request("add", body, mind)
-    for warning in detail["warnings"]:
+    args = {}
+    if has_run:
+        args = run_arguments(line or argv, shell=not argv, cwd=cwd, env=dict(env), timeout=timeout)
+    plan = Plan(
+        name=name,
+        cron=cron or "",
+        zone=(tz or _local_zone()) if cron else "",
+        every=int(every) if every else None,
+        runs=runs,
+        target=target or "",
+        args=args,
+        monitor=monitor,
+        ask=ask or "",
+        conversation=conversation or "",
+        mode=mode,
+    )
+    detail = _send(methods.SCHEDULE_ADD, AddSchedule(new_id(), plan), mind)
+    for warning in detail.warnings:
         output.tell(f"meshd: {warning}")
-    added = detail["schedule"]
-    _report(detail, f"Added {added['name']}: {added['what']}. It fires {_next(added)}.")
+    added = detail.schedule
+    _report(detail, f"Added {added.name}: {added.what}. It fires {_next(added)}.")
 
 
 @schedule.command("list")
@@ -110,14 +145,11 @@ def add(
 def list_(mind: str) -> None:
     """List the schedules."""
     with connect() as mesh:
-        found = mesh.request("schedule.list", {}, mind)["schedules"]
-    rows = [
-        (s.name, standing(s), s.when, _moment(s.next), progress(s), s.what[:60])
-        for s in structure(found, list[Schedule])
-    ]
+        found = mesh.send(methods.SCHEDULE_LIST, Empty(), mind).schedules
+    rows = [(s.name, standing(s), s.when, _moment(s.next), progress(s), s.what[:60]) for s in found]
     headings = ("NAME", "STATE", "WHEN", "NEXT", "FIRED", "WHAT")
     nothing = "No schedules yet. To add one: meshd schedule add --help"
-    output.show(found, output.table(headings, rows) if rows else nothing)
+    output.show(unstructure(found), output.table(headings, rows) if rows else nothing)
 
 
 @schedule.command()
@@ -127,8 +159,8 @@ def list_(mind: str) -> None:
 @output.json_option
 def show(name: str, limit: int, mind: str) -> None:
     """Show one, with its latest firings."""
-    detail = _request("show", {"name": name, "firings": limit, "seen": True}, mind)
-    _report(detail, *detail_lines(structure(detail, ScheduleDetail), output.moment))
+    detail = _send(methods.SCHEDULE_SHOW, BySchedule(name, firings=limit, seen=True), mind)
+    _report(detail, *detail_lines(detail, output.moment))
 
 
 @schedule.command()
@@ -137,8 +169,8 @@ def show(name: str, limit: int, mind: str) -> None:
 @output.json_option
 def pause(name: str, mind: str) -> None:
     """Fire it no more until it is resumed."""
-    detail = _request("pause", {"name": name, "firings": 1}, mind)
-    _report(detail, f"{name} is {detail['schedule']['state']}.{_going_on(detail)}")
+    detail = _send(methods.SCHEDULE_PAUSE, BySchedule(name, firings=1), mind)
+    _report(detail, f"{name} is {detail.schedule.state}.{_going_on(detail)}")
 
 
 @schedule.command()
@@ -147,8 +179,8 @@ def pause(name: str, mind: str) -> None:
 @output.json_option
 def resume(name: str, mind: str) -> None:
     """Fire it again, from its next time on."""
-    detail = _request("resume", {"name": name, "firings": 0}, mind)
-    _report(detail, f"{name} is active. It fires {_next(detail['schedule'])}.")
+    detail = _send(methods.SCHEDULE_RESUME, BySchedule(name, firings=0), mind)
+    _report(detail, f"{name} is active. It fires {_next(detail.schedule)}.")
 
 
 @schedule.command()
@@ -157,32 +189,36 @@ def resume(name: str, mind: str) -> None:
 @output.json_option
 def remove(name: str, mind: str) -> None:
     """Delete it, with its record of firings."""
-    detail = _request("remove", {"name": name, "firings": 1}, mind)
+    detail = _send(methods.SCHEDULE_REMOVE, BySchedule(name, firings=1), mind)
     _report(detail, f"Removed {name}.{_going_on(detail)}")
 
 
-def _request(verb: str, body: dict[str, Any], mind: str) -> dict[str, Any]:
+def _send(method: Method[Request, ScheduleDetail], request: Request, mind: str) -> ScheduleDetail:
     with connect() as mesh:
-        detail = mesh.request(f"schedule.{verb}", body, mind)
-    return {**detail, "firings": [*map(blanked, detail["firings"])]}
+        return mesh.send(method, request, mind)
 
 
-def blanked(firing: dict[str, Any]) -> dict[str, Any]:
+def firing_json(firing: Firing) -> dict[str, Any]:
     """A firing for `--json`, with the fields that the wire leaves out."""
     texts = dict.fromkeys(("reason", "change", "conversation"), "")
-    return {"state": "running", "ended": None, "runs": [], **texts, **firing}
+    return {"state": "running", "ended": None, "runs": [], **texts, **unstructure(firing)}
 
 
-def _report(detail: dict[str, Any], *lines: str) -> None:
-    rest = {key: value for key, value in detail.items() if key != "schedule"}
-    output.show({**detail["schedule"], **rest}, "\n".join(lines))
+def _report(detail: ScheduleDetail, *lines: str) -> None:
+    facts = {
+        **unstructure(detail.schedule),
+        "plan": unstructure(detail.plan),
+        "firings": [*map(firing_json, detail.firings)],
+        "warnings": detail.warnings,
+    }
+    output.show(facts, "\n".join(lines))
 
 
-def _going_on(detail: dict[str, Any]) -> str:
-    for firing in detail["firings"]:
-        if firing["ended"] is None:
-            talk = firing["conversation"]
-            how = f"stop {talk}" if talk else f"cancel {firing['id']}"
+def _going_on(detail: ScheduleDetail) -> str:
+    """A sentence on how to end a firing that has not ended, if there is one."""
+    for firing in detail.firings:
+        if firing.ended is None:
+            how = f"stop {firing.conversation}" if firing.conversation else f"cancel {firing.id}"
             return f" What its last firing started goes on. To end that: meshd {how}"
     return ""
 
@@ -191,11 +227,11 @@ def _moment(seconds: float | None) -> str:
     return output.moment(seconds) if seconds else ""
 
 
-def _next(it: dict[str, Any]) -> str:
-    """With this device's zone, which need not be that of the cron line."""
-    if not it["next"]:
+def _next(found: Schedule) -> str:
+    """When it fires next, in this device's zone, which need not be that of the cron line."""
+    if not found.next:
         return "no more"
-    return f"next at {_moment(it['next'])} {time.localtime(it['next']).tm_zone}"
+    return f"next at {_moment(found.next)} {time.localtime(found.next).tm_zone}"
 
 
 def _local_zone() -> str:

@@ -7,10 +7,15 @@ import click
 from meshd.cli import workflows
 from meshd.cli.options import mind_option
 from meshd.cli.terminal import output
+from meshd.cli.terminal.follow_turn import follow_turn
 from meshd_nodes.face.text.workflows import team_text
+from meshd_nodes.settings.tomlfile import TomlFile
+from meshd_protocol import methods
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.wire.convert import structure
-from meshd_protocol.workflows.specs import Team
+from meshd_protocol.messages.links import Empty
+from meshd_protocol.wire.convert import unstructure
+from meshd_protocol.workflows.projects import Named, RunTeam
+from meshd_protocol.workflows.specs import Roster, Team
 
 
 @click.group()
@@ -34,15 +39,11 @@ def add(name: str, file: str, mind: str) -> None:
 
     The keys are instructions, model, window, devices and after.
     """
-    from meshd_nodes.settings.tomlfile import TomlFile
-    from meshd_protocol.wire.convert import unstructure
-    from meshd_protocol.workflows.specs import Roster
-
     source = TomlFile(file, Roster, Code.INVALID)
     if (text := source.text(piped=True)) is None:
         raise MeshError(Code.NOT_FOUND, f"There is no file {file}.")
-    saved = workflows.request("team.save", {"name": name, **unstructure(source.parse(text))}, mind)
-    output.show(saved, f"Saved {saved['name']}: {team_text(structure(saved, Team))}.")
+    saved = workflows.send(methods.TEAM_SAVE, Team(source.parse(text).agents, name), mind)
+    output.show(unstructure(saved), f"Saved {saved.name}: {team_text(saved)}.")
 
 
 @team.command("list")
@@ -50,10 +51,10 @@ def add(name: str, file: str, mind: str) -> None:
 @output.json_option
 def list_teams(mind: str) -> None:
     """List the teams."""
-    found = workflows.request("team.list", {}, mind)["teams"]
-    rows = [(each["name"], team_text(structure(each, Team))) for each in found]
+    found = workflows.send(methods.TEAM_LIST, Empty(), mind).teams
+    rows = [(each.name, team_text(each)) for each in found]
     nothing = "No teams yet. To add one: meshd team add NAME FILE"
-    output.show(found, output.table(("NAME", "AGENTS"), rows) if rows else nothing)
+    output.show(unstructure(found), output.table(("NAME", "AGENTS"), rows) if rows else nothing)
 
 
 @team.command()
@@ -62,17 +63,16 @@ def list_teams(mind: str) -> None:
 @output.json_option
 def remove(name: str, mind: str) -> None:
     """Forget a team. Its conversations stay."""
-    removed = workflows.request("team.remove", {"name": name}, mind)
-    output.show(removed, f"Removed {removed['name']}.")
+    removed = workflows.send(methods.TEAM_REMOVE, Named(name), mind)
+    output.show(unstructure(removed), f"Removed {removed.name}.")
 
 
 @team.command()
 @click.argument("name")
-@workflows.starting
+@workflows.first_input_options
 @workflows.project_option
 @output.json_option
 def run(name: str, project: str, mind: str, **given: Any) -> int:
     """Give a team a task, and print its reports. Ctrl-C stops every agent."""
     send = workflows.first_input(**given)
-    body = {"send": send, "team": name, "project": project}
-    return workflows.attend("team.run", body, send["id"], mind)
+    return follow_turn(methods.TEAM_RUN, RunTeam(send, name, project), send.id, mind)

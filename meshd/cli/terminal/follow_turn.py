@@ -12,7 +12,8 @@ from meshd.cli.options import mind_flag
 from meshd.cli.terminal import output
 from meshd.cli.terminal.transcript import display
 from meshd_nodes.client.blocking import Mesh
-from meshd_nodes.client.conversation import RetriedRequest, Subscription
+from meshd_nodes.client.conversation import RetriedRequest
+from meshd_nodes.client.events import Events
 from meshd_nodes.face.pending import (
     ALLOW,
     ALLOW_FOR_AN_HOUR,
@@ -22,11 +23,11 @@ from meshd_nodes.face.pending import (
     hold_notifications,
 )
 from meshd_nodes.face.text.approvals import describe
-from meshd_nodes.face.view import View, apply, read
+from meshd_nodes.face.view import View, apply
 from meshd_nodes.platforms import host
 from meshd_protocol import methods
 from meshd_protocol.conversation import events
-from meshd_protocol.conversation.requests import Drop, Saved, StopTurn, TurnState
+from meshd_protocol.conversation.requests import Drop, Saved, StopTurn, Subscribe, TurnState
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.links import Problem
 from meshd_protocol.methods import Method, Request
@@ -75,7 +76,7 @@ class TurnFollower:
             saved = method.load_reply(sending.result())
             self._conversation = saved.conversation
             self._saved.set()
-            ended = self._show_events(saved.seq)
+            ended = self._follow_from(saved.seq)
         except MeshError as error:
             if error.code != Code.NO_DAEMON:
                 raise
@@ -88,15 +89,16 @@ class TurnFollower:
             return 0
         return 130 if self._interrupted else 1
 
-    def _show_events(self, seq: int) -> events.Ended:
+    def _follow_from(self, seq: int) -> events.Ended:
         if self._prompts:  # Its questions need no desktop notification.
             hold_notifications(self._mesh, self._conversation)
-        mesh, start = self._mesh, {"after": seq - 1, "last": 0}
-        feed = mesh.act(Subscription, mesh.session, self._conversation, self._mind, **start)
-        for _, plain in mesh.events([feed]):
-            if plain is None:
-                break
-            event = read(plain)
+        request = Subscribe(self._conversation, after=seq - 1, last=0)
+        with Events(self._mesh, request, self._mind) as subscription:
+            return self._show_events(subscription)
+
+    def _show_events(self, subscription: Events) -> events.Ended:
+        """Show the events of the input and its turn, up to the one that ends it."""
+        for event in subscription:
             view = self._view = apply(self._view, event)
             if isinstance(event, events.Taken) and event.message == self._id:
                 self._turn = event.turn
@@ -106,7 +108,7 @@ class TurnFollower:
                 self._tell_link(event.stale)
             if event.message == self._id or (self._turn and event.turn == self._turn):
                 if output.as_json:
-                    output.emit(plain)
+                    output.emit(subscription.plain)
                 for item in () if output.as_json else view.changed:
                     self._display.show(item)
                 if isinstance(event, events.Ended):
@@ -118,9 +120,10 @@ class TurnFollower:
                 return self._never_ran(
                     Code.BUSY, f"A stop has paused the queue. To go on: {resume}"
                 )
-            if view.current:
-                self._attend_to_questions() if self._turn else self._say_queued()
-        feed.result()
+            if view.current and self._turn:
+                self._show_questions()
+            elif view.current:
+                self._say_queued()
         raise MeshError(Code.FAILED, "The Mind ended the subscription before the turn ended.")
 
     def _never_ran(self, code: Code, why: str) -> events.Ended:
@@ -160,7 +163,7 @@ class TurnFollower:
             )
             self._display.say(f"meshd: Saved. {fate}")
 
-    def _attend_to_questions(self) -> None:
+    def _show_questions(self) -> None:
         questions = self._view.head.questions
         if self._prompted and self._prompted.question not in questions:
             self._prompted = None

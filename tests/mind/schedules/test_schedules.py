@@ -4,9 +4,11 @@ import os
 
 import pytest
 
-from meshd.cli.commands.schedule import blanked
+from meshd.cli.commands.schedule import firing_json
 from meshd_nodes.client.run import new_id
 from meshd_protocol.errors import MeshError
+from meshd_protocol.wire.convert import structure
+from meshd_protocol.workflows.schedules import Firing
 from tests.devices import eventually, pair
 from tests.mind.rig import Mind, Watch
 from tests.scripted_model import Say, Stall, Status
@@ -33,7 +35,8 @@ def add(device, name, line="", at="", **plan):
 
 def show(device, name, verb="show"):
     detail = device.request(f"schedule.{verb}", {"name": name, "firings": 100})
-    return {**detail["schedule"], "firings": [*map(blanked, reversed(detail["firings"]))]}
+    firings = structure(detail["firings"], list[Firing])
+    return {**detail["schedule"], "firings": [*map(firing_json, reversed(firings))]}
 
 
 def once(device, name, holds):
