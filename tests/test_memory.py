@@ -13,13 +13,28 @@ from tests.mind.rig import Mind
 from tests.scripted_model import ScriptedModel
 
 
+def extension_modules(device):
+    mapped = (each.path for each in psutil.Process(device.pid).memory_maps())
+    return {os.path.basename(path).partition(".")[0] for path in mapped}
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_pairing_and_a_run_load_no_library_that_they_do_not_use(laptop, study):
     laptop.cli("run", "study", "--", "true", check=True)
-    mapped = (each.path for each in psutil.Process(study.pid).memory_maps())
-    loaded = {os.path.basename(path).partition(".")[0] for path in mapped}
+    loaded = extension_modules(study)
     assert "_cmsgpack" in loaded
     assert not loaded & {"_re2", "_psutil_linux"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_answers_from_two_providers_load_neither_sdk(new_device):
+    device = new_device("mind")
+    with ScriptedModel() as model, Mind(device) as mind:
+        model.otherwise = "Hello."
+        for provider in ("openai", "anthropic"):
+            model.install(device.state, provider)
+            assert mind.ask().ended()["text"] == "Hello."
+    assert not extension_modules(device) & {"jiter", "_pydantic_core"}  # Both SDKs import these.
 
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic"])

@@ -156,7 +156,7 @@ async def _read_events(
     # httpx2 reads events only under this label, and not every server gives it.
     response.headers["content-type"] = "text/event-stream"
     events: Any = aiter(httpx2.EventSource(response, max_event_size=_MAX_STREAM))
-    async with aclosing(events):
+    async with aclosing(events):  # On an error, trio finalises httpx2's inner generators.
         async for event in events:
             if event.data.startswith("[DONE]"):
                 break
