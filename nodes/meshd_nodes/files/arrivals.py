@@ -1,4 +1,4 @@
-"""Giving whole parts their names, once they are on the disk."""
+"""Giving files that have arrived their real names, once they are on the disk."""
 
 import os
 import time
@@ -20,7 +20,7 @@ _BATCH_SECONDS: Final = 5
 
 
 class Arrivals:
-    """Whole parts. They share one sync, and only then take their names."""
+    """Complete parts that wait for their names. A batch shares one sync, and is then renamed."""
 
     def __init__(self, omit: Callable[[str, Failure], None]) -> None:
         self.files = 0  # That have their names.
@@ -32,6 +32,7 @@ class Arrivals:
         self._unsynced: set[str] | None = set()  # Changed folders, until they are too many.
 
     def add(self, real: str, facts: os.stat_result) -> None:
+        """Take a complete part. The batch is published when it is full or old enough."""
         if not self._waiting:
             self._due = time.monotonic() + _BATCH_SECONDS
         self._waiting.append((real, stamp(facts)))
@@ -42,6 +43,7 @@ class Arrivals:
             self.publish()
 
     def touched(self, folder: str, device: int) -> None:
+        """Note a folder that has changed, for `sync_folders`."""
         self._changed.setdefault(device, folder)
         if self._unsynced is not None:
             self._unsynced.add(folder)
@@ -49,6 +51,7 @@ class Arrivals:
                 self._unsynced = None
 
     def publish(self) -> None:
+        """Sync the parts that wait, and give each its name. A failure goes to `omit`."""
         together = len(self._waiting) > _SYNCED_SINGLY and self._sync_file_systems()
         with Cursor() as cursor:
             for real, expected in self._waiting:
@@ -66,7 +69,7 @@ class Arrivals:
             fs.sync()
 
     def discard(self) -> None:
-        """Large parts stay, for the next copy to resume."""
+        """Delete the parts that wait. Large ones stay, for the next copy to resume."""
         with Cursor() as cursor:
             for real, expected in self._waiting:
                 with suppress(OSError):

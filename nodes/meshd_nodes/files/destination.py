@@ -7,7 +7,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from meshd_nodes.files.exchange import Broken, identity
+from meshd_nodes.files.exchange import CopyAborted, identity
 from meshd_nodes.files.lookalikes import real_name_hint
 from meshd_nodes.files.opening import Cursor, Guard, look
 from meshd_nodes.files.replacing import create, is_part, part_name
@@ -27,6 +27,8 @@ class CopyOrder(NamedTuple):
 
 
 class Destination:
+    """Maps the entries of one copy to real paths at or beneath `real`, as `order` allows."""
+
     def __init__(self, real: str, order: CopyOrder, visible: Guard) -> None:
         self._real = real
         self._visible = visible
@@ -69,12 +71,14 @@ class Destination:
         return real
 
     def made_folder(self, real: str) -> None:
+        """Mark the copy's top folder as unfinished, if that is the one which was just made."""
         if real == self._real:
             with Cursor() as cursor:
                 os.close(create(*cursor.at(self._marker)))
             self._unfinished = True
 
     def finish(self) -> None:
+        """Take away the mark of an unfinished copy."""
         if self._unfinished:
             with Cursor() as cursor, suppress(FileNotFoundError):
                 folder, name = cursor.at(self._marker)
@@ -89,7 +93,7 @@ class Destination:
             raise MeshError(Code.DENIED, "Refused, because it was not asked for.")
         wants_folder = self._order.path.endswith(("/", "/.", os.sep)) and entry.kind != "folder"
         if not self._into and (matched or wants_folder):
-            raise Broken(self._not_a_folder())
+            raise CopyAborted(self._not_a_folder())
         real = os.path.join(self._real, name) if self._into and name != CONTENTS else self._real
         if entry.kind == "folder" and entry.detail in self._folders_above(real):
             raise MeshError(Code.INVALID, "A folder cannot be copied into itself.")

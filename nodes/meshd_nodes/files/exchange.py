@@ -15,17 +15,20 @@ PIECE: Final = 1024 * 1024  # Read, and handed over, at once.
 
 
 class CopyPipe(Protocol):
-    """Each method raises once the copy is cancelled or the other end has failed."""
+    """The byte streams to and from the other end.
+
+    Each method raises once the copy is cancelled or the other end has failed.
+    """
 
     def read(self) -> Sequence[Bytes]:
-        """Empty at the end."""
+        """Wait for the next bytes. There are none at the end."""
 
     def write(self, chunks: list[bytes]) -> None: ...
 
     def check(self) -> None: ...
 
 
-class Broken(Exception):
+class CopyAborted(Exception):
     """The whole copy must end. It passes the handlers that deal with the failure of one file."""
 
     def __init__(self, cause: MeshError) -> None:
@@ -33,6 +36,11 @@ class Broken(Exception):
 
 
 class CopyExchange:
+    """Sends and receives a copy's messages over a pipe. Any failure of that raises `CopyAborted`.
+
+    Small messages are gathered, and go out at `flush` or before a wait for the other end.
+    """
+
     def __init__(self, pipe: CopyPipe) -> None:
         self._pipe = pipe
         self._small: list[bytes] = []
@@ -55,16 +63,20 @@ class CopyExchange:
             try:
                 self._pipe.write(chunks)
             except MeshError as error:
-                raise Broken(error) from None
+                raise CopyAborted(error) from None
 
     def hear(self, *kinds: int) -> tuple[int, Any]:
+        """Wait for the next message, which must be of one of these kinds."""
         message = next(self._heard)
         if message[0] not in kinds:
-            raise Broken(malformed("a message is out of turn"))
+            raise CopyAborted(malformed("a message is out of turn"))
         return message
 
     def pieces(self, file: int, offset: int, size: int) -> Iterator[bytes]:
-        """From `offset` up to `size`. Files in /proc claim a size of 0, and are read to the end."""
+        """Read a file from `offset` up to `size`.
+
+        Files in /proc claim a size of 0, and are read to the end.
+        """
         while data := fs.pread(file, min(PIECE, size - offset) if offset < size else PIECE, offset):
             self.check()
             yield data
@@ -73,7 +85,7 @@ class CopyExchange:
                 return
 
     def digest(self, file: int, size: int) -> bytes:
-        """Of the first `size` bytes."""
+        """The SHA-256 of a file's first `size` bytes."""
         hashed = hashlib.sha256()
         for piece in self.pieces(file, 0, size):
             hashed.update(piece)
@@ -83,7 +95,7 @@ class CopyExchange:
         try:
             self._pipe.check()
         except MeshError as error:
-            raise Broken(error) from None
+            raise CopyAborted(error) from None
 
     def _gather(self, data: bytes) -> None:
         self._small.append(data)
@@ -101,10 +113,10 @@ class CopyExchange:
                 for chunk in chunks:
                     yield from decoder.feed(chunk)
         except MeshError as error:
-            raise Broken(error) from None
+            raise CopyAborted(error) from None
 
 
 def identity(facts: os.stat_result) -> str:
-    """Tells a receiver on the same machine that a source is a folder which it knows."""
+    """A folder's fingerprint, by which a receiver sees that it is being copied into itself."""
     whole = f"{socket.gethostname()} {facts.st_dev} {facts.st_ino} {facts.st_ctime_ns}"
     return hashlib.sha256(os.fsencode(whole)).hexdigest()[:32]

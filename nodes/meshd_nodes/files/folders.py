@@ -19,9 +19,10 @@ _FOLDER_MODE: Final = 0o3777
 
 
 class Folders:
-    """Filling a folder changes its time and needs it writable, so those are set last.
+    """Makes the folders of a copy, and gives them their modes and times at `finish`.
 
-    What others may do is set first. It then holds while files arrive, and after an interruption.
+    Filling a folder changes its time and needs it writable, so those are set last. What others may
+    do is set first. It then holds while files arrive, and after an interruption.
     """
 
     def __init__(self, touched: Callable[[str, int], None]) -> None:
@@ -29,7 +30,7 @@ class Folders:
         self._settings: list[tuple[str, int, int]] = []
 
     def enter(self, parent: int, name: str, real: str, entry: Entry) -> bool:
-        """True if it had to be made."""
+        """See that the entry's folder exists and can be filled. True if it had to be made."""
         found, mode = look(parent, name), entry.mode & _FOLDER_MODE
         if not found:
             fs.mkdir(name, mode | stat.S_IRWXU, dir_fd=parent)
@@ -62,7 +63,7 @@ class Folders:
 
 
 def make_link(folder: int, name: str, entry: Entry) -> bool:
-    """False if it is there already."""
+    """Make the entry's link, in place of any file or link. False if it is there already."""
     found = look(folder, name)
     if found and stat.S_ISLNK(found.st_mode):
         if fs.readlink(name, dir_fd=folder) == entry.detail:

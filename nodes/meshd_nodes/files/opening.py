@@ -1,7 +1,7 @@
 """Opening real paths so that a link or a rename in between cannot lead elsewhere.
 
 A real path has no symbolic links in it. It is opened one name at a time, from its parent's
-descriptor and without following links, so what a policy judged is what is opened. Linux can do
+descriptor and without following links, so what a policy allowed is what is opened. Linux can do
 all of that in one call.
 """
 
@@ -29,7 +29,7 @@ Guard = Callable[[str], None]  # Raises MeshError for a real path that is out of
 
 
 def unguarded(real: str) -> None:
-    pass
+    """The `Guard` that lets every path pass."""
 
 
 def kind_of(facts: os.stat_result) -> str:
@@ -37,6 +37,7 @@ def kind_of(facts: os.stat_result) -> str:
 
 
 def look(folder: int, name: str) -> os.stat_result | None:
+    """The facts about a name in a folder, without following a link. None if it is missing."""
     try:
         return fs.lstat(name, dir_fd=folder)
     except FileNotFoundError:
@@ -44,7 +45,7 @@ def look(folder: int, name: str) -> os.stat_result | None:
 
 
 def version(facts: os.stat_result) -> tuple[int, ...]:
-    """Differs once a file has been written to or replaced."""
+    """A value that differs once the file has been written to or replaced."""
     changed = facts.st_ctime_ns if os.name == "posix" else 0  # On Windows it is not that.
     return facts.st_ino, facts.st_size, facts.st_mtime_ns, changed
 
@@ -60,13 +61,16 @@ def require_file(facts: os.stat_result, name: str) -> None:
 
 
 def open_file(folder: int, name: str) -> tuple[int, os.stat_result]:
-    """For reading. Merely opening a device or a pipe can have effects, so it looks first."""
+    """Open a regular file for reading, and return its descriptor and its facts.
+
+    Merely opening a device or a pipe can have effects, so it looks first.
+    """
     require_file(fs.lstat(name, dir_fd=folder), name)
     return open_seen(folder, name)
 
 
 def open_seen(folder: int, name: str) -> tuple[int, os.stat_result]:
-    """For reading what has just been seen to be a regular file."""
+    """As `open_file`, for what has just been seen to be a regular file."""
     file = fs.open(name, os.O_RDONLY | fs.O_NOFOLLOW | fs.O_NONBLOCK | fs.O_NOCTTY, dir_fd=folder)
     try:
         require_file(facts := os.fstat(file), name)
@@ -87,6 +91,7 @@ def listable(folder: int, name: str = ".") -> Iterator[int]:
 
 
 def open_folder(real: str, may_create: Guard | None = None) -> int:
+    """A handle for a real folder. Missing ones are made if `may_create` passes them all."""
     if sys.platform == "linux":
         with suppress(OSError):  # The long way makes what is missing, or tells what is wrong.
             return open_without_links(real, HANDLE | os.O_DIRECTORY)
@@ -126,7 +131,10 @@ def sync_folder(folder: int) -> None:
 
 
 class Cursor:
-    """Keeps the last folder open, since the next file is mostly in the same one."""
+    """Opens the folders that hold real paths, without following a link.
+
+    It keeps the last one open, since the next file is mostly in the same one.
+    """
 
     def __init__(self, may_create: Guard | None = None) -> None:
         self._may_create = may_create
@@ -154,7 +162,7 @@ class Cursor:
 
 
 def open_real(real: str, flags: int) -> int:
-    """Never blocks on a named pipe. Works as the `opener` of `open`."""
+    """Open a real path, without blocking on a named pipe. Works as the `opener` of `open`."""
     with Cursor() as cursor:
         folder, name = cursor.at(real)
         return fs.open(name, flags | fs.O_NOFOLLOW | fs.O_NONBLOCK, dir_fd=folder)

@@ -23,7 +23,7 @@ _LOCK_SECONDS: Final = 30
 
 
 def part_of(name: str) -> str:
-    """Always the same, so that the next copy finds what an interrupted one left."""
+    """The hidden name of a file's part. It is always the same, so the next copy can resume."""
     return part_name(hashlib.sha256(name.encode(errors="surrogatepass")).digest())
 
 
@@ -70,7 +70,7 @@ def _lock(file: int) -> bool:
 
 
 def set_mode_and_time(file: int, mode: int, mtime: int) -> None:
-    """Not where the file system has no modes, as on a memory card, or the folder is another's."""
+    """Set both, unless the file system has no modes or the folder is another user's."""
     try:
         fs.utime(file, ns=(time.time_ns(), mtime))
         fs.fchmod(file, mode)

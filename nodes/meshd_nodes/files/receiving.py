@@ -9,7 +9,7 @@ from typing import Any, Final, NamedTuple
 
 from meshd_nodes.files.arrivals import Arrivals
 from meshd_nodes.files.destination import CopyOrder, Destination
-from meshd_nodes.files.exchange import Broken, CopyExchange, CopyPipe
+from meshd_nodes.files.exchange import CopyAborted, CopyExchange, CopyPipe
 from meshd_nodes.files.folders import Folders, make_link
 from meshd_nodes.files.opening import Cursor, Guard, look, open_seen, require_file, stamp, unguarded
 from meshd_nodes.files.parts import RESUMABLE, Part, claim, collision, part_of
@@ -28,6 +28,8 @@ _OUT_OF_ROOM: Final = (errno.ENOSPC, errno.EDQUOT)
 
 
 class _Wanted(NamedTuple):
+    """A file that has been asked for, and has not arrived yet."""
+
     real: str
     mode: int
     old: os.stat_result | None
@@ -38,20 +40,26 @@ class _Wanted(NamedTuple):
 def receive(
     pipe: CopyPipe, real: str, order: CopyOrder, admit: Admit, visible: Guard = unguarded
 ) -> dict[str, Any]:
-    """Returns the summary. If `real` is missing, the error offers only names that are `visible`."""
+    """Receive a copy at `real`, and return its summary once all is on the disk. It blocks.
+
+    `admit` is asked about each entry. If `real` is missing, the error offers only names that are
+    `visible`.
+    """
     destination = Destination(real, order, visible)
     with Cursor() as cursor:
         try:
             return _Receiver(CopyExchange(pipe), cursor, destination, admit).receive()
-        except Broken as broken:
-            raise broken.cause from None
+        except CopyAborted as aborted:
+            raise aborted.cause from None
 
 
 class _Receiver:
+    """Answers the sender's offers, and writes the files that it has asked for."""
+
     def __init__(
-        self, talk: CopyExchange, cursor: Cursor, destination: Destination, admit: Admit
+        self, exchange: CopyExchange, cursor: Cursor, destination: Destination, admit: Admit
     ) -> None:
-        self._talk = talk
+        self._exchange = exchange
         self._cursor = cursor
         self._destination = destination
         self._admit = admit
@@ -74,13 +82,13 @@ class _Receiver:
         self._arrivals.sync_folders()
         counts = {name: self._counts[name] for name in _COUNTS}
         summary = {"files": self._arrivals.files, **counts, **self._omissions.as_result()}
-        self._talk.say(copy.DONE, summary)
-        self._talk.flush()
+        self._exchange.say(copy.DONE, summary)
+        self._exchange.flush()
         return summary
 
     def _take_all(self) -> None:
         while True:
-            kind, body = self._talk.hear(
+            kind, body = self._exchange.hear(
                 OFFER, SKIP, *((FILE, SAME, DROP) if self._wanted else (END,))
             )
             if kind == END:
@@ -112,8 +120,8 @@ class _Receiver:
                 self._omit(real, error)
                 if entry.kind == "folder":
                     self._refused = entry.path + "/"
-        self._talk.say(copy.WANT, self._wanted_bytes, wants)
-        self._talk.flush()
+        self._exchange.say(copy.WANT, self._wanted_bytes, wants)
+        self._exchange.flush()
 
     def _make(self, real: str, entry: Entry) -> None:
         folder, name = self._cursor.at(real)
@@ -144,7 +152,7 @@ class _Receiver:
                 want, held = self._holding(number, "all", *open_seen(folder, name))
                 return _Wanted(real, entry.mode, old, want, held)
             if entry.size >= RESUMABLE and look(folder, part_of(name)):
-                part = claim(folder, name, self._talk.check)
+                part = claim(folder, name, self._exchange.check)
                 want, held = self._holding(number, "start", part, os.fstat(part))
         except OSError:  # What cannot be read is sent again.
             pass
@@ -156,7 +164,7 @@ class _Receiver:
         self, number: int, has: str, file: int, facts: os.stat_result
     ) -> tuple[Want, tuple[int, ...]]:
         try:
-            digest = self._talk.digest(file, facts.st_size)
+            digest = self._exchange.digest(file, facts.st_size)
         finally:
             os.close(file)
         return Want(number, has, facts.st_size, digest), stamp(facts)
@@ -191,7 +199,7 @@ class _Receiver:
         try:
             folder, name = self._cursor.at(wanted.real)
             _require_replaceable(folder, name, wanted.old, wanted.mode)
-            with Part(folder, name, resumable, self._talk.check) as part:
+            with Part(folder, name, resumable, self._exchange.check) as part:
                 if header[0] and stamp(os.fstat(part.file)) != wanted.held:
                     raise collision()
                 while kind in (FILE, DATA):
@@ -201,9 +209,9 @@ class _Receiver:
                     elif resumable or body is not header:
                         header = body
                         if header[0] not in (0, wanted.want.size):
-                            raise Broken(copy.malformed("a file starts at the wrong offset"))
+                            raise CopyAborted(copy.malformed("a file starts at the wrong offset"))
                         os.ftruncate(part.file, os.lseek(part.file, header[0], os.SEEK_SET))
-                    kind, body = self._talk.hear(DATA, WHOLE, FILE, DROP)
+                    kind, body = self._exchange.hear(DATA, WHOLE, FILE, DROP)
                 if kind == WHOLE:
                     whole = part.complete(header[2] & _FILE_MODE, header[3])
                     self._counts["resumed"] += header[0]
@@ -212,14 +220,14 @@ class _Receiver:
         except (OSError, MeshError) as error:
             self._omit(wanted.real, error)
             while kind in (FILE, DATA):
-                kind, body = self._talk.hear(DATA, WHOLE, FILE, DROP)
+                kind, body = self._exchange.hear(DATA, WHOLE, FILE, DROP)
         if whole:
             self._arrivals.add(wanted.real, whole)
         return kind, body
 
     def _omit(self, path: str, error: Failure) -> None:
         if isinstance(error, OSError) and error.errno in _OUT_OF_ROOM:
-            raise Broken(explained(path, error))
+            raise CopyAborted(explained(path, error))
         self._omissions.add(path, error)
 
 

@@ -29,14 +29,17 @@ def write_all(file: int, data: Bytes) -> None:
 
 
 def require_writable(folder: int, name: str, facts: os.stat_result) -> None:
-    """A rename would replace a read-only file without a word."""
+    """Raise if the file is read-only. A rename would replace it without a word."""
     require_file(facts, name)
     if not (facts.st_mode & 0o222 and fs.access(name, os.W_OK, dir_fd=folder)):
         raise MeshError(Code.DENIED, f"{name} is read-only. To change it, first use chmod +w.")
 
 
 def replace(folder: int, name: str, content: bytes, old: os.stat_result | None) -> None:
-    """`old` is the file as the caller saw it. If it has changed since, nothing is written."""
+    """Give a file new content in one step, or create it.
+
+    `old` is the file as the caller saw it. If it has changed since, nothing is written.
+    """
     if old:
         require_writable(folder, name, old)
     part = part_name(os.urandom(12))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, Final, NamedTuple
 
-from meshd_nodes.files.exchange import Broken, CopyExchange, CopyPipe, identity
+from meshd_nodes.files.exchange import CopyAborted, CopyExchange, CopyPipe, identity
 from meshd_nodes.files.lookalikes import real_name_hint
 from meshd_nodes.files.opening import Cursor, Guard, kind_of, open_seen, version
 from meshd_nodes.files.permissions import mode_to_send
@@ -31,17 +31,24 @@ Offered = list[tuple[str, Entry]]  # With real paths.
 def send(
     pipe: CopyPipe, sources: Iterable[CopySource], guard: Guard, *, recursive: bool
 ) -> dict[str, Any]:
-    """Returns the receiver's summary, which says that all is on its disk."""
+    """Send the sources, less what `guard` refuses, and return the receiver's summary. It blocks.
+
+    The summary comes once all is on the receiver's disk.
+    """
     with Cursor() as cursor:
         try:
             return _Sender(CopyExchange(pipe), cursor, guard, recursive).send(sources)
-        except Broken as broken:
-            raise broken.cause from None
+        except CopyAborted as aborted:
+            raise aborted.cause from None
 
 
 class _Sender:
-    def __init__(self, talk: CopyExchange, cursor: Cursor, guard: Guard, recursive: bool) -> None:
-        self._talk = talk
+    """Offers entries in batches, and sends the files that the receiver asks for."""
+
+    def __init__(
+        self, exchange: CopyExchange, cursor: Cursor, guard: Guard, recursive: bool
+    ) -> None:
+        self._exchange = exchange
         self._cursor = cursor
         self._guard = guard
         self._recursive = recursive
@@ -50,15 +57,15 @@ class _Sender:
         found = (each for source in sources for each in self._entries(source))
         unanswered: deque[Offered] = deque()
         while batch := list(islice(found, copy.BATCH)):
-            self._talk.say(copy.OFFER, [entry for _, entry in batch])
-            self._talk.flush()
+            self._exchange.say(copy.OFFER, [entry for _, entry in batch])
+            self._exchange.flush()
             unanswered.append(batch)
             if len(unanswered) == copy.AHEAD:
                 self._serve(unanswered.popleft())
         while unanswered:
             self._serve(unanswered.popleft())
-        self._talk.say(copy.END)
-        summary: dict[str, Any] = self._talk.hear(copy.DONE)[1][0]
+        self._exchange.say(copy.END)
+        summary: dict[str, Any] = self._exchange.hear(copy.DONE)[1][0]
         return summary
 
     def _entries(self, source: CopySource) -> Iterator[tuple[str, Entry]]:
@@ -97,10 +104,10 @@ class _Sender:
 
     def _skip(self, real: str, error: Failure, hint: str = "") -> None:
         why = explained(real, error)
-        self._talk.say(copy.SKIP, real, why.code, why.message + hint)
+        self._exchange.say(copy.SKIP, real, why.code, why.message + hint)
 
     def _serve(self, batch: Offered) -> None:
-        _, wants = self._talk.hear(copy.WANT)[1]
+        _, wants = self._exchange.hear(copy.WANT)[1]
         for want in wants:
             if not 0 <= want.number < len(batch) or batch[want.number][1].kind != "file":
                 raise copy.malformed("it wants a file that was not offered")
@@ -109,7 +116,7 @@ class _Sender:
                 self._send_steady(real, entry, want)
             except (OSError, MeshError) as error:
                 why = explained(real, error)
-                self._talk.say(copy.DROP, why.code, why.message)
+                self._exchange.say(copy.DROP, why.code, why.message)
 
     def _send_steady(self, real: str, entry: Entry, want: Want) -> None:
         """Start over when the file changes under our hands, or the copy would be a mixture."""
@@ -119,7 +126,7 @@ class _Sender:
                 is_same = self._is_same(file, facts, entry, want)
                 is_whole = is_same or self._send_file(real, file, facts, want)
                 if is_whole and version(os.fstat(file)) == version(facts):
-                    return self._talk.say(copy.SAME if is_same else copy.WHOLE)
+                    return self._exchange.say(copy.SAME if is_same else copy.WHOLE)
             finally:
                 os.close(file)
             want = Want(want.number, "none")
@@ -129,24 +136,26 @@ class _Sender:
         return (
             want.has == "all"
             and (facts.st_size, facts.st_mtime_ns) == (entry.size, entry.mtime)
-            and self._talk.digest(file, facts.st_size) == want.digest
+            and self._exchange.digest(file, facts.st_size) == want.digest
         )
 
     def _send_file(self, real: str, file: int, facts: os.stat_result, want: Want) -> bool:
         """False if a second reading differs. Nothing else shows a write through `mmap`."""
-        talk, size = self._talk, facts.st_size
+        exchange, size = self._exchange, facts.st_size
 
         def has_start() -> bool:
-            return 0 < want.size <= size and talk.digest(file, want.size) == want.digest
+            return 0 < want.size <= size and exchange.digest(file, want.size) == want.digest
 
         start = want.size if want.has == "start" and has_start() else 0
-        talk.say(copy.FILE, start, size, mode_to_send(real, facts), facts.st_mtime_ns)
+        exchange.say(copy.FILE, start, size, mode_to_send(real, facts), facts.st_mtime_ns)
         end, sent = start, []
-        for piece in talk.pieces(file, start, size):
-            talk.say_data(piece)
+        for piece in exchange.pieces(file, start, size):
+            exchange.say_data(piece)
             end += len(piece)
             # Quicker than SHA-256. A CRC would miss changes to blocks that hold their own CRC.
             sent.append(hash(piece))
         if end != size:  # Its size has changed, or /proc or /sys makes it up for each reading.
             return True
-        return (not start or has_start()) and sent == [*map(hash, talk.pieces(file, start, size))]
+        return (not start or has_start()) and sent == [
+            *map(hash, exchange.pieces(file, start, size))
+        ]

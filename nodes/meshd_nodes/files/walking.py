@@ -23,7 +23,7 @@ def explained(path: str, error: Failure) -> MeshError:
 
 
 class Omissions:
-    """All are counted, and the first are listed."""
+    """What had to be left out, and why. All are counted, and the first are listed."""
 
     def __init__(self) -> None:
         self._listed: list[dict[str, str]] = []

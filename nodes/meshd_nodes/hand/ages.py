@@ -9,9 +9,10 @@ _HOUR: Final = 3600
 
 
 class Ages:
-    """Of all the ways in which the clock has been set lately, the earliest counts.
+    """Tells from which wall time on things are old enough to delete.
 
-    So a jump in either direction never makes anything look older than it is.
+    It notes how the clock has been set lately, and goes by the earliest setting. So a jump in
+    either direction never makes anything look older than it is.
     """
 
     def __init__(self) -> None:
@@ -20,7 +21,7 @@ class Ages:
         self.notice()
 
     def notice(self) -> None:
-        """Call it whenever something is stamped with the wall time."""
+        """Note how the clock is set. Call it whenever something is stamped with the wall time."""
         now = _steady()
         hour = now // _HOUR
         self._settings[hour] = min(time.time() - now, self._settings.get(hour, math.inf))
@@ -37,7 +38,7 @@ class Ages:
 
 
 def _steady() -> float:
-    """It cannot be set. On Linux, `monotonic` would stand still while the machine sleeps."""
+    """A clock that cannot be set. On Linux, `monotonic` would stop while the machine sleeps."""
     if sys.platform == "linux":
         return time.clock_gettime(time.CLOCK_BOOTTIME)
     return time.monotonic()

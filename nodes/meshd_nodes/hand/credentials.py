@@ -20,7 +20,7 @@ _LOGIN_IN_URL: Final = re.compile(
 
 
 def without_credentials(text: str) -> str:
-    """Less each setting whose key speaks of a secret, and the login in each URL."""
+    """The text without settings whose key speaks of a secret, and without logins in URLs."""
 
     def kept(setting: re.Match[str]) -> str:
         keys = (setting["key"], *_INNER_KEY.findall(setting["value"]))

@@ -26,10 +26,12 @@ _SETTINGS: Final = (
 )
 _FALLBACK_PATH: Final = "/usr/local/bin:/usr/bin:/bin"
 _MARK: Final = "\x1emeshd\x1e"  # Start-up files may print too.
-_PATIENCE: Final = 5.0
+_LOGIN_SHELL_SECONDS: Final = 5.0
 
 
 class Environment:
+    """The variables, shell and toolchain folders for commands. They are complete once `ready`."""
+
     def __init__(self) -> None:
         self.ready = trio.Event()
         self.variables = {"LANG": "C.UTF-8", **host.account(), **_inherited(_INHERITED)}
@@ -38,7 +40,10 @@ class Environment:
         self.toolchains = ""  # The folders that a sandbox must show, joined as in PATH.
 
     async def learn(self) -> None:
-        """Ask the login shell, since a service starts with a bare PATH."""
+        """Fill in PATH and the owner's settings from the login shell, and then set `ready`.
+
+        A service starts with a bare PATH. If the shell does not answer, the daemon's own is used.
+        """
         if sys.platform == "win32":  # There a service starts with the user's own PATH.
             from meshd_nodes.platforms.windows.host import git_bash
 
@@ -72,7 +77,7 @@ class Environment:
     async def _output(self, *argv: str) -> str:
         # A file, because an agent that a start-up file leaves running would hold a pipe open.
         with suppress(OSError), tempfile.TemporaryFile() as said:
-            with trio.move_on_after(_PATIENCE):
+            with trio.move_on_after(_LOGIN_SHELL_SECONDS):
                 await trio.run_process(
                     argv,
                     env=self.variables | _inherited(("XDG_CONFIG_HOME", "ZDOTDIR")),

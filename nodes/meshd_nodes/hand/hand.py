@@ -1,4 +1,4 @@
-"""The Hand's answers to its peers and its owner."""
+"""The Hand's wiring, and its handlers for the requests of peers and of its owner."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
@@ -42,6 +42,12 @@ _SPILL_INTERVAL: Final = 1.0
 
 
 class Hand:
+    """Builds the parts of a Hand, and serves its methods on `node`.
+
+    A call arrives at `_attach`, which makes a `Run` and gives it to the `Runner`. `servers` and
+    `agents` are the owner's tools from config.toml. `resources` closes the journal.
+    """
+
     def __init__(
         self,
         node: Node,
@@ -101,9 +107,11 @@ class Hand:
 
     @property
     def active(self) -> int:
+        """How many runs have not ended."""
         return len(self._runner.live)
 
     async def start(self) -> None:
+        """Settle what the last daemon left, and start the background tasks."""
         await self._own_tools.recover()
         await self._runner.recover()
         self._homes.adopt_caches()
@@ -112,6 +120,7 @@ class Hand:
         self._nursery.start_soon(self._retention.keep_homes_bounded, self._homes)
 
     async def stop(self) -> None:
+        """Refuse new calls, stop every run, and wait until all have ended."""
         self._runner.closing = True
         for run in list(self._runner.live.values()):
             run.stop(MeshError(Code.CANCELLED, f"meshd on {self._device.name} was stopped."))
@@ -130,6 +139,7 @@ class Hand:
         )
 
     def _attach(self, request: Attach, channel: ServerChannel) -> None:
+        """Follow the run with this id, and start it first if it is new. An id never runs twice."""
         caller, call = channel.caller.device, request.call
         call_digest = digest(caller, call) if call else None
         if run := self._runner.find(caller, request.id):
@@ -216,6 +226,7 @@ class Hand:
         return audit(self._journal.database, self._peers, query)
 
     async def _tend_live_runs(self) -> None:
+        """Every second while there are runs, save their output and look for a new policy."""
         while True:
             await self._runner.changes.until(lambda: self._runner.live)
             await trio.sleep(_SPILL_INTERVAL)

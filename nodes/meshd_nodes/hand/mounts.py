@@ -35,7 +35,11 @@ def _parse(table: bytes) -> dict[str, bool]:
 
 
 def is_stalled(path: str, remote: list[str]) -> bool:
-    """Whether `path` lies on one of `remote` that does not answer. It waits only the first time."""
+    """Whether `path` lies on one of the `remote` mounts, and that does not answer.
+
+    It blocks for up to half a second. Later questions about a mount that still hangs return at
+    once.
+    """
     return any(_hangs(mount) for mount in remote if f"{path}/".startswith(f"{mount}/"))
 
 

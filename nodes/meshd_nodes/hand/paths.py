@@ -1,4 +1,7 @@
-"""Real paths, which are what the policy judges. `meshd_nodes.files.opening` opens them."""
+"""Real paths, which are what the policy is asked about. `files.opening` opens them.
+
+A real path is absolute, and has no symbolic link in it.
+"""
 
 import os
 import shutil
@@ -9,7 +12,7 @@ from meshd_protocol.errors import Code, MeshError
 
 
 def resolve(path: str, base: str) -> str:
-    """`base` is a real path."""
+    """The real path of `path`, which may start with `~` or be relative to the real path `base`."""
     if not path:
         return base
     if "\0" in path or len(path) > 8192:
@@ -21,7 +24,7 @@ def resolve(path: str, base: str) -> str:
 
 
 def _is_real(path: str) -> bool:
-    """Most paths are, and this shows it in half the time of `realpath`."""
+    """Whether it is real already. Most are, and this takes half the time of `realpath`."""
     if os.name != "posix" or path != os.path.normpath(path) or path.startswith("//"):
         return False
     try:
@@ -35,21 +38,25 @@ def _is_real(path: str) -> bool:
 
 
 def slashed(path: str) -> str:
-    """As patterns are written, on every system."""
+    """The path with `/` between its names, as patterns are written on every system."""
     return path.replace(os.sep, "/")
 
 
 def within(path: str, folder: str) -> bool:
+    """Whether `path` is `folder` or lies beneath it, by their text alone."""
     return path == folder or path.startswith(prefix_of(folder))
 
 
 def prefix_of(folder: str) -> str:
-    """How each path beneath it starts."""
+    """The text with which each path beneath `folder` starts."""
     return folder.rstrip(os.sep) + os.sep
 
 
 def trusted_program(name: str, search_path: str, writable: tuple[str, ...]) -> str:
-    """For the Hand's own use, outside any sandbox. PATH may lead into a shared project's venv."""
+    """Find a program that no sandboxed command can have changed. Empty if there is none.
+
+    It is for the Hand's own use, outside any sandbox. PATH may lead into a shared project's venv.
+    """
     for folder in filter(os.path.isabs, search_path.split(os.pathsep)):
         found = shutil.which(name, path=folder)
         if found and is_trusted(folder, writable) and is_trusted(os.path.realpath(found), writable):
@@ -64,6 +71,7 @@ def is_trusted(path: str, writable: tuple[str, ...]) -> bool:
 
 
 def shorten(path: str) -> str:
+    """The path with `~` for the home folder, to show to a person."""
     home = user_home()
     return "~" + path[len(home) :] if home != os.sep and within(path, home) else path
 

@@ -1,4 +1,4 @@
-"""git's own files. A hostile command may have written any of them."""
+"""Reading git's own files. A hostile command may have written any of them."""
 
 import os
 import re
@@ -27,7 +27,7 @@ class UnreadableError(Exception):
 
 
 def _read(path: str) -> bytes:
-    """Empty if it is missing."""
+    """The content of a regular file, or nothing if it is missing. Else raises UnreadableError."""
     try:
         require_file(os.stat(path), path)  # Merely opening a device can have effects.
         file = os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0))
@@ -54,7 +54,7 @@ def pointer(path: str, prefix: str = "") -> str:
 
 
 def path_in(file: str, value: str) -> str:
-    """What an include in `file` names."""
+    """The path that the include `value` in the settings `file` names."""
     return os.path.normpath(os.path.join(os.path.dirname(file), os.path.expanduser(value)))
 
 

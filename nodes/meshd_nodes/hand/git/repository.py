@@ -24,14 +24,14 @@ _LFS: Final = ("git-lfs clean -- %f", "git-lfs filter-process", "git-lfs filter-
 
 
 def folders_around(path: str) -> Iterator[str]:
-    """Where git looks for the repository, when it is run in `path`."""
+    """`path` and each folder above it, which is where git looks for a repository."""
     yield path
     while (parent := os.path.dirname(path)) != path:
         yield (path := parent)
 
 
 def links_to(path: str) -> list[str]:
-    """The links on the way to it, and itself if it is one."""
+    """The symbolic links on the way to `path`, and `path` itself if it is one."""
     return [*filter(os.path.islink, folders_around(path))]
 
 
@@ -56,7 +56,11 @@ def global_settings(variables: Mapping[str, str]) -> list[str]:
 
 
 class Repository:
-    """As it is now. `entry` is a `.git` or a repository's own folder, in a real folder."""
+    """A repository's folders, settings and hooks, as read from the disk when this is made.
+
+    `entry` is a `.git` or a repository's own folder, in a real folder. A file that cannot be read
+    raises nothing: it is named in `unreadable`.
+    """
 
     def __init__(self, entry: str) -> None:
         self.entry = self.folder = self.common = entry
@@ -74,9 +78,10 @@ class Repository:
             self.unreadable = error.args[0]
 
     def empty_submodules(self) -> set[str]:
-        """`git status` would enter a repository that is made in one of these.
+        """The submodule folders that hold no repository yet, and the file that lists them.
 
-        With the file that lists them, since a folder that is struck from it would be forgotten.
+        `git status` would enter a repository that is made in one of these. The list counts too,
+        since a folder that is struck from it would be forgotten.
         """
         found = set[str]()
         for tree in self.trees:
@@ -113,7 +118,7 @@ class Repository:
                 self.trees.add(_real(os.path.join(self.folder, tree)))
 
     def _include(self, path: str) -> None:
-        """Whatever its condition, which may come true later."""
+        """Read a file of settings and all it includes, even on a condition that is false now."""
         if len(self.runs) > _MOST_INCLUDES:
             raise UnreadableError(path)
         if self._add(path):
@@ -137,7 +142,7 @@ class Repository:
                     self.runs.add(_real(hook.path))
 
     def _add(self, path: str) -> bool:
-        """With what it links to. False if it was there already."""
+        """Add a path to `runs`, with what it links to. False if it was there already."""
         if (path := os.path.normpath(path)) in self.runs:
             return False
         self.runs.add(path)

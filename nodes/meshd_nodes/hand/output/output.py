@@ -15,6 +15,12 @@ _INLINE: Final = 32 * 1024  # Output this short needs no file: it goes into the 
 
 
 class RunOutput:
+    """The two output streams of one run, and how far each named reader has used them.
+
+    What such a reader still needs is never dropped: a writer waits in `room` instead. With no
+    reader, the middle of a long output is dropped to stay within the limits.
+    """
+
     def __init__(self, store: OutputStore, name: str, changes: Changes, *, held: bool) -> None:
         self._folder = folder = f"{store.folder}{os.sep}{name}"
         self.spools = {STDOUT: Spool(folder, STDOUT), STDERR: Spool(folder, STDERR)}
@@ -33,10 +39,11 @@ class RunOutput:
 
     @property
     def delivered(self) -> list[int]:
-        """What every named reader has had."""
+        """For each stream, the offset up to which every named reader has had it."""
         return [min(offsets) for offsets in zip(*self.holds.values(), strict=True)] or [0, 0]
 
     def append(self, lane: int, data: Bytes) -> None:
+        """Add output at once, whatever the limits. `write` waits for room first."""
         spool = self.spools[lane]
         # The newest chunk stays in memory, where a reader that keeps up finds it.
         if len(spool.tail) > _INLINE:
@@ -53,12 +60,16 @@ class RunOutput:
         self.append(lane, data)
 
     def spill(self) -> None:
+        """Move what is in memory to the disk."""
         for spool in self.spools.values():
             if spool.tail:
                 self._spill(spool)
 
     def hold(self, reader: str, offsets: list[int]) -> None:
-        """A new reader takes over from those that have gone."""
+        """Keep what lies past `offsets`, which the reader goes on to update.
+
+        A new reader takes over from those that have gone.
+        """
         if reader not in self.holds:
             self.holds = {name: held for name, held in self.holds.items() if name in self.present}
         self.holds[reader] = offsets
@@ -67,6 +78,7 @@ class RunOutput:
         self._changes.announce()
 
     def release(self, reader: str, *, has_all: bool) -> None:
+        """Note that a reader has gone. Its hold stays, since it may come back."""
         self.present.discard(reader)
         self._store.readers.discard((self._folder, reader))
         if has_all:
@@ -74,14 +86,14 @@ class RunOutput:
 
     @property
     def result_is_awaited(self) -> bool:
-        """Only one that has a file can be."""
+        """Whether the run's result lies in a file, and no reader has had it yet."""
         return self._store.result_folder(self._name) in self._store.awaited
 
     def release_result(self) -> None:
         self._store.awaited.discard(self._store.result_folder(self._name))
 
     def close(self) -> bytes | None:
-        """What the journal must keep so that `recover` can bring this output back."""
+        """End the output, and return what the journal must keep for `recover`."""
         if not any(self.sizes):
             return None
         for spool, used in zip(self.spools.values(), self.delivered, strict=True):
@@ -98,7 +110,7 @@ class RunOutput:
         return self._for_journal()
 
     def close_again(self) -> bytes:
-        """On a full disk: the same, without the long stretches that have been delivered."""
+        """As `close`, for a full disk: without the long stretches that have been delivered."""
         for spool, used in zip(self.spools.values(), self.delivered, strict=True):
             if len(spool.tail) > _INLINE:
                 spool.tail.drop_before(used)
@@ -109,7 +121,7 @@ class RunOutput:
         return pack([tails, self.delivered])
 
     def recover(self, kept: bytes | None, sizes: list[int] | None) -> None:
-        """`sizes` is None when the run never closed its output."""
+        """Take up what `close` gave, and the files. `sizes` is None if it was never closed."""
         tails: list[Any] = [[size, b""] for size in sizes] if sizes else [[None, b""]] * 2
         if kept:
             tails, self.holds[""] = unpack(kept)

@@ -17,7 +17,10 @@ class Segment(NamedTuple):
 
 
 class Spool:
-    """A segment's file is named LANE.OFFSET, so the folder alone says what is kept."""
+    """The bytes of one stream, by offset. There may be gaps where segments were dropped.
+
+    A segment's file is named LANE.OFFSET, so the folder alone says what is kept.
+    """
 
     def __init__(self, folder: str, lane: int) -> None:
         self._folder = folder
@@ -57,9 +60,9 @@ class Spool:
                     written = host.write_at(file, self.tail.chunks[0], position - start)
                 finally:
                     os.close(file)
-                self.segments[len(self.segments) - bool(fits) :] = [
-                    Segment(start, position + written)
-                ]
+                if fits:
+                    self.segments.pop()
+                self.segments.append(Segment(start, position + written))
                 self.on_disk += written
                 self.tail.drop_before(position + written)
 

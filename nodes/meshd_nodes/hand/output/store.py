@@ -16,6 +16,11 @@ _BATCH: Final = 100
 
 
 class OutputStore:
+    """Counts the files of all runs' output, and deletes those of the oldest finished runs.
+
+    Each run has a folder, which its `RunOutput` fills. What a reader still waits for goes last.
+    """
+
     def __init__(self, folder: str, limits: Limits) -> None:
         self.folder = folder
         self.run_limit = limits.run_output_mib * MIB
@@ -31,7 +36,7 @@ class OutputStore:
         self._unmeasured = {os.path.join(folder, name) for name in os.listdir(folder)}
 
     async def measure(self) -> None:
-        """What earlier daemons left, in the background so that a start does not wait for it."""
+        """Count what earlier daemons left. It is a task, so that a start does not wait for it."""
         while self._unmeasured:
             folder = self._unmeasured.pop()
             with suppress(OSError), os.scandir(folder) as entries:
@@ -45,6 +50,7 @@ class OutputStore:
         self._trim()
 
     def finished(self, folder: str, size: int, *, awaited: bool) -> None:
+        """Note that a run has ended, so that its folder may be deleted from now on."""
         self._trim()  # First, so that the newest output is always there to be fetched.
         self._finished[folder] = time.time(), size
         self._ages.notice()
@@ -52,7 +58,7 @@ class OutputStore:
             self.awaited.add(folder)
 
     async def keep_result(self, name: str, result: bytes) -> bool:
-        """In a file that is counted and expires as output does. False if the disk refuses it."""
+        """Save a result in a file that expires as output does. False if the disk refuses it."""
         self.delete(folder := self.result_folder(name))
         try:
             os.mkdir(folder, 0o700)
@@ -72,7 +78,7 @@ class OutputStore:
         return f"{self.folder}{os.sep}{name}.result"
 
     def has_room(self) -> bool:
-        """Deletes the oldest finished output, if that is what it takes."""
+        """Whether all is within the limit, after deleting the oldest output that none awaits."""
         while self.used > self._limit:
             oldest = next((each for each in self._finished if each not in self.awaited), None)
             if oldest is None:

@@ -8,7 +8,7 @@ from meshd_protocol.tools import Run
 
 
 def matches_in(line: shell.Line, rules: list[Rule]) -> list[list[Rule]]:
-    """For each command, in the order of the rules. Only those for its programs are tried."""
+    """For each command of the line, the rules that match it, in their own order."""
     places = defaultdict(list)
     for place, rule in enumerate(rules):
         places[shell.program_of(rule.words[0])].append(place)
@@ -29,7 +29,7 @@ def _matches(rule: Rule, words: shell.Words, start: int) -> bool:
 
 
 def doubt_about(run: Run, line: shell.Line, matches: list[list[Rule]], guards: list[Rule]) -> str:
-    """Why the line may do more than its words say."""
+    """Why the line may do more than its words say. Empty if they can be trusted."""
     if line.doubt or run.env.keys() - {"TERM"}:
         return line.doubt or "its environment"
     guarded = shell.WRAPPERS | {shell.program_of(rule.words[0]) for rule in guards}

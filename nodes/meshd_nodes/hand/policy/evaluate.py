@@ -27,6 +27,8 @@ _PRESETS: Final[dict[str, tuple[Effect, Effect, Effect]]] = {
 
 
 class Verdict(NamedTuple):  # Quicker to make than a frozen record, and a copy asks for each file.
+    """Whether a call is allowed, denied or needs approval, why, and on which terms it runs."""
+
     effect: Effect
     reason: str
     remedy: str = ""
@@ -45,6 +47,12 @@ def _strongest(verdicts: list[Verdict]) -> Verdict:
 
 
 class Evaluator:
+    """Applies one policy to the calls of one caller from one origin.
+
+    Among rules, deny beats ask beats allow. Where no rule applies, the caller's access preset
+    decides. Most methods look at the file system, so they are for a thread.
+    """
+
     def __init__(
         self,
         policy: Policy,
@@ -76,6 +84,7 @@ class Evaluator:
 
     @property
     def like_ssh(self) -> bool:
+        """Whether these are an admin's direct calls, which need no sandbox."""
         return self.peer.access == "admin" and self.origin == "direct"
 
     @property
@@ -90,12 +99,13 @@ class Evaluator:
         return not self.is_person or any(rule.wildcards == "**/.git" for rule in closing)
 
     def opens(self, path: str) -> bool:
-        """Whether a rule lets it write to that very path. One for the whole project does not."""
+        """Whether a rule allows writing to that very path. One for the whole project does not."""
         rules = (r for r in self.rules if r.write and r.effect == "allow" and not r.tool)
         named = any(within(rule.root, path) and rule.covers(path) for rule in rules)
         return named and self.path("", path, write=True).effect == "allow"
 
     def call(self, tool: str, reach: Reach, arguments: Any) -> Verdict:
+        """The verdict on a call. `reach` says which of its parsed `arguments` matter."""
         site = site_of(arguments.url) if isinstance(arguments, WebFetch) else None
         named = self.rules and [
             rule
@@ -158,7 +168,7 @@ class Evaluator:
         return part, "would run later, outside the sandbox"
 
     def _is_secret_to_model(self, tool: str, path: str, rules: list[Rule]) -> bool:
-        """Unless a rule names the file. One for the whole project does not."""
+        """Whether a model must ask for this file. Only a rule that names it lifts that."""
         if self.origin != "model" or tool in ("", "list_dir"):
             return False
         if not (restricts("read_file", tool) or os.path.lexists(path)):  # A new one loses nothing.
@@ -167,6 +177,7 @@ class Evaluator:
         return is_project_secret(path) and all(r.covers(os.path.dirname(path)) for r in naming)
 
     def _commit(self, run: Run, named: list[Rule]) -> Verdict:
+        """As for a command, but a person decides if the commit would run a hook or a filter."""
         verdict = self._command(run, named)
         if verdict.effect == "deny" or not (self.guards_git and (top := top_around(verdict.path))):
             return verdict
@@ -184,7 +195,7 @@ class Evaluator:
         )
 
     def _agent(self, tool: str, run: Run) -> Verdict:
-        """It needs a rule that names it, and all that its command line would need."""
+        """An agent needs a rule that names it, and all that its command line would need."""
         as_run, named = self.call("run", Reach.COMMAND, run), self.call(tool, Reach.NAMED, None)
         verdict = _strongest([as_run, named])
         return verdict._replace(
@@ -196,6 +207,7 @@ class Evaluator:
         )
 
     def _command(self, run: Run, named: list[Rule]) -> Verdict:
+        """The verdict on a command, with its folder, sandbox, network and timeout."""
         folder = resolve(run.cwd, self.base)
         verdict, applied = self._rule_on_line(run, named, folder)
         admin, direct = self.peer.access == "admin", self.origin == "direct"
@@ -255,6 +267,7 @@ class Evaluator:
         return _strongest(verdicts), applied
 
     def _ruled(self, rules: list[Rule]) -> Verdict | None:
+        """The verdict of the strongest of these rules. None if there are none."""
         if not rules:
             return None
         rule = max(rules, key=lambda rule: _STRENGTH[rule.effect])
@@ -262,10 +275,17 @@ class Evaluator:
         return Verdict(rule.effect, reason, "meshd policy edit", by_rule=rule.effect == "ask")
 
     def _preset(self, column: int, enough: str, *, routine: bool = False) -> Verdict:
+        """The verdict of the caller's access, by a column of `_PRESETS`.
+
+        `enough` is the access that the remedy suggests.
+        """
         return _by_preset(self._name, self.peer.access, column, enough, routine)
 
     def _outside(self, tool: str, path: str, write: bool, is_folder: bool) -> Verdict:
-        """The remedy opens no more than was asked for, and only if nothing shared was meant."""
+        """The verdict on a path outside the shared folders.
+
+        Its remedy opens no more than was asked for, and is given only if nothing shared was meant.
+        """
         effect = _PRESETS[self.peer.access][2]
         reason = f"it is outside the shared folders ({', '.join(self.peer.share) or 'none'})"
         if effect == "deny" and (meant := self._meant(path, write)):

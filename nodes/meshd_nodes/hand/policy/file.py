@@ -26,6 +26,12 @@ SandboxProblem = Callable[[Callable[[], tuple[str, ...]]], Awaitable[str]]
 
 
 class PolicyFile:
+    """Reads `policy.toml` again whenever it has changed, and edits it for the mesh.
+
+    `on_change` is called after each valid new version. An edit is refused while the file is broken
+    or missing.
+    """
+
     def __init__(self, device: Device, sandbox_problem: SandboxProblem) -> None:
         self.on_change: list[Callable[[], None]] = []
         self._device = device
@@ -36,7 +42,7 @@ class PolicyFile:
         self._loaded: Policy | MeshError = Policy()
 
     async def current(self) -> Policy:
-        """Raises while the file is broken or missing."""
+        """The policy in force. Raises `bad_policy` while the file is broken or missing."""
         while (stamp := self._stamp_now()) != self._stamp:
             # An editor may be halfway through, and half a policy can lack its deny rules.
             age = time.time() - stamp[0] / 1e9 if stamp else 0
@@ -51,10 +57,12 @@ class PolicyFile:
         return self._loaded
 
     async def of(self, device: str) -> Grant:
+        """What the policy grants to a device."""
         policy = await self.current()
         return policy.of(policy.label_of(device, self._device.id)).grant
 
     async def changed(self, grant: Grant, change: GrantChange) -> Grant:
+        """`grant` with the owner's changes and the defaults that follow. It saves nothing."""
         return await read_in_thread(self._changed, grant, change)
 
     def _changed(self, grant: Grant, change: GrantChange) -> Grant:
@@ -94,6 +102,8 @@ class PolicyFile:
         return []
 
     def give(self, device: str, name: str, grant: Grant) -> None:
+        """Save a device's grant. A new device gets a label made from `name`."""
+
         def change(document: Any) -> None:
             peers = document.setdefault("peers", {})
             label = LOCAL if device == self._device.id else _label_in(peers, device)
@@ -116,6 +126,8 @@ class PolicyFile:
         self._edit(change)
 
     def revoke(self, device: str) -> None:
+        """Remove a device, and the rules that name it."""
+
         def change(document: Any) -> None:
             if label := _label_in(document.get("peers", {}), device):
                 del document["peers"][label]

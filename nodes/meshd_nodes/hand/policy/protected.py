@@ -97,7 +97,11 @@ def _with_targets(paths: Iterable[str]) -> list[str]:
 
 
 class Protected:
-    """Each question is about a real path, and its answer is the protected part of that path."""
+    """Knows meshd's state, the owner's secrets, and the files that programs run later.
+
+    Each question is about a real path. The answer is the protected file or folder that the path
+    lies in, or empty.
+    """
 
     def __init__(self, home: Home, servers: Iterable[str] = ()) -> None:
         """`servers` are the files that the owner's tool servers are started from."""
@@ -124,6 +128,7 @@ class Protected:
         return _part(self._secret, path)
 
     def runs_later(self, path: str) -> str:
+        """What the owner's shell, desktop or tools would run later, outside any sandbox."""
         return _part(self._startup, path)
 
     def runs_with_git(self, path: str) -> str:
@@ -153,7 +158,7 @@ def is_project_secret(path: str) -> bool:
 
 
 def link_targets(paths: Iterable[str]) -> Iterator[str]:
-    """Where those that are links lead."""
+    """The real paths to which the links among `paths` lead."""
     for link in filter(os.path.islink, paths):
         with suppress(RecursionError):  # No program follows so long a chain.
             yield os.path.realpath(link)
@@ -173,7 +178,7 @@ def _around(folder: str, moment: int) -> tuple[list[str], set[str]]:
 
 @lru_cache(maxsize=64)
 def _run_in(top: str, _moment: int) -> tuple[list[str], set[str]]:
-    """The folders of a tree share most of those above them."""
+    """`_around`, for one folder. It is cached, since the folders of a tree share those above."""
     runs = {*link_targets(os.path.join(top, name) for name in EDITOR_SETTINGS)}
     folders = set[str]()
     if entry := entry_at(top):

@@ -33,13 +33,18 @@ def _require_absolute(path: str, field: str) -> None:
 
 
 def real(path: str) -> str:
-    """On a mount that hangs, it is taken as written, so that other folders can still be used."""
+    """The real path of a folder that the policy names.
+
+    On a mount that hangs, it is taken as written, so that other folders can still be used.
+    """
     path = os.path.expanduser(path)
     return os.path.normpath(path) if is_stalled(path, remote_mounts()) else os.path.realpath(path)
 
 
 @frozen
 class PeerPolicy:
+    """A `[peers.LABEL]` table: one device's access, shared folders and roles."""
+
     id: str = ""
     access: Access = "none"
     share: list[str] = Factory(list)
@@ -54,6 +59,7 @@ class PeerPolicy:
 
     @cached_property
     def folders(self) -> list[str]:
+        """The real paths of its shared folders. The first use looks at the file system."""
         return [real(folder) for folder in self.share] if self.access != "none" else []
 
     def shares(self, path: str) -> bool:
@@ -64,7 +70,7 @@ class PeerPolicy:
         return tuple(map(prefix_of, self.folders))
 
     def make_default_share(self) -> None:
-        """It appears when it is first needed, so that an unused one litters no home folder."""
+        """Create ~/Mesh if it is shared. That waits for a first use, to litter no home folder."""
         if DEFAULT_SHARE in self.share and self.folders:
             folder = self.folders[self.share.index(DEFAULT_SHARE)]
             with suppress(FileExistsError):  # Unlike a look, this asks nothing of a mount there.
@@ -78,6 +84,8 @@ class PeerPolicy:
 
 @frozen
 class Rule:
+    """A `[[rules]]` table. It applies to the calls that fit every field which it sets."""
+
     effect: Effect
     peer: str = ""
     origin: Origin | None = None
@@ -119,6 +127,7 @@ class Rule:
             )
 
     def names(self, tool: str) -> bool:
+        """Whether it is about `tool`. A deny or an ask also binds tools that can do the same."""
         if self.effect == "allow":
             return fnmatchcase(tool, self.tool)
         return restricts(self.tool, tool)
@@ -128,6 +137,7 @@ class Rule:
         return site_pattern(self.host)
 
     def reaches(self, site: Site | None) -> bool:
+        """Whether its `host` covers the site. A rule with no host covers all."""
         return not self.site or (site is not None and self.site.covers(site))
 
     @cached_property
@@ -145,7 +155,7 @@ class Rule:
 
     @cached_property
     def wildcards(self) -> str:
-        """The rest of it."""
+        """The part of `path` after `root`. Empty if it has no wildcard."""
         fixed = re.split(r"[*?]", self.path)[0]
         rest = slashed(self.path)[slashed(fixed).rfind("/") + 1 :]
         return "" if fixed == self.path else rest.rstrip("/")
@@ -187,7 +197,7 @@ class Rule:
         return re.compile(self._spelt(rf"{root}{rest}(?:/|\Z)"), flags)
 
     def _spelt(self, text: str) -> str:
-        """Nor must the other way to write an accent."""
+        """One spelling of accents, so that the other is no way round a deny or an ask."""
         return text if self.effect == "allow" else normalize("NFC", text)
 
     def __str__(self) -> str:
@@ -200,7 +210,7 @@ _NOTHING: Final = PeerPolicy()
 
 @frozen
 class Policy:
-    """Labels belong to this file. Each stands for the key in its `id`."""
+    """The whole file. A label names a device only in this file, and stands for the key in `id`."""
 
     peers: dict[str, PeerPolicy] = Factory(dict)
     rules: list[Rule] = Factory(list)

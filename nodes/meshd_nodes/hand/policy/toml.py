@@ -26,7 +26,10 @@ def policy_toml(path: str) -> TomlFile[Policy]:
 
 
 def policy_text(file: TomlFile[Policy]) -> str:
-    """An empty file is what a failed save leaves, and must not pass for one with no rules."""
+    """The file's text. Raises if it is missing or empty.
+
+    An empty file is what a failed save leaves, and must not pass for one with no rules.
+    """
     text = file.text()
     if not (text and text.strip()):
         how = "missing" if text is None else "empty"

@@ -33,6 +33,12 @@ _FORESEEN_KEPT: Final = 4096
 
 
 class Admission:
+    """Holds each run back until the policy, any approver and the limits let it start.
+
+    It asks the policy again after every wait, so a run starts only under the policy in force. It
+    writes the run's `decision` and `approval`.
+    """
+
     def __init__(
         self,
         device: Device,
@@ -58,6 +64,7 @@ class Admission:
         policy.on_change.append(self._find_protected)
 
     def evaluator(self, policy: Policy, caller: str, origin: Origin) -> Evaluator:
+        """What applies `policy` to one caller."""
         label = policy.label_of(caller, self._device.id)
         return Evaluator(policy, label, self._peers.target_name(caller), origin, self._protected)
 
@@ -72,7 +79,10 @@ class Admission:
         await self._evaluate(run, tool, arguments, await self._policy.current())
 
     def expect(self, run: Run, file_state: str) -> None:
-        """Hold a call that is yet to come to the card just shown, even if it asks nobody."""
+        """Note the file state on a card just shown, for a call that is yet to come.
+
+        That call then writes only if the file is still the same, even if it needs no approval.
+        """
         key = digest(run.caller, run.call)
         self._foreseen.pop(key, None)
         self._foreseen[key] = file_state
@@ -80,7 +90,7 @@ class Admission:
             del self._foreseen[next(iter(self._foreseen))]
 
     async def is_allowed(self, run: Run, tool: Tool) -> bool:
-        """False if a person must answer. Raises if it is refused."""
+        """Whether the run may start now. False if someone must answer first. Raises if refused."""
         self._require_not_denied(run)
         arguments = run.arguments if run.decision else tool.parse(run.call.args)
         await tool.ready()
@@ -94,7 +104,10 @@ class Admission:
                 return self._is_answered(run, policy)
 
     async def wait(self, run: Run, tool: Tool) -> None:
-        """Return with a slot, straight after the policy has said yes."""
+        """Wait for approval and a slot, and return straight after the policy has said yes.
+
+        Raises if the run is refused or expires. However it ends, call `release`.
+        """
         slots, has_slot = self._slots[run.caller], False
         run.approval.file_state = self._foreseen.pop(run.digest, "")
         while True:
@@ -120,13 +133,14 @@ class Admission:
                 return
 
     def release(self, run: Run) -> None:
+        """Give back the run's slot and its lock on a file, if it has them."""
         with suppress(RuntimeError):  # It had no slot.
             self._slots[run.caller].release_on_behalf_of(run)
         if lock := self._locked.pop(run, None):
             lock.release()
 
     async def _take_slot(self, run: Run, slots: trio.CapacityLimiter) -> bool:
-        """True if it had to wait."""
+        """Take one of the caller's slots. True if it had to wait for that."""
         with suppress(trio.WouldBlock):
             slots.acquire_on_behalf_of_nowait(run)
             return False
@@ -153,11 +167,14 @@ class Admission:
         return approval
 
     def _find_protected(self) -> None:
-        """On first use, which is in a thread: it looks at files that may lie in shared folders."""
+        """Have the protected files found anew at the next use, which is in a thread.
+
+        They may lie in shared folders.
+        """
         self._protected = cache(lambda: Protected(self._device.home, self._toolbox.code()))
 
     def _adopt(self, run: Run, tool: Tool, decision: PolicyDecision) -> None:
-        """Raises if the verdict is a refusal."""
+        """Make it the run's decision. Raises at a refusal, and drops an approval on other terms."""
         before, run.decision, verdict = run.decision, decision, decision.verdict
         if verdict.effect == "deny":
             name = self._device.name

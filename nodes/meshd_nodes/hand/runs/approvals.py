@@ -15,8 +15,8 @@ from meshd_protocol.messages.approvals import Approval, Standing
 from meshd_protocol.states import State
 
 
-class _Cover(NamedTuple):
-    """An approval for a time."""
+class _TimedApproval(NamedTuple):
+    """An approval for a time, which also answers later calls of the same kind."""
 
     run: tuple[str, str, str]  # Caller, origin and scope.
     approval: Approval
@@ -25,39 +25,50 @@ class _Cover(NamedTuple):
 
 
 class Approvals:
+    """Verifies approvers' answers against the policy, and keeps the approvals for a time.
+
+    Those are in memory only, so a restart ends them.
+    """
+
     def __init__(self, device: Device, peers: Peers) -> None:
         self._device = device
         self._peers = peers
-        self._covers: dict[tuple[str, str], _Cover] = {}  # By caller and the approved call's id.
+        self._timed: dict[
+            tuple[str, str], _TimedApproval
+        ] = {}  # By caller and the approved call's id.
 
     def is_approver(self, device: str, policy: Policy) -> bool:
         listed = policy.of(policy.label_of(device, self._device.id)).grant.approver
         return listed and self._peers.get(device) is not None
 
     def accepted_kinds(self, device: str, policy: Policy) -> list[str]:
+        """Which kinds of answer count from this device: a person's, a review's or automatic."""
         if not self.is_approver(device, policy):
             return []
         return ["person", *policy.of(policy.label_of(device, self._device.id)).accept]
 
     def answers_itself(self, caller: str, verdict: Verdict, policy: Policy) -> bool:
-        """For a direct call. Its link proves who sent it, so a signature would add nothing."""
+        """Whether a direct call needs no further approval, since an approver has sent it.
+
+        Its link proves who sent it, so a signature would add nothing.
+        """
         needs_more = verdict.by_rule or verdict.needs_person
         return verdict.effect == "ask" and not needs_more and self.is_approver(caller, policy)
 
     def answerer(self, run: Run, policy: Policy) -> str | None:
-        """Who has answered the ask in `run.verdict`, as this policy sees it."""
+        """Who has approved what the run's verdict asks, under this policy. None if nobody."""
         if run.approval.vouched and self.answers_itself(run.caller, run.verdict, policy):
             return f"{self._peers.name_of(run.caller)} (direct)"
         answer = run.approval.answer
         if answer and answer.allow and not self._objection(run, answer, policy):
             return self._describe(answer)
         caller = (run.caller, run.call.origin, run.call.scope)
-        for (_, id), cover in self._live_covers().items():
-            covered = may_last(run.verdict) and (cover.online or not run.verdict.online)
+        for (_, id), timed in self._unexpired().items():
+            covered = may_last(run.verdict) and (timed.online or not run.verdict.online)
             covered = covered and id != run.call.id  # That one was approved as its card showed it.
-            still_valid = cover.approval.by in self.accepted_kinds(cover.approval.approver, policy)
-            if cover.run == caller and covered and still_valid:
-                return f"{self._describe(cover.approval)}, for a time with {id}"
+            still_valid = timed.approval.by in self.accepted_kinds(timed.approval.approver, policy)
+            if timed.run == caller and covered and still_valid:
+                return f"{self._describe(timed.approval)}, for a time with {id}"
         return None
 
     def require_open(self, run: Run, approval: Approval, policy: Policy) -> None:
@@ -65,10 +76,13 @@ class Approvals:
         if objection := self._objection(run, approval, policy):
             raise MeshError(Code.DENIED, f"{self._device.name} refused the approval: {objection}.")
         if run.state is not State.WAITING or run.approval.answer or run.scope.cancel_called:
-            raise self.fate(run)
+            raise self.why_not_waiting(run)
 
     def decide(self, run: Run, approval: Approval, basis: str | None, policy: Policy) -> None:
-        """`basis` is that of the card that was answered. It is checked again before the start."""
+        """Give the run an approver's answer. Raises unless that is valid and still awaited.
+
+        `basis` is that of the card that was answered. It is checked again before the start.
+        """
         self.require_open(run, approval, policy)
         if approval.allow and approval.lasts:
             if not may_last(run.verdict):
@@ -80,14 +94,14 @@ class Approvals:
                 )
             caller = (run.caller, run.call.origin, run.call.scope)
             deadline = trio.current_time() + approval.lasts
-            cover = _Cover(caller, approval, bool(run.verdict.online), deadline)
-            self._covers[run.caller, run.call.id] = cover
+            timed = _TimedApproval(caller, approval, bool(run.verdict.online), deadline)
+            self._timed[run.caller, run.call.id] = timed
         run.approval.accept(approval, basis)
         run.approval.credit(self._describe(approval))
         run.changes.announce()
 
-    def fate(self, run: Run) -> MeshError:
-        """Why `run` no longer waits for a decision."""
+    def why_not_waiting(self, run: Run) -> MeshError:
+        """The error that says why `run` no longer waits for a decision."""
         if run.state is State.EXPIRED:
             return MeshError(Code.EXPIRED, f"The call '{run.call.id}' has expired. Nothing ran.")
         who = (run.approval.decided_by or "").partition(" ")[0]  # How is for the audit trail.
@@ -95,37 +109,42 @@ class Approvals:
         return MeshError(Code.DECIDED, f"The call '{run.call.id}' {what}. Its state: {run.state}.")
 
     def standing(self, viewer: str, policy: Policy) -> list[Standing]:
+        """The approvals for a time that `viewer` may see."""
         return [
-            self._standing(key, cover)
-            for key, cover in self._live_covers().items()
+            self._standing(key, timed)
+            for key, timed in self._unexpired().items()
             if viewer == key[0] or self.is_approver(viewer, policy)
         ]
 
-    def _standing(self, key: tuple[str, str], cover: _Cover) -> Standing:
-        left = cover.deadline - trio.current_time()
-        return Standing(key[1], self._peers.name_of(key[0]), cover.run[2], left)
+    def _standing(self, key: tuple[str, str], timed: _TimedApproval) -> Standing:
+        left = timed.deadline - trio.current_time()
+        return Standing(key[1], self._peers.name_of(key[0]), timed.run[2], left)
 
     def revoke(self, id: str, viewer: str, policy: Policy | None) -> list[Standing]:
-        """End those with this id, and return them. With no `policy`, only the viewer's own."""
+        """End the approvals for a time with this id that `viewer` may end, and return them.
+
+        With no `policy`, those are only the ones given to or by the viewer.
+        """
         may_revoke_all = policy is not None and self.is_approver(viewer, policy)
         revoked = []
-        for key, cover in list(self._live_covers().items()):
-            if key[1] == id and (may_revoke_all or viewer in (key[0], cover.approval.approver)):
-                revoked.append(self._standing(key, self._covers.pop(key)))
+        for key, timed in list(self._unexpired().items()):
+            if key[1] == id and (may_revoke_all or viewer in (key[0], timed.approval.approver)):
+                revoked.append(self._standing(key, self._timed.pop(key)))
         return revoked
 
     def forget(self, device: str) -> None:
-        """What was approved for or by an unpaired device does not come back if it pairs again."""
-        for key, cover in list(self._covers.items()):
-            if device in (key[0], cover.approval.approver):
-                del self._covers[key]
+        """End what was approved for or by an unpaired device, in case it pairs again."""
+        for key, timed in list(self._timed.items()):
+            if device in (key[0], timed.approval.approver):
+                del self._timed[key]
 
-    def _live_covers(self) -> dict[tuple[str, str], _Cover]:
+    def _unexpired(self) -> dict[tuple[str, str], _TimedApproval]:
         now = trio.current_time()
-        self._covers = {key: cover for key, cover in self._covers.items() if cover.deadline > now}
-        return self._covers
+        self._timed = {key: timed for key, timed in self._timed.items() if timed.deadline > now}
+        return self._timed
 
     def _objection(self, run: Run, approval: Approval, policy: Policy) -> str:
+        """Why the approval does not count. Empty if it does."""
         name = self._peers.name_of(approval.approver)
         if not self.is_approver(approval.approver, policy):
             return f"{name} is not one of its approvers (meshd grant {name} --approver)"
@@ -147,5 +166,5 @@ class Approvals:
 
 
 def may_last(verdict: Verdict) -> bool:
-    """Whether an approval for a time can answer it."""
+    """Whether an approval for a time can answer this verdict."""
     return verdict.routine and not verdict.needs_person

@@ -1,4 +1,8 @@
-"""What an approver is shown of a call, and the basis that ties an answer to it."""
+"""What an approver is shown of a call, and the basis that ties an answer to it.
+
+A card's basis is a keyed digest of its terms and its preview. An answer names the basis, and holds
+only while a fresh card has the same one.
+"""
 
 import hmac
 import os
@@ -20,7 +24,7 @@ from meshd_protocol.wire.codec import canonical
 
 log = structlog.get_logger()
 
-_PATIENCE: Final = 2.0  # Well within what an approver's daemon waits for a list.
+_CARD_SECONDS: Final = 2.0  # Well within what an approver's daemon waits for a list.
 _KEY: Final = os.urandom(32)  # So that a basis cannot confirm a guess at a file's content.
 
 
@@ -37,7 +41,7 @@ def terms_of(verdict: Verdict) -> list[object]:
 
 
 async def current_card(run: Run, tool: Tool) -> ApprovalCard:
-    """For someone who may read everything. It takes as long as the file system does."""
+    """Make the card for a viewer who may read everything. A hung mount holds this up."""
     verdict = run.verdict
     text, file_state = await _preview(run, tool, may_read=True)
     facts = canonical([*terms_of(verdict), file_state or text])
@@ -52,8 +56,8 @@ async def _preview(run: Run, tool: Tool, *, may_read: bool) -> Preview:
 
 
 @define
-class _Drawing:
-    """One viewer's card of one run."""
+class _ViewerCard:
+    """One viewer's latest card of one run, and the attempt to make the next."""
 
     latest: ApprovalCard | None = None
     deadline: float = 0.0  # Of the attempt that is under way.
@@ -65,34 +69,34 @@ class Cards:
     """Makes cards for viewers, in bounded time, and with one thread at most stuck on each."""
 
     _nursery: trio.Nursery
-    _drawings: WeakKeyDictionary[Run, dict[str, _Drawing]] = Factory(WeakKeyDictionary)
+    _cards: WeakKeyDictionary[Run, dict[str, _ViewerCard]] = Factory(WeakKeyDictionary)
 
     async def shown_to(
-        self, viewer: str, sight: Evaluator, run: Run, tool: Tool, *, approver: bool
+        self, viewer: str, evaluator: Evaluator, run: Run, tool: Tool, *, approver: bool
     ) -> ApprovalCard | None:
         """A fresh card, or the last one if the file system is slow. None if there is neither."""
-        drawing = self._drawings.setdefault(run, {}).setdefault(viewer, _Drawing())
+        kept = self._cards.setdefault(run, {}).setdefault(viewer, _ViewerCard())
 
-        async def draw(attempt: trio.Event) -> None:
+        async def make(attempt: trio.Event) -> None:
             try:
-                drawing.latest = await _card_for(sight, run, tool, approver)
+                kept.latest = await _card_for(evaluator, run, tool, approver)
             except Exception:  # One call's card must not take the daemon down.
                 log.exception("card failed", id=run.call.id)
-            drawing.attempt = None
+            kept.attempt = None
             attempt.set()
 
-        if (attempt := drawing.attempt) is None:
-            attempt = drawing.attempt = trio.Event()
-            drawing.deadline = trio.current_time() + _PATIENCE
-            self._nursery.start_soon(draw, attempt)
-        with trio.move_on_at(drawing.deadline):
+        if (attempt := kept.attempt) is None:
+            attempt = kept.attempt = trio.Event()
+            kept.deadline = trio.current_time() + _CARD_SECONDS
+            self._nursery.start_soon(make, attempt)
+        with trio.move_on_at(kept.deadline):
             await attempt.wait()
-        return drawing.latest
+        return kept.latest
 
 
-async def _card_for(sight: Evaluator, run: Run, tool: Tool, approver: bool) -> ApprovalCard:
+async def _card_for(evaluator: Evaluator, run: Run, tool: Tool, approver: bool) -> ApprovalCard:
     card = await current_card(run, tool)
-    reading = partial(sight.path, "read_file", card.verdict.path, write=False)
+    reading = partial(evaluator.path, "read_file", card.verdict.path, write=False)
     sees = (await read_in_thread(reading)).effect
     if sees == "allow" or (sees == "ask" and approver):
         return card

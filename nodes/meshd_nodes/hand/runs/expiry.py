@@ -26,6 +26,11 @@ _STAYS: Final = (
 
 
 class Expiry:
+    """Keeps the bulky columns of the journal within an age and within `limit` bytes.
+
+    A run's id and outcome stay for good, so that it never runs again.
+    """
+
     def __init__(self, database: Database, limit: int) -> None:
         self._database = database
         self._limit = limit
@@ -35,15 +40,18 @@ class Expiry:
         self._ages = Ages()
 
     def add(self, size: int) -> None:
+        """Note that the journal has grown by `size` bytes that will expire."""
         self._ages.notice()
         self._uncounted += size
         if self._uncounted > self._step:
             self._grown.announce()
 
     async def growth(self) -> None:
+        """Wait until the journal has grown enough to be worth an `advance`."""
         await self._grown.until(lambda: self._uncounted > self._step)
 
     def count(self) -> None:
+        """Save the growth that `add` has noted."""
         if self._uncounted:
             self._database.settle("UPDATE expiry SET kept = kept + ?", self._uncounted)
             self._uncounted = 0
@@ -75,6 +83,7 @@ class Expiry:
         return True
 
     def forget_refusals(self, caller: str, keep: int) -> None:
+        """Delete all but a caller's newest `keep` refused calls."""
         old = self._database.read(
             f"SELECT rowid, {_SIZE} FROM runs WHERE caller = ? AND refused"
             " ORDER BY rowid DESC LIMIT -1 OFFSET ?",
@@ -96,7 +105,10 @@ class Expiry:
         )
 
     def _slim(self, runs: list[int], freed: int) -> None:
-        """Rows are written anew. An UPDATE would leave each of them alone in its old page."""
+        """Write these rows anew without what expires.
+
+        An UPDATE would leave each of them alone in its old page.
+        """
         rows = self._database.load(
             lambda row: (*row[:-1], encode(shortened(decode(row[-1], Status)))),
             f"SELECT rowid, {_STAYS}, CASE WHEN length(result) IS NOT NULL THEN x'' END, status"

@@ -19,7 +19,11 @@ _QUIET_START: Final = 0.02
 
 
 class Followers:
-    """Most calls end within moments, and then their reply is all that needs sending."""
+    """Sends runs to those who follow them.
+
+    A follower gets no note of a run's state in its first moments. Most calls end by then, and their
+    reply is all that needs sending.
+    """
 
     def __init__(self, nursery: trio.Nursery) -> None:
         self._quiet: dict[_Follower, float] = {}  # Until when. The earliest comes first.
@@ -27,6 +31,7 @@ class Followers:
         nursery.start_soon(self._end_quiet_starts)
 
     def follow(self, run: Run, watch: Watch, channel: ServerChannel) -> None:
+        """Send on `channel` what `watch` asks for, and then the reply. Returns at once."""
         if run.ended and not any(run.output.sizes):
             _reply(run, watch, channel, run.status())
             return
@@ -41,7 +46,10 @@ class Followers:
                 await self._end_earliest()
 
     async def _end_earliest(self) -> None:
-        """Apart from the endless loop, whose variables would keep a run and its result alive."""
+        """End the earliest quiet start, or wait until it is due.
+
+        This is apart from the endless loop, whose variables would keep a run and its result alive.
+        """
         follower, until = next(iter(self._quiet.items()))
         if until > trio.current_time():
             await trio.sleep_until(until)
@@ -51,10 +59,12 @@ class Followers:
 
 
 class _Follower:
+    """One channel that follows one run. It has no task: each change of the run calls `advance`."""
+
     def __init__(
         self, run: Run, watch: Watch, channel: ServerChannel, quiet: dict["_Follower", float]
     ) -> None:
-        """It sends no notes while it is in `quiet`."""
+        """Start following. It sends no notes until `Followers` takes it out of `quiet`."""
         quiet[self] = trio.current_time() + _QUIET_START
         self._quiet = quiet
         self._run = run
@@ -78,6 +88,7 @@ class _Follower:
         self.advance()
 
     def advance(self) -> None:
+        """Send whatever is due now: output, a note of the state, or the reply."""
         if self._over:
             return
         run, watch = self._run, self._watch
@@ -145,6 +156,9 @@ def _reply(run: Run, watch: Watch, channel: ServerChannel, status: Status) -> No
 
 
 def _release_once_sent(output: RunOutput, channel: ServerChannel) -> None:
-    """A reply that stays in the queue of a dead link will be asked for again."""
+    """Let a large result expire once its reply has left the queue.
+
+    A reply that stays in the queue of a dead link will be asked for again.
+    """
     if channel.connection.has_room(partial(_release_once_sent, output, channel)):
         output.release_result()

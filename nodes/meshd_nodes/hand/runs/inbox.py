@@ -27,12 +27,14 @@ from meshd_protocol.states import State
 from meshd_protocol.wire.convert import encode, structure
 
 _INBOX_OVERHEAD: Final = 16 * 1024
-_FORESIGHT: Final = 4.0
+_UNSENT_CARD_SECONDS: Final = 4.0
 _UNSEEN: Final = "unseen"  # The basis of a card that could not be made.
 
 
 @frozen
 class ApprovalApi:
+    """The handlers of the methods that list, answer and revoke approvals."""
+
     _device: Device
     _peers: Peers
     _policy: PolicyFile
@@ -43,22 +45,22 @@ class ApprovalApi:
     _toolbox: Toolbox
 
     async def show(self, request: ListPending, channel: ServerChannel) -> Inbox:
-        """An approver sees all that waits. Any other device sees its own calls, to relay them."""
+        """List the calls that wait: all for an approver, and its own for any other device."""
         policy, viewer = await self._policy.current(), channel.caller.device
         if request.unsent:
             listed = await self._foresee(request.unsent, viewer, policy)
         else:
             listed = await self._waiting(request.id, viewer, policy)
-        pending, left_out, room = [], 0, self._device.message_limit - _INBOX_OVERHEAD
+        pending, left_out, bytes_left = [], 0, self._device.message_limit - _INBOX_OVERHEAD
         for shown in listed:
             # A few large calls must not make the whole list too large to send.
-            if (size := len(encode(shown))) > room:
+            if (size := len(encode(shown))) > bytes_left:
                 size = len(encode(shown := evolve(shown, preview="")))
-            if size > room:
+            if size > bytes_left:
                 left_out += 1
             else:
                 pending.append(shown)
-                room -= size
+                bytes_left -= size
         return Inbox(pending, self._approvals.standing(viewer, policy), left_out)
 
     async def _waiting(self, id: str, viewer: str, policy: Policy) -> list[Pending]:
@@ -81,7 +83,7 @@ class ApprovalApi:
 
     async def _foresee(self, call: Call, viewer: str, policy: Policy) -> list[Pending]:
         run = self._journal.unrecorded(viewer, call)
-        with trio.move_on_after(_FORESIGHT):
+        with trio.move_on_after(_UNSENT_CARD_SECONDS):
             await self._admission.foresee(run)
             if card := await self._card(run, viewer, policy):
                 if card.file_state:
@@ -91,11 +93,13 @@ class ApprovalApi:
         return []
 
     async def _card(self, run: Run, viewer: str, policy: Policy) -> ApprovalCard | None:
-        sight = self._admission.evaluator(policy, viewer, "direct")
+        evaluator = self._admission.evaluator(policy, viewer, "direct")
         approver = self._approvals.is_approver(viewer, policy)
         with suppress(MeshError):
             tool = self._toolbox.find(run.call.tool)
-            return await self._runner.cards.shown_to(viewer, sight, run, tool, approver=approver)
+            return await self._runner.cards.shown_to(
+                viewer, evaluator, run, tool, approver=approver
+            )
         return None
 
     def _pending(self, run: Run, card: ApprovalCard | None, viewer: str, policy: Policy) -> Pending:
@@ -119,6 +123,7 @@ class ApprovalApi:
         )
 
     async def decide(self, request: Decide, _: ServerChannel) -> Empty:
+        """Take a signed answer. A yes is refused if the card has changed since it was shown."""
         approval = structure(request.approval, Approval, closed=True)
         policy = await self._policy.current()
         if not (run := self._runner.find(request.caller, request.id)):
@@ -138,6 +143,7 @@ class ApprovalApi:
         return Empty()
 
     async def revoke(self, request: ById, channel: ServerChannel) -> Empty:
+        """End an approval for a time, and enter that in the audit trail."""
         viewer = channel.caller.device
         self._revoke(request.id, viewer, None)  # Its own need no policy, which may be broken.
         self._revoke(request.id, viewer, await self._policy.current())
@@ -157,7 +163,9 @@ class ApprovalApi:
         require_id(request.id)
         if self._approvals.is_approver(channel.caller.device, await self._policy.current()):
             for run in self._journal.with_id(request.id):
-                raise self._approvals.fate(self._runner.live.get((run.caller, request.id), run))
+                raise self._approvals.why_not_waiting(
+                    self._runner.live.get((run.caller, request.id), run)
+                )
         return Empty()
 
 

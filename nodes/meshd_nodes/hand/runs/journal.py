@@ -59,6 +59,12 @@ _EXPIRED: Final = "Its result has expired (limits.output_days and all_output_mib
 
 
 class Journal:
+    """Writes runs to the database, and makes a `Run` again from each row that is asked for.
+
+    A method that writes raises MeshError if the disk refuses. It commits but does not sync: for
+    that, wait for `database.synced`.
+    """
+
     def __init__(self, database: Database, store: OutputStore, refusals_kept: int) -> None:
         self.database = database
         database.presize_log()
@@ -79,7 +85,7 @@ class Journal:
         return self._runs("ended IS NULL")
 
     def unrecorded(self, caller: str, call: Call) -> Run:
-        """A run that nothing starts: to be judged, or to be concluded as an entry of the audit."""
+        """Make a run that nothing starts: to be evaluated, or to be an entry of the audit."""
         return Run(caller, call, b"", self._store, held=False)
 
     def record(self, run: Run, state: State, mark: int | None = None) -> None:
@@ -107,6 +113,7 @@ class Journal:
         return result
 
     def conclude(self, run: Run, state: State, output: bytes | None, result: bytes | None) -> None:
+        """Commit a run's end. `output` is from `RunOutput.close`, and `result` is packed."""
         # What a peer can cause with no grant at all is kept only within a bound.
         refused = run.entry.row is None
         if refused:

@@ -20,6 +20,8 @@ from meshd_protocol.wire.convert import require
 
 
 class RevocationApi:
+    """The handler of `peer.revoke`. Each request, also a refused one, enters the audit trail."""
+
     def __init__(
         self,
         node: Node,
@@ -35,7 +37,7 @@ class RevocationApi:
         self._store = store
 
     async def revoke(self, request: ById, channel: ServerChannel) -> Empty:
-        """The answer is the same whether or not that key was paired, so it tells nothing."""
+        """Unpair a device. The answer does not tell whether it was paired."""
         require(DEVICE_ID.fullmatch(request.id), "id", "is not a device id")
         caller, policy = channel.caller.device, await self._policy.current()
         args = {"peer": self._node.peers.name_of(request.id), "id": request.id}

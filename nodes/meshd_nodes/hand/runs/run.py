@@ -118,7 +118,7 @@ class Run:
         return self._step
 
     def permits(self, path: str, *, write: bool) -> bool:
-        """For a tool that walks a tree: whether what allowed the run also covers this real path."""
+        """Whether what allowed the run also covers this real path, for a tool that walks a tree."""
         return self._refusal(path, write=write) is None
 
     def guard(self, path: str, *, write: bool = False) -> None:

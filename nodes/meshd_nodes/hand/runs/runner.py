@@ -1,4 +1,4 @@
-"""Taking each run through its clearance, the journal and its tool, to one terminal state."""
+"""Taking each run through admission, the journal and its tool, to one terminal state."""
 
 from collections import Counter
 from collections.abc import Awaitable, Callable
@@ -33,6 +33,12 @@ KillLeftovers = Callable[[int], Awaitable[set[int]]]
 
 
 class Runner:
+    """Owns the task of each run that has not ended. `live` has those runs, by caller and id.
+
+    A run with side effects is on the disk before it starts, and its end is committed before anyone
+    hears of it.
+    """
+
     def __init__(
         self,
         device: Device,
@@ -58,11 +64,12 @@ class Runner:
 
         Returns at once. The run reaches exactly one terminal state, also if it is cancelled first.
         """
-        self._enlist(run)
+        self._add_live(run)
         self._arriving += 1
-        self._nursery.start_soon(self._see_through, run)
+        self._nursery.start_soon(self._run_to_end, run)
 
     def find(self, caller: str, id: str) -> Run | None:
+        """The caller's run with this id, live or from the journal."""
         require_id(id)
         return self.live.get((caller, id)) or self._journal.find(caller, id)
 
@@ -88,19 +95,19 @@ class Runner:
                 run.outcome.error = Problem(
                     Code.SURVIVORS, f"{run.outcome.error.message} Still alive: {left}."
                 )
-            self._enlist(run)
+            self._add_live(run)
             self._nursery.start_soon(self._conclude, run, state, True)
 
     async def rehearse(self, run: Run) -> None:
         """Raises what would refuse `run` now. Nothing runs, and nobody is asked."""
         await self._admission.is_allowed(run, self._admit(run))
 
-    def _enlist(self, run: Run) -> None:
+    def _add_live(self, run: Run) -> None:
         self.live[run.caller, run.call.id] = run
         self._counts[run.caller] += 1
         self.changes.announce()
 
-    async def _see_through(self, run: Run) -> None:
+    async def _run_to_end(self, run: Run) -> None:
         state, reach = State.CANCELLED, Reach.NAMED
         self._arriving -= 1
         try:
@@ -169,6 +176,7 @@ class Runner:
             run.stop(MeshError(Code.TIMED_OUT, f"Timed out after {seconds:g} s."))
 
     async def _conclude(self, run: Run, state: State, sync: bool) -> None:
+        """Commit the run's end and then announce it. While the disk refuses, this keeps trying."""
         result = None if run.outcome.result is None else pack(run.outcome.result)
         if result and len(result) > self._device.message_limit - _REPLY_OVERHEAD:
             limit = size_text(self._device.message_limit)

@@ -55,8 +55,8 @@ class Tool:
     parse: Callable[[dict[str, Any]], Any]
     # For commands only: waits until `find_program` can answer.
     ready: Callable[[], Awaitable[None]] = field(default=_always_ready, kw_only=True)
-    # For commands only: gives `PolicyDecision.program` from the arguments and the working folder. It
-    # runs in the thread that evaluates the policy.
+    # For commands only: gives `PolicyDecision.program` from the arguments and the working folder.
+    # It runs in the thread that evaluates the policy.
     find_program: Callable[[Any, str], str] = field(default=_no_program, kw_only=True)
     # Refuses a call that the policy has not, before anyone is asked and anything runs.
     check: Callable[[Run], Awaitable[None]] = field(default=_no_check, kw_only=True)
@@ -86,7 +86,7 @@ def _parse(name: str, record: type, args: dict[str, Any]) -> Any:
 
 
 class ToolSource(Protocol):
-    """Tools that are not known in advance."""
+    """Tools whose names are not known in advance. `Toolbox` describes the methods."""
 
     def code(self) -> list[str]: ...
 
@@ -96,6 +96,8 @@ class ToolSource(Protocol):
 
 
 class Toolbox:
+    """Finds a tool by its name, among the `offered` ones and those of the owner's servers."""
+
     def __init__(
         self, device_name: str, offered: list[Tool], own: ToolSource, code: Sequence[str] = ()
     ) -> None:
@@ -109,6 +111,7 @@ class Toolbox:
         return [*self._own.code(), *self._code]
 
     def find(self, name: str) -> Tool:
+        """Raises `unknown_tool`, with the nearest name, if there is no such tool."""
         if tool := self._own.find(name):
             return tool
         if name not in self._tools:
@@ -117,5 +120,6 @@ class Toolbox:
         return self._tools[name]
 
     async def describe(self, evaluators: Sequence[Evaluator]) -> Tools:
+        """List the tools. Of the servers', only those that one of `evaluators` would not refuse."""
         own = await self._own.describe(evaluators)
         return Tools([*(tool.info for tool in self._tools.values()), *own.tools], own.problems)

@@ -23,7 +23,10 @@ _MOST_HELD: Final = 200  # Each takes a descriptor.
 
 
 class Alarm:
-    """Made in a thread, once the view is complete and before the command starts."""
+    """Watches the places that one command's view has closed, until `close`.
+
+    Make it in a thread, once the view is complete and before the command starts.
+    """
 
     def __init__(
         self, view: FileView, indexes: list[Index], token: trio.lowlevel.TrioToken
@@ -60,7 +63,7 @@ class Alarm:
             self._wake()
 
     async def wait(self) -> str:
-        """Returns once a path has come within reach, with that path."""
+        """Wait until a closed path has come within the command's reach, and return that path."""
         while True:
             await self._woken.wait()
             self._woken = trio.Event()
@@ -126,7 +129,7 @@ class _Known:
                 self._times[facts.st_dev, facts.st_ino] = time
 
     def is_new(self, path: str) -> bool:
-        """Whether another is at `path`. A link is none, since what it leads to is judged."""
+        """Whether another file is now at `path`. A link does not count: its target is checked."""
         try:
             facts = os.lstat(path)
         except OSError:

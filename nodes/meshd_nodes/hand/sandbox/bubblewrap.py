@@ -44,7 +44,10 @@ class Bubblewrap:
         self._private: dict[str, int] = {}  # The private folders, by their paths inside.
 
     def mount(self, folders: PrivateFolders, settings: dict[str, Setting], masks: str) -> None:
-        """`masks` is a folder of the sandbox's own. Emptying it unhides files from commands."""
+        """Add every mount: the view, the private folders and the owner's settings.
+
+        `masks` is a folder of the sandbox's own. Emptying it unhides files from commands.
+        """
         view, self._folders = self._view, folders
         if view.place_of("/"):
             self._mount_places({"/": view.places["/"]}, masks)
@@ -109,7 +112,10 @@ class Bubblewrap:
         self._words += "--bind-fd", self._pass(handle), path
 
     def _make_room(self, path: str, kind: int, target: str = "") -> bool:
-        """If `path` lies in a private folder, make it there: bubblewrap might follow a link."""
+        """Create a mount point that lies in a private folder. False if `path` lies in none.
+
+        bubblewrap would create it too, but might follow a link there.
+        """
         parent, name = os.path.split(path)
         if self._view.place_of(parent) or not any(within(parent, top) for top in self._private):
             return False
@@ -166,7 +172,7 @@ class Bubblewrap:
                 self._words += "--symlink", os.readlink(entry), entry.path
 
     def _steady(self) -> set[str]:
-        """No command can move these, so they need none of the care that the rest gets."""
+        """The places that no command can move, which can be mounted by their paths."""
         view = self._view
         paths = (*view.system.public, *view.system.private)
         return {path for path in paths if not view.is_writable(os.path.dirname(path))}
@@ -199,7 +205,7 @@ class Bubblewrap:
 
 
 class Processes:
-    """Those of one sandbox. All descend from its first, which bubblewrap names in `report`."""
+    """The processes of one sandbox. All descend from the one that bubblewrap names in `report`."""
 
     def __init__(self, resources: ExitStack) -> None:
         self.report = _in_memory(b"")
@@ -217,7 +223,7 @@ class Processes:
         return names
 
     def kill(self) -> None:
-        """All at once, while the command runs."""
+        """Kill them all at once. Use it only while the command runs."""
         with suppress(ValueError, OSError):
             os.kill(self._first(), signal.SIGKILL)
 

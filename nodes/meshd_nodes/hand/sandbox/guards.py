@@ -47,7 +47,7 @@ class Guards:
         self._before: set[str] = set()
 
     def apply(self, exempt: Collection[str] = ()) -> None:
-        """`exempt` are folders of git's that stay as writable as they are."""
+        """Close in the view all that is found now. The git folders in `exempt` stay as they are."""
         view, found = self._view, self._found()
         self._before = found.named
         for path in (*self._unsearched, *found.unreadable):
@@ -128,6 +128,7 @@ class Guards:
                 yield path
 
     def _make_room(self, closing: set[str]) -> None:
+        """If there is too much to close, let the command write only around its working folder."""
         view = self._view
         tops = tuple(os.path.join(top, "") for top in view.places if view.is_writable(top))
         if len(closing := {path for path in closing if path.startswith(tops)}) <= _MOST_READ_ONLY:
@@ -186,7 +187,7 @@ class Guards:
         view.replaced.update(path for path in closed if os.path.realpath(path) == path)
 
     def _keep_missing(self, path: str) -> None:
-        """Nothing can be mounted where nothing is."""
+        """Keep a path from being created. That closes its folder, since a mount needs a file."""
         view, parent = self._view, next(filter(lexists, folders_around(path)))
         view.missing.add(path)
         if not os.path.isdir(parent):

@@ -28,7 +28,7 @@ _MOST_LOOKED_AT: Final = 2000
 
 
 class PrivateFolders:
-    """One set. Commands write in it, so no link in it is ever followed."""
+    """One set: a home and temporary folders. Commands write there, so no link is followed."""
 
     def __init__(self, top: str) -> None:
         self.top = top
@@ -84,7 +84,7 @@ class PrivateFolders:
 
 
 class Homes:
-    """All the sets of one Hand."""
+    """Gives each call its set of private folders, and expires those of models."""
 
     def __init__(self, home: Home, limits: Limits) -> None:
         self._home = home
@@ -93,7 +93,7 @@ class Homes:
         self._ages = Ages()
 
     def adopt_caches(self) -> None:
-        """0.1.0 kept only each home's `.cache`."""
+        """Move the caches that 0.1.0 kept into the homes, each as its `.cache`."""
         with suppress(OSError):
             for name in os.listdir(caches := self._home.path("caches")):
                 os.makedirs(home := self._home.path("homes", name, "home"), 0o700, exist_ok=True)
@@ -102,7 +102,7 @@ class Homes:
 
     @contextmanager
     def using(self, caller: str, call: Call, *, fresh: bool) -> Iterator[PrivateFolders]:
-        """The set of a call. No other call has written in a `fresh` one."""
+        """The call's set, safe from expiry meanwhile. A `fresh` one is new, and is then deleted."""
         top = self._home.private_folders(caller)
         if fresh or call.origin == "model":
             scope = os.urandom(16) if fresh else os.fsencode(call.scope)

@@ -22,6 +22,8 @@ _MOST_IDLE: Final = 16
 
 
 class Tree(NamedTuple):
+    """A folder to index, with all that decides what its index holds."""
+
     top: str
     rules: tuple[Rule, ...]  # With wildcards.
     mounts: tuple[str, ...]  # Beneath it. One that comes or goes is not heard of.
@@ -30,6 +32,8 @@ class Tree(NamedTuple):
 
 
 class Found(NamedTuple):
+    """The paths in a tree that a sandbox may have to close."""
+
     named: set[str]  # Repositories, editors' settings and secrets.
     matched: set[str]  # What a rule covers, less what lies beneath that.
     unreadable: set[str]  # Folders that may hold more.
@@ -90,7 +94,7 @@ class Index:
         return [rule for rule in self._tree.rules if not rule.covers(folder)]
 
     def _list(self, folder: str) -> set[str]:
-        """Returns the folders in it that are new."""
+        """Read a folder again, and return the folders in it that are new."""
         before = self._folders.get(folder)
         if not before and (not self._watches.add(folder) or self._tree.is_remote):
             self._unwatched.add(folder)
@@ -153,6 +157,7 @@ class Indexes:
 
     @contextmanager
     def using(self, tree: Tree) -> Iterator[Index]:
+        """The index of a tree, which is made if need be, and stays open meanwhile."""
         with self._lock:
             index = self._indexes.pop(tree) if tree in self._indexes else Index(tree)
             self._indexes[tree] = index

@@ -25,6 +25,8 @@ _GIT_FAILED: Final = 128
 
 
 class Wrapper(NamedTuple):
+    """How to start a command so that it runs in its sandbox."""
+
     words: list[str]  # To put before the command.
     environment: dict[str, str]
     descriptors: list[int]
@@ -32,12 +34,10 @@ class Wrapper(NamedTuple):
 
 
 class Sandbox:
-    """Used in this order: `wrap`, start the command, `started`, `notes` once it has ended, `close`.
+    """One command's sandbox: call `wrap`, start it, then `started`, `notes` and `close`.
 
     `wrap` and `notes` look at shared folders, so they are for a thread.
     """
-
-    alarm: Alarm  # From `wrap` on.
 
     def __init__(
         self,
@@ -53,6 +53,7 @@ class Sandbox:
         self.new_settings: list[str] = []  # Known once `notes` has been asked.
         self.kill: Callable[[], None] = lambda: None
         self.started: Callable[[], None] = lambda: None  # Releases what only its start needs.
+        self.alarm: Alarm | None = None  # From `wrap` on.
         self._resources = ExitStack()
         self.leftovers: Callable[[], list[str]] = list  # The names of what still runs in it.
         self._device = device
@@ -65,7 +66,7 @@ class Sandbox:
         self._token = trio.lowlevel.current_trio_token()
 
     def wrap(self, environment: dict[str, str], length: int, exempt: Collection[str]) -> Wrapper:
-        """For a command of `length` words.
+        """Prepare the sandbox for a command of `length` words, and say how to start it.
 
         `exempt` are folders of git's that it may write in, though the others are guarded.
         """
@@ -143,7 +144,7 @@ class Sandbox:
         return notes
 
     def _settings(self) -> dict[str, Setting]:
-        """Those that the view neither shows nor keeps from the caller."""
+        """The owner's settings to add: those that the view neither shows nor denies."""
         view, shown = self._view, dict[str, Setting]()
         protected, writable = view.evaluator.protected, view.evaluator.policy.writable
 

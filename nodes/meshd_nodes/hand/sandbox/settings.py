@@ -34,7 +34,7 @@ Setting = bytes | str  # A file's content, or the real path of a file or folder 
 def owner_settings(
     home: str, variables: Mapping[str, str], is_exposed: Callable[[str], bool]
 ) -> dict[str, Setting]:
-    """By the path at which programs look for each.
+    """The settings to show, by the path at which programs look for each.
 
     What `is_exposed` may have been written by a command, and so leads to nothing further.
     """

@@ -27,13 +27,18 @@ _FRESH_FOR: Final = 60
 
 
 class System(NamedTuple):
+    """The parts of this machine that every sandbox shows, and the `private` ones hidden in them."""
+
     public: list[str]  # Real paths, none beneath another.
     links: dict[str, str]  # The links by which programs reach them, each with its real target.
     private: list[str]
 
 
 def system(search_path: str, shared: tuple[str, ...], protected: Protected) -> System:
-    """Looking takes longer than a command does, so the answer is kept for a while."""
+    """Find the system and the toolchains on `search_path`. The answer is kept for a minute.
+
+    Looking takes longer than a command does. `shared` is where commands can write.
+    """
     return _look(search_path, shared, protected, int(time.monotonic() / _FRESH_FOR))
 
 
@@ -80,7 +85,7 @@ def _installation(programs: str) -> str:
 
 
 def _linked_programs(folder: str) -> Iterator[str]:
-    """Such as a venv's python, or what pipx puts in ~/.local/bin."""
+    """The programs in a folder that are links, such as a venv's python or pipx's."""
     with suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
             if entry.is_symlink() and os.path.isfile(entry) and os.access(entry, os.X_OK):

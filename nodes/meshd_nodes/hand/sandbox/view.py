@@ -15,6 +15,8 @@ from meshd_nodes.hand.sandbox.system import system
 
 
 class Sight(IntEnum):
+    """What a command may do with a path. Each level includes those below it."""
+
     HIDDEN = 0
     READ = 1
     WRITE = 2
@@ -73,7 +75,7 @@ class FileView:
     def allowed(self, path: str) -> Sight:
         """What the rules and the protected files leave of the sight that `path` has."""
         seen = self.sight(path)
-        return seen and min(seen, self._judged(path, seen))
+        return seen and min(seen, self._by_policy(path, seen))
 
     def close(self, paths: Iterable[str]) -> None:
         """Narrow each of these that exists to what is `allowed`."""
@@ -110,10 +112,10 @@ class FileView:
         existing = sorted(filter(os.path.exists, opened))
         for path in existing:
             self.places = {p: s for p, s in self.places.items() if not within(p, path)}
-            self.places[path] = self._judged(path, Sight.WRITE)
+            self.places[path] = self._by_policy(path, Sight.WRITE)
         return existing
 
-    def _judged(self, path: str, seen: Sight) -> Sight:
+    def _by_policy(self, path: str, seen: Sight) -> Sight:
         evaluator = self.evaluator
         if seen is Sight.READ:  # Perhaps part of the system, which needs no grant.
             ruled = any(r.effect != "allow" and not r.write and r.covers(path) for r in self.rules)

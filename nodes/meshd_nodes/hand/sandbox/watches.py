@@ -35,7 +35,7 @@ class Watches:
             self._inotify.unwatch(*watch)
 
     def catch_up(self) -> None:
-        """On return, the listener has heard of all that happened before the call."""
+        """Return once the listener has heard of all that happened before this call."""
         if self._inotify:
             self._inotify.catch_up()
 

@@ -30,7 +30,7 @@ _SAYS: Final = {
 
 @frozen(kw_only=True)
 class _Launch(tools.Run):
-    """Each step is judged as the agent's own command line is."""
+    """A step of an agent, as the command line that the policy is asked about."""
 
     asked: AgentStep
 

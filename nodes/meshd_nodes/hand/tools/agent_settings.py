@@ -9,6 +9,8 @@ from meshd_protocol.wire.convert import require
 
 @frozen
 class AgentSettings:
+    """How to start one agent. Its values are checked when it is made."""
+
     command: str
     args: list[str] = Factory(list)
     env: dict[str, str] = Factory(dict)

@@ -83,7 +83,7 @@ def _concluded(run: Run, summary: dict[str, Any]) -> dict[str, Any]:
 
 
 def _sources(asked: CopyFrom, run: Run) -> list[CopySource]:
-    """No shell on this side expands a wildcard, so it is done here, in the last name only."""
+    """The path, or what a wildcard in its last name matches. No shell here would expand it."""
     real, pattern = run.verdict.path, name_of(asked.path)
     with Cursor() as cursor:
         parent, name = cursor.at(real)
@@ -105,6 +105,7 @@ def _sources(asked: CopyFrom, run: Run) -> list[CopySource]:
 
 
 def _admit(run: Run, real: str, kind: str) -> None:
+    """Raise unless an entry of this kind may be written at this real path."""
     run.guard(real, write=True)
     if kind == "link":
         # A link to a folder decides what lies beneath it: `.config` could bring an `autostart`.
@@ -133,7 +134,10 @@ class _Pipe:
         trio.from_thread.check_cancelled()
 
     def _on_loop(self, step: Callable[[], Awaitable[T]]) -> T:
-        """trio does not cancel the steps of a thread that may be left behind, so the run does."""
+        """Run a step on the event loop, until the run is stopped.
+
+        trio does not cancel the steps of a thread that may be left behind, so the run does.
+        """
 
         async def until_stopped() -> T:
             with self._run.stoppable():

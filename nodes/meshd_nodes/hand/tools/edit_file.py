@@ -81,7 +81,10 @@ class _Editor:
 
 
 def _edit_state(unedited: str, hunks: str) -> str:
-    """It stays the same through this Hand's edits of other lines, which models send together."""
+    """The state for an edit's card: the file before any edit here, and the changed lines.
+
+    So it stays the same through this Hand's edits of other lines, which models send together.
+    """
     changed = (line for line in hunks.split("\n") if line.startswith(("-", "+")))
     return state_of(as_bytes("\n".join([unedited, *changed])))
 

@@ -32,7 +32,7 @@ class FileContent(NamedTuple):
 
 
 class FileChanges:
-    """One for each Hand. All methods but `in_turn` touch the file, so they are for a thread."""
+    """One for each Hand. `load` and both `find`s touch the file, so they are for a thread."""
 
     def __init__(self, message_limit: int) -> None:
         self.limit = message_limit  # No larger file is read.
@@ -92,6 +92,7 @@ def state_of(content: bytes) -> str:
 
 
 def require_as_shown(run: Run, state: str) -> None:
+    """Raise `conflict` unless `state` is the one that the approver's card had."""
     if state != run.approval.file_state:
         raise MeshError(
             Code.CONFLICT,

@@ -54,7 +54,7 @@ _NO_UPKEEP: Final = {"gc.auto": "0", "maintenance.auto": "false"}  # It would ou
 
 @frozen(kw_only=True)
 class _Commit(tools.Run):
-    """It is judged as the line `git commit` is."""
+    """A commit, as the command line `git commit` that the policy is asked about."""
 
     asked: tools.GitCommit
 
@@ -106,7 +106,7 @@ async def _perform(commands: Commands, commit: _Commit, run: Run) -> Any:
     argv = ["/bin/sh", "-c", _SCRIPT, "git_commit", asked.message, asked.branch, *asked.paths]
     if run.verdict.git or not run.evaluator.guards_git:  # A person has agreed to its hooks.
         return await commands.perform(evolve(commit, argv=argv, env=_variables(_NO_UPKEEP)), run)
-    # Nothing that the caller wrote may run here, whatever has changed since it was judged.
+    # Nothing that the caller wrote may run here, whatever has changed since the policy was asked.
     env = _variables(_NO_UPKEEP | _RUN_NOTHING) | {
         "GIT_DIR": repository.folder,
         "GIT_WORK_TREE": os.path.dirname(repository.entry),
@@ -118,5 +118,5 @@ async def _perform(commands: Commands, commit: _Commit, run: Run) -> Any:
 
 
 def _variables(settings: dict[str, str]) -> dict[str, str]:
-    """As `git -c` hands settings on."""
+    """The environment that gives git these settings, as `git -c` would."""
     return {"GIT_CONFIG_PARAMETERS": " ".join(f"'{key}={it}'" for key, it in settings.items())}

@@ -42,6 +42,8 @@ def _grep(asked: Grep, run: Run) -> dict[str, Any]:
 
 
 class _Search:
+    """One search, in a thread. It leaves out what the run may not read, and says what it did."""
+
     def __init__(self, asked: Grep, run: Run) -> None:
         self._asked = asked
         self._run = run
@@ -174,4 +176,5 @@ def _compile(asked: Grep) -> Any:
 def _cut(text: bytes, start: int, match: int, end: int) -> str:
     first = max(start, min(match - _SHOWN // 4, end - _SHOWN))
     last = min(end, first + _SHOWN)
-    return "…" * (first > start) + text[first:last].decode(errors="ignore") + "…" * (last < end)
+    before, after = "…" if first > start else "", "…" if last < end else ""
+    return before + text[first:last].decode(errors="ignore") + after

@@ -1,4 +1,4 @@
-"""The `info` tool."""
+"""The `info` tool: facts about the device, and what its caller may use there."""
 
 import os
 import platform

@@ -1,4 +1,4 @@
-"""The `list_dir` tool."""
+"""The `list_dir` tool: a page of a folder, without the names that the policy withholds."""
 
 import heapq
 import os

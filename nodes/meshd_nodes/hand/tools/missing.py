@@ -12,7 +12,10 @@ from meshd_protocol.errors import Code, MeshError
 
 @contextmanager
 def offering_real_name(run: Run) -> Iterator[None]:
-    """For a tool's thread, around the opening of the run's path."""
+    """Add to a "not found" for the run's path the name that was probably meant.
+
+    Use it in the tool's thread, around the opening of that path.
+    """
     try:
         yield
     except FileNotFoundError as error:

@@ -44,19 +44,19 @@ def _page(file: int, size: int, asked: ReadFile, limit: int) -> dict[str, Any]:
             offset += len(chunk)
             yield chunk
 
-    is_text, start, room = asked.encoding != "base64", asked.offset, limit - _REPLY_OVERHEAD
+    is_text, start, most = asked.encoding != "base64", asked.offset, limit - _REPLY_OVERHEAD
     decoder = TextDecoder(asked.encoding if is_text else "latin-1")  # In which each byte is itself.
     try:
         if start:
             decoder.skip(chunks(0), start)
         elif asked.first_line > 1:
             start = sum(map(len, decoder.take_lines(chunks(0), asked.first_line - 1)))
-        if not (asked.max_bytes or asked.lines) and size - start > room:
+        if not (asked.max_bytes or asked.lines) and size - start > most:
             raise _too_large(asked, limit)
         data = _take(chunks(start), decoder, asked, limit)
         text = decoder.text(data)
         content = text if is_text else b64encode(data).decode()
-        if len(content.encode()) > room:
+        if len(content.encode()) > most:
             raise _too_large(asked, limit)
     except UnicodeError as error:
         place = f" at byte {start + error.start}" if isinstance(error, UnicodeDecodeError) else ""

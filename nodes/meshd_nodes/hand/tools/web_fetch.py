@@ -1,4 +1,4 @@
-"""The `web_fetch` tool. Each redirect is judged like a call of its own."""
+"""The `web_fetch` tool. The policy is asked about each redirect as about a call of its own."""
 
 import socket
 from contextlib import aclosing
@@ -36,16 +36,16 @@ def tool(context: ToolContext) -> Tool:
 
 async def _fetch(arguments: WebFetch, run: Run) -> dict[str, Any]:
     tls = await trio.to_thread.run_sync(_tls, abandon_on_cancel=True)
-    url, patience = arguments.url, run.verdict.timeout or _SECONDS
-    with trio.move_on_after(patience):
+    url, seconds = arguments.url, run.verdict.timeout or _SECONDS
+    with trio.move_on_after(seconds):
         for _ in range(_REDIRECTS + 1):
-            site = _judged(url, run)
+            site = _allowed_site(url, run)
             response, body = await _get(url, site, await _addresses(site, run), tls)
             if not response.has_redirect_location:
                 return await _page(url, response, body)
             url = _redirected(url, response.headers["location"])
         raise MeshError(Code.FAILED, f"{arguments.url} redirects more than {_REDIRECTS} times.")
-    text = f"{arguments.url} took over {patience:g} seconds. A rule's `timeout` can allow more."
+    text = f"{arguments.url} took over {seconds:g} seconds. A rule's `timeout` can allow more."
     raise MeshError(Code.TIMED_OUT, text)
 
 
@@ -65,7 +65,7 @@ def _redirected(url: str, location: str) -> str:
         raise MeshError(Code.DENIED, text) from None
 
 
-def _judged(url: str, run: Run) -> Site:
+def _allowed_site(url: str, run: Run) -> Site:
     verdict = run.evaluator.call(run.call.tool, Reach.NAMED, WebFetch(url))
     if verdict.effect != "allow" and verdict.reason != run.verdict.reason:
         text = f"The page leads on to {url}, but {verdict.reason}. To have it judged, fetch that."
@@ -76,7 +76,10 @@ def _judged(url: str, run: Run) -> Site:
 
 
 async def _addresses(site: Site, run: Run) -> list[Address]:
-    """The name is looked up once, and only these are dialled: a second answer could differ."""
+    """The site's addresses. Raises if a rule denies one, or one is private and not allowed.
+
+    The name is looked up once, and only these are dialled: a second answer could differ.
+    """
     try:
         found = await trio.socket.getaddrinfo(site.host, site.port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
@@ -100,7 +103,7 @@ async def _addresses(site: Site, run: Run) -> list[Address]:
 
 
 def _is_nearby(address: Address) -> bool:
-    """This device's own addresses may be public ones, and with IPv6 so are its neighbours'."""
+    """Whether it is this device's own, or with IPv6 a neighbour's. Those may look public."""
     return any(
         address in ip_network(own.ip if isinstance(own.ip, str) else (own.ip[0], 64), strict=False)
         for adapter in ifaddr.get_adapters()

@@ -89,7 +89,7 @@ class Commands:
         )
 
     def hidden_program(self, run: Run) -> str:
-        """The file that its sandbox would not find: the program, or what that links to."""
+        """The program, or what it links to, if the run's sandbox would not show that file."""
         if not run.verdict.sandboxed:
             return ""
         view = FileView(run.evaluator, run.verdict.path, self._environment.toolchains)

@@ -102,6 +102,7 @@ async def _end_leftovers(run: Run, process: RunProcess, sandbox: Sandbox) -> Non
 
 
 async def _stop_on_alarm(sandbox: Sandbox, run: Run, scope: trio.CancelScope) -> None:
+    assert sandbox.alarm
     with scope:
         path = await sandbox.alarm.wait()
         sandbox.kill()

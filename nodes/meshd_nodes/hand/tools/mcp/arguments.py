@@ -16,6 +16,7 @@ Schema = dict[str, Any]
 
 
 def validate(tool: str, schema: Schema, args: dict[str, Any]) -> None:
+    """Raise `invalid` unless `args` fit the schema and have no key that it does not know."""
     try:
         json.dumps(args, allow_nan=False, ensure_ascii=False).encode()
     except (TypeError, ValueError):
@@ -42,7 +43,10 @@ def _misfit(schema: Schema, args: dict[str, Any]) -> str:
 
 
 def _unknown_keys(value: Any, schemas: list[Any], root: Schema) -> Iterator[str]:
-    """JSON Schema lets any key pass by default, so a misspelt one would be dropped in silence."""
+    """A complaint for each key that the schema does not name.
+
+    JSON Schema lets any key pass by default, so a misspelt one would be dropped in silence.
+    """
     if not isinstance(value, list | dict):
         return
     forms = [form for schema in schemas for form in _forms(schema, root)]

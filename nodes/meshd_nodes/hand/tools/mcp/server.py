@@ -4,7 +4,6 @@ import math
 import os
 import shutil
 from functools import partial
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, Final
 
 import structlog
@@ -28,10 +27,12 @@ if TYPE_CHECKING:
 
 log = structlog.get_logger()
 
-_RESPITE: Final = 60.0  # So that a server that hangs at its start does not slow every listing.
+_RETRY_SECONDS: Final = (
+    60.0  # So that a server that hangs at its start does not slow every listing.
+)
 
 
-class _Life:
+class _Instance:
     """One process of the server."""
 
     def __init__(self) -> None:
@@ -45,6 +46,12 @@ class _Life:
 
 
 class McpServer:
+    """One of the owner's tool servers, which runs outside any sandbox.
+
+    `check` and `perform` are the steps of each of its tools. A call is never sent twice: if the
+    server ends during one, the run is `lost`.
+    """
+
     def __init__(
         self, name: str, settings: ServerSettings, device: Device, nursery: trio.Nursery
     ) -> None:
@@ -55,7 +62,7 @@ class McpServer:
         self._folder = os.path.join(user_home(), os.path.expanduser(settings.cwd))
         self._words = [*map(os.path.expanduser, (settings.command, *settings.args))]
         self._title = f"The tool server '{name}' on {device.name}"
-        self._life: _Life | None = None
+        self._instance: _Instance | None = None
         self._changes = Changes()
         # The same at every start, so that a daemon finds what a crashed one left.
         self._mark = new_mark(device.home.path(name))
@@ -67,106 +74,111 @@ class McpServer:
         return [*filter(os.path.isfile, paths)]
 
     async def recover(self) -> None:
+        """Kill the processes that a crashed daemon has left of this server."""
         await kill_leftovers(self._mark)
 
     async def tools(self, policy: Policy) -> list[ToolInfo]:
-        life = self._life
-        failed_at = life and not life.session and life.ended_at
-        if life and failed_at and trio.current_time() < failed_at + _RESPITE:
-            raise self._cannot_start(life)
+        """The server's tools. It is started if need be, unless that has just failed."""
+        instance = self._instance
+        failed_at = instance and not instance.session and instance.ended_at
+        if instance and failed_at and trio.current_time() < failed_at + _RETRY_SECONDS:
+            raise self._cannot_start(instance)
         return [*(await self._started(policy))[1].tools.values()]
 
     async def check(self, run: Run) -> None:
         await (await self._started(run.evaluator.policy))[1].check(run.call.tool, run.arguments)
 
     async def perform(self, arguments: dict[str, Any], run: Run) -> dict[str, Any]:
-        life, session = await self._started(run.evaluator.policy)
+        instance, session = await self._started(run.evaluator.policy)
         seconds = math.inf if run.verdict.timeout else self._settings.call_seconds
         call = trio.CancelScope()
-        life.calls.add(call)
+        instance.calls.add(call)
         try:
             with call, trio.move_on_after(seconds):
                 if result := await session.call(run.call.tool, arguments):
                     return result
-                await trio.sleep_forever()  # Until `_live` knows why it went away.
+                await trio.sleep_forever()  # Until `_run_instance` knows why it went away.
             if not call.cancel_called:
                 run.stop(self._too_slow(session))
                 await trio.lowlevel.checkpoint()
         except trio.Cancelled:
-            life.calls.discard(call)
+            instance.calls.discard(call)
             with trio.CancelScope(shield=True):
-                await self._make_sure_it_stops(life, session)
+                await self._make_sure_it_stops(instance, session)
             raise
         finally:
-            life.calls.discard(call)
+            instance.calls.discard(call)
             self._changes.announce()
         raise MeshError(
             Code.LOST,
             f"Nobody knows what {run.call.tool} did, and it was not called again. "
-            f"{self._title} {life.fault}",
+            f"{self._title} {instance.fault}",
         )
 
-    async def _make_sure_it_stops(self, life: _Life, session: "McpSession") -> None:
-        """MCP has no answer to a cancel, so only the server's end shows that a call is over."""
+    async def _make_sure_it_stops(self, instance: _Instance, session: "McpSession") -> None:
+        """After a cancel, end the server. Raises `lost` if other calls keep it running.
+
+        MCP has no answer to a cancel, so only the server's end shows that a call is over.
+        """
         self._changes.announce()
         grace = self._device.limits.kill_grace_seconds
         with trio.move_on_after(grace):
-            await self._changes.until(lambda: not life.calls)
-        if life.calls and not life.ending:
+            await self._changes.until(lambda: not instance.calls)
+        if instance.calls and not instance.ending:
             raise MeshError(
                 Code.LOST,
                 f"{self._title} was told to cancel this call, and was left running for other "
                 "calls. Nobody knows whether it stopped.",
             )
-        life.ending = True
+        instance.ending = True
         session.hang_up()
         with trio.move_on_after(grace / 2):
-            await self._changes.until(lambda: life.ended_at)
-        life.scope.cancel()
-        await self._changes.until(lambda: life.ended_at)
-        if life.survivors:
-            left = ", ".join(map(str, sorted(life.survivors)))
+            await self._changes.until(lambda: instance.ended_at)
+        instance.scope.cancel()
+        await self._changes.until(lambda: instance.ended_at)
+        if instance.survivors:
+            left = ", ".join(map(str, sorted(instance.survivors)))
             raise MeshError(Code.SURVIVORS, f"{self._title} left processes alive: {left}.")
 
-    async def _started(self, policy: Policy) -> tuple[_Life, "McpSession"]:
+    async def _started(self, policy: Policy) -> tuple[_Instance, "McpSession"]:
         await self._changes.until(
-            lambda: not self._life or not self._life.ending or self._life.ended_at
+            lambda: not self._instance or not self._instance.ending or self._instance.ended_at
         )
-        if not (life := self._life) or life.ending:
-            life = self._life = _Life()
-            self._nursery.start_soon(self._live, life, policy)
-        await self._changes.until(lambda: life.session or life.ended_at)
-        if not life.session or life.ending:
-            raise self._cannot_start(life)
-        return life, life.session
+        if not (instance := self._instance) or instance.ending:
+            instance = self._instance = _Instance()
+            self._nursery.start_soon(self._run_instance, instance, policy)
+        await self._changes.until(lambda: instance.session or instance.ended_at)
+        if not instance.session or instance.ending:
+            raise self._cannot_start(instance)
+        return instance, instance.session
 
-    async def _live(self, life: _Life, policy: Policy) -> None:
+    async def _run_instance(self, instance: _Instance, policy: Policy) -> None:
         process = session = None
 
         def ready() -> None:
-            life.session, life.scope.deadline = session, math.inf
+            instance.session, instance.scope.deadline = session, math.inf
             self._changes.announce()
 
         try:
-            sdk = await trio.to_thread.run_sync(import_module, f"{__package__}.session")
+            new_session = await trio.to_thread.run_sync(_import_session)
             process = await self._spawn(policy)
-            session = sdk.McpSession(self._name, process, self._device.message_limit)
-            life.scope.deadline = trio.current_time() + self._settings.start_seconds
-            with life.scope:
+            session = new_session(self._name, process, self._device.message_limit)
+            instance.scope.deadline = trio.current_time() + self._settings.start_seconds
+            with instance.scope:
                 await session.run(ready)
-            if not life.session:
+            if not instance.session:
                 seconds = self._settings.start_seconds
-                life.fault = f"did not answer within {seconds:g} s.{session.last_words}"
+                instance.fault = f"did not answer within {seconds:g} s.{session.last_output}"
         except Exception as error:  # Whatever a server does, the daemon lives.
-            life.fault = f"{_cause(error)}.{session.last_words if session else ''}"
+            instance.fault = f"{_cause(error)}.{session.last_output if session else ''}"
         finally:
-            life.ending = True
+            instance.ending = True
             if process:
                 with trio.CancelScope(shield=True):
-                    life.survivors = await self._end(process)
-            log.info("tool server ended", server=self._name, why=life.fault)
-            life.ended_at = trio.current_time()
-            for call in life.calls:
+                    instance.survivors = await self._end(process)
+            log.info("tool server ended", server=self._name, why=instance.fault)
+            instance.ended_at = trio.current_time()
+            for call in instance.calls:
                 call.cancel()
             self._changes.announce()
 
@@ -214,10 +226,10 @@ class McpServer:
         finally:
             process.close()
 
-    def _cannot_start(self, life: _Life) -> MeshError:
+    def _cannot_start(self, instance: _Instance) -> MeshError:
         return MeshError(
             Code.FAILED,
-            f"{self._title} {life.fault}\nNothing was called. "
+            f"{self._title} {instance.fault}\nNothing was called. "
             f"Check [tools.{self._name}] in its config.toml.",
         )
 
@@ -225,8 +237,15 @@ class McpServer:
         return MeshError(
             Code.TIMED_OUT,
             f"{self._title} gave no answer within {self._settings.call_seconds:g} s "
-            f"(tools.{self._name}.call_seconds).{session.last_words}",
+            f"(tools.{self._name}.call_seconds).{session.last_output}",
         )
+
+
+def _import_session() -> "type[McpSession]":
+    """For a thread: it imports the SDK, which would hold up the event loop."""
+    from meshd_nodes.hand.tools.mcp.session import McpSession
+
+    return McpSession
 
 
 def _cause(error: BaseException) -> str:

@@ -28,18 +28,21 @@ from meshd_protocol.wire.streams import STDERR, STDOUT
 
 log = structlog.get_logger()
 
-_LAST_WORDS: Final = 400
+_OUTPUT_KEPT: Final = 400
 _MOST_TOOLS: Final = 1000
-_SETTLE: Final = 0.5  # For an exit status and the last output to catch up with each other.
+_SETTLE_SECONDS: Final = 0.5  # For an exit status and the last output to catch up with each other.
 
 
-class Fault(MeshError):
-    def __init__(self, deed: str) -> None:
-        """The server can no longer be used. `deed` goes on from "the server"."""
-        super().__init__(Code.FAILED, deed)
+class ServerFault(MeshError):
+    """The server can no longer be used. The message goes on from the server's name."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(Code.FAILED, what)
 
 
 class McpSession:
+    """The client's side of MCP with one process. Its methods work while `run` does."""
+
     def __init__(self, name: str, process: Process, longest_line: int) -> None:
         self.tools: dict[str, ToolInfo] = {}
         self._name = name
@@ -58,15 +61,19 @@ class McpSession:
         )
 
     @property
-    def last_words(self) -> str:
+    def last_output(self) -> str:
         said = one_line(" ".join(self._said.decode(errors="replace").split()))
         return f" It last printed: {said}" if said else ""
 
     async def run(self, ready: Callable[[], None]) -> NoReturn:
+        """Speak to the server until cancelled, or raise `ServerFault` when it fails.
+
+        `ready` is called each time that `tools` has been filled.
+        """
         async with trio.open_nursery() as pumps, self._client:
-            pumps.start_soon(self._listen, self._process.outputs[STDOUT])
-            pumps.start_soon(self._overhear, self._process.outputs[STDERR])
-            pumps.start_soon(self._speak)
+            pumps.start_soon(self._read_stdout, self._process.outputs[STDOUT])
+            pumps.start_soon(self._read_stderr, self._process.outputs[STDERR])
+            pumps.start_soon(self._write_stdin)
             pumps.start_soon(self._watch)
             try:
                 await self._client.initialize()
@@ -77,7 +84,7 @@ class McpSession:
                 self.tools = await self._list()
                 ready()
                 await self._changed.wait()
-        raise Fault("ended")
+        raise ServerFault("ended")
 
     def hang_up(self) -> None:
         """Close the server's input, once it has all that was sent so far."""
@@ -92,9 +99,10 @@ class McpSession:
         )
 
     async def call(self, tool: str, args: dict[str, Any]) -> dict[str, Any] | None:
-        """None if the server went away. A cancel is passed on to it.
+        """Call a tool once, and return its result, or None if the server went away.
 
-        The SDK's `Client` would send a call again for some answers. Its session never does.
+        A cancel is passed on to the server. The SDK's `Client` would send a call again for some
+        answers. Its session never does.
         """
         try:
             answer = await self._client.call_tool(tool.partition(".")[2], args)
@@ -115,7 +123,7 @@ class McpSession:
             said = "\n".join(block["text"] for block in blocks if "text" in block)
             raise MeshError(Code.FAILED, f"{tool} failed: {said or 'it gave no reason.':.4000}")
         result = {"content": blocks, "structured": answer.structured_content}
-        if _travels(result):
+        if _can_be_sent(result):
             return {key: value for key, value in result.items() if value is not None}
         return {"content": [{"type": "text", "text": answer.model_dump_json(exclude_none=True)}]}
 
@@ -125,7 +133,7 @@ class McpSession:
             page = await self._client.list_tools(params=types.PaginatedRequestParams(cursor=cursor))
             for tool in page.tools:
                 name, schema = f"{self._name}.{tool.name}", tool.input_schema
-                if _travels(schema):
+                if _can_be_sent(schema):
                     tools[name] = ToolInfo(name, tool.description or "", schema, Reach.NAMED.value)
                 else:
                     log.warning("tool left out: its schema cannot be sent", tool=name)
@@ -133,13 +141,13 @@ class McpSession:
                 break
             if not (cursor := page.next_cursor):
                 return tools
-        raise Fault(f"lists more than {_MOST_TOOLS} tools or pages")
+        raise ServerFault(f"lists more than {_MOST_TOOLS} tools or pages")
 
     async def _notice(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):
             self._changed.set()
 
-    async def _listen(self, pipe: Pipe) -> None:
+    async def _read_stdout(self, pipe: Pipe) -> None:
         line = bytearray()
         while not pipe.ended:
             await pipe.readable()
@@ -150,10 +158,10 @@ class McpSession:
             line += rest
             if len(line) > self._longest_line:
                 limit = size_text(self._longest_line)
-                raise Fault(f"sent a message of over {limit} (limits.message_mib)")
+                raise ServerFault(f"sent a message of over {limit} (limits.message_mib)")
         self._remember(bytes(line))
-        await trio.sleep(2 * _SETTLE)
-        raise Fault("closed its output")
+        await trio.sleep(2 * _SETTLE_SECONDS)
+        raise ServerFault("closed its output")
 
     async def _hear(self, line: bytes) -> None:
         try:
@@ -162,20 +170,20 @@ class McpSession:
             self._remember(line + b"\n")
             # A banner or a stray print does no harm. A mangled message may have been an answer.
             if b'"jsonrpc"' in line:
-                raise Fault("sent a message that is not valid MCP") from None
+                raise ServerFault("sent a message that is not valid MCP") from None
             await trio.lowlevel.checkpoint()
         else:
             await self._heard.send(SessionMessage(message))
 
-    async def _overhear(self, pipe: Pipe) -> None:
+    async def _read_stderr(self, pipe: Pipe) -> None:
         while not pipe.ended:
             await pipe.readable()
             self._remember(pipe.read_now())
 
     def _remember(self, printed: bytes) -> None:
-        self._said = (self._said + printed[-_LAST_WORDS:])[-_LAST_WORDS:]
+        self._said = (self._said + printed[-_OUTPUT_KEPT:])[-_OUTPUT_KEPT:]
 
-    async def _speak(self) -> None:
+    async def _write_stdin(self) -> None:
         assert self._process.input
         with suppress(OSError):
             async for each in self._to_say:
@@ -183,17 +191,17 @@ class McpSession:
                 await self._process.input.write(text.encode() + b"\n")
             await self._process.end_input()
             await trio.sleep_forever()
-        await trio.sleep(2 * _SETTLE)
-        raise Fault("closed its input")
+        await trio.sleep(2 * _SETTLE_SECONDS)
+        raise ServerFault("closed its input")
 
     async def _watch(self) -> None:
         status = await self._process.wait()
-        await trio.sleep(_SETTLE)
-        raise Fault(f"exited with status {status}")
+        await trio.sleep(_SETTLE_SECONDS)
+        raise ServerFault(f"exited with status {status}")
 
 
-def _travels(value: object) -> bool:
-    """JSON has larger numbers, and deeper nesting, than a message of ours may carry."""
+def _can_be_sent(value: object) -> bool:
+    """Whether a message of ours can carry it. JSON has larger numbers and deeper nesting."""
     try:
         canonical([[[[value]]]])  # As deep as it lies in a reply.
     except MeshError:

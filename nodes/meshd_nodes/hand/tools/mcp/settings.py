@@ -12,6 +12,8 @@ SERVER_NAME: Final = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,31}")
 
 @frozen
 class ServerSettings:
+    """How to start one tool server. Its values are checked when it is made."""
+
     command: str
     args: list[str] = Factory(list)
     env: dict[str, str] = Factory(dict)

@@ -19,6 +19,8 @@ from meshd_protocol.tools import Reach
 
 
 class OwnTools:
+    """The `ToolSource` of all the owner's servers. Their tools are named SERVER.TOOL."""
+
     def __init__(
         self, settings: dict[str, ServerSettings], device: Device, nursery: trio.Nursery
     ) -> None:
@@ -34,7 +36,7 @@ class OwnTools:
         return [path for server in self._servers.values() for path in server.code()]
 
     def find(self, name: str) -> Tool | None:
-        """Starts nothing. The server is first needed by `check`, which comes after the policy."""
+        """The tool, if its name starts with a server's. Only its `check` starts that server."""
         server_name, _, tool = name.partition(".")
         if not (tool and (server := self._servers.get(server_name))):
             return None
@@ -42,7 +44,7 @@ class OwnTools:
         return Tool(info, Reach.NAMED, dict, server.perform, check=server.check, preview=_preview)
 
     async def describe(self, evaluators: Sequence[Evaluator]) -> Tools:
-        """What any of `judges` would not refuse. One broken server hides no other."""
+        """The tools that one of `evaluators` would not refuse. A broken server hides no other."""
         tools: list[ToolInfo] = []
         problems: list[str] = []
 
@@ -66,7 +68,7 @@ def may_use(evaluators: Sequence[Evaluator], server: str) -> bool:
 
     If a pattern fits any of its tools, it also fits one that is named like the pattern's own end.
     """
-    patterns = {re.sub(r"\[(.).*?]", r"\1", rule.tool) for j in evaluators for rule in j.rules}
+    patterns = {re.sub(r"\[(.).*?]", r"\1", rule.tool) for it in evaluators for rule in it.rules}
     ends = {pattern[start:] for pattern in patterns for start in range(len(pattern))}
     return any(_may_call(evaluators, f"{server}.{end}") for end in ends)
 

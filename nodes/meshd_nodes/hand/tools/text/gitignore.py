@@ -17,10 +17,10 @@ _ALL_BENEATH: Final = re.compile(r"/\*\*(?=/?\s*$)")
 
 
 class _Rules:
-    """Those of one file, which speak of paths beneath `folder`."""
+    """The rules of one file, which speak of paths beneath `folder`."""
 
     def __init__(self, folder: str, text: str) -> None:
-        # pathspec only translates. Its own matching judges a path by the folders above it too,
+        # pathspec only translates. Its own matching decides on a path by the folders above it too,
         # which misleads a walk: after `*` and `!*/`, it calls every folder ignored.
         import re2
         from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
@@ -51,9 +51,10 @@ class _Rules:
 
 
 class Ignores:
-    """For one walk from the folder `root`, which is never ignored itself. It blocks.
+    """Says what git ignores during one walk from `root`, which is never ignored itself.
 
-    Only files that `may_read` allows have a say. `report` hears of those that cannot be used.
+    It reads files, so it is for a thread. Only files that `may_read` allows have a say. `report`
+    hears of those that cannot be used.
     """
 
     def __init__(
@@ -74,7 +75,7 @@ class Ignores:
                 self._enter(folder)
 
     def covers(self, real: str, *, is_folder: bool) -> bool:
-        """Ask in the order of the walk: about each folder, and then about what it holds."""
+        """Whether git ignores the path. Ask about each folder first, then about what it holds."""
         while not real.startswith(self._entered[-1][0]):
             self._entered.pop()
         for rules in self._entered[-1][1]:
@@ -94,7 +95,7 @@ class Ignores:
         self._entered.append((prefix_of(folder), own + outer))
 
     def _git_folder(self, top: str) -> str:
-        """In a worktree or a submodule, `.git` is a file that leads to it."""
+        """A working tree's git folder. In a worktree or a submodule, `.git` only points there."""
         folder = os.path.realpath(os.path.join(top, ".git"))
         if os.path.isfile(folder):
             folder = _follow(top, self._read(folder).removeprefix("gitdir:"))

@@ -11,9 +11,10 @@ _MEANINGS: Final = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]", "{
 
 
 def name_filter(glob: str) -> Callable[[str], bool]:
-    """The filter takes a path below the top of the search, with `/`, and a folder's ends in one.
+    """A function that says whether the glob takes a path. Raises if the glob is invalid.
 
-    It turns a folder down only if it would turn down all that the folder holds.
+    The path is below the top of the search, with `/`, and a folder's ends in one. A folder is
+    turned down only if all that it holds would be.
     """
     import re2
 

@@ -34,6 +34,8 @@ def readable(html: str, url: str, enough: int) -> tuple[str, str]:
 
 
 class _Page(HTMLParser):
+    """Collects a page's title and text as it is fed HTML, without scripts, styles and menus."""
+
     def __init__(self, url: str) -> None:
         super().__init__()
         self.title = ""
