@@ -1,6 +1,6 @@
 """What all roles stand on: links to paired devices, and calls over them.
 
 From the bottom up, each part using only those before it: `attention`, `device` and `peers`;
-`transport/`; `rpc/`; `links/`; `pairing/` and `calls/`; `questions`, `approvals` and `revocations`;
-and `node`, which wires them together.
+`transport/`; `rpc/`; `links/`; `pairing/` and `calls/`; `approvals` and `revocations`; and `node`,
+which wires them together.
 """
