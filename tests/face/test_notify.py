@@ -44,7 +44,7 @@ async def test_the_hand_is_told_in_plain_text_and_the_caller_once_its_chat_close
     as_text = r"study: write_file &lt;b&gt;$(x)&amp;\\074\\x1b"
     with laptop.connect("model") as agent:
         async with chatting(laptop) as you:
-            await you.until(lambda: you.main.chat.survey.devices.value)
+            await you.until(lambda: you.main.chat.polls.devices.value)
             agent.start("study", "write_file", {"path": "<b>$(x)&\\074\x1b", "content": "secret"})
             await you.sees("Approve?")
             await you.until(study.shown.exists)

@@ -7,12 +7,14 @@ from meshd_nodes.client.asynchronous import AsyncMesh
 
 
 class DaemonConnection:
+    """Connects when it is first used, and again after the daemon has restarted."""
+
     def __init__(self, connect: Callable[[], socket.socket]) -> None:
         self._connect = connect
         self._open: tuple[socket.socket, AsyncMesh] | None = None
 
     def mesh(self) -> AsyncMesh:
-        """A new connection if the last has closed, so that no request is lost in a dead one."""
+        """The open connection, or a new one if that has closed. Raises if there is no daemon."""
         if self._open and _has_closed(self._open[0]):
             self.close()
         if not self._open:

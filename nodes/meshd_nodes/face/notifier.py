@@ -14,6 +14,8 @@ _LISTED, _LENGTH = 3, 120
 
 
 class Notifier:
+    """Announces each pending call at most once, if it still waits and no open Face shows it."""
+
     active = 0
 
     def __init__(self, attention: Attention, nursery: trio.Nursery) -> None:
@@ -30,15 +32,15 @@ class Notifier:
         while True:
             await self._attention.changes.until(self._attention.unseen)
             await trio.sleep(_GRACE)
-            if needs := self._attention.unseen():
-                for need in needs:
-                    need.announced = True
-                await _notify(needs)
+            if notices := self._attention.unseen():
+                for notice in notices:
+                    notice.announced = True
+                await _notify(notices)
                 await trio.sleep(_QUIET)
 
 
-async def _notify(needs: list[PendingNotice]) -> None:
-    title = "A call waits" if len(needs) == 1 else f"{len(needs)} calls wait"
-    lines = [one_line(need.what[:_LENGTH]) for need in needs[:_LISTED]]
+async def _notify(notices: list[PendingNotice]) -> None:
+    title = "A call waits" if len(notices) == 1 else f"{len(notices)} calls wait"
+    lines = [one_line(notice.what[:_LENGTH]) for notice in notices[:_LISTED]]
     body = "\n".join([*lines, "To answer: meshd chat, or meshd approvals"])
     await notify(f"{title} for your approval", body)

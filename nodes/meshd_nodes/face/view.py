@@ -1,8 +1,8 @@
 """What every Face shows of a conversation: `apply(view, event)`, with no I/O and no clock.
 
     view = View()
-    for plain in subscription:
-        view = apply(view, read(plain))
+    for event in events:  # See `client/events.py`.
+        view = apply(view, event)
         redraw(view.changed)
 
 `view.head` has the state, the queue, the approvals that wait and the tokens used.
@@ -50,6 +50,8 @@ class Item:
 
 @frozen
 class Said(Item):
+    """A person's input. It is `delivered` once a model has had it."""
+
     text: str
     sender_name: str
     attached: int = 0
@@ -58,7 +60,10 @@ class Said(Item):
 
 @frozen
 class ModelAnswer(Item):
-    """A `void` one was never finished. It is in `changed` once, to be taken off the screen."""
+    """A model's reply in words.
+
+    A `void` one was never finished. It is in `View.changed` once, to be taken off the screen.
+    """
 
     text: str = ""
     state: Literal["streaming", "whole", "cut", "void"] = "streaming"
@@ -66,6 +71,8 @@ class ModelAnswer(Item):
 
 @frozen
 class ToolUse(Item):
+    """One call of a tool, from when the model asks for it to its result."""
+
     tool: str
     device: str
     args: dict[str, Any]
@@ -87,6 +94,7 @@ class ToolUse(Item):
 
     @property
     def summary(self) -> str:
+        """One line that says what the call is about."""
         if self.about:
             return one_line(f"({self.about:.300})")
         values = (self.args.get("task"), *self.args.values())
@@ -96,12 +104,14 @@ class ToolUse(Item):
 
 @frozen
 class Notice(Item):
+    """A remark of the Mind's own, such as a change of mode."""
+
     text: str
 
 
 @frozen
 class Delivery(Notice):
-    """A Face with links shows `what` as one, in place of the command in `text`."""
+    """Tells of an artifact. A Face with links shows `what` as one, in place of `text`."""
 
     what: str
     artifact: str
@@ -109,6 +119,8 @@ class Delivery(Notice):
 
 @frozen
 class Ending(Item):
+    """How a turn ended, and what it cost."""
+
     state: TurnState
     error: Problem | None
     spent: Tokens
@@ -119,6 +131,11 @@ Kind = TypeVar("Kind", bound=Item)
 
 @frozen
 class View:
+    """A conversation as far as its events have been applied: its transcript and its `head`.
+
+    It is immutable, and shares its unchanged items with the view before it.
+    """
+
     head: Head = Factory(Head)
     after: int = 0  # The transcript leaves out the events up to this one.
     current: bool = False  # It has caught up with the Mind.
@@ -133,12 +150,13 @@ class View:
         return [*whole, self.draft] if self.draft else whole
 
     def find(self, kind: type[Kind], id: str) -> Kind | None:
+        """The latest item of that class and id."""
         found = (item for _, _, item in _backwards(self.pages) if item.id == id)
         return next((item for item in found if isinstance(item, kind)), None)
 
 
 def apply(view: View, event: Event) -> View:
-    """A stored event that the view has had already changes nothing."""
+    """The view after one more event. A stored event that it has had already changes nothing."""
     match event:
         case Snapshot():
             return View(event.head, after=event.seq)
@@ -166,6 +184,7 @@ def apply(view: View, event: Event) -> View:
 
 
 def _added(head: Head, event: Event) -> list[Item]:
+    """The new items that an event brings."""
     id, turn = event.message, event.turn
     match event:
         case events.Taken():
@@ -197,6 +216,7 @@ def _added(head: Head, event: Event) -> list[Item]:
 
 
 def _updated(view: View, event: Event) -> list[Item]:
+    """New versions of the earlier items that an event is about."""
     if isinstance(event, events.Delivered):
         said = (view.find(Said, id) for id in event.inputs)
         return [evolve(each, delivered=True) for each in said if each]

@@ -102,9 +102,9 @@ class Person:
 @asynccontextmanager
 async def chatting(device, mind="local", *, reopen=False, place=None, size=(80, 24)):
     home = Home(device.state)
-    keeping = ChatStorage(home)
-    place = keeping.place() if reopen else place or fresh_place(mind)
-    app = ChatApp(Chat(DaemonConnection(functools.partial(open_socket, home)), keeping, place))
+    storage = ChatStorage(home)
+    place = storage.place() if reopen else place or fresh_place(mind)
+    app = ChatApp(Chat(DaemonConnection(functools.partial(open_socket, home)), storage, place))
     async with app.run_test(size=size, notifications=True) as pilot:
         person = Person(pilot)
         await person.sees("^Q quit")

@@ -282,7 +282,7 @@ async def test_a_stopped_daemon_brings_up_no_mind_that_gave_no_grant(new_device)
     async with chatting(desk, size=(120, 40)) as you:
         await you.sees("attic online", "New on desk")
         desk.kill()
-        attic = you.main.chat.survey.conversations["attic"]
+        attic = you.main.chat.polls.conversations["attic"]
         await you.until(lambda: attic.failure and attic.failure.code == "no_daemon")
         await you.sees("attic unknown", without="New on attic")
 
@@ -419,12 +419,12 @@ async def test_a_panel_needs_only_a_class_and_a_place_in_the_list(laptop, monkey
 
         def __init__(self, chat):
             super().__init__(chat)
-            self.status = chat.survey.watch(lambda mesh: mesh.send(methods.STATUS, Empty()))
+            self.status = chat.polls.watch(lambda mesh: mesh.send(methods.STATUS, Empty()))
 
         def rows(self):
             if self.status.value:
                 yield Row("pid", Text(f"pid {self.status.value.pid}"))
 
-    monkeypatch.setattr(screen, "PANELS", (*panels.PANELS, DaemonPanel))
+    monkeypatch.setattr(screen, "PANELS", (*screen.PANELS, DaemonPanel))
     async with chatting(laptop, size=(120, 30)) as you:
         await you.sees("Daemon", f"pid {laptop.pid}")

@@ -21,6 +21,8 @@ _COLOURS: Final = [
 
 
 class ChatApp(GuardedApp):
+    """Runs a `Chat`'s tasks for as long as it is open, and shows its `ChatScreen`."""
+
     TITLE = "meshd"
     CSS_PATH = "chat.tcss"
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (110, "-wide")]  # noqa: RUF012

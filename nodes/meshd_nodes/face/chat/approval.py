@@ -1,4 +1,4 @@
-"""The card that shows one waiting call. It never takes the focus, so typing cannot answer it."""
+"""The card that shows one pending call. It never takes the focus, so typing cannot answer it."""
 
 import time
 from typing import Final
@@ -32,6 +32,11 @@ class _DecisionButton(Button, can_focus=False):
 
 
 class CardWidget(Vertical):
+    """Shows one of the pending calls, with a button for each decision.
+
+    A press counts only once the card has been in sight, unchanged, for a moment.
+    """
+
     app = getters.app(GuardedApp)
 
     def __init__(self) -> None:
@@ -66,16 +71,16 @@ class CardWidget(Vertical):
 
     @property
     def ready(self) -> bool:
-        """A press would count now."""
+        """Whether a press would count now."""
         return self.call is not None and time.monotonic() - self._since > MOMENT
 
     @property
     def cramped(self) -> bool:
-        """Some of the call is out of sight, and the card could be larger."""
+        """Whether some of the call is out of sight, and the card could be larger."""
         return self.body.max_scroll_y > 0 and not self.screen.has_class("-reviewing")
 
     def give_time(self) -> None:
-        """The call, or more of it, has just come into sight."""
+        """Ignore presses for a moment, since the call or more of it has just come into sight."""
         self._since = time.monotonic()
         self.add_class("-settling")
         if self._settling:
@@ -83,7 +88,10 @@ class CardWidget(Vertical):
         self._settling = self.set_timer(MOMENT, lambda: self.remove_class("-settling"))
 
     def takes_press(self) -> bool:
-        """Each press begins the wait anew, so a key that is held or drummed answers one call."""
+        """Whether the latest press counts.
+
+        Each press begins the wait anew, so a key that is held or drummed answers only one call.
+        """
         settled = self.app.pressed_at - self._since > MOMENT
         self.give_time()
         if not settled:
@@ -91,6 +99,7 @@ class CardWidget(Vertical):
         return settled
 
     def show(self, calls: list[PendingCall]) -> None:
+        """Show the first of `calls`, unless the one that is being read is still among them."""
         shown = self.call and self.call.key
         # The one being read stays, whatever else comes.
         kept = (call for call in calls if call.key == shown and call.answerable)

@@ -1,4 +1,4 @@
-"""The files that were delivered in the open conversation."""
+"""The panel that lists the files delivered in the open conversation, and previews or saves one."""
 
 from collections.abc import Iterator
 from contextlib import AsyncExitStack
@@ -13,47 +13,53 @@ from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.face.chat.choices import Row
 from meshd_nodes.face.chat.sheet import Key, Listing, Sheet
 from meshd_nodes.face.chat.storage import OpenConversation
+from meshd_protocol import methods
 from meshd_protocol.text import one_line, size_text
-from meshd_protocol.wire.convert import structure
-from meshd_protocol.workflows.artifacts import Artifacts as Listed
+from meshd_protocol.wire.convert import unstructure
+from meshd_protocol.workflows.artifacts import Artifact, ListArtifacts
 
 
-class ArtifactsPanel(Listing[dict[str, Any]]):
+class ArtifactsPanel(Listing[Artifact]):
     heading = "Artifacts"
 
-    async def fetch(self, mesh: AsyncMesh, place: OpenConversation) -> list[dict[str, Any]]:
+    async def fetch(self, mesh: AsyncMesh, place: OpenConversation) -> list[Artifact]:
         if not place.conversation:
             return []
-        query = {"conversation": place.conversation, "limit": 1000}
-        structure(reply := await mesh.request("artifact.list", query, place.mind), Listed)
-        return list(reply["artifacts"])
+        query = ListArtifacts(place.conversation, limit=1000)
+        return (await mesh.send(methods.ARTIFACT_LIST, query, place.mind)).artifacts
 
     def rows(self) -> Iterator[Row]:
         yield from self.failure_rows()
         for each in self.listed:
-            line = Text.assemble(one_line(each["name"]), (f" {size_text(each['size'])}", "dim"))
-            yield Row(each["id"], line, partial(self._open, self.chat.place.mind, each))
+            line = Text.assemble(one_line(each.name), (f" {size_text(each.size)}", "dim"))
+            yield Row(each.id, line, partial(self._open, self.chat.place.mind, each))
 
-    def _open(self, mind: str, artifact: dict[str, Any]) -> None:
+    def _open(self, mind: str, artifact: Artifact) -> None:
         keys = {"s": Key("save in this folder", partial(_save, mind, artifact))}
         read = partial(_read, mind, artifact)
-        self.app.push_screen(Sheet(self.chat, artifact["name"], read, keys))
+        self.app.push_screen(Sheet(self.chat, artifact.name, read, keys))
 
 
-async def _read(mind: str, it: dict[str, Any], mesh: AsyncMesh) -> str:
-    text = preview(it, b"".join([each async for each in pieces_async(mesh, it, mind, PREVIEWED)]))
-    facts = f"{it['device']}:{it['path']} ({size_text(it['size'])}, version {it['version']})"
+async def _read(mind: str, artifact: Artifact, mesh: AsyncMesh) -> str:
+    plain = unstructure(artifact)
+    start = b"".join([each async for each in pieces_async(mesh, plain, mind, PREVIEWED)])
+    text = preview(plain, start)
+    size = size_text(artifact.size)
+    facts = f"{artifact.device}:{artifact.path} ({size}, version {artifact.version})"
     return f"{one_line(facts)}\n\n{'It is not UTF-8 text.' if text is None else text}"
 
 
-async def _save(mind: str, artifact: dict[str, Any], mesh: AsyncMesh) -> str:
-    """The disk is written in a thread, which asks the event loop for each piece."""
+async def _save(mind: str, artifact: Artifact, mesh: AsyncMesh) -> str:
+    """Save an artifact in the working folder, and return what to tell the person.
 
-    def request(method: str, body: dict[str, Any]) -> Any:
+    The disk is written in a thread, which asks the event loop for each piece.
+    """
+
+    def request(method: str, body: object) -> Any:
         return anyio.from_thread.run(mesh.request, method, body, mind)
 
     def pieces_from(start: int) -> Iterator[bytes]:
-        coming = pieces_async(mesh, artifact, mind, start=start)
+        coming = pieces_async(mesh, unstructure(artifact), mind, start=start)
         closing.push_async_callback(coming.aclose)
 
         async def next_piece() -> bytes:
@@ -63,6 +69,6 @@ async def _save(mind: str, artifact: dict[str, Any], mesh: AsyncMesh) -> str:
 
     async with AsyncExitStack() as closing:
         saved = await anyio.to_thread.run_sync(
-            save, artifact, ArtifactSource(request, pieces_from), "."
+            save, unstructure(artifact), ArtifactSource(request, pieces_from), "."
         )
-    return saved.text(artifact["size"])
+    return saved.text(artifact.size)

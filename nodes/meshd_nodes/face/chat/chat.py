@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, Final
+from typing import Final
 
 import anyio
 from anyio.abc import TaskGroup
@@ -12,53 +12,74 @@ from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.events import AsyncEvents
 from meshd_nodes.client.run import new_id
 from meshd_nodes.face.chat.outbox import InputOutbox
-from meshd_nodes.face.chat.polls import Polls
-from meshd_nodes.face.chat.storage import ChatStorage, OpenConversation, Unsent
+from meshd_nodes.face.chat.polls import ChatPolls
+from meshd_nodes.face.chat.storage import ChatStorage, OpenConversation, Outgoing, Unsent
 from meshd_nodes.face.connection import DaemonConnection
 from meshd_nodes.face.pending import Decision, PendingCall, answer, pending_in_inboxes
 from meshd_nodes.face.view import View, apply
+from meshd_protocol import methods
 from meshd_protocol.conversation.events import Delta
-from meshd_protocol.conversation.requests import Mode, Subscribe
+from meshd_protocol.conversation.requests import (
+    ByConversation,
+    Compact,
+    Drop,
+    Mode,
+    Send,
+    SetMode,
+    StopTurn,
+    Subscribe,
+    Summary,
+)
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.messages.approvals import Attend
+from meshd_protocol.methods import Method, Request
 
 _FIRST_EVENTS: Final = 150  # A conversation opens with this much of its end.
 _RETRY: Final = 1.0
 
 
 def fresh_place(mind: str = "local") -> OpenConversation:
+    """A new conversation, which the Mind makes when its first input is sent."""
     return OpenConversation(mind, fresh=new_id())
 
 
 class Chat:
+    """The open conversation, the draft, the input on its way, and the lists beside them.
+
+    No method blocks, or raises because of the mesh: requests run in the tasks given to `start`, and
+    what goes wrong is in `failure` or `refusal`. The screen sets `on_change` and `on_token`, and
+    redraws when they are called.
+    """
+
     on_change: Callable[[], None]
     on_token: Callable[[], None]  # Only the transcript has changed.
 
     def __init__(
-        self, daemon: DaemonConnection, keeping: ChatStorage, place: OpenConversation
+        self, daemon: DaemonConnection, storage: ChatStorage, place: OpenConversation
     ) -> None:
         self.place = place
         self.view = View()
-        self.draft = keeping.draft(place)
+        self.draft = storage.draft(place)
         self.failure = ""  # Why the view is not being kept current.
         self.refusal = ""  # Why the last thing that the person did has failed.
         self.mode: Mode | None = None  # Chosen for a conversation that is yet to begin.
-        self.survey = Polls(daemon, lambda: self.on_change())
+        self.polls = ChatPolls(daemon, lambda: self.on_change())
         self._daemon = daemon
-        self._keeping = keeping
+        self._storage = storage
         self._saved_draft = self.draft
         self._depth = _FIRST_EVENTS
         self._answered: set[object] = set()
         self._taking_back = False
-        self._outbox = InputOutbox(daemon, keeping)
+        self._outbox = InputOutbox(daemon, storage)
         self._outbox.on_created, self._outbox.on_settled = self._created, self._settled
-        keeping.on_failure = self.complain
+        storage.on_failure = self.complain
 
     def start(self, tasks: TaskGroup) -> None:
-        self._tasks, self._following = tasks, anyio.CancelScope()
+        self._tasks, self._subscription = tasks, anyio.CancelScope()
         self.open(self.place)
         self._outbox.start(tasks)
-        self.survey.start(tasks)
-        tasks.start_soon(self._attend)
+        self.polls.start(tasks)
+        tasks.start_soon(self._hold_notifications)
 
     def mesh(self) -> AsyncMesh:
         return self._daemon.mesh()
@@ -69,11 +90,11 @@ class Chat:
 
     @property
     def unsent(self) -> list[Unsent]:
-        """Without input that the view has already, ahead of its acknowledgement."""
+        """The open conversation's unacknowledged requests, but for input that the view has."""
         head = self.view.head
         known = {head.turn, *head.undelivered, *(each.message for each in head.queue)} - {""}
         here = (each for each in self._outbox.unsent if each.place == self.place)
-        return [each for each in here if each.body.get("id") not in known]
+        return [each for each in here if each.id not in known]
 
     @property
     def busy(self) -> bool:
@@ -84,69 +105,81 @@ class Chat:
         """The open conversation's pending calls, then others, those that can be answered first."""
         head = self.view.head
         found = [PendingCall.of_question(each, self.place.mind) for each in head.questions]
-        listed = pending_in_inboxes(self.survey.inboxes.value or ())
+        listed = pending_in_inboxes(self.polls.inboxes.value or ())
         others = (call for call in listed if not (head.id and call.pending.call.scope == head.id))
         found += sorted(others, key=lambda call: not call.answerable)
         self._answered &= {call.key for call in found}
         return [call for call in found if call.key not in self._answered]
 
     def open(self, place: OpenConversation) -> None:
+        """Leave the open conversation for another. Each keeps its own draft."""
         self.save_draft()
         self.view, self.mode, self._depth = View(), None, _FIRST_EVENTS
-        self.draft = self._saved_draft = self._keeping.draft(place)
+        self.draft = self._saved_draft = self._storage.draft(place)
         self.failure = self.refusal = ""
         self._go(place)
 
     def load_earlier(self) -> None:
-        """Fold again from further back: a later event may have changed an earlier item."""
+        """Show more of the conversation's past.
+
+        It subscribes again from further back, since a later event may change an earlier item.
+        """
         if self.view.after and self._depth <= self.view.head.seq - self.view.after:
             self._depth = 3 * (self.view.head.seq - self.view.after)
             self._go(self.place)
 
     def complain(self, why: str) -> None:
+        """Show why the last action failed. An empty text takes that away."""
         self.refusal = why
         self.on_change()
 
     def save_draft(self) -> None:
         if self.draft != self._saved_draft:
-            self._keeping.save_draft(self.place, self.draft)
+            self._storage.save_draft(self.place, self.draft)
             self._saved_draft = self.draft
 
     def send(self, *, interject: bool = False) -> None:
+        """Queue the draft as input. With `interject` it joins the running turn."""
         if text := self.draft.strip("\n").rstrip():
             self.draft = self.refusal = ""
-            self._post("send", id=new_id(), text=text, interject=interject, mode=self.mode)
+            self._post(Send(new_id(), text, interject=interject, mode=self.mode))
             self.save_draft()
 
     def stop(self) -> None:
-        """It names the turn, so that a stop that arrives late cannot end another."""
+        """Stop the running turn, or else the next one.
+
+        The request names the turn, so that a stop that arrives late cannot end another.
+        """
         head = self.view.head
-        sending = [each.body["id"] for each in self.unsent if "id" in each.body]
-        turns = [head.turn] * head.in_turn + [each.message for each in head.ready] + sending
+        turns = [head.turn] if head.in_turn else []
+        turns += (each.message for each in head.ready)
+        turns += (each.id for each in self.unsent if each.id)
         if turns and not any(each.method == "stop" for each in self.unsent):
-            self._post("stop", turn=turns[0])
+            self._post(StopTurn(self.place.conversation, turns[0]))
 
     def compact(self) -> None:
         if self.place.conversation:
-            self._post("compact", id=new_id())
+            self._post(Compact(new_id(), self.place.conversation))
 
     def set_mode(self, mode: Mode) -> None:
         if self.place.conversation:
-            self._attempt(lambda: self._request(self.place, "mode", mode=mode))
+            self._tell_mind(methods.MIND_MODE, SetMode(self.place.conversation, mode))
         else:
             self.mode = mode
             self.on_change()
 
     def resume(self) -> None:
+        """Let the input that a stop has held run."""
         if self.view.head.held:
-            self._attempt(lambda: self._request(self.place, "resume"))
+            self._tell_mind(methods.MIND_RESUME, ByConversation(self.place.conversation))
 
     def take_back(self) -> None:
         """Move the last input in the queue into the draft."""
 
         async def drop() -> None:
             try:
-                await self._request(place, "drop", id=last.message)
+                request = Drop(place.conversation, last.message)
+                await self.mesh().send(methods.MIND_DROP, request, place.mind)
             finally:
                 self._taking_back = False
             self._give_back(place, "" if last.compact else last.text)
@@ -163,65 +196,72 @@ class Chat:
 
         self._attempt(send)
 
-    async def _attend(self) -> None:
+    async def _hold_notifications(self) -> None:
         """While the chat is open, the daemon raises no desktop notification."""
         while True:
             with suppress(MeshError):
-                await self._daemon.mesh().request("attend")
+                await self._daemon.mesh().send(methods.ATTEND, Attend())
             await anyio.sleep(_RETRY)
 
-    def _post(self, method: str, **body: Any) -> None:
-        self._outbox.add(self.place, method, **body)
+    def _post(self, request: Outgoing) -> None:
+        self._outbox.add(self.place, request)
         self.on_change()
 
-    async def _request(self, place: OpenConversation, method: str, **body: Any) -> None:
-        body["conversation"] = place.conversation
-        await self._daemon.mesh().request(f"conversation.{method}", body, place.mind)
+    def _tell_mind(self, method: Method[Request, Summary], request: Request) -> None:
+        mind = self.place.mind
+        self._attempt(lambda: self.mesh().send(method, request, mind))
 
-    def _attempt(self, action: Callable[[], Awaitable[None]]) -> None:
+    def _attempt(self, action: Callable[[], Awaitable[object]]) -> None:
+        """Run `action` in the background, once. Its failure is shown as `refusal`."""
+
         async def attempt() -> None:
             try:
                 await action()
             except MeshError as error:
                 self.complain(error.message)
-            self.survey.hurry()
+            self.polls.hurry()
             self.on_change()
 
         self.refusal = ""
         self._tasks.start_soon(attempt)
 
     def _created(self, fresh: OpenConversation, made: OpenConversation) -> None:
+        """Go on in the conversation that the Mind has made for a fresh place."""
         if self.place == fresh:
-            self._keeping.save_draft(made, self.draft)
-            self._keeping.save_draft(fresh, "")
+            self._storage.save_draft(made, self.draft)
+            self._storage.save_draft(fresh, "")
             self._saved_draft, self.mode = self.draft, None
             self._go(made)
 
     def _settled(self, unsent: Unsent, refusal: MeshError | None) -> None:
+        """Take in the Mind's reply to a request of the outbox. Refused input becomes a draft."""
         if refusal and unsent.method == "send":
-            self._give_back(unsent.place, unsent.body["text"])
+            self._give_back(unsent.place, unsent.text)
         if refusal:
-            self.complain("In another conversation: " * (unsent.place != self.place) + str(refusal))
-        self.survey.hurry()
+            where = "" if unsent.place == self.place else "In another conversation: "
+            self.complain(f"{where}{refusal}")
+        self.polls.hurry()
         self.on_change()
 
     def _give_back(self, place: OpenConversation, text: str) -> None:
+        """Put `text` at the start of that conversation's draft."""
         if evolve(place, fresh="") == evolve(self.place, fresh=""):
             self.draft = "\n".join(filter(None, (text, self.draft)))
             self.save_draft()
         else:
-            draft = self._keeping.draft(place)
-            self._keeping.save_draft(place, "\n".join(filter(None, (text, draft))))
+            draft = self._storage.draft(place)
+            self._storage.save_draft(place, "\n".join(filter(None, (text, draft))))
 
     def _go(self, place: OpenConversation) -> None:
-        self._following.cancel()
-        self.place, self._following = place, anyio.CancelScope()
-        self._keeping.save_place(place)
+        """Subscribe to `place`, and end the subscription before it."""
+        self._subscription.cancel()
+        self.place, self._subscription = place, anyio.CancelScope()
+        self._storage.save_place(place)
         if place.conversation:
-            self._tasks.start_soon(self._keep_following, place, self._following)
+            self._tasks.start_soon(self._stay_subscribed, place, self._subscription)
         self.on_change()
 
-    async def _keep_following(self, place: OpenConversation, scope: anyio.CancelScope) -> None:
+    async def _stay_subscribed(self, place: OpenConversation, scope: anyio.CancelScope) -> None:
         with scope:
             while True:
                 try:
@@ -233,7 +273,10 @@ class Chat:
                 await anyio.sleep(_RETRY)
 
     async def _follow(self, place: OpenConversation, scope: anyio.CancelScope) -> None:
-        """What is on the screen stays there until the new view has caught up."""
+        """Keep `view` current until the subscription fails.
+
+        What is on the screen stays there until the new view has caught up.
+        """
         view, wanted = View(), Subscribe(place.conversation, last=self._depth)
         with AsyncEvents(self._daemon.mesh(), wanted, place.mind) as events:
             async for event in events:

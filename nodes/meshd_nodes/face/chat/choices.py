@@ -12,6 +12,8 @@ from meshd_nodes.face.chat.presses import GuardedApp, Lines
 
 
 class Row(NamedTuple):
+    """One line of a list. Without `choose`, the cursor passes over it."""
+
     key: str  # The cursor stays on it when rows move.
     text: Text
     choose: Callable[[], object] | None = None
@@ -19,7 +21,7 @@ class Row(NamedTuple):
 
 
 class _Option(Option):
-    """A selection carries its row, since the list may change before it is handled."""
+    """Carries its row, since the list may change before a selection is handled."""
 
     def __init__(self, row: Row) -> None:
         super().__init__(row.text, disabled=not row.choose)
@@ -27,6 +29,8 @@ class _Option(Option):
 
 
 class Choices(OptionList):
+    """A list of `Row`s that ignores a click on a line that has just changed."""
+
     app = getters.app(GuardedApp)
 
     def __init__(self) -> None:
@@ -35,7 +39,7 @@ class Choices(OptionList):
         self._drawn: object = None
 
     def show(self, rows: Iterable[Row]) -> None:
-        """The cursor stays on its row or goes with it, and the list stays scrolled as it was."""
+        """Replace the rows. The cursor stays with its row, and the list does not scroll."""
         rows = list(rows)
         drawn = [(row.key, row.text.markup) for row in rows]
         if drawn == self._drawn:
@@ -56,7 +60,7 @@ class Choices(OptionList):
             event.option.row.choose()
 
     def _keys_in_sight(self) -> Lines:
-        """A line's style names its option, as a click's does."""
+        """The key of the row on each visible line, found by its style as for a click."""
         styles = ((y, each.style) for y in range(self.size.height) for each in self.render_line(y))
         metas = ((y, style.meta) for y, style in styles if style)
         return {y: self.keys[meta["option"]] for y, meta in metas if "option" in meta}

@@ -1,4 +1,4 @@
-"""Where a person types."""
+"""The text box in which a person writes input."""
 
 from typing import Final
 
@@ -11,7 +11,7 @@ _NEW_LINE: Final = ("ctrl+j", "shift+enter", "alt+enter")
 
 
 def typeable(text: str) -> str:
-    """The text area would pass a pasted escape on to the terminal."""
+    """`text` with escapes spelt out, which the text area would pass on to the terminal."""
     return prose(text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
@@ -25,7 +25,7 @@ class Composer(TextArea):
         self.move_cursor(self.document.end)
 
     async def on_key(self, event: events.Key) -> None:
-        """In turn with the typed keys. A binding with priority would overtake them."""
+        """Handle the keys that send. As bindings with priority, they would overtake typing."""
         if event.key in _NEW_LINE:
             self.insert("\n", maintain_selection_offset=False)
         elif event.key in ("enter", "ctrl+s"):

@@ -45,7 +45,7 @@ _THEME: Final = Theme(
 
 @frozen
 class _Trimmed:
-    """Without blank lines above and below."""
+    """Renders something without its blank lines above and below."""
 
     shown: RenderableType
 
@@ -74,6 +74,7 @@ _ELEMENTS: Final = {**Markdown.elements, "fence": _Code, "code_block": _Code, "t
 
 
 def plain(text: str, style: str = "") -> Text:
+    """Someone else's text, with its control characters spelt out."""
     return Text(printable(text.replace("\r\n", "\n")).expandtabs(4), style)
 
 
@@ -94,8 +95,9 @@ class Drawing:
     def item(self, item: Item, *, unfolded: bool = False, chosen: bool = False) -> list[Strip]:
         match item:
             case Said():
-                notes = [f"attached {size_text(item.attached)}"] * bool(item.attached)
-                notes += ["not yet seen by the model"] * (not item.delivered)
+                notes = [f"attached {size_text(item.attached)}"] if item.attached else []
+                if not item.delivered:
+                    notes.append("not yet seen by the model")
                 who = Text.assemble(
                     (one_line(item.sender_name), "bold blue"), *((f" · {n}", "dim") for n in notes)
                 )
@@ -120,6 +122,7 @@ class Drawing:
         return []
 
     def lines(self, shown: RenderableType, margin: str = "  ", style: str = "dim") -> list[Strip]:
+        """Render something with a margin at the start of each line."""
         options = self._console.options.update_width(max(1, self.width - len(margin)))
         edge = Segment(margin, Style.parse(style))
         rendered = self._console.render_lines(shown, options, pad=False)
@@ -131,7 +134,10 @@ class Drawing:
         return self.lines(_Trimmed(shown))
 
     def _streaming(self, text: str) -> list[Strip]:
-        """Only the last block is rendered again, and of a long one only the end, as plain text."""
+        """The lines of an unfinished answer, at a cost that does not grow with it.
+
+        Only the last block is rendered again, and of a long one only the end, as plain text.
+        """
         if not text.startswith(self._settled):
             self._settled, self._settled_lines = "", []
         rest = text[len(self._settled) :]
@@ -147,11 +153,10 @@ class Drawing:
 
     def _call_line(self, use: ToolUse, unfolded: bool, chosen: bool) -> Strip:
         state, colour = use.shown_state, _STATE_COLOURS.get(use.shown_state, "red")
-        ending = Text(
-            one_line(f"  {state}{f', exit {use.exit_code}' * bool(use.exit_code)}"), colour
-        )
+        code = f", exit {use.exit_code}" if use.exit_code else ""
+        ending = Text(one_line(f"  {state}{code}"), colour)
         line = Text.assemble(
-            (one_line(f"{use.device} " * bool(use.device)), "magenta"),
+            (one_line(f"{use.device} " if use.device else ""), "magenta"),
             (one_line(use.tool), "bold"),
             f" {use.summary}",
             style="reverse" if chosen else "",
@@ -162,8 +167,8 @@ class Drawing:
     def _call_body(self, use: ToolUse, unfolded: bool) -> list[Strip]:
         if unfolded:
             return self.lines(Text("\n").join(_details(use)), "  │ ")
-        brief = use.error.message if use.error else use.output[-1000:].rstrip()
-        lines = self.lines(plain(brief, "dim"), "  │ ") if brief else []
+        excerpt = use.error.message if use.error else use.output[-1000:].rstrip()
+        lines = self.lines(plain(excerpt, "dim"), "  │ ") if excerpt else []
         return lines[:_LIVE_LINES] if use.error else lines[-_LIVE_LINES:]
 
 

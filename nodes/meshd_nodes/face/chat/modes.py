@@ -19,6 +19,8 @@ _MEANINGS: Final[dict[Mode, str]] = {
 
 
 class ModeChoice(Modal[Mode]):
+    """A dialogue that returns the chosen mode."""
+
     def __init__(self, current: Mode | None) -> None:
         super().__init__()
         self._current = current or "normal"

@@ -8,24 +8,29 @@ import anyio
 from anyio.abc import TaskGroup
 from attrs import evolve
 
-from meshd_nodes.client.conversation import RetriedRequest
-from meshd_nodes.face.chat.storage import ChatStorage, OpenConversation, Unsent
+from meshd_nodes.face.chat.storage import ChatStorage, OpenConversation, Outgoing, Unsent
 from meshd_nodes.face.connection import DaemonConnection
+from meshd_protocol.conversation.requests import Saved
 from meshd_protocol.errors import Code, MeshError
 
 _RETRY: Final = 0.5
 
 
 class InputOutbox:
-    on_created: Callable[
-        [OpenConversation, OpenConversation], None
-    ]  # A fresh place, and the conversation it became.
+    """Sends requests to each Mind in order, and keeps each on disk until it is answered.
+
+    It waits out a dropped link and a stopped daemon, and a new chat sends what an earlier one left.
+    """
+
+    # With a fresh place, and the conversation that it became.
+    on_created: Callable[[OpenConversation, OpenConversation], None]
+    # With the Mind's refusal, if there was one.
     on_settled: Callable[[Unsent, MeshError | None], None]
 
-    def __init__(self, daemon: DaemonConnection, keeping: ChatStorage) -> None:
-        self.unsent = keeping.unsent()
+    def __init__(self, daemon: DaemonConnection, storage: ChatStorage) -> None:
+        self.unsent = storage.unsent()
         self._daemon = daemon
-        self._keeping = keeping
+        self._storage = storage
         self._busy: set[str] = set()
 
     def start(self, tasks: TaskGroup) -> None:
@@ -33,13 +38,14 @@ class InputOutbox:
         for each in self.unsent:
             self._wake(each.place.mind)
 
-    def add(self, place: OpenConversation, method: str, **body: Any) -> None:
+    def add(self, place: OpenConversation, request: Outgoing) -> None:
         number = max([time.time_ns(), *(each.number + 1 for each in self.unsent)])
-        self.unsent.append(Unsent(number, place, method, body))
-        self._keeping.save_unsent(self.unsent[-1])
+        self.unsent.append(Unsent.of(number, place, request))
+        self._storage.save_unsent(self.unsent[-1])
         self._wake(place.mind)
 
     def _wake(self, mind: str) -> None:
+        """Start a task for this Mind's requests, unless one runs."""
         if mind not in self._busy:
             self._busy.add(mind)
             self._tasks.start_soon(self._send_all, mind)
@@ -51,9 +57,8 @@ class InputOutbox:
                 if first.place.conversation:
                     await self._send(first)
                 elif first.method == "send":  # If that was refused, there is nothing to stop.
-                    self._move(
-                        first, OpenConversation(mind, (await self._send(first))["conversation"])
-                    )
+                    saved: Saved = await self._send(first)
+                    self._move(first, OpenConversation(mind, saved.conversation))
             except MeshError as error:
                 if error.code == Code.NO_DAEMON:
                     await anyio.sleep(_RETRY)
@@ -61,19 +66,17 @@ class InputOutbox:
                 refusal = error
             self.unsent.remove(first)
             self.on_settled(first, refusal)
-            self._keeping.forget(first)
+            self._storage.forget(first)
         self._busy.discard(mind)
 
     async def _send(self, unsent: Unsent) -> Any:
-        mesh, place = self._daemon.mesh(), unsent.place
-        body = {**unsent.body, "conversation": place.conversation}
-        request = (f"conversation.{unsent.method}", body, place.mind)
-        return await mesh.result(mesh.act(RetriedRequest, mesh.session, *request, reached=True))
+        mesh, mind = self._daemon.mesh(), unsent.place.mind
+        return await mesh.send_until_answered(*unsent.request(), mind, reached=True)
 
     def _move(self, first: Unsent, made: OpenConversation) -> None:
-        """What was typed after `first` belongs in the conversation that it has begun."""
+        """Address what was typed after `first` to the conversation that `first` has begun."""
         for index, each in enumerate(self.unsent):
             if each.place == first.place and each is not first:
                 self.unsent[index] = evolve(each, place=made)
-                self._keeping.save_unsent(self.unsent[index])
+                self._storage.save_unsent(self.unsent[index])
         self.on_created(first.place, made)

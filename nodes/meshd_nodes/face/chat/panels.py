@@ -1,7 +1,6 @@
-"""The panels at the side. To add one, subclass `Panel` and put it in `PANELS`.
+"""The panels at the side. To add one, subclass `Panel` and put it in `screen.PANELS`.
 
-A panel gets its data from `chat.survey.watch(fetch)`, which polls, and keeps the last answer
-through a failure.
+A panel gets its data from `chat.polls.watch(fetch)`, which keeps the last answer through a failure.
 """
 
 from collections.abc import Iterator
@@ -30,6 +29,8 @@ def failure_row(key: str, failure: MeshError) -> Row:
 
 
 class Panel(Choices):
+    """A list under a `heading`. A subclass gives its `rows`, which are asked for at each redraw."""
+
     FOCUS_ON_CLICK = False
     heading: ClassVar[str]
 
@@ -62,25 +63,27 @@ class Panel(Choices):
 
 
 class ConversationsPanel(Panel):
+    """The conversations of each Mind that this device may use."""
+
     heading = "Conversations"
 
     def rows(self) -> Iterator[Row]:
-        survey = self.chat.survey
-        for mind, query in survey.conversations.items():
+        polls = self.chat.polls
+        for mind, poll in polls.conversations.items():
             # Most devices are Minds, and most of those are not this device's to use.
-            not_ours = not query.failure or query.failure.code in _NO_ACCESS
-            if query.value is None and not_ours and mind != self.chat.place.mind:
+            not_ours = not poll.failure or poll.failure.code in _NO_ACCESS
+            if poll.value is None and not_ours and mind != self.chat.place.mind:
                 continue
             begin = partial(self._begin, mind)
-            heading = Text.assemble(("+ New on ", "dim"), (one_line(survey.name_of(mind)), "bold"))
+            heading = Text.assemble(("+ New on ", "dim"), (one_line(polls.name_of(mind)), "bold"))
             yield Row(mind, heading, begin)
-            if query.failure:
-                yield failure_row(mind, query.failure)
-            for summary in query.value or ():
+            if poll.failure:
+                yield failure_row(mind, poll.failure)
+            for summary in poll.value or ():
                 place = OpenConversation(mind, summary.id)
                 yield Row(str(place), self._line(place, summary), partial(self.chat.open, place))
-            if len(query.value or ()) >= survey.limit:
-                yield Row(f"{mind} more", Text("  Older…", "dim"), survey.list_more)
+            if len(poll.value or ()) >= polls.limit:
+                yield Row(f"{mind} more", Text("  Older…", "dim"), polls.list_more)
 
     def _begin(self, mind: str) -> None:
         self.chat.open(fresh_place(mind))
@@ -95,11 +98,13 @@ class ConversationsPanel(Panel):
 
 
 class DevicesPanel(Panel):
+    """This device and its peers, each with its state and its problem if it has one."""
+
     heading = "Devices"
 
     def rows(self) -> Iterator[Row]:
-        survey = self.chat.survey
-        devices, inboxes = survey.devices, survey.inboxes
+        polls = self.chat.polls
+        devices, inboxes = polls.devices, polls.inboxes
         if failure := devices.failure or inboxes.failure:
             yield failure_row("devices", failure)
         unasked = {each.peer: each.error.message for each in inboxes.value or () if each.error}
@@ -116,6 +121,3 @@ class DevicesPanel(Panel):
             yield Row(device.id, line)
             if colour == "green" and (problem := device.problem or unasked.get(device.name)):
                 yield Row(f"{device.id} problem", Text(one_line(problem), "yellow"), wraps=True)
-
-
-PANELS: Final[tuple[type[Panel], ...]] = (ConversationsPanel, DevicesPanel)

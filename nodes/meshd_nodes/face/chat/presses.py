@@ -25,6 +25,8 @@ _TOLD_FOR: Final = 2.0
 
 
 class Modal(ModalScreen[T]):
+    """A dialogue that Esc closes."""
+
     BINDINGS: ClassVar[list[BindingType]] = [("escape", "dismiss", "Close")]
     single_keys: Collection[str] = ()  # Its own keys that count once.
 
@@ -36,7 +38,11 @@ class _SingleKey(NamedTuple):
 
 
 class GuardedApp(App[None]):
-    """It notes where screens, buttons and lists change. A widget reports its own lines."""
+    """An application that drops doubled keys, and knows when each place last changed.
+
+    It sees screens, buttons and lists move. A widget whose lines change calls `changed_lines`, and
+    asks `takes` before it acts on a click.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -59,7 +65,7 @@ class GuardedApp(App[None]):
         await super().on_event(event)
 
     def changed(self, region: Region) -> None:
-        """This part of the screen now stands for something else."""
+        """Note that this part of the screen now stands for something else."""
         now = time.monotonic()
         self._changes = {each: at for each, at in self._changes.items() if now - at < 10 * MOMENT}
         self._changes[region] = now
@@ -71,6 +77,7 @@ class GuardedApp(App[None]):
                 self.changed(Region(x, top + y, width, 1))
 
     def settled(self, x: int, y: int, when: float) -> bool:
+        """Whether, at the time `when`, this cell had not changed for a moment."""
         changes = (at for region, at in self._changes.items() if region.contains(x, y))
         return when - max(changes, default=-math.inf) > MOMENT
 
@@ -83,6 +90,7 @@ class GuardedApp(App[None]):
         return False
 
     def ignore(self, why: str) -> None:
+        """Tell the person that a press was ignored, unless that has just been told."""
         if time.monotonic() - self._told > _TOLD_FOR:
             self._told = time.monotonic()
             self.notify(f"Ignored: {why}", severity="warning", timeout=_TOLD_FOR)

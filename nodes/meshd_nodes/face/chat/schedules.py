@@ -1,4 +1,4 @@
-"""The schedules of the open Mind."""
+"""The panel that lists the open Mind's schedules, and shows, pauses or resumes one."""
 
 import time
 from collections.abc import Iterator

@@ -17,16 +17,21 @@ from meshd_nodes.face.chat.artifacts import ArtifactsPanel
 from meshd_nodes.face.chat.chat import Chat, fresh_place
 from meshd_nodes.face.chat.composer import Composer, typeable
 from meshd_nodes.face.chat.modes import ModeChoice
-from meshd_nodes.face.chat.panels import PANELS, Panel
+from meshd_nodes.face.chat.panels import ConversationsPanel, DevicesPanel, Panel
 from meshd_nodes.face.chat.schedules import SchedulesPanel
 from meshd_nodes.face.chat.transcript import Transcript
 
-_LISTINGS: Final[tuple[type[Panel], ...]] = (SchedulesPanel, ArtifactsPanel)
+PANELS: Final[tuple[type[Panel], ...]] = (
+    ConversationsPanel,
+    DevicesPanel,
+    SchedulesPanel,
+    ArtifactsPanel,
+)
 _SAVE_INTERVAL: Final = 0.3
 
 
 class StatusLine(Static):
-    """Setting the text that it has costs nothing."""
+    """A line of text that is redrawn only if the text differs."""
 
     _markup: str | None = None
 
@@ -38,6 +43,8 @@ class StatusLine(Static):
 
 
 class ChatScreen(Screen[None]):
+    """Lays out the widgets, and redraws them from the `Chat` once for each burst of changes."""
+
     AUTO_FOCUS = "Composer"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding(key, action, description, priority=True)
@@ -63,7 +70,7 @@ class ChatScreen(Screen[None]):
         self.transcript = Transcript(chat.load_earlier)
         self.card = CardWidget()
         self.composer = Composer()
-        self._panels = [panel(chat) for panel in (*PANELS, *_LISTINGS)]
+        self._panels = [panel(chat) for panel in PANELS]
         names = ("title", "trouble", "queue", "state", "usage", "keys")
         self._lines = {name: StatusLine(id=name) for name in names}
         self._due: set[str] = set()
@@ -182,6 +189,7 @@ class ChatScreen(Screen[None]):
         self.set_focus(self.composer)
 
     def _take_draft(self) -> None:
+        """Copy what was typed to the chat, unless the chat has changed the draft itself."""
         if self.chat.draft == self._draft != self.composer.text:
             was_empty = not self._draft
             self.chat.draft = self._draft = self.composer.text
@@ -189,6 +197,7 @@ class ChatScreen(Screen[None]):
                 self.chat.on_change()
 
     def _show_draft(self) -> None:
+        """Copy the draft to the composer, if the chat has changed it."""
         if self.chat.draft != self._draft:
             self.chat.draft = self._draft = typeable(self.chat.draft)
             self.composer.set_text(self._draft)

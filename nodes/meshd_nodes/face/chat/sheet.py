@@ -24,24 +24,25 @@ Work = Callable[[AsyncMesh], Awaitable[str]]
 
 
 class Listing(Panel, Generic[T]):
-    """It takes no room while it is empty."""
+    """A panel that polls `fetch` for the open conversation, and is hidden while it is empty."""
 
     def __init__(self, chat: Chat) -> None:
         super().__init__(chat)
         self.display = False
-        self.polled = chat.survey.watch(self._poll)
+        self.polled = chat.polls.watch(self._poll)
 
     async def fetch(self, mesh: AsyncMesh, place: OpenConversation) -> list[T]:
         raise NotImplementedError
 
     @property
     def listed(self) -> list[T]:
+        """The last list that was fetched, if it is the open conversation's."""
         place, found = self.polled.value or (None, [])
         return found if place == self.chat.place else []
 
     def failure_rows(self) -> Iterator[Row]:
-        """If the Mind cannot be used at all, the conversations say why."""
-        mind = self.chat.survey.conversations.get(self.chat.place.mind)
+        """Why the list is not current, unless the panel of conversations says so already."""
+        mind = self.chat.polls.conversations.get(self.chat.place.mind)
         if self.polled.failure and (self.listed or (mind and not mind.failure)):
             yield failure_row(self.heading, self.polled.failure)
 
@@ -53,13 +54,15 @@ class Listing(Panel, Generic[T]):
 
     async def _poll(self, mesh: AsyncMesh) -> tuple[OpenConversation, list[T]]:
         place = self.chat.place
-        mind = self.chat.survey.conversations.get(place.mind)
+        mind = self.chat.polls.conversations.get(place.mind)
         if mind and mind.failure:  # The conversations say why. Asking would dial it.
             return place, self.listed
         return place, await self.fetch(mesh, place)
 
 
 class Key(NamedTuple):
+    """What a key does on a `Sheet`."""
+
     label: str
     work: Work  # It returns what to tell the person.
     question: Callable[[], str] = lambda: ""  # To ask first, if the work cannot be undone.
@@ -67,6 +70,8 @@ class Key(NamedTuple):
 
 
 class Sheet(Modal[None]):
+    """A dialogue that shows the text from `read`, and reads it again after the work of each key."""
+
     DEFAULT_CSS = """
     Sheet { align: center middle; }
     Sheet > Vertical { width: 110; max-width: 96%; height: 90%; border: round $primary; }
@@ -103,7 +108,10 @@ class Sheet(Modal[None]):
             self._tell(Text("Nothing was done."))
 
     async def _do(self, key: Key | None, *, agreed: bool = False) -> None:
-        """One key at a time, so that each acts on what the one before it has shown."""
+        """Do a key's work, if there is one, and read again.
+
+        Keys take turns, so that each acts on what the one before it has shown.
+        """
         async with self._turn:
             self._asked = None
             if key and not agreed and (question := key.question()):
@@ -113,7 +121,7 @@ class Sheet(Modal[None]):
                 if key:
                     self._tell(Text(f"{key.label.capitalize()}…", "dim"))
                     self._tell(Text(one_line(await key.work(self._chat.mesh()))))
-                    self._chat.survey.hurry()
+                    self._chat.polls.hurry()
                 self._body.update(Text(await self._read(self._chat.mesh())))
             except MeshError as error:
                 self._tell(Text(printable(error.message), "red"))

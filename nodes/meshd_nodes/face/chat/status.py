@@ -14,7 +14,7 @@ _QUEUE_LINES: Final = 4
 
 def title(chat: Chat) -> Text:
     new = "…" if chat.place.conversation else "New conversation"
-    mind = one_line(chat.survey.name_of(chat.place.mind))
+    mind = one_line(chat.polls.name_of(chat.place.mind))
     return Text.assemble(
         (mind, "bold magenta"), "  ", (one_line(chat.view.head.title or new), "bold")
     )
@@ -30,12 +30,14 @@ def greeting(chat: Chat) -> Text:
 
 
 def trouble(chat: Chat) -> Text:
-    failure = chat.survey.devices.failure
+    """What is wrong with the connection, and why the last action failed."""
+    failure = chat.polls.devices.failure
     found = (chat.failure or str(failure or ""), chat.refusal)
     return plain("\n".join(filter(None, found)))
 
 
 def queue(chat: Chat) -> Text:
+    """The last few inputs that wait in the Mind's queue or are on their way to it."""
     head = chat.view.head
     waiting = [
         (
@@ -45,9 +47,7 @@ def queue(chat: Chat) -> Text:
         for each in head.queue
     ]
     waiting += (
-        ("sending", each.body.get("text", each.method))
-        for each in chat.unsent
-        if each.method != "stop"
+        ("sending", each.text or each.method) for each in chat.unsent if each.method != "stop"
     )
     lines = [
         Text.assemble((f"{state:7}  ", "yellow"), one_line(" ".join(text[:300].split())))
@@ -68,7 +68,7 @@ def state(chat: Chat) -> Text:
         return Text("waiting for you", "yellow")
     if head.in_turn:
         return Text(f"● {head.state}", "cyan" if head.state is TurnState.RUNNING else "yellow")
-    running = f" · {len(head.calls)} in the background" * bool(head.calls)
+    running = f" · {len(head.calls)} in the background" if head.calls else ""
     return Text("" if head.state is TurnState.IDLE else f"{head.state}{running}", "dim")
 
 
@@ -84,7 +84,7 @@ def usage(chat: Chat) -> Text:
 
 
 def keys(chat: Chat, focus: str, width: int) -> Text:
-    """As many as fit, the most useful first."""
+    """Hints for as many keys as fit in `width`, the most useful first."""
     head = chat.view.head
     hints = {"enter": "queue", "^S": "interject", "esc": "stop"} if chat.busy else {"enter": "send"}
     hints |= {"^G": "resume"} if head.held else {}

@@ -6,20 +6,34 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Final, Literal, Self, TypeVar
 
 from attrs import frozen
 
 from meshd_nodes.home import Home, replace_file
+from meshd_protocol import methods
+from meshd_protocol.conversation.requests import Compact, Send, StopTurn
 from meshd_protocol.errors import MeshError
+from meshd_protocol.methods import Method
 from meshd_protocol.wire.convert import structure, unstructure
 
 T = TypeVar("T")
+_MethodName = Literal["send", "stop", "compact"]
+Outgoing = Send | StopTurn | Compact
+
+_METHODS: Final[dict[_MethodName, Method[Any, Any]]] = {
+    "send": methods.MIND_SEND,
+    "stop": methods.MIND_STOP,
+    "compact": methods.MIND_COMPACT,
+}
 
 
 @frozen
 class OpenConversation:
-    """A conversation. Until the Mind has made it, it has only `fresh`, to tell it from others."""
+    """Names a conversation on a Mind.
+
+    Until the Mind has made it, it has only `fresh`, a random id that tells it from other new ones.
+    """
 
     mind: str = "local"
     conversation: str = ""
@@ -32,11 +46,37 @@ class Unsent:
 
     number: int
     place: OpenConversation
-    method: str
+    method: _MethodName
     body: dict[str, Any]
+
+    @classmethod
+    def of(cls, number: int, place: OpenConversation, request: Outgoing) -> Self:
+        method = next(name for name, each in _METHODS.items() if each.request is type(request))
+        return cls(number, place, method, unstructure(request))
+
+    @property
+    def id(self) -> str:
+        """The id of the input, or nothing for a stop."""
+        return str(self.body.get("id", ""))
+
+    @property
+    def text(self) -> str:
+        return str(self.body.get("text", ""))
+
+    def request(self) -> tuple[Method[Any, Any], Outgoing]:
+        """What to send. It is for the conversation that `place` names now."""
+        method = _METHODS[self.method]
+        body = {**self.body, "conversation": self.place.conversation}
+        return method, structure(body, method.request)
 
 
 class ChatStorage:
+    """Keeps the open conversation, the drafts and the unsent requests in the state folder.
+
+    A file that cannot be read counts as missing. One that cannot be written is told to
+    `on_failure`.
+    """
+
     def __init__(self, home: Home) -> None:
         self.on_failure: Callable[[str], None] = lambda _: None
         self._folder = Path(home.path("chat"))

@@ -34,6 +34,11 @@ def _key(item: Item) -> Key:
 
 
 class Transcript(ScrollView, can_focus=True):
+    """Shows a `View`'s items. It follows the end, unless the person has scrolled away.
+
+    An item is rendered again only if it, its folding or the width has changed.
+    """
+
     app = getters.app(GuardedApp)
     FOCUS_ON_CLICK = False
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -124,7 +129,7 @@ class Transcript(ScrollView, can_focus=True):
         return selection.extract("\n".join(row.text.rstrip() for row in self._rows)), "\n"
 
     def _calls_in_sight(self) -> dict[int, Key]:
-        """By the line of each one's heading."""
+        """The visible tool calls, by the line of each one's heading."""
         top = self.scroll_offset.y
         starts = zip(self._drawn, self._starts, strict=True)
         calls = {start - top: key for key, start in starts if key[0] is ToolUse}
@@ -136,6 +141,7 @@ class Transcript(ScrollView, can_focus=True):
             self.scroll_to(y=start, animate=False, immediate=True)
 
     def _lay_out(self) -> None:
+        """Draw enough items to fill the window, keeping the line at its top in place."""
         width, dark = self.scrollable_content_region.width, self.app.current_theme.dark
         if width <= 0:
             return
@@ -179,7 +185,8 @@ class Transcript(ScrollView, can_focus=True):
             if key in self._drawn or not drawn.lines:
                 continue
             is_call = isinstance(item, ToolUse)
-            self._rows += [_BLANK] * (not (is_call and after_call))
+            if not (is_call and after_call):
+                self._rows.append(_BLANK)
             self._drawn[key], after_call = drawn, is_call
             self._starts.append(len(self._rows))
             self._rows += drawn.lines

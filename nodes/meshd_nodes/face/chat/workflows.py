@@ -1,4 +1,4 @@
-"""Long work on the open Mind. It is asked for only when the list is opened."""
+"""The dialogues for the open Mind's workflows. They ask the Mind only when they are opened."""
 
 from functools import partial
 from typing import Any
@@ -28,6 +28,8 @@ from meshd_protocol.workflows.missions import Amend
 
 
 class WorkList(Modal[None]):
+    """Lists missions, candidates, projects, teams and agents, and opens the chosen one."""
+
     DEFAULT_CSS = """
     WorkList { align: center middle; }
     WorkList OptionList, WorkList OptionList:focus {
@@ -43,7 +45,7 @@ class WorkList(Modal[None]):
         self._rows: list[Row] = []
 
     def compose(self) -> ComposeResult:
-        name = self._chat.survey.name_of(self._mind)
+        name = self._chat.polls.name_of(self._mind)
         self._options.border_title = Text(one_line(f"Work on {name}"))
         self._options.border_subtitle = "Enter choose · Esc close"
         yield self._options
@@ -80,6 +82,8 @@ class WorkList(Modal[None]):
 
 
 class _ChosenWorkflow:
+    """What can be done with one row of the list: its sheet and keys, or giving it a task."""
+
     def __init__(self, app: App[Any], chat: Chat, mind: str, entry: WorkflowRow) -> None:
         self.chat, self.entry = chat, entry
         self._app, self._mind = app, mind
@@ -142,7 +146,7 @@ class _ChosenWorkflow:
         return await self._order(mesh, self._shown)
 
     async def _order(self, mesh: AsyncMesh, apply: int = 0) -> str:
-        """Its approvals and its outcome are in the conversation."""
+        """Apply a candidate, or with 0 collect the diffs, and open the conversation to watch."""
         await mesh.send(
             methods.CANDIDATES_ORDER, Order(new_id(), self.entry.key, apply), self._mind
         )
@@ -162,6 +166,8 @@ class _ChosenWorkflow:
 
 
 class TaskForm(Modal[None]):
+    """Asks for a task for a project, a team or an agent, and opens the new conversation."""
+
     DEFAULT_CSS = """
     TaskForm { align: center middle; }
     TaskForm > Vertical { width: 76; max-width: 96%; height: auto; border: round $primary; }

@@ -24,6 +24,8 @@ Report = Callable[[float, None, str], Awaitable[None]]
 
 @define(eq=False)
 class McpCall:
+    """What is known of one call, from one request of the client to the next."""
+
     what: object  # Equal for calls that are the same.
     device: str
     call: Call
@@ -36,40 +38,40 @@ class McpCall:
     outcome: Outcome | None = None  # Once the client has been told.
 
 
-class Pursuit:
-    """Follows an errand for one request, and reports its progress."""
+class CallFollower:
+    """Submits or resumes a call for one request, and reports its progress to the client."""
 
-    def __init__(self, mesh: AsyncMesh, errand: McpCall, limit: int, report: Report) -> None:
+    def __init__(self, mesh: AsyncMesh, mcp_call: McpCall, limit: int, report: Report) -> None:
         self.state = ""
-        self.repeated = errand.sent
-        self._errand = errand
+        self.repeated = mcp_call.sent
+        self._mcp_call = mcp_call
         self._report = report
         self._began = time.monotonic()
         self._shown = self._printed = ""
-        self.seen = ModelCall.submit(
+        self.model_call = ModelCall.submit(
             mesh,
-            errand.device,
-            errand.call,
+            mcp_call.device,
+            mcp_call.call,
             limit,
-            harmless=errand.harmless,
-            background=errand.background,
-            resume=errand.sent,
+            harmless=mcp_call.harmless,
+            background=mcp_call.background,
+            resume=mcp_call.sent,
         )
-        self.seen.on_output = self._hear
-        errand.sent = True
+        self.model_call.on_output = self._hear
+        mcp_call.sent = True
 
     async def until(self, *states: str) -> Outcome | None:
-        """Its outcome, or None as soon as it is in one of `states`."""
+        """Wait for the call's outcome, or return None as soon as it is in one of `states`."""
 
         def arrives(progress: Progress) -> bool:
-            self._errand.heard.set()
+            self._mcp_call.heard.set()
             self.state, self._shown = progress.state, shown_state(progress.state, progress.stale)
             return progress.state in states
 
         while self.state not in states:
             with anyio.move_on_after(_REPORT_INTERVAL) as interval:
-                if not await self.seen.until(arrives):
-                    return self.seen.outcome()
+                if not await self.model_call.until(arrives):
+                    return self.model_call.outcome()
             if interval.cancelled_caught:
                 await self._report(time.monotonic() - self._began, None, self._news())
         return None
@@ -80,5 +82,5 @@ class Pursuit:
     def _news(self) -> str:
         last_line = self._printed.strip().splitlines()[-1:]
         return one_line(
-            ": ".join([f"{self._shown or 'sending'} on {self._errand.device}", *last_line])
+            ": ".join([f"{self._shown or 'sending'} on {self._mcp_call.device}", *last_line])
         )

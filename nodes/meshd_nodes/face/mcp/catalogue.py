@@ -4,17 +4,18 @@ from contextlib import suppress
 from typing import Any, Final
 
 import anyio
+from attrs import Factory, frozen
 from mcp import types
 
 from meshd_nodes.client.asynchronous import AsyncMesh
-from meshd_protocol import model_tools, tools
+from meshd_protocol import methods, model_tools, tools
 from meshd_protocol.errors import Code, MeshError, nearest
-from meshd_protocol.messages.runs import ToolInfo, Tools
+from meshd_protocol.messages.links import Empty
+from meshd_protocol.messages.runs import ToolInfo
 from meshd_protocol.model_tools import HARMLESS, ModelTool
 from meshd_protocol.text import well_formed
-from meshd_protocol.wire.convert import structure
 
-_PATIENCE: Final = 3.0
+_TOOL_LIST_TIMEOUT: Final = 3.0
 
 OWN_TOOLS: Final[dict[str, type]] = {
     "devices": model_tools.Devices,
@@ -30,27 +31,40 @@ _USUAL: Final = [
 ]
 
 
+@frozen
+class HandSummary:
+    """What the tool `devices` tells of one Hand."""
+
+    name: str
+    online: bool
+    tags: list[str] = Factory(list)
+
+
 class McpCatalogue:
+    """The Hands and their tools, as of the last `refresh`."""
+
     def __init__(self) -> None:
-        self.devices: list[dict[str, Any]] = []
+        self.devices: list[HandSummary] = []
         self.tools: dict[str, ModelTool] = {}
         self._offers: dict[str, list[ToolInfo]] = {}
 
     async def refresh(self, mesh: AsyncMesh) -> None:
+        """Ask each Hand that is online. One that does not answer keeps the tools that it had."""
+
         async def fetch(device: str) -> None:
-            with suppress(MeshError), anyio.move_on_after(_PATIENCE):
-                reply = await mesh.request("tool.list", None, device)
-                self._offers[device] = structure(reply, Tools).tools
+            with suppress(MeshError), anyio.move_on_after(_TOOL_LIST_TIMEOUT):
+                self._offers[device] = (await mesh.send(methods.TOOL_LIST, Empty(), device)).tools
 
         devices = await _hands(mesh)
         async with anyio.create_task_group() as fetching:
             for device in devices:
-                if device["online"]:
-                    fetching.start_soon(fetch, device["name"])
-        offers = {each["name"]: self._offers.get(each["name"], _USUAL) for each in devices}
+                if device.online:
+                    fetching.start_soon(fetch, device.name)
+        offers = {each.name: self._offers.get(each.name, _USUAL) for each in devices}
         self.devices, self.tools = devices, model_tools.model_tools(offers, OWN_TOOLS)
 
     def route(self, name: str, arguments: dict[str, Any]) -> tuple[ModelTool, str, dict[str, Any]]:
+        """The tool, the device and the Hand's arguments for a client's call."""
         if not (tool := self.tools.get(name)):
             hint = nearest(name, [*self.tools, *OWN_TOOLS])
             raise MeshError(Code.UNKNOWN_TOOL, f"There is no tool '{name:.70}'.{hint}")
@@ -68,16 +82,19 @@ class McpCatalogue:
         return [*of_hands, *own]
 
 
-async def _hands(mesh: AsyncMesh) -> list[dict[str, Any]]:
-    own, peers = await mesh.request("status"), await mesh.peers()
-    paired = [peer for peer in peers if peer["paired"]]
-    if any(peer["name"].casefold() == own["name"].casefold() for peer in paired):
-        own["name"] = "local"  # A peer's label wins.
-    return [
-        {key: each[key] for key in ("name", "online", "tags") if each.get(key, []) != []}
-        for each in ({**own, "online": True}, *paired)
-        if "hand" in each["roles"]
+async def _hands(mesh: AsyncMesh) -> list[HandSummary]:
+    """This device if it is a Hand, and then the paired Hands."""
+    own = await mesh.send(methods.STATUS, Empty())
+    paired = [peer for peer in (await mesh.send(methods.PEERS, Empty())).peers if peer.paired]
+    hands = [
+        HandSummary(each.name, each.online, each.tags) for each in paired if "hand" in each.roles
     ]
+    if "hand" in own.roles:
+        is_taken = any(peer.name.casefold() == own.name.casefold() for peer in paired)
+        hands.insert(
+            0, HandSummary("local" if is_taken else own.name, True)
+        )  # A peer's label wins.
+    return hands
 
 
 def _own_reach(name: str) -> str:
@@ -85,7 +102,7 @@ def _own_reach(name: str) -> str:
 
 
 def _tool(name: str, description: str, schema: dict[str, Any], reach: set[str]) -> types.Tool:
-    """Where Hands differ, the hints are those of the furthest reach."""
+    """A tool as MCP lists it. Where Hands differ, its hints are those of the furthest reach."""
     reads = reach <= {*HARMLESS}
     hints = types.ToolAnnotations(
         read_only_hint=reads,

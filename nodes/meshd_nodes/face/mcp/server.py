@@ -22,14 +22,15 @@ from meshd_nodes.face.mcp.calls import ID_SUFFIX, UNDER_WAY, Context, McpCalls
 from meshd_nodes.face.mcp.catalogue import OWN_TOOLS, McpCatalogue
 from meshd_nodes.face.mcp.consent import Consent, form_for
 from meshd_nodes.face.pending import PendingCall
-from meshd_protocol import RELEASE
+from meshd_protocol import RELEASE, methods
 from meshd_protocol.conversation.events import Planned
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.messages.runs import ListJobs
 from meshd_protocol.model_tools import CancelRun, CheckRun, Devices, ReadOutput
 from meshd_protocol.text import well_formed
-from meshd_protocol.wire.convert import structure
+from meshd_protocol.wire.convert import structure, unstructure
 
-_TIME_TO_STOP: Final = 15.0
+_STOP_TIMEOUT: Final = 15.0
 _FORM_KEY: Final = "approval"
 _INSTRUCTIONS: Final = """\
 These tools work on the user's own machines. Each call names its device, and `devices` lists them. \
@@ -55,8 +56,13 @@ class _Unthreaded(anyio.AsyncFile[str]):
 
 
 class MeshServer:
+    """Serves one MCP client: it lists tools, and turns calls and refusals into results.
+
+    The client's calls have a scope of their own, so an approval for a time covers no other client.
+    """
+
     def __init__(self, connect: Connect, limit: int) -> None:
-        """`limit` is that of a result, in bytes."""
+        """`limit` is the most bytes of a result that the client is given at once."""
         scope = f"mcp-{os.urandom(6).hex()}"
         self._daemon = DaemonConnection(partial(connect, "model", scope))
         consent = Consent(DaemonConnection(partial(connect, "direct", "")))
@@ -66,7 +72,7 @@ class MeshServer:
         self._whole = ("", b"")  # The result that is being paged.
 
     async def serve(self) -> None:
-        """Until the client closes stdin, or sends a signal."""
+        """Serve until the client closes stdin or sends a signal, then cancel its open calls."""
         handlers: dict[str, Any] = {"on_list_tools": self._list, "on_call_tool": self._call}
         server: Server[Any] = Server(
             "meshd", version=RELEASE, instructions=_INSTRUCTIONS, **handlers
@@ -108,9 +114,9 @@ class MeshServer:
             except MeshError:  # It may be a device or a tool that is new.
                 await self._refresh(context)
                 tool, device, args = self._catalogue.route(name, arguments)
-            errand = self._calls.errand(tool, device, args, params.request_state)
+            mcp_call = self._calls.find_or_make(tool, device, args, params.request_state)
             reply = (params.input_responses or {}).get(_FORM_KEY)
-            told = await self._calls.pursue(errand, context, reply)
+            told = await self._calls.follow(mcp_call, context, reply)
         except MeshError as error:
             return _result(name[:128], device, Outcome.refusal(error))
         if isinstance(told, PendingCall):
@@ -119,6 +125,7 @@ class MeshServer:
         return _result(name, device, told)
 
     async def _refresh(self, context: Context) -> None:
+        """Refresh the catalogue, and tell the client if its tools have changed."""
         before = self._catalogue.tools
         await self._catalogue.refresh(self._daemon.mesh())
         if before and before != self._catalogue.tools:
@@ -128,14 +135,16 @@ class MeshServer:
     async def _serve_own(
         self, use: Devices | CheckRun | CancelRun | ReadOutput, context: Context
     ) -> types.CallToolResult:
+        """Serve one of the tools that no Hand has, which are about devices and runs."""
         if isinstance(use, Devices):
             await self._refresh(context)
-            return _text(json.dumps(self._catalogue.devices, ensure_ascii=False))
+            devices = [*map(unstructure, self._catalogue.devices)]
+            return _text(json.dumps(devices, ensure_ascii=False))
         if not use.id.endswith(ID_SUFFIX):  # The output of a person's own runs is not a model's.
             raise MeshError(Code.NOT_FOUND, f"No call of an MCP client has the id '{use.id:.130}'.")
         mesh = self._daemon.mesh()
-        runs, jobs = SentRuns(mesh), await mesh.request("call.list", {"id": use.id})
-        device, tool = requests.only_peer(jobs), jobs["jobs"][0]["tool"]
+        runs, jobs = SentRuns(mesh), await mesh.send(methods.CALL_LIST, ListJobs(use.id))
+        device, tool = requests.only_peer(unstructure(jobs)), jobs.jobs[0].tool
         if isinstance(use, ReadOutput):
             if tool == "run":
                 data = await runs.page(device, use.id, use.stream, use.offset, self._limit)
@@ -145,10 +154,11 @@ class MeshServer:
             return _text(page_text(use.id, use.offset, data, self._limit))
         if isinstance(use, CancelRun):
             await runs.cancel(device, use.id)
-        wait = use.wait if isinstance(use, CheckRun) else _TIME_TO_STOP
+        wait = use.wait if isinstance(use, CheckRun) else _STOP_TIMEOUT
         outcome = await runs.look(device, use.id, self._limit, wait)
         self._calls.told(use.id, outcome)
-        return _result(tool, device, outcome, wanted="cancelled" * isinstance(use, CancelRun))
+        wanted = "cancelled" if isinstance(use, CancelRun) else ""
+        return _result(tool, device, outcome, wanted)
 
     async def _whole_result(self, runs: SentRuns, device: str, id: str) -> bytes:
         if self._whole[0] != id:

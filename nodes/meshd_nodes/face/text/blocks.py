@@ -1,4 +1,4 @@
-"""Markdown that is still being written, so that a Face redraws only its end."""
+"""Markdown for terminals, and finding the part of a streaming answer that needs no redrawing."""
 
 import re
 from typing import TYPE_CHECKING, Any, Final
@@ -25,7 +25,7 @@ def settled_length(text: str) -> int:
 
 
 def markdown(text: str, **looks: Any) -> "Markdown":
-    """For a terminal."""
+    """A model's text as Markdown for a terminal, in which nothing can become an escape code."""
     from markdown_it import MarkdownIt
     from rich.markdown import Markdown
 

@@ -22,6 +22,8 @@ DEFAULT_PORT: Final = 7421
 
 @frozen
 class Published:
+    """What a running server writes down, for `meshd web link` to read."""
+
     url: str
     fingerprint: str  # Empty without TLS.
     loopback: bool
@@ -37,7 +39,7 @@ class Listening:
 
 
 def claim(home: Home) -> Published | None:
-    """The server of this device. If there is none, this process has its place until it ends."""
+    """The running server of this device. If there is none, this process takes its lock."""
     os.makedirs(home.path("web"), mode=0o700, exist_ok=True)
     record = Path(home.path("web", "address.json"))
     lock = private(home.path("web", "lock"), os.O_CREAT | os.O_RDWR)
@@ -54,7 +56,7 @@ def claim(home: Home) -> Published | None:
 def open_port(
     home: Home, where: str, names: list[str], cert: str | None, key: str | None
 ) -> Listening:
-    """After `claim`. Any address but loopback gets TLS."""
+    """Listen, and publish the address. Any address but loopback gets TLS. Call `claim` first."""
     Passes(home).start_afresh()
     address = Address.parse(where, DEFAULT_PORT)
     names = [*map(_host_name, names)]
@@ -87,7 +89,7 @@ def open_port(
 
 
 def _host_name(text: str) -> str:
-    """As a browser sends it."""
+    """A host name in the form in which a browser sends it."""
     try:
         if name := Address.parse(text).host.encode("idna").decode().lower():
             return name

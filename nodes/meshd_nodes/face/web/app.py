@@ -53,10 +53,11 @@ class _Open:
 
 
 class _Routes:
-    """A browser's secret has two halves: a cookie, and a key that its page sends as a header.
+    """The handlers of the routes, which admit browsers and check them.
 
-    A browser sends a cookie to every port of a host, so any other server on this machine gets
-    it too. The key is in the page's storage, which belongs to this port alone.
+    A browser's secret has two halves: a cookie, and a key that its page sends as a header. A
+    browser sends a cookie to every port of a host, so any other server on this machine gets it too.
+    The key is in the page's storage, which belongs to this port alone.
     """
 
     def __init__(self, site: WebSite) -> None:
@@ -111,7 +112,7 @@ class _Routes:
             self._site.refresh()
 
     def _cookie(self, request: Request) -> str:
-        """Its name keeps it apart from those of other meshd pages on the same host."""
+        """The cookie's name, which differs from those of other meshd pages on the same host."""
         return f"meshd-{request.scope['scheme']}-{self._device}"
 
     def _secret(self, request: Request) -> str:
@@ -143,6 +144,7 @@ def application(site: WebSite, hosts: frozenset[str]) -> ASGIApp:
 
 
 def _request_of(handler: Callable[..., Any], plain: object) -> Any:
+    """Build the record that `handler` declares as its `request`."""
     return structure(plain, get_type_hints(handler)["request"])
 
 

@@ -29,6 +29,8 @@ class Certificate:
 
 
 def load(path: str, key: str | None = None) -> Certificate:
+    """Read a PEM certificate and its key, which may be in the same file."""
+
     def no_password() -> NoReturn:
         raise ValueError("the key has a password")
 
@@ -53,7 +55,10 @@ def load(path: str, key: str | None = None) -> Certificate:
 
 
 def generated(path: str, hosts: list[str]) -> Certificate:
-    """It is kept when addresses change, since people know it by its fingerprint."""
+    """The self-signed certificate at `path`, made anew if there is no valid one.
+
+    It is kept when addresses change, since people know it by its fingerprint.
+    """
     with suppress(FileNotFoundError, ValueError):
         kept = x509.load_pem_x509_certificate(Path(path).read_bytes())
         if kept.not_valid_before_utc <= datetime.now(UTC) < kept.not_valid_after_utc:

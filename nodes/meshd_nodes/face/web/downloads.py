@@ -6,7 +6,7 @@ So the link holds a signature by that key, for one artifact. It also needs the b
 import hmac
 import os
 from collections.abc import AsyncIterator, Callable
-from typing import Any, Final
+from typing import Final
 from urllib.parse import quote, urlencode
 
 from starlette.datastructures import QueryParams
@@ -17,10 +17,12 @@ from meshd_nodes.client.artifacts import pieces_async
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.endpoint import open_socket
 from meshd_nodes.face.web.screen import Screen, WebSite
+from meshd_protocol import methods
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.messages.links import ById
 from meshd_protocol.text import one_line
 from meshd_protocol.wire.codec import canonical
-from meshd_protocol.wire.convert import structure
+from meshd_protocol.wire.convert import unstructure
 from meshd_protocol.workflows.artifacts import Artifact
 
 # Only kinds that can hold no script. All else is mere bytes to the browser.
@@ -34,12 +36,14 @@ def image_type(name: str) -> str:
 
 
 def link(screen: Screen, mind: str, artifact: Artifact) -> str:
+    """The signed address from which this screen's browser can download an artifact."""
     which = {"mind": mind, "id": artifact.id, "delivery": artifact.delivery}
     signature = _signature(screen.site.keys[screen.browser.id], *which.values())
     return f"/artifact?{urlencode({**which, 'browser': screen.browser.id, 'signed': signature})}"
 
 
 async def download(site: WebSite, cookie: str, query: QueryParams) -> Response:
+    """Check a signed link, and stream its artifact for as long as the browser has access."""
     mind, id, delivery = (query.get(name, "") for name in ("mind", "id", "delivery"))
     key = site.keys.get(query.get("browser", ""), "")
 
@@ -52,8 +56,7 @@ async def download(site: WebSite, cookie: str, query: QueryParams) -> Response:
         raise MeshError(Code.DENIED, _NO_ACCESS)
     check()
     async with AsyncMesh(open_socket(site.home)) as mesh:
-        found = await mesh.request("artifact.find", {"id": id}, mind)
-    artifact = structure(found, Artifact)
+        artifact = await mesh.send(methods.ARTIFACT_FIND, ById(id), mind)
     if artifact.delivery != delivery:
         raise MeshError(Code.CONFLICT, f"{artifact.name} was delivered anew. Reload the page.")
     headers = {
@@ -62,19 +65,21 @@ async def download(site: WebSite, cookie: str, query: QueryParams) -> Response:
         "cache-control": "no-store",
     }
     kind = image_type(artifact.name) or "application/octet-stream"
-    return _Download(_content(site, found, mind, check), headers=headers, media_type=kind)
+    return _ArtifactResponse(
+        _content(site, artifact, mind, check), headers=headers, media_type=kind
+    )
 
 
 async def _content(
-    site: WebSite, artifact: dict[str, Any], mind: str, check: Callable[[], None]
+    site: WebSite, artifact: Artifact, mind: str, check: Callable[[], None]
 ) -> AsyncIterator[bytes]:
     async with AsyncMesh(open_socket(site.home)) as mesh:
-        async for piece in pieces_async(mesh, artifact, mind):
+        async for piece in pieces_async(mesh, unstructure(artifact), mind):
             check()
             yield piece
 
 
-class _Download(StreamingResponse):
+class _ArtifactResponse(StreamingResponse):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             await super().__call__(scope, receive, send)

@@ -25,6 +25,11 @@ _HEADERS: Final = {
 
 
 class Guard:
+    """Refuses a request for another host name, and any but a read from another origin.
+
+    It adds the security headers to every response.
+    """
+
     def __init__(self, app: ASGIApp, hosts: frozenset[str]) -> None:
         self._app = app
         self._hosts = hosts
@@ -49,7 +54,10 @@ class Guard:
         await app(scope, receive, send_guarded)
 
     def _is_ours(self, host: str) -> bool:
-        """The port is not compared, so that `ssh -L` works. Rebinding needs another name."""
+        """Whether a Host header names this server.
+
+        The port is not compared, so that `ssh -L` works. DNS rebinding needs another name.
+        """
         try:
             return Address.parse(host).host.lower() in self._hosts
         except MeshError:

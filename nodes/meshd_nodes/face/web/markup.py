@@ -18,14 +18,15 @@ Content: TypeAlias = "str | bool | Iterable[Content] | None"
 
 
 def h(selector: str, /, *children: Content, **attributes: object) -> Html:
-    """`selector` is a tag and its classes. False and None are left out, wherever they stand."""
+    """An element. `selector` is a tag and its classes. False and None are left out everywhere."""
     tag, *classes = selector.split(".")
     written = "".join(
         f' {name.replace("_", "-")}="{"" if value is True else escape(one_line(str(value)))}"'
         for name, value in {"class": " ".join(classes) or None, **attributes}.items()
         if value is not None and value is not False
     )
-    return Html(f"<{tag}{written}>{render(children)}" + f"</{tag}>" * (tag not in ("input", "img")))
+    end = "" if tag in ("input", "img") else f"</{tag}>"
+    return Html(f"<{tag}{written}>{render(children)}{end}")
 
 
 def render(content: Content) -> Html:

@@ -11,6 +11,8 @@ from meshd_nodes.face.web.screen import Screen, WebSite
 
 @frozen
 class ActionResult:
+    """What the browser does after an action: show a message, open a route, or neither."""
+
     say: str = ""
     go: str = ""  # A route to open.
 
@@ -21,6 +23,8 @@ Action: TypeAlias = Callable[[WebSite, AsyncMesh, Any], Awaitable[ActionResult |
 
 @frozen
 class Page:
+    """One tab. A control runs one of its `actions` by the name PAGE.FUNCTION."""
+
     title: str
     icon: str  # An SVG path on a grid of 24.
     # It fills the slot "page", and starts what keeps that current. Its `request` is a record

@@ -20,8 +20,9 @@ _TONES: Final = {
 
 
 def route(page: str, **parameters: object) -> str:
+    """The address of a page, without the parameters that are empty."""
     query = urlencode({name: value for name, value in parameters.items() if value})
-    return f"#/{page}{'?' * bool(query)}{query}"
+    return f"#/{page}?{query}" if query else f"#/{page}"
 
 
 def slot(id: str, subject: str = "", selector: str = "div", **attributes: object) -> Html:
@@ -53,7 +54,7 @@ def button(label: str, action: str, kind: str = "", /, **arguments: object) -> H
 def asking_button(
     label: str, question: str, action: str, kind: str = "", /, **arguments: object
 ) -> Html:
-    """For what cannot be undone. The action runs once the person has agreed to `question`."""
+    """A button for what cannot be undone. Its action runs once the person agrees to `question`."""
     attributes = doing(action, **arguments)
     return h(f"button.{kind}", label, type="button", data_confirm=question, **attributes)
 
@@ -63,7 +64,7 @@ def options(choices: Iterable[str], chosen: str) -> Content:
 
 
 def badge(state: str, detail: str = "") -> Html:
-    text = state.replace("_", " ") + f" · {detail}" * bool(detail)
+    text = state.replace("_", " ") + (f" · {detail}" if detail else "")
     return h(f"span.badge.{_TONES.get(state, 'plain')}", text)
 
 
@@ -72,7 +73,7 @@ def run_badge(state: str, exit_code: int | None) -> Html:
 
 
 def moment(seconds: float) -> Html:
-    """The browser writes it out, in its own time zone."""
+    """A time, which the browser writes out in its own time zone."""
     return h("time", data_at=round(seconds) if math.isfinite(seconds) else 0)
 
 
@@ -90,7 +91,7 @@ def facts(*pairs: tuple[str, Content]) -> Html:
 
 
 def arguments(args: dict[str, Any]) -> Html:
-    """For looking back. An approval shows them whole."""
+    """The start of a call's arguments, for a record of it. An approval shows them whole."""
     text = as_json(args)
     if (excess := len(text) - _ARGUMENTS_SHOWN) > 0:
         text = f"{text[:_ARGUMENTS_SHOWN]}\n… and {excess:,} more characters"
@@ -102,4 +103,5 @@ def as_json(value: object) -> str:
 
 
 def dotted(*words: Content) -> Content:
-    return [(" · " * bool(index), word) for index, word in enumerate(filter(None, words))]
+    """The words that are not empty, with a dot between each two."""
+    return [(" · " if index else "", word) for index, word in enumerate(filter(None, words))]

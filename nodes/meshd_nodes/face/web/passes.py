@@ -26,6 +26,8 @@ _ID_LENGTH: Final = 8
 
 @frozen
 class Pass:
+    """The rights of one link or one browser, and when they end."""
+
     id: str
     rights: Rights
     created: float
@@ -36,12 +38,14 @@ class Pass:
 
 
 class Passes:
+    """Issues, finds and revokes passes. Each use reads the disk, so a revocation holds at once."""
+
     def __init__(self, home: Home) -> None:
         self._links = Path(home.path("web", "links"))
         self._browsers = Path(home.path("web", "browsers"))
 
     def invite(self, rights: Rights) -> str:
-        """The secret of a new link."""
+        """Make a link for one use, and return its secret."""
         return _issue(self._links, rights, LINK_SECONDS)
 
     def admit(self, link: str, address: str, agent: str, *, tls: bool) -> str:
@@ -74,13 +78,16 @@ class Passes:
         path.unlink(missing_ok=True)
 
     def start_afresh(self) -> None:
-        """While no server ran, anyone could have taken its port and been sent these secrets."""
+        """Revoke the links, and the browsers that came without TLS.
+
+        While no server ran, anyone could have taken its port and been sent their secrets.
+        """
         for path, each in (_valid(self._links) | _valid(self._browsers)).items():
             if not each.tls:
                 path.unlink(missing_ok=True)
 
     def revoke_all(self) -> list[str]:
-        """Unused links go too. Gives the ids of the browsers."""
+        """Revoke every browser and every unused link. Returns the ids of the browsers."""
         ids = [each.id for each in self.browsers()]
         for path in (*self._links.glob("*.json"), *self._browsers.glob("*.json")):
             path.unlink(missing_ok=True)

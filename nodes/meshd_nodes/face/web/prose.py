@@ -43,7 +43,7 @@ def _link(url: str) -> str:
 
 
 def _destination(url: str) -> str:
-    """A link's text must not hide where it leads."""
+    """The host of a link, to show after its text, which must not hide where it leads."""
     parts = urlsplit(url)
     return url and h("span.destination", f" ({parts.hostname or parts.path})")
 
@@ -58,7 +58,7 @@ def _link_close(_: Any, tokens: Sequence[Token], index: int, __: Any, env: dict[
 
 
 def _image(_: Any, tokens: Sequence[Token], index: int, *__: Any) -> str:
-    """Loading it would send its address, and whatever the model put in that, to a stranger."""
+    """An image as a link. Loading it would send whatever the model put in its address away."""
     url = str(tokens[index].attrs["src"])
     return f"{_link(url)}Image: {escape(tokens[index].content)}</a>{_destination(url)}"
 
@@ -69,7 +69,7 @@ def _code(_: Any, tokens: Sequence[Token], index: int, *__: Any) -> str:
 
 
 def _cell(_: Any, tokens: Sequence[Token], index: int, *__: Any) -> str:
-    """A class, because the content security policy allows no style attribute."""
+    """A table's cell, aligned by a class, since the content security policy allows no style."""
     side = str(tokens[index].attrs.get("style", "")).removeprefix("text-align:")
     return f'<{tokens[index].tag} class="{side}">'
 

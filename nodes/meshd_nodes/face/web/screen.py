@@ -6,13 +6,15 @@ browser skips frames, and nothing piles up for it.
 
 from collections.abc import Awaitable, Callable
 from typing import Any, Final, TypeAlias
+from weakref import WeakSet
 
 import anyio
 from anyio.abc import TaskGroup
 
 from meshd_nodes.client.asynchronous import AsyncMesh
+from meshd_nodes.face.polling import Poll, Poller
 from meshd_nodes.face.text.card_changes import CardChanges
-from meshd_nodes.face.web.markup import Content, render
+from meshd_nodes.face.web.markup import Content, Html, render
 from meshd_nodes.face.web.parts import problem
 from meshd_nodes.face.web.passes import Pass, Passes
 from meshd_nodes.home import Home
@@ -20,7 +22,8 @@ from meshd_protocol.errors import Code, MeshError
 
 Drawing: TypeAlias = "Content | Callable[[], Content]"
 Patch: TypeAlias = tuple[str, str, str]  # A slot, an entry of it or "" for all of it, and HTML.
-_POLL: Final = 1.0
+_POLL_INTERVAL: Final = 1.0
+_RETRY: Final = 1.0
 
 
 class WebSite:
@@ -32,21 +35,17 @@ class WebSite:
         self.closing = False
         self.keys: dict[str, str] = {}  # By browser, to sign its downloads.
         self.last_heard: dict[tuple[str, str], Any] = {}  # By question and device.
-        self._changed: anyio.Event | None = None
+        self.pollers: WeakSet[Poller] = WeakSet()  # One for each open page.
 
     def refresh(self) -> None:
-        """Have every page look again now."""
-        if self._changed:
-            self._changed.set()
-        self._changed = None
-
-    async def pause(self, seconds: float) -> None:
-        self._changed = self._changed or anyio.Event()
-        with anyio.move_on_after(seconds):
-            await self._changed.wait()
+        """Have every open page repeat its queries now."""
+        for poller in self.pollers:
+            poller.hurry()
 
 
 class Screen:
+    """What a page's `show` draws on. Its tasks and its connection end with the browser's stream."""
+
     def __init__(self, site: WebSite, browser: Pass, mesh: AsyncMesh, tasks: TaskGroup) -> None:
         self.site = site
         self.browser = browser
@@ -57,8 +56,12 @@ class Screen:
         self._due: dict[str, dict[str, Drawing]] = {}
         self._sent: dict[str, str] = {}
         self._news = anyio.Event()
+        self._poller = Poller()
+        self._poller.start(tasks)
+        site.pollers.add(self._poller)
 
     def fill(self, slot: str, drawing: Drawing) -> None:
+        """Replace all that a slot holds. A function is called only when a frame is sent."""
         self._due[slot] = {"": drawing}
         self._news.set()
 
@@ -67,37 +70,43 @@ class Screen:
         self._due.setdefault(slot, {})[entry] = drawing
         self._news.set()
 
-    def poll(self, slot: str, draw: Callable[[], Awaitable[Content]], every: float = _POLL) -> None:
+    def poll(
+        self, slot: str, draw: Callable[[], Awaitable[Content]], every: float = _POLL_INTERVAL
+    ) -> None:
         """Keep a `live` slot filled with the outcome of a query."""
 
-        async def ask() -> None:
-            while True:
-                self.fill(slot, await draw())
-                self.mended(slot)
-                await self.site.pause(every)
+        async def fetch() -> Html:
+            return render(await draw())
 
-        self.follow(slot, ask)
+        def show() -> None:
+            if poll.failure:
+                self._show_failure(slot, poll.failure)
+            else:
+                self.fill(slot, poll.value)
+                self.mended(slot)
+
+        poll = self._poller.add(Poll(fetch, show, every))
 
     def follow(self, slot: str, work: Callable[[], Awaitable[None]]) -> None:
         """Run `work` until it returns. If it fails, the slot keeps what it had, under the cause."""
 
-        async def insist() -> None:
+        async def retry() -> None:
             while True:
                 try:
                     return await work()
                 except MeshError as error:
-                    if error.code == Code.NO_DAEMON:
-                        raise  # The browser opens a new stream, which finds the next daemon.
-                    self.fill(f"{slot}-problem", problem(error.message))
-                await self.site.pause(_POLL)
+                    self._show_failure(slot, error)
+                await anyio.sleep(_RETRY)
 
-        self._tasks.start_soon(insist)
+        self._tasks.start_soon(retry)
 
     def mended(self, slot: str) -> None:
+        """Take away the failure that is shown above a slot."""
         self.fill(f"{slot}-problem", None)
 
-    async def patches(self, patience: float) -> list[Patch]:
-        with anyio.move_on_after(patience):
+    async def patches(self, timeout: float) -> list[Patch]:
+        """Wait up to `timeout` for changes, and return what the browser has to apply."""
+        with anyio.move_on_after(timeout):
             await self._news.wait()
         due, self._due, self._news = self._due, {}, anyio.Event()
         patches = []
@@ -109,3 +118,8 @@ class Screen:
                 if not entry:
                     self._sent[slot] = html
         return patches
+
+    def _show_failure(self, slot: str, error: MeshError) -> None:
+        if error.code == Code.NO_DAEMON:
+            raise error  # The browser opens a new stream, which finds the next daemon.
+        self.fill(f"{slot}-problem", problem(error.message))

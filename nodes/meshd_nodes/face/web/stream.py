@@ -18,7 +18,9 @@ from meshd_nodes.face.web.pages import PAGES
 from meshd_nodes.face.web.parts import route, slot
 from meshd_nodes.face.web.passes import Pass
 from meshd_nodes.face.web.screen import Screen, WebSite
+from meshd_protocol import methods
 from meshd_protocol.errors import MeshError, root_cause
+from meshd_protocol.messages.links import Empty
 
 _FRAME: Final = 0.008
 _LAYOUT_RATE: Final = 2e6  # Bytes a second that a browser can be expected to lay out.
@@ -27,6 +29,11 @@ _CHECK: Final = 0.25
 
 
 class Stream(Response):
+    """Shows one page and sends its changes, until the browser leaves or loses its access.
+
+    If the daemon stops, the last line has a `problem`, and the browser opens a new stream.
+    """
+
     def __init__(
         self, site: WebSite, browser: Pass, admitted: Callable[[], object], page: str, request: Any
     ) -> None:
@@ -47,7 +54,7 @@ class Stream(Response):
                 pass
             tasks.cancel_scope.cancel()
 
-        async def until_unwelcome() -> None:
+        async def until_shut_out() -> None:
             while self._admitted() and not self._site.closing:
                 await anyio.sleep(_CHECK)
             tasks.cancel_scope.cancel()
@@ -58,7 +65,7 @@ class Stream(Response):
                 kind = (b"content-type", b"application/x-ndjson")
                 await send({"type": "http.response.start", "status": 200, "headers": [kind]})
                 tasks.start_soon(until_closed)
-                tasks.start_soon(until_unwelcome)
+                tasks.start_soon(until_shut_out)
                 screen = Screen(self._site, self._browser, self._mesh, tasks)
                 self._open(screen)
                 if screen.operator:  # Its page stands in for desktop notifications.
@@ -76,7 +83,7 @@ class Stream(Response):
 
     def _open(self, screen: Screen) -> None:
         async def identify() -> None:
-            name = (await screen.mesh.request("status"))["name"]
+            name = (await screen.mesh.send(methods.STATUS, Empty())).name
             screen.fill("identity", (h("strong", name), h("span", screen.browser.rights)))
 
         screen.fill("pages", [self._tab(name) for name in PAGES])

@@ -1,4 +1,4 @@
-"""What waits for a person, on every Hand. An answer carries the digest of its card."""
+"""The approvals page: the pending calls of every Hand. An answer carries its card's digest."""
 
 from functools import partial
 from typing import Final
@@ -81,6 +81,7 @@ async def _inboxes(screen: Screen) -> list[HandInbox]:
 
 
 async def count(screen: Screen) -> str:
+    """How many calls wait, for the tab."""
     return str(sum(len(hand.pending) + hand.left_out for hand in await _inboxes(screen)) or "")
 
 
@@ -125,6 +126,7 @@ def _waiting(screen: Screen, hand: HandInbox, call: PendingCall) -> Content:
 
 
 def _cover(screen: Screen, device: str, cover: Standing) -> Content:
+    """The row of one approval for a time."""
     scope = f" ({cover.scope})" if cover.scope else ""
     return h(
         "div.item",

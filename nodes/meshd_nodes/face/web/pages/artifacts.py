@@ -13,9 +13,10 @@ from meshd_nodes.face.web.page import Page
 from meshd_nodes.face.web.pages.minds import sheet_of_mind
 from meshd_nodes.face.web.prose import plain
 from meshd_nodes.face.web.screen import Screen
+from meshd_protocol import methods
+from meshd_protocol.messages.links import ById
 from meshd_protocol.text import size_text
-from meshd_protocol.wire.convert import structure
-from meshd_protocol.workflows.artifacts import Artifact, Artifacts
+from meshd_protocol.workflows.artifacts import Artifact, ListArtifacts
 
 _LISTED: Final = 500
 _LARGEST_IMAGE: Final = 32 * 1024 * 1024
@@ -39,8 +40,8 @@ def show(screen: Screen, request: WhichArtifact) -> None:
 
 
 async def _list(screen: Screen, mind: str) -> Content:
-    reply = await screen.mesh.request("artifact.list", {"limit": _LISTED}, mind)
-    if not (found := structure(reply, Artifacts).artifacts):
+    reply = await screen.mesh.send(methods.ARTIFACT_LIST, ListArtifacts(limit=_LISTED), mind)
+    if not (found := reply.artifacts):
         return parts.empty("No artifacts yet", "Ask in chat to have a file delivered.")
     rows = (
         h(
@@ -58,36 +59,33 @@ async def _list(screen: Screen, mind: str) -> Content:
 
 
 async def _one(screen: Screen, which: WhichArtifact, previews: dict[str, Content]) -> Content:
-    it = structure(
-        await screen.mesh.request("artifact.find", {"id": which.id}, which.mind), Artifact
-    )
-    url, talk = (
-        link(screen, which.mind, it),
-        parts.route("chat", mind=which.mind, id=it.conversation),
-    )
-    if it.delivery not in previews:
+    """One artifact's facts and preview. `previews` keeps that until it is delivered anew."""
+    artifact = await screen.mesh.send(methods.ARTIFACT_FIND, ById(which.id), which.mind)
+    url = link(screen, which.mind, artifact)
+    conversation = parts.route("chat", mind=which.mind, id=artifact.conversation)
+    if artifact.delivery not in previews:
         previews.clear()
-        previews[it.delivery] = await _preview(screen, which.mind, it, url)
+        previews[artifact.delivery] = await _preview(screen, which.mind, artifact, url)
     card = h(
         "div.card",
-        h("header", h("h2", it.name), h("a.button", "Download", href=url, download=True)),
+        h("header", h("h2", artifact.name), h("a.button", "Download", href=url, download=True)),
         parts.facts(
-            ("From", f"{it.device}:{it.path}"),
-            ("Size", size_text(it.size)),
-            ("Delivered", parts.dotted(parts.moment(it.at), f"version {it.version}")),
-            ("Conversation", h("a", it.conversation, href=talk)),
+            ("From", f"{artifact.device}:{artifact.path}"),
+            ("Size", size_text(artifact.size)),
+            ("Delivered", parts.dotted(parts.moment(artifact.at), f"version {artifact.version}")),
+            ("Conversation", h("a", artifact.conversation, href=conversation)),
         ),
     )
-    return card, previews[it.delivery]
+    return card, previews[artifact.delivery]
 
 
-async def _preview(screen: Screen, mind: str, it: Artifact, url: str) -> Content:
-    if image_type(it.name) and it.size <= _LARGEST_IMAGE:
-        return h("img.delivered", src=url, alt=it.name)
+async def _preview(screen: Screen, mind: str, artifact: Artifact, url: str) -> Content:
+    if image_type(artifact.name) and artifact.size <= _LARGEST_IMAGE:
+        return h("img.delivered", src=url, alt=artifact.name)
     start = b"".join(
-        [each async for each in pieces_async(screen.mesh, asdict(it), mind, PREVIEWED)]
+        [each async for each in pieces_async(screen.mesh, asdict(artifact), mind, PREVIEWED)]
     )
-    if (text := preview(asdict(it), start)) is None:
+    if (text := preview(asdict(artifact), start)) is None:
         return h("p.note", "There is no preview of this kind of file.")
     return h("pre.delivered", plain(text), tabindex=0)
 

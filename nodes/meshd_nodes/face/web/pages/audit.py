@@ -10,7 +10,8 @@ from meshd_nodes.face.web import parts
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.page import Page
 from meshd_nodes.face.web.screen import Screen
-from meshd_protocol.messages.admin import Audit, AuditEntry
+from meshd_protocol import methods
+from meshd_protocol.messages.admin import AuditEntry, AuditQuery
 from meshd_protocol.states import State
 from meshd_protocol.wire.convert import require, structure
 
@@ -41,13 +42,13 @@ def show(screen: Screen, request: Filter) -> None:
 
 
 async def _entries(screen: Screen, wanted: Filter) -> Content:
-    query = {
-        "peer": wanted.peer.strip(),
-        "states": [wanted.state] * bool(wanted.state),
-        "before": int(wanted.before) if wanted.before else None,
-        "limit": _PAGE,
-    }
-    entries = structure(await screen.mesh.request("audit", query), Audit).entries
+    query = AuditQuery(
+        peer=wanted.peer.strip(),
+        states=structure([wanted.state], list[State]) if wanted.state else [],
+        before=int(wanted.before) if wanted.before else None,
+        limit=_PAGE,
+    )
+    entries = (await screen.mesh.send(methods.AUDIT, query)).entries
     if not entries:
         about = "This is what was asked of this device. Each Hand keeps its own trail."
         return parts.empty("No calls" if wanted == Filter() else "No calls match", about)
@@ -57,7 +58,7 @@ async def _entries(screen: Screen, wanted: Filter) -> Content:
 
 
 def _entry(entry: AuditEntry) -> Content:
-    caller = entry.peer + " (model)" * (entry.origin == "model")
+    caller = f"{entry.peer} (model)" if entry.origin == "model" else entry.peer
     decided = entry.approved_by and f"decided by {entry.approved_by}"
     summary = h(
         "summary.item",

@@ -1,13 +1,12 @@
 """The chat page: its frame, and what a person can do in a conversation."""
 
 import re
-from typing import Final
+from typing import Final, Literal
 
 import anyio
 from attrs import frozen
 
 from meshd_nodes.client.asynchronous import AsyncMesh
-from meshd_nodes.client.conversation import RetriedRequest
 from meshd_nodes.client.run import new_id
 from meshd_nodes.face.pending import Decision, PendingCall
 from meshd_nodes.face.pending import answer as answer_request
@@ -23,17 +22,28 @@ from meshd_nodes.face.web.pages.conversation import (
 from meshd_nodes.face.web.parts import empty, live, options, route, slot
 from meshd_nodes.face.web.screen import Screen, WebSite
 from meshd_protocol import methods
-from meshd_protocol.conversation.requests import MODES
+from meshd_protocol.conversation.requests import (
+    MODES,
+    ByConversation,
+    Compact,
+    Drop,
+    Mode,
+    Send,
+    SetMode,
+    StopTurn,
+)
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.links import Empty
 from meshd_protocol.text import well_formed
 from meshd_protocol.wire.convert import require
 
-_PATIENCE: Final = 5.0
+_SEND_TIMEOUT: Final = 5.0
 
 
 @frozen
 class Where:
+    """The route's parameters."""
+
     mind: str = "local"
     id: str = ""  # Empty for a new conversation.
     last: str = "150"  # About how many events to show.
@@ -80,7 +90,7 @@ def show(screen: Screen, request: Where) -> None:
 
 
 def _show_new(screen: Screen, mind: str) -> None:
-    screen.fill("head", h("h1", "New conversation", f" on {mind}" * (mind != "local")))
+    screen.fill("head", h("h1", "New conversation", mind != "local" and f" on {mind}"))
     if not screen.operator:
         return screen.fill("transcript", empty("Choose a conversation to read"))
     about = "A model works on your devices, and each of them decides what may run there."
@@ -109,23 +119,25 @@ class InputForm:
     conversation: str
     id: str
     text: str
-    mode: str = ""
+    mode: Literal["", Mode] = ""
     interject: bool = False
     again: bool = False  # An earlier try may have been saved, so it cannot fail as never sent.
 
 
 async def send(_: WebSite, mesh: AsyncMesh, request: InputForm) -> ActionResult:
-    body = {
-        "conversation": request.conversation,
-        "id": request.id,
-        "text": well_formed(request.text),
-        "interject": request.interject,
-        "mode": request.mode or None,
-    }
-    to = (mesh.session, "conversation.send", body, request.mind)
-    with anyio.move_on_after(_PATIENCE):
-        saved = await mesh.result(mesh.act(RetriedRequest, *to, reached=request.again))
-        opened = route("chat", mind=request.mind, id=saved["conversation"])
+    """Queue input. If the Mind does not answer in time, the browser sends it again."""
+    message = Send(
+        request.id,
+        well_formed(request.text),
+        request.conversation,
+        interject=request.interject,
+        mode=request.mode or None,
+    )
+    with anyio.move_on_after(_SEND_TIMEOUT):
+        saved = await mesh.send_until_answered(
+            methods.MIND_SEND, message, request.mind, reached=request.again
+        )
+        opened = route("chat", mind=request.mind, id=saved.conversation)
         return ActionResult(go="" if request.conversation else opened)
     raise MeshError(Code.LINK_LOST, f"The Mind on {request.mind} is out of reach.")
 
@@ -134,32 +146,34 @@ async def send(_: WebSite, mesh: AsyncMesh, request: InputForm) -> ActionResult:
 class OrderForm:
     mind: str
     conversation: str
-    value: str = ""  # The turn to stop, the input to drop, or the mode.
+    value: str = ""  # The turn to stop, or the input to drop.
 
 
-async def _tell(mesh: AsyncMesh, order: OrderForm, method: str, **more: str) -> None:
-    body = {"conversation": order.conversation, **more}
-    await mesh.request(f"conversation.{method}", body, order.mind)
+@frozen
+class ModeForm:
+    mind: str
+    conversation: str
+    value: Mode
 
 
 async def stop(_: WebSite, mesh: AsyncMesh, request: OrderForm) -> None:
-    await _tell(mesh, request, "stop", turn=request.value)
+    await mesh.send(methods.MIND_STOP, StopTurn(request.conversation, request.value), request.mind)
 
 
 async def resume(_: WebSite, mesh: AsyncMesh, request: OrderForm) -> None:
-    await _tell(mesh, request, "resume")
+    await mesh.send(methods.MIND_RESUME, ByConversation(request.conversation), request.mind)
 
 
 async def drop(_: WebSite, mesh: AsyncMesh, request: OrderForm) -> None:
-    await _tell(mesh, request, "drop", id=request.value)
+    await mesh.send(methods.MIND_DROP, Drop(request.conversation, request.value), request.mind)
 
 
-async def mode(_: WebSite, mesh: AsyncMesh, request: OrderForm) -> None:
-    await _tell(mesh, request, "mode", mode=request.value)
+async def mode(_: WebSite, mesh: AsyncMesh, request: ModeForm) -> None:
+    await mesh.send(methods.MIND_MODE, SetMode(request.conversation, request.value), request.mind)
 
 
 async def compact(_: WebSite, mesh: AsyncMesh, request: OrderForm) -> None:
-    await _tell(mesh, request, "compact", id=new_id())
+    await mesh.send(methods.MIND_COMPACT, Compact(new_id(), request.conversation), request.mind)
 
 
 @frozen
@@ -171,6 +185,7 @@ class AnswerInChat:
 
 
 async def answer(_: WebSite, mesh: AsyncMesh, request: AnswerInChat) -> None:
+    """Answer the conversation's pending call whose card had these terms."""
     for question in (await mesh.send(methods.MIND_QUESTIONS, Empty(), request.mind)).questions:
         if question_terms(question) == request.terms:
             call = PendingCall.of_question(question, request.mind)

@@ -32,6 +32,11 @@ def _standing(view: View) -> object:
 
 
 class ConversationFollower:
+    """Keeps the slots of the chat page current with one conversation.
+
+    After the first frame it sends only the items that an event has changed.
+    """
+
     def __init__(self, screen: Screen, mind: str, id: str, last: int) -> None:
         self._screen = screen
         self._mind, self._id, self._last = mind, id, last
@@ -77,6 +82,8 @@ class ConversationFollower:
             screen.site.refresh()  # For the lists beside it.
 
     def _draw_draft(self, text: str) -> None:
+        """Draw the answer that is streaming. Its whole blocks are sent only once."""
+
         def put(start: int, end: int) -> None:
             id = f"draft-{start}"
             self._screen.put("draft", id, lambda: h("div.prose", markdown(text[start:end]), id=id))
@@ -139,7 +146,7 @@ class ConversationFollower:
         drop = asking_button("Remove", sure, "chat.drop", "quiet", **self._to, value=input.message)
         return h(
             "div.queued",
-            badge("held" if held else "queued", "interjects" * input.interject),
+            badge("held" if held else "queued", "interjects" if input.interject else ""),
             h("span", plain(input.text[:300])),
             self._screen.operator and drop,
             id=f"queued-{input.message}",

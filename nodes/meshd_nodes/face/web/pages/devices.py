@@ -24,12 +24,12 @@ from meshd_nodes.face.web.parts import (
 )
 from meshd_nodes.face.web.passes import Pass
 from meshd_nodes.face.web.screen import Screen, WebSite
+from meshd_protocol import methods
 from meshd_protocol.errors import MeshError
-from meshd_protocol.messages.admin import DaemonStatus, PeerInfo, PeerList
+from meshd_protocol.messages.admin import PeerInfo
 from meshd_protocol.messages.links import Empty, Grant
-from meshd_protocol.wire.convert import structure
 
-_PATIENCE: Final = 1.0
+_PING_TIMEOUT: Final = 1.0
 _PINGS: Final = 3
 _NAME_SHOWN: Final = 14
 
@@ -43,16 +43,16 @@ def show(screen: Screen, request: Empty) -> None:
 
 
 async def _devices(mesh: AsyncMesh) -> Content:
-    own = structure(await mesh.request("status"), DaemonStatus)
-    peers = structure(await mesh.request("peers"), PeerList).peers
+    own = await mesh.send(methods.STATUS, Empty())
+    peers = (await mesh.send(methods.PEERS, Empty())).peers
     links = {peer.id: _state(peer) for peer in peers}
 
     async def measure(peer: PeerInfo) -> None:
         quickest = math.inf
-        with anyio.move_on_after(_PATIENCE), suppress(MeshError):
+        with anyio.move_on_after(_PING_TIMEOUT), suppress(MeshError):
             for _ in range(_PINGS):
                 began = time.perf_counter()
-                await mesh.request("ping", None, peer.id)
+                await mesh.send(methods.PING, Empty(), peer.id)
                 quickest = min(quickest, (time.perf_counter() - began) * 1000)
         shown = f"{quickest:.{1 if quickest < 10 else 0}f} ms"
         links[peer.id] = shown if quickest < math.inf else "no answer"
@@ -77,6 +77,7 @@ def _state(peer: PeerInfo) -> str:
 
 
 def _picture(name: str, peers: list[PeerInfo], links: dict[str, str]) -> Content:
+    """This device with its peers round it, as SVG. `links` has a label for each peer's line."""
     radius = max(140, 15 * len(peers))
     lines, nodes, top, bottom = [], [_node(name, 0, 0, "own")], 0, 0
     for index, peer in enumerate(peers):
@@ -113,7 +114,7 @@ def _card(peer: PeerInfo, link: str) -> Content:
     rights = dotted(gave.access, gave.approver and "approver", gave.face != "none" and gave.face)
     return h(
         "section.card",
-        h("header", h("h2", peer.name), badge(state, link * (link != state))),
+        h("header", h("h2", peer.name), badge(state, "" if link == state else link)),
         facts(
             ("Address", peer.address),
             ("Roles", ", ".join(peer.roles)),
@@ -129,7 +130,7 @@ def _card(peer: PeerInfo, link: str) -> Content:
 
 async def _browsers(screen: Screen) -> Content:
     def row(browser: Pass) -> Content:
-        this = ", this browser" * (browser.id == screen.browser.id)
+        this = ", this browser" if browser.id == screen.browser.id else ""
         about = dotted(browser.id, browser.address, moment(browser.created), browser.agent)
         who = "this browser" if this else f"the {browser.rights} {browser.id} at {browser.address}"
         sure = f"Shut out {who}? It will need a new link."

@@ -5,16 +5,19 @@ from functools import partial
 from meshd_nodes.face.web import parts
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.screen import Screen
+from meshd_protocol import methods
+from meshd_protocol.messages.links import Empty
 
 
 def sheet_of_mind(screen: Screen, page: str, mind: str, *content: Content) -> None:
+    """Fill the page with `content`, under a choice of the Mind that it is about."""
     screen.fill("page", parts.sheet(page.title(), parts.live("minds", f"{page}/{mind}"), content))
     screen.poll("minds", partial(_choices, screen, page, mind), every=10)
 
 
 async def _choices(screen: Screen, page: str, mind: str) -> Content:
-    peers = await screen.mesh.peers()
-    others = [peer["name"] for peer in peers if peer["paired"] and "mind" in peer["roles"]]
+    peers = (await screen.mesh.send(methods.PEERS, Empty())).peers
+    others = [peer.name for peer in peers if peer.paired and "mind" in peer.roles]
     own = h("option", "this device", value="local", selected=mind == "local")
     choice = h("select", own, parts.options(others, mind), name="mind", aria_label="Mind")
     return bool(others) and h("form.filters", choice, data_go=parts.route(page))

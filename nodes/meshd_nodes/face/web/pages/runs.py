@@ -17,8 +17,9 @@ from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.page import ActionResult, Page
 from meshd_nodes.face.web.prose import plain
 from meshd_nodes.face.web.screen import Screen, WebSite
+from meshd_protocol import methods
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.messages.runs import Job, Jobs
+from meshd_protocol.messages.runs import Job, ListJobs, Status, Stop
 from meshd_protocol.states import TERMINAL, shown_state
 from meshd_protocol.wire.convert import require, structure
 
@@ -51,8 +52,8 @@ def show(screen: Screen, request: WhichRun) -> None:
     screen.follow("log", partial(_follow, screen, request))
 
 
-async def _jobs(screen: Screen, **query: object) -> list[Job]:
-    return structure(await screen.mesh.request("call.list", query), Jobs).jobs
+async def _jobs(screen: Screen, query: ListJobs) -> list[Job]:
+    return (await screen.mesh.send(methods.CALL_LIST, query)).jobs
 
 
 def _badge(job: Job) -> Content:
@@ -64,7 +65,7 @@ def _what(job: Job) -> str:
 
 
 async def _list(screen: Screen, limit: int) -> Content:
-    jobs = sorted(await _jobs(screen, limit=limit), key=lambda job: -job.created)
+    jobs = sorted(await _jobs(screen, ListJobs(limit=limit)), key=lambda job: -job.created)
     if not jobs:
         return parts.empty("No runs yet", "Start one with ", h("code", "meshd run"), " or in chat.")
     rows = (
@@ -83,7 +84,7 @@ async def _list(screen: Screen, limit: int) -> Content:
 
 
 async def _about(screen: Screen, run: WhichRun) -> Content:
-    for job in await _jobs(screen, id=run.id):
+    for job in await _jobs(screen, ListJobs(run.id)):
         if job.peer == run.peer:
             status = job.status
             sure = f"End this run on {run.peer}? It cannot be resumed."
@@ -139,25 +140,28 @@ async def _follow(screen: Screen, run: WhichRun) -> None:
 
 
 async def _follow_from_end(screen: Screen, run: WhichRun) -> bool:
-    """False after much output. Skipping to its end again spares the link a flood."""
+    """Show a run's output from near its end. Returns True when the run has ended.
+
+    After much output it returns False instead: skipping to the end again spares the link a flood.
+    """
     follow = partial(screen.mesh.follow, run.id, run.peer, holds=False)
     now = await follow(until="now", output=False)
     if (known := await now.wait()).stale:
         raise known.error or MeshError(Code.UNREACHABLE, f"{run.peer} is out of reach.")
-    sizes = now.exchange.reply.get("sizes") or (0, 0)
+    sizes = structure(now.exchange.reply, Status).sizes or [0, 0]
     offsets = [max(0, size - _TAIL) for size in sizes]
-    tail, following = _Tail(cut=any(offsets)), await follow(offsets=offsets)
+    tail, followed = _Tail(cut=any(offsets)), await follow(offsets=offsets)
     screen.mended("log")
     if not any(sizes):
         screen.fill("log", tail.draw)
-    async for event in following:
+    async for event in followed:
         if isinstance(event, Output):
             tail.add(event)
             screen.fill("log", tail.draw)
         if tail.seen > _FLOOD:
-            following.abandon()
+            followed.abandon()
             return False
-    done = following.exchange.done()
+    done = followed.exchange.done()
     screen.site.refresh()
     if done.result is not None and done.exit_code is None:  # A tool, not a program.
         tail.add(Output("result", parts.as_json(done.result).encode(errors="replace")))
@@ -168,9 +172,9 @@ async def _follow_from_end(screen: Screen, run: WhichRun) -> bool:
 
 
 async def cancel(_: WebSite, mesh: AsyncMesh, request: WhichRun) -> ActionResult:
-    status = await mesh.request("call.stop", {"peer": request.peer, "id": request.id})
+    status = await mesh.send(methods.CALL_STOP, Stop(request.peer, request.id))
     later = "The cancel is stored, and is sent when the link is back."
-    return ActionResult(later if status.get("stale") else "")
+    return ActionResult(later if status.stale else "")
 
 
 PAGE: Final = Page("Runs", "M3 5h18v14H3zM7 10l3 2.5L7 15M13 15h4", show, [cancel])

@@ -1,6 +1,6 @@
 """Beside the chat: the conversations of every Mind that this device may use, and the devices."""
 
-from typing import Any, Final
+from typing import Final
 
 import anyio
 from attrs import frozen
@@ -8,12 +8,19 @@ from attrs import frozen
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.parts import badge, moment, problem, route
 from meshd_nodes.face.web.screen import Screen
-from meshd_protocol.conversation.requests import Conversations, Match, Matches, Summary, TurnState
+from meshd_protocol import methods
+from meshd_protocol.conversation.requests import (
+    ListConversations,
+    Match,
+    Search,
+    Summary,
+    TurnState,
+)
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.messages.admin import PeerInfo, PeerList
-from meshd_protocol.wire.convert import structure
+from meshd_protocol.messages.admin import PeerInfo
+from meshd_protocol.messages.links import Empty
 
-_PATIENCE: Final = 2.0
+_MIND_TIMEOUT: Final = 2.0
 _MOST_LISTED: Final = 10000
 
 
@@ -32,6 +39,8 @@ def search_box(mind: str, id: str, words: str) -> Content:
 
 @frozen
 class Sidebar:
+    """Draws each Mind's conversations, or those that match `words`. `mind` and `id` are open."""
+
     screen: Screen
     mind: str
     id: str
@@ -40,14 +49,14 @@ class Sidebar:
 
     async def draw(self) -> Content:
         mesh = self.screen.mesh
-        own = await mesh.request("status")
-        peers = [p for p in structure(await mesh.request("peers"), PeerList).peers if p.paired]
-        minds = {"local": True} if "mind" in own["roles"] else {}
+        own = await mesh.send(methods.STATUS, Empty())
+        peers = [p for p in (await mesh.send(methods.PEERS, Empty())).peers if p.paired]
+        minds = {"local": True} if "mind" in own.roles else {}
         minds |= {peer.name: peer.online for peer in peers if "mind" in peer.roles}
         sections: dict[str, Content] = dict.fromkeys(minds)
 
         async def ask(mind: str) -> None:
-            name = own["name"] if mind == "local" else mind
+            name = own.name if mind == "local" else mind
             sections[mind] = await self._section(mind, name, online=minds[mind])
 
         async with anyio.create_task_group() as asking:
@@ -57,17 +66,18 @@ class Sidebar:
         return list(sections.values()), bool(peers) and devices
 
     async def _section(self, mind: str, name: str, *, online: bool) -> Content:
+        """One Mind's part. If it does not answer, its last list stays, under the cause."""
         heard, key, failure = self.screen.site.last_heard, ("conversations", mind), ""
         matches, not_ours = None, False
         try:
             if not online:
                 raise MeshError(Code.UNREACHABLE, f"{name} is offline.")
-            with anyio.fail_after(_PATIENCE):
-                listed = await self._ask(mind, "list", limit=min(self.limit, _MOST_LISTED))
-                heard[key] = structure(listed, Conversations).conversations
+            with anyio.fail_after(_MIND_TIMEOUT):
+                mesh, query = self.screen.mesh, ListConversations(min(self.limit, _MOST_LISTED))
+                heard[key] = (await mesh.send(methods.MIND_LIST, query, mind)).conversations
                 if self.words.strip():
-                    found = await self._ask(mind, "search", words=self.words)
-                    matches = structure(found, Matches).matches
+                    found = await mesh.send(methods.MIND_SEARCH, Search(self.words), mind)
+                    matches = found.matches
         except TimeoutError:
             failure = f"{name} does not answer."
         except MeshError as error:
@@ -90,9 +100,6 @@ class Sidebar:
             rows or (not failure and h("p.note", "No conversations yet.")),
             id=f"mind-{mind}",
         )
-
-    async def _ask(self, mind: str, method: str, **body: object) -> Any:
-        return await self.screen.mesh.request(f"conversation.{method}", body, mind)
 
     def _row(self, mind: str, each: Summary) -> Content:
         quiet = each.state in (TurnState.DONE, TurnState.IDLE)

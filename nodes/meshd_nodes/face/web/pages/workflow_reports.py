@@ -26,47 +26,49 @@ _RESUMABLE: Final = ("paused", "interrupted", "unfinished")
 _WAITS: Final = "A call waits for approval in its conversation."
 
 
-async def mission(screen: Screen, mind: str, id: str) -> Content:
-    it = await screen.mesh.send(methods.MISSION_SHOW, ByConversation(id), mind)
-    to = {"mind": mind, "id": it.id}
+async def mission_page(screen: Screen, mind: str, id: str) -> Content:
+    mission = await screen.mesh.send(methods.MISSION_SHOW, ByConversation(id), mind)
+    to = {"mind": mind, "id": mission.id}
     buttons = (
-        it.state == "running" and parts.button("Pause", "work.pause", **to),
-        it.state in _RESUMABLE and parts.button("Resume", "work.amend", **to),
+        mission.state == "running" and parts.button("Pause", "work.pause", **to),
+        mission.state in _RESUMABLE and parts.button("Resume", "work.amend", **to),
     )
-    about = parts.dotted(place_text(it.place), mission_checks(it), _conversation_link(mind, it.id))
+    about = parts.dotted(
+        place_text(mission.place), mission_checks(mission), _conversation_link(mind, mission.id)
+    )
     outcome = h(
         "div.card",
-        h("div.standing", parts.badge(it.state), h("span", about)),
-        bool(it.questions) and h("p", _WAITS),
-        parts.problem(it.error),
-        it.claim and h("p.note", "The model's last words, which are no evidence:"),
-        it.claim and h("pre.output", plain(it.claim), tabindex=0),
+        h("div.standing", parts.badge(mission.state), h("span", about)),
+        bool(mission.questions) and h("p", _WAITS),
+        parts.problem(mission.error),
+        mission.claim and h("p.note", "The model's last words, which are no evidence:"),
+        mission.claim and h("pre.output", plain(mission.claim), tabindex=0),
         screen.operator and h("div.buttons", buttons),
         id="outcome",
     )
-    requirements = (h("div.item", h("span.verbatim", plain(text))) for text in it.requirements)
-    earlier = it.earlier_changes
+    requirements = (h("div.item", h("span.verbatim", plain(text))) for text in mission.requirements)
+    earlier = mission.earlier_changes
     return (
         outcome,
         h("h2", "Requirements"),
         h("div.list", requirements, id="requirements"),
         screen.operator and _adding("text", "Another requirement", to),
         h("h2", "Checks"),
-        h("div.list", map(_check, it.checks), id="checks"),
+        h("div.list", map(_check, mission.checks), id="checks"),
         screen.operator and _adding("check", "Another check", to),
         h("h2", "Changes"),
         earlier > 0 and h("p.note", f"{earlier} earlier ones are in its conversation."),
-        h("div.list", map(_change, it.changes)) if it.changes else h("p.note", "None."),
+        h("div.list", map(_change, mission.changes)) if mission.changes else h("p.note", "None."),
     )
 
 
-async def trial(screen: Screen, mind: str, id: str, diffs: dict[int, Content]) -> Content:
-    """A saved diff never changes, so `diffs` keeps each."""
-    it = await screen.mesh.send(methods.CANDIDATES_SHOW, ByConversation(id), mind)
-    to, cards = {"mind": mind, "id": it.id}, []
-    for each in it.candidates:
+async def trial_page(screen: Screen, mind: str, id: str, diffs: dict[int, Content]) -> Content:
+    """The candidates of one task. A saved diff never changes, so `diffs` keeps each."""
+    trial = await screen.mesh.send(methods.CANDIDATES_SHOW, ByConversation(id), mind)
+    to, cards = {"mind": mind, "id": trial.id}, []
+    for each in trial.candidates:
         if each.files and (number := each.number) not in diffs:
-            which = ByCandidate(it.id, number)
+            which = ByCandidate(trial.id, number)
             text = diff_text((await screen.mesh.send(methods.CANDIDATES_DIFF, which, mind)).patch)
             lines = h("code", diff_lines(text.removesuffix("\n").split("\n")))
             diffs[number] = h("pre.preview.output", lines, tabindex=0)
@@ -74,31 +76,33 @@ async def trial(screen: Screen, mind: str, id: str, diffs: dict[int, Content]) -
         apply = parts.asking_button("Apply", sure, "work.order", **to, apply=each.number)
         may_apply = screen.operator and bool(each.files)
         cards.append(_candidate(each, diffs.get(each.number), may_apply and apply))
-    at_rest = it.state not in ("running", "stopping")
+    at_rest = trial.state not in ("running", "stopping")
     left = (
-        screen.operator and at_rest and any(each.scratch or each.applying for each in it.candidates)
+        screen.operator
+        and at_rest
+        and any(each.scratch or each.applying for each in trial.candidates)
     )
     collect = left and parts.button("Save the diffs that are left", "work.order", **to)
-    about = h("span", parts.dotted(it.title, _conversation_link(mind, it.id)))
-    standing = h("div.standing", parts.badge(it.state), about, collect)
-    return standing, bool(it.questions) and h("p", _WAITS), h("div.cards", cards)
+    about = h("span", parts.dotted(trial.title, _conversation_link(mind, trial.id)))
+    standing = h("div.standing", parts.badge(trial.state), about, collect)
+    return standing, bool(trial.questions) and h("p", _WAITS), h("div.cards", cards)
 
 
-def _candidate(it: Candidate, diff: Content, apply: Content) -> Content:
-    files = ((file_size(each), h("code", each.path)) for each in it.files or ())
-    state = parts.badge(it.state, "applied" if it.applied else "")
+def _candidate(candidate: Candidate, diff: Content, apply: Content) -> Content:
+    files = ((file_size(each), h("code", each.path)) for each in candidate.files or ())
+    state = parts.badge(candidate.state, "applied" if candidate.applied else "")
     return h(
         "div.card",
-        h("header", h("h2", candidate_title(it)), state),
-        h("p.note", candidate_size(it)),
+        h("header", h("h2", candidate_title(candidate)), state),
+        h("p.note", candidate_size(candidate)),
         parts.facts(*files),
-        bool(it.checks) and h("div.list", map(_check, it.checks)),
-        parts.problem(it.problem),
-        bool(it.applying) and h("p.note", unfinished_apply(it)),
-        it.report and h("p.verbatim", plain(it.report)),
+        bool(candidate.checks) and h("div.list", map(_check, candidate.checks)),
+        parts.problem(candidate.problem),
+        bool(candidate.applying) and h("p.note", unfinished_apply(candidate)),
+        candidate.report and h("p.verbatim", plain(candidate.report)),
         diff,
         h("div.buttons", apply),
-        id=f"candidate-{it.number}",
+        id=f"candidate-{candidate.number}",
     )
 
 

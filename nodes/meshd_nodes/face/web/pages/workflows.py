@@ -37,9 +37,9 @@ def show(screen: Screen, request: WhichWorkflow) -> None:
     back = h("a.back", "← All work", href=parts.route("work", mind=mind))
     screen.fill("page", parts.sheet("Mission" if request.mission else "Candidates", back, live))
     if request.mission:
-        screen.poll("work", partial(workflow_reports.mission, screen, mind, id), every=2)
+        screen.poll("work", partial(workflow_reports.mission_page, screen, mind, id), every=2)
     else:
-        screen.poll("work", partial(workflow_reports.trial, screen, mind, id, {}), every=2)
+        screen.poll("work", partial(workflow_reports.trial_page, screen, mind, id, {}), every=2)
 
 
 async def _overview(screen: Screen, mind: str) -> Content:
@@ -103,14 +103,14 @@ async def pause(_: WebSite, mesh: AsyncMesh, request: AmendForm) -> None:
 
 
 async def amend(_: WebSite, mesh: AsyncMesh, request: AmendForm) -> None:
-    """With nothing to add, it resumes."""
+    """Add a requirement or a check to a mission. With nothing to add, resume it."""
     checks = [request.check] if request.check else []
     amendment = Amend(request.once, request.id, request.text, checks)
     await mesh.send(methods.MISSION_AMEND, amendment, request.mind)
 
 
 async def order(_: WebSite, mesh: AsyncMesh, request: AmendForm) -> ActionResult:
-    """Its approvals and its outcome are in the conversation."""
+    """Apply a candidate, or with none collect the diffs, and open the conversation to watch."""
     wanted = Order(request.once, request.id, request.apply)
     saved = await mesh.send(methods.CANDIDATES_ORDER, wanted, request.mind)
     return _open_conversation(request.mind, saved)
