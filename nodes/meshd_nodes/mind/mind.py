@@ -25,7 +25,7 @@ from meshd_nodes.mind.models import Models
 from meshd_nodes.mind.schedules.api import ScheduleApi
 from meshd_nodes.mind.settings import MindSettings
 from meshd_nodes.mind.tools.calls import TurnCalls
-from meshd_nodes.mind.tools.own_tools import OwnTools
+from meshd_nodes.mind.tools.own_tools import BasicTools
 from meshd_nodes.mind.tools.toolset import Toolsets
 from meshd_nodes.mind.turns.ending import TurnEnder
 from meshd_nodes.mind.turns.intake import Intake
@@ -83,7 +83,7 @@ class Mind:
         artifacts = ArtifactStore(device.home, device.disk, resources)
         schedules = ScheduleApi(node, intake, nursery, resources)
 
-        toolsets.add(OwnTools(store, catalogue, runs).all())
+        toolsets.add(BasicTools(store, catalogue, runs).all())
         toolsets.add([deliver_tool(peers, artifacts), subtasks.tool])
         workflows |= workflow_table(
             peers, store, conversations, catalogue, runs, rules, loops, intake, subtasks, nursery

@@ -45,11 +45,11 @@ class ArtifactApi:
         return self._store.find(request.id)
 
     async def read(self, request: ReadArtifact, channel: ServerChannel) -> Empty:
-        room, sender = Changes(), Sender(channel.stream, STDOUT, request.offset)
+        drained, sender = Changes(), Sender(channel.stream, STDOUT, request.offset)
         with closing(self._store.read(request)) as chunks:
             while True:
                 # On a slow link, the file waits on the disk and not in memory.
-                await room.until(lambda: channel.connection.has_room(room.announce))
+                await drained.until(lambda: channel.connection.has_room(drained.announce))
                 if not (chunk := next(chunks, b"")):
                     return Empty()
                 sender.send(chunk)  # A whole piece fits in the window, so no ACK is needed.

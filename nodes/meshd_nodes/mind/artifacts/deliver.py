@@ -16,7 +16,7 @@ from meshd_nodes.limits import MIB
 from meshd_nodes.mesh.peers import Peers
 from meshd_nodes.mind.approvals.permission import Permission
 from meshd_nodes.mind.artifacts.store import ArtifactStore
-from meshd_nodes.mind.tools.calls import OwnTool, ToolUse
+from meshd_nodes.mind.tools.calls import OwnCall, OwnTool
 from meshd_protocol.conversation import events
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.runs import Call
@@ -45,7 +45,7 @@ def deliver_tool(peers: Peers, artifacts: ArtifactStore) -> OwnTool[Deliver]:
     return OwnTool("deliver", Deliver, partial(_deliver, peers, artifacts))
 
 
-async def _deliver(peers: Peers, artifacts: ArtifactStore, file: Deliver, use: ToolUse) -> Outcome:
+async def _deliver(peers: Peers, artifacts: ArtifactStore, file: Deliver, use: OwnCall) -> Outcome:
     workspace, root = use.calls.workspace, use.turn.root.conversation
     hand = peers.named(file.device)
     workspace.require(hand.name)
@@ -66,7 +66,7 @@ class _Fetch:
     That code runs in a thread, and uses `read`, `write` and `check` as its pipe to the run.
     """
 
-    def __init__(self, use: ToolUse, device: str, permission: Permission) -> None:
+    def __init__(self, use: OwnCall, device: str, permission: Permission) -> None:
         self._turn = use.turn
         self._device = device
         self._id = use.id
@@ -119,21 +119,21 @@ class _Fetch:
 
     async def _read(self) -> list[bytes]:
         await trio.lowlevel.checkpoint_if_cancelled()
-        following, chunks, start = self._run.exchange, [], self._size
+        exchange, chunks, start = self._run.exchange, [], self._size
         async for event in self._run:
             if not isinstance(event, Output):
                 self._hear(event)
             elif event.data:
                 chunks.append(event.data)
                 self._size += len(event.data)
-            if following.missed:
+            if exchange.missed:
                 raise MeshError(Code.GAP, "Another reader took a part of the copy. Repeat it.")
             self._require_within_limit(self._size - _FRAMING)  # It may grow, or have no size.
-            if chunks and (self._size - start >= 2 * PIECE or not following.events):
+            if chunks and (self._size - start >= 2 * PIECE or not exchange.events):
                 return chunks
         if who := self._permission.refused_by:
             raise MeshError(Code.DENIED, f"Denied by {who}.")
-        if error := following.done().error:
+        if error := exchange.done().error:
             raise error
         return chunks
 

@@ -29,7 +29,7 @@ Arguments = TypeVar("Arguments")
 Offers = Mapping[str, Sequence[ToolInfo]]  # Each Hand's tools, by the name of its device.
 
 
-class ToolUse(NamedTuple):
+class OwnCall(NamedTuple):
     """One call of a tool that the Mind serves itself."""
 
     calls: "TurnCalls"
@@ -45,7 +45,7 @@ class ToolUse(NamedTuple):
         return Outcome.of_text(self.id, text, self.limit)
 
 
-Perform = Callable[[ToolUse], Awaitable[Outcome]]
+Perform = Callable[[OwnCall], Awaitable[Outcome]]
 
 
 @frozen
@@ -59,7 +59,7 @@ class OwnTool(Generic[Arguments]):
 
     name: str
     arguments: type[Arguments]
-    perform: Callable[[Arguments, ToolUse], Awaitable[Outcome]]
+    perform: Callable[[Arguments, OwnCall], Awaitable[Outcome]]
     offer: Callable[[TurnContext, Offers], str | None] = lambda turn, offers: ""
 
 
@@ -67,15 +67,15 @@ class OwnTool(Generic[Arguments]):
 class Intent:
     """A call that is ready to be made: refused, served by the Mind itself, or for a Hand.
 
-    A `harmless` call only reads. With a `feeder`, the run is left going, takes its input from that
-    connection, and lasts only as long as it.
+    A `harmless` call only reads. With `piped_from`, the run is left going, takes its input from
+    that connection, and lasts only as long as it.
     """
 
     planned: Planned
     refusal: MeshError | None = None
     own: Perform | None = None
     harmless: bool = False
-    feeder: AsyncMesh | None = None
+    piped_from: AsyncMesh | None = None
 
     def must_follow(self, earlier: "Intent") -> bool:
         """Calls to one device keep their order, unless both only read. Subtasks run at once.
@@ -174,7 +174,7 @@ class TurnCalls:
             if intent.refusal:
                 raise intent.refusal
             if intent.own:
-                return await intent.own(ToolUse(self, intent.planned.id, limit))
+                return await intent.own(OwnCall(self, intent.planned.id, limit))
             return await self._call_hand(intent, limit)
         except MeshError as error:
             if intent.planned.id in self.sent:
@@ -184,7 +184,7 @@ class TurnCalls:
 
     async def _call_hand(self, intent: Intent, limit: int) -> Outcome:
         turn, planned, harmless = self.turn, intent.planned, intent.harmless
-        piped = intent.feeder is not None
+        piped = intent.piped_from is not None
         background = planned.tool == BACKGROUND or piped
         tool = "run" if planned.tool == BACKGROUND else planned.tool
         args = self.workspace.confined(tool, planned.args)
@@ -194,7 +194,7 @@ class TurnCalls:
         if not harmless:  # Even after a power cut, the log must know of all that may have run.
             await self._store.database.synced()
         await trio.lowlevel.checkpoint_if_cancelled()
-        mesh = intent.feeder or self.mesh()
+        mesh = intent.piped_from or self.mesh()
         self.sent.add(planned.id)
         how = {"harmless": harmless, "background": background, "piped": piped}
         with ModelCall.submit(mesh, planned.device, call, limit, **how) as seen:

@@ -1,6 +1,6 @@
 """The tools for devices, runs and notes, which the Mind serves itself.
 
-To add one, declare its arguments, write its method, and list both in `OwnTools.all`.
+To add one, declare its arguments, write its method, and list both in `BasicTools.all`.
 """
 
 import json
@@ -12,7 +12,7 @@ from meshd_nodes.client.reports import Outcome, page_text
 from meshd_nodes.mind.hands.catalogue import Catalogue
 from meshd_nodes.mind.hands.runs import Runs
 from meshd_nodes.mind.log.store import Store
-from meshd_nodes.mind.tools.calls import OwnTool, ToolUse
+from meshd_nodes.mind.tools.calls import OwnCall, OwnTool
 from meshd_protocol.conversation.events import Result
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.model_tools import BACKGROUND, CancelRun, CheckRun, Devices, ReadOutput
@@ -42,7 +42,7 @@ class SearchNotes:
     words: str = argument("With none, the latest notes.", default="")
 
 
-class OwnTools:
+class BasicTools:
     """The code of those tools. Each reaches only the runs of the conversation that calls it."""
 
     def __init__(self, store: Store, catalogue: Catalogue, runs: Runs) -> None:
@@ -60,7 +60,7 @@ class OwnTools:
             OwnTool[SearchNotes]("search_notes", SearchNotes, self._search_notes),
         ]
 
-    async def _devices(self, _: Devices, use: ToolUse) -> Outcome:
+    async def _devices(self, _: Devices, use: OwnCall) -> Outcome:
         devices = [
             {"name": hand.name, "online": self._catalogue.is_online(hand)}
             | ({"tags": hand.tags} if hand.tags else {})
@@ -68,18 +68,18 @@ class OwnTools:
         ]
         return use.text(json.dumps(devices, ensure_ascii=False))
 
-    async def _check_run(self, run: CheckRun, use: ToolUse) -> Outcome:
+    async def _check_run(self, run: CheckRun, use: OwnCall) -> Outcome:
         device = self._device_of(run.id, use)
         seen = await self._runs.look(device, run.id, use.limit, run.wait)
         error = seen.error.message if seen.error else ""
         lines = (f"[run on {device}: {seen.standing}]", error, seen.body)
         return Outcome("succeeded", "\n".join(filter(None, lines)))
 
-    async def _cancel_run(self, run: CancelRun, use: ToolUse) -> Outcome:
+    async def _cancel_run(self, run: CancelRun, use: OwnCall) -> Outcome:
         await self._runs.cancel(self._device_of(run.id, use), run.id)
         return await self._check_run(CheckRun(run.id, self._runs.time_to_stop), use)
 
-    async def _read_output(self, page: ReadOutput, use: ToolUse) -> Outcome:
+    async def _read_output(self, page: ReadOutput, use: OwnCall) -> Outcome:
         event, whole = self._store.pageable(use.turn.conversation.id, well_formed(page.id))
         if whole is None and isinstance(event, Result) and event.tool in ("run", BACKGROUND):
             device = self._device_of(page.id, use)
@@ -88,16 +88,16 @@ class OwnTools:
             data = (whole or event.text.encode())[page.offset : page.offset + use.limit + 1]
         return Outcome("succeeded", page_text(page.id, page.offset, data, use.limit))
 
-    async def _save_note(self, note: SaveNote, use: ToolUse) -> Outcome:
+    async def _save_note(self, note: SaveNote, use: OwnCall) -> Outcome:
         self._store.save_note(well_formed(note.title.strip()), well_formed(note.text))
         return use.text("Saved." if note.text else "Deleted.")
 
-    async def _search_notes(self, search: SearchNotes, use: ToolUse) -> Outcome:
+    async def _search_notes(self, search: SearchNotes, use: OwnCall) -> Outcome:
         notes = self._store.search_notes(search.words, limit=10)
         found = "\n\n".join(f"# {title}\n{text}" for title, text in notes)
         return use.text(found or "No note matches.")
 
-    def _device_of(self, run: str, use: ToolUse) -> str:
+    def _device_of(self, run: str, use: OwnCall) -> str:
         event, _ = self._store.pageable(use.turn.conversation.id, well_formed(run))
         if not (isinstance(event, Result) and event.device):
             raise MeshError(Code.INVALID, f"'{run}' is not a run on a device.")

@@ -13,7 +13,7 @@ from attrs import frozen
 
 from meshd_nodes.client.reports import Outcome
 from meshd_nodes.mind.context.turn import TurnContext
-from meshd_nodes.mind.tools.calls import Offers, OwnTool, ToolUse
+from meshd_nodes.mind.tools.calls import Offers, OwnCall, OwnTool
 from meshd_nodes.settings.reader import MOST_LEVELS, MOST_MIB, TOO_DEEP, read_text, refusal
 from meshd_protocol.errors import Code, MeshError, nearest
 from meshd_protocol.tools import argument
@@ -41,7 +41,7 @@ class LoadSkill:
 def skill_tool(skills: dict[str, Skill]) -> OwnTool[LoadSkill]:
     """The `load_skill` tool for these skills. Without any, it is not offered."""
 
-    async def perform(arguments: LoadSkill, use: ToolUse) -> Outcome:
+    async def perform(arguments: LoadSkill, use: OwnCall) -> Outcome:
         wanted = (skills, arguments.name, arguments.file)
         return use.text(await trio.to_thread.run_sync(load_skill, *wanted, abandon_on_cancel=True))
 

@@ -12,7 +12,7 @@ from meshd_nodes.mind.log.conversation import Conversation
 from meshd_nodes.mind.log.registry import ConversationRegistry
 from meshd_nodes.mind.log.store import Store
 from meshd_nodes.mind.models import ModelSettings
-from meshd_nodes.mind.tools.calls import Offers, OwnTool, ToolUse
+from meshd_nodes.mind.tools.calls import Offers, OwnCall, OwnTool
 from meshd_nodes.mind.turns.loops import Loops
 from meshd_protocol.conversation import events
 from meshd_protocol.conversation.requests import TurnState
@@ -45,12 +45,12 @@ class Subtasks:
         self._conversations = conversations
         self._loops = loops
 
-    async def _perform(self, arguments: Subtask, use: ToolUse) -> Outcome:
+    async def _perform(self, arguments: Subtask, use: OwnCall) -> Outcome:
         return await self.run(use, well_formed(arguments.task))
 
     async def run(
         self,
-        use: ToolUse,
+        use: OwnCall,
         task: str,
         spec: WorkflowSpec | None = None,
         model: ModelSettings | None = None,

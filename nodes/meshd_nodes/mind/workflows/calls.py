@@ -32,14 +32,14 @@ async def make_call(
     planned: Planned,
     own: Perform | None = None,
     limit: int = _SHOWN,
-    feeder: AsyncMesh | None = None,
+    piped_from: AsyncMesh | None = None,
 ) -> Outcome:
     """Make a call to a Hand, or with `own` to the Mind itself, and log its result.
 
     It is logged as a reply that the model never sees, so stops and crashes treat it as any call.
     """
     calls.turn.conversation.append(Reply(message=new_id(), calls=[planned]))
-    return await calls.make(Intent(planned, own=own, feeder=feeder), limit)
+    return await calls.make(Intent(planned, own=own, piped_from=piped_from), limit)
 
 
 async def sandboxed(calls: TurnCalls, place: Place, line: str, about: str) -> Outcome:
@@ -60,6 +60,7 @@ async def read(calls: TurnCalls, device: str, tool: str, **args: Any) -> Any:
 
 
 def value_of(outcome: Outcome, device: str, path: str) -> Any:
+    """The result of a read, or its error. A name in it may hold bytes that are not UTF-8."""
     if outcome.state != "succeeded":
         raise failure(outcome, f"read {device}:{path}")
     return outcome.value

@@ -14,7 +14,7 @@ OPTIONS = [{"optionId": k, "name": k, "kind": k} for k in ("allow_once", "reject
 class Agent:
     """A run that says its lines, and keeps what it is told."""
 
-    following = SimpleNamespace(missed=0)
+    exchange = SimpleNamespace(missed=0)
 
     def __init__(self, lines):
         self.lines, self.told = iter(lines), []

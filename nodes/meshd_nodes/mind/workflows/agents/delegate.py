@@ -10,7 +10,7 @@ from meshd_nodes.mesh.peers import Peers
 from meshd_nodes.mind.context.turn import TurnContext
 from meshd_nodes.mind.hands.deny_rules import DenyRules
 from meshd_nodes.mind.log.store import Store
-from meshd_nodes.mind.tools.calls import Offers, OwnTool, ToolUse
+from meshd_nodes.mind.tools.calls import Offers, OwnCall, OwnTool
 from meshd_nodes.mind.turns.turn import Turn
 from meshd_nodes.mind.workflows.agents.worker import Worker, Workers
 from meshd_nodes.mind.workflows.calls import failure, make_call, plan, task_of
@@ -68,7 +68,7 @@ class Delegation:
         if outcome.state != "succeeded":
             raise outcome.error.error() if outcome.error else failure(outcome, "finish")
 
-    async def _delegate(self, job: Delegate, use: ToolUse) -> Outcome:
+    async def _delegate(self, job: Delegate, use: OwnCall) -> Outcome:
         workspace, device = use.calls.workspace, self._peers.named(job.device).name
         workspace.require(device)
         folder = workspace.placed(device, "run", {"cwd": job.folder})["cwd"]
@@ -76,7 +76,7 @@ class Delegation:
         return await self._hand_over(job.agent, place, job.task, use, say_if_new=True)
 
     async def _hand_over(
-        self, agent: str, place: Place, task: str, use: ToolUse, *, say_if_new: bool
+        self, agent: str, place: Place, task: str, use: OwnCall, *, say_if_new: bool
     ) -> Outcome:
         """Give the task to the agent in that folder, which is started if need be."""
         conversation, task, reply = use.turn.conversation, well_formed(task), Clip(_LONGEST_REPLY)
@@ -123,7 +123,7 @@ def _offer(turn: TurnContext, offers: Offers) -> str | None:
     return f"Agents for `delegate`: {agents}." if agents else None
 
 
-async def _prompt(use: ToolUse, worker: Worker, task: str, reply: Clip) -> str:
+async def _prompt(use: OwnCall, worker: Worker, task: str, reply: Clip) -> str:
     """Show the agent's work live, and add its words to `reply`. Returns why it stopped."""
     from meshd_nodes.mind.workflows.agents.acp import Listener
 

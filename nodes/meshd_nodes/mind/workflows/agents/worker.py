@@ -68,7 +68,7 @@ class Worker:
         # Its input comes from this connection, so closing it, or a crash, cancels the run.
         mesh = self._runs.connect(calls.turn.root.conversation.id)
         try:
-            if (outcome := await make_call(calls, planned, feeder=mesh)).error:
+            if (outcome := await make_call(calls, planned, piped_from=mesh)).error:
                 raise failure(outcome, "start")
         except BaseException:
             mesh.close()
@@ -77,8 +77,8 @@ class Worker:
         self._runs.watch(self.conversation)
         self._running.add(self)
         self._nursery.start_soon(self._live, mesh.close)
-        following = mesh.act(requests.follow, mesh.session, planned.device, planned.id, feeds=True)
-        self._session = new_session(AsyncRun(mesh, following))
+        exchange = mesh.act(requests.follow, mesh.session, planned.device, planned.id, feeds=True)
+        self._session = new_session(AsyncRun(mesh, exchange))
         with trio.move_on_after(_START_TIMEOUT):
             await self._session.open()
             return

@@ -21,6 +21,7 @@ from meshd_nodes.mind.workflows.candidates.attempts import Attempts
 from meshd_nodes.mind.workflows.places import pinned
 from meshd_protocol.conversation.events import UNFINISHED, Noted, Result
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.text import well_formed
 from meshd_protocol.wire.convert import structure
 from meshd_protocol.workflows.candidates import Applying, Candidate, Ordered
 from meshd_protocol.workflows.specs import Place
@@ -102,10 +103,8 @@ class Applier:
     async def _finish(self, candidate: Candidate, place: Place, *, cleared: bool) -> None:
         left = candidate.applying
         assert left
-        saved, after = (
-            self._log.saved(candidate.number),
-            posixpath.join(left.scratch, patches.AFTER),
-        )
+        saved = self._log.saved(candidate.number)
+        after = posixpath.join(left.scratch, patches.AFTER)
         staged = {
             str(PurePosixPath(folder, name))
             for folder in saved.folders
@@ -117,9 +116,8 @@ class Applier:
         )
         line, script = _line_for(steps, posixpath.join(left.scratch, f"{attempt}.sh"))
         await self._send_script(place, script)
-        if (
-            outcome := await sandboxed(self._turn.calls, place, line, "write the rest")
-        ).state == "succeeded":
+        outcome = await sandboxed(self._turn.calls, place, line, "write the rest")
+        if outcome.state == "succeeded":
             return
         error = failure(outcome, "write the rest")
         if outcome.state == "failed" and patches.WRITING not in outcome.output:
@@ -154,7 +152,7 @@ class Applier:
                 page = await read(
                     self._turn.calls, place.device, "list_dir", path=path, after=after, limit=_PAGE
                 )
-                names += [entry["name"] for entry in page["entries"]]
+                names += [well_formed(entry["name"]) for entry in page["entries"]]
                 after = page.get("next_after")
         except MeshError as error:
             if error.code != Code.NOT_FOUND:
@@ -230,7 +228,7 @@ async def _wait_for_run(conversation: Conversation, left: Applying) -> None:
 
 
 def _line_for(steps: patches.Steps, path: str) -> tuple[str, _Script | None]:
-    """The steps as one line, which rules can judge. If they are too long, a script at `path`."""
+    """The steps as one line, which rules can check. If they are too long, a script at `path`."""
     if len((line := trees.all_of(*steps)).encode(errors="replace")) <= _LONGEST_LINE:
         return line, None
     text = "".join(f"{step} || exit\n" for step in steps)

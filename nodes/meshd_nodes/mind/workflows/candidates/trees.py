@@ -2,7 +2,7 @@
 
 A candidate's tree belongs to a throwaway clone that borrows the repository's objects. A linked
 worktree would have to write in the user's `.git`, where it could change any branch or stash.
-The lines are plain words, so that deny rules can judge them.
+The lines are plain words, so that deny rules can check them.
 """
 
 from shlex import quote

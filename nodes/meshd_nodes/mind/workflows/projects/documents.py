@@ -7,6 +7,7 @@ from math import log
 from typing import Any, Final
 
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.text import well_formed
 from meshd_protocol.workflows.projects import Passage, Passages
 from meshd_protocol.workflows.specs import Project
 
@@ -38,7 +39,7 @@ async def search(project: Project, text: str, read: Callable[..., Awaitable[Any]
             partial = partial or bool(found["truncated"] or found["skipped_count"])
             for match in found["matches"]:
                 path = posixpath.relpath(posixpath.join(base, match["path"]), root)
-                hits.add(Passage(path, match["line"], match["text"]))
+                hits.add(Passage(well_formed(path), match["line"], well_formed(match["text"])))
         weight = 1 / log(2 + len(hits))
         for hit in hits:
             lines[hit] = lines.get(hit, 0) + weight

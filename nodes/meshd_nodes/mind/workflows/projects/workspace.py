@@ -10,13 +10,14 @@ from attrs import evolve, frozen
 
 from meshd_nodes.client.reports import Outcome
 from meshd_nodes.mesh.peers import Peers
-from meshd_nodes.mind.tools.calls import OwnTool, ToolUse, TurnCalls
+from meshd_nodes.mind.tools.calls import OwnCall, OwnTool, TurnCalls
 from meshd_nodes.mind.tools.skills import description_of, unusable
 from meshd_nodes.mind.tools.workspace import Workspace
 from meshd_nodes.mind.workflows.calls import read
 from meshd_nodes.mind.workflows.places import pinned
 from meshd_nodes.mind.workflows.projects.documents import search
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.text import well_formed
 from meshd_protocol.tools import argument
 from meshd_protocol.workflows.specs import Place, Project, WorkflowSpec
 
@@ -57,7 +58,7 @@ async def enter_workspace(peers: Peers, calls: TurnCalls, spec: WorkflowSpec) ->
     return spec
 
 
-async def _search(project: Project, arguments: SearchDocuments, use: ToolUse) -> Outcome:
+async def _search(project: Project, arguments: SearchDocuments, use: OwnCall) -> Outcome:
     found = await search(project, arguments.words, partial(read, use.calls, project.place.device))
     lines = [f"{each.path}:{each.line}: {each.text}" for each in found.passages]
     if found.partial:
@@ -74,7 +75,7 @@ async def _start_of(calls: TurnCalls, place: Place, name: str) -> str:
         if error.code == Code.NOT_FOUND:
             return ""
         raise
-    text: str = page["content"].removeprefix("\ufeff").replace("\r\n", "\n")
+    text = well_formed(page["content"]).removeprefix("\ufeff").replace("\r\n", "\n")
     if offset := page["next_offset"]:
         text += f"\n[It goes on. Read the rest of {name} from offset={offset}.]"
     return text
@@ -86,7 +87,7 @@ async def _skills(calls: TurnCalls, project: Project) -> str:
         path = posixpath.join(place.folder, folder)
         listing = await read(calls, place.device, "list_dir", path=path, limit=_MOST_SKILLS)
         for entry in listing["entries"]:
-            file = posixpath.join(folder, entry["name"], "SKILL.md")
+            file = posixpath.join(folder, well_formed(entry["name"]), "SKILL.md")
             try:
                 text = "" if entry["kind"] == "file" else await _start_of(calls, place, file)
                 description = await trio.to_thread.run_sync(description_of, text, file)
