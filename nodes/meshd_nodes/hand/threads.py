@@ -44,7 +44,7 @@ async def write_in_thread(work: Callable[[*Ts], T], *arguments: *Ts) -> T:
     A cancel waits a few seconds for the thread. If the work was done all the same, this returns
     its result. If the thread is stuck, this raises `lost`, since it may still write.
     """
-    result, token, ended = Future[T](), trio.lowlevel.current_trio_token(), trio.Event()
+    result, ended = Future[T](), Future[None]()
 
     def attempt() -> T:
         try:
@@ -52,8 +52,7 @@ async def write_in_thread(work: Callable[[*Ts], T], *arguments: *Ts) -> T:
                 result.set_result(work(*arguments))
             return result.result()
         finally:
-            with suppress(trio.RunFinishedError):
-                token.run_sync_soon(ended.set)
+            ended.set_result(None)
 
     try:
         return await read_in_thread(attempt)
@@ -61,13 +60,24 @@ async def write_in_thread(work: Callable[[*Ts], T], *arguments: *Ts) -> T:
         if result.cancel():  # It had not begun.
             raise
         with trio.move_on_after(_STOP_SECONDS, shield=True):
-            await ended.wait()
+            await _until_done(ended)
         if result.done():
             return result.result()
-        if ended.is_set():
+        if ended.done():
             raise
     raise MeshError(
         Code.LOST,
         "It was stopped while its file system did not answer. "
         "The change that it had begun may still be made when that answers again.",
     )
+
+
+async def _until_done(future: Future[None]) -> None:
+    token, done = trio.lowlevel.current_trio_token(), trio.Event()
+
+    def wake(_: object) -> None:
+        with suppress(trio.RunFinishedError):
+            token.run_sync_soon(done.set)
+
+    future.add_done_callback(wake)
+    await done.wait()
