@@ -4,7 +4,8 @@ import psutil
 
 from meshd_nodes.client.conversation import Subscription
 from meshd_nodes.client.run import new_id
-from meshd_nodes.face.view import ToolUse, View, apply, read
+from meshd_nodes.face.view import ToolUse, View, apply
+from meshd_protocol.conversation.events import read
 from meshd_protocol.wire.convert import unstructure
 
 

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from meshd_nodes.client.reports import Clip, page_text
 from meshd_nodes.face.text.blocks import settled_length
-from meshd_nodes.face.view import ModelAnswer, ToolUse, View, apply, read
+from meshd_nodes.face.view import ModelAnswer, ToolUse, View, apply
 from meshd_protocol.conversation import events
+from meshd_protocol.conversation.events import read
 from meshd_protocol.messages.runs import ToolInfo
 from meshd_protocol.model_tools import model_tools
 

@@ -14,7 +14,7 @@ from typing import Any, Final, Literal, TypeVar
 from attrs import Factory, evolve, frozen
 
 from meshd_protocol.conversation import events
-from meshd_protocol.conversation.events import PLANNED, Event, read
+from meshd_protocol.conversation.events import PLANNED, Event
 from meshd_protocol.conversation.requests import Tokens, TurnState
 from meshd_protocol.conversation.state import Head, Snapshot, advance
 from meshd_protocol.crypto.digests import summary
@@ -22,19 +22,6 @@ from meshd_protocol.messages.links import Problem
 from meshd_protocol.messages.runs import Call
 from meshd_protocol.states import shown_state
 from meshd_protocol.text import one_line, size_text
-
-__all__ = [
-    "Delivery",
-    "Ending",
-    "Item",
-    "ModelAnswer",
-    "Notice",
-    "Said",
-    "ToolUse",
-    "View",
-    "apply",
-    "read",
-]
 
 _PAGE: Final = 128  # Items are kept in pages, so that an event copies one page and not all.
 _OUTPUT_KEPT: Final = 32 * 1024
