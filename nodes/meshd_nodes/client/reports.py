@@ -92,11 +92,15 @@ class Outcome:
         reach = ", but its device is out of reach" if self.stale else ""
         return f"{self.state}{code}{reach}"
 
+    def heading(self, tool: str, device: str) -> str:
+        """One line that says which call it was, and how it stands."""
+        source = f"{tool} on {device}" if device else tool
+        return f"[{source}: {self.standing}]"
+
     def result(self, call: Planned | OpenCall) -> Result:
         """The event that logs this as the result of `call`. Its text is what the model reads."""
-        source = f"{call.tool} on {call.device}" if call.device else call.tool
         error = self.error and Problem(self.error.code, well_formed(self.error.message[:2000]))
-        lines = (f"[{source}: {self.standing}]", error.message if error else "", self.body)
+        lines = (self.heading(call.tool, call.device), error.message if error else "", self.body)
         return Result(
             message=call.id,
             tool=call.tool,

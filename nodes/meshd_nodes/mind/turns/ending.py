@@ -107,9 +107,8 @@ class TurnEnder:
     def _keep_draft(self, conversation: Conversation, *, crashed: bool) -> str:
         """Log the part of a reply that a person has already seen, and return it."""
         drafts = [[id, draft.text] for id, draft in conversation.drafts.items() if not draft.output]
-        if not (
-            draft := self._store.draft(conversation.id) if crashed else next(iter(drafts), None)
-        ):
+        draft = self._store.draft(conversation.id) if crashed else next(iter(drafts), None)
+        if not draft:
             return ""
         id, text = draft
         conversation.append(
@@ -122,9 +121,8 @@ class TurnEnder:
     ) -> None:
         if not call.device:
             outcome = _CUT_SHORT if call.state == PLANNED else _HALF_DONE
-            subtask = self._conversations.head(
-                conversation_id(call.id)
-            )  # Empty for any other tool.
+            # For any tool but a subtask, this head is empty.
+            subtask = self._conversations.head(conversation_id(call.id))
             outcome = evolve(outcome, usage=subtask.spent)
         elif ending.sent is not None and call.id not in ending.sent:
             outcome = NEVER_SENT

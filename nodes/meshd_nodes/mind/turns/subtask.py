@@ -97,9 +97,9 @@ class Subtasks:
                 if isinstance(event, events.Ended):
                     return event
                 if isinstance(event, events.Result):
-                    parent.conversation.stream(
-                        id, event.text.partition("\n")[0] + "\n", output=True
-                    )
+                    outcome = Outcome(event.state, exit_code=event.exit_code, stale=event.stale)
+                    line = outcome.heading(event.tool, event.device)
+                    parent.conversation.stream(id, f"{line}\n", output=True)
         return None
 
 
