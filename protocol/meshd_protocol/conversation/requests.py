@@ -143,8 +143,9 @@ class Send:
     def __attrs_post_init__(self) -> None:
         require_id(self.id)
         require(self.text.strip(), "text", "is empty. Say what you want")
-        require(self.tokens is None or 0 < self.tokens < 2**62, "tokens", "must be above 0")
-        require(self.seconds is None or 0 < self.seconds < 2**62, "seconds", "must be above 0")
+        for field, budget in (("tokens", self.tokens), ("seconds", self.seconds)):
+            require(budget is None or budget > 0, field, "must be above 0")
+            require(budget is None or budget < 2**62, field, "is out of range")
 
 
 @frozen

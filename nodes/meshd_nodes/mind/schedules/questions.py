@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from meshd_nodes.client.asynchronous import AsyncMesh
-from meshd_nodes.client.conversation import Subscription
+from meshd_nodes.client.events import AsyncEvents
 from meshd_protocol.conversation import events
-from meshd_protocol.conversation.requests import TurnState
+from meshd_protocol.conversation.requests import Subscribe, TurnState
 from meshd_protocol.workflows.schedules import Firing
 
 
@@ -13,12 +13,9 @@ async def follow_turn(
     mesh: AsyncMesh, firing: Firing, waits: Callable[[str], None]
 ) -> tuple[str, str]:
     """Wait for the firing's turn to end. Returns the firing's state, and why if it failed."""
-    subscription = mesh.act(Subscription, mesh.session, firing.conversation, after=firing.seq)
     id, started, questions = firing.id, False, set[str]()
-    try:
-        while True:
-            await mesh.until(subscription.has_news)
-            event = events.read(subscription.take() or subscription.result())
+    with AsyncEvents(mesh, Subscribe(firing.conversation, after=firing.seq)) as heard:
+        async for event in heard:
             match event:
                 case events.Dropped() if event.message == id:
                     return "cancelled", event.reason
@@ -38,5 +35,4 @@ async def follow_turn(
                     is_new = isinstance(event, events.Asked)
                     (questions.add if is_new else questions.discard)(event.message)
                     waits("A call wants approval: meshd approvals" if questions else "")
-    finally:
-        mesh.act(subscription.abandon)
+    raise AssertionError("A subscription that follows never ends without an error.")

@@ -1,4 +1,4 @@
-"""StartRequest and finding the conversations that have a workflow spec."""
+"""Starting and finding the conversations that have a workflow spec."""
 
 import hashlib
 from collections.abc import AsyncIterator, Awaitable, Callable
