@@ -57,9 +57,7 @@ def show(id: str, mind: str) -> None:
 
     with connect() as mesh:
         found = mesh.send(methods.ARTIFACT_FIND, ById(id), mind)
-        text = preview(
-            unstructure(found), b"".join(pieces(mesh, unstructure(found), mind, PREVIEWED))
-        )
+        text = preview(found, b"".join(pieces(mesh, found, mind, PREVIEWED)))
     facts = f"{size_text(found.size)}, version {found.version}, {output.moment(found.at)}"
     body = f"It is not UTF-8 text. To save it: meshd artifacts get {id}" if text is None else text
     output.show(
@@ -82,10 +80,10 @@ def get(id: str, destination: str, mind: str) -> None:
     with connect() as mesh:
         found = mesh.send(methods.ARTIFACT_FIND, ById(id), mind)
         if destination == "-":
-            for piece in pieces(mesh, unstructure(found), mind):
+            for piece in pieces(mesh, found, mind):
                 write(1, bytes(piece))
             return
-        saved = save(unstructure(found), source_of(mesh, unstructure(found), mind), destination)
+        saved = save(found, source_of(mesh, found, mind), destination)
     facts = {**unstructure(found), "saved": saved.path, "resumed": saved.resumed}
     output.show(facts, one_line(saved.text(found.size)))
 

@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Final, NamedTuple
+from typing import TYPE_CHECKING, Final, NamedTuple
 
 from meshd_nodes.client.blocking import Mesh
 from meshd_nodes.client.conversation import RetriedRequest
@@ -18,11 +18,18 @@ from meshd_nodes.files.parts import RESUMABLE, Part
 from meshd_nodes.files.replacing import require_writable, write_all
 from meshd_nodes.files.walking import Failure, explained
 from meshd_protocol.errors import Code, MeshError, ProtocolError
+from meshd_protocol.methods import ARTIFACT_DIGEST, ARTIFACT_READ
 from meshd_protocol.text import prose, size_text
 from meshd_protocol.wire.frames import DATA, POSITION
 from meshd_protocol.wire.splitter import Bytes
 from meshd_protocol.wire.streams import Receiver
-from meshd_protocol.workflows.artifacts import LARGEST_PIECE
+from meshd_protocol.workflows.artifacts import (
+    LARGEST_PIECE,
+    Artifact,
+    ArtifactStart,
+    ReadArtifact,
+    StartDigest,
+)
 
 if TYPE_CHECKING:
     from meshd_nodes.client.asynchronous import AsyncMesh
@@ -35,10 +42,10 @@ _TEMPORARY: Final = (Code.UNREACHABLE, Code.LINK_LOST, Code.NO_DAEMON)  # Worth 
 class _Piece(RetriedRequest):
     """One request for a part of an artifact. After a dropped link it is asked for again, whole."""
 
-    def __init__(self, session: Session, body: dict[str, Any], mind: str) -> None:
-        self._offset: int = body["offset"]
-        self._size: int = body["size"]
-        super().__init__(session, "artifact.read", body, mind, reached=True)
+    def __init__(self, session: Session, request: ReadArtifact, mind: str) -> None:
+        self._offset, self._size = request.offset, request.size
+        body = ARTIFACT_READ.dump_request(request)
+        super().__init__(session, ARTIFACT_READ.name, body, mind, reached=True)
 
     def hear(self, kind: int, payload: memoryview) -> None:
         if kind == DATA:
@@ -64,11 +71,11 @@ class _PiecesInFlight:
     """The pieces of one download, in order. Several are asked for at once, to hide the delay."""
 
     def __init__(
-        self, session: Session, artifact: dict[str, Any], mind: str, most: int, start: int
+        self, session: Session, artifact: Artifact, mind: str, most: int, start: int
     ) -> None:
-        which, end = {key: artifact[key] for key in ("id", "delivery")}, min(most, artifact["size"])
+        id, delivery, end = artifact.id, artifact.delivery, min(most, artifact.size)
         self._unasked = (
-            _Piece(session, {**which, "offset": at, "size": min(LARGEST_PIECE, end - at)}, mind)
+            _Piece(session, ReadArtifact(id, delivery, at, min(LARGEST_PIECE, end - at)), mind)
             for at in range(start, end, LARGEST_PIECE)
         )
         self._asked: deque[_Piece] = deque()
@@ -88,7 +95,7 @@ class _PiecesInFlight:
 
 
 def pieces(
-    mesh: Mesh, artifact: dict[str, Any], mind: str, most: int = 2**62, start: int = 0
+    mesh: Mesh, artifact: Artifact, mind: str, most: int = 2**62, start: int = 0
 ) -> Iterator[Bytes]:
     """Yield an artifact's bytes from `start` up to `most`, waiting out dropped links."""
     download = _PiecesInFlight(mesh.session, artifact, mind, most, start)
@@ -100,7 +107,7 @@ def pieces(
 
 
 async def pieces_async(
-    mesh: "AsyncMesh", artifact: dict[str, Any], mind: str, most: int = 2**62, start: int = 0
+    mesh: "AsyncMesh", artifact: Artifact, mind: str, most: int = 2**62, start: int = 0
 ) -> AsyncGenerator[bytes, None]:
     """`pieces`, for the anyio driver."""
     download = _PiecesInFlight(mesh.session, artifact, mind, most, start)
@@ -114,28 +121,28 @@ async def pieces_async(
         mesh.act(download.abandon)
 
 
-def preview(artifact: dict[str, Any], start: bytes) -> str | None:
+def preview(artifact: Artifact, start: bytes) -> str | None:
     """The `start` of an artifact as text that is safe to show. None if it is not text."""
     try:
-        is_whole = len(start) == artifact["size"]
+        is_whole = len(start) == artifact.size
         text = codecs.getincrementaldecoder("utf-8-sig")().decode(start, is_whole)
     except UnicodeDecodeError:
         return None
-    rest = "" if is_whole else f"\n[{size_text(artifact['size'] - len(start))} more]"
+    rest = "" if is_whole else f"\n[{size_text(artifact.size - len(start))} more]"
     return None if "\0" in text else prose(text) + rest
 
 
 class ArtifactSource(NamedTuple):
     """How `save` reaches the Mind that has an artifact. Both calls block."""
 
-    request: Callable[[str, dict[str, Any]], Any]
+    digest: Callable[[ArtifactStart], StartDigest]
     pieces_from: Callable[[int], Iterable[Bytes]]
 
 
-def source_of(mesh: Mesh, artifact: dict[str, Any], mind: str) -> ArtifactSource:
+def source_of(mesh: Mesh, artifact: Artifact, mind: str) -> ArtifactSource:
     """The source for `save`, through the blocking driver."""
     return ArtifactSource(
-        lambda method, body: mesh.request(method, body, mind),
+        lambda start: mesh.send(ARTIFACT_DIGEST, start, mind),
         lambda start: pieces(mesh, artifact, mind, start=start),
     )
 
@@ -151,12 +158,12 @@ class SavedArtifact(NamedTuple):
         return f"Saved {self.path} ({size_text(size)}){resumed}."
 
 
-def save(artifact: dict[str, Any], source: ArtifactSource, destination: str) -> SavedArtifact:
+def save(artifact: Artifact, source: ArtifactSource, destination: str) -> SavedArtifact:
     """Download an artifact to a file, whole or not at all. An interrupted download is resumed.
 
     If `destination` is a folder, the name is one that a model chose, so no file is replaced.
     """
-    real, name = os.path.realpath(destination), artifact["name"]
+    real, name = os.path.realpath(destination), artifact.name
     if into := os.path.isdir(real) or destination.endswith(("/", os.sep)):
         if name in ("", ".", "..") or "\0" in name or os.path.basename(name) != name:
             raise MeshError(Code.DENIED, f"'{name:.100}' is not a plain name. Give it another.")
@@ -170,10 +177,10 @@ def save(artifact: dict[str, Any], source: ArtifactSource, destination: str) -> 
             folder, name = cursor.at(real)
             if old := look(folder, name):
                 if into:
-                    how = f"meshd artifacts get {artifact['id']} PATH"
+                    how = f"meshd artifacts get {artifact.id} PATH"
                     raise MeshError(Code.CONFLICT, f"It exists. To replace it, name it: {how}")
                 require_writable(folder, name, old)
-            with Part(folder, name, artifact["size"] >= RESUMABLE, lambda: None) as part:
+            with Part(folder, name, artifact.size >= RESUMABLE, lambda: None) as part:
                 resumed = _fill(part, artifact, source)
                 whole = part.complete(old.st_mode & 0o777 if old else 0o600, time.time_ns())
         arrivals = Arrivals(refuse)
@@ -185,7 +192,7 @@ def save(artifact: dict[str, Any], source: ArtifactSource, destination: str) -> 
     return SavedArtifact(real, resumed)
 
 
-def _fill(part: Part, artifact: dict[str, Any], source: ArtifactSource) -> int:
+def _fill(part: Part, artifact: Artifact, source: ArtifactSource) -> int:
     try:
         start = _good_start(part.file, artifact, source)
         os.ftruncate(part.file, os.lseek(part.file, start, os.SEEK_SET))
@@ -197,14 +204,14 @@ def _fill(part: Part, artifact: dict[str, Any], source: ArtifactSource) -> int:
     return start
 
 
-def _good_start(file: int, artifact: dict[str, Any], source: ArtifactSource) -> int:
+def _good_start(file: int, artifact: Artifact, source: ArtifactSource) -> int:
     """How much of a partial download can be kept: all if its digest matches, else nothing.
 
     What is there may be of another file or version, or damaged by a power cut.
     """
-    if not 0 < (size := os.fstat(file).st_size) <= artifact["size"]:
+    if not 0 < (size := os.fstat(file).st_size) <= artifact.size:
         return 0
     with open(file, "rb", closefd=False) as held:
         digest = hashlib.file_digest(held, "sha256").hexdigest()
-    start = {"id": artifact["id"], "delivery": artifact["delivery"], "size": size}
-    return size if source.request("artifact.digest", start) == {"sha256": digest} else 0
+    theirs = source.digest(ArtifactStart(artifact.id, artifact.delivery, size))
+    return size if theirs.sha256 == digest else 0

@@ -17,7 +17,7 @@ from meshd_nodes.home import Home
 from meshd_nodes.mind.artifacts.store import ArtifactStore
 from meshd_nodes.storage.files import Files
 from meshd_protocol.errors import MeshError
-from meshd_protocol.workflows.artifacts import ArtifactStart
+from meshd_protocol.workflows.artifacts import Artifact, ArtifactStart
 from tests.devices import eventually, pair
 from tests.mind.rig import Mind, Watch
 from tests.scripted_model import Call, Say
@@ -35,7 +35,7 @@ def listed(device, watch, mind=""):
 
 def content(device, artifact, mind=""):
     with device.connect() as mesh:
-        return b"".join(pieces(mesh, artifact, mind))
+        return b"".join(pieces(mesh, Artifact(**artifact), mind))
 
 
 def stored(device):
@@ -138,11 +138,15 @@ def test_an_interrupted_download_goes_on_from_a_start_that_is_right(
     (film,) = listed(laptop, watch)
 
     def until_ctrl_c(start):
-        yield from pieces(mind.mesh, film, "", 3_000_000, start)
+        yield from pieces(mind.mesh, Artifact(**film), "", 3_000_000, start)
         signal.default_int_handler(signal.SIGINT, None)
 
     with pytest.raises(KeyboardInterrupt):
-        save(film, source_of(mind.mesh, film, "")._replace(pieces_from=until_ctrl_c), str(tmp_path))
+        save(
+            Artifact(**film),
+            source_of(mind.mesh, Artifact(**film), "")._replace(pieces_from=until_ctrl_c),
+            str(tmp_path),
+        )
     (part,) = tmp_path.iterdir()
     if meanwhile == "damage":
         part.write_bytes(bytes(100) + part.read_bytes()[100:])
@@ -199,17 +203,20 @@ def test_only_readers_of_the_conversation_get_it_even_with_the_hand_gone(
     shown = phone.cli("artifacts", "--mind", "laptop", "show", photo["id"], "--json").stdout
     assert json.loads(shown)["preview"] is None
     with phone.connect() as mesh:
-        first = next(coming := pieces(mesh, photo, "laptop"))
+        first = next(coming := pieces(mesh, Artifact(**photo), "laptop"))
         proxy.cut()
         proxy.heal()
         assert b"".join([first, *coming]) == data
-        next(coming := pieces(mesh, photo, "laptop"))
+        next(coming := pieces(mesh, Artifact(**photo), "laptop"))
         laptop.grant(phone, face="none")
-        source = source_of(mesh, photo, "laptop")._replace(pieces_from=lambda _: coming)
-        assert refusal(save, photo, source, str(phone.shared)) == "denied"
+        source = source_of(mesh, Artifact(**photo), "laptop")._replace(pieces_from=lambda _: coming)
+        assert refusal(save, Artifact(**photo), source, str(phone.shared)) == "denied"
     assert not list(phone.shared.iterdir())
 
 
 @pytest.mark.parametrize("name", ["../up", "..", "", "/abs"])
 def test_a_name_from_a_mind_cannot_lead_out_of_the_folder(name, tmp_path):
-    assert refusal(save, {"name": name}, None, str(tmp_path)) == "denied"
+    assert (
+        refusal(save, Artifact("id", "", name, "", "", 0, 1, "", 0.0), None, str(tmp_path))
+        == "denied"
+    )

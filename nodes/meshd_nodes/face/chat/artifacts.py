@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import AsyncExitStack
 from functools import partial
-from typing import Any
 
 import anyio
 from rich.text import Text
@@ -15,8 +14,7 @@ from meshd_nodes.face.chat.sheet import Key, Listing, Sheet
 from meshd_nodes.face.chat.storage import OpenConversation
 from meshd_protocol import methods
 from meshd_protocol.text import one_line, size_text
-from meshd_protocol.wire.convert import unstructure
-from meshd_protocol.workflows.artifacts import Artifact, ListArtifacts
+from meshd_protocol.workflows.artifacts import Artifact, ArtifactStart, ListArtifacts, StartDigest
 
 
 class ArtifactsPanel(Listing[Artifact]):
@@ -41,9 +39,8 @@ class ArtifactsPanel(Listing[Artifact]):
 
 
 async def _read(mind: str, artifact: Artifact, mesh: AsyncMesh) -> str:
-    plain = unstructure(artifact)
-    start = b"".join([each async for each in pieces_async(mesh, plain, mind, PREVIEWED)])
-    text = preview(plain, start)
+    start = b"".join([each async for each in pieces_async(mesh, artifact, mind, PREVIEWED)])
+    text = preview(artifact, start)
     size = size_text(artifact.size)
     facts = f"{artifact.device}:{artifact.path} ({size}, version {artifact.version})"
     return f"{one_line(facts)}\n\n{'It is not UTF-8 text.' if text is None else text}"
@@ -55,11 +52,11 @@ async def _save(mind: str, artifact: Artifact, mesh: AsyncMesh) -> str:
     The disk is written in a thread, which asks the event loop for each piece.
     """
 
-    def request(method: str, body: object) -> Any:
-        return anyio.from_thread.run(mesh.request, method, body, mind)
+    def digest(start: ArtifactStart) -> StartDigest:
+        return anyio.from_thread.run(partial(mesh.send, methods.ARTIFACT_DIGEST, start, mind))
 
     def pieces_from(start: int) -> Iterator[bytes]:
-        coming = pieces_async(mesh, unstructure(artifact), mind, start=start)
+        coming = pieces_async(mesh, artifact, mind, start=start)
         closing.push_async_callback(coming.aclose)
 
         async def next_piece() -> bytes:
@@ -69,6 +66,6 @@ async def _save(mind: str, artifact: Artifact, mesh: AsyncMesh) -> str:
 
     async with AsyncExitStack() as closing:
         saved = await anyio.to_thread.run_sync(
-            save, unstructure(artifact), ArtifactSource(request, pieces_from), "."
+            save, artifact, ArtifactSource(digest, pieces_from), "."
         )
     return saved.text(artifact.size)

@@ -22,7 +22,6 @@ from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.links import ById
 from meshd_protocol.text import one_line
 from meshd_protocol.wire.codec import canonical
-from meshd_protocol.wire.convert import unstructure
 from meshd_protocol.workflows.artifacts import Artifact
 
 # Only kinds that can hold no script. All else is mere bytes to the browser.
@@ -74,7 +73,7 @@ async def _content(
     site: WebSite, artifact: Artifact, mind: str, check: Callable[[], None]
 ) -> AsyncIterator[bytes]:
     async with AsyncMesh(open_socket(site.home)) as mesh:
-        async for piece in pieces_async(mesh, unstructure(artifact), mind):
+        async for piece in pieces_async(mesh, artifact, mind):
             check()
             yield piece
 

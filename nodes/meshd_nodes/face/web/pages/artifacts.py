@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Final
 
-from attrs import asdict, frozen
+from attrs import frozen
 
 from meshd_nodes.client.artifacts import PREVIEWED, pieces_async, preview
 from meshd_nodes.face.web import parts
@@ -82,10 +82,8 @@ async def _one(screen: Screen, which: WhichArtifact, previews: dict[str, Content
 async def _preview(screen: Screen, mind: str, artifact: Artifact, url: str) -> Content:
     if image_type(artifact.name) and artifact.size <= _LARGEST_IMAGE:
         return h("img.delivered", src=url, alt=artifact.name)
-    start = b"".join(
-        [each async for each in pieces_async(screen.mesh, asdict(artifact), mind, PREVIEWED)]
-    )
-    if (text := preview(asdict(artifact), start)) is None:
+    start = b"".join([each async for each in pieces_async(screen.mesh, artifact, mind, PREVIEWED)])
+    if (text := preview(artifact, start)) is None:
         return h("p.note", "There is no preview of this kind of file.")
     return h("pre.delivered", plain(text), tabindex=0)
 
