@@ -7,9 +7,10 @@ from meshd_nodes.face.pending import PendingCall
 from meshd_protocol.messages.approvals import Pending
 from meshd_protocol.messages.runs import Call
 from meshd_protocol.text import one_line, printable
+from meshd_protocol.tools import TOOLS, Reach
 
 _GIST_LENGTH: Final = 200
-_READS: Final = ("read_file", "list_dir", "grep", "copy_from")
+_READS: Final = {name for name, tool in TOOLS.items() if tool.reach is Reach.READ}
 _GIT_RISK: Final = (
     "MAY WRITE .git AND EDITOR SETTINGS: it can plant hooks or settings that git or an editor "
     "later runs outside the sandbox."

@@ -12,9 +12,11 @@ from meshd_protocol.conversation.requests import TurnState
 from meshd_protocol.conversation.state import Head
 from meshd_protocol.crypto.digests import summary
 from meshd_protocol.messages.runs import Call
+from meshd_protocol.model_tools import HARMLESS
+from meshd_protocol.tools import TOOLS
 from meshd_protocol.workflows.missions import Amended, Change, CheckOutcome, Mission, MissionState
 
-_ONLY_READ: Final = ("info", "read_file", "list_dir", "grep", "web_fetch")
+_ONLY_READ: Final = {"web_fetch", *(name for name in TOOLS if TOOLS[name].reach.value in HARMLESS)}
 _NEVER_RAN: Final = ("rejected", "expired", "unreachable")
 _CHANGES_SHOWN: Final = 500
 
