@@ -75,10 +75,11 @@ class FollowedRun(Exchange):
         if kind == DATA and lane in _NAMES:
             self._receive_output(lane, offset, payload[POSITION.size :])
         elif kind == ACK and lane == STDIN:
-            self._input.drop_before(offset)
-            if self._input_sender is None:
+            if self._input_sender is None:  # A channel's first ACK says where to start.
+                self._input.drop_before(offset)
                 self._input_sender = Sender(self.emit, STDIN, self._input.start)
             self._input_sender.acknowledge(offset)
+            self._input.drop_before(self._input_sender.acknowledged)  # Never what is unsent.
             self._send_input()
 
     def fail(self, error: MeshError) -> None:
