@@ -41,7 +41,7 @@ def counted(number: int, noun: str) -> str:
 
 def _is_of_program(result: object) -> bool:
     """Whether it is the result of a tool that runs a program, whose stderr has said the same."""
-    return isinstance(result, dict) and result.keys() == {"new_settings"}
+    return isinstance(result, dict) and "new_settings" in result
 
 
 def _content(page: Result, for_terminal: bool) -> bytes:

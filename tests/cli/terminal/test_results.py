@@ -15,6 +15,11 @@ def test_the_result_of_a_new_tool_is_printed_as_json(result):
     assert json.loads(result_text(done, "count_words")) == result
 
 
+def test_a_newer_hands_fields_do_not_put_a_programs_result_on_stdout():
+    result = {"new_settings": [".git"], "newer": 1}
+    assert result_text(Done("id", "study", {"state": "succeeded", "result": result}), "run") == b""
+
+
 @pytest.mark.needs("bwrap")
 @pytest.mark.parametrize(
     "words",
