@@ -74,7 +74,7 @@ def _targets(mesh: Mesh) -> list[str]:
 def _approval_ids(mesh: Mesh) -> list[str]:
     hands = mesh.request("approvals", {"polling": True})["hands"]
     return [pending["call"]["id"] for hand in hands for pending in hand["pending"]] + [
-        cover["id"] for hand in hands for cover in hand["standing"]
+        timed["id"] for hand in hands for timed in hand["standing"]
     ]
 
 

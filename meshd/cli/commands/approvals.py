@@ -38,7 +38,7 @@ def approvals(standing: bool) -> int:
     with connect() as mesh:
         query = ListApprovals(polling=standing, viewer=_viewer())
         hands = mesh.send(methods.APPROVALS, query).hands
-    covers = [(hand.peer, each) for hand in hands for each in hand.standing]
+    timed = [(hand.peer, each) for hand in hands for each in hand.standing]
     waiting = pending_in_inboxes(hands)
     unasked = [hand.error for hand in hands if hand.error]
     if unasked and len(unasked) == len(hands):
@@ -48,13 +48,13 @@ def approvals(standing: bool) -> int:
             output.tell(f"meshd: could not ask {hand.peer}: {hand.error.message}")
         elif more := hand.left_out:
             output.tell(f"meshd: {more} more wait on {hand.peer}. Answer these to see them.")
-    blocks = [_describe_cover(peer, cover) for peer, cover in covers]
+    blocks = [_describe_timed(peer, approval) for peer, approval in timed]
     if not standing:
         blocks += (describe(each) + _how_to_answer(each) for each in waiting)
     none = "No approval for a time stands." if standing else "Nothing waits for approval."
     nothing = "Nothing on the Hands that answered." if unasked else none
     if standing:
-        found = [{**unstructure(cover), "peer": peer} for peer, cover in covers]
+        found = [{**unstructure(approval), "peer": peer} for peer, approval in timed]
     else:
         found = [*map(_as_json, waiting)]
     output.show(found, "\n\n".join(blocks) or nothing)
@@ -137,9 +137,9 @@ def _how_to_answer(call: PendingCall) -> str:
     return "\n  meshd approve {0}    meshd deny {0}".format(output.as_word(call.id))
 
 
-def _describe_cover(peer: str, cover: Standing) -> str:
-    scope = f" ({cover.scope})" if cover.scope else ""
+def _describe_timed(peer: str, approval: Standing) -> str:
+    scope = f" ({approval.scope})" if approval.scope else ""
     return one_line(
-        f"{cover.id}  {cover.caller_name}{scope} is approved on {peer} for "
-        f"{span(cover.expires_in)} more. `meshd deny` revokes it."
+        f"{approval.id}  {approval.caller_name}{scope} is approved on {peer} for "
+        f"{span(approval.expires_in)} more. `meshd deny` revokes it."
     )

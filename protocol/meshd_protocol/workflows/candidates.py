@@ -92,7 +92,7 @@ class Order:
 
 @frozen(kw_only=True)
 class Ordered(Event):
-    """The input with the same `message` is no task, and its turn does this instead."""
+    """Records an `Order`. The input with the same `message` carries it out, and tries no task."""
 
     type = "order"
     apply: int = 0

@@ -48,7 +48,7 @@ class Amend:
 class Amended(Event):
     """A mission has a new requirement or new checks.
 
-    It stands among the requirements in place of the input with the same `message`, if any.
+    If an input has the same `message`, the requirement is this `text`, and not that input's.
     """
 
     type = "amended"

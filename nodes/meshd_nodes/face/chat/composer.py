@@ -16,6 +16,8 @@ def typeable(text: str) -> str:
 
 
 class Composer(TextArea):
+    """Enter sends, Ctrl-S interjects, and Up in an empty box takes back the last queued input."""
+
     def __init__(self) -> None:
         super().__init__(highlight_cursor_line=False)
         self.cursor_blink = False

@@ -22,6 +22,8 @@ _MARKS: Final = {"active": ("● ", "green"), "paused": ("○ ", "yellow")}
 
 
 class SchedulesPanel(Listing[Schedule]):
+    """One row for each schedule, those with a problem first. Choosing one opens its sheet."""
+
     heading = "Schedules"
 
     async def fetch(self, mesh: AsyncMesh, place: OpenConversation) -> list[Schedule]:

@@ -53,14 +53,14 @@ def card(screen: Screen, call: PendingCall, answering: Answering | None, note: s
     content = approvals.content(call)
     lines = diff_lines(content) if is_diff else [h("span", line, "\n") for line in content]
     exact = h("summary", "Exact arguments"), h("pre", h("code", as_json(pending.call.args)))
-    buttons, covers = [], None
+    buttons, hour_note = [], None
     if answering and screen.operator:
         action, about = answering
         for decision, label, kind in _BUTTONS:
             if decision in call.decisions:
                 buttons.append(button(label, action, kind, **about, **decision._asdict()))
         if ALLOW_FOR_AN_HOUR in call.decisions:
-            covers = h("p.note", _AN_HOUR)
+            hour_note = h("p.note", _AN_HOUR)
     unconfined = pending.sandboxed is False or pending.online or pending.git
     return h(
         "section.card.approval.unconfined" if unconfined else "section.card.approval",
@@ -68,7 +68,7 @@ def card(screen: Screen, call: PendingCall, answering: Answering | None, note: s
         h("pre.preview", h("code", lines)),
         h("ul", (h("li", fact) for fact in approvals.facts(call)), note and h("li", note)),
         pending.preview and h("details", exact, open=not call.preview_is_trusted),
-        covers,
+        hour_note,
         problem(screen.changes.notice(call)),
         h("div.buttons", buttons),
         id=f"approval-{call.terms}",
@@ -91,7 +91,7 @@ def show(screen: Screen, request: Empty) -> None:
 
 
 async def _draw(screen: Screen) -> Content:
-    failures, covers, more = [], [], 0
+    failures, timed, more = [], [], 0
     cards: dict[str, Content] = {}
     inboxes = await _inboxes(screen)
     own = {hand.peer: hand for hand in inboxes}  # What a Mind relays for a Hand comes before it.
@@ -105,14 +105,14 @@ async def _draw(screen: Screen) -> Content:
         for call in pending_in_inboxes([known]):
             if (same := without_basis(call.terms)) not in cards:
                 cards[same] = _waiting(screen, hand, call)
-        covers += [_cover(screen, hand.peer, each) for each in known.standing]
+        timed += [_timed_row(screen, hand.peer, each) for each in known.standing]
         more += hand.left_out
     nothing = "Nothing on the Hands that answered" if failures else "Nothing waits for approval"
     return (
         bool(failures) and h("div.problem", failures, id="unasked"),
         [*cards.values()] or empty(nothing),
         more > 0 and h("p.note", f"{more} more wait. Answer these to see them."),
-        bool(covers) and (h("h2", "Approved for a time"), h("div.list", covers)),
+        bool(timed) and (h("h2", "Approved for a time"), h("div.list", timed)),
     )
 
 
@@ -125,15 +125,15 @@ def _waiting(screen: Screen, hand: HandInbox, call: PendingCall) -> Content:
     return card(screen, call, ("approvals.answer", {"id": call.id, "terms": call.terms}), note)
 
 
-def _cover(screen: Screen, device: str, cover: Standing) -> Content:
+def _timed_row(screen: Screen, device: str, approval: Standing) -> Content:
     """The row of one approval for a time."""
-    scope = f" ({cover.scope})" if cover.scope else ""
+    scope = f" ({approval.scope})" if approval.scope else ""
     return h(
         "div.item",
-        h("span.what", f"{cover.caller_name}{scope} on {device}"),
-        screen.operator and button("Revoke", "approvals.revoke", id=cover.id, peer=device),
-        h("span.about", f"for {approvals.span(cover.expires_in)} more"),
-        id=f"cover-{device}-{cover.id}",
+        h("span.what", f"{approval.caller_name}{scope} on {device}"),
+        screen.operator and button("Revoke", "approvals.revoke", id=approval.id, peer=device),
+        h("span.about", f"for {approvals.span(approval.expires_in)} more"),
+        id=f"cover-{device}-{approval.id}",
     )
 
 
