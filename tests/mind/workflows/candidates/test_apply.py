@@ -3,10 +3,11 @@
 import os
 import shutil
 
+import psutil
 import pytest
 
 from meshd_nodes.client.run import new_id
-from tests.devices import eventually, pair
+from tests.devices import eventually, is_alive, pair
 from tests.mind.rig import Mind
 from tests.mind.workflows.candidates.test_candidates import attempt, files, git, order, shown
 from tests.mind.workflows.rig import govern, restarted
@@ -67,6 +68,13 @@ def held_at(words, mind, script, folder, line=WORK):
     return watch
 
 
+def kill(device):
+    """Kill the daemon, and wait for its sandbox, which a supervisor ends a moment later."""
+    started = psutil.Process(device.pid).children(recursive=True)
+    device.kill()
+    eventually(lambda: not any(is_alive(process.pid) for process in started))
+
+
 def release(folder):
     (folder.parent / "hold").unlink()
 
@@ -102,7 +110,7 @@ def test_after_a_kill_it_is_settled_with_no_further_order(
     own, slow, folder, script, words, outcome
 ):
     watch = held_at(words, own, script, folder)
-    slow.kill()
+    kill(slow)
     release(folder)
     watch = restarted(slow, watch, kill=False)
     assert watch.ended(3)["state"] == "done" and holds(folder) == outcome
@@ -112,7 +120,7 @@ def test_after_a_kill_it_is_settled_with_no_further_order(
 def test_all_its_commands_are_plain_enough_for_a_deny_rule(own, slow, folder, script):
     own.configure('deny = [{path = ".env"}]')
     watch = held_at("old/deep ", own, script, folder, "rm -r old && echo new > a")
-    slow.kill()
+    kill(slow)
     release(folder)
     assert "Applied" in restarted(slow, watch, kill=False).ended(3)["text"]
 
@@ -123,7 +131,7 @@ def test_more_files_than_a_command_line_or_a_listing_holds(own, slow, folder, sc
     line = f"{WORK}; for n in $(seq {count}); do echo new > lib/{stem}$n; done"
     watch = held_at("after/lib/b", own, script, folder, line)
     if killed:
-        slow.kill()
+        kill(slow)
     release(folder)
     watch = restarted(slow, watch, kill=False) if killed else watch
     assert watch.ended(2 + killed)["text"].startswith("Applied")
@@ -132,7 +140,7 @@ def test_more_files_than_a_command_line_or_a_listing_holds(own, slow, folder, sc
 
 def test_a_scratch_folder_that_someone_removed_is_no_proof_of_success(own, slow, folder, script):
     watch = held_at("checkout-index", own, script, folder)
-    slow.kill()
+    kill(slow)
     shutil.rmtree(*folder.glob(".meshd-*"))
     release(folder)
     watch = restarted(slow, watch, kill=False)
@@ -143,7 +151,7 @@ def test_a_scratch_folder_that_someone_removed_is_no_proof_of_success(own, slow,
 
 def test_an_edit_after_a_kill_is_not_overwritten(own, slow, folder, script):
     watch = held_at("after/lib/b", own, script, folder)
-    slow.kill()
+    kill(slow)
     release(folder)
     for name in ("a", "lib/c"):
         (folder / name).write_text("mine")
@@ -165,7 +173,7 @@ def test_a_kill_of_one_of_two_devices(slow, folder, script, new_device, victim):
             watch.ended(2)
             release(folder)
         else:
-            slow.kill()
+            kill(slow)
             release(folder)
             slow.up("--listen", f"127.0.0.1:{slow.port}")
         assert "Applied" in watch.ended(3 if victim == "mind" else 2)["text"]
