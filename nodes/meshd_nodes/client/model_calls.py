@@ -141,7 +141,7 @@ class ModelCall:
         return self._run.exchange.done()
 
     def outcome(self) -> Outcome:
-        """The same for a model, once `until` has returned False. It never raises."""
+        """How the run ended or stands, worded for a model. Call it once `until` is False."""
         if refusal := self._run.exchange.error:
             return self._without_a_run(refusal)
         try:

@@ -88,7 +88,7 @@ def _as_transcript(message: Message) -> str:
 async def _summarise(
     ask: AskModel, summary: str, transcript: str, window: int, longest: int
 ) -> tuple[str, Tokens]:
-    """In pieces that each fit the window, carrying the summary from one to the next."""
+    """Add the transcript to the summary, in pieces that each fit the window."""
     system, usage = _INSTRUCTIONS.format(words=max(50, min(1500, longest // 8))), Tokens()
     rest, piece = transcript.encode(errors="replace"), round(window * BYTES_PER_TOKEN * _PIECE)
     while rest:

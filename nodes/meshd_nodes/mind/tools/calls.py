@@ -161,7 +161,7 @@ class TurnCalls:
         return outcome
 
     async def read(self, planned: Planned) -> Outcome:
-        """Make a call that only reads, and that the transcript does not show. See its `value`."""
+        """Make a call that only reads, and log no result. That is in the outcome's `value`."""
         try:
             return await self._call_hand(Intent(planned, harmless=True), limit=1024)
         except trio.Cancelled:

@@ -61,7 +61,7 @@ class Loops:
         return sum(not conversation.head.root for conversation in self._looping)
 
     def wake(self, conversation: Conversation, parent: TurnCalls | None = None) -> None:
-        """Have the conversation's queue worked off. A subtask names the turn that it is for."""
+        """Start the conversation's loop, unless it runs. `parent` is given for a subtask."""
         if conversation not in self._looping:
             self._looping[conversation] = set()
             self._nursery.start_soon(self._loop, conversation, parent)
@@ -159,7 +159,7 @@ class Loops:
                             cancelling.start_soon(self._runs.cancel, call.device, call.id)
 
     async def _cancel_left_by(self, device: str, conversation: Conversation) -> None:
-        """The runs from that device's earlier turns in someone else's conversation."""
+        """Cancel the runs from that device's earlier turns in someone else's conversation."""
         async with trio.open_nursery() as cancelling:
             for call in conversation.head.calls:
                 if self._sender_of(call) == device:

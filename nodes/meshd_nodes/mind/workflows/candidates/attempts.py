@@ -32,7 +32,7 @@ class Attempts:
                 self.orders[event.message] = event
 
     def record(self, candidate: Candidate, diff: bytes | None = None, **news: Any) -> Candidate:
-        """Log the candidate with `news` changed, and its `diff` if given. Returns it so."""
+        """Log and return the candidate with the fields in `news` changed. A `diff` is saved."""
         candidate = evolve(candidate, **news)
         self._take(self._conversation.append(Tried(candidate=candidate), whole=diff))
         return candidate
@@ -54,7 +54,7 @@ class Attempts:
         return SavedDiff(self._store.database.read(sql, id, self._diffs[number])[0][0])
 
     def trial(self, peers: Peers) -> Trial:
-        """All of it, as a Face is told."""
+        """The trial and each of its candidates, as a Face is shown them."""
         head, candidates = self._conversation.head, []
         for each in self.candidates.values():
             state = "cancelled" if each.state == "working" and not head.in_turn else each.state

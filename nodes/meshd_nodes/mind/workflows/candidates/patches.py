@@ -65,7 +65,7 @@ class SavedDiff:
 
     @property
     def folders(self) -> set[PurePosixPath]:
-        """Those that it writes in, with all above them."""
+        """The folders that the diff writes in, with all above them."""
         return {parent for file in self._written for parent in file.path.parents}
 
     def apply(self, scratch: str) -> Steps:
@@ -120,7 +120,7 @@ class SavedDiff:
             yield from _on_each(f"chmod {change}", changed)
 
     def _writing(self, scratch: str, deleted: list[_File], written: list[_File]) -> Iterator[str]:
-        """A stop waits for this. git has no part in it, since it acts on a signal all the same."""
+        """The commands that write. A stop waits for them, so none is git: it obeys signals."""
         yield from ("trap '' HUP INT TERM", f"echo {WRITING}", f"mkdir -p {scratch}/{BEGUN}")
         yield from _on_each("rm -f", (f.path for f in deleted if f.old_mode != _SUBMODULE))
         emptied = {folder for file in deleted for folder in (file.path, *file.path.parents)}
