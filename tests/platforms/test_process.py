@@ -5,7 +5,6 @@ import shutil
 import signal
 import subprocess
 import sys
-from contextlib import suppress
 from functools import partial
 
 import psutil
@@ -13,8 +12,10 @@ import pytest
 import trio
 
 from meshd import MeshError
-from meshd_nodes.platforms.children import Process, kill_leftovers
+from meshd_nodes.platforms.children import Process
 from meshd_nodes.platforms.marks import new_mark
+from meshd_nodes.platforms.posix import supervision
+from meshd_nodes.platforms.posix.tree import members
 from meshd_protocol.messages.runs import Window
 from meshd_protocol.wire.streams import STDOUT
 from tests.devices import eventually, is_alive, pair
@@ -123,7 +124,7 @@ async def test_a_command_gets_the_descriptors_it_is_given_under_their_numbers_an
 
 async def test_a_program_that_cannot_start_raises_and_spoils_nothing():
     with pytest.raises(FileNotFoundError):
-        start("true", folder="/no/such/folder")
+        await start("true", folder="/no/such/folder").started()
     assert await outcome(start(f"exit 3 # {'x' * 100_000}")) == (3, b"")
 
 
@@ -157,20 +158,24 @@ def hung_folder(tmp_path):
 async def test_a_start_on_a_hung_mount_holds_up_nothing_else(hung_folder, which):
     reader, mark = start("cat", stdin="open"), new_mark()
 
-    def stuck():
-        # Which it is depends on whether the supervisor or its child is killed first.
-        with suppress(MeshError):
-            process = start("true", mark=mark, **{which: str(hung_folder / "inner")})
-            assert trio.from_thread.run(outcome, process) == (128 + signal.SIGKILL, b"")
+    stuck = start("true", mark=mark, **{which: str(hung_folder / "inner")})
 
     def is_stuck():
         limits = (each.rlimit(psutil.RLIMIT_LOCKS) for each in psutil.Process().children(True))
         return sum(soft == mark for soft, _ in limits) == 2
 
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(trio.to_thread.run_sync, stuck)
+        nursery.start_soon(stuck.started)
         await trio.to_thread.run_sync(partial(eventually, is_stuck))
         await reader.end_input()  # The stuck child must hold no copy of this pipe.
         assert await outcome(reader) == (0, b"")
         assert await outcome(start("echo on")) == (0, b"on\n")
-        assert await kill_leftovers(mark) == set()
+        nursery.cancel_scope.cancel()
+    assert not members(mark)
+
+
+async def test_supervisors_end_when_they_are_not_needed(monkeypatch):
+    monkeypatch.setattr(supervision, "_IDLE_SECONDS", 0.1)
+    for _ in range(2):
+        _, parents = await outcome(start("echo $PPID $(ps -o ppid= $PPID)"))
+        eventually(lambda pids=parents: not any(is_alive(int(pid)) for pid in pids.split()))

@@ -57,7 +57,6 @@ class Runner:
         self._kill_leftovers = kill_leftovers
         self.cards = Cards(nursery)
         self._counts: Counter[str] = Counter()
-        self._arriving = 0  # Runs whose task has not begun. A sync waits for their records.
 
     def start(self, run: Run) -> None:
         """Take a new run through policy, journal and execution, in a task of its own.
@@ -65,7 +64,6 @@ class Runner:
         Returns at once. The run reaches exactly one terminal state, also if it is cancelled first.
         """
         self._add_live(run)
-        self._arriving += 1
         self._nursery.start_soon(self._run_to_end, run)
 
     def find(self, caller: str, id: str) -> Run | None:
@@ -109,7 +107,6 @@ class Runner:
 
     async def _run_to_end(self, run: Run) -> None:
         state, reach = State.CANCELLED, Reach.NAMED
-        self._arriving -= 1
         try:
             with run.scope:
                 if run.scope.cancel_called:
@@ -156,8 +153,7 @@ class Runner:
         )  # If only that were on disk, it would say "never ran".
         self._journal.record(run, State.RUNNING, mark)
         if tool.reach not in _HARMLESS or has_waited:
-            has_queue = self._counts[run.caller] > self._device.limits.running
-            await self._journal.database.synced(alone=not (self._arriving or has_queue))
+            await self._journal.database.synced(alone=len(self.live) == 1)
         await trio.lowlevel.checkpoint_if_cancelled()
         run.move(State.RUNNING)
         if run.verdict.timeout is None:

@@ -96,13 +96,14 @@ class Process:
         keep: Sequence[int] = (),
         wrapped: bool = False,
     ) -> None:
-        """Start it, from any thread. A hung mount blocks that thread only.
+        """Begin to start it. Await `started` before anything else.
 
         `wrapped` says that the child is a sandbox, which a signal would take down at once.
         """
         self.input: Pipe | None = None
         self.outputs: dict[int, Pipe] = {}
         self._mark = mark
+        self._pid = 0
         self._wrapped = wrapped
         self._on_terminal = stdin == "terminal"
         command = SupervisedCommand(
@@ -119,13 +120,30 @@ class Process:
         self._supervisor: Supervisor | None = take_supervisor()
         try:
             self._connect(stdin, window, ends)
-            self._pid = self._supervisor.start(command, ends)
+            self._supervisor.start(command, ends)
         except BaseException:
             self.close()
             raise
         finally:
             for end in set(ends):
                 os.close(end)
+
+    async def started(self) -> None:
+        """Wait until the program runs, which a mount that hangs can hold up.
+
+        If this raises or is cancelled, nothing of the command is left, and it is closed.
+        """
+        assert self._supervisor
+        try:
+            await self._supervisor.started()
+        except BaseException:
+            self._supervisor.end()  # First, so that it starts nothing more.
+            self._supervisor = None
+            self.close()
+            with trio.CancelScope(shield=True):
+                await kill_leftovers(self._mark)
+            raise
+        self._pid = self._supervisor.command_pid
 
     async def wait(self) -> int:
         """Wait for its exit status, as a shell gives it. For one task at a time, before `close`."""

@@ -1,4 +1,4 @@
-"""The daemon's side of `supervisor`. Only `Supervisor.wait` needs the event loop's thread."""
+"""The daemon's side of `supervisor`: handing one a command, and hearing its reports."""
 
 import os
 import select
@@ -7,6 +7,8 @@ import socket
 import subprocess
 import sys
 import threading
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Final
 
@@ -27,7 +29,8 @@ from meshd_protocol.errors import Code, MeshError
 
 assert sys.platform != "win32"
 
-_MOST_KEPT: Final = 4
+_IDLE_SECONDS: Final = 30.0
+_START_SECONDS: Final = 0.5
 
 
 class Supervisor:
@@ -38,12 +41,7 @@ class Supervisor:
         self._reports: dict[int, int] = {}
         self._gone = False
         self._in_sandbox = False
-        while READY not in self._reports and not self._gone:
-            self._read()
-        if self._gone:
-            channel.close()
-            raise MeshError(Code.FAILED, "meshd cannot start a process. Too many may be running.")
-        self._pid = self._reports[READY]
+        self._pid = 0  # Until it has reported.
 
     @property
     def pid(self) -> int:
@@ -57,31 +55,37 @@ class Supervisor:
         """The command's exit status, if that has been heard."""
         return self._reports.get(ENDED)
 
-    def start(self, command: SupervisedCommand, ends: list[int]) -> int:
-        """Start a command with `ends` as its stdin, stdout and stderr, and return its pid.
+    @property
+    def command_pid(self) -> int:
+        """The command's pid, or 0 before it has started."""
+        return self._reports.get(STARTED, 0)
 
-        It blocks this thread until the program runs, and raises `OSError` if it cannot.
-        """
+    def start(self, command: SupervisedCommand, ends: list[int]) -> None:
+        """Have it start a command with `ends` as its stdin, stdout and stderr."""
         self._reports.clear()
         self._in_sandbox = command.ends_with_daemon
         send_command(self._channel, command, ends + command.keep)
-        while not self._reports:
-            self._require_alive()
-            self._read()
+
+    async def started(self) -> None:
+        """Wait until the program runs. Raises `OSError` if it cannot.
+
+        A cancel gets through only when the start is stuck, so that a stop can warn the program.
+        """
+        with trio.CancelScope(shield=True):
+            await self._until(lambda: self._pid)
+            with trio.move_on_after(_START_SECONDS):
+                await self._until(lambda: self._reports)
+        await self._until(lambda: self._reports)
         if number := self._reports.get(FAILED):
-            raise OSError(number, os.strerror(number), os.fsdecode(command.program))
-        return self._reports[STARTED]
+            raise OSError(number, os.strerror(number))
 
     async def wait(self) -> int:
-        while self.status is None:
-            self._require_alive()
-            await trio.lowlevel.wait_readable(self._channel)
-            self._read(socket.MSG_DONTWAIT)
-        return self.status
+        await self._until(lambda: ENDED in self._reports)
+        return self._reports[ENDED]
 
     def is_idle(self) -> bool:
         """Whether it takes another command. Not for use while `wait` is under way."""
-        while not self._gone and self._read(socket.MSG_DONTWAIT):
+        while not self._gone and self._read():
             pass
         return not self._gone and IDLE in self._reports
 
@@ -98,48 +102,75 @@ class Supervisor:
             with suppress(ProcessLookupError):
                 os.kill(self._pid, signal.SIGKILL)
         self._channel.close()
+        _pool.forget(self)
 
-    def _read(self, flags: int = 0) -> bool:
+    async def _until(self, is_reported: Callable[[], object]) -> None:
+        while not is_reported():
+            if self._gone:
+                problem = "Its parent process was killed, so its outcome is unknown."
+                raise MeshError(Code.LOST, problem)
+            await trio.lowlevel.wait_readable(self._channel)
+            self._read()
+
+    def _read(self) -> bool:
         """Take in its reports. False if there was nothing to read."""
         try:
-            data = self._channel.recv(8 * REPORT.size, flags)
+            data = self._channel.recv(8 * REPORT.size, socket.MSG_DONTWAIT)
         except BlockingIOError:
             return False
         except ConnectionError:
             data = b""
         self._reports.update(REPORT.iter_unpack(data))
+        self._pid = self._reports.pop(READY, self._pid)
         self._gone = not data
         return True
 
-    def _require_alive(self) -> None:
-        if self._gone:
-            raise MeshError(Code.LOST, "Its parent process was killed, so its outcome is unknown.")
-
 
 class _Pool:
-    """A few idle supervisors, kept because a new one takes longer than a short command."""
+    """Idle supervisors, kept because a new one takes longer than a short command.
+
+    Those that are not needed for a while are ended, and with the last the process that forks them.
+    """
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._kept: list[Supervisor] = []  # Idle, or about to be. The oldest comes first.
+        self._lock = threading.RLock()
+        self._all: set[Supervisor] = set()
+        self._kept: dict[Supervisor, float] = {}  # Idle, or about to be, and since when.
         self._origin: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
     def take(self) -> Supervisor:
         with self._lock:
             for kept in reversed(self._kept):
                 if kept.is_idle():
-                    self._kept.remove(kept)
+                    del self._kept[kept]
                     return kept
-        ours, theirs = socket.socketpair()
-        with theirs, self._lock:
-            socket.send_fds(self._origin_channel(), [b"\0"], [theirs.fileno()])
-        return Supervisor(ours)
+            ours, theirs = socket.socketpair()
+            with theirs:
+                socket.send_fds(self._origin_channel(), [b"\0"], [theirs.fileno()])
+            self._all.add(new := Supervisor(ours))
+            return new
 
     def keep(self, supervisor: Supervisor) -> None:
         with self._lock:
-            self._kept.append(supervisor)
-            if len(self._kept) > _MOST_KEPT:
-                self._kept.pop(0).end()
+            self._kept[supervisor] = time.monotonic()
+
+    def forget(self, supervisor: Supervisor) -> None:
+        with self._lock:
+            self._all.discard(supervisor)
+            self._kept.pop(supervisor, None)
+
+    def _end_idle(self, origin: tuple[subprocess.Popen[bytes], socket.socket]) -> None:
+        """The work of a thread that lasts as long as `origin`."""
+        while self._origin is origin:
+            time.sleep(_IDLE_SECONDS / 10)
+            with self._lock:
+                for kept, since in [*self._kept.items()]:
+                    if time.monotonic() > since + _IDLE_SECONDS:
+                        kept.end()
+                if not self._all:
+                    self._origin = None
+        origin[1].close()
+        origin[0].wait()
 
     def _origin_channel(self) -> socket.socket:
         """The socket to the process that forks supervisors, which ends with the daemon."""
@@ -154,6 +185,7 @@ class _Pool:
                     start_new_session=True,
                 )
             self._origin = process, ours
+            threading.Thread(target=self._end_idle, args=[self._origin], daemon=True).start()
         return self._origin[1]
 
 

@@ -134,6 +134,9 @@ class Process:
             psutil.Process(self._child.pid).resume()
             on_failure.pop_all()
 
+    async def started(self) -> None:
+        """It runs as soon as it is made."""
+
     async def wait(self) -> int:
         if self._child.poll() is None:
             await trio.lowlevel.WaitForSingleObject(self._handle)

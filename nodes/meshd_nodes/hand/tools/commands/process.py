@@ -8,10 +8,9 @@ import trio
 from attrs import frozen
 
 from meshd_nodes.hand.runs.run import Run
-from meshd_nodes.hand.threads import write_in_thread
 from meshd_nodes.mesh.device import Device
 from meshd_nodes.platforms import host
-from meshd_nodes.platforms.children import PIPE_CAPACITY, Pipe, Process, kill_leftovers
+from meshd_nodes.platforms.children import PIPE_CAPACITY, Pipe, Process
 from meshd_protocol import tools
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.links import Problem
@@ -33,39 +32,22 @@ async def start_process(
     keep: Sequence[int] = (),
     wrapped: bool = False,
 ) -> Process:
-    """Start it in a thread, since the folder or the program may lie on a mount that hangs.
-
-    If the run is stopped while that thread is stuck, whatever has started is killed.
-    """
+    """Returns once the program runs. If the run is stopped before that, nothing is left of it."""
     assert run.entry.mark
-    mark, given_up = run.entry.mark, False
-
-    def start() -> Process:
-        trio.from_thread.check_cancelled()
-        process = Process(
-            argv,
-            program=program,
-            folder=folder,
-            environment=environment,
-            stdin=stdin,
-            window=run.input.window,
-            mark=mark,
-            keep=keep,
-            wrapped=wrapped,
-        )
-        if given_up:
-            process.close()
-        return process
-
-    try:
-        return await write_in_thread(start)
-    except MeshError:
-        given_up = True
-        with trio.CancelScope(shield=True):
-            left = await kill_leftovers(mark)
-        if not left:
-            await trio.lowlevel.checkpoint_if_cancelled()
-        raise
+    await trio.lowlevel.checkpoint_if_cancelled()
+    process = Process(
+        argv,
+        program=program,
+        folder=folder,
+        environment=environment,
+        stdin=stdin,
+        window=run.input.window,
+        mark=run.entry.mark,
+        keep=keep,
+        wrapped=wrapped,
+    )
+    await process.started()
+    return process
 
 
 @frozen

@@ -3,7 +3,6 @@
 import math
 import os
 import shutil
-from functools import partial
 from typing import TYPE_CHECKING, Any, Final
 
 import structlog
@@ -14,7 +13,7 @@ from meshd_nodes.hand.environment import Environment
 from meshd_nodes.hand.paths import trusted_program, user_home
 from meshd_nodes.hand.policy.rules import Policy
 from meshd_nodes.hand.runs.run import Run
-from meshd_nodes.hand.threads import read_in_thread, write_in_thread
+from meshd_nodes.hand.threads import read_in_thread
 from meshd_nodes.hand.tools.mcp.settings import ServerSettings
 from meshd_nodes.mesh.device import Device
 from meshd_nodes.platforms.children import Process, kill_leftovers
@@ -187,8 +186,7 @@ class McpServer:
         await base.learn()
         variables = {**base.variables, **base.session, **self._settings.env}
         program = await read_in_thread(self._program, variables["PATH"], policy)
-        start = partial(
-            Process,
+        process = Process(
             [program, *self._words[1:]],
             program=program,
             folder=folder,
@@ -197,7 +195,8 @@ class McpServer:
             window=Window(),
             mark=self._mark,
         )
-        return await write_in_thread(start)
+        await process.started()
+        return process
 
     def _program(self, search_path: str, policy: Policy) -> str:
         folder, command = self._folder, self._words[0]
