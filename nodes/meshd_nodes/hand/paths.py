@@ -7,6 +7,9 @@ import os
 import shutil
 import stat
 
+from meshd_nodes.files.paths import prefix_of as prefix_of
+from meshd_nodes.files.paths import slashed as slashed
+from meshd_nodes.files.paths import within as within
 from meshd_nodes.platforms import host
 from meshd_protocol.errors import Code, MeshError
 
@@ -35,21 +38,6 @@ def _is_real(path: str) -> bool:
     except OSError:
         return False
     return True
-
-
-def slashed(path: str) -> str:
-    """The path with `/` between its names, as patterns are written on every system."""
-    return path.replace(os.sep, "/")
-
-
-def within(path: str, folder: str) -> bool:
-    """Whether `path` is `folder` or lies beneath it, by their text alone."""
-    return path == folder or path.startswith(prefix_of(folder))
-
-
-def prefix_of(folder: str) -> str:
-    """The text with which each path beneath `folder` starts."""
-    return folder.rstrip(os.sep) + os.sep
 
 
 def trusted_program(name: str, search_path: str, writable: tuple[str, ...]) -> str:

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from meshd_nodes.files.gitignore import Ignores
 from meshd_nodes.files.opening import unguarded
 from meshd_nodes.files.walking import walk
-from meshd_nodes.hand.tools.text.gitignore import Ignores
 
 pytestmark = pytest.mark.needs("git")
 
