@@ -33,11 +33,13 @@ ESCAPES = [
 ]
 
 
-def start(line, **options):
+async def start(line, **options):
     usual = {"program": shutil.which("bash"), "folder": "/", "stdin": "closed", "mark": new_mark()}
-    return Process(
+    process = Process(
         ["bash", "-c", line], environment=dict(os.environ), window=Window(), **usual | options
     )
+    await process.started()
+    return process
 
 
 async def heard(process):
@@ -89,11 +91,15 @@ def test_a_sandbox_and_the_idle_supervisors_end_with_the_daemon(laptop, new_devi
     eventually(lambda: not any(is_alive(each.pid) for each in family))
 
 
-async def test_runs_that_start_at_once_in_threads_are_told_apart():
-    processes, line = [], ESCAPES[0].values[0]
+async def test_runs_that_start_at_once_are_told_apart():
+    processes = []
+
+    async def add():
+        processes.append(await start(ESCAPES[0].values[0]))
+
     async with trio.open_nursery() as nursery:
         for _ in range(8):
-            nursery.start_soon(trio.to_thread.run_sync, lambda: processes.append(start(line)))
+            nursery.start_soon(add)
     orphans = [int(await heard(process)) for process in processes]
     for done, process in enumerate(processes, 1):
         assert await process.kill("TERM", 5) == set()
@@ -102,12 +108,12 @@ async def test_runs_that_start_at_once_in_threads_are_told_apart():
 
 
 async def test_a_daemon_that_one_run_left_is_no_part_of_the_next():
-    first = start(f"ulimit -x unlimited; {ORPHAN}")
+    first = await start(f"ulimit -x unlimited; {ORPHAN}")
     left = int(await heard(first))
     await outcome(first)
-    second = start("sleep 99")
-    await second.kill("TERM", 5)
-    await outcome(second)
+    second = await start("sleep 99")
+    assert await second.kill("TERM", 5) == set()
+    assert await outcome(second) == (143, b"")
     assert is_alive(left)
     os.kill(left, signal.SIGKILL)
 
@@ -115,7 +121,7 @@ async def test_a_daemon_that_one_run_left_is_no_part_of_the_next():
 async def test_a_command_gets_the_descriptors_it_is_given_under_their_numbers_and_no_others():
     kept = [os.open(os.devnull, os.O_RDONLY) for _ in range(450)]
     try:
-        _, listing = await outcome(start("ls /proc/$$/fd; true", keep=kept))
+        _, listing = await outcome(await start("ls /proc/$$/fd; true", keep=kept))
     finally:
         for descriptor in kept:
             os.close(descriptor)
@@ -124,13 +130,13 @@ async def test_a_command_gets_the_descriptors_it_is_given_under_their_numbers_an
 
 async def test_a_program_that_cannot_start_raises_and_spoils_nothing():
     with pytest.raises(FileNotFoundError):
-        await start("true", folder="/no/such/folder").started()
-    assert await outcome(start(f"exit 3 # {'x' * 100_000}")) == (3, b"")
+        await start("true", folder="/no/such/folder")
+    assert await outcome(await start(f"exit 3 # {'x' * 100_000}")) == (3, b"")
 
 
 async def test_a_command_that_kills_its_parent_is_lost_and_can_still_be_killed():
-    assert await outcome(start("kill $PPID; echo on")) == (0, b"on\n")
-    process = start("echo $$; read; kill -9 $PPID; sleep 99", stdin="open")
+    assert await outcome(await start("kill $PPID; echo on")) == (0, b"on\n")
+    process = await start("echo $$; read; kill -9 $PPID; sleep 99", stdin="open")
     pid = int(await heard(process))
     await process.end_input()
     with pytest.raises(MeshError, match="outcome is unknown"):
@@ -156,20 +162,18 @@ def hung_folder(tmp_path):
 @pytest.mark.needs("root", "bindfs")
 @pytest.mark.parametrize("which", ["folder", "program"])
 async def test_a_start_on_a_hung_mount_holds_up_nothing_else(hung_folder, which):
-    reader, mark = start("cat", stdin="open"), new_mark()
-
-    stuck = start("true", mark=mark, **{which: str(hung_folder / "inner")})
+    reader, mark = await start("cat", stdin="open"), new_mark()
 
     def is_stuck():
         limits = (each.rlimit(psutil.RLIMIT_LOCKS) for each in psutil.Process().children(True))
         return sum(soft == mark for soft, _ in limits) == 2
 
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(stuck.started)
+        nursery.start_soon(partial(start, "true", mark=mark, **{which: str(hung_folder / "inner")}))
         await trio.to_thread.run_sync(partial(eventually, is_stuck))
         await reader.end_input()  # The stuck child must hold no copy of this pipe.
         assert await outcome(reader) == (0, b"")
-        assert await outcome(start("echo on")) == (0, b"on\n")
+        assert await outcome(await start("echo on")) == (0, b"on\n")
         nursery.cancel_scope.cancel()
     assert not members(mark)
 
@@ -177,5 +181,5 @@ async def test_a_start_on_a_hung_mount_holds_up_nothing_else(hung_folder, which)
 async def test_supervisors_end_when_they_are_not_needed(monkeypatch):
     monkeypatch.setattr(supervision, "_IDLE_SECONDS", 0.1)
     for _ in range(2):
-        _, parents = await outcome(start("echo $PPID $(ps -o ppid= $PPID)"))
+        _, parents = await outcome(await start("echo $PPID $(ps -o ppid= $PPID)"))
         eventually(lambda pids=parents: not any(is_alive(int(pid)) for pid in pids.split()))
