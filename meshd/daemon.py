@@ -128,11 +128,7 @@ class Daemon:
         return max(sum(role.active for role in self._roles), self._node.calls.followed)
 
     async def _status(self, _: Empty, channel: ServerChannel) -> DaemonStatus:
-        node, problems = self._node, []
-        try:
-            await self._policy.current()
-        except MeshError as error:
-            problems.append(f"Calls are refused. {error}")
+        node, problems = self._node, await self._node.health.problems()
         if channel.caller.origin == "direct":  # They can quote the owner's commands.
             problems += self._failures()
         return DaemonStatus(
@@ -147,7 +143,7 @@ class Daemon:
             peers=sum(not peer.promised for peer in node.peers),
             online=sum(node.links.standing(peer) is not None for peer in node.peers),
             runs=self._active,
-            problems=[*problems, *filter(None, [node.discovery.problem])],
+            problems=problems,
             revocations=node.revoker.outstanding,
         )
 

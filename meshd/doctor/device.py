@@ -21,6 +21,7 @@ from meshd_nodes.hand.policy.toml import policy_text, policy_toml
 from meshd_nodes.hand.sandbox.availability import sandbox_problem
 from meshd_nodes.limits import MIB
 from meshd_nodes.mesh.device import load_identity
+from meshd_nodes.mesh.health import LOW_SPACE
 from meshd_nodes.mind.models import keys
 from meshd_nodes.mind.models.settings import SERVICES, load_settings, model_toml
 from meshd_nodes.storage.files import check_size, is_damage
@@ -28,7 +29,6 @@ from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import size_text
 
 Findings = Iterator[Finding]
-_LOW_SPACE: Final = 256 * MIB
 _NO_SPACE: Final = 8 * MIB
 
 
@@ -78,7 +78,7 @@ def disk(facts: DeviceFacts) -> Findings:
     nearest = next(folder for folder in (state, *state.parents) if folder.exists())
     free = shutil.disk_usage(nearest).free
     message = f"{size_text(free)} is free for {state}."
-    if free < _LOW_SPACE:
+    if free < LOW_SPACE:
         mend = f"du -xh -d 2 {shlex.quote(str(nearest.parent))} | sort -h | tail"
         message += " When it is full, calls are refused. Delete something."
         yield Finding("problem" if free < _NO_SPACE else "warning", message, mend)

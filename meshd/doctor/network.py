@@ -94,7 +94,7 @@ def multicast(facts: DeviceFacts) -> Findings:
 
 
 def peers(facts: DeviceFacts) -> Findings:
-    if listing := facts.status and facts.ask(methods.PEERS):
+    if listing := facts.status and (facts.ask(methods.PEERS_CHECK) or facts.ask(methods.PEERS)):
         found = [_peer_finding(peer) for peer in listing.peers if peer.paired]
     else:
         found = [
@@ -108,6 +108,9 @@ def _peer_finding(peer: PeerInfo) -> Finding:
     name, details = peer.name, _details(peer.release, peer.addresses)
     if not peer.online:
         message = f"{name} is offline: {peer.problem or 'no answer'} ({details})."
+        return Finding("warning", message, f"meshd doctor  # on {name}")
+    if peer.problems:
+        message = f"{name} is online ({details}). {' '.join(peer.problems)}"
         return Finding("warning", message, f"meshd doctor  # on {name}")
     if peer.release != RELEASE:
         message = f"{name} is online ({details}), and this is meshd {RELEASE}."

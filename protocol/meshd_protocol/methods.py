@@ -43,6 +43,7 @@ from meshd_protocol.messages.admin import (
     Pair,
     Paired,
     PeerList,
+    Problems,
     Revocations,
     Tag,
     Targets,
@@ -148,6 +149,7 @@ METHODS: Final[dict[str, Method[Any, Any]]] = {}  # Every row below, by its name
 
 # Between paired devices: links and relays.
 PING = Method("ping", Empty, Empty, PEER, forwarded=True)
+HEALTH = Method("health", Empty, Problems, PEER)
 LINK_PROBE = Method("link.probe", Empty, Empty, PEER)
 RELAY_OFFER = Method("relay.offer", Reachable, Empty, PEER)
 RELAY_OPEN = Method("relay.open", ById, Empty, PEER)
@@ -168,6 +170,7 @@ PEER_REVOKE = Method("peer.revoke", ById, Empty, PEER, of_hand=True)
 # From any client to its own daemon: devices and calls.
 STATUS = Method("status", Empty, DaemonStatus, CLIENT)
 PEERS = Method("peers", Empty, PeerList, CLIENT)
+PEERS_CHECK = Method("peers.check", Empty, PeerList, CLIENT)
 TARGETS = Method("targets", ByName, Targets, CLIENT)
 PEER_REACH = Method("peer.reach", ReachPeer, Empty, CLIENT)
 CALL_SUBMIT = Method("call.submit", Submit, Status, CLIENT)

@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 
 import trio
+from attrs import evolve
 
 from meshd_nodes.mesh import peers
 from meshd_nodes.mesh.approvals import Approver
@@ -12,6 +13,7 @@ from meshd_nodes.mesh.calls import outbox
 from meshd_nodes.mesh.calls.calls import Calls
 from meshd_nodes.mesh.calls.timed_approvals import TimedApprovals
 from meshd_nodes.mesh.device import Device, Grants
+from meshd_nodes.mesh.health import Health
 from meshd_nodes.mesh.links.forward import forward
 from meshd_nodes.mesh.links.links import Links
 from meshd_nodes.mesh.links.relay import Relay
@@ -74,6 +76,8 @@ class Node:
             device, self.peers, self.dispatcher, network, nursery, self._complete_pairing
         )
         self.discovery = Discovery(device, network, self._discovered)
+        self.health = Health(device, self.peers, self.links, grants)
+        self.health.checks.append(self._discovery_problem)
         sent = outbox.Outbox(database("calls.db", outbox.MIGRATIONS))
         self._timed_approvals = TimedApprovals(self.peers, self.links, nursery)
         self.calls = Calls(device, self.peers, self.links, sent, self._timed_approvals, nursery)
@@ -86,6 +90,8 @@ class Node:
         serve = self.dispatcher.serve
         serve(methods.PAIR, pairing.pair)
         serve(methods.PEERS, self._list)
+        serve(methods.PEERS_CHECK, self._check)
+        serve(methods.HEALTH, self.health.report)
         serve(methods.PING, lambda _, channel: channel.reply(Empty()))
         serve(methods.TARGETS, self._targets)
         serve(methods.GRANT, self._grant)
@@ -155,6 +161,15 @@ class Node:
             found.setdefault(each.id, stranger)
         return PeerList(sorted(found.values(), key=lambda p: (not p.paired, p.name)))
 
+    async def _check(self, request: Empty, channel: ServerChannel) -> PeerList:
+        await self.links.wait_for_first_dials()
+        problems = await self.health.of_peers()
+        listed = (await self._list(request, channel)).peers
+        return PeerList([evolve(each, problems=problems.get(each.id, [])) for each in listed])
+
+    async def _discovery_problem(self) -> str:
+        return self.discovery.problem
+
     async def _describe(self, peer: Peer) -> PeerInfo:
         link, problem = self.links.standing(peer), self.links.problem(peer)
         try:
@@ -173,6 +188,7 @@ class Node:
             problem=problem,
             addresses=peer.addresses,
             release=peer.release,
+            last_contact=peer.last_contact,
             via=link.via if link else "",
             revocations=list(peer.revocations.values()),
         )

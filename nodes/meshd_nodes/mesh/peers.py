@@ -1,6 +1,7 @@
 """The devices that this one has paired with."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import count
 from typing import Final
 
@@ -30,6 +31,7 @@ class Peer:
     release: str = ""
     revocations: dict[str, Revocation] = Factory(dict)  # Yet to do, by the lost device's id.
     approvals_to_revoke: list[str] = Factory(list)  # Timed ones that it has yet to end.
+    last_contact: float | None = None
 
 
 class Peers:
@@ -110,6 +112,13 @@ class Peers:
             self._database.write("INSERT OR REPLACE INTO peers VALUES (?, ?)", peer.id, record)
             self._by_id[peer.id] = peer
         await self._database.synced()
+
+    def save_contact(self, peer: Peer) -> None:
+        """Store `last_contact`, if it is still paired and the disk has room. It does not sync."""
+        with suppress(MeshError):
+            if self._by_id.get(peer.id) is peer:
+                sql = "UPDATE peers SET record = ? WHERE id = ?"
+                self._database.write(sql, encode(peer), peer.id)
 
     async def remove(self, peer: Peer) -> None:
         self._database.settle("DELETE FROM peers WHERE id = ?", peer.id)

@@ -154,6 +154,15 @@ class PeerInfo:
     revocations: list[Revocation]  # Those that it has yet to carry out.
     addresses: list[str] = Factory(list)
     release: str = ""
+    last_contact: float | None = None  # When it was last heard, by this device's clock.
+    problems: list[str] = Factory(list)  # What it reports of itself. Only `peers.check` asks.
+
+
+@frozen
+class Problems:
+    """What a device says is wrong with it, each with its remedy."""
+
+    problems: list[str] = Factory(list)
 
 
 @frozen

@@ -66,7 +66,7 @@ def test_devices_that_paired_through_a_relay_work_through_it_and_peers_shows_tha
     data = random.Random(1).randbytes(12 * MIB)
     assert laptop.cli("run", "study", "cat", input=data, text=False).stdout == data
     (line,) = (each for each in laptop.cli("peers").stdout.splitlines() if "study" in each)
-    assert line.split()[:4] == ["study", "online", "via", "gateway"]
+    assert [*line.split()[:2], *line.split()[4:6]] == ["study", "online", "via", "gateway"]
     assert gateway.json("audit") == []
 
 

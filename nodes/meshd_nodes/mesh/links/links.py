@@ -11,6 +11,7 @@ import trio
 from meshd_nodes.changes import Changes
 from meshd_nodes.mesh.device import Device
 from meshd_nodes.mesh.links.backoff import FIRST_PAUSE, keep_dialling
+from meshd_nodes.mesh.links.contact import track_contact
 from meshd_nodes.mesh.links.heartbeat import beat
 from meshd_nodes.mesh.links.hello import learn_from, own_hello
 from meshd_nodes.mesh.links.routes import Routes
@@ -293,6 +294,7 @@ class Links:
         log.info("link up", peer=peer.name, route=str(state.link and state.link.route))
         async with trio.open_nursery() as tasks:
             tasks.start_soon(beat, connection, self._device.limits.silence_seconds, their_silence)
+            tasks.start_soon(track_contact, connection, peer, self._peers)
             broken = await connection.run()
             tasks.cancel_scope.cancel()
         log.info("link down", peer=peer.name, cause=repr(broken))
