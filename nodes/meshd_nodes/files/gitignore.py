@@ -16,7 +16,7 @@ _LARGEST: Final = 1024 * 1024
 _ALL_BENEATH: Final = re.compile(r"/\*\*(?=/?\s*$)")
 
 
-class Rules:
+class _Rules:
     """The rules of one file, which speak of paths beneath `folder`."""
 
     def __init__(self, folder: str, text: str) -> None:
@@ -63,7 +63,7 @@ class Ignores:
         self._may_read = may_read
         self._report = report
         # The folders that the walk is in, each with the rules that hold there, strongest first.
-        self._entered: list[tuple[str, list[Rules]]] = [("", [])]
+        self._entered: list[tuple[str, list[_Rules]]] = [("", [])]
         folders = [root]
         while not _is_repository(top := folders[-1]):
             if (above := os.path.dirname(top)) == top or not may_read(above):
@@ -102,9 +102,9 @@ class Ignores:
             folder = _follow(folder, self._read(os.path.join(folder, "commondir")))
         return folder
 
-    def _rules(self, folder: str, path: str) -> list[Rules]:
+    def _rules(self, folder: str, path: str) -> list[_Rules]:
         try:
-            return [Rules(folder, text)] if (text := self._read(path)) else []
+            return [_Rules(folder, text)] if (text := self._read(path)) else []
         except MeshError as error:
             self._report(path, error)
             return []

@@ -11,6 +11,7 @@ from typing import Any, Final
 import trio
 
 from meshd_nodes.files.gitignore import Ignores
+from meshd_nodes.files.globs import name_filter
 from meshd_nodes.files.opening import Cursor, open_seen, require_file
 from meshd_nodes.files.walking import Failure, Omissions, explained, walk
 from meshd_nodes.hand.paths import slashed
@@ -20,7 +21,6 @@ from meshd_nodes.hand.threads import in_thread
 from meshd_nodes.hand.tools.context import ToolContext
 from meshd_nodes.hand.tools.missing import offering_real_name
 from meshd_nodes.hand.tools.text.encodings import not_text
-from meshd_nodes.hand.tools.text.globs import name_filter
 from meshd_nodes.platforms.files import fs
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import size_text

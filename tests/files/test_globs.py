@@ -1,7 +1,7 @@
 import pytest
 
 from meshd import MeshError
-from meshd_nodes.hand.tools.text.globs import name_filter
+from meshd_nodes.files.globs import name_filter
 
 PATHS = ["a.c", "a,b.h", "src/é.c", "src/test_a.py", "src/x/latest_a.py", "[id]/\udcff\n.js"]
 
