@@ -13,6 +13,7 @@ GROUPS = (
     "fleet",
     "growth",
     "commands",
+    "terminals",
     "floors",
     "mind",
     "web",

@@ -6,7 +6,7 @@ import click
 
 from meshd import connect
 from meshd.cli.terminal import output
-from meshd.cli.terminal.follow_run import RunFollower
+from meshd.cli.terminal.follow_run import RunFollower, is_watched
 from meshd.cli.terminal.keyboard import stdin_kind, window
 from meshd.cli.values import complete_job, complete_peer
 from meshd_nodes.client.blocking import BlockingRun, Mesh
@@ -68,11 +68,16 @@ def attach(id: str, on: str | None) -> int:
     feeds = stdin_kind() == "keyboard"
     try:
         mesh = connect()
-        runs = _follow(mesh, id, on, offsets=None, feeds=feeds, window=window())
+        peers = _peers(mesh, id, on)
+        screen = is_watched() and len(peers) == 1
+        watch = {"offsets": None, "feeds": feeds, "window": window(), "screen": screen}
+        runs = [mesh.follow(id, peer, **watch) for peer in peers]
     except MeshError as error:
         output.fail(error)
         return 255
     follower = RunFollower(mesh, runs)
+    if screen:
+        follower.use_screen()
     if feeds and len(runs) == 1:
         follower.on_terminal = follower.keyboard.use_terminal
         follower.keyboard.forward_stdin()

@@ -7,7 +7,7 @@ import click
 
 from meshd import connect
 from meshd.cli.terminal import output
-from meshd.cli.terminal.follow_run import RunFollower, as_record, failed
+from meshd.cli.terminal.follow_run import RunFollower, as_record, failed, is_watched
 from meshd.cli.terminal.keyboard import stdin_kind, window
 from meshd.cli.values import (
     EndsAtProgram,
@@ -115,12 +115,15 @@ def _run(
         "feeds": feeds,
         "piped": stdin == "pipe",
         "window": window() if terminal else None,
+        "screen": is_watched() and not group,
     }
     try:
         runs = [mesh.start(peer, "run", args, **options) for peer in peers]
         if detach:
             return _report_detached(runs)
         follower = RunFollower(mesh, runs, labelled=group)
+        if terminal and options["screen"]:
+            follower.use_screen()
         if feeds:
             follower.on_terminal = follower.keyboard.use_terminal
             follower.keyboard.forward_stdin()

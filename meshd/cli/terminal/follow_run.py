@@ -5,7 +5,8 @@ import os
 import select
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, Final
+from functools import partial
+from typing import TYPE_CHECKING, Any, Final
 
 from meshd.cli.terminal import output
 from meshd.cli.terminal.keyboard import Keyboard
@@ -16,6 +17,9 @@ from meshd_nodes.client.run import FollowedRun
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.states import STALE, shown_state
 from meshd_protocol.text import printable
+
+if TYPE_CHECKING:
+    from meshd.cli.terminal.screen import LocalScreen
 
 _DESCRIPTORS: Final = {"stdout": 1, "stderr": 2}
 _LONGEST_LINE: Final = 64 * 1024
@@ -29,6 +33,11 @@ def write(descriptor: int, data: bytes) -> None:
             view = view[os.write(descriptor, view) :]
         except BlockingIOError:  # Another program left it non-blocking.
             select.select([], [descriptor], [])
+
+
+def is_watched() -> bool:
+    """Whether a run's output goes straight to a terminal, and not to a file or a program."""
+    return os.isatty(1) and not output.as_json
 
 
 def as_record(done: Done) -> dict[str, Any]:
@@ -95,6 +104,14 @@ class RunFollower:
         self._width = max(len(run.peer) for run in runs) if labelled or len(runs) > 1 else 0
         self._pending = {(run.peer, name): bytearray() for run in runs for name in _DESCRIPTORS}
         self._notices = RunNotices()
+        self._screen: LocalScreen | None = None
+
+    def use_screen(self) -> None:
+        """Let the one run draw on this terminal, and undo the modes that it has set on leaving."""
+        from meshd.cli.terminal.screen import LocalScreen
+
+        self._screen = LocalScreen(partial(write, 1))
+        self.keyboard.on_release(self._screen.close)
 
     def follow(self) -> list[Done]:
         """Show the runs to their ends, and return their outcomes. Ctrl-C leaves them running."""
@@ -142,6 +159,14 @@ class RunFollower:
         return max(done.exit_status for done in outcomes)
 
     def _output(self, peer: str, stream: str, data: bytes, *, last: bool = False) -> None:
+        if self._screen and stream != "stderr":
+            if stream == "redraw":  # It scrolls the remark out of sight, to where the rest ends.
+                self._screen.reset()
+                output.tell(
+                    f"meshd: for all earlier output: meshd logs {output.as_word(self._runs[0].id)}"
+                )
+            self._screen.draw(data)
+            return
         pending = self._pending[peer, stream]
         if output.as_json:
             pending += data
@@ -178,6 +203,8 @@ class RunFollower:
             return done
         self._output(run.peer, "stdout", self.show_result(done), last=True)
         self._output(run.peer, "stderr", b"", last=True)
+        if self._screen:  # Or an error would vanish with a full-screen program's screen.
+            self._screen.close()
         if done.error and not (self.keyboard.interrupted and done.error.code == Code.CANCELLED):
             output.tell(
                 f"meshd: {run.peer}: {done.error}" if self._width else f"meshd: {done.error}"

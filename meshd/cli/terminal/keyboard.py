@@ -107,6 +107,7 @@ class Keyboard:
         self._input_ended = False
         self._runs = runs
         self._raw = False
+        self._first_window = window()  # Each new link tells the Hand this size again.
         self._restore = ExitStack()
 
     def cancel_on_interrupt(self) -> None:
@@ -123,15 +124,25 @@ class Keyboard:
         _in_background(self._forward_stdin)
 
     def use_terminal(self) -> None:
-        """Put the terminal in raw mode, so that each key is sent as it is typed, Ctrl-C too."""
-        if self._raw or not os.isatty(0):
-            return
-        self._raw = True
-        host.raw_terminal(self._restore)
-        _on("WINCH", lambda: self._runs[0].resize(**window()))
+        """Put the terminal in raw mode, so that each key is sent as it is typed, Ctrl-C too.
+
+        Call it again when the link is back: a change of size may have been lost.
+        """
+        if not self._raw and os.isatty(0):
+            self._raw = True
+            host.raw_terminal(self._restore)
+            _on("WINCH", self._resize)
+        if self._raw and window() != self._first_window:
+            self._resize()
+
+    def _resize(self) -> None:
+        self._runs[0].resize(**window())
+
+    def on_release(self, action: Callable[[], None]) -> None:
+        self._restore.callback(action)
 
     def release(self) -> None:
-        """Take the terminal out of raw mode."""
+        """Put the terminal back as it was."""
         with suppress(Exception):  # The terminal may have hung up.
             self._restore.close()
 

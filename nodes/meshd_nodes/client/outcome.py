@@ -8,7 +8,7 @@ from meshd_protocol.errors import Code, MeshError
 class Output(NamedTuple):
     """A piece of what a run has printed."""
 
-    stream: str  # "stdout" or "stderr".
+    stream: str  # "stdout" or "stderr". A watch with `screen` may also get a "redraw".
     data: bytes
 
 

@@ -56,12 +56,13 @@ def start(
     piped: bool = True,
     window: dict[str, int] | None = None,
     chosen_id: bool | None = None,
+    screen: bool = False,
 ) -> FollowedRun:
     """Send a call to `peer`, and follow its run.
 
     `input` is all of stdin at once. With `feeds`, the caller writes it piece by piece. A `window`
     of rows and columns asks for a terminal. Unless `piped` is off, losing this client before the
-    input has ended cancels the run.
+    input has ended cancels the run. `screen` says that the output goes to a terminal.
     """
     if input is not None and not isinstance(input, bytes | bytearray | memoryview):
         raise MeshError(Code.USAGE, "`input` must be bytes. For text, give text.encode().")
@@ -73,7 +74,7 @@ def start(
     if detach:
         watch = {"until": "start", "output": False}
     else:
-        watch = new_watch(feeds=feeds or None, window=window)
+        watch = new_watch(feeds=feeds or None, window=window, screen=screen or None)
     exchange = FollowedRun(session, peer, new_id() if id is None else id, watch)
     options = {
         "detached": detach,

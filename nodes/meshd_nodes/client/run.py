@@ -12,6 +12,8 @@ from meshd_protocol.wire.codec import unpack
 from meshd_protocol.wire.frames import ACK, DATA, NOTE, POSITION
 from meshd_protocol.wire.splitter import Bytes
 from meshd_protocol.wire.streams import (
+    ACK_STEP,
+    REDRAW,
     STDERR,
     STDIN,
     STDOUT,
@@ -23,6 +25,7 @@ from meshd_protocol.wire.streams import (
 )
 
 _NAMES: Final = {STDOUT: "stdout", STDERR: "stderr"}
+_SCREEN_STEP: Final = 8 * 1024  # The Hand paces a screen by its ACKs.
 
 
 def new_id() -> str:
@@ -47,7 +50,11 @@ class FollowedRun(Exchange):
         self._watch = watch
         starts = dict(zip(_NAMES, watch.get("offsets", ()), strict=False))
         self._receivers = {lane: Receiver(start) for lane, start in starts.items()}
-        self._acknowledgers = {lane: Acknowledger(lane, starts.get(lane, 0)) for lane in _NAMES}
+        step = _SCREEN_STEP if watch.get("screen") else ACK_STEP
+        self._acknowledgers = {
+            lane: Acknowledger(lane, starts.get(lane, 0), step) for lane in _NAMES
+        }
+        self._redrawn = False
         self._used: dict[int, int] = {}  # For each lane, where the last event taken ends.
         self._input = Retained()  # Written, and not yet acknowledged.
         self._input_sender: Sender | None = None  # None until the Hand asks for input.
@@ -61,8 +68,9 @@ class FollowedRun(Exchange):
     def resume(self) -> None:
         """Follow a call that was sent before, from where its output has got to."""
         watch = self._watch
-        if "offsets" in watch:
-            watch = {**watch, "offsets": [self._receivers[lane].received for lane in _NAMES]}
+        if "offsets" in watch or self._redrawn:
+            offsets = [self._receivers.get(lane, Receiver()).received for lane in _NAMES]
+            watch = {**watch, "offsets": offsets}
         self._input_sender = None
         self.open("call.resume", {"peer": self.peer, "id": self.id, "watch": watch})
 
@@ -74,6 +82,9 @@ class FollowedRun(Exchange):
         lane, offset = POSITION.unpack_from(payload)
         if kind == DATA and lane in _NAMES:
             self._receive_output(lane, offset, payload[POSITION.size :])
+        elif kind == DATA and lane == REDRAW and self._watch.get("screen"):
+            self._receivers[STDOUT], self._redrawn = Receiver(offset), True
+            self.events.append(("redraw", STDOUT, offset, payload[POSITION.size :]))
         elif kind == ACK and lane == STDIN:
             if self._input_sender is None:  # A channel's first ACK says where to start.
                 self._input.drop_before(offset)
@@ -101,8 +112,8 @@ class FollowedRun(Exchange):
         event = super().take()
         if event is None or isinstance(event, Progress):
             return event
-        lane, self._used[event[0]], data = event
-        return Output(_NAMES[lane], bytes(data))
+        name, lane, self._used[lane], data = event
+        return Output(name, bytes(data))
 
     def wants_input(self) -> bool:
         """True when a write would not pile up, or would not matter any more."""
@@ -144,7 +155,7 @@ class FollowedRun(Exchange):
         receiver = self._receivers[lane]
         self.missed += receiver.skip_to(offset)
         receiver.receive(offset, data)
-        self.events.append((lane, receiver.received, receiver.unread.pop()))
+        self.events.append((_NAMES[lane], lane, receiver.received, receiver.unread.pop()))
 
     def _send_input(self) -> None:
         sender = self._input_sender

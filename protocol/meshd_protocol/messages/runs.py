@@ -49,6 +49,7 @@ class Watch:
     reader: str = ""  # A named reader has output held for it, and is known again after a drop.
     feeds: bool = False  # It offers to write stdin.
     window: Window | None = None
+    screen: bool = False  # A person watches the output on a terminal.
 
     def __attrs_post_init__(self) -> None:
         pair = self.offsets is None or (len(self.offsets) == 2 and min(self.offsets) >= 0)

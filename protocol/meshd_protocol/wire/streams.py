@@ -20,7 +20,9 @@ from meshd_protocol.wire.splitter import Bytes
 STDIN: Final = 0
 STDOUT: Final = 1
 STDERR: Final = 2
+REDRAW: Final = 3  # No stream: each frame stands for all of stdout before its offset.
 WINDOW: Final = 8 * 1024 * 1024
+ACK_STEP: Final = WINDOW // 8
 EVENT_LENGTH: Final = Struct("!I")  # Goes before each event in a conversation's stream.
 LONGEST_EVENT: Final = 256 * 1024 * 1024
 
@@ -86,15 +88,15 @@ class Sender:
 
     def __init__(self, emit: Emit, lane: int, start: int = 0, window: int = WINDOW) -> None:
         self.sent = self.acknowledged = start
+        self.window = window
         self._emit = emit
         self._lane = lane
-        self._window = window
         self._ended = False
 
     @property
     def room(self) -> int:
         """How many more bytes the window allows."""
-        return max(0, self.acknowledged + self._window - self.sent)
+        return max(0, self.acknowledged + self.window - self.sent)
 
     def send(self, data: Bytes) -> int:
         """Send as much of `data` as the window allows, and return how many bytes that was."""
@@ -171,7 +173,7 @@ class Acknowledger:
     `start` of None the sender does not know where to start, so the first report is always sent.
     """
 
-    def __init__(self, lane: int, start: int | None = 0, step: int = WINDOW // 8) -> None:
+    def __init__(self, lane: int, start: int | None = 0, step: int = ACK_STEP) -> None:
         self._lane = lane
         self._acknowledged = start
         self._step = step

@@ -5,6 +5,7 @@ import os
 import select
 import signal
 import termios
+import time
 from contextlib import suppress
 
 import pytest
@@ -162,3 +163,25 @@ def test_escapes_work_however_the_keys_arrive(typed, sent, detached, cut):
     passed = escapes.filter(typed[:cut])
     passed += b"" if escapes.detached else escapes.filter(typed[cut:])
     assert (passed, escapes.detached) == (sent, detached)
+
+
+def test_a_program_waits_for_a_slow_screen_so_ctrl_c_finds_little_backlog(terminal, laptop):
+    screen = terminal("run", "study", "-t", "--id", "flood", "--", "yes")
+    eventually(screen.is_raw)
+    for _ in range(50):
+        os.read(screen.keys, 1024)
+        time.sleep(0.01)
+    screen.type("\x03")
+    eventually(lambda: laptop.json("jobs", "flood")["state"] != "running")
+    assert len(laptop.cli("logs", "flood").stdout) < 400_000
+
+
+def test_a_screen_that_keeps_up_misses_nothing_and_neither_does_a_pipe(terminal, laptop):
+    words = ("run", "study", "-t", "--", "seq", "200000")
+    numbers = "".join(f"{number}\r\n" for number in range(1, 200001))
+    screen, drawn = terminal(*words), bytearray()
+    with suppress(OSError):
+        while data := os.read(screen.keys, 65536):
+            drawn += data
+    assert drawn.split() == numbers.encode().split()
+    assert laptop.cli(*words, text=False).stdout == numbers.encode()

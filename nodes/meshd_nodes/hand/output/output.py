@@ -1,9 +1,11 @@
 """A run's stdout and stderr, kept within limits and held for the readers that must see it all."""
 
 import os
+from collections.abc import Callable
 from typing import Any, Final
 
 from meshd_nodes.changes import Changes
+from meshd_nodes.hand.output.screen import Screen
 from meshd_nodes.hand.output.spool import Spool
 from meshd_nodes.hand.output.store import OutputStore
 from meshd_protocol.wire.codec import pack, unpack
@@ -18,16 +20,22 @@ class RunOutput:
     """The two output streams of one run, and how far each named reader has used them.
 
     What such a reader still needs is never dropped: a writer waits in `room` instead. With no
-    reader, the middle of a long output is dropped to stay within the limits.
+    reader, the middle of a long output is dropped to stay within the limits. A writer also waits
+    for a reader that sets `keeps_up`, as it would for a terminal of its own.
     """
 
-    def __init__(self, store: OutputStore, name: str, changes: Changes, *, held: bool) -> None:
+    def __init__(
+        self, store: OutputStore, name: str, changes: Changes, *, held: bool, terminal: bool = False
+    ) -> None:
         self._folder = folder = f"{store.folder}{os.sep}{name}"
         self.spools = {STDOUT: Spool(folder, STDOUT), STDERR: Spool(folder, STDERR)}
         self.transient = False  # Kept only until it is delivered, and never on disk.
         # For each named reader, the offsets that it has used. "" waits for the first reader.
         self.holds: dict[str, list[int]] = {"": [0, 0]} if held else {}
         self.present: set[str] = set()
+        self.skipping: set[str] = set()  # Readers that would take a redraw, so nothing is held.
+        self.keeps_up: Callable[[], bool] | None = None
+        self.screen = Screen(self.spools[STDOUT]) if terminal else None
         self._name = name
         self._store = store
         self._changes = changes
@@ -49,6 +57,8 @@ class RunOutput:
         if len(spool.tail) > _INLINE:
             self._spill(spool)
         spool.tail.append(data)
+        if self.screen:
+            self.screen.read_on()
         self._changes.announce()
 
     async def room(self) -> None:
@@ -141,7 +151,10 @@ class RunOutput:
             self._store.used += spool.on_disk - before
 
     def _make_room(self) -> bool:
-        floors = self.delivered if self.holds else self.sizes
+        if self.keeps_up and not self.keeps_up():
+            return False
+        held = [offsets for reader, offsets in self.holds.items() if reader not in self.skipping]
+        floors = [min(offsets) for offsets in zip(*held, self.sizes, strict=True)]
         spools = list(zip(self.spools.values(), floors, strict=True))
         for spool, floor in spools:
             if len(spool.tail) > WINDOW or self.transient:  # Else it is on its way to the disk.
@@ -155,6 +168,6 @@ class RunOutput:
                 break
             start = store.run_limit // 4 if store.has_room() else store.segment_size
             if not any(spool.drop_segment(after=start, before=floor) for spool, floor in spools):
-                return bool(not self.holds or floors == self.sizes)
+                return floors == self.sizes
             store.used -= on_disk - self._on_disk()
         return True

@@ -8,14 +8,19 @@ from attrs import evolve
 
 from meshd_nodes.changes import Changes
 from meshd_nodes.hand.output.output import LANES, RunOutput
+from meshd_nodes.hand.output.pace import Pace
+from meshd_nodes.hand.output.screen import Screen
 from meshd_nodes.hand.runs.run import Run
 from meshd_nodes.mesh.rpc.connection import ServerChannel
-from meshd_protocol.messages.runs import Nudge, Status, Watch
+from meshd_protocol.messages.runs import Nudge, Status, Watch, Window
 from meshd_protocol.states import State
 from meshd_protocol.wire.frames import ACK, DATA, END, POSITION
-from meshd_protocol.wire.streams import STDIN, Acknowledger, Sender
+from meshd_protocol.wire.streams import REDRAW, STDIN, STDOUT, Acknowledger, Sender
 
 _QUIET_START: Final = 0.02
+_LONGEST_BACKLOG: Final = 256 * 1024  # A screen that is further behind is drawn anew.
+_LONGEST_FRAME: Final = 32 * 1024  # For a screen, whose ACKs must come often.
+_RESIZE_NOTICED: Final = 0.2
 
 
 class Followers:
@@ -28,6 +33,7 @@ class Followers:
     def __init__(self, nursery: trio.Nursery) -> None:
         self._quiet: dict[_Follower, float] = {}  # Until when. The earliest comes first.
         self._added = Changes()
+        self._nursery = nursery
         nursery.start_soon(self._end_quiet_starts)
 
     def follow(self, run: Run, watch: Watch, channel: ServerChannel) -> None:
@@ -35,7 +41,10 @@ class Followers:
         if run.ended and not any(run.output.sizes):
             _reply(run, watch, channel, run.status())
             return
-        _Follower(run, watch, channel, self._quiet)
+        if watch.screen and watch.output:
+            _ScreenFollower(run, watch, channel, self._quiet, self._nursery).start()
+        else:
+            _Follower(run, watch, channel, self._quiet).start()
         self._added.announce()
 
     async def _end_quiet_starts(self) -> None:
@@ -64,8 +73,6 @@ class _Follower:
     def __init__(
         self, run: Run, watch: Watch, channel: ServerChannel, quiet: dict["_Follower", float]
     ) -> None:
-        """Start following. It sends no notes until `Followers` takes it out of `quiet`."""
-        quiet[self] = trio.current_time() + _QUIET_START
         self._quiet = quiet
         self._run = run
         self._watch = watch
@@ -79,7 +86,12 @@ class _Follower:
         self._input_acks = Acknowledger(STDIN, start=None)  # The first one asks for input.
         self._over = False
         self._told: tuple[State, str] | None = None
-        channel.on_frame, channel.on_end = self._hear, self._leave
+
+    def start(self) -> None:
+        """Start following. It sends no notes until `Followers` takes it out of `_quiet`."""
+        run, watch = self._run, self._watch
+        self._quiet[self] = trio.current_time() + _QUIET_START
+        self._channel.on_frame, self._channel.on_end = self._hear, self._leave
         if watch.reader:
             run.output.hold(watch.reader, self._used)
         if watch.feeds and run.input.claim(watch.reader) and watch.window:
@@ -105,11 +117,16 @@ class _Follower:
                 status = evolve(status, sizes=ends if any(ends) else [])
             _reply(run, watch, self._channel, status)
             return
-        if not (run.ended or self in self._quiet or self._told == (run.state, run.reason)):
-            self._told = (run.state, run.reason)
-            self._channel.note(run.status())
+        if self not in self._quiet:
+            self._tell_state()
         if self._is_writer():
             self._input_acks.report(self._channel.stream, run.input.stdin.unread.start)
+
+    def _tell_state(self) -> None:
+        run = self._run
+        if not (run.ended or self._told == (run.state, run.reason)):
+            self._told = (run.state, run.reason)
+            self._channel.note(run.status())
 
     def _send_output(self, ends: list[int]) -> bool:
         """Send what the windows allow. True when all is sent."""
@@ -119,9 +136,16 @@ class _Follower:
                 # On a slow link, the output of many runs waits in their spools, not in memory.
                 if not self._channel.connection.has_room(self.advance):
                     return False
-                sender.send_chunk(*self._run.output.spools[lane].read(sender.sent))
+                self._send_chunk(lane, sender)
             has_all = has_all and sender.sent >= end
         return has_all
+
+    def _send_chunk(self, lane: int, sender: Sender) -> None:
+        sender.send_chunk(*self._run.output.spools[lane].read(sender.sent))
+
+    def _acknowledge(self, index: int, offset: int) -> None:
+        self._senders[index].acknowledge(offset)
+        self._used[index] = self._senders[index].acknowledged
 
     def _leave(self) -> None:
         has_all, self._over = self._over and self._run.ended and self._watch.output, True
@@ -138,15 +162,95 @@ class _Follower:
             return
         lane, offset = POSITION.unpack_from(payload)
         if kind == ACK and lane in LANES:
-            index = LANES.index(lane)
-            self._senders[index].acknowledge(offset)
-            self._used[index] = self._senders[index].acknowledged
+            self._acknowledge(LANES.index(lane), offset)
         elif lane == STDIN and self._is_writer():
             if kind == DATA:
                 self._run.input.stdin.receive(offset, payload[POSITION.size :])
             elif kind == END:
                 self._run.input.stdin.end(offset)
         self._run.changes.announce()
+
+
+class _ScreenFollower(_Follower):
+    """A follower whose output a person watches, so that it must never be far behind.
+
+    The program writes no faster than the newest of them draws. If the run has a terminal, one that
+    takes it over or has fallen behind gets a redraw in place of what it has missed.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        watch: Watch,
+        channel: ServerChannel,
+        quiet: dict[_Follower, float],
+        nursery: trio.Nursery,
+    ) -> None:
+        super().__init__(run, watch, channel, quiet)
+        self._nursery = nursery
+        self._paces = [Pace(start) for start in self._used]
+        self._needs_redraw = watch.offsets is None
+
+    def start(self) -> None:
+        output = self._run.output
+        output.keeps_up = self._keeps_up
+        if output.screen:
+            output.skipping.add(self._watch.reader)
+        super().start()
+
+    def _keeps_up(self) -> bool:
+        lanes = zip(self._senders, self._run.output.sizes, strict=True)
+        return all(sender.room and sender.sent >= end for sender, end in lanes)
+
+    def _send_output(self, ends: list[int]) -> bool:
+        for sender, pace in zip(self._senders, self._paces, strict=True):
+            sender.window = pace.window(trio.current_time())
+        screen, stdout = self._run.output.screen, self._senders[0]
+        if screen:  # The reader goes into raw mode first, for the terminal's answers and Ctrl-C.
+            self._tell_state()
+        if screen and (self._needs_redraw or ends[0] - stdout.sent > _LONGEST_BACKLOG):
+            if not (stdout.room and self._channel.connection.has_room(self.advance)):
+                return False
+            if not screen.read_on():  # It has a whole spool to read, and others must get a turn.
+                trio.lowlevel.current_trio_token().run_sync_soon(self.advance, idempotent=True)
+                return False
+            self._redraw(screen)
+        return super()._send_output(ends)
+
+    def _redraw(self, screen: Screen) -> None:
+        redraw = screen.redraw((self._watch.window or self._run.input.window).rows)
+        self._channel.stream(DATA, REDRAW, redraw.offset, redraw.data)
+        self._senders[0] = Sender(
+            self._channel.stream, STDOUT, redraw.offset, self._senders[0].window
+        )
+        self._paces[0], self._needs_redraw = Pace(redraw.offset), False
+        if redraw.partial and self._is_writer():
+            self._nursery.start_soon(_have_it_drawn_whole, self._run)
+
+    def _send_chunk(self, lane: int, sender: Sender) -> None:
+        offset, data = self._run.output.spools[lane].read(sender.sent)
+        sender.send_chunk(offset, data[: min(sender.room, _LONGEST_FRAME)])
+        self._paces[LANES.index(lane)].sent(sender.sent, trio.current_time())
+
+    def _acknowledge(self, index: int, offset: int) -> None:
+        super()._acknowledge(index, offset)
+        self._paces[index].acknowledged(self._used[index], trio.current_time())
+
+    def _leave(self) -> None:
+        super()._leave()
+        if self._run.output.keeps_up == self._keeps_up:
+            self._run.output.keeps_up = None
+            self._run.changes.announce()
+
+
+async def _have_it_drawn_whole(run: Run) -> None:
+    """Change the terminal's size and back. For less, curses draws only what it thinks is new."""
+    window = run.input.window
+    other = Window(window.rows % 65535 + 1, window.columns)
+    run.input.nudge(Nudge(run.call.id, window=other))
+    await trio.sleep(_RESIZE_NOTICED)
+    if run.input.window == other:
+        run.input.nudge(Nudge(run.call.id, window=window))
 
 
 def _reply(run: Run, watch: Watch, channel: ServerChannel, status: Status) -> None:

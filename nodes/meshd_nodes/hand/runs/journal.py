@@ -156,7 +156,8 @@ class Journal:
         return self.database.load(self._run, f"SELECT rowid, * FROM runs WHERE {which}", *values)
 
     def _run(self, row: Any) -> Run:
-        call = Call(row["id"], row["tool"], origin=row["origin"])
+        args = unpack(row["args"]) if row["args"] and row["tool"] == "run" else {}
+        call = Call(row["id"], row["tool"], args, origin=row["origin"])
         run = Run(row["caller"], call, row["digest"], self._store, held=False)
         run.entry.row, run.entry.mark = row["rowid"], row["mark"]
         run.approval.credit(row["approved_by"])

@@ -70,6 +70,7 @@ class RunInput:
     def __init__(self, changes: Changes, *, piped: bool) -> None:
         self.piped = piped  # Another program writes stdin, and not a keyboard.
         self.window = Window()
+        self.on_resize: Callable[[], None] | None = None
         self.stdin = Receiver()
         self._changes = changes
         self._writers: list[str] = []  # All that have had stdin. The last one has it now.
@@ -94,7 +95,10 @@ class RunInput:
 
     def nudge(self, nudge: Nudge) -> None:
         """Pass on a signal or a new size. The size is kept for a process that is yet to start."""
-        self.window = nudge.window or self.window
+        if nudge.window and nudge.window != self.window:
+            self.window = nudge.window
+            if self.on_resize:
+                self.on_resize()
         if self._on_nudge:
             self._on_nudge(nudge)
 

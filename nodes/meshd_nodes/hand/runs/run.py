@@ -50,8 +50,12 @@ class Run:
         self.approval: Final = ApprovalState(vouched=call.origin == "direct")
         self.entry: Final = JournalEntry()
         self.input: Final = RunInput(self.changes, piped=piped)
-        self.output: Final = RunOutput(store, self.name, self.changes, held=held)
+        self.output: Final = RunOutput(
+            store, self.name, self.changes, held=held, terminal=self.on_terminal
+        )
         self.outcome: Final = RunOutcome()
+        if self.output.screen:
+            self.input.on_resize = self.output.screen.note_resize
 
         self.state = State.QUEUED
         self.reason = ""  # Why it is in that state, if that needs saying.

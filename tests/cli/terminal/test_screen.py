@@ -1,0 +1,119 @@
+"""Leaving a terminal and coming back to it, with real programs at both ends."""
+
+import os
+import sys
+
+import pytest
+
+from tests.devices import eventually, pair
+from tests.tmux import Tmux
+
+pytestmark = pytest.mark.needs("tmux")
+
+DASHBOARD = """
+import curses
+def main(screen):
+    screen.addstr(0, 0, "drawn only once")
+    for turn in range(300):
+        for row in range(2, 12):
+            screen.addstr(row, 0, str(turn * 7919 * row % 997 + 1000) * 15)
+        screen.refresh()
+    screen.addstr(14, 0, "finished")
+    while True:
+        screen.getch()
+curses.wrapper(main)
+"""
+
+
+@pytest.fixture
+def tmux(laptop, study, tmp_path):
+    yield (server := Tmux(tmp_path, laptop.env))
+    server.close()
+
+
+@pytest.fixture
+def meshd(tmux, laptop):
+    return lambda *words, **size: tmux.pane(*laptop.command, *words, **size)
+
+
+def becomes(pane, picture):
+    try:
+        eventually(lambda: pane.picture() == picture)
+    finally:
+        assert pane.picture() == picture
+
+
+@pytest.mark.needs("vim")
+def test_vim_comes_back_as_it_was_and_leaves_the_terminal_clean(meshd, tmux, study):
+    (study.shared / "poem").write_text("".join(f"line {number}\n" for number in range(200)))
+    vim = ("vim", "--clean", "-n", "-c", "set mouse=a number noruler shortmess+=F", "poem")
+    clean = tmux.pane("true").ended().modes()
+    first = meshd("run", "study", "-t", "--id", "vim", "--", *vim).shows("line 9")
+    first.type("100G", "Ahere", "Escape", "0")
+    first.shows("99here").type(":echo 'ready'", "Enter")
+    eventually(lambda: first.text().endswith("\nready\n"))
+    text, modes = first.text("-e").splitlines()[:-1], first.modes()
+    assert modes != clean
+    first.type("~", ".")
+    assert first.ended().modes() == clean
+    assert "meshd attach vim" in first.text() and "line" not in first.text()
+
+    second = meshd("attach", "vim")
+    eventually(lambda: (second.text("-e").splitlines()[:-1], second.modes()) == (text, modes))
+    larger = meshd("attach", "vim", rows=40, columns=120).shows("99here")
+    eventually(lambda: larger.text().count(" line ") == 39)
+    larger.type(":wq", "Enter")
+    assert second.ended().modes() == clean
+    assert larger.ended().modes() == clean.replace("lower=23", "lower=39")
+    assert (study.shared / "poem").read_text().count("here") == 1
+
+
+def test_a_shell_comes_back_after_much_output_and_its_log_is_whole(meshd, laptop):
+    first = meshd("run", "study", "-t", "--id", "sh", "--env", "PS1=ready:", "--", "sh")
+    first.shows("ready:").type("seq 100000", "Enter")
+    first.shows("100000\nready:").type("ech")
+    picture = first.shows("ready:ech").picture()
+    first.ask("kill-pane")
+    second = meshd("attach", "sh")
+    becomes(second, picture)
+    second.type("o $((6 * 7)); exit", "Enter")
+    second.shows("\n42\n").ended()
+    numbers = b"".join(b"%d\r\n" % number for number in range(1, 100001))
+    assert numbers in laptop.cli("logs", "sh", text=False).stdout
+
+
+def test_what_curses_drew_long_ago_comes_back_and_a_cancel_leaves_no_mode(meshd, tmux, laptop):
+    first = meshd("run", "study", "-t", "--id", "curses", "--", sys.executable, "-c", DASHBOARD)
+    picture = first.shows("finished").picture()
+    first.ask("kill-pane")
+    becomes(second := meshd("attach", "curses"), picture)
+    laptop.cli("cancel", "curses", check=True)
+    assert second.ended().modes() == tmux.pane("true").ended().modes()
+    assert "Cancelled" in second.text()
+
+
+@pytest.mark.needs("top")
+def test_top_comes_back_at_another_size(meshd):
+    first = meshd("run", "study", "-t", "--id", "top", "--", "top", "-d", "60", "-p", os.getpid())
+    first.shows("COMMAND").ask("kill-pane")
+    second = meshd("attach", "top", rows=12, columns=100)
+    eventually(lambda: second.text().startswith("top - ") and second.text().count("COMMAND") == 1)
+    second.type("q")
+    second.ended()
+
+
+def test_after_a_lost_link_it_skips_to_the_present_at_its_new_size(
+    meshd, laptop, new_device, new_proxy
+):
+    far = new_device("far")
+    proxy = new_proxy(far)
+    pair(laptop, far, at=proxy.address)
+    line = "echo ready; until [ -e go ]; do sleep .02; done; seq 200000; touch done; exec sh"
+    pane = meshd("run", "far", "-t", "--shell", line).shows("ready")
+    proxy.cut()
+    pane.shows("out of reach").ask("resize-window", "-x", 90, "-y", 30)
+    (far.shared / "go").touch()
+    eventually((far.shared / "done").exists)
+    proxy.heal()
+    pane.shows("199999\n200000\n")
+    eventually(lambda: pane.type("stty size", "Enter") or "30 90" in pane.text())
