@@ -40,13 +40,18 @@ from meshd_protocol.messages.admin import (
     DaemonStatus,
     Down,
     Granted,
+    HandRun,
+    HandRuns,
+    MergeTrails,
     Pair,
     Paired,
     PeerList,
     Problems,
     Revocations,
+    StopRun,
     Tag,
     Targets,
+    Trails,
 )
 from meshd_protocol.messages.approvals import (
     Answer,
@@ -165,6 +170,7 @@ APPROVAL_LIST = Method("approval.list", ListPending, Inbox, PEER, of_hand=True)
 APPROVAL_DECIDE = Method("approval.decide", Decide, Empty, PEER, of_hand=True)
 APPROVAL_REVOKE = Method("approval.revoke", ById, Empty, PEER, of_hand=True)
 APPROVAL_RECALL = Method("approval.recall", ById, Empty, PEER, of_hand=True)
+AUDIT_READ = Method("audit.read", AuditQuery, Audit, PEER, of_hand=True)
 PEER_REVOKE = Method("peer.revoke", ById, Empty, PEER, of_hand=True)
 
 # From any client to its own daemon: devices and calls.
@@ -195,6 +201,9 @@ ATTEND = Method("attend", Attend, Empty, OWNER)
 POLICY_CHECK = Method("policy.check", Check, Checked, OWNER, of_hand=True)
 POLICY_ADD = Method("policy.add", AddRule, Empty, OWNER, of_hand=True)
 AUDIT = Method("audit", AuditQuery, Audit, OWNER, of_hand=True)
+AUDIT_MERGE = Method("audit.merge", MergeTrails, Trails, OWNER)
+HAND_RUNS = Method("hand.runs", Empty, HandRuns, OWNER, of_hand=True)
+HAND_CANCEL = Method("hand.cancel", StopRun, HandRun, OWNER, of_hand=True)
 
 # From a Face to a Mind: conversations.
 MIND_LIST = Method("conversation.list", ListConversations, Conversations, OBSERVER, forwarded=True)

@@ -11,6 +11,7 @@ GROUPS = (
     "sandbox",
     "bulk",
     "fleet",
+    "audit",
     "growth",
     "commands",
     "terminals",

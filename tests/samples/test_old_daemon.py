@@ -79,6 +79,16 @@ def test_they_are_paired_and_linked(ends):
     assert (peer["gave"]["access"], peer["gave"]["face"]) == ("admin", "operator")
 
 
+def test_an_old_hand_is_named_where_it_cannot_answer(old, new):
+    eventually(lambda: new.sees(old))
+    (peer,) = (each for each in new.json("peers") if each["id"] == old.id)
+    assert peer["release"] == "0.1.0"
+    assert peer["problems"] == ["Its meshd is too old to report problems. Upgrade it."]
+    done = new.cli("audit", "--on", "old,local", "--search", "true")
+    assert done.returncode == 1
+    assert "Calls on old are missing. old does not know the method 'audit.read'" in done.stderr
+
+
 def test_a_run_carries_input_output_and_status(ends):
     near, far = ends
     line = "cat; echo $MESHD_TEST >&2; exit 3"

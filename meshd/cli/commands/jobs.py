@@ -1,4 +1,4 @@
-"""`jobs`, `logs`, `attach`, `wait` and `cancel`: the runs that this device asked for."""
+"""`jobs`, `logs`, `attach`, `wait` and `cancel`: the runs of this device, and on it."""
 
 from typing import Any, Final
 
@@ -23,20 +23,23 @@ _on: Final = click.option(
 @click.command()
 @click.argument("id", required=False, shell_complete=complete_job)
 @click.option("--limit", default=20, type=click.IntRange(0, 10000), help="How many ended runs.")
+@click.option("--here", is_flag=True, help="What runs or waits on this Hand, whoever asked.")
 @output.json_option
-def jobs(id: str | None, limit: int) -> None:
+def jobs(id: str | None, limit: int, here: bool) -> None:
     """List the runs that this device asked for, or show one."""
+    if here:
+        return _list_here(id)
     with connect() as mesh:
         if id and output.as_json:
             RunFollower(mesh, _follow(mesh, id, None, holds=False, until="now")).follow()
-            return
+            return None
         found = [*map(_flat, mesh.request("call.list", {"id": id or "", "limit": limit})["jobs"])]
     rows = (
         (
             *(job["id"], job["peer"], job["state"]),
             "" if job["exit_code"] is None else job["exit_code"],
             output.moment(job["created"]),
-            job["summary"] if job["tool"] == "run" else f"{job['tool']} {job['summary']}",
+            _what(job),
         )
         for job in found
     )
@@ -102,9 +105,17 @@ def wait(id: str, on: str | None) -> int:
 @click.command()
 @_id
 @_on
+@click.option("--here", is_flag=True, help="A run on this Hand, whoever asked for it.")
+@click.option(
+    "--from", "caller", metavar="PEER", shell_complete=complete_peer, help="As --here, for its run."
+)
 @output.json_option
-def cancel(id: str, on: str | None) -> None:
+def cancel(id: str, on: str | None, here: bool, caller: str | None) -> None:
     """Stop a run and every process that it started."""
+    if here or caller:
+        if on:
+            raise click.UsageError("--here and --from are for this Hand, so leave --on out.")
+        return _cancel_here(id, caller or "")
     with connect() as mesh:
         peers = _peers(mesh, id, on)
         stops = [mesh.open("call.stop", {"peer": peer, "id": id}) for peer in peers]
@@ -117,6 +128,33 @@ def cancel(id: str, on: str | None) -> None:
                 text += " The cancel is stored, and is sent when the link is back."
             record = {"id": id, "peer": peer, "state": done.state, "stale": done.stale}
             output.show(record, text)
+
+
+def _list_here(id: str | None) -> None:
+    with connect() as mesh:
+        found = [run for run in mesh.request("hand.runs")["runs"] if id in (None, run["id"])]
+    rows = (
+        (
+            run["id"],
+            f"{run['peer']} (model)" if run["origin"] == "model" else run["peer"],
+            run["state"],
+            output.moment(run["created"]) if run["created"] else "",
+            _what(run),
+        )
+        for run in found
+    )
+    text = output.table(("ID", "CALLER", "STATE", "STARTED", "WHAT"), rows)
+    output.show(found, text if found else "Nothing runs here.")
+
+
+def _cancel_here(id: str, caller: str) -> None:
+    with connect() as mesh:
+        run = mesh.request("hand.cancel", {"id": id, "peer": caller})
+    output.show(run, f"{id} from {run['peer']}: {run['state']}.")
+
+
+def _what(job: dict[str, Any]) -> str:
+    return str(job["summary"]) if job["tool"] == "run" else f"{job['tool']} {job['summary']}"
 
 
 def _until_stopped(run: BlockingRun) -> Done:

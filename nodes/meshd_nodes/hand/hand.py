@@ -11,13 +11,15 @@ from meshd_nodes.hand.policy.file import PolicyFile
 from meshd_nodes.hand.runs import journal
 from meshd_nodes.hand.runs.admission import Admission
 from meshd_nodes.hand.runs.approvals import Approvals
-from meshd_nodes.hand.runs.audit import audit
+from meshd_nodes.hand.runs.audit import AuditApi
 from meshd_nodes.hand.runs.followers import Followers
 from meshd_nodes.hand.runs.inbox import ApprovalApi
+from meshd_nodes.hand.runs.oversight import OversightApi
 from meshd_nodes.hand.runs.retention import Retention
 from meshd_nodes.hand.runs.revocations import RevocationApi
 from meshd_nodes.hand.runs.run import Run
 from meshd_nodes.hand.runs.runner import KillLeftovers, Runner
+from meshd_nodes.hand.runs.search import WordIndex
 from meshd_nodes.hand.runs.toolbox import Toolbox
 from meshd_nodes.hand.sandbox.homes import Homes
 from meshd_nodes.hand.threads import read_in_thread
@@ -33,7 +35,7 @@ from meshd_nodes.storage.database import Database
 from meshd_protocol import methods
 from meshd_protocol.crypto.digests import digest
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.messages.admin import AddRule, Audit, AuditQuery, Check, Checked
+from meshd_protocol.messages.admin import AddRule, Check, Checked
 from meshd_protocol.messages.links import Empty, Problem
 from meshd_protocol.messages.runs import Attach, Call, Cancel, Nudge, Rehearse, Status, Tools
 from meshd_protocol.states import State
@@ -103,7 +105,13 @@ class Hand:
         serve(methods.PEER_REVOKE, revocations.revoke)
         serve(methods.POLICY_CHECK, self._check)
         serve(methods.POLICY_ADD, self._add_rule)
-        serve(methods.AUDIT, self._audit)
+        self._index = WordIndex(database)
+        trail = AuditApi(database, self._index, node.peers, policy)
+        serve(methods.AUDIT, trail.read)
+        serve(methods.AUDIT_READ, trail.read)
+        oversight = OversightApi(node.peers, self._runner, self._journal)
+        serve(methods.HAND_RUNS, oversight.list)
+        serve(methods.HAND_CANCEL, oversight.cancel)
 
     @property
     def active(self) -> int:
@@ -116,6 +124,7 @@ class Hand:
         await self._runner.recover()
         self._homes.adopt_caches()
         self._nursery.start_soon(self._tend_live_runs)
+        self._nursery.start_soon(self._index.keep_current, self._runner.changes)
         self._nursery.start_soon(self._retention.keep_output_bounded)
         self._nursery.start_soon(self._retention.keep_homes_bounded, self._homes)
 
@@ -221,9 +230,6 @@ class Hand:
             rule["peer"] = (await self._policy.current()).label_of(peer.id, self._device.id)
         self._policy.add_rule(rule)
         return Empty()
-
-    async def _audit(self, query: AuditQuery, _: ServerChannel) -> Audit:
-        return audit(self._journal.database, self._peers, query)
 
     async def _tend_live_runs(self) -> None:
         """Every second while there are runs, save their output and look for a new policy."""

@@ -24,6 +24,7 @@ from meshd_nodes.mesh.peers import Peer, Peers
 from meshd_nodes.mesh.revocations import Revoker
 from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_nodes.mesh.rpc.dispatch import Dispatcher
+from meshd_nodes.mesh.trails import TrailMerger
 from meshd_nodes.mesh.transport.dialer import Via
 from meshd_nodes.mesh.transport.discovery import Discovery, Nearby
 from meshd_nodes.mesh.transport.handshake import LINK_PREAMBLE
@@ -92,6 +93,7 @@ class Node:
         serve(methods.PEERS, self._list)
         serve(methods.PEERS_CHECK, self._check)
         serve(methods.HEALTH, self.health.report)
+        serve(methods.AUDIT_MERGE, TrailMerger(self.peers, self.links).merge)
         serve(methods.PING, lambda _, channel: channel.reply(Empty()))
         serve(methods.TARGETS, self._targets)
         serve(methods.GRANT, self._grant)

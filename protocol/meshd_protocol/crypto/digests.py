@@ -2,7 +2,7 @@
 
 import hashlib
 import shlex
-from typing import Final
+from typing import Any, Final
 
 from meshd_protocol.crypto.identity import Identity, signed_by
 from meshd_protocol.messages.approvals import Approval, Decider, Pending
@@ -58,12 +58,16 @@ def is_genuine(approval: Approval, call_digest: bytes, hand: str, epoch: bytes) 
     return signed_by(approval.approver, approval.signature, _APPROVAL, *facts)
 
 
+def subject(args: dict[str, Any], longest: int | None = None) -> str:
+    """What a call is about, such as its command or path. It is whole up to `longest` characters."""
+    argv = args.get("argv")
+    if isinstance(argv, list):
+        return shlex.join(str(word)[:longest] for word in argv[:longest])
+    subjects = map(args.get, ("command", "path", "url", "peer", "approval", "message"))
+    return str(next(filter(None, subjects), ""))
+
+
 def summary(call: Call) -> str:
     """A call as one short line for lists. It is kept after the arguments have expired."""
-    argv = call.args.get("argv")
-    if isinstance(argv, list):
-        text = shlex.join(str(word)[:_SUMMARY_LENGTH] for word in argv[:_SUMMARY_LENGTH])
-    else:
-        subjects = map(call.args.get, ("command", "path", "url", "peer", "approval", "message"))
-        text = str(next(filter(None, subjects), ""))
+    text = subject(call.args, _SUMMARY_LENGTH + 1)
     return one_line(text if len(text) <= _SUMMARY_LENGTH else text[:_SUMMARY_LENGTH] + "…")

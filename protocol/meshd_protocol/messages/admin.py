@@ -1,12 +1,14 @@
 """What a device's owner asks of its daemon: status, pairing, grants, policy and the audit trail."""
 
-from typing import Any, Literal
+from typing import Any, Final, Literal
 
 from attrs import Factory, frozen
 
-from meshd_protocol.messages.links import Access, FaceGrant, Grant, Problem
+from meshd_protocol.messages.links import Access, FaceGrant, Grant, Problem, require_label
 from meshd_protocol.messages.runs import Origin
 from meshd_protocol.states import State
+
+AUDIT_PAGE: Final = 100  # The most entries in one message.
 
 
 @frozen
@@ -217,6 +219,10 @@ class AuditQuery:
     states: list[State] = Factory(list)
     limit: int = 50
     before: int | None = None  # The `number` of the last entry of the page before.
+    search: str = ""  # An entry's id, or words that its tool and subject must all hold.
+
+    def __attrs_post_init__(self) -> None:
+        require_label(self.search, "search", 1000)
 
 
 @frozen
@@ -236,6 +242,8 @@ class AuditEntry:
     approved_by: str | None
     created: float
     ended: float | None
+    caller: str = ""  # The id of `peer`.
+    hand: str = ""  # In a merged trail, the device that it was asked of.
 
 
 @frozen
@@ -243,3 +251,58 @@ class Audit:
     """The reply to `AuditQuery`."""
 
     entries: list[AuditEntry]
+    only_own: bool = False  # The Hand shows the sender no calls of others.
+    now: float = 0.0  # The Hand's clock, by which its entries are dated.
+
+
+@frozen
+class MergeTrails:
+    """Asks a daemon for the newest `query.limit` entries of all the Hands that `on` stands for."""
+
+    on: str
+    query: AuditQuery
+
+
+@frozen
+class Trail:
+    """How one Hand answered. With an `error`, some or all of its entries are missing."""
+
+    hand: str
+    only_own: bool = False
+    ahead: float = 0.0  # Seconds by which its clock is ahead. Its entries are corrected for that.
+    error: Problem | None = None
+
+
+@frozen
+class Trails:
+    """The reply to `MergeTrails`."""
+
+    trails: list[Trail]
+
+
+@frozen
+class HandRun:
+    """A run on this Hand, as its owner sees it. `created` is None until it is in the journal."""
+
+    id: str
+    peer: str
+    origin: str
+    tool: str
+    summary: str
+    state: State
+    created: float | None
+
+
+@frozen
+class HandRuns:
+    """The runs on this Hand that have not ended."""
+
+    runs: list[HandRun]
+
+
+@frozen
+class StopRun:
+    """Asks this Hand to stop a run of any caller's, or only of `peer`."""
+
+    id: str
+    peer: str = ""

@@ -50,7 +50,8 @@ MIGRATIONS: Final = [
     );
     INSERT INTO expiry VALUES (0, 0);
     CREATE TABLE expiring (run INTEGER PRIMARY KEY)
-    """
+    """,
+    "CREATE TABLE words (last INTEGER PRIMARY KEY, rows BLOB NOT NULL, lines BLOB NOT NULL)",
 ]
 _ARGUMENTS_KEPT: Final = 64 * 1024
 LARGE_RESULT: Final = 1024 * 1024  # The database would take several times as long as a file.

@@ -345,5 +345,7 @@ def _must_be_synced(request: Submit) -> bool:
 
 def _no_such_run(id: str) -> MeshError:
     return MeshError(
-        Code.NOT_FOUND, f"This device has made no call with the id '{id}'. `meshd jobs` lists them."
+        Code.NOT_FOUND,
+        f"This device has made no call with the id '{id}'. `meshd jobs` lists them, and "
+        "`meshd jobs --here` what others run here.",
     )
