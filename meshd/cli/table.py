@@ -23,6 +23,7 @@ GROUPS: Final = {
     "Programs and files": (
         CommandEntry("run", "run", "Run a program on other devices."),
         CommandEntry("rsh", "run", "Stand in for ssh, under rsync or git."),
+        CommandEntry("ssh-config", "ssh_config", "Let ssh, scp and editors reach peers."),
         CommandEntry("cp", "cp", "Copy files to, from or between devices."),
         CommandEntry("call", "call", "Call any tool."),
         CommandEntry("tools", "tools", "List a peer's tools, with their arguments."),

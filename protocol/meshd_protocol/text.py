@@ -35,3 +35,11 @@ def size_text(size: float) -> str:
             return f"{size:.4g} {unit}"
         size /= 1024
     return f"{size:.4g} TiB"
+
+
+def as_word(id: str) -> str:
+    """Quote an id as the last argument of a command that a person will paste."""
+    import shlex
+
+    word = shlex.quote(id)
+    return f"-- {word}" if id.startswith("-") else word

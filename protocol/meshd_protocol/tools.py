@@ -231,6 +231,11 @@ class CopyTo:
     several: bool = argument("There are more sources, so `path` must be a folder.", default=False)
 
 
+@frozen
+class Sftp:
+    """Serve SFTP on stdin and stdout, with the rights of a command. scp and sshfs call this."""
+
+
 class Declaration(NamedTuple):
     """A built-in tool: the record of its arguments, whose docstring describes it, and its reach."""
 
@@ -251,11 +256,13 @@ TOOLS: Final = {
     "web_fetch": Declaration(WebFetch, Reach.NAMED),
     "copy_from": Declaration(CopyFrom, Reach.READ, streams=True),
     "copy_to": Declaration(CopyTo, Reach.WRITE, streams=True),
+    "sftp": Declaration(Sftp, Reach.COMMAND, streams=True),
 }
 
 # The tools whose work each of these can do too.
 _STANDS_IN_FOR: Final = {
     "git_commit": ("run",),
+    "sftp": ("run",),
     "grep": ("read_file", "list_dir"),
     "copy_from": ("read_file", "list_dir"),
     "edit_file": ("read_file", "write_file"),  # Whether a passage matches tells what a file holds.

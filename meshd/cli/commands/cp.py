@@ -11,9 +11,9 @@ import click
 
 from meshd import connect
 from meshd.cli.terminal import output
-from meshd.cli.terminal.follow_run import RunNotices
 from meshd.cli.terminal.results import counted, tell_skipped
 from meshd_nodes.client.copy import Copy
+from meshd_nodes.client.notices import RunNotices
 from meshd_protocol.text import size_text
 
 _BAR_DELAY: Final = 0.3  # A quicker copy is over before rich would have loaded.
@@ -42,7 +42,10 @@ def cp(sources: tuple[str, ...], destination: str, recursive: bool, quiet: bool)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     shown = not (quiet or output.as_json)
     with connect() as mesh, _bar() as show_bytes:
-        copy, notices = Copy(mesh, sources, destination, recursive=recursive), RunNotices()
+        copy, notices = (
+            Copy(mesh, sources, destination, recursive=recursive),
+            RunNotices(output.tell),
+        )
         copy.on_state = notices.tell
         if shown and os.isatty(2):
             copy.on_bytes = show_bytes

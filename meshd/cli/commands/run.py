@@ -18,11 +18,9 @@ from meshd.cli.values import (
     setting,
 )
 from meshd_nodes.client.blocking import BlockingRun
-from meshd_nodes.client.requests import run_arguments
+from meshd_nodes.client.requests import LOGIN_SHELL, run_arguments
 from meshd_nodes.client.run import new_id
 from meshd_protocol.errors import MeshError
-
-_LOGIN_SHELL = 'exec "$SHELL" -l'
 
 
 @click.command(cls=EndsAtProgram)
@@ -56,7 +54,7 @@ def run(
     timeout, and 255 when meshd refused or does not know.
     """
     if how["terminal"] and not (argv or line):
-        line = _LOGIN_SHELL
+        line = LOGIN_SHELL
     if bool(argv) == bool(line):
         both = ", but not both" if argv else ""
         raise click.UsageError(f"Give a program after `--`, or a line with --shell{both}.")
@@ -82,7 +80,7 @@ def rsh(peer: str, words: tuple[str, ...], no_stdin: bool, terminal: bool) -> in
     """
     line = " ".join(words)
     terminal = terminal or (not line and stdin_kind() == "keyboard")
-    args = run_arguments(line or _LOGIN_SHELL, shell=True)
+    args = run_arguments(line or LOGIN_SHELL, shell=True)
     return _run(peer.rpartition("@")[2], args, no_stdin=no_stdin, terminal=terminal)
 
 

@@ -12,6 +12,7 @@ from meshd.cli.terminal import output
 from meshd.cli.terminal.keyboard import Keyboard
 from meshd.cli.terminal.results import result_text
 from meshd_nodes.client.blocking import BlockingRun, Mesh
+from meshd_nodes.client.notices import RunNotices
 from meshd_nodes.client.outcome import Done, Output, Progress
 from meshd_nodes.client.run import FollowedRun
 from meshd_protocol.errors import Code, MeshError
@@ -64,27 +65,6 @@ def failed(id: str, peer: str, error: MeshError) -> Done:
     return Done(id, peer, {"state": state, "error": error.as_dict()})
 
 
-class RunNotices:
-    """Says on stderr why a run makes no headway."""
-
-    def __init__(self) -> None:
-        self._away: set[str] = set()
-
-    def tell(self, run: FollowedRun, progress: Progress) -> None:
-        peer = run.peer
-        if progress.stale and peer not in self._away:
-            self._away.add(peer)
-            output.tell(f"meshd: {peer} is out of reach. The run is stale until the link is back.")
-        elif not progress.stale and peer in self._away:
-            self._away.remove(peer)
-            output.tell(f"meshd: {peer} is back.")
-        if progress.state == "waiting" and not progress.stale:
-            ask = f"To approve: meshd approve {output.as_word(run.id)}"
-            output.tell(f"meshd: {peer} waits for approval ({progress.reason}). {ask}")
-        elif progress.reason and progress.state != "queued" and not progress.stale:
-            output.tell(f"meshd: {peer}: {progress.reason}")
-
-
 class RunFollower:
     """Prints the output, progress and outcome of some runs, until all have ended.
 
@@ -103,7 +83,7 @@ class RunFollower:
         self._runs = runs
         self._width = max(len(run.peer) for run in runs) if labelled or len(runs) > 1 else 0
         self._pending = {(run.peer, name): bytearray() for run in runs for name in _DESCRIPTORS}
-        self._notices = RunNotices()
+        self._notices = RunNotices(output.tell)
         self._screen: LocalScreen | None = None
 
     def use_screen(self) -> None:

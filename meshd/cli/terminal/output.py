@@ -9,6 +9,7 @@ from typing import Any, NoReturn, TypeVar
 import click
 
 from meshd_protocol.errors import MeshError
+from meshd_protocol.text import as_word as as_word
 from meshd_protocol.text import one_line, printable
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -70,14 +71,6 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     cells = [list(headings), *([one_line(str(cell)) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-
-
-def as_word(id: str) -> str:
-    """Quote an id as the last argument of a command that a person will paste."""
-    import shlex
-
-    word = shlex.quote(id)
-    return f"-- {word}" if id.startswith("-") else word
 
 
 def revocation(asked: dict[str, Any]) -> str:

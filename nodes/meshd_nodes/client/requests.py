@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Final
 
 from meshd_nodes.client.outcome import Done, Output, Progress
 from meshd_nodes.client.run import FollowedRun, new_id, new_watch
@@ -11,6 +11,8 @@ from meshd_protocol.errors import Code, MeshError
 
 Command = Sequence[str | os.PathLike[str]] | str
 CopyPath = str | os.PathLike[str]  # A text can be PEER:PATH, and a `Path` is always local.
+
+LOGIN_SHELL: Final = 'exec "$SHELL" -l'
 
 
 def request(session: Session, method: str, body: object = None, device: str = "") -> Exchange:

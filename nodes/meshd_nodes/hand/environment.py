@@ -13,6 +13,8 @@ import trio
 from meshd_nodes.hand.credentials import without_credentials
 from meshd_nodes.platforms import host
 
+PYTHON: Final = os.path.realpath(sys.executable)  # Every sandbox shows it: it serves SFTP.
+
 _INHERITED: Final = ("HOME", "USER", "LOGNAME", "SHELL", "LANG", "LANGUAGE", "LC_ALL", "TZ")
 _OF_THE_SESSION: Final = ("TMPDIR", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS")
 _OF_TOOLCHAINS: Final = (
@@ -61,7 +63,7 @@ class Environment:
         path = os.pathsep.join(dict.fromkeys(filter(os.path.isabs, folders.split(os.pathsep))))
         self.variables["PATH"] = path
         roots = filter(os.path.isabs, (self.variables.get(name, "") for name in _OF_TOOLCHAINS))
-        self.toolchains = os.pathsep.join((path, *roots))
+        self.toolchains = os.pathsep.join((path, *roots, os.path.dirname(PYTHON)))
         self.shell = shutil.which("bash", path=path) or self.shell
         self.ready.set()
 

@@ -94,6 +94,7 @@ class Nudge:
     id: str
     signal: Signal | None = None
     window: Window | None = None
+    hangup: bool = False  # SIGHUP as from a terminal that closes: not to every process.
 
 
 @frozen

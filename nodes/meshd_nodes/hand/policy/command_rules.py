@@ -1,10 +1,14 @@
 """Which rules match the commands of a line, and whether its words can be trusted."""
 
 from collections import defaultdict
+from typing import Final
 
 from meshd_nodes import shell
 from meshd_nodes.hand.policy.rules import Rule
 from meshd_protocol.tools import Run
+
+# What a terminal, ssh and git send unasked. None of them makes a line run another program.
+_HARMLESS: Final = {"TERM", "COLORTERM", "NO_COLOR", "GIT_PROTOCOL"}
 
 
 def matches_in(line: shell.Line, rules: list[Rule]) -> list[list[Rule]]:
@@ -30,7 +34,7 @@ def _matches(rule: Rule, words: shell.Words, start: int) -> bool:
 
 def doubt_about(run: Run, line: shell.Line, matches: list[list[Rule]], guards: list[Rule]) -> str:
     """Why the line may do more than its words say. Empty if they can be trusted."""
-    if line.doubt or run.env.keys() - {"TERM"}:
+    if line.doubt or run.env.keys() - _HARMLESS:
         return line.doubt or "its environment"
     guarded = shell.WRAPPERS | {shell.program_of(rule.words[0]) for rule in guards}
     for words, matching in zip(line.commands, matches, strict=True):

@@ -114,7 +114,7 @@ class Evaluator:
         ]
         if tool == "git_commit":
             return self._commit(arguments, named)
-        if reach is Reach.COMMAND and tool != "run":
+        if reach is Reach.COMMAND and tool not in ("run", "sftp"):
             return self._agent(tool, arguments)
         if reach is Reach.COMMAND:
             return self._command(arguments, named)

@@ -15,6 +15,7 @@ from meshd_nodes.hand.tools import (
     write_file,
 )
 from meshd_nodes.hand.tools.context import ToolFactory
+from meshd_nodes.hand.tools.sftp import tool as sftp
 
 BUILT_IN: Final[tuple[ToolFactory, ...]] = (
     info.tool,
@@ -28,4 +29,5 @@ BUILT_IN: Final[tuple[ToolFactory, ...]] = (
     web_fetch.tool,
     copy.copy_from_tool,
     copy.copy_to_tool,
+    sftp.tool,
 )

@@ -154,6 +154,15 @@ class Process:
         """Send a signal to every process of the command."""
         tree.send(self._members() - {self._spared}, signal.Signals[f"SIG{name}"])
 
+    def hang_up(self) -> None:
+        """Send SIGHUP to its own process group, and to the one in its terminal's foreground."""
+        groups = {self._pid}
+        if self._on_terminal:
+            with suppress(OSError):
+                groups.add(os.tcgetpgrp(self.outputs[STDOUT].descriptor))
+        for number in (signal.SIGHUP, signal.SIGCONT):
+            tree.send([-group for group in groups if group > 1], number)
+
     async def kill(self, first: Signal, grace: float) -> set[int]:
         """End the whole tree, and return the processes that would not die."""
         number = signal.Signals[f"SIG{first}"]

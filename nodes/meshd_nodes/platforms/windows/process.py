@@ -145,6 +145,9 @@ class Process:
     def signal(self, name: Signal) -> None:
         """Do nothing: Windows has no signals to pass on."""
 
+    def hang_up(self) -> None:
+        """Do nothing, as for any signal."""
+
     async def kill(self, first: Signal, grace: float) -> set[int]:
         """End the whole job at once: a program without a console cannot be asked to end."""
         _jobs.TerminateJobObject(self._job, _KILLED)

@@ -154,6 +154,8 @@ class RunProcess:
             self._process.resize(nudge.window)
         if nudge.signal:
             self._process.signal(nudge.signal)
+        if nudge.hangup:
+            self._process.hang_up()
 
 
 async def _discard(pipe: Pipe) -> None:

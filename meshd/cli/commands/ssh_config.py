@@ -1,0 +1,37 @@
+"""`ssh-config`: letting OpenSSH's own clients reach peers."""
+
+import os
+import sys
+
+import click
+
+from meshd.cli.terminal import output
+from meshd.ssh import config
+from meshd_nodes.home import Home
+
+
+@click.command("ssh-config")
+@click.option("--install", is_flag=True, help="Include it in ~/.ssh/config, with one line.")
+@click.option("--uninstall", is_flag=True, help="Take that line out again.")
+@output.json_option
+def ssh_config(install: bool, uninstall: bool) -> None:
+    """Print an ssh configuration under which `ssh study.mesh` works, with no sshd and no key.
+
+    It serves scp, sftp, sshfs, rsync, git, Ansible and editors too, and every peer, also those
+    that you pair later.
+    """
+    home, path = Home(), config.user_config()
+    if install and uninstall:
+        raise click.UsageError("Give --install or --uninstall, but not both.")
+    if install:
+        changed = config.install(home)
+        said = f"Added one line to {path}." if changed else f"{path} has the line already."
+        output.show({"path": path, "changed": changed}, f"{said} Try: ssh local.mesh")
+    elif uninstall:
+        changed = config.uninstall(home)
+        said = f"Took meshd's line out of {path}." if changed else f"{path} has no line of meshd's."
+        output.show({"path": path, "changed": changed}, said)
+    elif output.as_json:
+        output.emit({"config": config.configuration(home)})
+    else:
+        sys.stdout.buffer.write(os.fsencode(config.configuration(home)))

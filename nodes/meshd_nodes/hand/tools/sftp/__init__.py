@@ -1,0 +1,1 @@
+"""The `sftp` tool: `tool.py` runs `server.py` as a command."""
