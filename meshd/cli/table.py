@@ -25,6 +25,7 @@ GROUPS: Final = {
         CommandEntry("rsh", "run", "Stand in for ssh, under rsync or git."),
         CommandEntry("ssh-config", "ssh_config", "Let ssh, scp and editors reach peers."),
         CommandEntry("cp", "cp", "Copy files to, from or between devices."),
+        CommandEntry("forward", "forward", "Make a port of another device one of this."),
         CommandEntry("call", "call", "Call any tool."),
         CommandEntry("tools", "tools", "List a peer's tools, with their arguments."),
         CommandEntry("jobs", "jobs", "List the runs that this device asked for."),

@@ -19,6 +19,8 @@ class Limits:
     silence_seconds: float = 15.0
     pairing_seconds: float = 600.0
     relayed: int = 128
+    forwarded: int = 4096
+    forward_away_hours: float = 72.0
     running: int = 64
     queued: int = 4096
     refusals_kept: int = 1000

@@ -63,6 +63,7 @@ from meshd_protocol.messages.approvals import (
     ListApprovals,
     ListPending,
 )
+from meshd_protocol.messages.forwards import Connect, OpenForward, Splice
 from meshd_protocol.messages.links import ById, Empty, Reachable
 from meshd_protocol.messages.runs import (
     Attach,
@@ -172,6 +173,11 @@ APPROVAL_REVOKE = Method("approval.revoke", ById, Empty, PEER, of_hand=True)
 APPROVAL_RECALL = Method("approval.recall", ById, Empty, PEER, of_hand=True)
 AUDIT_READ = Method("audit.read", AuditQuery, Audit, PEER, of_hand=True)
 PEER_REVOKE = Method("peer.revoke", ById, Empty, PEER, of_hand=True)
+
+# Forwarded ports: from the owner to their own daemon, and between the two ends.
+FORWARD_OPEN = Method("forward.open", OpenForward, Empty, OWNER)
+FORWARD_SPLICE = Method("forward.splice", Splice, Empty, OWNER)
+FORWARD_CONNECT = Method("forward.connect", Connect, Empty, PEER)
 
 # From any client to its own daemon: devices and calls.
 STATUS = Method("status", Empty, DaemonStatus, CLIENT)

@@ -10,6 +10,8 @@ from typing import Any, Final, Literal, NamedTuple, get_args, get_origin
 import attrs
 from attrs import field, frozen
 
+from meshd_protocol.errors import MeshError
+from meshd_protocol.ports import MOST_PORTS, parse_endpoint
 from meshd_protocol.urls import site_of
 from meshd_protocol.wire.convert import refusal, require
 
@@ -23,6 +25,7 @@ class Reach(Enum):
     READ = "read"  # The file or tree at its `path`.
     WRITE = "write"
     COMMAND = "command"
+    NETWORK = "network"  # The endpoints in its `ports`.
     NAMED = "named"  # Denied until a rule names the tool.
 
 
@@ -236,6 +239,39 @@ class Sftp:
     """Serve SFTP on stdin and stdout, with the rights of a command. scp and sshfs call this."""
 
 
+def _require_endpoints(ports: list[str], *, listens: bool) -> None:
+    require(len(ports) <= MOST_PORTS, "ports", f"must be at most {MOST_PORTS}")
+    try:
+        for each in ports:
+            parse_endpoint(each, listens=listens)
+    except MeshError as error:
+        raise refusal("ports", f"is wrong: {error.message.rstrip('.')}") from None
+
+
+@frozen
+class Forward:
+    """Connect to ports for the caller, until stopped. `meshd forward` calls this."""
+
+    ports: list[str] = argument(
+        "Each is HOST:PORT or a socket's path. With none, each connection names its own.",
+        factory=list,
+    )
+
+    def __attrs_post_init__(self) -> None:
+        _require_endpoints(self.ports, listens=False)
+
+
+@frozen
+class Listen:
+    """Listen on ports for the caller, until stopped. `meshd forward --reverse` calls this."""
+
+    ports: list[str] = argument("Each is HOST:PORT or a socket's path. Port 0 is any free one.")
+
+    def __attrs_post_init__(self) -> None:
+        require(self.ports, "ports", "must name at least one")
+        _require_endpoints(self.ports, listens=True)
+
+
 class Declaration(NamedTuple):
     """A built-in tool: the record of its arguments, whose docstring describes it, and its reach."""
 
@@ -254,6 +290,8 @@ TOOLS: Final = {
     "list_dir": Declaration(ListDir, Reach.READ),
     "grep": Declaration(Grep, Reach.READ),
     "web_fetch": Declaration(WebFetch, Reach.NAMED),
+    "forward": Declaration(Forward, Reach.NETWORK, streams=True),
+    "listen": Declaration(Listen, Reach.NETWORK, streams=True),
     "copy_from": Declaration(CopyFrom, Reach.READ, streams=True),
     "copy_to": Declaration(CopyTo, Reach.WRITE, streams=True),
     "sftp": Declaration(Sftp, Reach.COMMAND, streams=True),
@@ -263,6 +301,8 @@ TOOLS: Final = {
 _STANDS_IN_FOR: Final = {
     "git_commit": ("run",),
     "sftp": ("run",),
+    "forward": ("run",),
+    "listen": ("run", "forward"),
     "grep": ("read_file", "list_dir"),
     "copy_from": ("read_file", "list_dir"),
     "edit_file": ("read_file", "write_file"),  # Whether a passage matches tells what a file holds.

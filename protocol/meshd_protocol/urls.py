@@ -29,7 +29,7 @@ class Site(NamedTuple):
 
     def covers(self, site: "Site") -> bool:
         """Whether this pattern matches `site`. `*.example.org` is every name beneath that one."""
-        beneath = self.host.startswith("*.") and site.host.endswith(self.host[1:])
+        beneath = self.host.startswith("*") and site.host.endswith(self.host[1:])
         return (beneath or self.host == site.host) and self.port in (0, site.port)
 
 
@@ -43,7 +43,13 @@ def site_of(url: str) -> Site | None:
 
 
 def site_pattern(text: str) -> Site | None:
-    """Read a policy's pattern. None unless it is HOST or HOST:PORT, perhaps after `*.`."""
+    """Read a policy's pattern. None unless it is HOST or HOST:PORT, perhaps after `*.`.
+
+    `*:PORT` is that port of every host.
+    """
+    if text.startswith("*:"):
+        site = _site(f"any{text[1:]}")
+        return site and Site("*", site.port)
     name = text.removeprefix("*.")
     site = _site(name) or _site(f"[{name}]")
     return site and Site(text.removesuffix(name) + site.host, site.port)

@@ -89,21 +89,34 @@ def edit() -> None:
 @click.argument("words", nargs=-1, metavar="[-- ARGV...]")
 @click.option("--shell", "line", metavar="LINE", help="Check a shell line.")
 @click.option("--tool", help="Check this tool. The words are then KEY=VALUE.")
+@click.option("--host", metavar="HOST:PORT", help="Check a forward to it, or that --tool on it.")
 @click.option("--origin", type=click.Choice(["direct", "model"]), default="direct")
 @output.json_option
 def check(
-    peer: str, words: tuple[str, ...], line: str | None, tool: str | None, origin: Origin
+    peer: str,
+    words: tuple[str, ...],
+    line: str | None,
+    tool: str | None,
+    host: str | None,
+    origin: Origin,
 ) -> int:
     """Give the verdict on a call by PEER, and its rule, without running it.
 
     Exits with 1 when the verdict is deny.
     """
-    if bool(words) == bool(line) and not tool:
-        raise click.UsageError("Give a program after `--`, a line with --shell, or a --tool.")
+    if bool(words) == bool(line) and not (tool or host):
+        raise click.UsageError(
+            "Give a program after `--`, a line with --shell, a --tool or a --host."
+        )
+    tool = tool or ("forward" if host else None)
     try:
-        args = dict(map(setting, words)) if tool else run_arguments(line or words, shell=not words)
+        args: dict[str, Any] = (
+            dict(map(setting, words)) if tool else run_arguments(line or words, shell=not words)
+        )
     except ValueError as error:
         raise click.UsageError(str(error)) from None
+    if host:
+        args |= {"url": f"http://{host}"} if tool == "web_fetch" else {"ports": [host]}
     with connect() as mesh:
         checked = mesh.send(methods.POLICY_CHECK, Check(peer, tool or "run", args, origin))
     text = f"{checked.verdict}: {checked.reason}."
@@ -130,7 +143,11 @@ def _add_rule_command(effect: str, does: str) -> None:
     @click.argument("words", nargs=-1, metavar="[-- WORDS...]")
     @click.option("--tool", help="A tool's name. It may hold *.")
     @click.option("--path", type=full_path, help="A file or folder. It may hold * and **.")
-    @click.option("--host", metavar="HOST[:PORT]", help="A site for web_fetch, or *.DOMAIN.")
+    @click.option(
+        "--host",
+        metavar="HOST[:PORT]",
+        help="For web_fetch, or --tool forward or listen. Also *.DOMAIN, *:PORT.",
+    )
     @click.option("--write", is_flag=True, help="With --path: the rule is about writing.")
     @click.option("--origin", type=click.Choice(["direct", "model"]), help="Only such calls.")
     @output.json_option

@@ -3,7 +3,7 @@
 import socket
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any, Final, Self, TypeVar
 
 import anyio
@@ -11,11 +11,14 @@ import anyio
 from meshd_nodes.client import requests
 from meshd_nodes.client.blocking import Mesh
 from meshd_nodes.client.conversation import RetriedRequest
+from meshd_nodes.client.forward import Forwarding
 from meshd_nodes.client.outcome import Done, Output, Progress
 from meshd_nodes.client.requests import Command, CopyPath
 from meshd_nodes.client.run import FollowedRun
 from meshd_nodes.client.session import Exchange, Session
 from meshd_nodes.client.typed import Reply, Request, TypedMethod
+from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.ports import PortMap
 
 T = TypeVar("T")
 _READ_SIZE: Final = 512 * 1024
@@ -30,7 +33,7 @@ class AsyncMesh:
     def __init__(
         self, connected: socket.socket, connect: Callable[[], socket.socket] | None = None
     ) -> None:
-        """`connect` gives another such socket, which only `copy` needs."""
+        """`connect` gives another such socket, which only `copy` and `forward` need."""
         connected.setblocking(False)
         self.session = Session()
         self._socket = connected
@@ -103,6 +106,20 @@ class AsyncMesh:
                     connected.shutdown(socket.SHUT_RDWR)
                 with anyio.CancelScope(shield=True):  # No file may change after this returns.
                     await anyio.to_thread.run_sync(copying.exception)
+
+    async def forward(
+        self, peer: str, *ports: str | PortMap, reverse: bool = False
+    ) -> "AsyncForward":
+        """Forward ports, and return once they work. With none, it is for `AsyncForward.connect`."""
+        assert self._connect
+        exchange = self.act(Forwarding, self.session, peer, ports, reverse=reverse)
+        try:
+            await self.until(lambda: exchange.was_ready or exchange.finished)
+        finally:
+            if not exchange.was_ready:
+                self.act(exchange.abandon)
+        exchange.result()
+        return AsyncForward(self, exchange, self._connect)
 
     def start(self, peer: str, tool: str, args: dict[str, Any], **options: Any) -> "AsyncRun":
         """Start a call, to stream its input and output. Options: see `requests.start`."""
@@ -229,6 +246,58 @@ class AsyncMesh:
             while not self._send_some():
                 with suppress(anyio.ClosedResourceError):  # The next read reports it.
                     await anyio.wait_writable(self._socket)
+
+
+class AsyncForward:
+    """Ports that are forwarded until `close`, the end of a block, or that of the `AsyncMesh`."""
+
+    def __init__(
+        self, mesh: AsyncMesh, exchange: Forwarding, connect: Callable[[], socket.socket]
+    ) -> None:
+        self._mesh = mesh
+        self._connect = connect
+        self.exchange = exchange
+        self.ports = exchange.ports
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._mesh.act(self.exchange.abandon)
+
+    async def wait(self) -> None:
+        """Wait until it is ended from outside, and raise why."""
+        await self._mesh.result(self.exchange)
+
+    async def connect(self, target: str) -> socket.socket:
+        """A non-blocking socket that leads to `target`, for a forward that names no ports.
+
+        The target is HOST:PORT or a socket's path. Raises why the Hand did not connect.
+        """
+        if self.exchange.finished:
+            raise self.exchange.error or MeshError(Code.CANCELLED, "That forward has ended.")
+        if self.ports:
+            raise MeshError(Code.USAGE, "This forward has ports of its own. Connect to those.")
+        session = Session()
+        body = {"key": self.exchange.key, "target": target}
+        exchange = requests.request(session, "forward.splice", body)
+        with ExitStack() as on_failure:
+            connected = on_failure.enter_context(self._connect())
+            connected.sendall(session.outgoing.take())
+            connected.setblocking(False)
+            while not exchange.finished:  # By the byte: what follows the reply is the target's.
+                try:
+                    session.receive(connected.recv(1))
+                except BlockingIOError:
+                    await anyio.wait_readable(connected)
+                except OSError:
+                    session.receive(b"")
+            exchange.result()
+            on_failure.pop_all()
+        return connected
 
 
 class AsyncRun:

@@ -4,7 +4,7 @@ import socket
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Final, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Final, Self, TypeVar
 
 from meshd_nodes.client import requests
 from meshd_nodes.client.conversation import RetriedRequest
@@ -15,6 +15,10 @@ from meshd_nodes.client.session import Exchange, Session
 from meshd_nodes.client.typed import Reply, Request, TypedMethod
 from meshd_nodes.platforms import host
 from meshd_protocol.wire.frames import FrameQueue
+
+if TYPE_CHECKING:
+    from meshd_nodes.client.forward import Forwarding
+    from meshd_protocol.ports import PortMap
 
 T = TypeVar("T")
 E = TypeVar("E", bound=Exchange)
@@ -88,6 +92,21 @@ class Mesh:
         from meshd_nodes.client.copy import Copy  # Most commands need none of the file code.
 
         return Copy(self, sources, destination, recursive=recursive).perform()
+
+    def forward(
+        self, peer: str, *ports: "str | PortMap", reverse: bool = False
+    ) -> "BlockingForward":
+        """Forward ports, written as for `meshd forward`, and return once they work."""
+        from meshd_nodes.client.forward import Forwarding
+
+        exchange = self.act(Forwarding, self.session, peer, ports, reverse=reverse)
+        try:
+            self.until(lambda: exchange.was_ready or exchange.finished)
+        finally:
+            if not exchange.was_ready:
+                self.act(exchange.abandon)
+        exchange.result()
+        return BlockingForward(self, exchange)
 
     def start(self, peer: str, tool: str, args: dict[str, Any], **options: Any) -> "BlockingRun":
         """Start a call, to stream its input and output. Options: see `requests.start`."""
@@ -211,6 +230,28 @@ class Mesh:
             self._socket.shutdown(socket.SHUT_RDWR)
         self.session.outgoing = FrameQueue()
         self.session.receive(b"")
+
+
+class BlockingForward:
+    """Ports that are forwarded until `close`, the end of a `with` block, or that of the `Mesh`."""
+
+    def __init__(self, mesh: Mesh, exchange: "Forwarding") -> None:
+        self._mesh = mesh
+        self.exchange = exchange
+        self.ports = exchange.ports
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._mesh.act(self.exchange.abandon)
+
+    def wait(self) -> None:
+        """Wait until it is ended from outside, and raise why."""
+        self._mesh.result(self.exchange)
 
 
 class BlockingRun:

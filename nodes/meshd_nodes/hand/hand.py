@@ -73,7 +73,7 @@ class Hand:
         self._approvals = Approvals(device, node.peers)
         self._followers = Followers(nursery)
         self._homes = Homes(device.home, device.limits)
-        context = ToolContext(device, self._homes, nursery)
+        context = ToolContext(device, self._homes, nursery, node.forwards, self._reconsider)
         offered = [make(context) for make in tools]
         if agents:
             from meshd_nodes.hand.tools.agent import tool as agent_tool
@@ -132,10 +132,15 @@ class Hand:
         """Refuse new calls, stop every run, and wait until all have ended."""
         self._runner.closing = True
         for run in list(self._runner.live.values()):
-            run.stop(MeshError(Code.CANCELLED, f"meshd on {self._device.name} was stopped."))
+            # The client of a forward starts another run, unless somebody meant to end it.
+            code = Code.INTERRUPTED if run.call.tool in ("forward", "listen") else Code.CANCELLED
+            run.stop(MeshError(code, f"meshd on {self._device.name} was stopped."))
         await self._runner.changes.until(lambda: not self._runner.live)
         with suppress(MeshError):
             self._journal.expiry.count()
+
+    async def _reconsider(self, run: Run) -> None:
+        await self._admission.reconsider(run)
 
     def _unknown(self) -> Status:
         return Status(

@@ -13,6 +13,8 @@ from meshd_nodes.mesh.calls import outbox
 from meshd_nodes.mesh.calls.calls import Calls
 from meshd_nodes.mesh.calls.timed_approvals import TimedApprovals
 from meshd_nodes.mesh.device import Device, Grants
+from meshd_nodes.mesh.forwards.api import ForwardApi
+from meshd_nodes.mesh.forwards.forwards import Forwards
 from meshd_nodes.mesh.health import Health
 from meshd_nodes.mesh.links.forward import forward
 from meshd_nodes.mesh.links.links import Links
@@ -86,6 +88,10 @@ class Node:
         approver = Approver(device, self.peers, self.links, self._timed_approvals, sent)
         self.revoker = Revoker(self.peers, self.links, self.unpair, nursery)
         self._relay = Relay(device, self.peers, self.links, grants, nursery)
+        self.forwards = Forwards(device, self.peers, self.links)
+        forward_api = ForwardApi(self.peers, self.links, self.forwards)
+        self.calls.on_stop.append(forward_api.cancel)
+        self.on_unpair.append(forward_api.cancel)
 
         self.dispatcher.forward = partial(forward, self.peers, self.links)
         serve = self.dispatcher.serve
@@ -109,6 +115,9 @@ class Node:
         serve(methods.CALL_RESUME, self.calls.resume)
         serve(methods.CALL_STOP, self.calls.stop)
         serve(methods.CALL_LIST, self.calls.list)
+        serve(methods.FORWARD_OPEN, forward_api.open)
+        serve(methods.FORWARD_SPLICE, forward_api.splice)
+        serve(methods.FORWARD_CONNECT, self.forwards.connect)
         serve(methods.APPROVALS, approver.list)
         serve(methods.ANSWER, approver.answer)
         serve(methods.ATTEND, device.attention.attend)

@@ -60,7 +60,7 @@ def is_genuine(approval: Approval, call_digest: bytes, hand: str, epoch: bytes) 
 
 def subject(args: dict[str, Any], longest: int | None = None) -> str:
     """What a call is about, such as its command or path. It is whole up to `longest` characters."""
-    argv = args.get("argv")
+    argv = args.get("argv") or args.get("ports")
     if isinstance(argv, list):
         return shlex.join(str(word)[:longest] for word in argv[:longest])
     subjects = map(args.get, ("command", "path", "url", "peer", "approval", "message"))

@@ -9,10 +9,13 @@ from typing import Any, Final, NamedTuple
 from meshd_nodes import shell
 from meshd_nodes.hand.git.repository import Repository, top_around
 from meshd_nodes.hand.paths import resolve, shorten, user_home, within
+from meshd_nodes.hand.policy import hosts
 from meshd_nodes.hand.policy.command_rules import doubt_about, matches_in
 from meshd_nodes.hand.policy.protected import Protected, is_project_secret
 from meshd_nodes.hand.policy.rules import Effect, Policy, Rule
+from meshd_nodes.mesh.forwards.sockets import addresses_of
 from meshd_protocol.messages.runs import Origin
+from meshd_protocol.ports import parse_endpoint
 from meshd_protocol.tools import Reach, Run, WebFetch, restricts
 from meshd_protocol.urls import site_of
 
@@ -106,6 +109,8 @@ class Evaluator:
 
     def call(self, tool: str, reach: Reach, arguments: Any) -> Verdict:
         """The verdict on a call. `reach` says which of its parsed `arguments` matter."""
+        if reach is Reach.NETWORK:
+            return self._ports(tool, arguments.ports)
         site = site_of(arguments.url) if isinstance(arguments, WebFetch) else None
         named = self.rules and [
             rule
@@ -158,6 +163,62 @@ class Evaluator:
             reason = f"{shorten(path)} may hold secrets"
             return verdict._replace(effect="ask", reason=reason, by_rule=True, routine=False)
         return verdict
+
+    def endpoint(self, tool: str, text: str) -> tuple[Verdict, list[str]]:
+        """The verdict on one endpoint of `forward` or `listen`, and the addresses that it is for.
+
+        A deny or an ask on one address of a name holds for all. An allow holds for that one.
+        """
+        listens, rules = tool == "listen", self._network_rules(tool)
+        place = parse_endpoint(text, listens=listens)
+        if isinstance(place, str):  # A sandboxed command could not reach a socket of the system.
+            path, wider = resolve(place, self.base), self._preset(2, "admin")
+            verdicts = [
+                self._online([rule for rule in rules if not rule.site]),
+                wider._replace(reason=f"it is a Unix socket, and {wider.reason}"),
+                self.path("", path, write=True),
+            ]
+            return _strongest(verdicts)._replace(routine=False), [path]
+        allowing = [rule for rule in rules if rule.effect == "allow"]
+        if (verdict := self._online(allowing)).effect == "deny":
+            return verdict, []  # Nothing is looked up for a caller who may reach nothing.
+        addresses = addresses_of(place)
+        binding = [
+            rule
+            for rule in rules
+            if rule.effect != "allow" and hosts.binds(rule, place, addresses, listens=listens)
+        ]
+        by_address = {
+            address: self._online(
+                binding + [r for r in allowing if hosts.allows(r, place, address)]
+            )
+            for address in addresses or [""]
+        }
+        verdict = min(by_address.values(), key=lambda each: _STRENGTH[each.effect])
+        return verdict, [each for each in addresses if by_address[each].effect == verdict.effect]
+
+    def _ports(self, tool: str, ports: list[str]) -> Verdict:
+        """The verdict on a forward. With no ports, on whether any connection could be allowed."""
+        if ports:
+            verdicts = [self.endpoint(tool, each)[0] for each in ports]
+            timeout = min(filter(None, (each.timeout for each in verdicts)), default=None)
+            return _strongest(verdicts)._replace(timeout=timeout)
+        rules = self._network_rules(tool)
+        verdict = self._online([rule for rule in rules if not rule.site])
+        if verdict.effect == "deny":
+            return self._online([r for r in rules if not r.site or r.effect == "allow"])
+        return verdict
+
+    def _network_rules(self, tool: str) -> list[Rule]:
+        return [r for r in self.rules if r.names(tool) and not (r.path or r.command)]
+
+    def _online(self, rules: list[Rule]) -> Verdict:
+        """The verdict that a command with the network would get, under these rules."""
+        preset = self._preset(1, "work")
+        verdict = self._ruled(rules) or preset
+        if self.origin != "direct":
+            verdict = _strongest([verdict, preset])
+        return verdict._replace(timeout=_shortest(rules))
 
     def _protected_part(self, tool: str, path: str, write: bool) -> tuple[str, str]:
         if part := self.protected.secret(path):

@@ -25,6 +25,7 @@ from meshd_protocol.wire.convert import ShapeError, require
 Effect = Literal["allow", "ask", "deny"]
 DEFAULT_SHARE: Final = "~/Mesh"
 TRUSTED: Final = ("work", "admin")
+_WITH_HOSTS: Final = ("web_fetch", "forward", "listen")
 
 
 def _require_absolute(path: str, field: str) -> None:
@@ -118,8 +119,11 @@ class Rule:
             complaint = "is the first words of one command, with no operator, variable or wildcard"
             require(not joined, "command", complaint)
         if self.host:
-            require(self.tool == "web_fetch" and not self.path, "host", "goes only with web_fetch")
-            require(self.site, "host", "must be like example.org, *.example.org or 10.0.0.5:8080")
+            is_fitting = self.tool in _WITH_HOSTS and not self.path
+            require(is_fitting, "host", "goes only with web_fetch, forward or listen")
+            require(
+                self.site, "host", "must be like example.org, *.example.org, 10.0.0.5:8080 or *:22"
+            )
         # The owner's own tools are SERVER.TOOL, and are not known until their server runs.
         if self.tool and "." not in self.tool and not any(map(self.names, TOOLS)):
             raise ShapeError(
@@ -130,7 +134,9 @@ class Rule:
         """Whether it is about `tool`. A deny or an ask also binds tools that can do the same."""
         if self.effect == "allow":
             return fnmatchcase(tool, self.tool)
-        return restricts(self.tool, tool)
+        # A forward can fetch from a host that web_fetch is kept from.
+        is_way_round = self.host and (self.tool, tool) == ("web_fetch", "forward")
+        return bool(is_way_round) or restricts(self.tool, tool)
 
     @cached_property
     def site(self) -> Site | None:

@@ -58,6 +58,7 @@ class Admission:
             lambda: trio.CapacityLimiter(device.limits.running)
         )
         self._file_locks = WeakValueDictionary[str, trio.Lock]()  # By path.
+        self._run_locks = WeakValueDictionary[Run, trio.Lock]()  # While one is reconsidered.
         self._locked: dict[Run, trio.Lock] = {}  # From a file's last check to its change.
         self._foreseen: dict[bytes | None, str] = {}  # By the digest of a call that is yet to come.
         self._find_protected()
@@ -131,6 +132,25 @@ class Admission:
                 self._locked[run], has_waited = lock, True
             if not has_waited:
                 return
+
+    async def reconsider(self, run: Run) -> None:
+        """Stop a run that has started, unless the policy in force would let it start now.
+
+        Raises why it is stopped, or `bad_policy`, which stops nothing.
+        """
+        async with self._run_locks.setdefault(run, trio.Lock()):
+            if run.scope.cancel_called:
+                raise MeshError(Code.CANCELLED, "The run is being stopped.")
+            if run.evaluator.policy is await self._policy.current():
+                return
+            try:
+                if not await self.is_allowed(run, self.tool_for(run)):
+                    text = f"{self._device.name} now asks for approval: {run.verdict.reason}."
+                    raise MeshError(Code.DENIED, f"{text} Start it again.")
+            except MeshError as error:
+                if error.code != Code.BAD_POLICY:
+                    run.stop(error)
+                raise
 
     def release(self, run: Run) -> None:
         """Give back the run's slot and its lock on a file, if it has them."""

@@ -72,10 +72,9 @@ class Runner:
         return self.live.get((caller, id)) or self._journal.find(caller, id)
 
     def reconsider(self) -> None:
-        """Have the calls that wait for approval ask again."""
-        for run in self.live.values():
-            if run.state is State.WAITING:
-                run.changes.announce()
+        """Have the calls that wait for approval, and the forwards, ask the policy again."""
+        for run in list(self.live.values()):
+            run.changes.announce()
 
     async def recover(self) -> None:
         """Settle what the last daemon left unfinished."""

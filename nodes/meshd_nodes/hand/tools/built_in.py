@@ -5,6 +5,7 @@ from typing import Final
 from meshd_nodes.hand.tools import (
     copy,
     edit_file,
+    forward,
     git_commit,
     grep,
     info,
@@ -27,6 +28,8 @@ BUILT_IN: Final[tuple[ToolFactory, ...]] = (
     list_dir.tool,
     grep.tool,
     web_fetch.tool,
+    forward.forward_tool,
+    forward.listen_tool,
     copy.copy_from_tool,
     copy.copy_to_tool,
     sftp.tool,

@@ -1,16 +1,18 @@
 """What a Hand gives to the functions that make its tools."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import cached_property
 
 import trio
 from attrs import define
 
+from meshd_nodes.hand.runs.run import Run
 from meshd_nodes.hand.runs.toolbox import Tool
 from meshd_nodes.hand.sandbox.homes import Homes
 from meshd_nodes.hand.tools.commands.commands import Commands
 from meshd_nodes.hand.tools.file_changes import FileChanges
 from meshd_nodes.mesh.device import Device
+from meshd_nodes.mesh.forwards.forwards import Forwards
 
 
 @define
@@ -20,6 +22,8 @@ class ToolContext:
     device: Device
     _homes: Homes
     _nursery: trio.Nursery
+    forwards: Forwards
+    reconsider: Callable[[Run], Awaitable[None]]  # See `Admission.reconsider`.
 
     @cached_property
     def commands(self) -> Commands:

@@ -85,7 +85,7 @@ async def _addresses(site: Site, run: Run) -> list[Address]:
     except (OSError, UnicodeError):
         raise MeshError(Code.NOT_FOUND, f"{site.host} has no address. Check the name.") from None
     addresses = list(dict.fromkeys(plain_address(str(entry[4][0])) for entry in found))
-    rules = [rule for rule in run.evaluator.rules if rule.site]
+    rules = [rule for rule in run.evaluator.rules if rule.site and rule.names(run.call.tool)]
     # Named in full: whoever can add a name beneath a wildcard can point it anywhere.
     is_named = any(r.reaches(site) and r.effect != "deny" and "*" not in r.host for r in rules)
     for address in addresses:

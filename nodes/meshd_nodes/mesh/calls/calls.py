@@ -4,7 +4,7 @@ Output and input pass through untouched. After a dropped link the client resumes
 offsets, and a call that no client follows is followed here until it ends.
 """
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from typing import Final
@@ -60,6 +60,7 @@ class Calls:
         timed_approvals: TimedApprovals,
         nursery: trio.Nursery,
     ) -> None:
+        self.on_stop: list[Callable[[str, str], None]] = []  # Given the Hand's id and the call's.
         self._device = device
         self._peers = peers
         self._links = links
@@ -152,6 +153,8 @@ class Calls:
             await self._outbox.database.synced()  # No Hand knows of it, so only this disk does.
         if sent.settled:
             return sent.shown(stale=False)
+        for listener in self.on_stop:
+            listener(peer.id, sent.id)
         unstored, sent.signal = None, request.signal
         try:
             self._outbox.stop(sent, StopKind.YES)

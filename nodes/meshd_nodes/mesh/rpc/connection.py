@@ -179,7 +179,7 @@ class Connection:
         self.on_close: dict[object, Callable[[], None]] = {}
         self.closed = False
         self.heard = -1.0  # When it last read, for whoever watches for silence.
-        self._wire = wire
+        self.wire = wire
         self._records = records
         self._dispatch = dispatch
         self._limit = message_limit
@@ -208,7 +208,7 @@ class Connection:
             return broken
         finally:
             self.close()
-            self._wire.close()
+            self.wire.close()
             for channel in list(self.serving.values()):
                 channel.abort()
             for tidy in list(self.on_close.values()):
@@ -276,7 +276,7 @@ class Connection:
             batch = self._queue.take()
             self._unsent = memoryview(self._records.seal(batch) if self._records else batch)
         try:
-            self._unsent = self._unsent[self._wire.send_some(self._unsent) :] or memoryview(b"")
+            self._unsent = self._unsent[self.wire.send_some(self._unsent) :] or memoryview(b"")
         except OSError:
             self._break()
 
@@ -296,11 +296,11 @@ class Connection:
                 del self._stalled[wake := next(iter(self._stalled))]
                 wake()
             if self._unsent or self._queue.size or self.closed:
-                await self._wire.wait_writable()
+                await self.wire.wait_writable()
 
     async def _read(self) -> None:
         while True:
-            data = await self._wire.receive()
+            data = await self.wire.receive()
             self.heard = trio.current_time()
             plain = self._records.open(data) if self._records else bytes(data)
             for kind, number, payload in self._reader.feed(plain):

@@ -90,13 +90,18 @@ class SocketWire(GreetingWire):
             if self.socket.fileno() < 0:
                 raise EOFError
             await trio.lowlevel.wait_readable(self.socket)
-            try:
-                count = self.socket.recv_into(_SCRATCH, most)
-            except BlockingIOError:
-                continue
-            if not count:
-                raise EOFError
-            return _SCRATCH[:count]
+            if data := self.receive_some(most):
+                return data
+
+    def receive_some(self, most: int = 0) -> Bytes:
+        """`receive` without waiting. It is empty if nothing has come."""
+        try:
+            count = self.socket.recv_into(_SCRATCH, min(most, len(_SCRATCH)))
+        except BlockingIOError:
+            return b""
+        if not count:
+            raise EOFError
+        return _SCRATCH[:count]
 
     def own_host(self) -> str:
         return Address.of(self.socket.getsockname()).host

@@ -1,0 +1,137 @@
+"""Resolving, listening on and dialling an endpoint, with errors that name the cause."""
+
+import errno
+import os
+import socket
+import struct
+from contextlib import ExitStack, suppress
+from typing import Final
+
+import trio
+
+from meshd_nodes.mesh.transport.wire import SocketWire
+from meshd_nodes.platforms import host
+from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.ports import LOOPBACK, endpoint
+from meshd_protocol.urls import Site, plain_address
+
+_DIAL_SECONDS: Final = 10.0
+_BACKLOG: Final = 4096
+_FREE_PORT_ATTEMPTS: Final = 8
+_KNOWN: Final = {LOOPBACK: ["127.0.0.1", "::1"], "*": ["0.0.0.0", "::"]}
+_NO_SUCH_ADDRESS: Final = (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT)
+_RESET_ON_CLOSE: Final = struct.pack("HH" if os.name == "nt" else "ii", 1, 0)
+
+
+def resolve(name: str) -> list[str]:
+    """The addresses of a host, or none. It blocks, so it is for a thread."""
+    if name in _KNOWN:
+        return _KNOWN[name]
+    try:
+        found = socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        return []
+    return list(dict.fromkeys(str(plain_address(str(entry[4][0]))) for entry in found))
+
+
+def addresses_of(place: Site | str) -> list[str]:
+    """What `listen` and `dial` take for an endpoint. It blocks, so it is for a thread."""
+    return [place] if isinstance(place, str) else resolve(place.host)
+
+
+def listen(
+    device: str, place: Site | str, addresses: list[str], resources: ExitStack
+) -> tuple[str, list[socket.socket]]:
+    """Listen on `addresses` until `resources` closes. Returns the endpoint as bound, and sockets.
+
+    Raises `busy` if the port is taken on any of them, or else clients would reach another program.
+    """
+    _require_addresses(device, place, addresses)
+    try:
+        if isinstance(place, str):
+            return place, [_listen_on_path(addresses[0], resources)]
+        for _ in range(0 if place.port else _FREE_PORT_ATTEMPTS):
+            with suppress(OSError):  # What is free on one address may be taken on the next.
+                return _listen_on_port(place, addresses, resources)
+        return _listen_on_port(place, addresses, resources)
+    except OSError as error:
+        where = place if isinstance(place, str) else endpoint(*place)
+        if error.errno == errno.EADDRINUSE:
+            text = f"{where} is already in use on {device}. Choose another, as in 8080:3000."
+            raise MeshError(Code.BUSY, text) from None
+        raise MeshError(Code.FAILED, f"{device} cannot listen on {where}: {_why(error)}.") from None
+
+
+def _listen_on_port(
+    site: Site, addresses: list[str], resources: ExitStack
+) -> tuple[str, list[socket.socket]]:
+    port, listeners = site.port, list[socket.socket]()
+    with ExitStack() as opened:
+        for address in addresses:
+            try:
+                made = socket.create_server(
+                    (address, port), family=_family(address), backlog=_BACKLOG
+                )
+            except OSError as error:  # One address is enough, as on a machine without IPv6.
+                is_last_chance = address == addresses[-1] and not listeners
+                if is_last_chance or error.errno not in _NO_SUCH_ADDRESS:
+                    raise
+                continue
+            listeners.append(opened.enter_context(made))
+            port = made.getsockname()[1]
+        resources.push(opened.pop_all())
+    return endpoint(site.host, port), listeners
+
+
+def _listen_on_path(path: str, resources: ExitStack) -> socket.socket:
+    listener = resources.enter_context(socket.socket(host.LOCAL_FAMILY))
+    listener.bind(path)
+    resources.callback(_remove, path)
+    os.chmod(path, 0o600)  # Before anyone can connect.
+    listener.listen(_BACKLOG)
+    return listener
+
+
+def _remove(path: str) -> None:
+    with suppress(OSError):
+        os.unlink(path)
+
+
+async def dial(device: str, place: Site | str, addresses: list[str]) -> SocketWire:
+    """Connect to the first of `addresses` that answers. Raises with the first one's reason."""
+    _require_addresses(device, place, addresses)
+    reasons = []
+    for address in addresses:
+        try:
+            with trio.fail_after(_DIAL_SECONDS), trio.socket.socket(_family(address)) as dialling:
+                await dialling.connect(address if isinstance(place, str) else (address, place.port))
+                return SocketWire.taken_from(dialling)
+        except trio.TooSlowError:
+            reasons.append(f"no answer in {_DIAL_SECONDS:g} s")
+        except ConnectionRefusedError:
+            reasons.append("connection refused. Nothing listens there")
+        except OSError as error:
+            reasons.append(_why(error))
+    raise MeshError(Code.FAILED, f"{device} cannot connect to {place}: {reasons[0]}.")
+
+
+def reset(wire: SocketWire) -> None:
+    """Close so that the other end sees a failure, and not the end of the data."""
+    with suppress(OSError):
+        wire.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+    wire.close()
+
+
+def _require_addresses(device: str, place: Site | str, addresses: list[str]) -> None:
+    if not addresses:
+        raise MeshError(Code.NOT_FOUND, f"{device} finds no address for {place}. Check the name.")
+
+
+def _family(address: str) -> socket.AddressFamily:
+    if address.startswith("/"):
+        return host.LOCAL_FAMILY
+    return socket.AF_INET6 if ":" in address else socket.AF_INET
+
+
+def _why(error: OSError) -> str:
+    return os.strerror(error.errno).lower() if error.errno else str(error)
