@@ -11,9 +11,11 @@ from pathlib import Path
 
 import psutil
 
+from meshd.launch import ask_daemon
 from meshd_nodes.client.blocking import Mesh
 from meshd_nodes.client.endpoint import open_socket
 from meshd_nodes.home import Home
+from tests.fork_server import fork_daemon
 
 ROOT = Path(__file__).parent.parent
 PYTHONPATH = os.pathsep.join(str(ROOT / part) for part in (".", "nodes", "protocol"))
@@ -63,6 +65,7 @@ class Device:
             "PYTHONPATH": PYTHONPATH,
         }
         self.command = [*(host.prefix if host else ()), *prefix, *MESHD]
+        self._plain = MESHD, dict(self.env)
         self._clients = []
 
     def set_limits(self, **limits):
@@ -98,9 +101,17 @@ class Device:
             return mesh.request(method, body, device)
 
     def up(self, *flags):
-        status = self.json("up", *flags, check=True)
+        """As `meshd up`. To save time, a start with nothing special about it is a fork."""
+        plain = sys.platform == "linux" and not flags and (self.command, self.env) == self._plain
+        if plain and not ask_daemon(Home(self.state), "status") and self._fork() == {}:
+            status = self.request("status")
+        else:
+            status = self.json("up", *flags, check=True)
         self.pid, self.port, self.id = status["pid"], status["port"], status["id"]
         return self
+
+    def _fork(self):
+        return fork_daemon(self.env, self.state / "crash.log")
 
     def kill(self):
         psutil.Process(self.pid).kill()

@@ -14,7 +14,8 @@ from meshd_protocol.errors import ProtocolError
 from meshd_protocol.wire.splitter import Bytes
 
 # One buffer serves every connection, so an idle link costs almost nothing.
-_SCRATCH: Final = memoryview(mmap.mmap(-1, 1024 * 1024))  # Takes no memory until it is used.
+# A mapping takes no memory until it is used. By default a fork would share it.
+_SCRATCH: Final = memoryview(mmap.mmap(-1, 1024 * 1024, access=mmap.ACCESS_COPY))
 _GREETING_LIMIT: Final = 16 * 1024
 
 BROKEN: Final = (OSError, EOFError, ProtocolError, trio.ClosedResourceError)
