@@ -3,11 +3,15 @@
 import asyncio
 import socket
 import traceback
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
+from functools import partial
 from typing import Any, BinaryIO, Final
 
 import asyncssh
+from meshd_protocol.ports import endpoint
 
+from meshd.ssh.ports import Ports
 from meshd.ssh.session import Session
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_protocol.errors import MeshError
@@ -34,7 +38,7 @@ async def serve_connection(
     """Speak SSH until it closes, and until what it has started is hung up."""
 
     async def tell(text: str) -> None:
-        with suppress(OSError):  # In a thread, since nobody may be reading.
+        with suppress(OSError, ValueError):  # In a thread, since nobody may be reading.
             await asyncio.to_thread(stderr.write, f"meshd: {printable(text)}\r\n".encode())
 
     try:
@@ -44,10 +48,12 @@ async def serve_connection(
     except ValueError:
         return await tell("ssh reaches one device. For several, use `meshd run`.")
     async with asyncio.TaskGroup() as tasks:
-        with suppress(asyncssh.Error, OSError):  # ssh has left before its login.
+        ports = Ports(mesh, peer, tell)
+        # ssh may leave before its login. Whoever reads its stderr must not wait for the hang-ups.
+        with stderr, closing(ports), suppress(asyncssh.Error, OSError):
             connection = await asyncssh.run_server(
                 ssh,
-                server_factory=lambda: _Channels(mesh, peer, tasks),
+                server_factory=lambda: _Channels(lambda: Session(mesh, peer, tasks), ports),
                 server_host_keys=[host_key],
                 **_OPTIONS,
             )
@@ -57,10 +63,12 @@ async def serve_connection(
 class _Channels(asyncssh.SSHServer):
     """Answers ssh's requests for channels."""
 
-    def __init__(self, mesh: AsyncMesh, peer: str, tasks: asyncio.TaskGroup) -> None:
-        self._mesh = mesh
-        self._peer = peer
-        self._tasks = tasks
+    def __init__(self, new_session: Callable[[], Session], ports: Ports) -> None:
+        self._new_session = new_session
+        self._ports = ports
+
+    def connection_made(self, conn: asyncssh.SSHServerConnection) -> None:
+        self._connection = conn
 
     def connection_lost(self, exc: Exception | None) -> None:
         if exc and not isinstance(exc, asyncssh.Error | OSError):  # A bug, which asyncssh hides.
@@ -70,4 +78,22 @@ class _Channels(asyncssh.SSHServer):
         return False
 
     def session_requested(self) -> Session:
-        return Session(self._mesh, self._peer, self._tasks)
+        return self._new_session()
+
+    def connection_requested(
+        self, dest_host: str, dest_port: int, orig_host: str, orig_port: int
+    ) -> Any:
+        return self._ports.connect(endpoint(dest_host, dest_port))
+
+    def unix_connection_requested(self, dest_path: str) -> Any:
+        return self._ports.connect(dest_path)
+
+    def server_requested(self, listen_host: str, listen_port: int) -> Any:
+        open_channel = partial(self._connection.open_connection, listen_host)
+        return self._ports.listen(endpoint(listen_host or "*", listen_port), open_channel)
+
+    def unix_server_requested(self, listen_path: str) -> Any:
+        connection = self._connection
+        return self._ports.listen(
+            listen_path, lambda _: connection.open_unix_connection(listen_path)
+        )

@@ -29,8 +29,9 @@ _LAST_WORDS_SECONDS: Final = 0.5  # For sessions to say that the daemon has stop
 class Server:
     """Serves each proxy in a task of its own, whose failure ends only that connection."""
 
-    def __init__(self, host_key: asyncssh.SSHKey) -> None:
-        self._host_key = host_key
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._host_key = _host_key(SshFiles(home))
         self._connections: set[asyncio.Task[None]] = set()
 
     async def run(self, listener: socket.socket, daemon: socket.socket) -> None:
@@ -63,7 +64,9 @@ class Server:
             files = [opened.enter_context(open(each, "wb", buffering=0)) for each in handed]
             if len(files) == 2:
                 proxy.send(b"\n")
-                async with AsyncMesh(socket.socket(fileno=os.dup(handed[0]))) as mesh:
+                login = socket.socket(fileno=os.dup(handed[0]))
+                # Our own login only joins a forward, which takes a key that `login` has made.
+                async with AsyncMesh(login, lambda: open_socket(self._home)) as mesh:
                     peer = os.fsdecode(name.removesuffix(b"\n"))
                     await serve_connection(proxy, mesh, peer, self._host_key, files[1])
 
@@ -82,7 +85,7 @@ def _host_key(files: SshFiles) -> asyncssh.SSHKey:
 def main(folder: str) -> None:
     home = Home(folder)
     host.prepare_daemon()
-    server = Server(_host_key(SshFiles(home)))
+    server = Server(home)
     gc.freeze()
     with suppress(MeshError):  # The daemon has just stopped.
         asyncio.run(server.run(socket.socket(fileno=0), open_socket(home)))

@@ -14,6 +14,7 @@ GROUPS = (
     "audit",
     "growth",
     "commands",
+    "ssh",
     "terminals",
     "floors",
     "mind",
