@@ -9,12 +9,12 @@ from functools import partial
 from typing import Any, BinaryIO, Final
 
 import asyncssh
-from meshd_protocol.ports import endpoint
 
 from meshd.ssh.ports import Ports
 from meshd.ssh.session import Session
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_protocol.errors import MeshError
+from meshd_protocol.ports import endpoint
 from meshd_protocol.text import printable
 
 _OPTIONS: Final[dict[str, Any]] = {

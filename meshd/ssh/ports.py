@@ -8,10 +8,10 @@ from tempfile import TemporaryDirectory
 from typing import Final, Literal
 
 import asyncssh
-from meshd_protocol.ports import PortMap
 
 from meshd_nodes.client.asynchronous import AsyncForward, AsyncMesh
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.ports import PortMap
 
 _CHUNK: Final = 256 * 1024
 

@@ -2,12 +2,12 @@
 
 import socket
 import sys
-import threading
 
 import pytest
 
 from tests.devices import eventually
 from tests.policies import set_policy
+from tests.servers import Server, dial, is_closed, read_all
 
 pytestmark = pytest.mark.needs("ssh")
 BULK = bytes(range(256)) * 12_000
@@ -17,20 +17,12 @@ BULK = bytes(range(256)) * 12_000
 def shouter():
     """The port of a server that greets, and answers in capitals once the input has ended."""
 
-    def serve():
-        while True:
-            try:
-                client = server.accept()[0]
-            except OSError:
-                return
-            with client:
-                client.sendall(b"hello ")
-                client.sendall(client.makefile("rb").read().upper())
+    def shout(connection):
+        connection.sendall(b"hello ")
+        connection.sendall(read_all(connection).upper())
 
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        threading.Thread(target=serve, daemon=True).start()
-        yield server.getsockname()[1]
-        server.shutdown(socket.SHUT_RDWR)
+    with Server(shout) as server:
+        yield server.port
 
 
 def free_port():
@@ -39,10 +31,10 @@ def free_port():
 
 
 def exchange(port, data):
-    with socket.create_connection(("127.0.0.1", port), 45) as client:
+    with dial(port) as client:
         client.sendall(data)
         client.shutdown(socket.SHUT_WR)
-        return client.makefile("rb").read()
+        return read_all(client)
 
 
 def test_ports_are_forwarded_both_ways_until_ssh_ends(ssh, hand, shouter):
@@ -54,7 +46,7 @@ def test_ports_are_forwarded_both_ways_until_ssh_ends(ssh, hand, shouter):
         assert exchange(port, BULK) == b"hello " + BULK.upper()
     client.kill()
     eventually(lambda: not hand.request("status")["runs"])
-    socket.create_server(("127.0.0.1", there)).close()
+    assert is_closed(there)
 
 
 def test_failures_are_named(ssh, laptop, study, shouter):
@@ -83,7 +75,7 @@ def test_a_script_on_stdin_starts_a_server_that_socks_reaches(ssh, hand):
     client.stdin.flush()
     port = int(client.stdout.readline())
     request = b"\4\1" + port.to_bytes(2) + socket.inet_aton("127.0.0.1") + b"\0"
-    with socket.create_connection(("127.0.0.1", socks), 45) as proxied:
+    with dial(socks) as proxied:
         proxied.sendall(request)
         assert proxied.makefile("rb").read(14)[8:] == b"editor"
     assert client.communicate() == (b"", b"")
