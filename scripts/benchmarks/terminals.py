@@ -68,7 +68,7 @@ def rows(rig):
     )
     pair(rig.laptop, far, at=f"127.0.0.1:{ours}")
     for where, peer, port, rate in (
-        ("a terminal that draws 1 MB/s", "study", rig.ssh.port, 1e6),
+        ("a terminal that draws 1 MB/s", rig.study.name, rig.ssh.port, 1e6),
         ("a link of 2 Mbit/s and 50 ms", "far", theirs, float("inf")),
     ):
         times = Times(interrupt(meshd(peer), rate) for _ in range(3))
