@@ -24,6 +24,7 @@ assert sys.platform != "win32"
 
 PIPE_CAPACITY: Final = 1024 * 1024
 _USUAL_PIPE: Final = 64 * 1024
+_WORTH_ADDING_TO: Final = range(1024, 16 * 1024)
 
 
 class Pipe:
@@ -44,6 +45,9 @@ class Pipe:
         except OSError:  # How a terminal says that its last user has gone.
             data = b""
         self.ended = not data
+        with suppress(OSError):  # A busy terminal gives 4 KiB at most, and each piece is a frame.
+            while len(data) in _WORTH_ADDING_TO and (more := os.read(self.descriptor, 4096)):
+                data += more
         self._widen_for(data)
         return data
 
