@@ -115,6 +115,11 @@ def _require_encoding(name: str) -> None:
     require(is_known, "encoding", complaint)
 
 
+def _require_text_encoding(name: str) -> None:
+    require(name != "base64", "encoding", "must be that of a text. For bytes, use read_file")
+    _require_encoding(name)
+
+
 @frozen
 class ReadFile:
     """Read a text file, or a part of it. `next_line` and `next_offset` say where more follows."""
@@ -163,8 +168,10 @@ class EditFile:
     new: str = argument("What takes its place.")
     all: bool = argument("Replace it wherever it occurs.", default=False)
     within: str = confinement()
+    encoding: str = argument("The file's, such as utf-16, cp1252 or shift_jis.", default="utf-8")
 
     def __attrs_post_init__(self) -> None:
+        _require_text_encoding(self.encoding)
         require(self.old, "old", "cannot be empty. To create a file, use write_file")
 
 
@@ -197,8 +204,10 @@ class Grep:
     ignore_case: bool = argument("Match upper and lower case alike.", default=False)
     literal: bool = argument("Take the pattern as plain text.", default=False)
     limit: int = argument("The most lines to return.", default=200)
+    encoding: str = argument("The files', such as utf-16, cp1252 or shift_jis.", default="utf-8")
 
     def __attrs_post_init__(self) -> None:
+        _require_text_encoding(self.encoding)
         _require_range(self.limit, "limit", 1, 5000)
         require(len(self.pattern) <= 10_000, "pattern", "must be at most 10000 characters")
         require(len(self.glob) <= 1000, "glob", "must be at most 1000 characters")

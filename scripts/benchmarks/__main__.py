@@ -16,6 +16,7 @@ GROUPS = (
     "commands",
     "ssh",
     "terminals",
+    "search",
     "floors",
     "mind",
     "web",

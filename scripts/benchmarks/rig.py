@@ -14,7 +14,7 @@ from pathlib import Path
 from tests.devices import Device, eventually, pair
 
 SCRIPT = Path(sys.executable).with_name("meshd")
-PACKAGES = "sudo apt install bubblewrap chromium openssh-server pssh rsync"
+PACKAGES = "sudo apt install bubblewrap chromium openssh-server pssh ripgrep rsync"
 
 
 def program(name):

@@ -1,7 +1,6 @@
 """What a search leaves out is what git ignores."""
 
 import os
-import stat
 import subprocess
 
 import pytest
@@ -10,7 +9,7 @@ from hypothesis import strategies as st
 
 from meshd_nodes.files.gitignore import Ignores
 from meshd_nodes.files.opening import unguarded
-from meshd_nodes.files.walking import walk
+from meshd_nodes.files.walking import files_beneath
 
 pytestmark = pytest.mark.needs("git")
 
@@ -32,12 +31,12 @@ def make(top, files):
 
 
 def searched(root, may_read=lambda path: True, report=lambda *what: pytest.fail(str(what))):
-    def wants(path, facts):
-        return path == root or not ignores.covers(path, is_folder=stat.S_ISDIR(facts.st_mode))
+    def wants(path, is_folder):
+        return path == root or not ignores.covers(path, is_folder=is_folder)
 
     ignores = Ignores(root := str(root), may_read, report)
-    found = walk(root, unguarded, report, lambda name: name.startswith(".git"), wants)
-    return {os.path.relpath(path, root) for path, facts in found if stat.S_ISREG(facts.st_mode)}
+    found = files_beneath(root, unguarded, report, lambda name: name.startswith(".git"), wants)
+    return {os.path.relpath(path, root) for path in found}
 
 
 @pytest.fixture(scope="module")

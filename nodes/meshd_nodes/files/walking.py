@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Final
 
 from meshd_nodes.files.opening import Cursor, Guard, listable
+from meshd_nodes.files.paths import prefix_of
 from meshd_nodes.platforms.files import fs
 from meshd_protocol.errors import Code, MeshError
 
@@ -77,3 +78,53 @@ def walk(
                 omit(path, error)
             else:
                 yield path, facts
+
+
+def files_beneath(
+    root: str,
+    guard: Guard,
+    omit: Callable[[str, Failure], None],
+    ignores: Callable[[str], object],
+    wants: Callable[[str, bool], bool],
+) -> Iterator[str]:
+    """The real paths of the regular files in a tree, in order of name.
+
+    `ignores` is asked by name, before anything else. `wants` is asked about what `guard` has let
+    pass, and told if it is a folder. A folder that either turns down is not entered. Kinds come
+    from the folders' listings, so nothing is looked up for each file.
+    """
+    stack = [iter([(root, True, False)])]
+    with Cursor() as cursor:
+        while stack:
+            for path, is_folder, is_file in stack[-1]:
+                try:
+                    guard(path)
+                    if not wants(path, is_folder):
+                        continue
+                    if is_folder:
+                        stack.append(iter(_listing(cursor, path, ignores)))
+                        break
+                except (OSError, MeshError) as error:
+                    omit(path, error)
+                    continue
+                if is_file:
+                    yield path
+            else:
+                stack.pop()
+
+
+def _listing(
+    cursor: Cursor, path: str, ignores: Callable[[str], object]
+) -> list[tuple[str, bool, bool]]:
+    """Each path in a folder, whether it is a folder, and whether it is a regular file."""
+    top = prefix_of(path)
+    with listable(*cursor.at(path)) as folder, fs.scandir(folder) as entries:
+        return sorted(
+            (
+                top + each.name,
+                each.is_dir(follow_symlinks=False),
+                each.is_file(follow_symlinks=False),
+            )
+            for each in entries
+            if not ignores(each.name)
+        )

@@ -333,6 +333,40 @@ def test_grep_numbers_lines_alike_on_either_side_of_a_block(call, folder, size):
     assert [each["line"] for each in call("grep", folder, pattern="^$|!")["matches"]] == wanted
 
 
+@pytest.mark.parametrize(
+    ("encoding", "codec", "mark"),
+    [
+        ("utf-16", "utf-16-le", "\ufeff"),
+        ("utf-16", "utf-16-be", "\ufeff"),
+        ("utf-32", "utf-32-le", "\ufeff"),
+        ("utf-16-le", "utf-16-le", ""),
+        ("utf-8-sig", "utf-8", ""),
+        ("cp1252", "cp1252", ""),
+        ("shift_jis", "shift_jis", ""),
+    ],
+)
+def test_text_in_another_encoding_is_searched_and_edited(call, folder, encoding, codec, mark):
+    text = f"{mark}§ 1\r\n" + "filler\r\n" * 30_000 + "20 °C\r\nend"
+    (file := folder / "f").write_bytes(text.encode(codec))
+    found = call("grep", folder, pattern="^§|°.$", encoding=encoding)["matches"]
+    assert [(each["line"], each["text"]) for each in found] == [(1, "§ 1"), (30_002, "20 °C")]
+    assert call("edit_file", file, old="°C\nend", new="±\n", encoding=encoding)["replaced"] == 1
+    assert file.read_bytes() == text.replace("°C\r\nend", "±\r\n").encode(codec)
+
+
+def test_the_wrong_encoding_is_named_and_changes_nothing(call, folder):
+    (wide := folder / "wide").write_text("café", "utf-16")
+    (old := folder / "old").write_text("café", "cp1252")
+    refused(call("grep", wide, pattern="caf"), "invalid", "encoding=utf-16")
+    refused(call("grep", old, pattern="caf", encoding="utf-16"), "invalid", "not UTF-16")
+    refused(call("grep", old, pattern="caf", encoding="base64"), "invalid", "read_file")
+    refused(call("edit_file", wide, old="caf", new=""), "invalid", "encoding=utf-16")
+    refused(call("edit_file", old, old="é", new="e"), "not_found", "encoding=cp1252")
+    refused(call("edit_file", old, old="c", new="", encoding="utf-16"), "invalid", "not utf-16")
+    refused(call("edit_file", old, old="é", new="日", encoding="cp1252"), "invalid", "'new'")
+    assert (wide.read_text("utf-16"), old.read_text("cp1252")) == ("café", "café")
+
+
 def test_grep_is_bounded_and_says_so(call, folder):
     (folder / "long").write_text("x" * 100_000 + "a.(" + "x" * 100_000)
     (folder / "many").write_text("a.(\n" * 1000)

@@ -25,12 +25,13 @@ from meshd_nodes.hand.tools.file_changes import (
     write_result,
 )
 from meshd_nodes.hand.tools.missing import offering_real_name
-from meshd_nodes.hand.tools.text.encodings import not_text
+from meshd_nodes.hand.tools.text.encodings import advice, exact_codec, not_text
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import one_line
 from meshd_protocol.tools import EditFile
 
 _EDITS_KEPT: Final = 1024
+_OTHER_ENCODING: Final = "WRITES AS {}, which the text below does not show.\n"
 
 
 def tool(context: ToolContext) -> Tool:
@@ -51,10 +52,12 @@ class _Editor:
         path = run.verdict.path
         with offering_real_name(run), Cursor() as cursor:
             before, old = self._files.load(cursor, path)
-            after, count = edited(before, asked, self._files.limit)
+            text = _decoded(before, asked)
+            new_text, count = edited(text, asked, self._files.limit)
+            after = _encoded(new_text, exact_codec(before, asked.encoding))
             unedited = self._before_edits(path, state_of(before))
             if run.approval.file_state:
-                require_as_shown(run, _edit_state(unedited, diff(before, after)))
+                require_as_shown(run, _edit_state(unedited, diff(text, new_text)))
             trio.from_thread.check_cancelled()
             self._unedited[path, state_of(after)] = unedited
             if len(self._unedited) > _EDITS_KEPT:
@@ -68,13 +71,18 @@ class _Editor:
         before, state = files.find_for_preview(path, may_read)
         hunks = ""
         with suppress(MeshError):
-            hunks = diff(before or b"", edited(before or b"", asked, files.limit)[0])
+            text = _decoded(before or b"", asked)
+            hunks = diff(text, edited(text, asked, files.limit)[0])
         state = _edit_state(self._before_edits(path, state), hunks)
+        # In the wrong encoding, harmless letters can be the bytes of a command.
+        warning = (
+            "" if asked.encoding == "utf-8" else _OTHER_ENCODING.format(one_line(asked.encoding))
+        )
         if hunks:
-            return files.preview(diff_heading(path), hunks, state)
+            return files.preview(warning + diff_heading(path), hunks, state)
         heading = f"Changes {'each' if asked.all else 'one'} such passage in {one_line(path)}:\n"
         passage = diff(as_bytes(asked.old) + b"\n", as_bytes(asked.new) + b"\n")
-        return files.preview(heading, passage, state)
+        return files.preview(warning + heading, passage, state)
 
     def _before_edits(self, path: str, state: str) -> str:
         return self._unedited.get((path, state), state)
@@ -89,6 +97,27 @@ def _edit_state(unedited: str, hunks: str) -> str:
     return state_of(as_bytes("\n".join([unedited, *changed])))
 
 
+def _decoded(data: bytes, edit: EditFile) -> bytes:
+    """A file's text in UTF-8. Raises unless writing that back would give the same bytes."""
+    if (codec := exact_codec(data, edit.encoding)) == "utf-8":
+        return data
+    with suppress(UnicodeError):
+        if (text := data.decode(codec)).encode(codec) == data:
+            return text.encode()
+    raise MeshError(
+        Code.INVALID,
+        f"{edit.path} is not {edit.encoding}, or would not be written back the same in it."
+        + (advice(data) or " Name the encoding that it has, or replace it with write_file."),
+    )
+
+
+def _encoded(text: bytes, codec: str) -> bytes:
+    try:
+        return text if codec == "utf-8" else text.decode().encode(codec)
+    except UnicodeError as error:
+        raise MeshError(Code.INVALID, f"'new' cannot be written as {codec}: {error}.") from None
+
+
 def edited(data: bytes, edit: EditFile, limit: int) -> tuple[bytes, int]:
     """The new content, and how many passages were replaced.
 
@@ -96,7 +125,9 @@ def edited(data: bytes, edit: EditFile, limit: int) -> tuple[bytes, int]:
     An `old` that spells out a CR is taken exactly, and so is its `new`.
     """
     if what := not_text(data):
-        raise MeshError(Code.INVALID, f"{edit.path} is {what}, so it cannot be edited.")
+        raise MeshError(
+            Code.INVALID, f"{edit.path} is {what}, so it cannot be edited.{advice(data)}"
+        )
     old, new = as_bytes(edit.old), as_bytes(edit.new)
     adapts = b"\r\n" in data and b"\r" not in old
     flat, new = (each.replace(b"\r\n", b"\n") if adapts else each for each in (data, new))
@@ -129,7 +160,7 @@ def _require_match(flat: bytes, old: bytes, edit: EditFile) -> int:
         if b"".join(old.split()) in flat.translate(None, b" \t\r\n"):
             hint = "It is there with other spaces, tabs or line ends: copy it exactly."
         elif not old.isascii() and flat.decode(errors="ignore").encode() != flat:
-            hint = "The file is not UTF-8, so only its ASCII text can be matched."
+            hint = "The file is not UTF-8, so name its encoding, such as encoding=cp1252."
         raise MeshError(Code.NOT_FOUND, f"'old' does not occur in {edit.path}. {hint}")
     if len(places) > 1 and not edit.all:
         lines = ", ".join(str(flat.count(b"\n", 0, place) + 1) for place in places)

@@ -5,7 +5,7 @@ import os
 import stat
 from collections.abc import Iterator
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Final
 
 import trio
@@ -13,14 +13,14 @@ import trio
 from meshd_nodes.files.gitignore import Ignores
 from meshd_nodes.files.globs import name_filter
 from meshd_nodes.files.opening import Cursor, open_seen, require_file
-from meshd_nodes.files.walking import Failure, Omissions, explained, walk
+from meshd_nodes.files.walking import Failure, Omissions, explained, files_beneath
 from meshd_nodes.hand.paths import slashed
 from meshd_nodes.hand.runs.run import Run
 from meshd_nodes.hand.runs.toolbox import Tool, built_in
 from meshd_nodes.hand.threads import in_thread
 from meshd_nodes.hand.tools.context import ToolContext
 from meshd_nodes.hand.tools.missing import offering_real_name
-from meshd_nodes.hand.tools.text.encodings import not_text
+from meshd_nodes.hand.tools.text.encodings import advice, as_utf8, not_text
 from meshd_nodes.platforms.files import fs
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import size_text
@@ -51,6 +51,7 @@ class _Search:
         self._base = os.path.join(run.evaluator.base, "")
         self._pattern = _compile(asked)
         self._fits_glob = name_filter(asked.glob)
+        self._encoding = codecs.lookup(asked.encoding).name
         self._omissions = Omissions()
         self._binary = 0
         self._ignores: Ignores | None = None
@@ -61,11 +62,13 @@ class _Search:
         limit = self._asked.limit
         with offering_real_name(self._run), Cursor() as cursor:
             parent, name = cursor.at(self._root)
-            is_folder = stat.S_ISDIR(fs.lstat(name, dir_fd=parent).st_mode)
-            if is_folder and not self._asked.include_ignored:
-                may_read = partial(self._run.permits, write=False)
-                self._ignores = Ignores(self._root, may_read, self._omissions.add)
-            matches = list(islice(self._in_tree(cursor), limit + 1))
+            facts = fs.lstat(name, dir_fd=parent)
+            if stat.S_ISDIR(facts.st_mode):
+                paths = self._tree()
+            else:
+                require_file(facts, name)
+                paths = iter([self._root])
+            matches = list(islice(self._in_files(cursor, paths), limit + 1))
         return {
             "matches": matches[:limit],
             "truncated": len(matches) > limit,
@@ -75,14 +78,16 @@ class _Search:
             **self._omissions.as_result(),
         }
 
-    def _in_tree(self, cursor: Cursor) -> Iterator[dict[str, Any]]:
+    def _tree(self) -> Iterator[str]:
+        if not self._asked.include_ignored:
+            may_read = partial(self._run.permits, write=False)
+            self._ignores = Ignores(self._root, may_read, self._omissions.add)
         is_history = _HISTORIES.__contains__
-        for path, facts in walk(self._root, self._run.guard, self._omit, is_history, self._wants):
+        return files_beneath(self._root, self._run.guard, self._omit, is_history, self._wants)
+
+    def _in_files(self, cursor: Cursor, paths: Iterator[str]) -> Iterator[dict[str, Any]]:
+        for path in paths:
             try:
-                if path == self._root and not stat.S_ISDIR(facts.st_mode):
-                    require_file(facts, os.path.basename(path))
-                elif not stat.S_ISREG(facts.st_mode):
-                    continue
                 file, facts = open_seen(*cursor.at(path))
                 try:
                     yield from self._in_file(file, facts.st_size, path)
@@ -91,11 +96,10 @@ class _Search:
             except (OSError, MeshError) as error:
                 self._omit(path, error)
 
-    def _wants(self, path: str, facts: os.stat_result) -> bool:
+    def _wants(self, path: str, is_folder: bool) -> bool:
         trio.from_thread.check_cancelled()
         if path == self._root:
             return True
-        is_folder = stat.S_ISDIR(facts.st_mode)
         marked = path + "/" if is_folder else path
         if self._asked.glob and not self._fits_glob(slashed(marked[len(self._root) :]).lstrip("/")):
             return False
@@ -107,19 +111,20 @@ class _Search:
         return True
 
     def _in_file(self, file: int, size: int, path: str) -> Iterator[dict[str, Any]]:
-        if what := not_text(start := os.read(file, _BLOCK)):
+        start = os.read(file, _BLOCK)
+        chunks = iter(()) if len(start) == size else iter(partial(os.read, file, _BLOCK), b"")
+        if self._encoding != "utf-8":
+            chunks = as_utf8(chain([start], chunks), self._encoding)
+            start = next(chunks, b"")
+        if what := not_text(start):
             if what == "binary" and path != self._root:
                 self._binary += 1
                 return
-            raise MeshError(Code.INVALID, f"It is {what}, so it was not searched.")
-        is_whole = len(start) == size  # As most files are, and they need no buffer.
-        start = start.removeprefix(codecs.BOM_UTF8)
-        for line, text in [(1, start)] if is_whole and start else _blocks(file, start):
+            raise MeshError(Code.INVALID, f"It is {what}, so it was not searched.{advice(start)}")
+        for line, text in _blocks(start.removeprefix(codecs.BOM_UTF8), chunks):
             if b"\r" in text:  # Much quicker than a search for both bytes.
                 text = text.replace(b"\r\n", b"\n")
-            text = text.removesuffix(b"\n")
-            if not text.isascii():  # In RE2, not even `.` matches a byte that is not UTF-8.
-                text = text.decode(errors="replace").encode()
+            text = _valid(text.removesuffix(b"\n"))
             position = 0
             while position <= len(text) and (found := self._pattern.search(text, position)):
                 line += text.count(b"\n", position, at := found.start())
@@ -135,22 +140,30 @@ class _Search:
         self._omissions.add(path, error)
 
 
-def _blocks(file: int, block: bytes) -> Iterator[tuple[int, bytes]]:
+def _blocks(block: bytes, chunks: Iterator[bytes]) -> Iterator[tuple[int, bytes]]:
     """Whole lines, and the number of the first. `block` is what has been read so far."""
-    with open(file, "rb", closefd=False) as reader:
-        line = 1
-        while block:
-            trio.from_thread.check_cancelled()
-            rest = reader.readline(_LONGEST_LINE)
-            if len(rest) == _LONGEST_LINE:
-                raise MeshError(
-                    Code.TOO_LARGE,
-                    f"It has a line over {size_text(_LONGEST_LINE)}, and was searched only before "
-                    f"line {line}.",
-                )
-            yield line, (block := block + rest)
-            line += block.count(b"\n")
-            block = reader.read(_BLOCK)
+    line = 1
+    for chunk in chunks:
+        trio.from_thread.check_cancelled()
+        end, newline, rest = chunk.partition(b"\n")
+        if len(block := block + end + newline) > _LONGEST_LINE + 4 * _BLOCK:
+            raise MeshError(
+                Code.TOO_LARGE,
+                f"It has a line over {size_text(_LONGEST_LINE)}, and was searched only before "
+                f"line {line}.",
+            )
+        if newline:
+            yield line, block
+            line, block = line + block.count(b"\n"), rest
+    if block:
+        yield line, block
+
+
+def _valid(text: bytes) -> bytes:
+    """In RE2, not even `.` matches a byte that is not UTF-8."""
+    if text.isascii() or "\ufffd" not in (decoded := text.decode(errors="replace")):
+        return text
+    return decoded.encode()
 
 
 def _compile(asked: Grep) -> Any:

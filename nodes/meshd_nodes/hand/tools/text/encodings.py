@@ -5,6 +5,8 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from typing import Final
 
+from meshd_protocol.errors import Code, MeshError
+
 _STEP: Final = 64 * 1024
 _LONGEST_MARK: Final = 4  # Of byte order.
 # In these, an escape anywhere changes what all later bytes mean. In others, only a mark does.
@@ -13,18 +15,43 @@ _MARKS: Final = {  # In this order, since one of UTF-32 starts like one of UTF-1
     "UTF-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
     "UTF-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
 }
+_ANY_MARK: Final = tuple(mark for marks in _MARKS.values() for mark in marks)
 
 
 def not_text(data: bytes) -> str:
     """What a file is, if its first bytes show that it is not text as the tools know it."""
-    if marked := marked_as(data):
-        return f"{marked} text, not UTF-8"
+    if data.startswith(_ANY_MARK):
+        return f"{marked_as(data)} text, not UTF-8"
     return "binary" if b"\0" in data else ""
 
 
 def marked_as(data: bytes) -> str:
     """The encoding that a byte order mark at its start names, unless that is UTF-8."""
     return next((name for name, marks in _MARKS.items() if data.startswith(marks)), "")
+
+
+def advice(data: bytes) -> str:
+    """A sentence to add to what `not_text` says, if there is a remedy."""
+    return f" Give encoding={marked.lower()}." if (marked := marked_as(data)) else ""
+
+
+def as_utf8(chunks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
+    """A text in UTF-8, with U+FFFD for bad bytes. Raises `invalid` if it lacks a mark it needs."""
+    try:
+        for text in codecs.iterdecode(chunks, encoding, "replace"):
+            yield text.encode(errors="replace")
+    except UnicodeError as error:
+        raise MeshError(Code.INVALID, f"It is not {encoding.upper()}: {error}.") from None
+
+
+def exact_codec(data: bytes, encoding: str) -> str:
+    """The codec that keeps a file's byte order and its mark, or the lack of one."""
+    name = codecs.lookup(encoding).name
+    if name == "utf-8-sig":
+        return "utf-8"
+    if marked_as(data).lower() == name:
+        return f"{name}-le" if data.startswith(codecs.BOM_UTF16_LE) else f"{name}-be"
+    return name
 
 
 class TextDecoder:
