@@ -20,6 +20,7 @@ from meshd.config import Config, config_toml, load_config, mind_settings
 from meshd.encoding import restart_in_utf8
 from meshd.lock import hold_lock
 from meshd.logs import log, start_logging
+from meshd_nodes import proxies
 from meshd_nodes.hand.policy.file import PolicyFile
 from meshd_nodes.hand.policy.toml import BLANK, policy_toml
 from meshd_nodes.hand.sandbox.availability import sandbox_problem
@@ -190,6 +191,7 @@ async def _serve(options: dict[str, Any], report: Callable[[object], None], quie
     home.create()
     hold_lock(home)
     config = load_config(home, options)
+    proxies.adopt(home)
     start_logging(home.log, also_to_stderr=not quiet)
     with ExitStack() as resources:
         daemon = Daemon(home, config, resources)

@@ -67,6 +67,14 @@ def stop_daemon(home: Home, *, force: bool) -> bool:
     return True
 
 
+def keep_proxies(home: Home) -> None:
+    """Keep this shell's proxy and certificate settings for the daemon, and say what changed."""
+    from meshd_nodes import proxies
+
+    if change := proxies.keep(home):
+        print(f"meshd: {change}", file=sys.stderr)
+
+
 def start_daemon(home: Home, options: dict[str, Any]) -> None:
     """Start the daemon, and return once it answers. Raises what kept it from starting.
 

@@ -16,6 +16,7 @@ import trio
 from meshd.doctor.findings import DeviceFacts, Finding, edit_command
 from meshd.lock import is_locked
 from meshd.services import installed_service
+from meshd_nodes import proxies
 from meshd_nodes.hand.policy.rules import DEFAULT_SHARE, real
 from meshd_nodes.hand.policy.toml import policy_text, policy_toml
 from meshd_nodes.hand.sandbox.availability import sandbox_problem
@@ -133,9 +134,11 @@ def service(facts: DeviceFacts) -> Findings:
     state, lacks = found.state(), found.shortcomings()
     if not found.starts_this_python():
         again = "meshd service install"
-        if "system unit" in found.kind:
+        if found.system_wide:
             again += " --system"
         lacks.append((f"{found.path} starts another installation of meshd.", again))
+    if (ours := proxies.of_this_shell()) and ours != proxies.kept(facts.home):
+        lacks.append(("The service lacks this shell's proxy or certificate settings.", "meshd up"))
     if state == "restarting":
         lacks.append(
             ("The service keeps failing. This shows why, or mends it.", "meshd down; meshd up")

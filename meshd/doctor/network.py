@@ -87,7 +87,10 @@ def multicast(facts: DeviceFacts) -> Findings:
         yield Finding("warning", message, enable if sys.platform == "linux" else at)
     elif sys.platform == "darwin" and status and not status.online:
         pane = "x-apple.systempreferences:com.apple.preference.security?Privacy_LocalNetwork"
-        message = "No peer is online. macOS may be denying Python the local network."
+        message = (
+            "No peer is online. macOS may be denying Python the local network. Allow it, or use "
+            "`meshd service install --system`, which needs no permission."
+        )
         yield Finding("warning", message, f"open '{pane}'")
     else:
         yield Finding("ok", f"Discovery can use {', '.join(able)}.")

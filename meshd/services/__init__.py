@@ -14,9 +14,9 @@ def services(home: Home) -> list[Service]:
 
         found = [LogonTask(home)]
     elif sys.platform == "darwin":
-        from meshd.services.launchd import LaunchAgent
+        from meshd.services.launchd import LaunchAgent, LaunchDaemon
 
-        found = [LaunchAgent(home)]
+        found = [LaunchAgent(home), LaunchDaemon(home)]
     else:
         from meshd.services.systemd import SystemUnit, UserUnit
 

@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from typing import ClassVar, Final, Literal
 
 from meshd_nodes.home import Home, replace_file
+from meshd_nodes.platforms.programs import run
 
 State = Literal["running", "stopped", "restarting", "unknown"]
 
@@ -26,6 +27,7 @@ class Service(ABC):
 
     kind: ClassVar[str]
     encoding: ClassVar[str] = "utf-8"
+    system_wide: ClassVar[bool] = False  # Then it is installed with `--system`.
     path: str  # Of its definition.
 
     def __init__(self, home: Home) -> None:
@@ -82,9 +84,24 @@ class Service(ABC):
     def state(self) -> State: ...
 
     def shortcomings(self) -> list[tuple[str, str]]:
-        """Why it would not start by itself, each with the command that mends it."""
+        """Why it would not start by itself or do its work, each with the command that mends it."""
         return []
 
     def _save(self, path: str, definition: bytes) -> None:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         replace_file(path, definition)
+
+    def _save_as_root(self, definition: bytes) -> None:
+        self._save(draft := self.home.path(os.path.basename(self.path)), definition)
+        try:
+            run(*root_prefix(), "install", "-m", "644", draft, self.path)
+        finally:
+            os.unlink(draft)
+
+
+def root_prefix() -> tuple[str, ...]:
+    """The words to put before a command that needs root."""
+    assert sys.platform != "win32"
+    if not os.geteuid():
+        return ()
+    return ("sudo",) if os.isatty(0) else ("sudo", "--non-interactive")

@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 from typing import Final
 
-from meshd.services.base import Service, State
+from meshd.services.base import Service, State, root_prefix
 from meshd_nodes.home import Home
 from meshd_nodes.platforms import host
 from meshd_nodes.platforms.programs import attempt, run
@@ -152,13 +152,13 @@ class SystemUnit(_Unit):
     """A system-wide unit that runs as the user who installs it. Steps that need root use sudo."""
 
     kind = "systemd system unit"
+    system_wide = True
     _systemctl = ("systemctl",)
 
     def __init__(self, home: Home, folder: str = "/etc/systemd/system") -> None:
         super().__init__(home)
         self.path = os.path.join(folder, f"{self.name}-{os.getuid()}.service")
-        if os.geteuid():
-            self._privilege = ("sudo",) if os.isatty(0) else ("sudo", "--non-interactive")
+        self._privilege = root_prefix()
 
     def definition(self) -> str:
         home = os.environ.get("HOME") or host.account()["HOME"]
@@ -166,11 +166,7 @@ class SystemUnit(_Unit):
         return self._text("multi-user.target", *user)
 
     def register(self, definition: bytes) -> None:
-        self._save(draft := self.home.path(self._unit), definition)
-        try:
-            run(*self._privilege, "install", "-m", "644", draft, self.path)
-        finally:
-            os.unlink(draft)
+        self._save_as_root(definition)
         self._control("daemon-reload")
 
     def uninstall(self) -> None:

@@ -48,6 +48,8 @@ def private(path: str, flags: int) -> int:
 
 def replace_file(path: str, content: bytes) -> None:
     """Write a private file whole or not at all, even across a power cut."""
+    from meshd_nodes.platforms.syncs import flush_drive
+
     path = os.path.realpath(path)  # A settings file may be a link into someone's dotfiles.
     draft = f"{path}.{os.getpid()}.new"
     with open(draft, "wb", opener=private) as file:
@@ -55,6 +57,7 @@ def replace_file(path: str, content: bytes) -> None:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
+            flush_drive(file.fileno())
         except OSError:
             os.unlink(draft)
             raise
@@ -63,5 +66,6 @@ def replace_file(path: str, content: bytes) -> None:
         folder = os.open(os.path.dirname(path), os.O_RDONLY)
         try:
             os.fsync(folder)
+            flush_drive(folder)
         finally:
             os.close(folder)

@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given
@@ -18,6 +19,16 @@ from meshd_nodes.platforms.macos.seatbelt import profile, quote
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX paths")
 NAMES = st.sampled_from(["a", "ab", "a b", 'q"', "\\", '") (allow default) ("', "\n;", "é"])
 PATHS = st.lists(NAMES, min_size=1, max_size=3).map(lambda names: "/" + "/".join(names))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def user_folders(tmp_path_factory):
+    """What confstr gives for the temporary and the cache folder, by way of a link as /var is."""
+    top = tmp_path_factory.mktemp("darwin")
+    (top / "private").mkdir()
+    (top / "var").symlink_to("private")
+    with patch("os.confstr", {65537: f"{top}/var/T/", 65538: f"{top}/var/C/"}.get):
+        yield top / "private"
 
 
 def unquote(token):
@@ -102,12 +113,31 @@ def test_a_hidden_home_is_replaced_and_no_variable_is_on_the_command_line(tmp_pa
     assert "hunter2" not in " ".join(words)
     assert inside["TOKEN"] == "hunter2"
     for name in ("HOME", "TMPDIR"):
-        assert says(words[2], "allow", "file-write*", inside[name])
+        assert says(words[2], "allow", "file-write*", os.path.realpath(inside[name]))
     copy = Path(inside["HOME"], ".config/git/config").resolve()
     assert copy.read_text() == '[includeIf "gitdir:/Users/me/work/"]'
     assert says(words[2], "allow", "file-read*", str(copy))
     assert not says(words[2], "allow", "file-write*", str(copy))
     assert not says(words[2], "allow", "file-read*", "/Users/me")
+
+
+def test_apples_programs_get_temporary_folders_of_their_own_and_sockets_have_room(
+    tmp_path, user_folders
+):
+    words, inside = wrap(view_of({}), PrivateFolders(str(tmp_path)), {}, {}, online=False)
+    for folder in (user_folders / "T", user_folders / "C"):
+        own = folder / inside["DIRHELPER_USER_DIR_SUFFIX"]
+        assert own.is_dir()
+        assert says(words[2], "allow", "file-write*", f"{own}/xcrun_db")
+        assert not says(words[2], "allow", "file-write*", f"{folder}/xcrun_db")
+        assert not says(words[2], "allow", "file-read*", f"{folder}/another")
+    link = user_folders / "T" / os.path.basename(inside["TMPDIR"])
+    assert link.resolve() == Path(inside["TMPDIR"]).resolve() == tmp_path / "tmp"
+    assert says(words[2], "allow", "file-read-metadata", str(link))
+    assert not says(words[2], "allow", "file-write*", str(link))
+    assert len(f"/var/folders/zz/{'x' * 30}/T/{link.name}/pymp-12345678/listener-12345678") < 104
+    (shared_memory,) = (rule for rule in parse(words[2]) if "ipc-posix-shm" in rule)
+    assert ["ipc-posix-name-prefix", '"/psm_"'] in shared_memory
 
 
 def test_what_git_would_run_cannot_be_created():

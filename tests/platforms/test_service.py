@@ -11,6 +11,7 @@ import pytest
 from meshd.services.logon_task import LogonTask
 from meshd_nodes.home import Home
 from tests.devices import eventually, is_alive
+from tests.scripted_model import _FORMATS, ScriptedModel
 
 if sys.platform != "linux":
     pytest.skip("stands in for systemd", allow_module_level=True)
@@ -215,3 +216,36 @@ def test_the_logon_task_restarts_the_daemon_until_it_ends_well(tmp_path, monkeyp
 def test_a_service_does_not_import_from_the_folder_that_it_starts_in(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", ":/opt/code:lib")  # As `$PYTHONPATH:/opt/code` leaves it.
     assert '"PYTHONPATH=/opt/code"' in UserUnit(Home(tmp_path)).definition()
+
+
+def test_a_service_reaches_its_model_through_the_proxy_of_the_shell_that_set_it(study, monkeypatch):
+    study.cli("service", "install", check=True)
+    with ScriptedModel() as proxy:
+        url = proxy.url().replace("127.0.0.1", "127.0.0.2")  # Nothing listens there.
+        monkeypatch.setitem(_FORMATS, f"{url}/chat/completions", _FORMATS["/v1/chat/completions"])
+        proxy.script(*["Through the proxy."] * 5)
+        shell = {**study.env, "http_proxy": proxy.root}
+        words = ("model", "set", "--provider", "openai", "--url", url, "--name", proxy.name)
+        assert "Kept this shell's http_proxy" in study.cli(*words, env=shell, check=True).stderr
+        assert "Through the proxy." in study.cli("ask", "Hello?", check=True).stdout
+    assert under_service(study)
+
+
+@pytest.mark.needs("bwrap")
+def test_commands_get_the_proxy_and_the_authority_and_a_sandbox_no_password(study):
+    (study.home / "ca.pem").write_text("a certificate\n")
+    (study.home / "both.pem").write_text("-----BEGIN PRIVATE KEY-----\n")
+    proxy = "http://me:hunter2@127.0.0.1:1"
+    shell = {**study.env, "HTTPS_PROXY": proxy, "CURL_CA_BUNDLE": "ca.pem"}
+    shell["GIT_SSL_CAINFO"] = "both.pem"
+    shown = study.json("service", "install", env=shell, check=True)
+    assert "hunter2" not in shown["definition"]
+    assert stat.S_IMODE((study.state / "proxies.json").stat().st_mode) == 0o600
+    line = 'echo $HTTPS_PROXY; cat "$CURL_CA_BUNDLE" $GIT_SSL_CAINFO'
+    with study.connect() as mesh:
+        assert mesh.run("local", line, shell=True).stdout.decode().splitlines() == [
+            *(proxy, "a certificate", "-----BEGIN PRIVATE KEY-----")
+        ]
+        mesh.request("grant", {"peer": "local", "grant": {"access": "work"}})
+        assert mesh.run("local", line, shell=True).stdout == b"http://127.0.0.1:1\na certificate\n"
+    assert "No longer kept" in study.cli("up", check=True).stderr

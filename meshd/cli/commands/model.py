@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Final, TypeVar
 import click
 
 from meshd.cli.terminal import output
+from meshd.launch import keep_proxies
 from meshd_nodes.home import Home
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import one_line
@@ -70,6 +71,7 @@ def choose(provider: Any, url: str | None, name: str | None, window: int, key_st
     home.create()
     if session.key:
         keys.store_key(home, settings.base_url, session.key)
+    keep_proxies(home)  # The daemon must reach the model as this command did.
     choice.save(home, found.settings)
     facts, text = _description(home, found.settings)
     output.show({**facts, "calling": found.calling}, "\n".join([text, *_remarks(found)]))

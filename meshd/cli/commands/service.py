@@ -7,14 +7,14 @@ from pathlib import Path
 import click
 
 from meshd.cli.terminal import output
-from meshd.launch import start_daemon, start_service, stop_daemon
+from meshd.launch import keep_proxies, start_daemon, start_service, stop_daemon
 from meshd.services import installed_service, services
 from meshd.services.base import Service
 from meshd_nodes.home import Home
 from meshd_protocol.errors import Code, MeshError
 
 _system = click.option(
-    "--system", is_flag=True, help="A system-wide unit that runs as you (Linux; asks sudo)."
+    "--system", is_flag=True, help="A system-wide service that runs as you (asks sudo)."
 )
 _force = click.option("--force", is_flag=True, help="Cancel this Hand's active runs.")
 
@@ -49,6 +49,7 @@ def install(system: bool, force: bool) -> None:
     home.create()
     previous = _stored(wanted)
     was_running = stop_daemon(home, force=force)
+    keep_proxies(home)
     try:
         wanted.install()
         start_service(home, wanted)
@@ -103,7 +104,7 @@ def _put_back(found: Service, previous: bytes | None) -> None:
 def _chosen(home: Home, system: bool) -> Service:
     own, *system_wide = services(home)
     if system and not system_wide:
-        raise MeshError(Code.USAGE, f"--system is for Linux. Here the service is a {own.kind}.")
+        raise MeshError(Code.USAGE, f"There is no --system here: the service is a {own.kind}.")
     return system_wide[0] if system else own
 
 

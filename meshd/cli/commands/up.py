@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from meshd.cli.terminal import output
-from meshd.launch import ask_daemon, daemon_command, start_daemon, stop_daemon
+from meshd.launch import ask_daemon, daemon_command, keep_proxies, start_daemon, stop_daemon
 from meshd.services import installed_service
 from meshd_nodes.client.endpoint import not_running
 from meshd_nodes.home import Home
@@ -37,6 +37,7 @@ def up(
     wanted = _fingerprint(home, options) if options or running else ""
     if foreground:
         host.become(daemon_command(options))
+    keep_proxies(home)
     if not running:
         start_daemon(home, options)
     elif running.get("settings") != wanted:

@@ -11,6 +11,7 @@ from meshd_nodes.files.parts import RESUMABLE, SYNCED_LATER, collision, part_of
 from meshd_nodes.files.walking import Failure
 from meshd_nodes.platforms.files import fs
 from meshd_nodes.platforms.linux.descriptors import syncfs
+from meshd_nodes.platforms.syncs import NEEDS_FLUSH, flush_drive
 from meshd_protocol.errors import MeshError
 
 _SYNCED_SINGLY: Final = 16
@@ -53,6 +54,7 @@ class Arrivals:
     def publish(self) -> None:
         """Sync the parts that wait, and give each its name. A failure goes to `omit`."""
         together = len(self._waiting) > _SYNCED_SINGLY and self._sync_file_systems()
+        self._flush_drives()
         with Cursor() as cursor:
             for real, expected in self._waiting:
                 try:
@@ -67,6 +69,7 @@ class Arrivals:
                 _with_folder(folder, fs.fsync)
         elif not self._sync_file_systems():
             fs.sync()
+        self._flush_drives()
 
     def discard(self) -> None:
         """Delete the parts that wait. Large ones stay, for the next copy to resume."""
@@ -91,6 +94,11 @@ class Arrivals:
             fs.unlink(part, dir_fd=folder)
             raise
         self.files += 1
+
+    def _flush_drives(self) -> None:
+        if NEEDS_FLUSH:
+            for folder in self._changed.values():
+                _with_folder(folder, flush_drive)
 
     def _sync_file_systems(self) -> bool:
         if SYNCED_LATER:

@@ -14,6 +14,7 @@ from typing import Final, Self
 
 from meshd_nodes.platforms.files import fs
 from meshd_nodes.platforms.linux.descriptors import open_without_links
+from meshd_nodes.platforms.syncs import flush_drive
 from meshd_protocol.errors import Code, MeshError
 
 HANDLE: Final = getattr(os, "O_PATH", os.O_RDONLY)  # Enough to name a file, not to read it.
@@ -126,6 +127,7 @@ def sync_folder(folder: int) -> None:
     try:
         with listable(folder) as opened:
             fs.fsync(opened)
+            flush_drive(opened)
     except PermissionError:  # A drop box can be written to but not opened.
         fs.sync()
 

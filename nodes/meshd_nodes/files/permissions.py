@@ -69,18 +69,27 @@ def inherit(file: int, folder: int, name: str, old: os.stat_result, mode: int) -
 
 def _keep_attributes(file: int, folder: int, name: str) -> bool:
     """False if `file` may have another access control list than `name`."""
-    if sys.platform != "linux":
+    if sys.platform not in ("linux", "darwin"):
         return True
     try:
         with open(open_file(folder, name)[0], "rb", buffering=0) as source:
-            keys = os.listxattr(source.fileno())
-            for key in set(keys) - {_ACL, "security.capability"}:
-                with suppress(OSError):
-                    os.setxattr(file, key, os.getxattr(source.fileno(), key))
-            if _ACL in keys:
-                os.setxattr(file, _ACL, os.getxattr(source.fileno(), _ACL))
-            elif _ACL in os.listxattr(file):  # From its folder's default list.
-                os.removexattr(file, _ACL)
+            _copy_attributes(source.fileno(), file)
     except OSError as error:
         return error.errno == errno.ENOTSUP  # This file system has no attributes.
     return True
+
+
+def _copy_attributes(source: int, file: int) -> None:
+    if sys.platform == "linux":
+        keys = os.listxattr(source)
+        for key in set(keys) - {_ACL, "security.capability"}:
+            with suppress(OSError):
+                os.setxattr(file, key, os.getxattr(source, key))
+        if _ACL in keys:
+            os.setxattr(file, _ACL, os.getxattr(source, _ACL))
+        elif _ACL in os.listxattr(file):  # From its folder's default list.
+            os.removexattr(file, _ACL)
+    else:
+        from meshd_nodes.platforms.macos.attributes import copy_attributes
+
+        copy_attributes(source, file)

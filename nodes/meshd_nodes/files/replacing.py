@@ -8,6 +8,7 @@ from typing import Final
 from meshd_nodes.files.opening import look, require_file, sync_folder, version
 from meshd_nodes.files.permissions import inherit, keep_owner
 from meshd_nodes.platforms.files import fs
+from meshd_nodes.platforms.syncs import flush_drive
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.wire.splitter import Bytes
 
@@ -49,6 +50,7 @@ def replace(folder: int, name: str, content: bytes, old: os.stat_result | None) 
         if old:
             _inherit(file, folder, name, old)
         fs.fsync(file)
+        flush_drive(file)
         now = look(folder, name)
         if (now and version(now)) != (old and version(old)):
             raise MeshError(Code.CONFLICT, f"Another program changed {name} just now. Try again.")

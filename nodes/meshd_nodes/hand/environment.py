@@ -1,6 +1,7 @@
 """The clean environment that commands start from. Nothing secret of the daemon's is in it."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -10,7 +11,9 @@ from typing import Final
 
 import trio
 
+from meshd_nodes import proxies
 from meshd_nodes.hand.credentials import without_credentials
+from meshd_nodes.hand.policy.protected import is_project_secret
 from meshd_nodes.platforms import host
 
 PYTHON: Final = os.path.realpath(sys.executable)  # Every sandbox shows it: it serves SFTP.
@@ -64,8 +67,26 @@ class Environment:
         self.variables["PATH"] = path
         roots = filter(os.path.isabs, (self.variables.get(name, "") for name in _OF_TOOLCHAINS))
         self.toolchains = os.pathsep.join((path, *roots, os.path.dirname(PYTHON)))
+        authorities = await trio.to_thread.run_sync(self._take_proxies, login)
+        self.toolchains = os.pathsep.join((path, *roots, *authorities))
         self.shell = shutil.which("bash", path=path) or self.shell
         self.ready.set()
+
+    def _take_proxies(self, login: dict[str, str]) -> list[str]:
+        """Take the daemon's proxies and authorities, or else the login shell's.
+
+        A sandbox gets no password and no private key. Returns the paths that it must show.
+        """
+        found = proxies.among(os.environ) or proxies.among(login)
+        self.session |= found
+        shown = []
+        for name, value in found.items():
+            if name in proxies.PROXIES:
+                self.variables[name] = re.sub(r"^(\w+://)?.*@", r"\1", value, flags=re.DOTALL)
+            elif os.path.isabs(value) and not is_project_secret(value):
+                self.variables[name] = value
+                shown.append(value)
+        return shown
 
     async def _ask_login_shell(self) -> dict[str, str]:
         # nvm and conda set themselves up only in an interactive shell, which may not come back.

@@ -10,6 +10,7 @@ from typing import Any, Final
 import trio
 
 from meshd_nodes.home import private
+from meshd_nodes.platforms.syncs import sync_data
 
 # Rows are small and each commit logs whole pages, so small pages mean less to write and to sync.
 _PAGE: Final = 1024
@@ -17,12 +18,11 @@ _LOG_SIZE: Final = 4100 * (_PAGE + 24)
 _BLANK: Final = f"PRAGMA journal_mode=OFF; PRAGMA page_size={_PAGE}; PRAGMA auto_vacuum=FULL"
 _SETTINGS: Final = f"""
     PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; PRAGMA wal_autocheckpoint=4000;
-    PRAGMA journal_size_limit={_LOG_SIZE}; PRAGMA cache_size=-1000
+    PRAGMA journal_size_limit={_LOG_SIZE}; PRAGMA cache_size=-1000; PRAGMA fullfsync=ON
 """
 _CHECKED_WHOLE: Final = 1024  # Pages. In a larger database, damage is found when it is met.
 _RESERVE: Final = 1024 * 1024
 _QUICK_SYNC: Final = 0.002
-_sync: Final = getattr(os, "fdatasync", os.fsync)
 
 
 class Files:
@@ -62,7 +62,7 @@ class Files:
     def _timed_sync(self) -> None:
         began = time.monotonic()
         try:
-            _sync(self._log)
+            sync_data(self._log)
         finally:
             self._sync_time += (time.monotonic() - began - self._sync_time) / 8
 

@@ -11,6 +11,7 @@ from typing import Final
 
 import meshd_nodes
 import meshd_protocol
+from meshd_nodes.files.paths import folded
 from meshd_nodes.hand.credentials import without_credentials
 from meshd_nodes.hand.git import formats
 from meshd_nodes.hand.git.repository import Repository, entry_at, folders_around
@@ -22,11 +23,18 @@ SECRET_NAMES: Final = (
     *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".password-store"),
     *(".netrc", ".git-credentials", ".pypirc"),
 )
+_MACOS_BROWSERS: Final = (
+    *("Google/Chrome", "Google/Chrome Beta", "Google/Chrome Canary", "Chromium", "Firefox"),
+    *("Microsoft Edge", "BraveSoftware", "Arc", "Vivaldi", "com.operasoftware.Opera"),
+)
 _HOME_SECRETS: Final = (
     *SECRET_NAMES,
     *(".npmrc", ".docker/config.json", ".cargo/credentials.toml", ".Xauthority", ".mozilla"),
     *(".config/gh", ".config/gcloud", ".config/google-chrome", ".config/chromium"),
     *(".local/share/keyrings", "Library/Keychains", "Library/Cookies"),
+    *("Library/Safari", "Library/Containers/com.apple.Safari", "Library/HTTPStorages"),
+    *(f"Library/Application Support/{name}" for name in _MACOS_BROWSERS),
+    *(".config/BraveSoftware", ".config/microsoft-edge", ".config/vivaldi", ".config/opera"),
     *(".config/meshd", ".local/state/meshd", "Library/Application Support/meshd"),
     *(f"AppData/Local/{name}" for name in ("meshd", "Google/Chrome", "Microsoft/Edge")),
     *(f"AppData/Roaming/{name}" for name in ("gnupg", "gcloud", "GitHub CLI", "Mozilla")),
@@ -78,18 +86,18 @@ _GIT_SETTINGS: Final = re.compile(
     r"\.git/(?:.*/)?(?:config[^/]*|FETCH_HEAD)\Z|/\.gitconfig\Z", re.I
 )
 # With one of these, any folder can be made into a repository.
-_HEAD: Final = "(?-i:HEAD)" if sys.platform == "linux" else "HEAD"
+_HEAD: Final = "/HEAD" if sys.platform == "linux" else "/head"
 _A_MOMENT: Final = 0.02
 
 
 def _any_of(names: Iterable[str]) -> str:
-    return "|".join(re.escape(slashed(name)) for name in names)
+    return "|".join(re.escape(folded(slashed(name))) for name in names)
 
 
 def _pattern(roots: Iterable[str], *more: str) -> re.Pattern[str]:
-    """Case is ignored, because some file systems ignore it."""
+    """For folded paths, because some file systems ignore case and more."""
     choices = "|".join((f"^(?:{_any_of(roots)})", *more))
-    return re.compile(rf"(?:{choices})(?=/|\Z)", re.IGNORECASE | re.DOTALL)
+    return re.compile(rf"(?:{choices})(?=/|\Z)", re.DOTALL)
 
 
 def _with_targets(paths: Iterable[str]) -> list[str]:
@@ -114,15 +122,14 @@ class Protected:
         run_later = (os.path.join(user, name) for name in (*STARTUP, *_ALSO_RUN))
         self.startup = _with_targets([*code, *run_later, *servers])
         # /proc would show the daemon's memory and environment, under each of its threads' ids.
-        self._state = _pattern(self.state, r"^/proc/\d+")
+        # macOS opens any file under the others, by its number or with a prefix.
+        self._state = _pattern(self.state, r"^/proc/\d+", r"^/\.(?:vol|nofollow|resolve)")
         self._secret = _pattern(self.secrets, f"/(?:{_any_of(SECRET_NAMES)})")
         self._startup = _pattern(self.startup)
-        self._git = re.compile(
-            rf"/(?:\.git|{_any_of(EDITOR_SETTINGS)})(?=/|\Z)|/{_HEAD}\Z", re.IGNORECASE
-        )
+        self._git = re.compile(rf"/(?:\.git|{_any_of(EDITOR_SETTINGS)})(?=/|\Z)")
 
     def is_state(self, path: str) -> bool:
-        return self._state.match(slashed(path)) is not None
+        return self._state.match(folded(slashed(path))) is not None
 
     def secret(self, path: str) -> str:
         return _part(self._secret, path)
@@ -135,26 +142,28 @@ class Protected:
         """What git or an editor runs, or what could lead git to other settings, as `HEAD` can."""
         if part := _part(self._git, path):
             return part
+        if (path if sys.platform == "linux" else folded(slashed(path))).endswith(_HEAD):
+            return path
         runs, folders = _around(os.path.dirname(path), _now())
         own = next((folder for folder in folders if within(path, folder)), "")
-        return next((path[: len(run)] for run in runs if within(path.lower(), run)), own)
+        return next((_up_to(path, len(run)) for run in runs if within(folded(path), run)), own)
 
     def git_beneath(self, link: str) -> list[str]:
         """What git would run, or take for a repository's settings, by way of a link made here."""
         runs, _ = _around(os.path.dirname(link), _now())
-        return [link + run[len(link) :] for run in runs if within(run, link.lower())]
+        return [link + run.removeprefix(folded(link)) for run in runs if within(run, folded(link))]
 
 
 def is_project_secret(path: str) -> bool:
     """Whether a file is one in which projects usually keep secrets."""
     try:
-        if _GIT_SETTINGS.search(slashed(path)):
+        if _GIT_SETTINGS.search(folded(slashed(path))):
             return (text := formats.text(path)) != without_credentials(text)
         if path.lower().endswith(".pem"):  # Most hold only certificates.
             return "PRIVATE KEY" in formats.text(path)
     except formats.UnreadableError:
         return True
-    return _PROJECT_SECRET.search(slashed(path)) is not None and not os.path.isdir(path)
+    return _PROJECT_SECRET.search(folded(slashed(path))) is not None and not os.path.isdir(path)
 
 
 def link_targets(paths: Iterable[str]) -> Iterator[str]:
@@ -185,9 +194,14 @@ def _run_in(top: str, _moment: int) -> tuple[list[str], set[str]]:
         repository = Repository(entry)
         runs |= repository.runs
         folders = {repository.folder, repository.common, *repository.empty_submodules()}
-    return [run.lower() for run in runs], folders
+    return [*map(folded, runs)], folders
 
 
 def _part(pattern: re.Pattern[str], path: str) -> str:
-    found = pattern.search(slashed(path))
-    return path[: found.end()] if found else ""
+    found = pattern.search(folded(slashed(path)))
+    return _up_to(path, found.end()) if found else ""
+
+
+def _up_to(path: str, end: int) -> str:
+    """`path`, less the names that come after `end` in its folded form."""
+    return path.rsplit(os.sep, slashed(folded(path))[end:].count("/"))[0]

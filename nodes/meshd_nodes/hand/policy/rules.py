@@ -3,15 +3,16 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Final, Literal
 from unicodedata import normalize
 
 from attrs import Factory, frozen
 
+from meshd_nodes.files.paths import folded
 from meshd_nodes.hand.mounts import is_stalled, remote_mounts
 from meshd_nodes.hand.paths import prefix_of, slashed, within
 from meshd_protocol.errors import nearest
@@ -170,7 +171,7 @@ class Rule:
         """A path covers all that is beneath it. `*` stays within one name and `**/` does not."""
         if not self.wildcards and self.effect == "allow":
             return within(path, self.root)
-        return self._pattern.match(self._spelt(slashed(path))) is not None
+        return any(pattern.match(spell(slashed(path))) for spell, pattern in self._patterns)
 
     @property
     def is_for_any_depth(self) -> bool:
@@ -193,18 +194,22 @@ class Rule:
             inner[:] = [n for n in inner if goes_on and os.path.join(folder, n) not in ends]
 
     @cached_property
-    def _pattern(self) -> re.Pattern[str]:
-        meanings = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-        parts = re.split(r"(\*\*/|\*\*|\*|\?)", self.wildcards and f"/{self.wildcards}")
-        rest = "".join(meanings.get(part) or re.escape(part) for part in parts)
-        # Some file systems ignore case, and that must not be a way round a rule.
-        flags = re.DOTALL | (0 if self.effect == "allow" else re.IGNORECASE)
-        root = re.escape(slashed(self.root).rstrip("/"))
-        return re.compile(self._spelt(rf"{root}{rest}(?:/|\Z)"), flags)
+    def _patterns(self) -> list[tuple[Callable[[str], str], re.Pattern[str]]]:
+        """Each way to spell a path, with the pattern for it.
 
-    def _spelt(self, text: str) -> str:
-        """One spelling of accents, so that the other is no way round a deny or an ask."""
-        return text if self.effect == "allow" else normalize("NFC", text)
+        Another spelling must be no way round a deny or an ask. Folding makes two letters of `ß`,
+        which `?` would miss, so those also match with only case and accents evened out.
+        """
+        spellings = [str] if self.effect == "allow" else [folded, partial(normalize, "NFC")]
+        return [(spell, self._pattern(spell)) for spell in spellings]
+
+    def _pattern(self, spell: Callable[[str], str]) -> re.Pattern[str]:
+        meanings = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+        parts = re.split(r"(\*\*/|\*\*|\*|\?)", self.wildcards and f"/{spell(self.wildcards)}")
+        rest = "".join(meanings.get(part) or re.escape(part) for part in parts)
+        flags = re.DOTALL | (0 if self.effect == "allow" else re.IGNORECASE)
+        root = re.escape(spell(slashed(self.root)).rstrip("/"))
+        return re.compile(rf"{root}{rest}(?:/|\Z)", flags)
 
     def __str__(self) -> str:
         return " ".join(filter(None, (self.effect, self.tool, self.path, self.command, self.host)))

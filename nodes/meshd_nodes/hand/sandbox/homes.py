@@ -21,6 +21,7 @@ from meshd_nodes.files.opening import HANDLE, look
 from meshd_nodes.hand.ages import Ages
 from meshd_nodes.home import Home
 from meshd_nodes.limits import MIB, Limits
+from meshd_nodes.platforms.macos.folders import leftovers
 from meshd_protocol.messages.runs import Call
 
 SCRATCH: Final = {"/tmp": "tmp", "/var/tmp": "var-tmp", "/dev/shm": "shm"}
@@ -114,7 +115,8 @@ class Homes:
         finally:
             self._users -= Counter([top])
             if fresh:
-                shutil.rmtree(top, ignore_errors=True)
+                for folder in (top, *leftovers(top)):
+                    shutil.rmtree(folder, ignore_errors=True)
 
     async def expire(self) -> None:
         """Delete the models' sets that are old, and then those used longest ago, down to the cap.
@@ -132,7 +134,7 @@ class Homes:
                 total -= sizes[top]
                 os.rename(top, doomed := os.path.join(folder, f"old-model-{secrets.token_hex(8)}"))
                 await _run("chmod", "-R", "u+rwx", doomed)  # Go makes its cache read-only.
-                await _run("rm", "-rf", doomed)
+                await _run("rm", "-rf", doomed, *leftovers(top))
 
 
 # Commands fill these folders. The system's programs cope with any depth, and follow no link.

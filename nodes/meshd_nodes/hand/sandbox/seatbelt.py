@@ -7,7 +7,7 @@ settings are linked into the private home.
 import hashlib
 import os
 import stat
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from meshd_nodes.files.opening import HANDLE
 from meshd_nodes.hand.paths import within
@@ -15,6 +15,7 @@ from meshd_nodes.hand.sandbox.homes import PrivateFolders
 from meshd_nodes.hand.sandbox.settings import Setting
 from meshd_nodes.hand.sandbox.view import FileView, Sight
 from meshd_nodes.home import replace_file
+from meshd_nodes.platforms.macos.folders import SUFFIX, darwin_folders
 from meshd_nodes.platforms.macos.seatbelt import PROGRAM, profile
 
 
@@ -29,8 +30,14 @@ def wrap(
     """The words to put before the command, and its environment."""
     os.close(folders.open("tmp"))
     scratch = os.path.join(folders.top, "tmp")
-    places = {**view.places, scratch: Sight.WRITE}
-    environment = {"TMPDIR": scratch, **environment}
+    own = darwin_folders(folders.top)
+    for folder in (own.temp, own.cache):
+        os.makedirs(folder, 0o700, exist_ok=True)
+    with suppress(FileExistsError):
+        os.symlink(scratch, own.link)
+    temp, cache = map(os.path.realpath, (own.temp, own.cache))
+    places = {**view.places, **dict.fromkeys((scratch, temp, cache), Sight.WRITE)}
+    environment = {"TMPDIR": own.link, SUFFIX: os.path.basename(temp), **environment}
     if not view.place_of(view.home):
         os.close(folders.open("home"))
         places[folders.home] = Sight.WRITE
@@ -44,7 +51,7 @@ def wrap(
     text = profile(
         {path: sight >= Sight.READ for path, sight in places.items()},
         {path: sight is Sight.WRITE for path, sight in places.items()},
-        view.system.links,
+        [*view.system.links, os.path.join(os.path.dirname(temp), os.path.basename(own.link))],
         scratch,
         online=online,
         missing=view.missing,

@@ -1,5 +1,6 @@
 """Asking a model, with bounded retries."""
 
+import os
 import random
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Final
 import trio
 from attrs import evolve
 
+from meshd_nodes import proxies
 from meshd_nodes.home import Home
 from meshd_nodes.mind.models.encoding import withhold_reasoning
 from meshd_nodes.mind.models.failures import HungUp, ReasoningRefused, Transient, wrong_key
@@ -26,10 +28,11 @@ class Models:
     """Sends prompts to models, many at once, and keeps the connections. A daemon has one."""
 
     def __init__(self, home: Home, keys: dict[str, str] | None = None) -> None:
-        """`keys`, by URL, are tried in place of those that are stored."""
+        """With `keys`, by URL, it tries those and this process's proxies, not the stored ones."""
+        self._follows_proxies = keys is None
         self._home = home
         self._keys = keys or {}
-        self._servers: dict[tuple[str, str], ModelServer] = {}
+        self._servers: dict[tuple[str, ...], ModelServer] = {}
         self._loading = trio.Lock()
 
     def settings(self) -> ModelSettings:
@@ -79,11 +82,13 @@ class Models:
         key = self._keys.get(url) or key_for(self._home, url)
         if not key and url in KEYED_URLS:
             raise wrong_key(settings, key)
-        place = settings.provider, url
+        if self._follows_proxies:
+            proxies.adopt(self._home)
+        place = (settings.provider, url, *map("=".join, proxies.among(os.environ).items()))
         if place not in self._servers:
             async with self._loading:
                 if place not in self._servers:
-                    loading = trio.to_thread.run_sync(_load, *place, abandon_on_cancel=True)
+                    loading = trio.to_thread.run_sync(_load, *place[:2], abandon_on_cancel=True)
                     self._servers[place] = await loading
         self._servers[place].key = key
         return self._servers[place]

@@ -19,6 +19,7 @@ SYSTEM: Final = (
 )
 
 # No launchd, Launch Services, Apple events, pasteboard or keychain: each leads out of the sandbox.
+# Shared memory has one set of names for the machine, so only some that are made up anew are open.
 _BASE: Final = """\
 (version 1)
 (deny default)
@@ -26,6 +27,10 @@ _BASE: Final = """\
 (allow process-exec process-fork)
 (allow process-info* signal (target same-sandbox))
 (allow ipc-posix-sem)
+(allow ipc-posix-shm (ipc-posix-name-prefix "/psm_") (ipc-posix-name-prefix "/torch_")
+  (ipc-posix-name-prefix "/__KMP_REGISTERED_LIB_"))
+(allow ipc-posix-shm-read*
+  (ipc-posix-name "apple.shm.notification_center") (ipc-posix-name-prefix "apple.cfprefs."))
 (allow sysctl-read
   (sysctl-name-prefix "hw.") (sysctl-name-prefix "machdep.cpu.") (sysctl-name-prefix "kern.os")
   (sysctl-name "kern.argmax" "kern.hostname" "kern.maxfilesperproc" "kern.ngroups" "kern.version")

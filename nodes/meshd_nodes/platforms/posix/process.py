@@ -199,7 +199,7 @@ class Process:
             self._supervisor = None
 
     def _members(self) -> set[int]:
-        return tree.members(self._mark, self._supervisor.pid if self._supervisor else 0)
+        return tree.members(self._mark, self._supervisor.pid if self._supervisor else 0, self._pid)
 
     @property
     def _spared(self) -> int:

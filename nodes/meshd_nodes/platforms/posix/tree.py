@@ -3,7 +3,7 @@
 A process can leave its session, outlive its parent, empty its environment and reset its limits. On
 Linux it is still a descendant of the run's supervisor. That and the run's processes also carry a
 mark, in a resource limit, by which they are found after the daemon has crashed. Elsewhere orphans
-are not adopted, and the mark is an environment variable.
+are not adopted, so sessions count too, and the mark is an environment variable.
 """
 
 import os
@@ -11,6 +11,7 @@ import signal
 import sys
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import lru_cache
 from typing import Final
 
 import trio
@@ -26,10 +27,10 @@ _KILL_TIMEOUT: Final = 3.0
 if sys.platform == "linux":
     import resource
 
-    def members(mark: int, supervisor: int = 0) -> set[int]:
-        """The processes of a run, less its supervisor."""
+    def members(mark: int, supervisor: int = 0, leader: int = 0) -> set[int]:
+        """The processes of a run, less its supervisor. `leader` is the first one's pid."""
         if resource.getrlimit(RLIMIT_LOCKS)[1] != resource.RLIM_INFINITY:
-            return _members_by_variable(mark, supervisor)
+            return _members_by_kinship(mark, supervisor, leader)
         marks = {pid: _mark_of(pid) for pid in map(int, filter(str.isdigit, os.listdir("/proc")))}
         found = {pid for pid in marks if marks[pid] == mark and _is_alive(pid)}
         parents = [supervisor, *found, *(pid for pid in marks if marks[pid] == mark + SUPERVISING)]
@@ -70,21 +71,43 @@ if sys.platform == "linux":
 
 else:
 
-    def members(mark: int, supervisor: int = 0) -> set[int]:
-        return _members_by_variable(mark, supervisor)
+    def members(mark: int, supervisor: int = 0, leader: int = 0) -> set[int]:
+        return _members_by_kinship(mark, supervisor, leader)
 
 
-def _members_by_variable(mark: int, supervisor: int) -> set[int]:
+def _members_by_kinship(mark: int, supervisor: int, leader: int) -> set[int]:
+    """Those that descend from the supervisor, show the mark, or share a session with one that does.
+
+    macOS shows no environment for Apple's own programs, so the mark alone would miss most.
+    """
     import psutil
 
-    found = set()
-    for process in psutil.process_iter():
-        with suppress(psutil.Error):
-            is_supervisor = supervisor and process.pid == supervisor
-            if is_supervisor or process.environ().get(MARK_VARIABLE) == str(mark):
-                family = [process, *process.children(recursive=True)]
-                found |= {each.pid for each in family if each.status() != psutil.STATUS_ZOMBIE}
-    return found - {supervisor}
+    seen, processes = _seen(mark), [*psutil.process_iter()]
+    found: set[int] = set()
+    alive: dict[int, tuple[int, int]] = {}  # Each one's parent and session.
+    for process in processes:
+        with suppress(psutil.Error, OSError):
+            if process.status() != psutil.STATUS_ZOMBIE:
+                alive[process.pid] = process.ppid(), os.getsid(process.pid)
+                if process in seen or process.environ().get(MARK_VARIABLE) == str(mark):
+                    found.add(process.pid)
+    # A session's id is its leader's pid, which goes to no other process while the session lasts.
+    sessions = {leader} if leader and leader not in alive else set()
+    not_its = {os.getsid(0), supervisor}
+    while True:
+        sessions |= {alive[pid][1] for pid in found} - not_its
+        parents = {*found, supervisor} - {0}
+        kin = {pid for pid, (up, session) in alive.items() if up in parents or session in sessions}
+        if kin <= found:
+            seen.update(process for process in processes if process.pid in found)
+            return found - {supervisor}
+        found |= kin
+
+
+@lru_cache(maxsize=256)
+def _seen(mark: int) -> set[object]:
+    """A run's processes at earlier looks. They may since have lost their parents."""
+    return set()
 
 
 def send(pids: Collection[int], number: int) -> None:
