@@ -67,6 +67,7 @@ GROUPS: Final = {
         CommandEntry("status", "up", "Show the daemon."),
         CommandEntry("doctor", "doctor", "Find what is wrong, and say how to mend it."),
         CommandEntry("service", "service", "Start the daemon with the machine."),
+        CommandEntry("uninstall", "uninstall", "Leave the mesh, and remove what meshd made."),
         CommandEntry("completion", "completion", "Print the script that makes Tab complete."),
     ),
 }

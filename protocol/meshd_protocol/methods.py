@@ -42,6 +42,7 @@ from meshd_protocol.messages.admin import (
     Granted,
     HandRun,
     HandRuns,
+    Left,
     MergeTrails,
     Pair,
     Paired,
@@ -156,6 +157,7 @@ METHODS: Final[dict[str, Method[Any, Any]]] = {}  # Every row below, by its name
 # Between paired devices: links and relays.
 PING = Method("ping", Empty, Empty, PEER, forwarded=True)
 HEALTH = Method("health", Empty, Problems, PEER)
+PEER_LEAVE = Method("peer.leave", Empty, Empty, PEER)
 LINK_PROBE = Method("link.probe", Empty, Empty, PEER)
 RELAY_OFFER = Method("relay.offer", Reachable, Empty, PEER)
 RELAY_OPEN = Method("relay.open", ById, Empty, PEER)
@@ -197,6 +199,7 @@ GRANT = Method("grant", ChangeGrant, Granted, OWNER)
 UNPAIR = Method("unpair", ByName, ByName, OWNER)
 UNPAIR_EVERYWHERE = Method("unpair.everywhere", ByName, Revocations, OWNER)
 UNPAIR_GIVE_UP = Method("unpair.give_up", ByName, Revocations, OWNER)
+LEAVE = Method("leave", Empty, Left, OWNER)
 TAG = Method("tag", Tag, Empty, OWNER)
 
 # From the owner to their own daemon: approvals, policy and the audit trail.

@@ -1,6 +1,7 @@
 """A search through the long audit trails of many Hands."""
 
 import json
+import shutil
 import sqlite3
 import time
 from contextlib import closing
@@ -49,13 +50,20 @@ def _is_idle(hands):
 
 
 def rows(rig):
-    hands, calls = [rig.hand(f"hand{number}") for number in range(HANDS)], [*_past_calls()]
+    hands = [rig.hand(f"hand{number}") for number in range(HANDS)]
     rig.meshd("run", "@all", "true")()
+    first, *others = hands
     for hand in hands:
         rig.meshd("down", device=hand)()
-        _fill(hand, calls)
-        hand.up()
+    _fill(first, _past_calls())
     # A Hand indexes calls a few seconds after they are made, and these all came at once.
+    first.up()
+    eventually(lambda: _is_idle([first]))
+    rig.meshd("down", device=first)()
+    for hand in others:
+        shutil.copy(first.state / "journal.db", hand.state)
+    for hand in hands:
+        hand.up()
     eventually(lambda: all(map(rig.laptop.sees, hands)) and _is_idle(hands))
     for kind, words, count in (
         ("a word that only the oldest has", "certbot", HANDS),

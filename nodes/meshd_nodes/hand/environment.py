@@ -13,7 +13,6 @@ import trio
 
 from meshd_nodes import proxies
 from meshd_nodes.hand.credentials import without_credentials
-from meshd_nodes.hand.policy.protected import is_project_secret
 from meshd_nodes.platforms import host
 
 PYTHON: Final = os.path.realpath(sys.executable)  # Every sandbox shows it: it serves SFTP.
@@ -66,9 +65,8 @@ class Environment:
         path = os.pathsep.join(dict.fromkeys(filter(os.path.isabs, folders.split(os.pathsep))))
         self.variables["PATH"] = path
         roots = filter(os.path.isabs, (self.variables.get(name, "") for name in _OF_TOOLCHAINS))
-        self.toolchains = os.pathsep.join((path, *roots, os.path.dirname(PYTHON)))
         authorities = await trio.to_thread.run_sync(self._take_proxies, login)
-        self.toolchains = os.pathsep.join((path, *roots, *authorities))
+        self.toolchains = os.pathsep.join((path, *roots, os.path.dirname(PYTHON), *authorities))
         self.shell = shutil.which("bash", path=path) or self.shell
         self.ready.set()
 
@@ -83,7 +81,7 @@ class Environment:
         for name, value in found.items():
             if name in proxies.PROXIES:
                 self.variables[name] = re.sub(r"^(\w+://)?.*@", r"\1", value, flags=re.DOTALL)
-            elif os.path.isabs(value) and not is_project_secret(value):
+            elif os.path.isabs(value) and not _holds_private_key(value):
                 self.variables[name] = value
                 shown.append(value)
         return shown
@@ -113,6 +111,12 @@ class Environment:
             said.seek(0)
             return os.fsdecode(said.read())
         return ""
+
+
+def _holds_private_key(path: str) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        return b"PRIVATE KEY" in file.read()
+    return False
 
 
 async def _kill(process: trio.Process) -> None:

@@ -16,6 +16,7 @@ from meshd_nodes.mesh.device import Device, Grants
 from meshd_nodes.mesh.forwards.api import ForwardApi
 from meshd_nodes.mesh.forwards.forwards import Forwards
 from meshd_nodes.mesh.health import Health
+from meshd_nodes.mesh.leaving import Leaving
 from meshd_nodes.mesh.links.forward import forward
 from meshd_nodes.mesh.links.links import Links
 from meshd_nodes.mesh.links.relay import Relay
@@ -100,6 +101,9 @@ class Node:
         serve(methods.PEERS_CHECK, self._check)
         serve(methods.HEALTH, self.health.report)
         serve(methods.AUDIT_MERGE, TrailMerger(self.peers, self.links).merge)
+        leaving = Leaving(self.peers, self.links, self.unpair, nursery)
+        serve(methods.LEAVE, leaving.leave)
+        serve(methods.PEER_LEAVE, leaving.hear)
         serve(methods.PING, lambda _, channel: channel.reply(Empty()))
         serve(methods.TARGETS, self._targets)
         serve(methods.GRANT, self._grant)

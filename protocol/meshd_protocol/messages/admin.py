@@ -40,6 +40,21 @@ class Revocations:
 
 
 @frozen
+class Told:
+    """A peer that was told to unpair this device, or with an `error` was not."""
+
+    name: str
+    error: Problem | None = None
+
+
+@frozen
+class Left:
+    """The reply to `leave`."""
+
+    peers: list[Told]
+
+
+@frozen
 class DaemonStatus:
     """What `meshd status` shows of a running daemon."""
 

@@ -200,6 +200,7 @@ class Rule:
         Another spelling must be no way round a deny or an ask. Folding makes two letters of `ß`,
         which `?` would miss, so those also match with only case and accents evened out.
         """
+        spellings: list[Callable[[str], str]]
         spellings = [str] if self.effect == "allow" else [folded, partial(normalize, "NFC")]
         return [(spell, self._pattern(spell)) for spell in spellings]
 

@@ -88,8 +88,9 @@ class Models:
         if place not in self._servers:
             async with self._loading:
                 if place not in self._servers:
-                    loading = trio.to_thread.run_sync(_load, *place[:2], abandon_on_cancel=True)
-                    self._servers[place] = await loading
+                    self._servers[place] = await trio.to_thread.run_sync(
+                        _load, settings.provider, url, abandon_on_cancel=True
+                    )
         self._servers[place].key = key
         return self._servers[place]
 

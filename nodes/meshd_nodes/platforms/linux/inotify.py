@@ -3,12 +3,15 @@
 import os
 import select
 import struct
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Final
 
 from meshd_nodes.platforms.linux.descriptors import from_libc
+
+assert sys.platform == "linux"
 
 # Takes the name, and whether it is a folder's. An empty name says that anything may have changed.
 # It is called from any thread, and must only take note.
