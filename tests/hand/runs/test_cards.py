@@ -175,14 +175,14 @@ def test_a_card_names_the_encoding_that_its_diff_cannot_show(laptop, model, file
 
 
 def test_the_card_of_an_edit_names_its_encoding_and_shows_its_text(laptop, model, file):
-    file.write_text("é\n", "utf-16")
+    file.write_text("a\né\n", "utf-16")
     edit = {"path": str(file), "old": "é", "new": "è", "encoding": "utf-16"}
     run = model.start("study", "edit_file", edit)
     assert any(event.state == "waiting" for event in run)
     card = laptop.cli("approvals").stdout
     assert "WRITES AS utf-16" in card and "  | -é\n  | +è\n" in card
     answer(laptop, run.id)
-    assert run.wait()["replaced"] == 1 and file.read_text("utf-16") == "è\n"
+    assert run.wait()["replaced"] == 1 and file.read_text("utf-16") == "a\nè\n"
 
 
 def test_an_overwrite_of_many_tables_that_repeat_their_lines_gets_its_diff(laptop, model, file):
