@@ -28,8 +28,9 @@ def connect(
     """
     from meshd.launch import reach_daemon
     from meshd_nodes.client.blocking import Mesh
+    from meshd_nodes.home import Home
 
-    return Mesh(reach_daemon(home, origin, scope))
+    return Mesh(reach_daemon(home, origin, scope), Home(home))
 
 
 def connect_async(
@@ -38,6 +39,7 @@ def connect_async(
     """`connect`, for trio and asyncio: `async with meshd.connect_async() as mesh`."""
     from meshd.launch import reach_daemon
     from meshd_nodes.client.asynchronous import AsyncMesh
+    from meshd_nodes.home import Home
 
     connect = partial(reach_daemon, home, origin, scope)
-    return AsyncMesh(connect(), connect)
+    return AsyncMesh(connect(), connect, Home(home))

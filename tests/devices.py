@@ -94,7 +94,7 @@ class Device:
         return self._clients[-1]
 
     def connect(self, origin="direct", scope=""):
-        return Mesh(open_socket(Home(self.state), origin, scope))
+        return Mesh(open_socket(home := Home(self.state), origin, scope), home)
 
     def request(self, method, body=None, device=""):
         with self.connect() as mesh:

@@ -225,22 +225,46 @@ class WebFetch:
         require(len(self.url) <= 8192 and site_of(self.url), "url", complaint)
 
 
+@frozen(kw_only=True)
+class Selecting:
+    """The arguments that leave things out of a copy, or of a watch."""
+
+    exclude: list[str] = argument("Globs of what to leave out.", factory=list)
+    gitignore: bool = argument("Leave out what git ignores at the source.", default=False)
+
+
+@frozen(kw_only=True)
+class Copying(Selecting):
+    """The arguments that both ends of a copy get."""
+
+    recursive: bool = argument("Copy folders and links too.", default=False)
+    delete: bool = argument("Delete from copied folders what the source lacks.", default=False)
+    dry_run: bool = argument("Change nothing, and tell what would change.", default=False)
+    only: list[str] = argument("Just these paths, each from its source's name.", factory=list)
+
+
 @frozen
-class CopyFrom:
+class CopyFrom(Copying):
     """Send a file or a tree as a stream. `meshd cp` calls this."""
 
     path: str = shared_path()
-    recursive: bool = argument("Send folders too.", default=False)
 
 
 @frozen
-class CopyTo:
+class CopyTo(Copying):
     """Receive files or trees as a stream. `meshd cp` calls this."""
 
     path: str = shared_path()
     names: list[str] = argument("The names of the sources. Nothing else is accepted.")
-    recursive: bool = argument("Accept folders and links too.", default=False)
     several: bool = argument("There are more sources, so `path` must be a folder.", default=False)
+    onto: bool = argument("`path` is the copy itself, even if it is a folder.", default=False)
+
+
+@frozen
+class CopyWatch(Selecting):
+    """Tell which paths of a file or a tree change, as a stream. `meshd cp --watch` calls this."""
+
+    path: str = shared_path()
 
 
 @frozen
@@ -304,6 +328,7 @@ TOOLS: Final = {
     "copy_from": Declaration(CopyFrom, Reach.READ, streams=True),
     "copy_to": Declaration(CopyTo, Reach.WRITE, streams=True),
     "sftp": Declaration(Sftp, Reach.COMMAND, streams=True),
+    "copy_watch": Declaration(CopyWatch, Reach.READ, streams=True),
 }
 
 # The tools whose work each of these can do too.
@@ -314,6 +339,7 @@ _STANDS_IN_FOR: Final = {
     "listen": ("run", "forward"),
     "grep": ("read_file", "list_dir"),
     "copy_from": ("read_file", "list_dir"),
+    "copy_watch": ("copy_from", "read_file", "list_dir"),
     "edit_file": ("read_file", "write_file"),  # Whether a passage matches tells what a file holds.
     "write_file": ("edit_file",),
     "copy_to": ("write_file", "edit_file"),

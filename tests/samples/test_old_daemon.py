@@ -117,6 +117,37 @@ def test_a_folder_is_copied_there_and_back(ends):
         assert {file.name: file.read_bytes() for file in folder.iterdir()} == files
 
 
+def test_holes_and_changes_arrive_and_what_is_unchanged_is_skipped(ends):
+    near, far = ends
+    (tree := near.home / "changing").mkdir()
+    with (tree / "sparse").open("wb") as file:
+        os.pwrite(file.fileno(), b"end", 3 * 2**20)
+    for content in (_LARGE[: 2**21], b"new" + _LARGE[: 2**21]):
+        (tree / "large").write_bytes(content)
+        near.cli("cp", "-r", "changing", f"{far.name}:", check=True)
+        back = near.json("cp", "-r", f"{far.name}:changing/.", "returned", check=True)
+        for name in ("large", "sparse"):
+            assert (near.home / "returned" / name).read_bytes() == (tree / name).read_bytes()
+    assert back["result"]["reused" if near.name == "new" else "resumed"] == 0
+    assert near.json("cp", "changing/large", f"{far.name}:changing")["result"]["unchanged"] == 1
+
+
+def test_the_old_one_refuses_the_options_of_a_mirror_by_name(old, new):
+    for device in (old, new):
+        (device.shared / "mirror").mkdir()
+        (device.shared / f"mirror/{device.name}").touch()
+    here, there = f"{new.shared}/mirror", "old:mirror"
+    with new.connect() as mesh:
+        for option, value in {"delete": 1, "dry_run": 1, "gitignore": 1, "exclude": "x"}.items():
+            for source, destination in ((here, there), (there, here)):
+                error = mesh.copy(f"{source}/.", destination, **{option: value == 1 or value}).error
+                assert error.code == "version" and f"no --{option[:3]}" in error.message
+    for source, destination in ((here, there), (there, here)):
+        refused = new.cli("cp", "--watch", f"{source}/.", destination)
+        assert refused.returncode == 1 and "has no --watch" in refused.stderr
+    assert [os.listdir(device.shared / "mirror") for device in (old, new)] == [["old"], ["new"]]
+
+
 def test_a_call_waits_until_the_other_device_approves_it(ends):
     near, far = ends
     with near.connect("model", "chat") as mesh:

@@ -27,12 +27,12 @@ def result_text(done: Done, tool: str = "", *, for_terminal: bool = True) -> byt
     return "".join(printable(line) + "\n" for line in lines).encode()
 
 
-def tell_skipped(result: Result) -> None:
+def tell_skipped(result: Result, label: str = "") -> None:
     """Name on stderr the files that a search or a copy has skipped."""
     for each in result["skipped"]:
-        output.tell(f"meshd: skipped {one_line(each['message'])}")
+        output.tell(f"meshd: {label}skipped {one_line(each['message'])}")
     if unlisted := result["skipped_count"] - len(result["skipped"]):
-        output.tell(f"meshd: skipped {unlisted} more.")
+        output.tell(f"meshd: {label}skipped {unlisted} more.")
 
 
 def counted(number: int, noun: str) -> str:

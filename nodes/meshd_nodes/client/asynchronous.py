@@ -1,10 +1,10 @@
 """The anyio driver, for trio and asyncio. Whichever task waits reads the socket for all."""
 
 import socket
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
-from typing import Any, Final, Self, TypeVar
+from contextlib import ExitStack, asynccontextmanager, suppress
+from typing import Any, Final, Self, TypeVar, Unpack
 
 import anyio
 
@@ -13,10 +13,11 @@ from meshd_nodes.client.blocking import Mesh
 from meshd_nodes.client.conversation import RetriedRequest
 from meshd_nodes.client.forward import Forwarding
 from meshd_nodes.client.outcome import Done, Output, Progress
-from meshd_nodes.client.requests import Command, CopyPath
+from meshd_nodes.client.requests import Command, CopyFlags, CopyPath
 from meshd_nodes.client.run import FollowedRun
 from meshd_nodes.client.session import Exchange, Session
 from meshd_nodes.client.typed import Reply, Request, TypedMethod
+from meshd_nodes.home import Home
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.ports import PortMap
 
@@ -31,9 +32,13 @@ class AsyncMesh:
     """
 
     def __init__(
-        self, connected: socket.socket, connect: Callable[[], socket.socket] | None = None
+        self,
+        connected: socket.socket,
+        connect: Callable[[], socket.socket] | None = None,
+        home: Home | None = None,
     ) -> None:
         """`connect` gives another such socket, which only `copy` and `forward` need."""
+        self._home = home
         connected.setblocking(False)
         self.session = Session()
         self._socket = connected
@@ -91,21 +96,47 @@ class AsyncMesh:
         self,
         sources: CopyPath | Sequence[CopyPath],
         destination: CopyPath,
-        *,
-        recursive: bool = False,
+        **options: Unpack[CopyFlags],
     ) -> Done:
         """Copy as `meshd cp` does. Files block, so it has a thread and a connection of its own."""
+        async with self._apart() as (mesh, thread):
+            copying = thread.submit(mesh.copy, sources, destination, **options)
+            return await anyio.to_thread.run_sync(copying.result, abandon_on_cancel=True)
+
+    async def watch(
+        self,
+        sources: CopyPath | Sequence[CopyPath],
+        destination: CopyPath,
+        **options: Unpack[CopyFlags],
+    ) -> AsyncGenerator[Done, None]:
+        """Copy as `meshd cp --watch` does. To end it, use `contextlib.aclosing`."""
+        from meshd_nodes.client.sync import Sync
+
+        async with self._apart() as (mesh, thread):
+            sync = Sync(mesh, sources, destination, watch=True, **options)
+            outcomes = sync.outcomes()
+            try:
+                while done := await anyio.to_thread.run_sync(
+                    thread.submit(lambda: next(outcomes, None)).result, abandon_on_cancel=True
+                ):
+                    yield done
+            finally:
+                sync.interrupt()
+                thread.submit(outcomes.close)
+
+    @asynccontextmanager
+    async def _apart(self) -> AsyncIterator[tuple[Mesh, ThreadPoolExecutor]]:
+        """A blocking connection and a thread for it. No file changes after the block has ended."""
         assert self._connect
         connected = await anyio.to_thread.run_sync(self._connect)
-        with Mesh(connected) as mesh, ThreadPoolExecutor(1) as thread:
-            copying = thread.submit(mesh.copy, sources, destination, recursive=recursive)
+        with Mesh(connected, self._home) as mesh, ThreadPoolExecutor(1) as thread:
             try:
-                return await anyio.to_thread.run_sync(copying.result, abandon_on_cancel=True)
+                yield mesh, thread
             finally:
                 with suppress(OSError):  # A run that loses its writer is cancelled.
                     connected.shutdown(socket.SHUT_RDWR)
-                with anyio.CancelScope(shield=True):  # No file may change after this returns.
-                    await anyio.to_thread.run_sync(copying.exception)
+                with anyio.CancelScope(shield=True):
+                    await anyio.to_thread.run_sync(thread.shutdown)
 
     async def forward(
         self, peer: str, *ports: str | PortMap, reverse: bool = False

@@ -2,23 +2,23 @@
 
 import socket
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Final, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Final, Self, TypeVar, Unpack
 
 from meshd_nodes.client import requests
 from meshd_nodes.client.conversation import RetriedRequest
 from meshd_nodes.client.outcome import Done, Output, Progress
-from meshd_nodes.client.requests import Command, CopyPath
+from meshd_nodes.client.requests import Command, CopyFlags, CopyPath
 from meshd_nodes.client.run import FollowedRun
 from meshd_nodes.client.session import Exchange, Session
 from meshd_nodes.client.typed import Reply, Request, TypedMethod
+from meshd_nodes.home import Home
 from meshd_nodes.platforms import host
 from meshd_protocol.wire.frames import FrameQueue
 
 if TYPE_CHECKING:
     from meshd_nodes.client.forward import Forwarding
-    from meshd_protocol.ports import PortMap
 
 T = TypeVar("T")
 E = TypeVar("E", bound=Exchange)
@@ -32,7 +32,9 @@ class Mesh:
     outcome to give. Closing it leaves runs going, but for those that still wait for its input.
     """
 
-    def __init__(self, connected: socket.socket) -> None:
+    def __init__(self, connected: socket.socket, home: Home | None = None) -> None:
+        """In `home`, the daemon's, copies remember what they have read."""
+        self.home = home
         self._socket = connected
         self.session = Session()
         self._buffer = memoryview(bytearray(_READ_SIZE))
@@ -85,28 +87,27 @@ class Mesh:
         self,
         sources: CopyPath | Sequence[CopyPath],
         destination: CopyPath,
-        *,
-        recursive: bool = False,
+        **options: Unpack[CopyFlags],
     ) -> Done:
-        """Copy as `meshd cp` does. A text can be PEER:PATH, and a `Path` is always local."""
-        from meshd_nodes.client.copy import Copy  # Most commands need none of the file code.
+        """Copy as `meshd cp` does. A text can be PEER:PATH, and a `Path` is always local.
 
-        return Copy(self, sources, destination, recursive=recursive).perform()
+        For a TARGET of several devices, the result has their totals, and each one's `Done` by its
+        name in `"each"`.
+        """
+        from meshd_nodes.client.sync import Sync  # Most commands need none of the file code.
 
-    def forward(
-        self, peer: str, *ports: "str | PortMap", reverse: bool = False
-    ) -> "BlockingForward":
-        """Forward ports, written as for `meshd forward`, and return once they work."""
-        from meshd_nodes.client.forward import Forwarding
+        return Sync(self, sources, destination, **options).total()
 
-        exchange = self.act(Forwarding, self.session, peer, ports, reverse=reverse)
-        try:
-            self.until(lambda: exchange.was_ready or exchange.finished)
-        finally:
-            if not exchange.was_ready:
-                self.act(exchange.abandon)
-        exchange.result()
-        return BlockingForward(self, exchange)
+    def watch(
+        self,
+        sources: CopyPath | Sequence[CopyPath],
+        destination: CopyPath,
+        **options: Unpack[CopyFlags],
+    ) -> Generator[Done, None, None]:
+        """Copy as `meshd cp --watch` does, and yield each copy's outcome, until it is closed."""
+        from meshd_nodes.client.sync import Sync
+
+        return Sync(self, sources, destination, watch=True, **options).outcomes()
 
     def start(self, peer: str, tool: str, args: dict[str, Any], **options: Any) -> "BlockingRun":
         """Start a call, to stream its input and output. Options: see `requests.start`."""

@@ -7,23 +7,21 @@ import os
 import posixpath
 import re
 import sys
-from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any, Final, NamedTuple, Protocol, TypeVar
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, Final, NamedTuple
 
-from meshd_nodes.client import requests
-from meshd_nodes.client.outcome import Done, Output, Progress
+from meshd_nodes.client.copy_pipe import BlockingDriver, RunPipe, Runs
+from meshd_nodes.client.outcome import Done
 from meshd_nodes.client.requests import CopyPath
-from meshd_nodes.client.run import FollowedRun
-from meshd_nodes.client.session import Exchange, Session
 from meshd_nodes.files.destination import CopyOrder
 from meshd_nodes.files.opening import unguarded
-from meshd_nodes.files.receiving import receive
-from meshd_nodes.files.sending import CopySource, send
+from meshd_nodes.files.paths import within
+from meshd_nodes.files.selection import CopyOptions, CopySource, Selection
 from meshd_nodes.files.walking import explained
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.wire.copy import (
+    CHANGE,
     CONTENTS,
     WANT,
     EntryDecoder,
@@ -33,28 +31,11 @@ from meshd_protocol.wire.copy import (
     name_of,
 )
 
-T = TypeVar("T")
-OnState = Callable[[FollowedRun, Progress], None]
-OnData = Callable[[bytes], object]
-
+WITHHELD: Final = "Nothing was deleted, since not all of the source could be read."
 _COUNTS: Final = ("files", "bytes", "resumed", "unchanged", "folders", "links", "skipped_count")
+_NEW_COUNTS: Final = ("reused", "sparse", "deleted", "kept")  # Release 0.1.0 gives none.
 # These lead to the file that a stream is redirected to, which a copy would replace.
 _STREAM: Final = re.compile(r"/+(dev/std(in|out|err)|(dev|proc/[^/]+)/fd/\d+)")
-_READ_AHEAD: Final = 64  # Chunks taken from a run while we wait to write to it.
-
-
-class BlockingDriver(Protocol):
-    """What a copy needs of `Mesh`, which in turn offers copies."""
-
-    session: Session
-
-    def call(self, peer: str, tool: str, /, **args: Any) -> Done: ...
-
-    def act(self, change: Callable[..., T], *args: Any, **options: Any) -> T: ...
-
-    def until(self, ready: Callable[[], T]) -> T: ...
-
-    def result(self, exchange: Exchange) -> Any: ...
 
 
 class Location(NamedTuple):
@@ -81,36 +62,50 @@ def locate(place: CopyPath) -> Location:
     return Location("", os.fspath(place).replace(os.sep, "/"))
 
 
+def new_options(options: CopyOptions, *, watch: bool) -> list[str]:
+    """Those in use that release 0.1.0 does not know, as they are typed."""
+    chosen = {**options._asdict(), "watch": watch, "recursive": False, "only": False}
+    return [f"--{name.replace('_', '-')}" for name, value in chosen.items() if value]
+
+
+def no_totals() -> dict[str, Any]:
+    """The result of a copy that has done nothing."""
+    counts = dict.fromkeys((*_COUNTS, *_NEW_COUNTS), 0)
+    return {**counts, "withheld": False, "skipped": [], "failures": [], "changes": []}
+
+
 class Copy:
-    """One copy of some sources to a destination. Making it checks them, and `perform` does it.
+    """Copies of some sources to one destination. Making it checks them, and `perform` does one.
 
     All local sources make one run. Each remote source makes one, or two between peers. Set
-    `on_state` to hear when a run waits, and `on_bytes` for the bytes moved and wanted so far.
+    `runs.on_state` to hear when a run waits, and `on_bytes` for the bytes moved and wanted so far.
     """
 
     def __init__(
         self,
         mesh: BlockingDriver,
-        sources: CopyPath | Sequence[CopyPath],
-        destination: CopyPath,
+        sources: list[Location],
+        to: Location,
+        options: CopyOptions,
         *,
-        recursive: bool,
+        watch: bool = False,
     ) -> None:
-        self.on_state: OnState = lambda run, progress: None
+        self.runs = Runs(mesh, new_options(options, watch=watch))
         self.on_bytes: Callable[[int, int], None] = lambda moved, wanted: None
+        self.to = to
         self._mesh = mesh
-        places = [sources] if isinstance(sources, str | os.PathLike) else sources
-        self._sources = list(dict.fromkeys(map(locate, places)))
-        self._to = locate(destination)
-        self._recursive = recursive
-        self._last: FollowedRun | None = None
-        self._totals: dict[str, Any] = {**dict.fromkeys(_COUNTS, 0), "skipped": []}
+        self._sources = sources
+        self._options = options
+        self._into: bool | None = (
+            None  # What the first copy found. Later ones go to the same place.
+        )
+        self._totals = no_totals()
         self._check_usage()
 
-    def perform(self) -> Done:
-        """Copy everything. A source that fails stops no other, and is reported in the outcome.
+    def perform(self, only: Sequence[str] = ()) -> Done:
+        """Copy everything, or `only` some paths. A source that fails stops no other.
 
-        The outcome has the id of the last run, and the totals of all.
+        The outcome has the id of the last run, the totals of all, and the failures.
         """
         if len(self._sources) > 1:
             self._check_names()
@@ -119,19 +114,43 @@ class Copy:
         if local:
             groups.insert(0, local)
         failures: list[MeshError] = []
+        self._totals = no_totals()
         for group in groups:
+            names = [name_of(each.path) for each in group]
+            ours = [path for path in only if path.partition("/")[0] in names]
+            if only and not ours:
+                continue
+            order = CopyOrder(self.to.path, names, self._options._replace(only=ours))
             try:
-                self._add(self._copy(group, several=len(groups) > 1))
+                self._complete(group, order, several=len(groups) > 1)
             except OSError as error:
-                failures.append(explained(self._to.path, error))
+                failures.append(explained(self.to.path, error))
             except MeshError as error:
                 failures.append(error)
                 if error.code in (Code.CANCELLED, Code.NO_DAEMON):
                     break
         return self._outcome(failures)
 
+    def _complete(self, group: list[Location], order: CopyOrder, *, several: bool) -> None:
+        """Copy, and again if a daemon restarts meanwhile, or if deleting has made room for more."""
+        has_made_room = False
+        while True:
+            placed = order._replace(several=several or bool(self._into), onto=self._into is False)
+            try:
+                summary = self._copy(group, placed)
+            except MeshError as error:
+                if error.code == Code.INTERRUPTED:
+                    continue
+                raise
+            if "into" in summary:
+                self._into = bool(summary["into"])
+            if has_made_room or not summary.get("again"):
+                return self._add(summary)
+            self._add(summary | {"skipped": [], "skipped_count": 0, "kept": 0, "unchanged": 0})
+            has_made_room = True
+
     def _check_usage(self) -> None:
-        is_here = not all(place.peer for place in (*self._sources, self._to))
+        is_here = not all(place.peer for place in (*self._sources, self.to))
         if is_here and (encoding := sys.getfilesystemencoding()) != "utf-8":
             raise MeshError(
                 Code.USAGE,
@@ -140,8 +159,13 @@ class Copy:
             )
         if not self._sources:
             raise MeshError(Code.USAGE, "Give at least one source.")
-        if not (self._to.peer or all(source.peer for source in self._sources)):
+        if not (self.to.peer or all(source.peer for source in self._sources)):
             raise MeshError(Code.USAGE, "One side must be PEER:PATH. Within this device, use cp.")
+        names = [name_of(source.path) for source in self._sources]
+        if self._options.delete and CONTENTS in names and len(names) > 1:
+            complaint = "With --delete, a folder's contents must be the only source"
+            raise MeshError(Code.USAGE, f"{complaint}, or they would delete the others.")
+        Selection(self._options)
 
     def _check_names(self) -> None:
         names = (name for source in self._sources for name in self._names_of(source))
@@ -163,28 +187,38 @@ class Copy:
             after = page["next_after"]
         return [pattern] if pattern in names else [n for n in names if is_match(n, pattern)]
 
-    def _copy(self, group: list[Location], *, several: bool) -> dict[str, Any]:
-        (peer, path), to, recursive = group[0], self._to, self._recursive
-        order = CopyOrder(to.path, [name_of(each.path) for each in group], recursive, several)
-        meter = _Meter(self.on_bytes)
+    def _copy(self, group: list[Location], order: CopyOrder) -> dict[str, Any]:
+        (peer, path), to, home = group[0], self.to, self._mesh.home
+        meter = _Meter(self.on_bytes, self._totals["changes"])
+        options = order.options._asdict()
+        receiving = {**order._asdict(), **options, "options": None}
         if not peer:
+            from meshd_nodes.files.sending import send  # Each end's code takes time to load.
+
             sources = [
                 CopySource(os.path.realpath(each.path), name_of(each.path)) for each in group
             ]
-            with self._end(
-                to.peer, "copy_to", order._asdict(), meter.from_receiver, meter.from_sender
+            with self.runs.pipe(
+                to.peer, "copy_to", receiving, meter.from_receiver, meter.from_sender
             ) as end:
-                return send(end, sources, unguarded, recursive=recursive)
-        sending = {"path": path, "recursive": recursive}
-        with self._end(
-            peer, "copy_from", sending, meter.from_sender, meter.from_receiver
+                return send(end, sources, order.options, unguarded, home)
+        with self.runs.pipe(
+            peer, "copy_from", {"path": path, **options}, meter.from_sender, meter.from_receiver
         ) as sender:
             if not to.peer:
-                return receive(sender, os.path.realpath(to.path), order, lambda real, kind: None)
-            with self._end(to.peer, "copy_to", order._asdict(), len, len) as receiver:
+                from meshd_nodes.files.receiving import Rights, receive
+
+                rights = Rights(visible=self._require_not_state)
+                return receive(sender, os.path.realpath(to.path), order, rights, home)
+            with self.runs.pipe(to.peer, "copy_to", receiving) as receiver:
                 return self._relay(sender, receiver)
 
-    def _relay(self, sender: "_End", receiver: "_End") -> dict[str, Any]:
+    def _require_not_state(self, real: str) -> None:
+        home = self._mesh.home
+        if home and (within(real, home.state) or within(real, home.settings)):
+            raise MeshError(Code.DENIED, "It is meshd's own state.")
+
+    def _relay(self, sender: RunPipe, receiver: RunPipe) -> dict[str, Any]:
         while True:
             self._mesh.until(lambda: sender.has_news() or receiver.has_news())
             for source, sink in ((receiver, sender), (sender, receiver)):
@@ -194,27 +228,13 @@ class Copy:
                         return summary
                     sink.write(chunks)
 
-    @contextmanager
-    def _end(
-        self, peer: str, tool: str, args: dict[str, Any], on_output: OnData, on_input: OnData
-    ) -> Iterator["_End"]:
-        """Start a run as one end of the copy. It is cancelled if the block fails."""
-        mesh = self._mesh
-        run = self._last = mesh.act(requests.start, mesh.session, peer, tool, args, feeds=True)
-        try:
-            yield (end := _End(mesh, run, self.on_state, on_output, on_input))
-            end.finish()
-        except BaseException:
-            if not run.finished:
-                with suppress(MeshError):
-                    mesh.result(mesh.act(requests.cancel, run))
-                mesh.act(run.abandon)
-            raise
-
     def _add(self, summary: dict[str, Any]) -> None:
         try:
             for name in _COUNTS:
                 self._totals[name] += int(summary[name])
+            for name in _NEW_COUNTS:
+                self._totals[name] += int(summary.get(name, 0))
+            self._totals["withheld"] |= bool(summary.get("withheld"))
             self._totals["skipped"] += [
                 {key: str(each[key]) for key in ("path", "code", "message")}
                 for each in summary["skipped"]
@@ -227,6 +247,7 @@ class Copy:
         if skipped := self._totals["skipped"]:
             count = self._totals["skipped_count"]
             message = f"{count} not copied, such as {skipped[0]['message']}"
+            message += f" {WITHHELD}" if self._totals["withheld"] else ""
             problems.append({"code": skipped[0]["code"], "message": message})
         status: dict[str, Any] = {"state": "succeeded", "result": self._totals}
         self._totals["failures"] = [error.as_dict() for error in failures]
@@ -234,15 +255,19 @@ class Copy:
             code = problems[0]["code"]
             named = code in (Code.CANCELLED, Code.LOST, Code.UNREACHABLE)
             status |= {"state": code if named else "failed", "error": problems[0]}
-        assert self._last
-        return Done(self._last.id, self._last.peer, status)
+        last = self.runs.last
+        return Done(last.id if last else "", last.peer if last else self.to.peer, status)
 
 
 class _Meter:
-    """Counts bytes moved and wanted from the two streams, so it is the same whoever sends."""
+    """Counts bytes moved and wanted from the two streams, so it is the same whoever sends.
 
-    def __init__(self, report: Callable[[int, int], None]) -> None:
+    What a dry run foresees is added to `changes`.
+    """
+
+    def __init__(self, report: Callable[[int, int], None], changes: list[dict[str, str]]) -> None:
         self._report = report
+        self._changes = changes
         self._decoder = EntryDecoder()
         self._moved = self._wanted = 0
 
@@ -254,87 +279,5 @@ class _Meter:
         for kind, body in self._decoder.feed(data):
             if kind == WANT:
                 self._wanted = body[0]
-
-
-class _End:
-    """A run on a Hand, as the pipe to the other end of a copy."""
-
-    def __init__(
-        self,
-        mesh: BlockingDriver,
-        run: FollowedRun,
-        on_state: OnState,
-        on_output: OnData,
-        on_input: OnData,
-    ) -> None:
-        self._mesh = mesh
-        self._run = run
-        self._on_state = on_state
-        self._on_output = on_output
-        self._on_input = on_input
-        self._unread: deque[bytes] = deque()
-
-    def has_news(self) -> bool:
-        return bool(self._unread) or self._mesh.act(self._run.has_news)
-
-    def take(self) -> list[bytes] | None:
-        """The output that has come, maybe none, or None at its end. It must have news."""
-        if not self._unread and not self._take_event():
-            return None
-        return [self._unread.popleft()] if self._unread else []
-
-    def read(self) -> list[bytes]:
-        """Wait for output. Empty at its end, and raises if the run failed."""
-        while True:
-            if not self._unread:
-                self._mesh.until(self._run.has_news)
-            if (chunks := self.take()) is None:
-                self.result()
-                return []
-            if chunks:
-                return chunks
-
-    def write(self, chunks: list[bytes]) -> None:
-        run = self._run
-
-        def can_listen() -> bool:  # It may have to say that it waits, or is out of reach.
-            return len(self._unread) < _READ_AHEAD and run.has_news()
-
-        for chunk in chunks:
-            while not run.wants_input():
-                self._mesh.until(lambda: run.wants_input() or can_listen())
-                if run.events and len(self._unread) < _READ_AHEAD:
-                    self._take_event()
-            self.check()
-            self._mesh.act(run.write, chunk)
-            self._on_input(chunk)
-
-    def check(self) -> None:
-        """Raise if the run has failed."""
-        if self._run.finished:
-            self.result()
-
-    def finish(self) -> None:
-        """Wait for the run to end, and raise if it failed."""
-        while self.read():
-            pass
-
-    def result(self) -> Any:
-        done = self._run.done()
-        if done.error and done.error.code == Code.LOST:
-            raise MeshError(Code.LOST, f"{done.error} Repeat the copy to resume it.")
-        if done.error:
-            raise done.error
-        return done.result
-
-    def _take_event(self) -> bool:
-        event = self._mesh.act(self._run.take)
-        if isinstance(event, Progress):
-            self._on_state(self._run, event)
-        elif isinstance(event, Output) and event.data:
-            if self._run.missed:
-                self.check()
-                raise MeshError(Code.GAP, "Another reader took a part of the copy. Repeat it.")
-            self._on_output(event.data)
-            self._unread.append(event.data)
-        return event is not None
+            elif kind == CHANGE:
+                self._changes.append({"action": body[0], "path": body[1]})

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Final
+from typing import Any, Final, TypedDict
 
 from meshd_nodes.client.outcome import Done, Output, Progress
 from meshd_nodes.client.run import FollowedRun, new_id, new_watch
@@ -11,6 +11,17 @@ from meshd_protocol.errors import Code, MeshError
 
 Command = Sequence[str | os.PathLike[str]] | str
 CopyPath = str | os.PathLike[str]  # A text can be PEER:PATH, and a `Path` is always local.
+
+
+class CopyFlags(TypedDict, total=False):
+    """The options of `meshd cp`."""
+
+    recursive: bool
+    delete: bool
+    dry_run: bool
+    gitignore: bool
+    exclude: str | Sequence[str]
+
 
 LOGIN_SHELL: Final = 'exec "$SHELL" -l'
 

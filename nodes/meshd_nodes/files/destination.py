@@ -2,19 +2,24 @@
 
 import hashlib
 import os
+import re
 import stat
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from meshd_nodes.files.exchange import CopyAborted, identity
 from meshd_nodes.files.lookalikes import real_name_hint
 from meshd_nodes.files.opening import Cursor, Guard, look
+from meshd_nodes.files.paths import within
 from meshd_nodes.files.replacing import create, is_part, part_name
+from meshd_nodes.files.selection import CopyOptions
 from meshd_nodes.files.walking import explained
 from meshd_nodes.platforms.files import fs
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.wire.copy import CONTENTS, Entry, has_wildcard, parts_of, stays_inside
+
+_INTERPRETER: Final = re.compile(r"(/.*)?/bin/(python|pypy)[\d.]*[a-z]?")
 
 
 class CopyOrder(NamedTuple):
@@ -22,8 +27,9 @@ class CopyOrder(NamedTuple):
 
     path: str  # As typed.
     names: list[str]  # Of the sources.
-    recursive: bool = False
+    options: CopyOptions = CopyOptions()
     several: bool = False  # There are more sources, in other runs.
+    onto: bool = False  # `path` is the copy itself, even if it is a folder.
 
 
 class Destination:
@@ -48,14 +54,14 @@ class Destination:
         except OSError as error:
             why = explained(above := os.path.dirname(real), error)
             raise MeshError(why.code, why.message + real_name_hint(above, visible)) from None
-        self._into = is_folder and (order.several or not self._unfinished)
+        self.into = is_folder and (order.several or not (order.onto or self._unfinished))
         if (order.several or len(order.names) > 1) and not is_folder:
             raise self._not_a_folder()
 
     def place(self, entry: Entry) -> str:
         """The real path for an entry. Raises if it must not come."""
         top, *below = parts = parts_of(entry.path)
-        if not self._order.recursive and (below or entry.kind != "file"):
+        if not self._order.options.recursive and (below or entry.kind != "file"):
             raise MeshError(Code.DENIED, "Refused, because only files were asked for.")
         if os.sep != "/" and any(os.path.basename(part) != part for part in parts):
             raise MeshError(Code.DENIED, "Refused, because that name is a path on this system.")
@@ -92,9 +98,9 @@ class Destination:
         ):
             raise MeshError(Code.DENIED, "Refused, because it was not asked for.")
         wants_folder = self._order.path.endswith(("/", "/.", os.sep)) and entry.kind != "folder"
-        if not self._into and (matched or wants_folder):
+        if not self.into and (matched or wants_folder):
             raise CopyAborted(self._not_a_folder())
-        real = os.path.join(self._real, name) if self._into and name != CONTENTS else self._real
+        real = os.path.join(self._real, name) if self.into and name != CONTENTS else self._real
         if entry.kind == "folder" and entry.detail in self._folders_above(real):
             raise MeshError(Code.INVALID, "A folder cannot be copied into itself.")
         return real
@@ -107,13 +113,17 @@ class Destination:
         return identities
 
     def _require_inside(self, real: str, target: str, top: str, depth: int) -> None:
-        # The second test is for the links that were there before.
-        if not stays_inside(target, depth) or top != os.path.commonpath(
-            [top, os.path.realpath(os.path.join(os.path.dirname(real), target))]
-        ):
-            raise MeshError(
-                Code.DENIED, f"Refused, because this link to {target} could lead out of the copy."
-            )
+        is_plain = stays_inside(target, depth)
+        if is_plain or (_INTERPRETER.fullmatch(target) and "\0" not in target):
+            # Where it really leads also depends on the links that are there.
+            end = os.path.realpath(os.path.join(os.path.dirname(real), target))
+            # A venv is of no use without its way out, and that one leads to nothing private.
+            is_interpreter = _INTERPRETER.fullmatch(end) and not os.path.isdir(end)
+            if is_interpreter or (is_plain and within(end, top)):
+                return
+        raise MeshError(
+            Code.DENIED, f"Refused, because this link to {target} could lead out of the copy."
+        )
 
     def _not_a_folder(self) -> MeshError:
         complaint = f"{self._real} is not a folder, so nothing can be copied into it."

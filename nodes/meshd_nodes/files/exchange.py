@@ -4,14 +4,12 @@ import hashlib
 import os
 import socket
 from collections.abc import Iterator, Sequence
-from typing import Any, Final, Protocol
+from typing import Any, Protocol
 
-from meshd_nodes.platforms.files import fs
+from meshd_nodes.files.reading import PIECE
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.wire.copy import EntryDecoder, data_header, encode, malformed
 from meshd_protocol.wire.splitter import Bytes
-
-PIECE: Final = 1024 * 1024  # Read, and handed over, at once.
 
 
 class CopyPipe(Protocol):
@@ -71,25 +69,6 @@ class CopyExchange:
         if message[0] not in kinds:
             raise CopyAborted(malformed("a message is out of turn"))
         return message
-
-    def pieces(self, file: int, offset: int, size: int) -> Iterator[bytes]:
-        """Read a file from `offset` up to `size`.
-
-        Files in /proc claim a size of 0, and are read to the end.
-        """
-        while data := fs.pread(file, min(PIECE, size - offset) if offset < size else PIECE, offset):
-            self.check()
-            yield data
-            offset += len(data)
-            if offset == size or (offset > size and os.fstat(file).st_size != size):
-                return
-
-    def digest(self, file: int, size: int) -> bytes:
-        """The SHA-256 of a file's first `size` bytes."""
-        hashed = hashlib.sha256()
-        for piece in self.pieces(file, 0, size):
-            hashed.update(piece)
-        return hashed.digest()
 
     def check(self) -> None:
         try:

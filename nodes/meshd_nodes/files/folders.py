@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Final
 
-from meshd_nodes.files.opening import Cursor, kind_of, listable, look
+from meshd_nodes.files.opening import Cursor, kind_of, listable
 from meshd_nodes.files.parts import part_of, set_mode_and_time
 from meshd_nodes.files.permissions import no_wider
 from meshd_nodes.files.walking import Failure
@@ -29,16 +29,16 @@ class Folders:
         self._touched = touched
         self._settings: list[tuple[str, int, int]] = []
 
-    def enter(self, parent: int, name: str, real: str, entry: Entry) -> bool:
+    def enter(
+        self, parent: int, name: str, real: str, entry: Entry, found: os.stat_result | None
+    ) -> bool:
         """See that the entry's folder exists and can be filled. True if it had to be made."""
-        found, mode = look(parent, name), entry.mode & _FOLDER_MODE
+        mode = entry.mode & _FOLDER_MODE
         if not found:
             fs.mkdir(name, mode | stat.S_IRWXU, dir_fd=parent)
             self._touched(os.path.dirname(real), os.fstat(parent).st_dev)
             present = fs.lstat(name, dir_fd=parent).st_mode
             mode |= present & stat.S_ISGID  # From its parent, whose group it passes on.
-        elif not stat.S_ISDIR(found.st_mode):
-            raise _in_the_way(found, "folder")
         elif entry.path == CONTENTS:  # Only what it holds was asked for.
             return False
         else:
@@ -62,21 +62,28 @@ class Folders:
                     omit(real, error)
 
 
-def make_link(folder: int, name: str, entry: Entry) -> bool:
-    """Make the entry's link, in place of any file or link. False if it is there already."""
-    found = look(folder, name)
+def require_folder(found: os.stat_result) -> None:
+    if not stat.S_ISDIR(found.st_mode):
+        raise _in_the_way(found, "folder")
+
+
+def has_link(folder: int, name: str, entry: Entry, found: os.stat_result | None) -> bool:
+    """Whether what was `found` is the entry's link. Raises unless a link could replace it."""
     if found and stat.S_ISLNK(found.st_mode):
-        if fs.readlink(name, dir_fd=folder) == entry.detail:
-            return False
-    elif found and not stat.S_ISREG(found.st_mode):
+        return fs.readlink(name, dir_fd=folder) == entry.detail
+    if found and not stat.S_ISREG(found.st_mode):
         raise _in_the_way(found, "link")
+    return False
+
+
+def make_link(folder: int, name: str, entry: Entry) -> None:
+    """Make the entry's link, in place of any file or link."""
     part = part_of(name)
     with suppress(FileNotFoundError):
         fs.unlink(part, dir_fd=folder)
     fs.symlink(entry.detail, part, dir_fd=folder)
     fs.utime(part, ns=(time.time_ns(), entry.mtime), dir_fd=folder, follow_symlinks=False)
     fs.rename(part, name, src_dir_fd=folder, dst_dir_fd=folder)
-    return True
 
 
 def _in_the_way(found: os.stat_result, wanted: str) -> MeshError:

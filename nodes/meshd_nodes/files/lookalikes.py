@@ -43,7 +43,7 @@ def _lookalikes(folder: str, names: list[str], guard: Guard) -> Iterator[str]:
 
 
 def _entries_like(folder: str, name: str, guard: Guard) -> list[str]:
-    wanted = _appearance(name)
+    wanted = appearance(name)
     try:
         guard(folder)
         with (
@@ -51,14 +51,16 @@ def _entries_like(folder: str, name: str, guard: Guard) -> list[str]:
             listable(*cursor.at(folder)) as opened,
             fs.scandir(opened) as found,
         ):
-            alike = [each.name for each in found if _appearance(each.name) == wanted]
+            alike = [each.name for each in found if appearance(each.name) == wanted]
     except (OSError, MeshError):
         return []
     return [os.path.join(folder, each) for each in sorted(alike)]
 
 
-def _appearance(name: str) -> str:
+def appearance(name: str) -> str:
     """The same for names that differ in case, composition, spaces, quotes or unseen characters."""
+    if name.isascii() and "`" not in name:
+        return " ".join(name.lower().split())
     name = unicodedata.normalize("NFKD", name.translate(_PLAIN)).casefold()
     return " ".join("".join(c for c in name if unicodedata.category(c) != "Cf").split())
 

@@ -33,13 +33,16 @@ def mode_to_send(real: str, facts: os.stat_result) -> int:
 
 
 def no_wider(mode: int, old: os.stat_result) -> int:
-    """A source's `mode`, for a copy that takes the place of `old`."""
+    """A source's `mode`, for a copy that takes the place of `old`.
+
+    The owner's rights are the source's, since an owner could give itself any.
+    """
     if stat.S_ISDIR(old.st_mode):
         # These bits say who may delete in it, and which group gets its new files.
         kept = old.st_mode & (stat.S_ISVTX | stat.S_ISGID)
-        return mode & (old.st_mode | stat.S_ISVTX) | kept
+        return mode & (old.st_mode | stat.S_IRWXU | stat.S_ISVTX) | kept
     # Whoever can read a file can run a copy of it, so a script may become executable.
-    return mode & (old.st_mode | (old.st_mode & 0o444) >> 2)
+    return mode & (old.st_mode | stat.S_IRWXU | (old.st_mode & 0o444) >> 2)
 
 
 def keep_owner(file: int, old: os.stat_result) -> bool:

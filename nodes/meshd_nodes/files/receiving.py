@@ -5,50 +5,65 @@ import os
 import stat
 from collections import Counter, deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Final, NamedTuple
 
+from meshd_nodes.files import delta
 from meshd_nodes.files.arrivals import Arrivals
+from meshd_nodes.files.assembling import Assembly
+from meshd_nodes.files.deleting import Deletions
 from meshd_nodes.files.destination import CopyOrder, Destination
+from meshd_nodes.files.digests import Digests
 from meshd_nodes.files.exchange import CopyAborted, CopyExchange, CopyPipe
-from meshd_nodes.files.folders import Folders, make_link
+from meshd_nodes.files.folders import Folders, has_link, make_link, require_folder
 from meshd_nodes.files.opening import Cursor, Guard, look, open_seen, require_file, stamp, unguarded
 from meshd_nodes.files.parts import RESUMABLE, Part, claim, collision, part_of
 from meshd_nodes.files.permissions import no_wider
-from meshd_nodes.files.replacing import require_writable, write_all
+from meshd_nodes.files.reading import Reading
+from meshd_nodes.files.replacing import require_writable
+from meshd_nodes.files.selection import Selection
 from meshd_nodes.files.walking import Failure, Omissions, explained
+from meshd_nodes.home import Home
 from meshd_nodes.platforms.files import fs
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.wire import copy
-from meshd_protocol.wire.copy import DATA, DROP, END, FILE, OFFER, SAME, SKIP, WHOLE, Entry, Want
+from meshd_protocol.wire.copy import DIFFERENT, DROP, END, FILE, OFFER, SAME, SKIP, Entry, Want
 
-Admit = Callable[[str, str], None]  # Raises MeshError for a real path and kind that may not come.
-_COUNTS: Final = ("bytes", "resumed", "unchanged", "folders", "links")
+_COUNTS: Final = ("bytes", "resumed", "reused", "sparse", "unchanged", "folders", "links")
 _FILE_MODE: Final = 0o777  # Never set-user-id: the owner is not the source's.
 _OUT_OF_ROOM: Final = (errno.ENOSPC, errno.EDQUOT)
+
+
+class Rights(NamedTuple):
+    """What a copy may do at its destination. Each raises MeshError for a real path to refuse."""
+
+    admit: Callable[[str, str], None] = lambda real, kind: None  # Write an entry of that kind.
+    visible: Guard = unguarded  # Know of the name. It takes that too to delete it.
+    readable: Guard = unguarded  # Know the content, which its chunks would give away.
 
 
 class _Wanted(NamedTuple):
     """A file that has been asked for, and has not arrived yet."""
 
     real: str
-    mode: int
+    entry: Entry
     old: os.stat_result | None
     want: Want
     held: tuple[int, ...] | None  # The stamp of the file that `want` describes.
 
 
 def receive(
-    pipe: CopyPipe, real: str, order: CopyOrder, admit: Admit, visible: Guard = unguarded
+    pipe: CopyPipe, real: str, order: CopyOrder, rights: Rights, home: Home | None = None
 ) -> dict[str, Any]:
     """Receive a copy at `real`, and return its summary once all is on the disk. It blocks.
 
-    `admit` is asked about each entry. If `real` is missing, the error offers only names that are
-    `visible`.
+    Digests are remembered in `home`.
     """
-    destination = Destination(real, order, visible)
-    with Cursor() as cursor:
+    destination = Destination(real, order, rights.visible)
+    with Cursor() as cursor, Digests(home) as digests:
         try:
-            return _Receiver(CopyExchange(pipe), cursor, destination, admit).receive()
+            exchange = CopyExchange(pipe)
+            return _Receiver(exchange, cursor, digests, destination, order, rights).receive()
         except CopyAborted as aborted:
             raise aborted.cause from None
 
@@ -57,19 +72,34 @@ class _Receiver:
     """Answers the sender's offers, and writes the files that it has asked for."""
 
     def __init__(
-        self, exchange: CopyExchange, cursor: Cursor, destination: Destination, admit: Admit
+        self,
+        exchange: CopyExchange,
+        cursor: Cursor,
+        digests: Digests,
+        destination: Destination,
+        order: CopyOrder,
+        rights: Rights,
     ) -> None:
         self._exchange = exchange
         self._cursor = cursor
+        self._digests = digests
         self._destination = destination
-        self._admit = admit
+        self._options = order.options
+        self._rights = rights
+        self._selection = Selection(order.options)
         self._omissions = Omissions()
         self._arrivals = Arrivals(self._omit)
         self._folders = Folders(self._arrivals.touched)
+        self._deletions = Deletions(
+            self._selection, self._admit_deletion, self._omit, self._arrivals.touched
+        )
         self._counts: Counter[str] = Counter()
         self._wanted: deque[_Wanted] = deque()
         self._wanted_bytes = 0
         self._refused = "\0"  # The last folder that was, with a slash.
+        self._unmade = "\0"  # The last one that a dry run has only imagined.
+        self._blocked: list[tuple[str, Entry, Failure]] = []  # By something of another kind.
+        self._is_source_whole = True
 
     def receive(self) -> dict[str, Any]:
         try:
@@ -77,45 +107,68 @@ class _Receiver:
             self._arrivals.publish()
         finally:
             self._arrivals.discard()
-        self._destination.finish()
-        self._folders.finish(self._omit)
-        self._arrivals.sync_folders()
-        counts = {name: self._counts[name] for name in _COUNTS}
-        summary = {"files": self._arrivals.files, **counts, **self._omissions.as_result()}
+        summary: dict[str, Any] = {"into": self._destination.into, **self._delete()}
+        if not self._options.dry_run:
+            self._destination.finish()
+            self._folders.finish(self._omit)
+            self._arrivals.sync_folders()
+        summary |= {name: self._counts[name] for name in _COUNTS} | self._omissions.as_result()
+        summary["files"] = self._arrivals.files + self._counts["files"]
         self._exchange.say(copy.DONE, summary)
         self._exchange.flush()
         return summary
 
     def _take_all(self) -> None:
+        answers = (DIFFERENT if self._options.dry_run else FILE, SAME, DROP)
         while True:
-            kind, body = self._exchange.hear(
-                OFFER, SKIP, *((FILE, SAME, DROP) if self._wanted else (END,))
-            )
+            kind, body = self._exchange.hear(OFFER, SKIP, *(answers if self._wanted else (END,)))
             if kind == END:
                 return
             if kind == OFFER:
                 self._answer(body)
             elif kind == SKIP:
-                self._omissions.relay(*body)
+                self._relay(*body)
             else:
                 self._take(self._wanted.popleft(), kind, body)
+
+    def _delete(self) -> dict[str, Any]:
+        deletions, dry_run = self._deletions, self._options.dry_run
+        is_withheld = deletions.has_surplus() and not self._is_source_whole
+        if not is_withheld:
+            deletions.delete(self._exchange, dry_run=dry_run)
+        again = False
+        for real, entry, error in self._blocked:
+            if is_withheld or not deletions.is_gone(real):
+                self._omit(real, error)
+            elif dry_run:
+                self._foresee("create", real, entry)
+            else:
+                again = True
+        counts = {"deleted": deletions.deleted, "kept": deletions.kept}
+        return {**counts, "withheld": is_withheld, "again": again}
+
+    def _admit_deletion(self, real: str, kind: str) -> None:
+        self._rights.admit(real, kind)
+        self._rights.visible(real)
 
     def _answer(self, entries: list[Entry]) -> None:
         if len(self._wanted) + len(entries) > copy.AHEAD * copy.BATCH:
             raise copy.malformed("it offers too much at once")
-        wants = []
+        wants: list[tuple[object, ...]] = []
         for number, entry in enumerate(entries):
             if entry.path.startswith(self._refused):
                 continue
+            if self._options.delete:
+                self._deletions.offered(entry)
             real = entry.path
             try:
                 real = self._destination.place(entry)
-                self._admit(real, entry.kind)
-                if entry.kind == "file":
-                    self._wanted.append(wanted := self._consider(number, real, entry))
-                    wants.append(wanted.want)
-                else:
-                    self._make(real, entry)
+                if self._selection.excludes(entry.path, entry.kind == "folder"):
+                    raise MeshError(Code.DENIED, "Refused, because it was excluded.")
+                self._rights.admit(real, entry.kind)
+                if wanted := self._consider(number, real, entry):
+                    self._wanted.append(wanted)
+                    wants.append(wanted.want if entry.detail else wanted.want[:-1])
             except (OSError, MeshError) as error:
                 self._omit(real, error)
                 if entry.kind == "folder":
@@ -123,114 +176,176 @@ class _Receiver:
         self._exchange.say(copy.WANT, self._wanted_bytes, wants)
         self._exchange.flush()
 
-    def _make(self, real: str, entry: Entry) -> None:
-        folder, name = self._cursor.at(real)
-        if entry.kind == "folder":
-            if self._folders.enter(folder, name, real, entry):
-                self._counts["folders"] += 1
-                self._destination.made_folder(real)
-        elif entry.kind != "link":
+    def _consider(self, number: int, real: str, entry: Entry) -> _Wanted | None:
+        if entry.kind not in ("file", "folder", "link"):
             raise copy.malformed("an entry is of no known kind")
-        elif make_link(folder, name, entry):
+        if entry.path.startswith(self._unmade):
+            self._foresee("create", real, entry)
+            return None
+        folder, name = self._cursor.at(real)
+        old = look(folder, name)
+        is_folder = entry.kind == "folder"
+        is_blocked = old and stat.S_ISDIR(old.st_mode) != is_folder
+        if old and is_blocked and self._options.delete and "/" in entry.path:
+            self._deletions.in_the_way(entry, real)
+            complaint = f"What is there cannot be deleted to make room for this {entry.kind}."
+            self._blocked.append((real, entry, MeshError(Code.CONFLICT, complaint)))
+            self._refused = entry.path + "/"
+        elif is_folder:
+            self._make_folder(folder, name, real, entry, old)
+        elif entry.kind == "link":
+            self._make_link(folder, name, real, entry, old)
+        elif old and not stat.S_ISLNK(old.st_mode):
+            require_file(old, real)
+            return self._compare(number, real, entry, old)
+        else:  # A link is replaced, never followed.
+            return self._ask(number, real, entry, None)
+        return None
+
+    def _make_folder(
+        self, parent: int, name: str, real: str, entry: Entry, old: os.stat_result | None
+    ) -> None:
+        if old:
+            require_folder(old)
+            if self._options.delete:
+                self._deletions.entered(entry, real)
+        if self._options.dry_run:
+            if not old:
+                self._unmade = entry.path + "/"
+                self._foresee("create", real, entry)
+        elif self._folders.enter(parent, name, real, entry, old):
+            self._counts["folders"] += 1
+            self._destination.made_folder(real)
+
+    def _make_link(
+        self, folder: int, name: str, real: str, entry: Entry, old: os.stat_result | None
+    ) -> None:
+        if has_link(folder, name, entry, old):
+            self._counts["unchanged"] += 1
+        elif self._options.dry_run:
+            self._foresee("update" if old else "create", real, entry)
+        else:
+            make_link(folder, name, entry)
             self._counts["links"] += 1
             self._arrivals.touched(os.path.dirname(real), os.fstat(folder).st_dev)
-        else:
-            self._counts["unchanged"] += 1
 
-    def _consider(self, number: int, real: str, entry: Entry) -> _Wanted:
+    def _compare(self, number: int, real: str, entry: Entry, old: os.stat_result) -> _Wanted | None:
+        """Keep a file that is known to be the same. If only the sender can tell, ask it."""
+        digest = b""
+        if old.st_size == entry.size and old.st_mtime_ns == entry.mtime:
+            digest = self._digests.recall(old) or self._digest(real, old)
+        if digest and digest.hex() == entry.detail:
+            self._keep(real, entry, old)
+            return None
+        if digest and entry.detail in ("", copy.UNKNOWN):
+            want = Want(number, "all", old.st_size, digest, self._reusable(real, entry, old))
+            return _Wanted(real, entry, old, want, stamp(old))
+        self._require_replaceable(real, entry, old)
+        return self._ask(number, real, entry, old)
+
+    def _digest(self, real: str, old: os.stat_result) -> bytes:
+        """Empty if the file cannot be read, or is no longer `old`. It is then sent again."""
+        with suppress(OSError):
+            reading = Reading(*open_seen(*self._cursor.at(real)), self._exchange.check)
+            try:
+                digest = self._digests.of(reading)
+                return digest if stamp(os.fstat(reading.file)) == stamp(old) else b""
+            finally:
+                os.close(reading.file)
+        return b""
+
+    def _ask(
+        self, number: int, real: str, entry: Entry, old: os.stat_result | None
+    ) -> _Wanted | None:
+        if self._options.dry_run:
+            self._foresee("update" if old else "create", real, entry)
+            return None
+        want, held = Want(number, "none", 0, b"", self._reusable(real, entry, old)), None
         folder, name = self._cursor.at(real)
-        old, want, held = look(folder, name), None, None
-        if old and stat.S_ISLNK(old.st_mode):
-            old = None  # The link is replaced, never followed.
-        if old:
-            require_file(old, real)
-        alike = old and old.st_size == entry.size and old.st_mtime_ns == entry.mtime
-        if not alike:
-            _require_replaceable(folder, name, old, entry.mode)
-        try:
-            if old and alike:
-                want, held = self._holding(number, "all", *open_seen(folder, name))
-                return _Wanted(real, entry.mode, old, want, held)
-            if entry.size >= RESUMABLE and look(folder, part_of(name)):
-                part = claim(folder, name, self._exchange.check)
-                want, held = self._holding(number, "start", part, os.fstat(part))
-        except OSError:  # What cannot be read is sent again.
-            pass
-        want = want or Want(number, "none")
+        if entry.size >= RESUMABLE and look(folder, part_of(name)):
+            with suppress(OSError), open(claim(folder, name, self._exchange.check), "rb") as part:
+                facts = os.fstat(part.fileno())
+                digest = Reading(part.fileno(), facts, self._exchange.check).digest(facts.st_size)
+                want, held = Want(number, "start", facts.st_size, digest, want.old), stamp(facts)
         self._wanted_bytes += max(0, entry.size - want.size)
-        return _Wanted(real, entry.mode, old, want, held)
+        return _Wanted(real, entry, old, want, held)
 
-    def _holding(
-        self, number: int, has: str, file: int, facts: os.stat_result
-    ) -> tuple[Want, tuple[int, ...]]:
-        try:
-            digest = self._exchange.digest(file, facts.st_size)
-        finally:
-            os.close(file)
-        return Want(number, has, facts.st_size, digest), stamp(facts)
+    def _reusable(self, real: str, entry: Entry, old: os.stat_result | None) -> int:
+        if old and delta.is_worthwhile(entry.size, old.st_size):
+            with suppress(MeshError):
+                self._rights.readable(real)
+                return old.st_size
+        return 0
+
+    def _foresee(self, action: str, real: str, entry: Entry) -> None:
+        """Count and tell what a dry run would have done."""
+        self._counts[f"{entry.kind}s"] += 1
+        self._counts["bytes"] += entry.size if entry.kind == "file" else 0
+        self._exchange.say(copy.CHANGE, action, real + ("/" if entry.kind == "folder" else ""))
 
     def _take(self, wanted: _Wanted, kind: int, body: Any) -> None:
         if kind == FILE:
             kind, body = self._take_file(wanted, body)
         if kind == DROP:
-            self._omissions.relay(wanted.real, *body)
+            self._relay(wanted.real, *body)
+        elif kind == DIFFERENT:
+            self._foresee("update", wanted.real, wanted.entry)
         elif kind == SAME:
             if wanted.want.has != "all":
                 raise copy.malformed("it calls a missing file unchanged")
             try:
-                self._keep(wanted)
+                folder, name = self._cursor.at(wanted.real)
+                if stamp(facts := fs.lstat(name, dir_fd=folder)) != wanted.held:
+                    raise delta.changed_meanwhile()
+                self._keep(wanted.real, wanted.entry, facts)
             except (OSError, MeshError) as error:
                 self._omit(wanted.real, error)
 
-    def _keep(self, wanted: _Wanted) -> None:
-        folder, name = self._cursor.at(wanted.real)
-        if stamp(facts := fs.lstat(name, dir_fd=folder)) != wanted.held:
-            raise MeshError(Code.CONFLICT, "It was changed while it was compared. Try again.")
-        mode = no_wider(wanted.mode & _FILE_MODE, facts)
-        if mode != facts.st_mode & _FILE_MODE:
-            with open(open_seen(folder, name)[0], "rb", buffering=0) as file:
-                fs.fchmod(file.fileno(), mode)
+    def _keep(self, real: str, entry: Entry, facts: os.stat_result) -> None:
+        mode = entry.mode & _FILE_MODE
+        present = facts.st_mode & _FILE_MODE
+        if mode != present and (mode := no_wider(mode, facts)) != present:
+            if self._options.dry_run:
+                self._exchange.say(copy.CHANGE, "chmod", real)
+            else:
+                with open(open_seen(*self._cursor.at(real))[0], "rb", buffering=0) as file:
+                    fs.fchmod(file.fileno(), mode)
         self._counts["unchanged"] += 1
 
     def _take_file(self, wanted: _Wanted, header: Any) -> tuple[int, Any]:
         """Returns the message that ends the file."""
-        kind, body, whole = FILE, header, None
+        assembly, whole = Assembly(self._exchange, wanted.want, header, self._counts), None
         resumable = header[1] >= RESUMABLE or wanted.want.has == "start"
         try:
+            self._require_replaceable(wanted.real, wanted.entry, wanted.old)
             folder, name = self._cursor.at(wanted.real)
-            _require_replaceable(folder, name, wanted.old, wanted.mode)
             with Part(folder, name, resumable, self._exchange.check) as part:
                 if header[0] and stamp(os.fstat(part.file)) != wanted.held:
                     raise collision()
-                while kind in (FILE, DATA):
-                    if kind == DATA:
-                        write_all(part.file, body)
-                        self._counts["bytes"] += len(body)
-                    elif resumable or body is not header:
-                        header = body
-                        if header[0] not in (0, wanted.want.size):
-                            raise CopyAborted(copy.malformed("a file starts at the wrong offset"))
-                        os.ftruncate(part.file, os.lseek(part.file, header[0], os.SEEK_SET))
-                    kind, body = self._exchange.hear(DATA, WHOLE, FILE, DROP)
-                if kind == WHOLE:
-                    whole = part.complete(header[2] & _FILE_MODE, header[3])
-                    self._counts["resumed"] += header[0]
-                else:
+                assembly.write(part.file, folder, name, is_empty=not resumable)
+                if assembly.kind == DROP:
                     part.keep = False
+                else:
+                    start, _, mode, mtime = assembly.header
+                    whole = part.complete(mode & _FILE_MODE, mtime)
+                    self._counts["resumed"] += start
         except (OSError, MeshError) as error:
             self._omit(wanted.real, error)
-            while kind in (FILE, DATA):
-                kind, body = self._exchange.hear(DATA, WHOLE, FILE, DROP)
+            assembly.pass_over()
         if whole:
             self._arrivals.add(wanted.real, whole)
-        return kind, body
+        return assembly.kind, assembly.body
+
+    def _require_replaceable(self, real: str, entry: Entry, old: os.stat_result | None) -> None:
+        # One read-only file may follow another, as in .git. Who may delete it may also replace it.
+        if old and entry.mode & 0o222 and not self._options.delete:
+            require_writable(*self._cursor.at(real), old)
+
+    def _relay(self, path: str, code: str, message: str) -> None:
+        self._is_source_whole = False
+        self._omissions.relay(path, code, message)
 
     def _omit(self, path: str, error: Failure) -> None:
         if isinstance(error, OSError) and error.errno in _OUT_OF_ROOM:
             raise CopyAborted(explained(path, error))
         self._omissions.add(path, error)
-
-
-def _require_replaceable(folder: int, name: str, old: os.stat_result | None, mode: int) -> None:
-    if old and mode & 0o222:  # One read-only file may follow another, as in .git.
-        require_writable(folder, name, old)

@@ -2,16 +2,21 @@
 
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
+from meshd_nodes.files import delta
+from meshd_nodes.files.delta import Stretch
+from meshd_nodes.files.digests import Digests
 from meshd_nodes.files.exchange import CopyAborted, CopyExchange, CopyPipe, identity
 from meshd_nodes.files.lookalikes import real_name_hint
-from meshd_nodes.files.opening import Cursor, Guard, kind_of, open_seen, version
+from meshd_nodes.files.opening import Cursor, Guard, kind_of, open_seen
 from meshd_nodes.files.permissions import mode_to_send
-from meshd_nodes.files.replacing import is_part
-from meshd_nodes.files.walking import Failure, explained, walk
+from meshd_nodes.files.reading import Reading
+from meshd_nodes.files.selection import CopyOptions, CopySource, Selection, SourceTree
+from meshd_nodes.files.walking import Failure, explained
+from meshd_nodes.home import Home
 from meshd_nodes.platforms.files import fs
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.wire import copy
@@ -19,25 +24,23 @@ from meshd_protocol.wire.copy import Entry, Want
 
 _ATTEMPTS: Final = 3
 
-
-class CopySource(NamedTuple):
-    real: str
-    name: str  # At the destination.
-
-
 Offered = list[tuple[str, Entry]]  # With real paths.
 
 
 def send(
-    pipe: CopyPipe, sources: Iterable[CopySource], guard: Guard, *, recursive: bool
+    pipe: CopyPipe,
+    sources: Sequence[CopySource],
+    options: CopyOptions,
+    guard: Guard,
+    home: Home | None,
 ) -> dict[str, Any]:
     """Send the sources, less what `guard` refuses, and return the receiver's summary. It blocks.
 
-    The summary comes once all is on the receiver's disk.
+    The summary comes once all is on the receiver's disk. Digests are remembered in `home`.
     """
-    with Cursor() as cursor:
+    with Cursor() as cursor, Digests(home) as digests:
         try:
-            return _Sender(CopyExchange(pipe), cursor, guard, recursive).send(sources)
+            return _Sender(CopyExchange(pipe), cursor, digests, options, guard).send(sources)
         except CopyAborted as aborted:
             raise aborted.cause from None
 
@@ -46,15 +49,24 @@ class _Sender:
     """Offers entries in batches, and sends the files that the receiver asks for."""
 
     def __init__(
-        self, exchange: CopyExchange, cursor: Cursor, guard: Guard, recursive: bool
+        self,
+        exchange: CopyExchange,
+        cursor: Cursor,
+        digests: Digests,
+        options: CopyOptions,
+        guard: Guard,
     ) -> None:
         self._exchange = exchange
         self._cursor = cursor
+        self._digests = digests
+        self._options = options
+        self._selection = Selection(options)
         self._guard = guard
-        self._recursive = recursive
+        self._answers: deque[list[Want]] = deque()  # That came while something else was awaited.
 
-    def send(self, sources: Iterable[CopySource]) -> dict[str, Any]:
-        found = (each for source in sources for each in self._entries(source))
+    def send(self, sources: Sequence[CopySource]) -> dict[str, Any]:
+        chosen = set(self._selection.among("", [source.name for source in sources]))
+        found = (each for s in sources if s.name in chosen for each in self._entries(s))
         unanswered: deque[Offered] = deque()
         while batch := list(islice(found, copy.BATCH)):
             self._exchange.say(copy.OFFER, [entry for _, entry in batch])
@@ -65,18 +77,43 @@ class _Sender:
         while unanswered:
             self._serve(unanswered.popleft())
         self._exchange.say(copy.END)
-        summary: dict[str, Any] = self._exchange.hear(copy.DONE)[1][0]
+        return self._conclude({source.name: source for source in sources})
+
+    def _conclude(self, sources: dict[str, CopySource]) -> dict[str, Any]:
+        """Say which of the paths that the receiver would delete are excluded, until it is done."""
+        trees: dict[str, SourceTree] = {}
+        doubts: list[str] = []
+
+        def is_spared(path: str) -> bool:
+            if (name := path.partition("/")[0]) not in sources:
+                raise copy.malformed("it asks about a source that was not offered")
+            if name not in trees:
+                how = (self._options, self._selection, self._guard)
+                trees[name] = SourceTree(sources[name], *how, lambda real, _: doubts.append(real))
+            return trees[name].leaves_out(path.removesuffix("/"), path[-1] == "/") or bool(doubts)
+
+        while (message := self._hear(copy.DONE, copy.SURPLUS))[0] == copy.SURPLUS:
+            self._exchange.say(copy.SPARE, [path for path in message[1] if is_spared(path)])
+        summary: dict[str, Any] = message[1][0]
         return summary
+
+    def _hear(self, *kinds: int) -> tuple[int, Any]:
+        """The next message of these kinds. Answers to offers are set aside."""
+        while (message := self._exchange.hear(*kinds, copy.WANT, copy.CHANGE))[0] not in kinds:
+            if message[0] == copy.WANT:
+                if len(self._answers) == copy.AHEAD:
+                    raise CopyAborted(copy.malformed("it answers what was not offered"))
+                self._answers.append(message[1][1])
+        return message
 
     def _entries(self, source: CopySource) -> Iterator[tuple[str, Entry]]:
         def omit(real: str, error: Failure) -> None:
             hint = real_name_hint(real, self._guard) if real == source.real else ""
             self._skip(real, error, hint)
 
-        skipped = len(source.real.rstrip(os.sep))
-        for real, facts in walk(source.real, self._guard, omit, is_part):
+        tree = SourceTree(source, self._options, self._selection, self._guard, omit)
+        for real, path, facts in tree.walk():
             is_top = real == source.real
-            path = source.name if is_top else source.name + real[skipped:].replace(os.sep, "/")
             try:
                 entry = self._entry(real, path, facts, is_top)
             except (OSError, MeshError) as error:
@@ -90,25 +127,26 @@ class _Sender:
         kind, detail = kind_of(facts), ""
         if len(path) > copy.LONGEST_PATH // 4 and len(os.fsencode(path)) > copy.LONGEST_PATH:
             raise MeshError(Code.TOO_LARGE, f"The path is over {copy.LONGEST_PATH} bytes.")
-        if kind == "link":
+        if kind == "file":
+            detail = self._digests.recall(facts).hex() or copy.UNKNOWN
+        elif kind == "link":
             folder, name = self._cursor.at(real)
             detail = fs.readlink(name, dir_fd=folder)
         elif kind == "folder":
-            if not self._recursive:
+            if not self._options.recursive:
                 raise MeshError(Code.INVALID, "It is a folder. To copy it, add -r.")
             detail = identity(facts) if is_top else ""
-        elif kind != "file":
+        else:
             raise MeshError(Code.INVALID, f"It is a {kind}, which cannot be copied.")
         mode = mode_to_send(real, facts)
-        return Entry(path, kind, mode, facts.st_mtime_ns, facts.st_size, detail=detail)
+        return Entry(path, kind, mode, facts.st_mtime_ns, facts.st_size, 0, detail)
 
     def _skip(self, real: str, error: Failure, hint: str = "") -> None:
         why = explained(real, error)
         self._exchange.say(copy.SKIP, real, why.code, why.message + hint)
 
     def _serve(self, batch: Offered) -> None:
-        _, wants = self._exchange.hear(copy.WANT)[1]
-        for want in wants:
+        for want in self._answers.popleft() if self._answers else self._hear(copy.WANT)[1][1]:
             if not 0 <= want.number < len(batch) or batch[want.number][1].kind != "file":
                 raise copy.malformed("it wants a file that was not offered")
             real, entry = batch[want.number]
@@ -121,41 +159,55 @@ class _Sender:
     def _send_steady(self, real: str, entry: Entry, want: Want) -> None:
         """Start over when the file changes under our hands, or the copy would be a mixture."""
         for _ in range(_ATTEMPTS):
-            file, facts = open_seen(*self._cursor.at(real))
+            reading = Reading(*open_seen(*self._cursor.at(real)), self._exchange.check)
             try:
-                is_same = self._is_same(file, facts, entry, want)
-                is_whole = is_same or self._send_file(real, file, facts, want)
-                if is_whole and version(os.fstat(file)) == version(facts):
-                    return self._exchange.say(copy.SAME if is_same else copy.WHOLE)
+                if self._is_same(reading, entry, want):
+                    return self._exchange.say(copy.SAME)
+                if self._options.dry_run:
+                    return self._exchange.say(copy.DIFFERENT)
+                self._send_file(real, reading, want)
+                if reading.is_consistent():
+                    return self._exchange.say(copy.WHOLE)
             finally:
-                os.close(file)
-            want = Want(want.number, "none")
+                os.close(reading.file)
+            want = Want(want.number, "none", old=want.old)
         raise MeshError(Code.CONFLICT, "It kept changing while it was read. Copy it when it rests.")
 
-    def _is_same(self, file: int, facts: os.stat_result, entry: Entry, want: Want) -> bool:
+    def _is_same(self, reading: Reading, entry: Entry, want: Want) -> bool:
         return (
             want.has == "all"
-            and (facts.st_size, facts.st_mtime_ns) == (entry.size, entry.mtime)
-            and self._exchange.digest(file, facts.st_size) == want.digest
+            and (reading.size, reading.facts.st_mtime_ns) == (entry.size, entry.mtime)
+            and self._digests.of(reading) == want.digest
+            and reading.is_untouched()
         )
 
-    def _send_file(self, real: str, file: int, facts: os.stat_result, want: Want) -> bool:
-        """False if a second reading differs. Nothing else shows a write through `mmap`."""
-        exchange, size = self._exchange, facts.st_size
+    def _send_file(self, real: str, reading: Reading, want: Want) -> None:
+        exchange, facts, size = self._exchange, reading.facts, reading.size
+        resumes = want.has == "start" and 0 < want.size <= size
+        offset = want.size if resumes and reading.digest(want.size) == want.digest else 0
+        exchange.say(copy.FILE, offset, size, mode_to_send(real, facts), facts.st_mtime_ns)
+        for start, end, first, chunks in self._stretches(reading, offset, want.old):
+            if offset < start:
+                exchange.say(copy.HOLE, start - offset)
+            if chunks:
+                exchange.say(copy.REUSE, first, chunks)
+                exchange.flush()
+            else:
+                for piece in reading.pieces(start, end):
+                    exchange.say_data(piece)
+            offset = end
+        if offset < size:
+            exchange.say(copy.HOLE, size - offset)
 
-        def has_start() -> bool:
-            return 0 < want.size <= size and exchange.digest(file, want.size) == want.digest
-
-        start = want.size if want.has == "start" and has_start() else 0
-        exchange.say(copy.FILE, start, size, mode_to_send(real, facts), facts.st_mtime_ns)
-        end, sent = start, []
-        for piece in exchange.pieces(file, start, size):
-            exchange.say_data(piece)
-            end += len(piece)
-            # Quicker than SHA-256. A CRC would miss changes to blocks that hold their own CRC.
-            sent.append(hash(piece))
-        if end != size:  # Its size has changed, or /proc or /sys makes it up for each reading.
-            return True
-        return (not start or has_start()) and sent == [
-            *map(hash, exchange.pieces(file, start, size))
-        ]
+    def _stretches(self, reading: Reading, start: int, old_size: int) -> Iterable[Stretch]:
+        if old_size < 0:  # Release 0.1.0 knows no holes.
+            return [Stretch(start, reading.size)]
+        if not delta.is_worthwhile(reading.size - start, old_size):
+            return (Stretch(*extent) for extent in reading.extents(start, reading.size))
+        self._exchange.say(copy.DESCRIBE)
+        self._exchange.flush()  # Both ends cut at the same time.
+        try:
+            ours = list(delta.cut(reading, start, copy.chunk_size(reading.size, old_size)))
+        finally:
+            theirs = self._hear(copy.CHUNKS)[1][0]
+        return delta.stretches(ours, theirs)

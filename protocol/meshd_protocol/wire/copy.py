@@ -23,14 +23,28 @@ SAME: Final = 5
 DROP: Final = 6
 SKIP: Final = 7
 END: Final = 8
+HOLE: Final = 11
+DESCRIBE: Final = 12
+REUSE: Final = 13
+DIFFERENT: Final = 14
+SPARE: Final = 15
 # From the receiver.
 WANT: Final = 9
 DONE: Final = 10
+CHUNKS: Final = 16
+SURPLUS: Final = 17
+CHANGE: Final = 18
+# From a watch.
+CHANGED: Final = 19
 
 BATCH: Final = 512  # Entries in an OFFER.
 AHEAD: Final = 16  # Offers whose files have not all been sent.
 LONGEST_PATH: Final = 4096
 CONTENTS: Final = "."  # The name of a folder that is copied onto the destination, not into it.
+UNKNOWN: Final = "?"  # In place of a file's digest. Release 0.1.0 gives neither.
+CHUNK_HASH: Final = 16  # Bytes.
+MOST_CHUNKS: Final = 500_000
+MOST_PATHS: Final = 500  # In `only`. After more changes than that, all is compared.
 
 _HEADER: Final = Struct("!BI")
 _LONGEST_BODY: Final = 8 * 1024 * 1024
@@ -44,7 +58,17 @@ _SHAPES: Final[dict[int, list[type]]] = {
     END: [],
     WANT: [int, list],  # Bytes wanted so far, and the wants.
     DONE: [dict],
+    HOLE: [int],  # Length.
+    DESCRIBE: [],
+    REUSE: [int, int],  # The first chunk, and how many.
+    DIFFERENT: [],
+    SPARE: [list],
+    CHUNKS: [bytes],
+    SURPLUS: [list],
+    CHANGE: [str, str],  # Action, real path.
+    CHANGED: [list],
 }
+_LISTS_OF_PATHS: Final = (SPARE, SURPLUS, CHANGED)
 
 
 class Entry(NamedTuple):
@@ -56,7 +80,7 @@ class Entry(NamedTuple):
     mtime: int  # Nanoseconds.
     size: int = 0
     age: int = 0  # With more, a receiver of release 0.1.0 would compare only the file's ends.
-    detail: str = ""  # A link's target, or the identity of a folder at the top.
+    detail: str = ""  # A file's digest, a link's target, or the identity of a folder at the top.
 
 
 class Want(NamedTuple):
@@ -66,6 +90,7 @@ class Want(NamedTuple):
     has: str  # "none", the "start" of the file, or "all" of it.
     size: int = 0
     digest: bytes = b""
+    old: int = -1  # The size of a file whose chunks can be used, or 0. Release 0.1.0 lacks it.
 
 
 _ENTRY: Final = list(Entry.__annotations__.values())
@@ -135,14 +160,26 @@ def _fields(kind: int, packed: Bytes) -> Any:
     if kind == OFFER:
         return [Entry(*_require_shape(each, _ENTRY)) for each in body[0]]
     if kind == WANT:
-        return body[0], [Want(*_require_shape(each, _WANT)) for each in body[1]]
+        return body[0], [_want(each) for each in body[1]]
+    if kind in _LISTS_OF_PATHS:
+        return _require_shape(body[0], [str] * len(body[0]))
     return body
+
+
+def _want(fields: Any) -> Want:
+    is_short = type(fields) is list and len(fields) < len(_WANT)
+    return Want(*_require_shape(fields, _WANT[:-1] if is_short else _WANT))
 
 
 def _require_shape(value: Any, types: list[type] | None) -> Any:
     if type(value) is not list or list(map(type, value)) != types:
         raise malformed("a message has the wrong fields")
     return value
+
+
+def chunk_size(size: int, old_size: int) -> int:
+    """The average chunk of a file and of its older version: a power of two, and 4,096 or so fit."""
+    return 1 << min(20, max(13, (max(size, old_size) >> 13).bit_length()))
 
 
 def name_of(source: str) -> str:

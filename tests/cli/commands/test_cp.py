@@ -353,13 +353,13 @@ def test_a_copy_waits_for_approval_and_file_bytes_are_not_kept(laptop, new_devic
 
 def test_a_terminal_gets_a_progress_bar(laptop, study):
     with (laptop.home / "long").open("wb") as file:
-        file.truncate(64 * 2**30)
+        os.posix_fallocate(file.fileno(), 0, 4 * 2**30)  # Holes would take no time.
     ours, theirs = pty.openpty()
     env = {**laptop.env, "TERM": "xterm"}
     client = laptop.spawn("cp", "long", "study:", stderr=theirs, env=env)
     os.close(theirs)
     shown = b""
-    while b"/64.0 GiB" not in shown:
+    while b"/4.0 GiB" not in shown:
         shown += os.read(ours, 4096)
     client.terminate()
     with suppress(OSError), open(ours, "rb") as rest:
@@ -369,6 +369,7 @@ def test_a_terminal_gets_a_progress_bar(laptop, study):
     assert not (study.shared / "long").exists()
     for part in study.shared.glob(".meshd-*.part"):
         part.unlink()
+    (laptop.home / "long").unlink()
 
 
 def test_python_copies_too(laptop, study):

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from meshd_nodes.files.destination import CopyOrder
 from meshd_nodes.files.opening import Cursor, open_file
-from meshd_nodes.files.receiving import receive
+from meshd_nodes.files.receiving import Rights, receive
+from meshd_nodes.files.selection import CopyOptions
 from meshd_nodes.platforms.linux import descriptors
 from meshd_protocol.errors import MeshError
 from meshd_protocol.wire import copy
@@ -138,7 +139,7 @@ class ScriptedSender:
 
 
 def deliver(pipe, folder):
-    return receive(pipe, str(folder), CopyOrder(".", ["top"], True), lambda real, kind: None)
+    return receive(pipe, str(folder), CopyOrder(".", ["top"], CopyOptions(True)), Rights())
 
 
 def paths(first):

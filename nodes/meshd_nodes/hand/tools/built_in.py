@@ -32,5 +32,6 @@ BUILT_IN: Final[tuple[ToolFactory, ...]] = (
     forward.listen_tool,
     copy.copy_from_tool,
     copy.copy_to_tool,
+    copy.copy_watch_tool,
     sftp.tool,
 )

@@ -1,4 +1,4 @@
-"""The `copy_from` and `copy_to` tools: the ends of a copy, each in a thread of its own."""
+"""The ends of a copy, `copy_from` and `copy_to`, and `copy_watch`, each in a thread of its own."""
 
 import errno
 import os
@@ -9,11 +9,13 @@ from typing import Any, TypeVar
 import trio
 
 from meshd_nodes.files.destination import CopyOrder
-from meshd_nodes.files.exchange import PIECE
 from meshd_nodes.files.opening import Cursor, listable, look
-from meshd_nodes.files.receiving import receive
+from meshd_nodes.files.reading import PIECE
+from meshd_nodes.files.receiving import Rights, receive
 from meshd_nodes.files.replacing import is_part
-from meshd_nodes.files.sending import CopySource, send
+from meshd_nodes.files.selection import CopyOptions, CopySource
+from meshd_nodes.files.sending import send
+from meshd_nodes.files.watching import SourceWatch
 from meshd_nodes.hand.paths import resolve, within
 from meshd_nodes.hand.runs.run import Run
 from meshd_nodes.hand.runs.toolbox import Tool, built_in
@@ -23,8 +25,8 @@ from meshd_nodes.hand.tools.missing import offering_real_name, require_visible
 from meshd_nodes.platforms.files import fs
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import one_line
-from meshd_protocol.tools import CopyFrom, CopyTo
-from meshd_protocol.wire.copy import has_wildcard, is_match, name_of
+from meshd_protocol.tools import CopyFrom, Copying, CopyTo, CopyWatch
+from meshd_protocol.wire.copy import CHANGED, encode, has_wildcard, is_match, name_of
 from meshd_protocol.wire.splitter import Bytes
 from meshd_protocol.wire.streams import STDOUT
 
@@ -37,6 +39,10 @@ def copy_from_tool(context: ToolContext) -> Tool:
 
 def copy_to_tool(context: ToolContext) -> Tool:
     return built_in("copy_to", _copy_to, check=_check, preview=_preview)
+
+
+def copy_watch_tool(context: ToolContext) -> Tool:
+    return built_in("copy_watch", _copy_watch, check=_check)
 
 
 async def _check(run: Run) -> None:
@@ -52,6 +58,10 @@ async def _preview(run: Run, may_read: bool) -> str:
         *(f"  {name}" for name in asked.names),
         "Files of the same name are replaced. The content is not shown here.",
     ]
+    if asked.delete:
+        lines.append("Whatever those folders hold there, and the source does not, is DELETED.")
+    if asked.dry_run:
+        lines.append("This is a dry run: it changes nothing, and tells which names would change.")
     return "\n".join(map(one_line, lines))
 
 
@@ -61,7 +71,7 @@ async def _copy_from(asked: CopyFrom, run: Run) -> dict[str, Any]:
         folder = resolve(os.path.dirname(asked.path.rstrip("/")), run.evaluator.base)
         with offering_real_name(run):
             sources = _sources(asked, run)
-        summary = send(pipe, sources, run.guard, recursive=asked.recursive)
+        summary = send(pipe, sources, _options(asked), run.guard, run.evaluator.protected.home)
         return summary | {"path": os.path.join(folder, name_of(asked.path))}
 
     try:
@@ -71,10 +81,30 @@ async def _copy_from(asked: CopyFrom, run: Run) -> dict[str, Any]:
 
 
 async def _copy_to(asked: CopyTo, run: Run) -> dict[str, Any]:
-    order = CopyOrder(asked.path, asked.names, asked.recursive, asked.several)
-    admit, visible = partial(_admit, run), partial(require_visible, run)
-    end = partial(receive, _Pipe(run), run.verdict.path, order, admit, visible)
-    return _concluded(run, await write_in_thread(end))
+    order = CopyOrder(asked.path, asked.names, _options(asked), asked.several, asked.onto)
+    rights = Rights(partial(_admit, run), partial(require_visible, run), partial(_readable, run))
+    end = partial(receive, _Pipe(run), run.verdict.path, order, rights)
+    return _concluded(run, await write_in_thread(end, run.evaluator.protected.home))
+
+
+async def _copy_watch(asked: CopyWatch, run: Run) -> None:
+    options = CopyOptions(gitignore=asked.gitignore, exclude=asked.exclude)
+    watch = SourceWatch(CopySource(run.verdict.path, name_of(asked.path)), options, run.guard)
+
+    def tell(pipe: _Pipe) -> None:
+        with offering_real_name(run):
+            os.lstat(run.verdict.path)
+        for paths in watch.changes():
+            pipe.write([encode(CHANGED, paths)])
+
+    try:
+        await read_in_thread(tell, _Pipe(run))
+    finally:
+        watch.stop()
+
+
+def _options(asked: Copying) -> CopyOptions:
+    return CopyOptions(*(getattr(asked, name) for name in CopyOptions._fields))
 
 
 def _concluded(run: Run, summary: dict[str, Any]) -> dict[str, Any]:
@@ -115,6 +145,14 @@ def _admit(run: Run, real: str, kind: str) -> None:
             run.guard(beneath, write=True)
         for beneath in protected.git_beneath(real) if run.evaluator.guards_git else ():
             run.guard(beneath, write=True)
+
+
+def _readable(run: Run, real: str) -> None:
+    """Raise unless the caller could also copy this file back, with nobody being asked."""
+    require_visible(run, real)
+    reading = run.evaluator.path("copy_from", real, write=False)
+    if reading.effect == "deny" or reading.by_rule:
+        raise MeshError(Code.DENIED, f"{real}: {reading.reason}.")
 
 
 class _Pipe:

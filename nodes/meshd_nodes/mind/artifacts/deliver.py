@@ -10,8 +10,8 @@ from meshd_nodes.client import requests
 from meshd_nodes.client.outcome import Output, Progress
 from meshd_nodes.client.reports import Outcome
 from meshd_nodes.files.destination import CopyOrder
-from meshd_nodes.files.exchange import PIECE
-from meshd_nodes.files.receiving import receive
+from meshd_nodes.files.reading import PIECE
+from meshd_nodes.files.receiving import Rights, receive
 from meshd_nodes.limits import MIB
 from meshd_nodes.mesh.peers import Peers
 from meshd_nodes.mind.approvals.permission import Permission
@@ -84,7 +84,8 @@ class _Fetch:
         order = CopyOrder(place, [name_of(path)])
         try:
             async with trio.open_nursery() as self._tasks:
-                summary = await trio.to_thread.run_sync(receive, self, place, order, _admit)
+                summary = await trio.to_thread.run_sync(receive, self, place, order, Rights())
+                self._require_within_limit(summary["bytes"] + summary["sparse"])
                 for skipped in summary["skipped"]:
                     remedy = ("To copy it, add -r.", "Make an archive of it, and deliver that.")
                     raise MeshError(skipped["code"], skipped["message"].replace(*remedy))
@@ -157,7 +158,3 @@ class _Fetch:
         if size > self._most:
             limit = f"{size_text(self._most)} (mind.artifact_mib)"
             raise MeshError(Code.TOO_LARGE, f"It is over {limit}. The user can use `meshd cp`.")
-
-
-def _admit(real: str, kind: str) -> None:
-    """The order is for one file, and lets nothing else in."""

@@ -36,7 +36,7 @@ def open_without_links(path: str, flags: int) -> int:
     return from_libc("syscall", _OPENAT2, -1, os.fsencode(path), how, len(how))
 
 
-def from_libc(function: str, *arguments: int | bytes) -> int:
+def from_libc(function: str, *arguments: object) -> int:
     """Call a function of the C library. A negative result raises `OSError`."""
     libc, get_errno = _libc()
     result: int = getattr(libc, function)(*arguments)

@@ -18,6 +18,7 @@ assert sys.platform == "linux"
 Listener = Callable[[str, bool], None]
 
 _ATTRIBUTES: Final = 0x4
+_CONTENTS: Final = 0x2 | 0x8  # Modified, and closed after writing, which also ends a mapping.
 _NAMES: Final = 0x40 | 0x80 | 0x100 | 0x200  # Moved from, moved to, created, deleted.
 _OVERFLOW: Final = 0x4000
 _WATCH_GONE: Final = 0x8000
@@ -29,10 +30,12 @@ _HEADER: Final = struct.Struct("iIII")
 class Inotify:
     """Tells listeners of names that come and go in folders. Any thread may use it.
 
-    It takes at most half of the user's watches, since editors need some.
+    It takes at most half of the user's watches, since editors need some. With `contents`, it
+    also tells of files that are written to or get other attributes.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, contents: bool = False) -> None:
+        self._contents = _CONTENTS if contents else 0
         with open("/proc/sys/fs/inotify/max_user_watches") as limit:
             self._most = int(limit.read()) // 2
         self._descriptor = from_libc("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
@@ -42,7 +45,7 @@ class Inotify:
 
     def watch(self, folder: str, listener: Listener) -> int:
         """Start watching. Returns a number for `unwatch`, or 0 if the folder cannot be watched."""
-        wanted = _NAMES | _ATTRIBUTES | _ONLY_REAL_FOLDER
+        wanted = _NAMES | self._contents | _ATTRIBUTES | _ONLY_REAL_FOLDER
         with suppress(OSError):
             handle = os.open(folder, os.O_PATH | os.O_NOFOLLOW)  # It can hang, so not in the lock.
             try:
@@ -86,7 +89,7 @@ class Inotify:
                 listeners = set().union(*self._listeners.values())
             elif mask & _WATCH_GONE:
                 self._listeners.pop(watch, None)
-            elif mask & _ATTRIBUTES and not (name and mask & _IS_FOLDER):
+            elif mask & _ATTRIBUTES and not (name and (mask & _IS_FOLDER or self._contents)):
                 continue  # Only a folder's mode decides what can be seen.
             for listener in listeners:
                 listener(name, bool(mask & _IS_FOLDER))

@@ -81,6 +81,10 @@ def unlink(name: str, *, dir_fd: int) -> None:
     os.unlink(_path(dir_fd, name))
 
 
+def rmdir(name: str, *, dir_fd: int) -> None:
+    os.rmdir(_path(dir_fd, name))
+
+
 def rename(old: str, new: str, *, src_dir_fd: int, dst_dir_fd: int) -> None:
     """Rename. A file that is replaced passes on its access list, which stands for its mode."""
     source, target = _path(src_dir_fd, old), _path(dst_dir_fd, new)

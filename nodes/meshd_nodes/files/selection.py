@@ -1,0 +1,172 @@
+"""Which paths a copy is about. As in its entries, a path starts with its source's name."""
+
+import os
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from meshd_nodes.files.gitignore import Ignores
+from meshd_nodes.files.globs import name_filter
+from meshd_nodes.files.opening import Cursor, Guard, listable
+from meshd_nodes.files.paths import prefix_of
+from meshd_nodes.files.replacing import is_part
+from meshd_nodes.files.walking import Failure
+from meshd_nodes.platforms.files import fs
+from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.wire.copy import CONTENTS, parts_of
+
+
+class CopyOptions(NamedTuple):
+    """What both ends of a copy are told. spec/tools.md describes them."""
+
+    recursive: bool = False
+    delete: bool = False
+    dry_run: bool = False
+    gitignore: bool = False
+    exclude: Sequence[str] = ()
+    only: Sequence[str] = ()
+
+
+class CopySource(NamedTuple):
+    real: str
+    name: str  # At the destination.
+
+
+class Selection:
+    """Applies `exclude` and `only`, alike at both ends. Making it checks them."""
+
+    def __init__(self, options: CopyOptions) -> None:
+        self._filters = [_filter(glob) for glob in options.exclude]
+        # For each folder that is only on the way to what was asked for, the names that lead on.
+        self._ways: dict[str, set[str]] = {}
+        only = set(options.only)
+        for path in only:
+            folder = ""
+            for name in parts_of(path):
+                if folder in only:
+                    break
+                self._ways.setdefault(folder, set()).add(name)
+                folder = f"{folder}/{name}" if folder else name
+
+    def excludes(self, path: str, is_folder: bool) -> bool:
+        if not self._filters or path == CONTENTS:
+            return False
+        # A source itself is judged by its name, as if it lay somewhere deeper.
+        below = (path.partition("/")[2] or f"\0/{path}") + ("/" if is_folder else "")
+        return not all(takes(below) for takes in self._filters)
+
+    def among(self, folder: str, names: Sequence[str]) -> list[str]:
+        """Those of a folder's names that are in question, in order. The sources are in ""."""
+        wanted = self._ways.get(folder)
+        return sorted(
+            name for name in names if (wanted is None or name in wanted) and not is_part(name)
+        )
+
+
+def _filter(glob: str) -> Callable[[str], bool]:
+    complaint = "is empty, or has unpaired braces or a bad [range]. Write a plain { as \\{"
+    if glob.startswith("!"):
+        complaint = "starts with !, but an exclusion has no exceptions. Write a plain ! as \\!"
+    elif glob.strip("/"):
+        with suppress(MeshError):
+            return name_filter(f"!{glob}")
+    raise MeshError(Code.USAGE, f"--exclude '{glob}' {complaint}.")
+
+
+class SourceTree:
+    """One source, less what the options and `guard` leave out. It blocks.
+
+    `omit` hears of each real path that should have been looked at and could not be.
+    """
+
+    def __init__(
+        self,
+        source: CopySource,
+        options: CopyOptions,
+        selection: Selection,
+        guard: Guard,
+        omit: Callable[[str, Failure], None],
+    ) -> None:
+        self.source = source
+        self._selection = selection
+        self._guard = guard
+        self._omit = omit
+        self._ignores = None
+        self._above: list[tuple[str, bool]] = []  # The last answers of `leaves_out`, by depth.
+        if options.gitignore and self._may_read(source.real) and os.path.isdir(source.real):
+            self._ignores = Ignores(source.real, self._may_read, omit)
+
+    def real(self, path: str) -> str:
+        return os.path.join(self.source.real, *path.split("/")[1:])
+
+    def walk(self, start: str = "") -> Iterator[tuple[str, str, os.stat_result]]:
+        """The real path, path and facts of all from `start` down. No link is followed.
+
+        A folder is listed only after it has been yielded, and what it holds comes next.
+        """
+        path = start or self.source.name
+        stack: list[Iterator[tuple[str, str]]] = [iter([(self.real(path), path)])]
+        with Cursor() as cursor:
+            while stack:
+                for real, path in stack[-1]:
+                    try:
+                        if not (facts := self._look(cursor, real, path)):
+                            continue
+                    except (OSError, MeshError) as error:
+                        self._omit(real, error)
+                        continue
+                    yield real, path, facts
+                    if stat.S_ISDIR(facts.st_mode):
+                        stack.append(self._within(cursor, real, path))
+                        break
+                else:
+                    stack.pop()
+
+    def leaves_out(self, path: str, is_folder: bool) -> bool:
+        """Whether a walk would pass over this path, if there were such a file or folder."""
+        names = parts_of(path)
+        for depth in range(len(names)):
+            above = "/".join(names[: depth + 1])
+            marked = above + ("/" if is_folder or above != path else "")
+            if depth >= len(self._above) or self._above[depth][0] != marked:
+                real = self.real(above)
+                is_out = self._is_excluded(real, above, marked != above) or not self._may_read(real)
+                self._above[depth:] = [(marked, is_out)]
+            if self._above[depth][1]:
+                return True
+        return False
+
+    def _look(self, cursor: Cursor, real: str, path: str) -> os.stat_result | None:
+        try:
+            folder, name = cursor.at(real)
+            facts = fs.lstat(name, dir_fd=folder)
+        except OSError:
+            self._guard(real)  # Which comes first: it tells nothing of what is there.
+            raise
+        if self._is_excluded(real, path, stat.S_ISDIR(facts.st_mode)):
+            return None
+        self._guard(real)
+        return facts
+
+    def _within(self, cursor: Cursor, real: str, path: str) -> Iterator[tuple[str, str]]:
+        try:
+            with listable(*cursor.at(real)) as folder:
+                names = self._selection.among(path, fs.listdir(folder))
+        except OSError as error:
+            self._omit(real, error)
+            names = []
+        return zip(map(prefix_of(real).__add__, names), map(f"{path}/".__add__, names), strict=True)
+
+    def _is_excluded(self, real: str, path: str, is_folder: bool) -> bool:
+        if self._selection.excludes(path, is_folder):
+            return True
+        ignores = self._ignores
+        return bool(ignores and "/" in path and ignores.covers(real, is_folder=is_folder))
+
+    def _may_read(self, real: str) -> bool:
+        try:
+            self._guard(real)
+        except MeshError:
+            return False
+        return True
