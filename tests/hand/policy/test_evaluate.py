@@ -268,8 +268,8 @@ def on_each_file_tool(shared, rule):
 @pytest.mark.parametrize(
     ("tool", "also"),
     [
-        ("read_file", {"grep", "copy_from", "edit_file"}),
-        ("list_dir", {"grep", "copy_from"}),
+        ("read_file", {"grep", "copy_from", "copy_watch", "edit_file"}),
+        ("list_dir", {"grep", "copy_from", "copy_watch"}),
         ("write_file", {"edit_file", "copy_to"}),
         ("edit_file", {"write_file", "copy_to"}),
         ("grep", set()),
