@@ -53,7 +53,7 @@ def test_a_terminal_is_resized_and_takes_ctrl_c(ssh, hand):
     termios.tcsetwinsize(keys, (40, 120))
     read_until(keys, b"40 120")
     os.write(keys, b"\x03")
-    assert client.wait(45) in (9, 130)
+    assert client.wait(45) == 9
 
 
 @pytest.mark.parametrize("terminal", ["-T", "-tt"])

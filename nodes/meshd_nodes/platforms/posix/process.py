@@ -102,7 +102,8 @@ class Process:
     ) -> None:
         """Begin to start it. Await `started` before anything else.
 
-        `wrapped` says that the child is a sandbox, which a signal would take down at once.
+        `wrapped` says that the child is a sandbox, which a signal would take down at once. So it
+        leaves the terminal for the command inside to take.
         """
         self.input: Pipe | None = None
         self.outputs: dict[int, Pipe] = {}
@@ -117,7 +118,7 @@ class Process:
             {os.fsencode(name): os.fsencode(value) for name, value in environment.items()},
             [*{*keep}],
             mark,
-            self._on_terminal,
+            self._on_terminal and not wrapped,
             ends_with_daemon=wrapped,
         )
         ends: list[int] = []  # The child's stdin, stdout and stderr.

@@ -1,9 +1,11 @@
 """Running a command in a sandbox, and telling its caller what the sandbox has done."""
 
 import os
+import sys
 from collections.abc import Collection
 from contextlib import closing
 from functools import partial
+from shutil import which
 from typing import Final
 
 import trio
@@ -47,6 +49,10 @@ class SandboxedCommands:
     ) -> None:
         """Run `argv` to its end. The result names new settings of git or an editor, if any."""
         device, verdict = self._device, run.verdict
+        if arguments.stdin == "terminal" and sys.platform == "linux":
+            # Ctrl-C must reach the command, and not bubblewrap.
+            setsid = await read_in_thread(which, "setsid", os.X_OK, self._base.variables["PATH"])
+            argv = [setsid or "setsid", "-c", *argv]
         with self._homes.using(run.caller, run.call, fresh=bool(exempt)) as folders:
             parts = (device, self._base, self._indexes, folders)
             with closing(Sandbox(*parts, run.evaluator, verdict, arguments.within)) as sandbox:
