@@ -79,3 +79,15 @@ def mind_settings(home: Home) -> Callable[[], MindSettings]:
     file = config_toml(home)
     parse = lru_cache(maxsize=1)(file.parse)
     return lambda: parse(file.text() or "").mind
+
+
+def follow_rename(home: Home, old: str, new: str) -> None:
+    """Have the Mind's deny rules for the device with the name or id `old` say `new`."""
+
+    def change(document: dict[str, Any]) -> None:
+        for rule in document["mind"]["deny"]:
+            if rule.get("device", "").casefold() == old.casefold():
+                rule["device"] = new
+
+    if any(rule.device.casefold() == old.casefold() for rule in mind_settings(home)().deny):
+        config_toml(home).edit(change)

@@ -12,11 +12,12 @@ import socket
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any, Final, Protocol
 
 import trio
 
-from meshd.config import Config, config_toml, load_config, mind_settings
+from meshd.config import Config, config_toml, follow_rename, load_config, mind_settings
 from meshd.encoding import restart_in_utf8
 from meshd.lock import hold_lock
 from meshd.logs import log, start_logging
@@ -27,6 +28,7 @@ from meshd_nodes.hand.sandbox.availability import sandbox_problem
 from meshd_nodes.home import Home, replace_file
 from meshd_nodes.mesh.device import Device, load_identity
 from meshd_nodes.mesh.node import Node
+from meshd_nodes.mesh.rekey import rekey
 from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_nodes.mesh.rpc.local_socket import LocalSocket
 from meshd_nodes.mesh.transport.addresses import DEFAULT_PORT, Address, listen
@@ -37,6 +39,7 @@ from meshd_nodes.platforms.linux.readiness import announce_ready
 from meshd_protocol import methods
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.admin import DaemonStatus, Down
+from meshd_protocol.messages.enrolment import Rekey
 from meshd_protocol.messages.links import Empty
 
 _LAST_REPLIES_DELAY: Final = 0.05  # Seconds before the end, so that they can be sent.
@@ -84,6 +87,8 @@ class Daemon:
             self._node = Node(self._device, self._policy, self._network, nursery, self._resources)
             self._node.dispatcher.serve(methods.STATUS, self._status)
             self._node.dispatcher.serve(methods.DOWN, self._down)
+            self._node.dispatcher.serve(methods.REKEY, self._rekey)
+            self._node.roster.on_rename.append(partial(follow_rename, self._device.home))
             self._roles = self._make_roles(nursery)
             for role in self._roles:
                 await role.start()
@@ -132,6 +137,7 @@ class Daemon:
         node, problems = self._node, await self._node.health.problems()
         if channel.caller.origin == "direct":  # They can quote the owner's commands.
             problems += self._failures()
+            problems += [line for notice in node.notices for line in notice()]
         return DaemonStatus(
             name=self._device.name,
             id=self._device.id,
@@ -154,6 +160,18 @@ class Daemon:
                 Code.BUSY,
                 f"Runs are active ({self._active}). Wait for them, or use `meshd down --force`.",
             )
+        self._stopping.set()
+        return Empty()
+
+    async def _rekey(self, request: Rekey, _: ServerChannel) -> Empty:
+        if self._active:  # Never forced: asked from a run, nobody would start the daemon again.
+            raise MeshError(
+                Code.BUSY,
+                f"Runs are active ({self._active}), and a new key stops the daemon. Wait for them, "
+                "and run this on the device itself.",
+            )
+        if not self._stopping.is_set():
+            rekey(self._node, request)
         self._stopping.set()
         return Empty()
 

@@ -15,10 +15,14 @@ class CommandEntry(NamedTuple):
 GROUPS: Final = {
     "Devices": (
         CommandEntry("pair", "pair", "Pair with another device."),
+        CommandEntry("invite", "invite", "Print a token that pairs with nobody waiting."),
+        CommandEntry("introduce", "introduce", "Pair a peer with your other devices."),
         CommandEntry("grant", "pair", "Change what a peer may do on this device."),
         CommandEntry("peers", "peers", "List paired and nearby devices."),
         CommandEntry("unpair", "pair", "Revoke a peer at once, and stop its runs here."),
         CommandEntry("tag", "pair", "Put a peer in a group."),
+        CommandEntry("rename", "introduce", "Call a peer by another name."),
+        CommandEntry("replace", "introduce", "Give a lost or reinstalled peer's place to another."),
     ),
     "Programs and files": (
         CommandEntry("run", "run", "Run a program on other devices."),
@@ -66,6 +70,7 @@ GROUPS: Final = {
         CommandEntry("down", "up", "Stop the daemon."),
         CommandEntry("status", "up", "Show the daemon."),
         CommandEntry("doctor", "doctor", "Find what is wrong, and say how to mend it."),
+        CommandEntry("rekey", "rekey", "Give this device a new key."),
         CommandEntry("service", "service", "Start the daemon with the machine."),
         CommandEntry("uninstall", "uninstall", "Leave the mesh, and remove what meshd made."),
         CommandEntry("completion", "completion", "Print the script that makes Tab complete."),

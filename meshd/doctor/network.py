@@ -109,6 +109,9 @@ def peers(facts: DeviceFacts) -> Findings:
 
 def _peer_finding(peer: PeerInfo) -> Finding:
     name, details = peer.name, _details(peer.release, peer.addresses)
+    if peer.clone:
+        message = f"{name}: {peer.problem}."
+        return Finding("problem", message, "meshd rekey --fresh  # on the copy")
     if not peer.online:
         message = f"{name} is offline: {peer.problem or 'no answer'} ({details})."
         return Finding("warning", message, f"meshd doctor  # on {name}")

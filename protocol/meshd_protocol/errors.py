@@ -15,6 +15,7 @@ class Code(StrEnum):
     BUDGET = "budget"
     BUSY = "busy"
     CANCELLED = "cancelled"
+    CLONE = "clone"
     CONFLICT = "conflict"
     CONTEXT_FULL = "context_full"
     DECIDED = "decided"

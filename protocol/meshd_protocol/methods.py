@@ -64,6 +64,25 @@ from meshd_protocol.messages.approvals import (
     ListApprovals,
     ListPending,
 )
+from meshd_protocol.messages.enrolment import (
+    Contacts,
+    DecideNewcomer,
+    Dropped,
+    Introduce,
+    Introduced,
+    Introduction,
+    Introductions,
+    Invitation,
+    Invitations,
+    Invite,
+    Invited,
+    Newcomers,
+    Rekey,
+    Rename,
+    Replace,
+    TokenUsed,
+    UseToken,
+)
 from meshd_protocol.messages.forwards import Connect, OpenForward, Splice
 from meshd_protocol.messages.links import ById, Empty, Reachable
 from meshd_protocol.messages.runs import (
@@ -201,6 +220,22 @@ UNPAIR_EVERYWHERE = Method("unpair.everywhere", ByName, Revocations, OWNER)
 UNPAIR_GIVE_UP = Method("unpair.give_up", ByName, Revocations, OWNER)
 LEAVE = Method("leave", Empty, Left, OWNER)
 TAG = Method("tag", Tag, Empty, OWNER)
+
+# Invitations, introductions, and changes of name and key.
+INVITE = Method("invite", Invite, Invited, OWNER, repeatable=False)
+INVITE_LIST = Method("invite.list", Empty, Invitations, OWNER)
+INVITE_WITHDRAW = Method("invite.withdraw", ById, Invitation, OWNER)
+TOKEN_USE = Method("token.use", UseToken, TokenUsed, OWNER)
+TOKEN_GIVE_UP = Method("token.give_up", Empty, Dropped, OWNER)
+INTRODUCE = Method("introduce", Introduce, Introductions, OWNER)
+INTRODUCE_GIVE_UP = Method("introduce.give_up", ByName, Dropped, OWNER)
+PEER_INTRODUCE = Method("peer.introduce", Introduction, Introduced, PEER, of_hand=True)
+PEER_MEET = Method("peer.meet", Contacts, Empty, PEER)
+NEWCOMER_LIST = Method("newcomer.list", Empty, Newcomers, OWNER, of_hand=True)
+NEWCOMER_DECIDE = Method("newcomer.decide", DecideNewcomer, Empty, OWNER, of_hand=True)
+RENAME = Method("rename", Rename, Rename, OWNER, repeatable=False)
+REPLACE = Method("replace", Replace, Introductions, OWNER, repeatable=False)
+REKEY = Method("rekey", Rekey, Empty, OWNER, repeatable=False)
 
 # From the owner to their own daemon: approvals, policy and the audit trail.
 APPROVALS = Method("approvals", ListApprovals, Inboxes, OWNER)

@@ -11,6 +11,7 @@ GROUPS = (
     "sandbox",
     "bulk",
     "fleet",
+    "enrolment",
     "audit",
     "growth",
     "commands",

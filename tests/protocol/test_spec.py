@@ -13,7 +13,7 @@ from meshd_protocol.conversation.events import EVENTS, Event
 from meshd_protocol.conversation.requests import NEXT_TURN
 from meshd_protocol.crypto import pairing
 from meshd_protocol.errors import Code
-from meshd_protocol.messages import admin, approvals, forwards, links, runs
+from meshd_protocol.messages import admin, approvals, enrolment, forwards, links, runs
 from meshd_protocol.methods import METHODS
 from meshd_protocol.states import NEXT, State
 from meshd_protocol.wire import frames
@@ -118,7 +118,7 @@ def test_the_kinds_of_frame_are_those_of_the_code():
 
 
 def test_every_record_is_tabled_with_its_fields():
-    assert not set(record_rows(admin, approvals, forwards, links, runs, pairing)) - set(
+    assert not set(record_rows(admin, approvals, enrolment, forwards, links, runs, pairing)) - set(
         rows("Record", "Fields")
     )
 

@@ -7,6 +7,7 @@ from random import Random
 
 import pytest
 
+from meshd_protocol.errors import MeshError
 from tests.devices import PYTHONPATH, ROOT, eventually, pair
 from tests.mind.rig import Mind, Watch
 from tests.policies import waiting
@@ -177,6 +178,19 @@ def test_the_other_mind_is_asked_and_works_on_the_device_that_asks(ends):
     (artifact,) = near.json("artifacts", "--mind", far.name)
     fetched = near.cli("artifacts", "get", "--mind", far.name, artifact["id"], "-", text=False)
     assert fetched.stdout == _LARGE
+
+
+def test_introductions_and_new_keys_are_refused_by_name(old, new, module_device):
+    pair(third := module_device("third"), new)
+    asked = new.request("introduce", {"peer": "third", "target": "old", "grant": {}})
+    (hand,) = asked["hands"]
+    assert (hand["state"], "knows no introductions" in hand["why"]) == ("refused", True)
+    assert old.view_of(third) is None
+    with pytest.raises(MeshError, match="old has a meshd that knows no introductions"):
+        new.request("introduce", {"peer": "old", "target": "third", "grant": {}})
+    with pytest.raises(MeshError, match=r"old had meshd 0\.1\.0"):
+        new.request("rekey", {})
+    new.request("unpair", {"peer": "third"})
 
 
 def still_holds(before, now):

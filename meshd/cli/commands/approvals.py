@@ -6,6 +6,7 @@ from typing import Any, Final
 import click
 
 from meshd import connect
+from meshd.cli import newcomers
 from meshd.cli.terminal import output
 from meshd.cli.values import complete_approval, complete_peer, duration
 from meshd_nodes.client.blocking import Mesh
@@ -38,6 +39,7 @@ def approvals(standing: bool) -> int:
     with connect() as mesh:
         query = ListApprovals(polling=standing, viewer=_viewer())
         hands = mesh.send(methods.APPROVALS, query).hands
+        introduced = [] if standing else newcomers.waiting(mesh)
     timed = [(hand.peer, each) for hand in hands for each in hand.standing]
     waiting = pending_in_inboxes(hands)
     unasked = [hand.error for hand in hands if hand.error]
@@ -51,12 +53,13 @@ def approvals(standing: bool) -> int:
     blocks = [_describe_timed(peer, approval) for peer, approval in timed]
     if not standing:
         blocks += (describe(each) + _how_to_answer(each) for each in waiting)
+        blocks += (text for _, text in introduced)
     none = "No approval for a time stands." if standing else "Nothing waits for approval."
     nothing = "Nothing on the Hands that answered." if unasked else none
     if standing:
         found = [{**unstructure(approval), "peer": peer} for peer, approval in timed]
     else:
-        found = [*map(_as_json, waiting)]
+        found = [*map(_as_json, waiting), *(call for call, _ in introduced)]
     output.show(found, "\n\n".join(blocks) or nothing)
     return int(bool(unasked) and not found)  # "Nothing" is not known to be true.
 
@@ -76,6 +79,8 @@ def approve(id: str, lasts: float | None, on: str) -> None:
     """Let a waiting call run. `meshd approvals` shows what it is."""
     call, decision = PendingId(id, on, viewer=_viewer()), Decision(True, lasts or 0.0)
     with connect() as mesh:
+        if newcomers.decide(mesh, id, allow=True):
+            return
         try:
             answered = mesh.send(*answer(call, decision, via="cli"))
         except MeshError as error:
@@ -94,6 +99,8 @@ def approve(id: str, lasts: float | None, on: str) -> None:
 def deny(id: str, on: str) -> None:
     """Refuse a waiting call, or revoke an approval for a time."""
     with connect() as mesh:
+        if newcomers.decide(mesh, id, allow=False):
+            return
         answered = mesh.send(*answer(PendingId(id, on), DENY, via="cli"))
     lines, verb = [], "Revoked" if answered.revoked else "Denied"
     if answered.peers:

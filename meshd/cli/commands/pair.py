@@ -1,71 +1,36 @@
 """`pair`, `grant`, `unpair` and `tag`: which devices this one trusts, and with what."""
 
 import os
+import sys
 from typing import Any, Final
 
 import click
 
 from meshd import connect
+from meshd.cli.grants import grant_change, grant_options, grant_text, trust_warning
 from meshd.cli.terminal import output
-from meshd.cli.terminal.output import F
 from meshd.cli.values import complete_peer, full_path
+from meshd_nodes.client.blocking import Mesh
 from meshd_nodes.home import Home
+from meshd_nodes.settings.reader import read_bytes
 from meshd_protocol import methods
+from meshd_protocol.crypto.tokens import is_meant_as_token
+from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.admin import (
     ByName,
     ChangeGrant,
-    GrantChange,
     Granted,
     Offered,
     Pair,
     Paired,
+    Revocations,
     Tag,
 )
-from meshd_protocol.messages.links import Empty, Grant
+from meshd_protocol.messages.enrolment import Replace, UseToken
+from meshd_protocol.messages.links import Empty
 from meshd_protocol.wire.convert import structure, unstructure
 
-_MAY: Final = {
-    "none": "may do nothing {where}",
-    "read": "may read {folders} {where}",
-    "work": "may read {folders} {where}, and run commands in {them}",
-    "admin": "may do anything {where}, as with ssh, starting in {folders}",
-}
-_FACE: Final = {
-    "observer": "read the Mind's conversations {where}",
-    "operator": "use the Mind {where}, and with it the Mind's access to every Hand",
-}
-
-
-def _grant_options(command: F) -> F:
-    for option in reversed(
-        (
-            click.option(
-                "--share", metavar="DIR", multiple=True, type=full_path, help="A folder to share."
-            ),
-            click.option(
-                "--access",
-                type=click.Choice(list(_MAY)),
-                help="read: shared folders. work: also write, and run sandboxed. admin: like ssh.",
-            ),
-            click.option(
-                "--face",
-                type=click.Choice(["none", *_FACE]),
-                help="observer: read this Mind's conversations. operator: also send and stop.",
-            ),
-            click.option(
-                "--approver/--no-approver",
-                default=None,
-                help="Whether its signature answers an ask. By default, under work and admin.",
-            ),
-            click.option(
-                "--relay/--no-relay",
-                default=None,
-                help="Whether it may reach this device's other peers through it. By default, not.",
-            ),
-        )
-    ):
-        command = option(command)
-    return command
+_LONGEST_TOKEN_FILE: Final = 2**20
 
 
 @click.command()
@@ -78,35 +43,52 @@ def _grant_options(command: F) -> F:
     shell_complete=complete_peer,
     help="Pair through this relay. --at is then the relay's name for the other device.",
 )
-@_grant_options
+@click.option("--token-file", metavar="FILE", default="", help="Read a token from this file.")
+@click.option("--give-up", is_flag=True, help="Stop trying the tokens that wait for their inviter.")
+@grant_options
 @output.json_option
-def pair(code: tuple[str, ...], at: str, via: str, **flags: Any) -> None:
+def pair(
+    code: tuple[str, ...], at: str, via: str, token_file: str, give_up: bool, **flags: Any
+) -> None:
     """Pair with another device.
 
     Without CODE, show one and wait. With it, pair with the device that shows it.
 
+    CODE may be a token from `meshd invite`, or - to read one from stdin. If the inviter cannot be
+    reached, the daemon keeps the token, and pairs when it can.
+
     The flags say what THIS device gives the other. The device that shows the code gives `work` on
     ~/Mesh unless told otherwise. The one that types it gives nothing.
     """
-    if not (typed := " ".join(code)).strip() and (at or via or code):
+    if sum(map(bool, (code, token_file, give_up))) > 1:
+        raise click.UsageError("Give only one of CODE, --token-file and --give-up.")
+    if give_up:
+        _give_up_tokens()
+        return
+    typed = " ".join(code)
+    if is_read := bool(token_file) or typed == "-":
+        typed = _read_token(token_file or "-")
+    elif not typed.strip() and (at or via or code):
         raise click.UsageError("Give the code that the other device shows.")
+    is_token = is_read or is_meant_as_token(typed)
+    if is_token and via:
+        raise click.UsageError("A token does not go through a relay. Use a code with --via.")
     with connect() as mesh:
-        request = Pair(_grant_change(**flags), typed, at, via)
-        pairing = mesh.open(methods.PAIR.name, methods.PAIR.dump_request(request))
-        for _, offered in mesh.events([pairing]):
-            if offered:
-                output.show(offered, _instructions(structure(offered, Offered)))
-        paired = methods.PAIR.load_reply(pairing.result())
-    name = paired.paired
-    got, gave = _grant_text("You", paired.got, "there"), _grant_text(name, paired.gave, "here")
-    _show_with_warnings(
-        paired, f"Paired with {name}. {got}\n{gave}{_trust_warning(name, paired.gave)}"
-    )
+        if is_token:
+            paired = _use_token(mesh, UseToken(grant_change(**flags), typed, at))
+        else:
+            paired = _use_code(mesh, Pair(grant_change(**flags), typed, at, via))
+        if paired:
+            name = paired.paired
+            got = grant_text("You", paired.got, "there")
+            gave = grant_text(name, paired.gave, "here") + trust_warning(name, paired.gave)
+            _show_with_warnings(paired, f"Paired with {name}. {got}\n{gave}")
+            _offer_to_replace(mesh, paired.namesake, name)
 
 
 @click.command()
 @click.argument("peer", shell_complete=complete_peer)
-@_grant_options
+@grant_options
 @click.option(
     "--unshare", metavar="DIR", multiple=True, type=full_path, help="A folder to stop sharing."
 )
@@ -117,9 +99,9 @@ def grant(peer: str, **flags: Any) -> None:
     What you do not name stays as it is, and --share adds to the shared folders.
     """
     with connect() as mesh:
-        granted = mesh.send(methods.GRANT, ChangeGrant(peer, _grant_change(**flags)))
+        granted = mesh.send(methods.GRANT, ChangeGrant(peer, grant_change(**flags)))
     name, gave = granted.peer, granted.gave
-    _show_with_warnings(granted, _grant_text(name, gave, "here") + _trust_warning(name, gave))
+    _show_with_warnings(granted, grant_text(name, gave, "here") + trust_warning(name, gave))
 
 
 @click.command()
@@ -148,7 +130,8 @@ def unpair(peer: str, everywhere: bool, give_up: bool) -> int:
     facts: dict[str, object] = {"unpaired": name}
     lines = [f"Unpaired {name}.", *map(output.revocation, unstructure(hands))]
     if everywhere:
-        facts["hands"] = unstructure(hands)
+        facts |= {"hands": unstructure(hands), "id": asked.id, "not_asked": asked.not_asked}
+        lines.append(_reach_of(asked))
     homes = (Home().private_folders(each.id) for each in before if each.name == name)
     if kept := next(filter(os.path.isdir, homes), ""):
         facts["home"] = kept
@@ -179,11 +162,63 @@ def _give_up(peer: str) -> None:
     output.show({"withdrawn": unstructure(withdrawn.hands)}, f"{text} to revoke {withdrawn.peer}.")
 
 
-def _grant_change(
-    share: tuple[str, ...], unshare: tuple[str, ...] = (), **flags: Any
-) -> GrantChange:
-    """The change that the options of `_grant_options` ask for."""
-    return GrantChange(share=[*share], unshare=[*unshare], **flags)
+def _use_code(mesh: Mesh, request: Pair) -> Paired:
+    pairing = mesh.open(methods.PAIR.name, methods.PAIR.dump_request(request))
+    for _, offered in mesh.events([pairing]):
+        if offered:
+            output.show(offered, _instructions(structure(offered, Offered)))
+    return methods.PAIR.load_reply(pairing.result())
+
+
+def _use_token(mesh: Mesh, request: UseToken) -> Paired | None:
+    used = mesh.send(methods.TOKEN_USE, request)
+    if not used.paired:
+        output.show(
+            {"waiting": used.why},
+            f"Not paired yet. {used.why}\nThe daemon keeps trying, also after a restart. "
+            "`meshd status` shows how it stands, and `meshd pair --give-up` stops it.",
+        )
+    return used.paired
+
+
+def _read_token(path: str) -> str:
+    """The text of a file or of stdin. A token is ASCII, so this also reads UTF-16."""
+    if path == "-":
+        content = sys.stdin.buffer.read(_LONGEST_TOKEN_FILE) if sys.stdin else b""
+    elif (found := read_bytes(full_path(path), Code.INVALID, piped=True)) is None:
+        raise MeshError(Code.NOT_FOUND, f"There is no file {path}.")
+    else:
+        content = found
+    if not (text := content.replace(b"\0", b"").decode("ascii", "ignore")).strip():
+        where = "stdin" if path == "-" else path
+        raise MeshError(Code.BAD_CODE, f"{where} is empty. Give it what `meshd invite` printed.")
+    return text
+
+
+def _give_up_tokens() -> None:
+    with connect() as mesh:
+        count = mesh.send(methods.TOKEN_GIVE_UP, Empty()).count
+    output.show({"count": count}, "No token is tried any longer." if count else "No token waits.")
+
+
+def _offer_to_replace(mesh: Mesh, old: str, new: str) -> None:
+    if not old or output.as_json:
+        return
+    question = f"{old} is offline. If {new} is that device, reinstalled, it can take its place"
+    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        output.tell(f"{question}: meshd replace {old} {new}")
+    elif click.confirm(f"{question}, with its name, tags, grant and schedules. Do so?", err=True):
+        mesh.send(methods.REPLACE, Replace(old, new))
+        output.show(None, f"{new} is now {old}.")
+
+
+def _reach_of(asked: Revocations) -> str:
+    """Say that `unpair --everywhere` cannot be known to be complete."""
+    seen = f" Not asked: {', '.join(asked.not_asked)}." if asked.not_asked else ""
+    return (
+        f"This device cannot know what else {asked.peer} was paired with, and asks only its own "
+        f"peers.{seen} On any other, run: meshd unpair {asked.id}"
+    )
 
 
 def _instructions(offered: Offered) -> str:
@@ -194,32 +229,6 @@ def _instructions(offered: Offered) -> str:
     return (
         f"Type this on the other device:  {command}\nIf it cannot find this one:     "
         + more.join(forms)
-    )
-
-
-def _grant_text(who: str, grant: Grant, where: str) -> str:
-    access, folders = grant.access, grant.share
-    words = {
-        "where": where,
-        "folders": ", ".join(folders) or "no folder",
-        "them": "it" if len(folders) == 1 else "them",
-    }
-    text = f"{who} {_MAY[access].format(**words)}."
-    if access in ("work", "admin") and not grant.approver:
-        text += " Each command and write waits for an approval."
-    if face := _FACE.get(grant.face):
-        text += f" {who} may {face.format(**words)}."
-    if grant.relay:
-        text += f" {who} may use the relay {where}, to reach the other peers."
-    return text
-
-
-def _trust_warning(name: str, grant: Grant) -> str:
-    if grant.access != "work":
-        return ""
-    return (
-        f"\n`work` trusts {name} with this network, and to change or delete all that is shared, "
-        "even what you later run yourself (a Makefile, git hooks)."
     )
 
 

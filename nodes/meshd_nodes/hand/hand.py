@@ -14,6 +14,7 @@ from meshd_nodes.hand.runs.approvals import Approvals
 from meshd_nodes.hand.runs.audit import AuditApi
 from meshd_nodes.hand.runs.followers import Followers
 from meshd_nodes.hand.runs.inbox import ApprovalApi
+from meshd_nodes.hand.runs.newcomers import NewcomerApi
 from meshd_nodes.hand.runs.oversight import OversightApi
 from meshd_nodes.hand.runs.retention import Retention
 from meshd_nodes.hand.runs.revocations import RevocationApi
@@ -89,6 +90,7 @@ class Hand:
         policy.on_change.append(self._runner.reconsider)
         self._retention = Retention(device, self._journal, self._store)
         node.on_unpair.append(self._stop_peer)
+        node.roster.on_replace.append(self._homes.hand_over)
         serve = node.dispatcher.serve
         serve(methods.RUN_ATTACH, self._attach)
         serve(methods.RUN_CANCEL, self._cancel)
@@ -101,7 +103,13 @@ class Hand:
         serve(methods.APPROVAL_DECIDE, inbox.decide)
         serve(methods.APPROVAL_REVOKE, inbox.revoke)
         serve(methods.APPROVAL_RECALL, inbox.recall)
-        revocations = RevocationApi(node, policy, self._approvals, self._journal, self._store)
+        newcomers = NewcomerApi(node, policy, self._journal)
+        serve(methods.PEER_INTRODUCE, newcomers.introduce)
+        serve(methods.NEWCOMER_LIST, newcomers.list)
+        serve(methods.NEWCOMER_DECIDE, newcomers.decide)
+        revocations = RevocationApi(
+            node, policy, self._approvals, newcomers, self._journal, self._store
+        )
         serve(methods.PEER_REVOKE, revocations.revoke)
         serve(methods.POLICY_CHECK, self._check)
         serve(methods.POLICY_ADD, self._add_rule)
@@ -123,6 +131,8 @@ class Hand:
         await self._own_tools.recover()
         await self._runner.recover()
         self._homes.adopt_caches()
+        for former in self._peers.own.former_keys:
+            self._homes.hand_over(former, self._device.id)
         self._nursery.start_soon(self._tend_live_runs)
         self._nursery.start_soon(self._index.keep_current, self._runner.changes)
         self._nursery.start_soon(self._retention.keep_output_bounded)

@@ -66,6 +66,15 @@ class Grants(Protocol):
     def revoke(self, device: str) -> None:
         """Delete all that the device was given."""
 
+    async def lists(self, device: str) -> bool:
+        """Whether the device has been given anything, even the access `none`."""
+
+    async def relabel(self, device: str, name: str) -> None:
+        """Have the policy call the device `name`."""
+
+    def transfer(self, old: str, new: str) -> None:
+        """Give the device `new` all that `old` was given, and take it from `old`."""
+
 
 def load_identity(path: str) -> Identity:
     """Read this device's secret key. The first call creates it."""
@@ -73,9 +82,19 @@ def load_identity(path: str) -> Identity:
         replace_file(path, os.urandom(SECRET_SIZE))
     with open(path, "rb") as file:
         secret = file.read()
-    if len(secret) != SECRET_SIZE:
+    if not secret or len(secret) % SECRET_SIZE:
         raise MeshError(
             Code.STORAGE,
             f"{path} is damaged. Restore it from a backup, or delete it and pair this device anew.",
         )
     return Identity(secret)
+
+
+def store_new_key(path: str, *, keep_old: bool) -> None:
+    """Store a new secret key for the next start. The old ones, if kept, vouch for it to peers."""
+    try:
+        with open(path, "rb") as file:
+            old = file.read() if keep_old else b""
+        replace_file(path, os.urandom(SECRET_SIZE) + old)
+    except OSError as error:
+        raise MeshError(Code.STORAGE, f"Cannot write {path}: {error.strerror}.") from None

@@ -16,15 +16,20 @@ from meshd_nodes.mesh.device import Device, Grants
 from meshd_nodes.mesh.forwards.api import ForwardApi
 from meshd_nodes.mesh.forwards.forwards import Forwards
 from meshd_nodes.mesh.health import Health
+from meshd_nodes.mesh.introductions import Introducer
 from meshd_nodes.mesh.leaving import Leaving
 from meshd_nodes.mesh.links.forward import forward
 from meshd_nodes.mesh.links.links import Links
 from meshd_nodes.mesh.links.relay import Relay
 from meshd_nodes.mesh.links.tunnel import Tunnel
+from meshd_nodes.mesh.pairing.cards import CardExchange
+from meshd_nodes.mesh.pairing.invitations import TOKEN_PREAMBLE, Inviter
 from meshd_nodes.mesh.pairing.join import PAIR_PREAMBLE
 from meshd_nodes.mesh.pairing.pairing import Pairing
-from meshd_nodes.mesh.peers import Peer, Peers
+from meshd_nodes.mesh.pairing.tokens import Tokens
+from meshd_nodes.mesh.peers import Peer, Peers, valid_tag
 from meshd_nodes.mesh.revocations import Revoker
+from meshd_nodes.mesh.roster import Roster
 from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_nodes.mesh.rpc.dispatch import Dispatcher
 from meshd_nodes.mesh.trails import TrailMerger
@@ -47,7 +52,7 @@ from meshd_protocol.messages.admin import (
     Tag,
     Targets,
 )
-from meshd_protocol.messages.links import NAME, Empty
+from meshd_protocol.messages.links import Empty
 
 
 class Node:
@@ -74,7 +79,9 @@ class Node:
         self._grants = grants
         self._network = network
         self._nursery = nursery
-        self.peers = Peers(database("peers.db", peers.MIGRATIONS), device.id, device.name)
+        self.peers_database = database("peers.db", peers.MIGRATIONS)
+        former_keys = [each.id for each in device.identity.retired]
+        self.peers = Peers(self.peers_database, device.id, device.name, former_keys)
         self.dispatcher = Dispatcher(self.peers, grants.of)
         self.links = Links(
             device, self.peers, self.dispatcher, network, nursery, self._complete_pairing
@@ -85,9 +92,18 @@ class Node:
         sent = outbox.Outbox(database("calls.db", outbox.MIGRATIONS))
         self._timed_approvals = TimedApprovals(self.peers, self.links, nursery)
         self.calls = Calls(device, self.peers, self.links, sent, self._timed_approvals, nursery)
-        pairing = Pairing(device, self.peers, self.links, grants, self.discovery, network)
+        cards = CardExchange(device, self.peers, self.links, grants, network.port)
+        pairing = Pairing(device, self.peers, self.links, cards, self.discovery, network)
+        inviter = Inviter(device, self.peers, grants, cards, network, self.peers_database)
+        self._tokens = Tokens(device, cards, self.discovery, network, self.peers_database, nursery)
+        self.roster = Roster(self.peers, self.links, grants, sent, self.on_unpair)
+        self.links.registrar = self.roster
+        self._introducer = Introducer(self.peers, self.links, self.roster, nursery)
+        self.on_unpair.append(self._introducer.forget)
+        # Each gives lines for `meshd status` that only the owner may read.
+        self.notices = [self._tokens.problems, self._introducer.problems]
         approver = Approver(device, self.peers, self.links, self._timed_approvals, sent)
-        self.revoker = Revoker(self.peers, self.links, self.unpair, nursery)
+        self.revoker = Revoker(self.peers, self.links, self.discovery, self.unpair, nursery)
         self._relay = Relay(device, self.peers, self.links, grants, nursery)
         self.forwards = Forwards(device, self.peers, self.links)
         forward_api = ForwardApi(self.peers, self.links, self.forwards)
@@ -97,6 +113,16 @@ class Node:
         self.dispatcher.forward = partial(forward, self.peers, self.links)
         serve = self.dispatcher.serve
         serve(methods.PAIR, pairing.pair)
+        serve(methods.INVITE, inviter.invite)
+        serve(methods.INVITE_LIST, inviter.list)
+        serve(methods.INVITE_WITHDRAW, inviter.withdraw)
+        serve(methods.TOKEN_USE, self._tokens.use)
+        serve(methods.TOKEN_GIVE_UP, self._tokens.give_up)
+        serve(methods.INTRODUCE, self._introducer.introduce)
+        serve(methods.INTRODUCE_GIVE_UP, self._introducer.give_up)
+        serve(methods.REPLACE, self._introducer.replace)
+        serve(methods.PEER_MEET, self.roster.meet)
+        serve(methods.RENAME, self.roster.rename)
         serve(methods.PEERS, self._list)
         serve(methods.PEERS_CHECK, self._check)
         serve(methods.HEALTH, self.health.report)
@@ -128,7 +154,11 @@ class Node:
         serve(methods.MIND_ANSWER, approver.answer_question)
         serve(methods.PEER_REACH, self._reach)
 
-        greeters = {LINK_PREAMBLE: self.links.greet, PAIR_PREAMBLE: pairing.greet}
+        greeters = {
+            LINK_PREAMBLE: self.links.greet,
+            PAIR_PREAMBLE: pairing.greet,
+            TOKEN_PREAMBLE: inviter.greet,
+        }
         self._rate_limit = RateLimit(device.limits, greeters)
 
     def start(self, *, discovery: bool) -> None:
@@ -141,6 +171,8 @@ class Node:
         self._timed_approvals.start()
         self.calls.start()
         self.revoker.start()
+        self._tokens.start()
+        self._introducer.start()
         self._nursery.start_soon(self._relay.advertise)
         self._nursery.start_soon(self._network.accept, self._nursery, self._rate_limit.admit)
         self._nursery.start_soon(self._network.watch, self._network_changed)
@@ -204,6 +236,7 @@ class Node:
             addresses=peer.addresses,
             release=peer.release,
             last_contact=peer.last_contact,
+            clone=self.links.clone(peer) is not None,
             via=link.via if link else "",
             revocations=list(peer.revocations.values()),
         )
@@ -231,9 +264,7 @@ class Node:
         return Granted(peer.name, grant, await self._grants.prepare(grant))
 
     async def _tag(self, request: Tag, _: ServerChannel) -> Empty:
-        peer, tag = self.peers.other(request.peer), request.tag.removeprefix("@")
-        if tag == "all" or not NAME.fullmatch(tag):
-            raise MeshError(Code.INVALID, "A tag is letters, digits, '.', '-' or '_', not 'all'.")
+        peer, tag = self.peers.other(request.peer), valid_tag(request.tag)
         peer.tags = sorted(set(peer.tags) - {tag} if request.remove else {*peer.tags, tag})
         await self.peers.save(peer)
         return Empty()

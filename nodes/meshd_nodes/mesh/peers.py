@@ -1,6 +1,6 @@
 """The devices that this one has paired with."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import count
 from typing import Final
@@ -9,12 +9,34 @@ from attrs import Factory, define
 
 from meshd_nodes.storage.database import Database
 from meshd_protocol.errors import Code, MeshError, nearest
-from meshd_protocol.messages.admin import Revocation
-from meshd_protocol.messages.links import LOCAL, Grant
+from meshd_protocol.messages.admin import GrantChange, Revocation
+from meshd_protocol.messages.enrolment import IntroductionState
+from meshd_protocol.messages.links import LOCAL, NAME, Grant
 from meshd_protocol.wire.convert import decode, encode
 
-MIGRATIONS: Final = ["CREATE TABLE peers (id TEXT PRIMARY KEY, record BLOB NOT NULL)"]
+MIGRATIONS: Final = [
+    "CREATE TABLE peers (id TEXT PRIMARY KEY, record BLOB NOT NULL)",
+    """
+    CREATE TABLE invitations (id TEXT PRIMARY KEY, record BLOB NOT NULL);  -- made here
+    CREATE TABLE tokens (id TEXT PRIMARY KEY, record BLOB NOT NULL);       -- yet to be used
+    CREATE TABLE newcomers (id TEXT PRIMARY KEY, record BLOB NOT NULL)     -- wait for the owner
+    """,
+]
+INVITED: Final = "invitation"
 _ADDRESSES_KEPT: Final = 12
+
+
+@define
+class OwedIntroduction:
+    """The introduction of the device `peer`, in the record of the Hand that has yet to take it."""
+
+    id: str
+    peer: str
+    grant: GrantChange
+    replaces: list[str]
+    state: IntroductionState = "waiting"
+    why: str = ""
+    gave: Grant | None = None
 
 
 @define
@@ -31,6 +53,13 @@ class Peer:
     release: str = ""
     revocations: dict[str, Revocation] = Factory(dict)  # Yet to do, by the lost device's id.
     approvals_to_revoke: list[str] = Factory(list)  # Timed ones that it has yet to end.
+    own_name: str = ""  # What it last called itself. meshd 0.1.0 does not say.
+    named_here: bool = False  # The owner chose `name`, so it does not follow `own_name`.
+    sponsor: str = ""  # Unless the owner paired it: `INVITED`, or the id of who introduced it.
+    former_keys: list[str] = Factory(list)  # The ids that it had before.
+    replaced: list[str] = Factory(list)  # The ids of other devices, whose place it has taken.
+    introductions: list[OwedIntroduction] = Factory(list)
+    contacts: list[str] = Factory(list)  # The ids of Hands that it has yet to be told of.
     last_contact: float | None = None
 
 
@@ -41,9 +70,11 @@ class Peers:
     iteration leaves it out.
     """
 
-    def __init__(self, database: Database, own_id: str, own_name: str) -> None:
+    def __init__(
+        self, database: Database, own_id: str, own_name: str, former_keys: Iterable[str] = ()
+    ) -> None:
         self._database = database
-        self.own = Peer(own_id, own_name, b"")
+        self.own = Peer(own_id, own_name, b"", former_keys=[*former_keys])
         stored = database.load(lambda row: decode(row[0], Peer), "SELECT record FROM peers")
         self._by_id = {peer.id: peer for peer in stored}
 
@@ -53,9 +84,17 @@ class Peers:
     def get(self, id: str) -> Peer | None:
         return self.own if id == self.own.id else self._by_id.get(id)
 
+    def with_key(self, id: str) -> Peer | None:
+        """The device that has that id, or had it before it changed its key."""
+        return self.get(id) or next((p for p in (self.own, *self) if id in p.former_keys), None)
+
+    def heir(self, id: str) -> Peer | None:
+        """As `with_key`, or else the device that has replaced that one."""
+        return self.with_key(id) or next((peer for peer in self if id in peer.replaced), None)
+
     def name_of(self, id: str) -> str:
         """A name to show: the device's label, or the start of its id if it is not paired."""
-        peer = self.get(id)
+        peer = self.with_key(id)
         return peer.name if peer else id[:12]
 
     def target_name(self, id: str) -> str:
@@ -107,11 +146,14 @@ class Peers:
     async def save(self, *peers: Peer) -> None:
         """Add or update the peers. They are on the disk when this returns."""
         for peer in peers:
-            del peer.addresses[_ADDRESSES_KEPT:]
-            record = encode(peer)
-            self._database.write("INSERT OR REPLACE INTO peers VALUES (?, ?)", peer.id, record)
-            self._by_id[peer.id] = peer
+            self.add(peer)
         await self._database.synced()
+
+    def add(self, peer: Peer) -> None:
+        """Add or update a peer, and leave the sync to the next `save`."""
+        del peer.addresses[_ADDRESSES_KEPT:]
+        self._database.write("INSERT OR REPLACE INTO peers VALUES (?, ?)", peer.id, encode(peer))
+        self._by_id[peer.id] = peer
 
     def save_contact(self, peer: Peer) -> None:
         """Store `last_contact`, if it is still paired and the disk has room. It does not sync."""
@@ -119,6 +161,14 @@ class Peers:
             if self._by_id.get(peer.id) is peer:
                 sql = "UPDATE peers SET record = ? WHERE id = ?"
                 self._database.write(sql, encode(peer), peer.id)
+
+    def supersede(self, id: str, peer: Peer) -> None:
+        """Delete the record `id` and store `peer`, in one commit. A `save` then syncs it."""
+        with self._database.transaction():
+            self._database.write("DELETE FROM peers WHERE id = ?", id)
+            self._database.write("REPLACE INTO peers VALUES (?, ?)", peer.id, encode(peer))
+        del self._by_id[id]
+        self._by_id[peer.id] = peer
 
     async def remove(self, peer: Peer) -> None:
         self._database.settle("DELETE FROM peers WHERE id = ?", peer.id)
@@ -138,3 +188,10 @@ class Peers:
             + nearest(tag, {each for peer in self for each in peer.tags})
             + " To tag one: meshd tag PEER TAG",
         )
+
+
+def valid_tag(typed: str) -> str:
+    """A tag without its `@`. Raises `invalid` if it cannot be one."""
+    if (tag := typed.removeprefix("@")) == "all" or not NAME.fullmatch(tag):
+        raise MeshError(Code.INVALID, "A tag is letters, digits, '.', '-' or '_', not 'all'.")
+    return tag

@@ -12,6 +12,7 @@ from meshd_nodes.changes import Changes
 from meshd_nodes.mesh.links.links import Links
 from meshd_nodes.mesh.peers import Peer, Peers
 from meshd_nodes.mesh.rpc.connection import ServerChannel
+from meshd_nodes.mesh.transport.discovery import Discovery
 from meshd_protocol import methods
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.admin import ByName, Revocation, Revocations
@@ -32,11 +33,13 @@ class Revoker:
         self,
         peers: Peers,
         links: Links,
+        discovery: Discovery,
         unpair: Callable[[Peer], Awaitable[None]],
         nursery: trio.Nursery,
     ) -> None:
         self._peers = peers
         self._links = links
+        self._discovery = discovery
         self._unpair = unpair
         self._nursery = nursery
         self._being_asked: set[str] = set()
@@ -53,7 +56,7 @@ class Revoker:
         for hand in self._peers:
             if _waiting(hand) and hand.id not in self._being_asked:
                 self._being_asked.add(hand.id)
-                self._nursery.start_soon(self._keep_asking, hand)
+                self._nursery.start_soon(self._keep_asking, hand, hand.id)
 
     async def everywhere(self, request: ByName, _: ServerChannel) -> Revocations:
         """Unpair a device here, ask all other peers to do so too, and report how each stands.
@@ -68,11 +71,13 @@ class Revoker:
                 f"revoke. Give the id: {id} for the paired one, {namesake.id} for the lost one.",
             )
         withdrawals = self._withdrawals[id]
+        known = self._peers.get(id) or self._outstanding_for(id)
+        former_keys = known.former_keys if known else []
         # A Mind is asked too. It cannot comply, but its owner must hear that it is left open.
         hands = [peer for peer in self._peers if peer.id != id and peer.roles != ["face"]]
         hands.sort(key=lambda hand: hand.name)
         for hand in hands:
-            hand.revocations[id] = Revocation(name, id, hand.name, "waiting", "")
+            hand.revocations[id] = Revocation(name, id, hand.name, "waiting", "", former_keys)
         with trio.CancelScope(shield=True):
             try:
                 await self._peers.save(*hands)
@@ -93,9 +98,11 @@ class Revoker:
                 f"{id}",
             )
         done = Revocation(name, id, "", "revoked", "")
-        return Revocations(
-            name, [hand.revocations.get(id) or evolve(done, hand=hand.name) for hand in hands]
-        )
+        answers = [hand.revocations.get(id) or evolve(done, hand=hand.name) for hand in hands]
+        faces = [peer.name for peer in self._peers if peer.roles == ["face"]]
+        nearby = self._discovery.nearby.values()
+        strangers = [it.name for it in nearby if it.id != id and not self._peers.get(it.id)]
+        return Revocations(name, answers, id, sorted(faces + strangers))
 
     async def give_up(self, request: ByName, _: ServerChannel) -> Revocations:
         """Stop asking peers to unpair the named device."""
@@ -126,6 +133,8 @@ class Revoker:
             if awaited := self._outstanding_for(text):
                 return awaited.id, awaited.peer
             if DEVICE_ID.fullmatch(wanted := text.casefold()):
+                if (rekeyed := self._peers.with_key(wanted)) and rekeyed is not self._peers.own:
+                    return rekeyed.id, rekeyed.name
                 return wanted, wanted[:12]
             by_id = "If it is not paired here, give its id, from `meshd peers --json` on a Hand."
             raise MeshError(error.code, f"{error} {by_id}") from None
@@ -138,15 +147,16 @@ class Revoker:
                 lambda: id not in hand.revocations or hand.revocations[id].why
             )
 
-    async def _keep_asking(self, hand: Peer) -> None:
-        while _waiting(hand) and self._peers.get(hand.id) is hand:
+    async def _keep_asking(self, hand: Peer, key: str) -> None:
+        while _waiting(hand) and self._peers.get(key) is hand:
             # Not `wait_for`, which would dial twice a second at a Hand that is off for weeks.
             if not (link := self._links.standing(hand)):
                 await self._links.changes.next()
                 continue
             asked = _waiting(hand)[0]
             try:
-                await link.connection.request(methods.PEER_REVOKE, ById(asked.id))
+                for id in (asked.id, *asked.former_keys):
+                    await link.connection.request(methods.PEER_REVOKE, ById(id))
                 hand.revocations.pop(asked.id, None)
             except MeshError as error:
                 if asked.id in hand.revocations:
@@ -158,8 +168,8 @@ class Revoker:
             if any(each.id == asked.id for each in _waiting(hand)):
                 with trio.move_on_after(_RETRY_PAUSE):
                     await self._asked.next()
-        self._being_asked.discard(hand.id)
-        self.start()  # It may have been unpaired, paired and asked anew meanwhile.
+        self._being_asked.discard(key)
+        self.start()  # It may have been given a new key, or paired and asked anew, meanwhile.
 
 
 def _waiting(hand: Peer) -> list[Revocation]:

@@ -25,14 +25,26 @@ def rewritten(text: str, wanted: Table) -> str:
     return text
 
 
+def with_table_renamed(text: str, table: Location, name: str) -> str:
+    """Change the last key in the header of `table`, so that it keeps its place and comments."""
+
+    def revised(statement: Statement) -> str:
+        if not (statement.is_header and statement.path == table):
+            return statement.text
+        return f"[{_dotted((*table[:-1], name))}]{statement.text.partition(']')[2]}"
+
+    return "".join(map(revised, statements(text)))
+
+
 def _revised(text: str, wanted: Table) -> Iterator[str]:
     """Each statement's new text: unwanted ones go, and the keys that stay get their new values."""
     old = tomllib.loads(text)
     dropped = cache(lambda array: _dropped(_at(old, array), _at(wanted, array) or []))
+    in_place = cache(lambda array: _have_same_keys(_at(old, array), _at(wanted, array) or []))
     for statement in statements(text):
         path = statement.path
         at = next((at for at, step in enumerate(path) if isinstance(step, int)), 0)
-        if at:  # A table in an array stays or goes as a whole.
+        if at and not in_place(path[:at]):  # A table in an array stays or goes as a whole.
             yield statement.comments if path[at] in dropped(path[:at]) else statement.text
             continue
         before, after = _at(old, path), _at(wanted, path)
@@ -54,6 +66,12 @@ def _changed(written: str, before: Any, after: Any) -> str:
         del array[index]
     array.extend(tomlkit.value(_inline(item)) for item in after[len(before) - len(dropped) :])
     return array.as_string()
+
+
+def _have_same_keys(before: list[Table], after: list[Table]) -> bool:
+    """Whether two arrays of flat tables differ in nothing but values."""
+    are_flat = not any(isinstance(it, dict | list) for each in before for it in each.values())
+    return are_flat and [*map(set, before)] == [*map(set, after)]
 
 
 def _dropped(before: list[Any], after: list[Any]) -> set[int]:
@@ -109,7 +127,10 @@ def _inserted(every: list[Statement], at: int, new: str) -> str:
 
 def _at(value: Any, path: Location) -> Any:
     for step in path:
-        value = value.get(step) if isinstance(value, dict) else None
+        if isinstance(value, list) and isinstance(step, int):
+            value = value[step]
+        else:
+            value = value.get(step) if isinstance(value, dict) else None
     return value
 
 

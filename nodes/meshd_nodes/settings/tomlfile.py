@@ -34,18 +34,23 @@ class TomlFile(Generic[T]):
         except ShapeError as error:
             raise self._error(error.message, line_of(text, error.location)) from None
 
-    def edit(self, change: Callable[[dict[str, Any]], object], blank: str = "") -> T:
+    def edit(
+        self,
+        change: Callable[[dict[str, Any]], object],
+        blank: str = "",
+        draft: Callable[[str], str] = str,
+    ) -> T:
         """Apply `change` to the file's plain values, save it, and return the new record.
 
         Comments and layout stay. Nothing is saved unless the result is valid. A file that is
-        missing or empty starts as `blank`.
+        missing or empty starts as `blank`. `draft` may make part of the change in the text first.
         """
         from meshd_nodes.settings.toml_edits import rewritten
 
         before = self.text() or blank
         self.parse(before)
         change(values := self._values(before))
-        text = rewritten(before, values)
+        text = rewritten(draft(before), values)
         if len(text.encode(errors="replace")) > MOST_MIB * 2**20:
             raise self._error(f"this would make it larger than {MOST_MIB} MiB. Make it shorter.")
         value = self.parse(text)

@@ -29,6 +29,7 @@ class Revocation:
     hand: str
     state: Literal["waiting", "refused", "revoked"]
     why: str
+    former_keys: list[str] = Factory(list)  # Earlier ids, by which the Hand may still know it.
 
 
 @frozen
@@ -37,6 +38,8 @@ class Revocations:
 
     peer: str
     hands: list[Revocation]
+    id: str = ""
+    not_asked: list[str] = Factory(list)  # Other devices that this one knows of.
 
 
 @frozen
@@ -119,6 +122,7 @@ class Paired:
     gave: Grant
     got: Grant
     warnings: list[str]
+    namesake: str = ""  # An offline peer that has the name which the new one asked for.
 
 
 @frozen
@@ -171,6 +175,7 @@ class PeerInfo:
     revocations: list[Revocation]  # Those that it has yet to carry out.
     addresses: list[str] = Factory(list)
     release: str = ""
+    clone: bool = False  # Two daemons have its key, or it says that of this device.
     last_contact: float | None = None  # When it was last heard, by this device's clock.
     problems: list[str] = Factory(list)  # What it reports of itself. Only `peers.check` asks.
 

@@ -23,6 +23,10 @@ def require_id(id: str) -> None:
     require(_ID.fullmatch(id), "id", "must be 1 to 128 ASCII characters, with no spaces")
 
 
+def is_device_name(name: str) -> bool:
+    return bool(NAME.fullmatch(name)) and name.casefold() != LOCAL
+
+
 def require_label(text: str, field: str, longest: int) -> None:
     """Refuse a label that is too long or not UTF-8. Unlike a file name, it is stored as text."""
     if len(text) > longest:
@@ -52,6 +56,21 @@ class Problem:
 
 
 @frozen
+class Succession:
+    """The statement, signed by both keys, that the device `old` is now `new`, with `link_key`."""
+
+    old: str
+    new: str
+    link_key: bytes
+    by_old: bytes
+    by_new: bytes
+
+    def __attrs_post_init__(self) -> None:
+        require(DEVICE_ID.fullmatch(self.new), "new", "is not a device id")
+        require(len(self.link_key) == 32, "link_key", "must be 32 bytes")
+
+
+@frozen
 class Hello:
     """Each end's first message on a link: its version and how to reach it, or why it refuses."""
 
@@ -63,6 +82,8 @@ class Hello:
     silence: float = 15.0  # Seconds after which the sender takes a silent link for dead.
     refusal: Problem | None = None
     release: str = ""  # Of meshd, for people to read.
+    name: str = ""  # What the sender calls itself.
+    successions: list[Succession] = Factory(list)  # Each change of its key, oldest first.
 
 
 @frozen

@@ -183,7 +183,7 @@ def test_a_reinstalled_device_is_a_stranger_with_a_label_of_its_own(strangers, n
     desk.up()
     error = laptop.json("call", "desk", "info")["error"]
     assert error["code"] == "unreachable"
-    assert "If it was reinstalled, run `meshd unpair desk` and pair again" in error["message"]
+    assert "If it was reinstalled, pair again" in error["message"]
     pair(laptop, desk)
     labels = {peer["name"]: peer["id"] for peer in laptop.json("peers")}
     assert labels == {"desk": old_id, "desk-2": desk.id}

@@ -137,6 +137,37 @@ class PolicyFile:
 
         self._edit(change)
 
+    async def lists(self, device: str) -> bool:
+        """Whether the policy has a table for the device. Without one, no rule applies to it."""
+        return bool((await self.current()).label_of(device, self._device.id))
+
+    async def relabel(self, device: str, name: str) -> None:
+        """Call a device `name` in its table and its rules, unless another has that label."""
+        from meshd_nodes.settings.toml_edits import with_table_renamed
+
+        policy = await self.current()
+        if not (label := policy.label_of(device, self._device.id)) or name in policy.peers:
+            return
+
+        def change(document: Any) -> None:
+            document["peers"][name] = document["peers"].pop(label)
+            _move_rules(document, label, name)
+
+        self._edit(change, lambda text: with_table_renamed(text, ("peers", label), name))
+
+    def transfer(self, old: str, new: str) -> None:
+        """Give the table and rules of the device `old` to `new`, whose own rules stay too."""
+
+        def change(document: Any) -> None:
+            peers = document.get("peers", {})
+            if label := _label_in(peers, old):
+                if other := _label_in(peers, new):
+                    del peers[other]
+                    _move_rules(document, other, label)
+                peers[label]["id"] = new
+
+        self._edit(change)
+
     def add_rule(self, rule: dict[str, Any]) -> None:
         structure(rule, Rule, closed=True)  # So that its error names no line of the file.
 
@@ -146,9 +177,9 @@ class PolicyFile:
 
         self._edit(change)
 
-    def _edit(self, change: Callable[[Any], None]) -> None:
+    def _edit(self, change: Callable[[Any], None], draft: Callable[[str], str] = str) -> None:
         policy_text(self._file)  # Starting afresh would silently drop the owner's rules.
-        self._adopt(self._file.edit(change))
+        self._adopt(self._file.edit(change, draft=draft))
 
     def _read(self) -> Policy | MeshError:
         try:
@@ -168,6 +199,12 @@ class PolicyFile:
         except OSError:
             return None
         return stat.st_ctime_ns, stat.st_mtime_ns, stat.st_size, stat.st_ino
+
+
+def _move_rules(document: Any, old: str, new: str) -> None:
+    for rule in document.get("rules", []):
+        if rule.get("peer") == old:
+            rule["peer"] = new
 
 
 def _label_in(peers: Any, device: str) -> str:

@@ -9,6 +9,7 @@ from meshd_nodes.hand.output.store import OutputStore
 from meshd_nodes.hand.policy.file import PolicyFile
 from meshd_nodes.hand.runs.approvals import Approvals
 from meshd_nodes.hand.runs.journal import Journal
+from meshd_nodes.hand.runs.newcomers import NewcomerApi
 from meshd_nodes.hand.runs.run import Run
 from meshd_nodes.mesh.node import Node
 from meshd_nodes.mesh.rpc.connection import ServerChannel
@@ -27,12 +28,14 @@ class RevocationApi:
         node: Node,
         policy: PolicyFile,
         approvals: Approvals,
+        newcomers: NewcomerApi,
         journal: Journal,
         store: OutputStore,
     ) -> None:
         self._node = node
         self._policy = policy
         self._approvals = approvals
+        self._newcomers = newcomers
         self._journal = journal
         self._store = store
 
@@ -65,10 +68,12 @@ class RevocationApi:
     async def _unpair(self, id: str, entry: Run) -> None:
         entry.approval.credit(f"{self._node.peers.name_of(entry.caller)} (direct)")
         # Only an entry that was recorded first is kept for good. The others are bounded.
-        if peer := self._node.peers.get(id):
+        # Whoever holds a lost device must not escape by giving it a new key.
+        for peer in [each for each in self._node.peers if id in (each.id, *each.former_keys)]:
             with suppress(MeshError):  # A full disk must not leave a lost device its access.
                 self._journal.record(entry, State.RUNNING)
             await self._node.unpair(peer)
+        self._newcomers.forget(id)
 
     async def _conclude(self, entry: Run, state: State) -> None:
         with suppress(MeshError):

@@ -93,6 +93,11 @@ class Homes:
         self._users = Counter[str]()
         self._ages = Ages()
 
+    def hand_over(self, old: str, new: str) -> None:
+        """Give the folders of a device's direct commands to its new id, unless that has its own."""
+        with suppress(OSError):
+            os.rename(self._home.private_folders(old), self._home.private_folders(new))
+
     def adopt_caches(self) -> None:
         """Move the caches that 0.1.0 kept into the homes, each as its `.cache`."""
         with suppress(OSError):

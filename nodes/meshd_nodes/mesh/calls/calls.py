@@ -42,6 +42,7 @@ from meshd_protocol.wire.frames import NOTE
 _WITHOUT_OUTPUT: Final = Watch(output=False)
 _CANCEL_TIMEOUT: Final = 1.0
 _RETRY_PAUSE: Final = 1.0
+_KEY_CHANGED: Final = Problem(Code.LOST, "Its outcome is unknown. This device has a new key.")
 
 
 class Calls:
@@ -75,9 +76,17 @@ class Calls:
         """How many requests of clients are following a call now."""
         return len(self._clients)
 
+    @property
+    def unsettled(self) -> int:
+        """How many calls have no known end yet."""
+        return len(self._outbox.unsettled)
+
     def start(self) -> None:
         """Follow the calls whose end the last daemon did not learn."""
         for sent in list(self._outbox.unsettled.values()):
+            if sent.call and sent.digest != digest(self._device.id, sent.call):
+                # From another key, the Hand would take it for a new call.
+                self._hear(sent, Status(State.LOST, error=_KEY_CHANGED))
             if sent.piped:  # Its writer's connection ended with the last daemon.
                 sent.stop = max(sent.stop, StopKind.IF_INPUT_OPEN)
             self._settle_later(sent)
@@ -89,6 +98,8 @@ class Calls:
         needs no task.
         """
         peer = self._peers.named(request.peer)
+        if (clone := self._links.clone(peer)) and not self._outbox.find(peer.id, request.id):
+            raise MeshError(clone.code, f"Nothing was sent to {peer.name}, since {clone}.")
         link = self._links.standing(peer)
         if link and not (_must_be_synced(request) or peer.approvals_to_revoke):
             sent = self._store(peer, link, request, client)

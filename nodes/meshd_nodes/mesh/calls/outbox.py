@@ -150,6 +150,13 @@ class Outbox:
         sent.stop = max(sent.stop, stop)
         self.database.settle("UPDATE calls SET stop = ? WHERE rowid = ?", sent.stop, sent.row)
 
+    def move(self, old: str, new: str) -> None:
+        """File the calls to a Hand under the id that it has now."""
+        self.database.settle("UPDATE OR IGNORE calls SET peer = ? WHERE peer = ?", new, old)
+        for key in [key for key in self.unsettled if key[0] == old]:
+            sent = self.unsettled[new, key[1]] = self.unsettled.pop(key)
+            sent.peer = new
+
     def _stored(self, which: str, *values: object) -> list[SentCall]:
         return self.database.load(_sent, f"SELECT rowid, * FROM calls {which}", *values)
 

@@ -13,10 +13,14 @@ _LONGEST_PAUSE: Final = 4.0
 _LONGEST_PAUSE_WHEN_WANTED: Final = 0.5
 
 
-async def keep_dialling(state: LinkState, dial: Callable[[], Awaitable[None]]) -> None:
+async def keep_dialling(
+    state: LinkState, dial: Callable[[], Awaitable[None]], after: float = 0.0
+) -> None:
     """Call `dial` whenever the peer has no good direct link, until it is unpaired."""
     pause = FIRST_PAUSE
     with state.while_paired:
+        if after:
+            await trio.sleep(after)
         while True:
             if link := state.good_link():
                 await state.changes.until(lambda: not state.good_link())

@@ -22,6 +22,8 @@ def own_hello(device: Device, network: Network) -> Hello:
         hosts[:_MOST_TOLD],
         device.limits.silence_seconds,
         release=RELEASE,
+        name=device.name,
+        successions=device.identity.successions,
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import Final
+from typing import Final, Protocol
 
 import structlog
 import trio
@@ -11,6 +11,7 @@ import trio
 from meshd_nodes.changes import Changes
 from meshd_nodes.mesh.device import Device
 from meshd_nodes.mesh.links.backoff import FIRST_PAUSE, keep_dialling
+from meshd_nodes.mesh.links.clones import Clones
 from meshd_nodes.mesh.links.contact import track_contact
 from meshd_nodes.mesh.links.heartbeat import beat
 from meshd_nodes.mesh.links.hello import learn_from, own_hello
@@ -21,10 +22,11 @@ from meshd_nodes.mesh.rpc.connection import Caller, Connection, Dispatch
 from meshd_nodes.mesh.transport import handshake
 from meshd_nodes.mesh.transport.addresses import Address, is_loopback
 from meshd_nodes.mesh.transport.dialer import Route
-from meshd_nodes.mesh.transport.handshake import Secured
+from meshd_nodes.mesh.transport.handshake import KeyChanged, Secured
 from meshd_nodes.mesh.transport.network import Network
 from meshd_nodes.mesh.transport.wire import GreetingWire
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.messages.links import Hello, Succession
 from meshd_protocol.wire.frames import PING
 
 __all__ = ["Link", "Links"]
@@ -35,12 +37,23 @@ _HANDOVER_TIME: Final = 1.0
 _FIRST_DIALS_TIMEOUT: Final = 2.0  # After a start, discovery and peers' dials need a moment.
 
 
+class Registrar(Protocol):
+    """What changes a peer's record when its hello tells of a new key or name."""
+
+    async def take_new_key(self, peer: Peer, successions: list[Succession]) -> None:
+        """Raises unless they lead from the peer's key to one that no other device has."""
+
+    async def hear_name(self, peer: Peer, name: str) -> None: ...
+
+
 class Links:
     """Keeps at most one link to each peer, whichever end dialled, and one to this device itself.
 
     A direct link replaces a relayed one. To get a link, use `standing` (no wait), `reach` (one
     dial) or `wait_for` (no limit). A link may drop at any time, so ask anew and do not keep one.
     """
+
+    registrar: Registrar
 
     def __init__(
         self,
@@ -64,11 +77,14 @@ class Links:
         self._states = {device.id: LinkState()}
         self._link_to_self()
 
-    def keep(self, peer: Peer) -> None:
-        """Dial `peer` now, and again whenever its link drops, until `forget`."""
+    def keep(self, peer: Peer, *, after: float = 0.0) -> None:
+        """Dial `peer`, and again whenever its link drops, until `forget`.
+
+        A new peer is left `after` seconds to dial first.
+        """
         if peer.id not in self._states:
             state = self._states[peer.id] = LinkState()
-            self._nursery.start_soon(keep_dialling, state, partial(self._dial, peer, state))
+            self._nursery.start_soon(keep_dialling, state, partial(self._dial, peer, state), after)
         self._states[peer.id].request_dial()
 
     def forget(self, peer: Peer) -> None:
@@ -79,6 +95,14 @@ class Links:
                 connection.close()
             state.changes.announce()
             self.changes.announce()
+
+    def key_changed(self, old_id: str, peer: Peer) -> None:
+        """Close the links made with the peer's old key, and go on with the one it has now."""
+        state = self._states[peer.id] = self._states.pop(old_id)
+        state.clones = Clones()
+        for connection in list(state.connections):
+            connection.close()
+        state.request_dial()
 
     def standing(self, peer: Peer) -> Link | None:
         """The link to `peer`, if one is open now."""
@@ -91,9 +115,21 @@ class Links:
         return link if link and isinstance(link.route, Address) else None
 
     def problem(self, peer: Peer) -> str:
-        """Why the last dial failed, or "" if there is a link."""
+        """That the peer has a clone, or else why the last dial failed, if there is no link."""
         state = self._states.get(peer.id)
-        return str(state.problem or "") if state and not state.standing() else ""
+        failure = state.problem if state and not state.standing() else None
+        return str(self.clone(peer) or failure or "")
+
+    def clone(self, peer: Peer) -> MeshError | None:
+        """The error to give while two daemons have the peer's key, or it sees two with ours."""
+        if not (state := self._states.get(peer.id)):
+            return None
+        return state.problem if self.takes_us_for_clone(peer) else state.clones.problem(peer.name)
+
+    def takes_us_for_clone(self, peer: Peer) -> bool:
+        """Whether the peer refuses a link because it has one to another daemon with our key."""
+        problem = self._state(peer).problem
+        return problem is not None and problem.code == Code.CLONE
 
     async def wait_for_first_dials(self) -> None:
         """Just after a start, wait for the first dials, so that no peer is wrongly offline."""
@@ -122,8 +158,8 @@ class Links:
         raise MeshError(
             Code.UNREACHABLE,
             f"Cannot reach {peer.name} ({state.problem or 'no answer'}). Check that it is on, "
-            f"and run `meshd up` there. If it was reinstalled, run `meshd unpair {peer.name}` "
-            "and pair again.",
+            f"and run `meshd up` there. If it was reinstalled, pair again, and give it its old "
+            "place with `meshd replace`.",
         )
 
     async def wait_for(self, peer: Peer) -> Link:
@@ -166,10 +202,29 @@ class Links:
     async def greet(self, wire: GreetingWire, source: Route, first_message: bytes) -> bool:
         """Answer a peer's handshake, and make the wire its link. This is a `Greeter`."""
         secured = await handshake.answer(
-            self._device, self._hello, self._peers, wire, source, first_message
+            self._device, self._hello, self._identify, wire, source, first_message
         )
         await self._adopt(secured)
         return True
+
+    async def _identify(self, link_key: bytes, hello: Hello, route: Route) -> Peer:
+        """The peer that has dialled with that key. Raises what it is to be refused with."""
+        peer, successions = self._peers.with_link_key(link_key), hello.successions
+        if not peer and successions and successions[-1].link_key == link_key:
+            known = (self._peers.get(each.old) for each in reversed(successions))
+            if peer := next((each for each in known if each and each is not self._peers.own), None):
+                await self.registrar.take_new_key(peer, successions)
+        if not peer:
+            raise MeshError(
+                Code.DENIED,
+                "it has unpaired this device, or never finished pairing. Run `meshd pair` there",
+            )
+        state, seconds = self._state(peer), self._device.limits.silence_seconds
+        if (link := state.standing()) and state.clones.is_turned_away(
+            (hello.epoch, route), (link.epoch, link.route), seconds
+        ):
+            raise state.clones.error("this device")
+        return peer
 
     def _state(self, peer: Peer) -> LinkState:
         if peer.id not in self._states:
@@ -204,7 +259,7 @@ class Links:
         state.changes.announce()
 
     async def _dial(self, peer: Peer, state: LinkState) -> None:
-        dial_requests = state.dial_requests
+        dial_requests, id = state.dial_requests, peer.id
         state.dial = trio.CancelScope()
         with state.dial:
             try:
@@ -215,6 +270,13 @@ class Links:
                     self._device, self._network, self._hello(), peer, addresses, tunnels
                 )
                 await self._adopt(secured)
+            except KeyChanged as change:
+                try:
+                    if peer.id == id:  # Or else its own dial has brought the new key meanwhile.
+                        await self.registrar.take_new_key(peer, change.successions)
+                    return
+                except MeshError as error:
+                    state.problem = error
             except MeshError as error:
                 state.problem = error
             except Exception as error:  # One peer's failure ends that link only.
@@ -231,6 +293,8 @@ class Links:
                 await self._remember(secured)
             state = self._state(peer)
             own_host = wire.own_host()
+            if secured.link_key != peer.link_key:
+                raise MeshError(Code.UNREACHABLE, "its key changed during the handshake")
         except (MeshError, OSError) as error:
             secured.wire.close()
             raise MeshError(Code.UNREACHABLE, str(error)) from None
@@ -253,6 +317,7 @@ class Links:
         now = trio.current_time()
         state.link = Link(connection, hello.epoch, secured.route, own_host, secured.dialled, now)
         state.connections.add(connection)
+        state.clones.linked(hello.epoch)
         state.problem = None
         state.changes.announce()
         self.changes.announce()
@@ -284,6 +349,7 @@ class Links:
         self._state(peer)  # An unpair during the handshake must not be undone here.
         if peer.promised:
             await self._complete_pairing(peer)
+        await self.registrar.hear_name(peer, secured.hello.name)
         if learn_from(secured) and peer.id in self._states:
             with suppress(MeshError):  # A full disk must not keep a cancel from arriving.
                 await self._peers.save(peer)

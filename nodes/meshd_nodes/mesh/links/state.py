@@ -7,6 +7,7 @@ import trio
 from attrs import Factory, define
 
 from meshd_nodes.changes import Changes
+from meshd_nodes.mesh.links.clones import Clones
 from meshd_nodes.mesh.rpc.connection import Connection
 from meshd_nodes.mesh.transport.addresses import Address
 from meshd_nodes.mesh.transport.dialer import Route, Via
@@ -53,6 +54,7 @@ class LinkState:
     route_request: int = 0  # The request by which a relay's offer last cut a dial short.
     dial: trio.CancelScope = Factory(trio.CancelScope)  # Of the dial that is under way.
     while_paired: trio.CancelScope = Factory(trio.CancelScope)
+    clones: Clones = Factory(Clones)
     changes: Changes = Factory(Changes)
 
     def request_dial(self) -> None:

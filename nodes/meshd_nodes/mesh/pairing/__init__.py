@@ -1,1 +1,1 @@
-"""From a short code to two pinned keys and a grant each way."""
+"""From a short code or a token to two pinned keys and a grant each way."""

@@ -1,10 +1,13 @@
 """What both sides of a pairing do once the code has checked out: swap cards, store, and link."""
 
+from collections.abc import Iterable
+
 import trio
+from attrs import evolve
 
 from meshd_nodes.mesh.device import Device, Grants
 from meshd_nodes.mesh.links.links import Links
-from meshd_nodes.mesh.peers import Peer, Peers
+from meshd_nodes.mesh.peers import INVITED, Peer, Peers
 from meshd_nodes.mesh.transport.addresses import Address
 from meshd_nodes.mesh.transport.dialer import Route
 from meshd_nodes.mesh.transport.wire import GreetingWire
@@ -12,7 +15,7 @@ from meshd_protocol.crypto.identity import signed_by
 from meshd_protocol.crypto.noise import XXPSK3, HandshakeState
 from meshd_protocol.crypto.pairing import CARD_DOMAIN, Keys
 from meshd_protocol.errors import Code, MeshError, ProtocolError
-from meshd_protocol.messages.admin import GrantChange
+from meshd_protocol.messages.admin import GrantChange, Paired
 from meshd_protocol.messages.links import Card, Grant
 from meshd_protocol.wire.convert import decode, encode
 
@@ -31,6 +34,17 @@ class CardExchange:
         self._links = links
         self._grants = grants
         self._port = port
+
+    async def checked(self, change: GrantChange, *, gives_work: bool = False) -> GrantChange:
+        """The owner's flags with their default, which is `work` if they name a folder.
+
+        A broken policy or a missing folder is refused now, before another device is involved.
+        """
+        if change.access is None and (change.share or gives_work):
+            change = evolve(change, access="work")
+        await self._grants.of(self._device.id)
+        await self._grants.changed(Grant(), change)
+        return change
 
     async def shake_hands(
         self, wire: GreetingWire, keys: Keys, *, initiator: bool
@@ -74,10 +88,23 @@ class CardExchange:
             raise MeshError(Code.BAD_CODE, "This device shows that code. Type it on the other one.")
         return card
 
-    async def store(self, card: Card, link_key: bytes, route: Route, gives: Grant) -> Peer:
+    async def store(
+        self,
+        card: Card,
+        link_key: bytes,
+        route: Route,
+        gives: Grant,
+        *,
+        invited: bool = False,
+        tags: Iterable[str] = (),
+    ) -> Peer:
         """Save the other device as a peer, and dial it. Only its first link gives it `gives`."""
-        peer = self._peers.get(card.id) or Peer(card.id, self._peers.free_name(card.name), link_key)
+        peer = self._peers.get(card.id) or Peer(
+            card.id, self._peers.free_name(card.name), link_key, sponsor=INVITED
+        )
         peer.link_key, peer.promised = link_key, gives
+        peer.sponsor = peer.sponsor if invited else ""
+        peer.tags = sorted({*peer.tags, *tags})
         if isinstance(route, Address):
             peer.addresses = list(dict.fromkeys([str(route), *peer.addresses]))
         with trio.CancelScope(shield=True):
@@ -87,7 +114,21 @@ class CardExchange:
             link.connection.close()  # They were paired before. A new link gives the new grants.
         return peer
 
-    async def first_link(self, peer: Peer) -> None:
+    async def outcome(self, peer: Peer, card: Card) -> Paired:
+        """Wait for the first link, and say what each side has given. Raises as `_first_link`."""
+        await self._first_link(peer)
+        gave = await self._grants.of(peer.id)
+        warnings = [*await self._grants.prepare(gave), *filter(None, [card.warning])]
+        namesakes = (
+            other.name
+            for other in self._peers
+            if other is not peer
+            and card.name.casefold() in (other.name.casefold(), other.own_name.casefold())
+            and not self._links.standing(other)
+        )
+        return Paired(peer.name, peer.id, gave, card.gives, warnings, next(namesakes, ""))
+
+    async def _first_link(self, peer: Peer) -> None:
         """Wait for the link that completes the pairing. Raises `unreachable` if none comes.
 
         A new peer that keeps refusing the link has not stored this device, and is deleted again.

@@ -3,9 +3,8 @@
 import hmac
 
 import trio
-from attrs import evolve
 
-from meshd_nodes.mesh.device import Device, Grants
+from meshd_nodes.mesh.device import Device
 from meshd_nodes.mesh.links.links import Links
 from meshd_nodes.mesh.pairing import offers
 from meshd_nodes.mesh.pairing.cards import CardExchange
@@ -22,7 +21,7 @@ from meshd_nodes.mesh.transport.wire import GreetingWire
 from meshd_protocol.crypto.pairing import ATTEMPTS, Challenge, Guess, KeyExchange, PairingCode
 from meshd_protocol.errors import MeshError
 from meshd_protocol.messages.admin import GrantChange, Offered, Pair, Paired
-from meshd_protocol.messages.links import Card, Grant, Problem
+from meshd_protocol.messages.links import Card, Problem
 from meshd_protocol.wire.convert import decode, encode
 
 
@@ -34,17 +33,16 @@ class Pairing:
         device: Device,
         peers: Peers,
         links: Links,
-        grants: Grants,
+        cards: CardExchange,
         discovery: Discovery,
         network: Network,
     ) -> None:
         self._device = device
-        self._grants = grants
         self._routes = links.routes
         self._discovery = discovery
         self._network = network
         self._offers = Offers(discovery.advertise_offers)
-        self._cards = CardExchange(device, peers, links, grants, self._network.port)
+        self._cards = cards
         self._joiner = Joiner(device, peers, discovery, network, self._cards)
 
     async def pair(self, request: Pair, client: ServerChannel) -> Paired:
@@ -52,12 +50,7 @@ class Pairing:
 
         A code that is shown reaches `client` as a note, and is withdrawn if the client leaves.
         """
-        change = request.grant
-        if change.access is None and (change.share or not request.code):
-            change = evolve(change, access="work")
-        # A broken policy or a missing folder is refused now, before anyone types a code.
-        await self._grants.of(self._device.id)
-        await self._grants.changed(Grant(), change)
+        change = await self._cards.checked(request.grant, gives_work=not request.code)
         if request.code:
             code = PairingCode.parse(request.code)
             if request.via:
@@ -67,10 +60,7 @@ class Pairing:
                 peer, card = await self._joiner.join(code, request.at, change)
         else:
             peer, card = await self._offer(change, client)
-        await self._cards.first_link(peer)
-        gave = await self._grants.of(peer.id)
-        warnings = [*await self._grants.prepare(gave), *filter(None, [card.warning])]
-        return Paired(peer.name, peer.id, gave, card.gives, warnings)
+        return await self._cards.outcome(peer, card)
 
     async def greet(self, wire: GreetingWire, source: Route, first_message: bytes) -> bool:
         """Answer a device that types a code. This is a `Greeter`, and never keeps the wire.

@@ -19,7 +19,8 @@ log = structlog.get_logger()
 PREAMBLE_SIZE: Final = 7
 _FAILURES_A_SECOND: Final = 20
 
-# Takes the wire, its source and the first message. True means that it has kept the wire.
+# Takes the wire, its source and the first message. True means that the other end has proved
+# itself, and that the wire is now the greeter's to close.
 Greeter = Callable[[GreetingWire, Route, bytes], Awaitable[bool]]
 
 

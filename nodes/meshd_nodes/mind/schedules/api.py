@@ -83,9 +83,12 @@ class ScheduleApi:
             database = Database(self._path, MIGRATIONS, disk=node.device.disk)
             store = ScheduleStore(self._resources.enter_context(closing(database)))
             for device in {each for e in store.all() for each in (e.owner, *e.devices)}:
-                if not node.peers.get(device):  # A crash came in the middle of its unpairing.
+                if not (heir := node.peers.heir(device)):  # A crash cut its unpairing short.
                     self._stop_peer(store, device)
+                elif heir.id != device:
+                    _hand_over(store, device, heir.id)
             self._started = Clock(node, store, self._nursery)
+            node.roster.on_replace.append(partial(_hand_over, store))
             node.on_unpair.append(partial(self._stop_peer, store))
         return self._started
 
@@ -270,6 +273,13 @@ class ScheduleApi:
             changed=entry.changed,
             problem=_problem(entry),
         )
+
+
+def _hand_over(store: ScheduleStore, old: str, new: str) -> None:
+    with suppress(MeshError):  # Unsaved, it is done at the next start.
+        for entry in store.all():
+            if old in (entry.owner, *entry.devices):
+                store.save(entry.handed_over(old, new))
 
 
 def _problem(entry: StoredSchedule) -> str:

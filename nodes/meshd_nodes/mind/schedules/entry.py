@@ -101,6 +101,11 @@ class StoredSchedule:
         stopped = f"has stopped, because {name} was unpaired." if ends else self.stopped
         return evolve(self, devices=left, stopped=stopped)
 
+    def handed_over(self, old: str, new: str) -> Self:
+        """After the device `old` has got the key `new`, or was replaced by that device."""
+        devices = dict.fromkeys(new if each == old else each for each in self.devices)
+        return evolve(self, devices=[*devices], owner=new if self.owner == old else self.owner)
+
     def _due_at(self, due: int) -> Self:
         if due >= self.due:
             return evolve(self, due=due)

@@ -10,7 +10,7 @@ from meshd_protocol.workflows.specs import Place
 
 def current(peers: Peers, place: Place) -> Place:
     """The place with its device's key and present name. Raises if that is no longer paired."""
-    peer = peers.get(place.key) if place.key else peers.named(place.device)
+    peer = peers.heir(place.key) if place.key else peers.named(place.device)
     if not peer:
         raise MeshError(
             Code.UNKNOWN_PEER,
@@ -35,5 +35,5 @@ def pinned(peers: Peers, turn: TurnContext, place: Place) -> Place:
 
 def shown(peers: Peers, place: Place) -> Place:
     """The place with its device's present name, or its last one if it is no longer paired."""
-    peer = peers.get(place.key)
+    peer = peers.heir(place.key)
     return evolve(place, device=peer.name) if peer else place

@@ -1,0 +1,42 @@
+"""`rekey`: a new key for this device."""
+
+import click
+
+from meshd import connect
+from meshd.cli.terminal import output
+from meshd.launch import start_daemon
+from meshd.lock import wait_for_exit
+from meshd_nodes.home import Home
+from meshd_protocol import methods
+from meshd_protocol.messages.enrolment import Rekey
+from meshd_protocol.messages.links import Empty
+
+
+@click.command()
+@click.option("--fresh", is_flag=True, help="Become a new device, which no peer knows. For a copy.")
+@click.option("--force", is_flag=True, help="Go on despite older peers, open calls or a clone.")
+@output.json_option
+def rekey(fresh: bool, force: bool) -> None:
+    """Give this device a new key, and restart the daemon.
+
+    Each peer takes the new key at its next link, and from then on refuses the old one. On a copy
+    of another device's disk, use --fresh, so that the original keeps its peers.
+    """
+    home = Home()
+    with connect() as mesh:
+        mesh.send(methods.REKEY, Rekey(fresh, force))
+    wait_for_exit(home)
+    start_daemon(home, {})
+    with connect() as mesh:
+        id = mesh.send(methods.STATUS, Empty()).id
+        peers = [] if fresh else mesh.send(methods.PEERS, Empty()).peers
+    accepted = [peer.name for peer in peers if peer.paired and peer.online]
+    waiting = [peer.name for peer in peers if peer.paired and not peer.online]
+    lines = [f"This device has a new key. Its id is now {id}."]
+    if fresh:
+        lines.append("No peer knows it. Give it a name with `meshd up --name`, and pair it anew.")
+    if accepted:
+        lines.append(f"Accepted by {', '.join(accepted)}.")
+    if waiting:
+        lines.append(f"Not linked yet, and so still trusting the old key: {', '.join(waiting)}.")
+    output.show({"id": id, "accepted": accepted, "waiting": waiting}, "\n".join(lines))
