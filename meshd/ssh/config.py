@@ -9,6 +9,7 @@ from typing import Final
 
 from meshd.ssh.files import DOMAIN, HOST_KEY_ALIAS, SshFiles
 from meshd_nodes.home import Home, private, replace_file
+from meshd_nodes.platforms import host
 from meshd_protocol.errors import Code, MeshError
 
 _MARKS: Final = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
@@ -103,7 +104,7 @@ def _rewrite(path: str, old: bytes, new: bytes, by_hand: str) -> None:
         os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
         with open(path, "r+b", opener=lambda path, how: private(path, how | os.O_CREAT)) as file:
             try:  # Take the room first, so that a full disk changes nothing.
-                os.pwrite(file.fileno(), b"\n" * max(len(new) - len(old), 0), len(old))
+                host.write_at(file.fileno(), b"\n" * max(len(new) - len(old), 0), len(old))
                 os.fsync(file.fileno())
             except OSError:
                 file.truncate(len(old))

@@ -1,6 +1,7 @@
 """The files of the SSH end, which are in the folder `ssh` of the state."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Final
@@ -23,6 +24,7 @@ class SshFiles:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Wait until no other process starts the server or writes these files."""
+        assert sys.platform != "win32"
         import fcntl
 
         os.makedirs(self.folder, mode=0o700, exist_ok=True)

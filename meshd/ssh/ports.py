@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, closing, suppress
 from tempfile import TemporaryDirectory
@@ -52,6 +53,7 @@ class Ports:
 
     async def listen(self, at: str, open_channel: OpenChannel) -> "Listener | Literal[False]":
         """Have the peer listen at an endpoint. False if it does not."""
+        assert sys.platform != "win32"
 
         async def accept(reader: Reader, writer: Writer) -> None:
             with closing(writer), suppress(asyncssh.Error, OSError):

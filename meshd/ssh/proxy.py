@@ -18,6 +18,8 @@ from meshd_nodes.home import Home, private
 from meshd_nodes.platforms import host
 from meshd_protocol.errors import Code, MeshError
 
+assert sys.platform != "win32"
+
 _SOCKET: Final = "socket"  # From the working folder, since a whole path can be too long for one.
 _CHUNK: Final = 256 * 1024
 

@@ -22,6 +22,8 @@ from meshd_nodes.home import Home, replace_file
 from meshd_nodes.platforms import host
 from meshd_protocol.errors import MeshError
 
+assert sys.platform != "win32"
+
 _IDLE_SECONDS: Final = 600.0
 _LAST_WORDS_SECONDS: Final = 0.5  # For sessions to say that the daemon has stopped.
 
@@ -50,8 +52,11 @@ class Server:
             while True:
                 with anyio.move_on_after(_IDLE_SECONDS) as waiting:
                     await anyio.wait_readable(listener)
-                    with suppress(BlockingIOError, ConnectionError):
+                    try:
                         task = asyncio.create_task(self._serve(listener.accept()[0]))
+                    except OSError:  # Such as no descriptor to spare. The others must go on.
+                        await asyncio.sleep(0.1)
+                    else:
                         self._connections.add(task)
                         task.add_done_callback(self._connections.discard)
                 if waiting.cancelled_caught and not self._connections:

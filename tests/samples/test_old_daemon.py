@@ -99,6 +99,15 @@ def test_a_run_carries_input_output_and_status(ends):
     assert done.stdout == _LARGE
 
 
+@pytest.mark.needs("ssh")
+def test_ssh_runs_commands_on_an_old_hand_and_names_what_it_lacks(old, new):
+    (config := new.home / "ssh_config").write_text(new.cli("ssh-config").stdout)
+    how = {"env": new.env, "input": "in", "text": True, "capture_output": True}
+    assert subprocess.run(["ssh", "-F", config, "old.mesh", "cat"], **how).stdout == "in"
+    sftp = subprocess.run(["ssh", "-F", config, "-s", "old.mesh", "sftp"], **how)
+    assert "Upgrade meshd" in sftp.stderr and sftp.returncode == 255
+
+
 def test_a_file_is_read(ends):
     near, far = ends
     (far.shared / "note").write_text("Blue whales.\n")

@@ -10,7 +10,7 @@ import asyncssh
 import psutil
 import pytest
 
-from tests.devices import eventually, is_alive
+from tests.devices import eventually, is_alive, pair
 from tests.policies import answer, set_policy, waiting
 
 pytestmark = pytest.mark.needs("ssh")
@@ -155,6 +155,19 @@ def test_a_call_that_waits_says_so_and_goes_with_its_client(ssh, laptop, study):
             assert client.communicate()[0] == b"ran\n"
         client.kill()
     eventually(lambda: not waiting(laptop))
+
+
+def test_a_session_outlasts_a_dropped_link(ssh, laptop, new_device, new_proxy):
+    proxy = new_proxy(attic := new_device("attic"))
+    pair(laptop, attic, at=proxy.address)
+    client = ssh.spawn("attic.mesh", "echo up; cat")
+    read_until(client.stdout.fileno(), b"up\n")
+    proxy.cut()
+    assert b"out of reach" in client.stderr.readline()
+    client.stdin.write(b"typed meanwhile")
+    client.stdin.flush()
+    proxy.heal()
+    assert client.communicate()[0] == b"typed meanwhile" and client.returncode == 0
 
 
 def test_an_unknown_device_is_named(ssh, study):
