@@ -10,6 +10,7 @@ GROUPS = (
     "calls",
     "sandbox",
     "bulk",
+    "forwards",
     "fleet",
     "enrolment",
     "audit",

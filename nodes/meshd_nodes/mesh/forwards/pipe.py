@@ -19,6 +19,7 @@ from meshd_nodes.mesh.transport.wire import SocketWire
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.links import Empty
 from meshd_protocol.wire.frames import ACK, DATA, END, NOTE, POSITION
+from meshd_protocol.wire.splitter import Bytes
 from meshd_protocol.wire.streams import Acknowledger, Receiver, Retained, Sender
 
 _LANE: Final = 0
@@ -134,7 +135,6 @@ class Pipe:
         return self.closed_there or not (self._reading or self._writing)
 
     async def _read(self, wire: SocketWire) -> None:
-        kept, pipes = self.unacknowledged, self._pipes
         try:
             while True:
                 await trio.lowlevel.wait_readable(wire.socket)
@@ -142,10 +142,8 @@ class Pipe:
                     self.closed_there
                 ):  # The program may read what is left only after it has written.
                     wire.receive_some()
-                elif (room := pipes.room(kept)) > 0:
-                    kept.append(data := bytes(wire.receive_some(room)))
-                    pipes.held += len(data)
-                    self._send()
+                elif (room := self._pipes.room(self.unacknowledged)) > 0:
+                    self._keep(wire.receive_some(room))
                 else:
                     await self._room.next()
         except EOFError:
@@ -155,6 +153,11 @@ class Pipe:
         self._reading = False
         self._send()
         self.changes.announce()
+
+    def _keep(self, data: Bytes) -> None:
+        self.unacknowledged.append(bytes(data))
+        self._pipes.held += len(data)
+        self._send()
 
     def _send(self) -> None:
         """Send all that the attached channel has not had."""
