@@ -11,7 +11,7 @@ import anyio
 from meshd_nodes.client import requests
 from meshd_nodes.client.blocking import Mesh
 from meshd_nodes.client.conversation import RetriedRequest
-from meshd_nodes.client.forward import Forwarding
+from meshd_nodes.client.forward import Forwarding, Port
 from meshd_nodes.client.outcome import Done, Output, Progress
 from meshd_nodes.client.requests import Command, CopyFlags, CopyPath
 from meshd_nodes.client.run import FollowedRun
@@ -19,7 +19,6 @@ from meshd_nodes.client.session import Exchange, Session
 from meshd_nodes.client.typed import Reply, Request, TypedMethod
 from meshd_nodes.home import Home
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.ports import PortMap
 
 T = TypeVar("T")
 _READ_SIZE: Final = 512 * 1024
@@ -138,9 +137,7 @@ class AsyncMesh:
                 with anyio.CancelScope(shield=True):
                     await anyio.to_thread.run_sync(thread.shutdown)
 
-    async def forward(
-        self, peer: str, *ports: str | PortMap, reverse: bool = False
-    ) -> "AsyncForward":
+    async def forward(self, peer: str, *ports: Port, reverse: bool = False) -> "AsyncForward":
         """Forward ports, and return once they work. With none, it is for `AsyncForward.connect`."""
         assert self._connect
         exchange = self.act(Forwarding, self.session, peer, ports, reverse=reverse)

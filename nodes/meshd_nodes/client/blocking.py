@@ -18,7 +18,7 @@ from meshd_nodes.platforms import host
 from meshd_protocol.wire.frames import FrameQueue
 
 if TYPE_CHECKING:
-    from meshd_nodes.client.forward import Forwarding
+    from meshd_nodes.client.forward import Forwarding, Port
 
 T = TypeVar("T")
 E = TypeVar("E", bound=Exchange)
@@ -108,6 +108,19 @@ class Mesh:
         from meshd_nodes.client.sync import Sync
 
         return Sync(self, sources, destination, watch=True, **options).outcomes()
+
+    def forward(self, peer: str, *ports: "Port", reverse: bool = False) -> "BlockingForward":
+        """Forward ports, written as for `meshd forward`, and return once they work."""
+        from meshd_nodes.client.forward import Forwarding
+
+        exchange = self.act(Forwarding, self.session, peer, ports, reverse=reverse)
+        try:
+            self.until(lambda: exchange.was_ready or exchange.finished)
+        finally:
+            if not exchange.was_ready:
+                self.act(exchange.abandon)
+        exchange.result()
+        return BlockingForward(self, exchange)
 
     def start(self, peer: str, tool: str, args: dict[str, Any], **options: Any) -> "BlockingRun":
         """Start a call, to stream its input and output. Options: see `requests.start`."""
@@ -248,7 +261,9 @@ class BlockingForward:
         self.close()
 
     def close(self) -> None:
+        """End it, and return once the Hand has been told, or will be when it is back."""
         self._mesh.act(self.exchange.abandon)
+        self._mesh.until(lambda: not self.exchange.stop or self.exchange.stop.finished)
 
     def wait(self) -> None:
         """Wait until it is ended from outside, and raise why."""

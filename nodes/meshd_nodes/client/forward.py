@@ -14,6 +14,8 @@ from meshd_protocol.ports import PortMap, parse_map
 from meshd_protocol.wire.codec import pack, unpack
 from meshd_protocol.wire.frames import NOTE
 
+Port = int | str | PortMap  # As for `meshd forward`, or read already.
+
 _EVENTS_KEPT: Final = 1000
 _PASSING: Final = (Code.LOST, Code.INTERRUPTED, Code.UNREACHABLE)
 
@@ -39,15 +41,20 @@ class Forwarding(Exchange):
     """
 
     def __init__(
-        self, session: Session, peer: str, ports: Sequence[str | PortMap], *, reverse: bool = False
+        self, session: Session, peer: str, ports: Sequence[Port], *, reverse: bool = False
     ) -> None:
         super().__init__(session)
         self.events = deque(maxlen=_EVENTS_KEPT)
         self.peer = peer
         self.key = new_id()
         self.ports = [each if isinstance(each, PortMap) else parse_map(str(each)) for each in ports]
+        if peer == "local" and any(each.listen == each.target for each in self.ports):
+            raise MeshError(
+                Code.USAGE, "That port would lead to itself. Give two, as in 8080:3000."
+            )
         self.was_ready = False
         self.run: FollowedRun | None = None
+        self.stop: Exchange | None = None  # The request that cancels the last run.
         self._reverse = reverse
         self._open()
 
@@ -115,7 +122,7 @@ class Forwarding(Exchange):
     def _cancel_run(self) -> None:
         if self.run and not self.run.finished:
             self.run.abandon()
-            requests.cancel(self.run)
+            self.stop = requests.cancel(self.run)
         self.run = None
 
     def _name_run(self, id: str) -> None:

@@ -129,6 +129,15 @@ def test_an_ask_rule_waits_for_a_person(laptop, hand, server):
     assert process.wait() == 1
 
 
+def test_the_card_of_a_forward_without_ports_says_how_far_it_reaches(laptop, hand):
+    hand.add_rule(effect="ask", tool="forward")
+    with laptop.connect() as mesh:
+        run = mesh.start("study", "forward", {})
+        assert any(getattr(event, "state", "") == "waiting" for event in run)
+        assert "Any host and port" in laptop.cli("approvals").stdout
+        run.cancel()
+
+
 def test_it_goes_on_after_either_daemon_restarts_and_ends_with_an_unpair(new_device, server):
     laptop, study = new_device("laptop"), new_device("study")
     pair(laptop, study)

@@ -11,6 +11,7 @@ import anyio
 import pytest
 
 import meshd
+from meshd_nodes.client.forward import Ready
 from meshd_protocol.errors import MeshError
 from meshd_protocol.ports import PortMap
 from tests.devices import eventually, pair
@@ -238,6 +239,7 @@ def test_a_program_connects_anywhere_and_through_unix_sockets(laptop, hand, prox
                 await forward.connect(f"{path}.gone")
             with pytest.raises(MeshError, match="own state"):
                 await forward.connect(str(hand.state / "socket"))
+            socket.create_server(str(listening), family=socket.AF_UNIX).close()  # As after a kill.
             await mesh.forward("study", PortMap(str(listening), path), reverse=True)
             assert listening.stat().st_mode & 0o777 == 0o600
             with socket.socket(socket.AF_UNIX) as connection:
@@ -252,8 +254,28 @@ def test_a_program_connects_anywhere_and_through_unix_sockets(laptop, hand, prox
 def test_a_device_forwards_to_itself_but_not_for_a_model(mesh, laptop):
     with Server() as server:
         assert serves(mesh.forward("local", f"0:{server.port}").ports[0].port)
+        with pytest.raises(MeshError, match="lead to itself"):
+            mesh.forward("local", 3000)
         with (
             laptop.connect("model") as model,
             pytest.raises(MeshError, match="not open to a model"),
         ):
             model.forward("study", f"0:{server.port}")
+
+
+def test_a_hand_bounds_connections_and_its_wait_for_a_caller(new_device, new_proxy, laptop):
+    small = new_device("small", forwarded=1, forward_away_hours=0.0001)
+    pair(laptop, small, at=(proxy := new_proxy(small)).address)
+    with Server() as server, laptop.connect() as mesh:
+        forward = mesh.forward("small", f"0:{server.port}")
+        with dial(port := forward.ports[0].port) as first:
+            assert echoes(first)
+            assert not serves(port)
+            events = (event for _, event in mesh.events([forward.exchange]))
+            assert "limits.forwarded" in str(next(e for e in events if isinstance(e, MeshError)))
+            proxy.cut()
+            eventually(lambda: small.request("audit")["entries"][0]["state"] == "failed")
+            proxy.heal()
+            assert not echoes(first)
+        assert any(isinstance(event, Ready) for event in events)
+        assert serves(port)

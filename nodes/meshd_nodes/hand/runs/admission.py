@@ -28,7 +28,12 @@ from meshd_protocol.messages.runs import Origin
 from meshd_protocol.states import State
 from meshd_protocol.tools import Reach
 
-_VERBS: Final = {Reach.READ: "read", Reach.WRITE: "write", Reach.COMMAND: "run"}
+_VERBS: Final = {
+    Reach.READ: "read",
+    Reach.WRITE: "write",
+    Reach.COMMAND: "run",
+    Reach.NETWORK: "forward",
+}
 _FORESEEN_KEPT: Final = 4096
 
 

@@ -32,11 +32,15 @@ _LOOK_SECONDS: Final = 60.0
 
 
 def forward_tool(context: ToolContext) -> Tool:
-    return built_in("forward", partial(_forward, context))
+    return built_in("forward", partial(_forward, context), preview=_preview)
 
 
 def listen_tool(context: ToolContext) -> Tool:
     return built_in("listen", partial(_listen, context))
+
+
+async def _preview(run: Run, may_read: bool) -> str:
+    return "" if run.arguments.ports else "Any host and port that no rule closes."
 
 
 async def _forward(context: ToolContext, asked: Forward, run: Run) -> None:

@@ -103,7 +103,7 @@ class Acceptor:
                     await self._changes.next()
                 link = await self._links.wait_for(self._peer)
             if waiting.cancelled_caught:
-                text = f"{self._peer.name} has been out of reach for {_AWAY_SECONDS:g} s."
+                text = f"it waited {_AWAY_SECONDS:g} s for {self._peer.name}."
                 raise MeshError(Code.UNREACHABLE, f"A new connection was closed: {text}")
             if pipe.connected:
                 request = evolve(request, offset=pipe.used)

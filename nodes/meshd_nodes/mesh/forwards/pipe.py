@@ -200,7 +200,9 @@ class Pipe:
             else:
                 self._receiver.end(offset)
             self._write()
-            if self._receiver.unread or not self._writing:
+            if waiting := self._receiver.unread.chunks:
+                waiting[-1] = bytes(waiting[-1])  # A view would keep a whole read of the link.
+            if waiting or not self._writing:
                 self.changes.announce()
 
     def _write(self) -> None:

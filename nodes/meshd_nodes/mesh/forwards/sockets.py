@@ -3,6 +3,7 @@
 import errno
 import os
 import socket
+import stat
 import struct
 from contextlib import ExitStack, suppress
 from typing import Final
@@ -59,7 +60,10 @@ def listen(
         if error.errno == errno.EADDRINUSE:
             text = f"{where} is already in use on {device}. Choose another, as in 8080:3000."
             raise MeshError(Code.BUSY, text) from None
-        raise MeshError(Code.FAILED, f"{device} cannot listen on {where}: {_why(error)}.") from None
+        text = f"{device} cannot listen on {where}: {_why(error)}."
+        if error.errno == errno.EACCES and isinstance(place, Site):
+            text += " Choose a port from 1024 up, as in 8080:80."
+        raise MeshError(Code.FAILED, text) from None
 
 
 def _listen_on_port(
@@ -85,11 +89,23 @@ def _listen_on_port(
 
 def _listen_on_path(path: str, resources: ExitStack) -> socket.socket:
     listener = resources.enter_context(socket.socket(host.LOCAL_FAMILY))
+    if _is_abandoned(path):
+        os.unlink(path)
     listener.bind(path)
     resources.callback(_remove, path)
     os.chmod(path, 0o600)  # Before anyone can connect.
     listener.listen(_BACKLOG)
     return listener
+
+
+def _is_abandoned(path: str) -> bool:
+    """Whether it is a socket on which nobody listens, such as a killed daemon leaves."""
+    with suppress(OSError), socket.socket(host.LOCAL_FAMILY) as probe:
+        probe.setblocking(False)
+        return (
+            stat.S_ISSOCK(os.lstat(path).st_mode) and probe.connect_ex(path) == errno.ECONNREFUSED
+        )
+    return False
 
 
 def _remove(path: str) -> None:
@@ -123,6 +139,8 @@ def reset(wire: SocketWire) -> None:
 
 
 def _require_addresses(device: str, place: Site | str, addresses: list[str]) -> None:
+    if isinstance(place, str) and os.name == "nt":
+        raise MeshError(Code.INVALID, f"{device} has no Unix sockets. Give a port.")
     if not addresses:
         raise MeshError(Code.NOT_FOUND, f"{device} finds no address for {place}. Check the name.")
 
