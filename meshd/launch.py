@@ -15,9 +15,13 @@ from meshd_nodes.platforms import host
 from meshd_protocol.errors import Code, MeshError
 
 if TYPE_CHECKING:
+    import subprocess
+
     from meshd.services.base import Service
 
 _START_TIMEOUT: Final = 30.0
+TRIAL_SECONDS: Final = 300.0
+OUTDATED: Final = "Another meshd has been installed since the daemon started. Run: meshd restart"
 
 
 def reach_daemon(
@@ -45,6 +49,35 @@ def daemon_command(options: dict[str, Any], *flags: str) -> list[str]:
     return [sys.executable, "-P", "-m", "meshd.daemon", json.dumps(options), *flags]
 
 
+def trial_command(running: dict[str, Any]) -> list[str]:
+    """The command line that tries the installed version. `meshd.trial` describes it."""
+    import json
+
+    return [sys.executable, "-P", "-m", "meshd.trial", json.dumps(running)]
+
+
+def require_passed(stdout: bytes, stderr: bytes) -> None:
+    """Raise unless this output of `trial_command` says that all is well."""
+    import json
+
+    try:
+        problem = json.loads(stdout.splitlines()[-1])
+    except (IndexError, ValueError):
+        cause = os.fsdecode(stderr).strip().rpartition("\n")[2] or "it ended without a word"
+        problem = {"code": Code.VERSION, "message": f"{cause:.500}. Install meshd again."}
+    if problem:
+        what = "The installed version cannot start, so the daemon goes on as it was"
+        raise MeshError(problem["code"], f"{what}: {problem['message']}")
+
+
+def own_mark() -> int:
+    """The mark of the run that this process is a part of, or 0."""
+    from meshd_nodes.platforms.marks import MARK_VARIABLE
+
+    mark = os.environ.get(MARK_VARIABLE, "")
+    return int(mark) if mark.isdecimal() and len(mark) < 20 and int(mark) < 2**63 else 0
+
+
 def ask_daemon(home: Home, method: str, body: object = None) -> Any:
     """Send one request, and return its plain reply. None if no daemon runs: this starts none."""
     try:
@@ -56,12 +89,12 @@ def ask_daemon(home: Home, method: str, body: object = None) -> Any:
         return None
 
 
-def stop_daemon(home: Home, *, force: bool) -> bool:
+def stop_daemon(home: Home, *, force: bool, mark: int = 0) -> bool:
     """Stop the daemon and wait until it has exited. False if none was running.
 
-    Without `force`, it raises `busy` while runs are active.
+    It raises `busy` while the run with `mark` is active, and without `force` while any is.
     """
-    if ask_daemon(home, "down", {"force": force}) is None:
+    if ask_daemon(home, "down", {"force": force, "mark": mark}) is None:
         return False
     wait_for_exit(home)
     return True
@@ -124,28 +157,36 @@ def _try_to_start(home: Home, options: dict[str, Any]) -> MeshError | None:
     """Start one daemon process. Returns the error that it reports, or None if it is up."""
     import json
     import subprocess
+
+    daemon = start_detached(home, daemon_command(options, "--report"), subprocess.PIPE)
+    assert daemon.stdout
+    with daemon.stdout as pipe:
+        report = pipe.readline()
+    if not report:
+        crash_log = home.path("crash.log")
+        return MeshError(Code.INTERNAL, f"The daemon ended as it started. See {crash_log}.")
+    problem = json.loads(report)
+    return MeshError(**problem) if problem else None
+
+
+def start_detached(home: Home, command: list[str], stdout: int) -> "subprocess.Popen[bytes]":
+    """Start a program for `home` that outlives this one. Its errors go to crash.log."""
+    import subprocess
     import threading
 
     home.create()
-    crash_log = home.path("crash.log")
-    with open(crash_log, "ab", opener=private) as errors:
-        daemon = subprocess.Popen(
-            daemon_command(options, "--report"),
+    with open(home.path("crash.log"), "ab", opener=private) as errors:
+        process = subprocess.Popen(
+            command,
             stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
+            stdout=stdout,
             stderr=errors,
             env={**os.environ, **({"MESHD_HOME": home.state} if home.chosen else {})},
             cwd=os.path.abspath(os.sep),
             **host.DETACHED,
         )
-    threading.Thread(target=daemon.wait, daemon=True).start()  # So that it leaves no zombie.
-    assert daemon.stdout
-    with daemon.stdout as pipe:
-        report = pipe.readline()
-    if not report:
-        return MeshError(Code.INTERNAL, f"The daemon ended as it started. See {crash_log}.")
-    problem = json.loads(report)
-    return MeshError(**problem) if problem else None
+    threading.Thread(target=process.wait, daemon=True).start()  # So that it leaves no zombie.
+    return process
 
 
 def _answers(home: Home) -> bool:

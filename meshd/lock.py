@@ -7,10 +7,11 @@ from meshd_nodes.platforms import host
 from meshd_protocol.errors import Code, MeshError
 
 
-def hold_lock(home: Home) -> None:
-    """Keep a second daemon off this state until the process ends."""
-    if not host.try_lock(_open_lock(home)):
+def hold_lock(home: Home) -> int:
+    """Keep a second daemon off this state until the process ends. Returns the lock's descriptor."""
+    if not host.try_lock(lock := _open_lock(home)):
         raise MeshError(Code.BUSY, f"Another daemon is using {home.state}. `meshd down` stops it.")
+    return lock
 
 
 def is_locked(home: Home) -> bool:

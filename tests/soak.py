@@ -1,4 +1,4 @@
-"""Calls with side effects between two real daemons, under `kill -9` and link cuts.
+"""Calls with side effects between two real daemons, under `kill -9`, link cuts and restarts.
 
 Each command adds its id to a ledger, so the ledger says what really ran.
 """
@@ -11,9 +11,11 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from meshd_nodes.client.run import new_id
 from meshd_protocol.errors import Code, MeshError
 from tests.devices import Device, eventually, pair
 from tests.proxy import Proxy
@@ -34,10 +36,11 @@ class Soak:
         self._hand_epoch = 0  # Odd from just before a kill until the Hand is back.
         self._begun = threading.Semaphore(0)
 
-    def run(self, calls, kills, cuts, random):
+    def run(self, calls, kills, cuts, random, restarts=0):
         """The states that were heard, and all that is wrong with them."""
         faults = [self._kill_hand, self._kill_caller] * kills
         faults = faults[:kills] + [self._proxy.drop] * cuts
+        faults += [partial(self._restart, number) for number in range(restarts)]
         random.shuffle(faults)
         futures = {}
         with ThreadPoolExecutor(_AT_ONCE) as threads:
@@ -65,6 +68,10 @@ class Soak:
     def _kill_caller(self):
         self._laptop.kill()
         self._laptop.up()
+
+    def _restart(self, number):
+        """Unlike a kill, it is no excuse for a call to be lost."""
+        (self._study, self._laptop)[number % 2].request("restart", {"id": new_id()})
 
     def _call(self, number):
         line = f"echo {number} >> ledger; echo {number}; exit {_exit_code(number)}"
@@ -114,11 +121,12 @@ def _exit_code(number):
 
 def main():
     parser = argparse.ArgumentParser(prog="scripts/soak", description=__doc__)
-    for name, default in (("calls", 10_000), ("kills", 200), ("cuts", 200), ("seed", 0)):
+    defaults = {"calls": 10_000, "kills": 200, "cuts": 200, "restarts": 50, "seed": 0}
+    for name, default in defaults.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
-    if not 0 < options.kills + options.cuts <= options.calls:
-        parser.error("there must be at least one kill or cut, and a call for each")
+    if not 0 < options.kills + options.cuts + options.restarts <= options.calls:
+        parser.error("there must be at least one kill, cut or restart, and a call for each")
     began = time.monotonic()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="meshd-")))
@@ -129,11 +137,16 @@ def main():
         proxy = stack.enter_context(closing(Proxy(study)))
         pair(laptop, study, at=proxy.address)
         states, complaints = Soak(laptop, study, proxy).run(
-            options.calls, options.kills, options.cuts, random.Random(options.seed)
+            options.calls,
+            options.kills,
+            options.cuts,
+            random.Random(options.seed),
+            options.restarts,
         )
     print(*complaints, sep="\n", end="\n" * bool(complaints))
     counts = ", ".join(f"{count:,} {state}" for state, count in states.most_common())
-    print(f"{options.kills} kills and {options.cuts} cuts in {time.monotonic() - began:.0f} s.")
+    faults = f"{options.kills} kills, {options.cuts} cuts and {options.restarts} restarts"
+    print(f"{faults} in {time.monotonic() - began:.0f} s.")
     print(f"{counts}. Doubled or false: {len(complaints)}.")
     return bool(complaints)
 

@@ -68,6 +68,7 @@ GROUPS: Final = {
     "This device": (
         CommandEntry("up", "up", "Start the daemon."),
         CommandEntry("down", "up", "Stop the daemon."),
+        CommandEntry("restart", "restart", "Start the installed version. Runs go on."),
         CommandEntry("status", "up", "Show the daemon."),
         CommandEntry("doctor", "doctor", "Find what is wrong, and say how to mend it."),
         CommandEntry("rekey", "rekey", "Give this device a new key."),

@@ -14,6 +14,7 @@ from typing import Final
 import trio
 
 from meshd.doctor.findings import DeviceFacts, Finding, edit_command
+from meshd.launch import OUTDATED
 from meshd.lock import is_locked
 from meshd.services import installed_service
 from meshd_nodes import proxies
@@ -27,6 +28,7 @@ from meshd_nodes.mind.models import keys
 from meshd_nodes.mind.models.settings import SERVICES, load_settings, model_toml
 from meshd_nodes.storage.files import check_size, is_damage
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.messages.admin import DaemonStatus
 from meshd_protocol.text import size_text
 
 Findings = Iterator[Finding]
@@ -37,6 +39,8 @@ def daemon(facts: DeviceFacts) -> Findings:
     home = facts.home
     if status := facts.status:
         yield Finding("ok", f"{status.name} is up (pid {status.pid}).")
+        if not _is_installed(status):
+            yield Finding("warning", OUTDATED.partition(" Run: ")[0], "meshd restart")
     elif is_locked(home):
         mend = f"fuser --kill {shlex.quote(home.path('lock'))}; meshd up"
         message = f"A daemon holds {home.state}, and does not answer. Its log is {home.log}."
@@ -45,10 +49,19 @@ def daemon(facts: DeviceFacts) -> Findings:
         yield Finding("warning", "meshd is not running, so no peer can reach it.", "meshd up")
 
 
+def _is_installed(status: DaemonStatus) -> bool:
+    """Whether the daemon runs the installed code. If not, its settings cannot be compared."""
+    return bool(status.release) and not status.outdated
+
+
 def config(facts: DeviceFacts) -> Findings:
     if facts.config_error:
         yield Finding("problem", facts.config_error, edit_command(facts.home.config))
-    elif facts.status and facts.status.settings != facts.config.fingerprint:
+    elif (
+        (status := facts.status)
+        and _is_installed(status)
+        and status.settings != facts.config.fingerprint
+    ):
         yield Finding("warning", "config.toml has changed since the daemon started.", "meshd up")
     else:
         yield Finding("ok", "config.toml is valid.")

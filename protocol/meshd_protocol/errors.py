@@ -65,6 +65,17 @@ class ProtocolError(Exception):
     """The other end broke the protocol. Its connection closes."""
 
 
+def unexpected(who: str, error: BaseException) -> MeshError:
+    """What to tell a caller of an exception that nothing expected. Log it too."""
+    if isinstance(error, ImportError):
+        return MeshError(
+            Code.VERSION,
+            f"{who} cannot load a library ({error}). If meshd is being upgraded there, run "
+            "`meshd restart` after that. If not, install it again.",
+        )
+    return MeshError(Code.INTERNAL, f"{who} hit a bug ({error!r}). Its log has more.")
+
+
 def root_cause(error: BaseException) -> str:
     """The innermost text in a chain of exceptions. HTTP libraries wrap it in ones with none."""
     inner = error.__cause__ or error.__context__

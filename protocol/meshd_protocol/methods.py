@@ -48,6 +48,8 @@ from meshd_protocol.messages.admin import (
     Paired,
     PeerList,
     Problems,
+    Restart,
+    Restarted,
     Revocations,
     StopRun,
     Tag,
@@ -132,6 +134,7 @@ class Audience(Enum):
     PEER = "peer"  # Any paired device. The handler applies its own policy.
     OBSERVER = "observer"  # A paired device with that grant, or a higher one.
     OPERATOR = "operator"  # A paired device with that grant.
+    ADMIN = "admin"  # A paired device, for no model. The handler checks its grant, and audits.
     CLIENT = "client"  # Any client on the local socket.
     OWNER = "owner"  # A client on the local socket whose origin is direct.
 
@@ -139,6 +142,7 @@ class Audience(Enum):
 PEER: Final = Audience.PEER
 OBSERVER: Final = Audience.OBSERVER
 OPERATOR: Final = Audience.OPERATOR
+ADMIN: Final = Audience.ADMIN
 CLIENT: Final = Audience.CLIENT
 OWNER: Final = Audience.OWNER
 LOCAL: Final = (CLIENT, OWNER)  # The audiences on the local socket.
@@ -194,10 +198,11 @@ APPROVAL_REVOKE = Method("approval.revoke", ById, Empty, PEER, of_hand=True)
 APPROVAL_RECALL = Method("approval.recall", ById, Empty, PEER, of_hand=True)
 AUDIT_READ = Method("audit.read", AuditQuery, Audit, PEER, of_hand=True)
 PEER_REVOKE = Method("peer.revoke", ById, Empty, PEER, of_hand=True)
+RESTART = Method("restart", Restart, Restarted, ADMIN, forwarded=True)
 
 # Forwarded ports: from the owner to their own daemon, and between the two ends.
 FORWARD_OPEN = Method("forward.open", OpenForward, Empty, OWNER)
-FORWARD_SPLICE = Method("forward.splice", Splice, Empty, OWNER)
+FORWARD_SPLICE = Method("forward.splice", Splice, Empty, OWNER, repeatable=False)
 FORWARD_CONNECT = Method("forward.connect", Connect, Empty, PEER)
 
 # From any client to its own daemon: devices and calls.

@@ -23,6 +23,7 @@ GROUPS = (
     "mind",
     "web",
     "resilience",
+    "restart",
     "schedules",
     "faces",
 )

@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args, get_origin
 
 import attrs
 
+from meshd_protocol import handover
 from meshd_protocol.conversation import events, requests, state
 from meshd_protocol.conversation.events import EVENTS, Event
 from meshd_protocol.conversation.requests import NEXT_TURN
@@ -121,6 +122,10 @@ def test_every_record_is_tabled_with_its_fields():
     assert not set(record_rows(admin, approvals, enrolment, forwards, links, runs, pairing)) - set(
         rows("Record", "Fields")
     )
+
+
+def test_what_a_daemon_hands_over_is_tabled():
+    assert not set(record_rows(handover)) - set(rows("Record", "Fields"))
 
 
 def test_the_records_of_long_work_are_tabled():

@@ -225,6 +225,25 @@ def holdings(device, conversation):
     }
 
 
+def test_the_old_daemon_is_replaced_from_afar_once_it_has_no_runs(start_old, new):
+    pair(new, box := start_old("box"))
+    assert "meshd run box -- meshd restart" in new.cli("restart", "box").stderr
+    box.env["PYTHONPATH"] = PYTHONPATH
+    assert "meshd restart" in box.cli("status").stdout
+    with new.connect() as mesh:
+        job = mesh.start("box", "run", {"command": "echo up; cat"}, feeds=True)
+        assert any(getattr(event, "data", b"") for event in job)
+        assert "0.1.0, which cannot hand its runs over" in box.cli("restart").stderr
+        done = mesh.run("box", [*box.command, "restart"], env=box.env)
+        assert b"as soon as it has none" in done.stdout, done
+        job.write(b"still here")
+        job.close_stdin()
+        assert job.wait().stdout == b"still here"
+        eventually(lambda: box.json("status").get("release"))
+        eventually(lambda: new.sees(box))
+        assert mesh.run("box", ["true"]).state == "succeeded"
+
+
 def test_todays_daemon_finds_all_that_the_old_one_stored(start_old, new):
     study = start_old("study")
     pair(new, study)

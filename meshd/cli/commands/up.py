@@ -6,7 +6,15 @@ from typing import Any
 import click
 
 from meshd.cli.terminal import output
-from meshd.launch import ask_daemon, daemon_command, keep_proxies, start_daemon, stop_daemon
+from meshd.launch import (
+    OUTDATED,
+    ask_daemon,
+    daemon_command,
+    keep_proxies,
+    own_mark,
+    start_daemon,
+    stop_daemon,
+)
 from meshd.services import installed_service
 from meshd_nodes.client.endpoint import not_running
 from meshd_nodes.home import Home
@@ -27,7 +35,8 @@ def up(
     """Start the daemon.
 
     The options are remembered. A daemon that runs with other options, or with an older
-    config.toml, is restarted, unless it has active runs.
+    config.toml, is restarted, unless it has active runs. One that is not the installed version
+    gives way to that, as with `meshd restart`.
     """
     home = Home()
     roles = None if role is None else [*dict.fromkeys(role.lower().replace(",", " ").split())]
@@ -40,6 +49,8 @@ def up(
     keep_proxies(home)
     if not running:
         start_daemon(home, options)
+    elif not options and _is_outdated(running):
+        _upgrade(home)
     elif running.get("settings") != wanted:
         _restart(home, options)
     else:
@@ -51,11 +62,14 @@ def up(
 
 @click.command()
 @click.option("--force", is_flag=True, help="Cancel this Hand's active runs, and stop.")
+@click.option(
+    "--stay-down", is_flag=True, help="Even from within a run, which locks its caller out."
+)
 @output.json_option
-def down(force: bool) -> None:
+def down(force: bool, stay_down: bool) -> None:
     """Stop the daemon. Its service, if it has one, starts it again with the machine."""
     home = Home()
-    stopped = stop_daemon(home, force=force)
+    stopped = stop_daemon(home, force=force, mark=0 if stay_down else own_mark())
     trying = ("restarting",) if stopped else ("restarting", "running")
     if (service := installed_service(home)) and service.state() in trying:
         service.stop()
@@ -73,6 +87,8 @@ def status() -> None:
 def _show_status(home: Home) -> None:
     if not (facts := ask_daemon(home, "status")):
         raise not_running()
+    if _is_outdated(facts) and not facts.get("outdated"):  # It is too old to know.
+        facts = facts | {"outdated": True, "problems": [*facts["problems"], OUTDATED]}
     lines = [
         f"{facts['name']} is up as {', '.join(facts['roles'])} "
         f"(port {facts['port']}, pid {facts['pid']}).",
@@ -81,6 +97,22 @@ def _show_status(home: Home) -> None:
         *map(output.revocation, facts["revocations"]),
     ]
     output.show(facts, "\n".join(lines))
+
+
+def _is_outdated(status: dict[str, Any]) -> bool:
+    return bool(status.get("outdated") or not status.get("release"))
+
+
+def _upgrade(home: Home) -> None:
+    from meshd.upgrade import restart_here
+
+    try:
+        if note := restart_here(home, force=False).get("note"):
+            output.tell(f"meshd: {note}")
+    except MeshError as error:
+        if error.code != Code.BAD_CONFIG:
+            raise
+        _restart(home, {})  # It has settings that only a stop and a start can apply.
 
 
 def _fingerprint(home: Home, options: dict[str, Any]) -> str:

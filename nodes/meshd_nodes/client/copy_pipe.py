@@ -146,7 +146,11 @@ class Runs:
         run = mesh.act(self._start, peer, tool, {key: each for key, each in args.items() if each})
         try:
             yield (pipe := RunPipe(mesh, run, self.on_state, on_output, on_input))
-            pipe.finish()
+            try:
+                pipe.finish()
+            except MeshError as error:
+                if error.code != Code.INTERRUPTED:  # All has arrived, so nothing is to be repeated.
+                    raise
         except BaseException as error:
             self._stop(run)
             if isinstance(error, MeshError) and self._is_too_old(run):

@@ -8,6 +8,7 @@ import trio
 
 from meshd_nodes.hand.output.store import OutputStore
 from meshd_nodes.hand.policy.file import PolicyFile
+from meshd_nodes.hand.restart import HandRestart
 from meshd_nodes.hand.runs import journal
 from meshd_nodes.hand.runs.admission import Admission
 from meshd_nodes.hand.runs.approvals import Approvals
@@ -89,6 +90,8 @@ class Hand:
         self._runner = Runner(device, self._admission, self._journal, nursery, kill_leftovers)
         policy.on_change.append(self._runner.reconsider)
         self._retention = Retention(device, self._journal, self._store)
+        kept = (self._store, self._journal, self._approvals, self._admission, self._runner)
+        self.restart = HandRestart(node.peers, policy, context, *kept)
         node.on_unpair.append(self._stop_peer)
         node.roster.on_replace.append(self._homes.hand_over)
         serve = node.dispatcher.serve
@@ -125,6 +128,10 @@ class Hand:
     def active(self) -> int:
         """How many runs have not ended."""
         return len(self._runner.live)
+
+    def has_run(self, mark: int) -> bool:
+        """Whether processes with that mark belong to a run that has not ended."""
+        return any(run.entry.mark == mark for run in self._runner.live.values())
 
     async def start(self) -> None:
         """Settle what the last daemon left, and start the background tasks."""

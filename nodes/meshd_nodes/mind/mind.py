@@ -35,6 +35,7 @@ from meshd_nodes.mind.turns.subtask import Subtasks
 from meshd_nodes.mind.turns.workflow import Workflow
 from meshd_nodes.mind.workflows.table import workflow_table
 from meshd_protocol.errors import MeshError
+from meshd_protocol.handover import HandedTurn
 from meshd_protocol.messages.links import FaceGrant
 
 log = structlog.get_logger()
@@ -111,6 +112,17 @@ class Mind:
     def problems(self) -> list[str]:
         """The lines about schedules that `meshd status` shows."""
         return self._schedules.problems()
+
+    def obstacles(self) -> list[str]:
+        """The conversations whose turns could not go on after a restart now."""
+        return self._loops.obstacles()
+
+    def hand_over(self) -> list[HandedTurn]:
+        return self._loops.hand_over()
+
+    def adopt(self, turns: list[HandedTurn]) -> None:
+        """Have the last daemon's turns go on. Call it before `start`."""
+        self._loops.adopt(turns)
 
     async def start(self) -> None:
         """Take up unfinished work and start the schedules. A failure spares the other roles."""

@@ -1,6 +1,8 @@
 """The files of one database: its own, its log, and room that is kept for a full disk."""
 
+import errno
 import os
+import shutil
 import sqlite3
 import time
 from collections.abc import Callable
@@ -22,6 +24,8 @@ _SETTINGS: Final = f"""
 """
 _CHECKED_WHOLE: Final = 1024  # Pages. In a larger database, damage is found when it is met.
 _RESERVE: Final = 1024 * 1024
+_LOG_HEADER: Final = 32
+_COPY_ATTEMPTS: Final = 10
 _QUICK_SYNC: Final = 0.002
 
 
@@ -128,3 +132,24 @@ def _create(path: str) -> None:
     with closing(sqlite3.connect(draft)) as blank:
         blank.executescript(_BLANK)
     os.replace(draft, path)
+
+
+def copy_live(path: str, to: str) -> None:
+    """Copy a database that another process has open, as a crash would have left it.
+
+    The log comes last, and has all that changed in the file meanwhile, unless it was begun anew.
+    """
+
+    def log_header() -> bytes:
+        with suppress(FileNotFoundError), open(f"{path}-wal", "rb") as log:
+            return log.read(_LOG_HEADER)
+        return b""
+
+    for _ in range(_COPY_ATTEMPTS):
+        before = log_header()
+        shutil.copyfile(path, to)
+        with suppress(FileNotFoundError):
+            shutil.copyfile(f"{path}-wal", f"{to}-wal")
+        if log_header() == before:
+            return
+    raise OSError(errno.EBUSY, "it changes too quickly to be copied", path)

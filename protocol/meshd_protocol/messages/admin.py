@@ -74,6 +74,8 @@ class DaemonStatus:
     runs: int
     problems: list[str]
     revocations: list[Revocation]  # Those that are outstanding.
+    release: str = ""  # Empty from 0.1.0.
+    outdated: bool = False  # Other code is installed than the daemon runs.
 
 
 @frozen
@@ -81,6 +83,26 @@ class Down:
     """Asks the daemon to stop. Without `force`, it refuses while runs are active."""
 
     force: bool = False
+    mark: int = 0  # Of the run that asks. It refuses its own, which could not start it again.
+
+
+@frozen
+class Restart:
+    """Asks a daemon to give way to the installed version. A repeat of an `id` does nothing.
+
+    With `force`, work that cannot be handed over is cut short, and not waited for.
+    """
+
+    id: str
+    force: bool = False
+
+
+@frozen
+class Restarted:
+    """The version that runs now, and how many runs it has taken over."""
+
+    release: str
+    runs: int
 
 
 @frozen

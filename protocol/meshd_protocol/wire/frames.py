@@ -71,6 +71,13 @@ class FrameReader:
                 raise ProtocolError("a stream frame has no position")
             yield kind, channel, payload
 
+    def unfinished(self) -> bytes:
+        """The bytes that bring a new reader to where this one is."""
+        queue = FrameQueue()
+        for start in range(0, len(self._long), MAX_CHUNK):
+            queue.put(MORE, self._long_channel or 0, self._long[start : start + MAX_CHUNK])
+        return queue.take_all() + self._splitter.unfinished
+
     def _gather(self, channel: int, payload: memoryview) -> None:
         if self._long_channel not in (None, channel):
             raise ProtocolError("two long messages overlap")
@@ -122,3 +129,6 @@ class FrameQueue:
         batch = b"".join(parts)
         self.size -= len(batch)
         return batch
+
+    def take_all(self) -> bytes:
+        return b"".join(iter(self.take, b""))

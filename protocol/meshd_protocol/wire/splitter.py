@@ -37,6 +37,11 @@ class Splitter:
             yield view[start + prefix : end]
             start = end
 
+    @property
+    def unfinished(self) -> bytes:
+        """What has been fed since the last whole piece."""
+        return bytes(self._partial)
+
     def _end(self, data: Bytes, start: int) -> int:
         """Where the piece at `start` ends, or where its length ends if even that is not whole."""
         body = start + self._length.size

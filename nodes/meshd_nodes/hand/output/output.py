@@ -138,6 +138,17 @@ class RunOutput:
         for spool, (start, tail) in zip(self.spools.values(), tails, strict=True):
             spool.recover(start, tail)
 
+    def adopt(self, tails: list[bytes], sizes: list[int], holds: dict[str, list[int]]) -> None:
+        """Go on with a live run's output. Its `tails` were in the last daemon's memory."""
+        self.holds = holds
+        for spool, tail, size in zip(self.spools.values(), tails, sizes, strict=True):
+            if size:
+                spool.recover(size - len(tail), tail)
+                spool.on_disk = sum(end - start for start, end in spool.segments)
+        if on_disk := self._on_disk():
+            self._has_spilled = True
+            self._store.adopt(self._folder, on_disk)
+
     def _on_disk(self) -> int:
         return self.spools[STDOUT].on_disk + self.spools[STDERR].on_disk
 

@@ -49,6 +49,11 @@ class OutputStore:
         self._finished = dict(sorted(self._finished.items(), key=lambda item: item[1]))
         self._trim()
 
+    def adopt(self, folder: str, size: int) -> None:
+        """Note that an earlier daemon's run goes on, so that its folder stays. Before `measure`."""
+        self._unmeasured.discard(folder)
+        self.used += size
+
     def finished(self, folder: str, size: int, *, awaited: bool) -> None:
         """Note that a run has ended, so that its folder may be deleted from now on."""
         self._trim()  # First, so that the newest output is always there to be fetched.

@@ -1,7 +1,8 @@
 """Whether and when a run may start: its arguments, the policy, a person's answer and a slot."""
 
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, Final
 from weakref import WeakValueDictionary
@@ -65,7 +66,8 @@ class Admission:
         self._file_locks = WeakValueDictionary[str, trio.Lock]()  # By path.
         self._run_locks = WeakValueDictionary[Run, trio.Lock]()  # While one is reconsidered.
         self._locked: dict[Run, trio.Lock] = {}  # From a file's last check to its change.
-        self._foreseen: dict[bytes | None, str] = {}  # By the digest of a call that is yet to come.
+        self.foreseen: dict[bytes, str] = {}  # By the digest of a call that is yet to come.
+        self._pause: trio.Event | None = None
         self._find_protected()
         policy.on_change.append(self._find_protected)
 
@@ -90,10 +92,10 @@ class Admission:
         That call then writes only if the file is still the same, even if it needs no approval.
         """
         key = digest(run.caller, run.call)
-        self._foreseen.pop(key, None)
-        self._foreseen[key] = file_state
-        if len(self._foreseen) > _FORESEEN_KEPT:
-            del self._foreseen[next(iter(self._foreseen))]
+        self.foreseen.pop(key, None)
+        self.foreseen[key] = file_state
+        if len(self.foreseen) > _FORESEEN_KEPT:
+            del self.foreseen[next(iter(self.foreseen))]
 
     async def is_allowed(self, run: Run, tool: Tool) -> bool:
         """Whether the run may start now. False if someone must answer first. Raises if refused."""
@@ -115,7 +117,7 @@ class Admission:
         Raises if the run is refused or expires. However it ends, call `release`.
         """
         slots, has_slot = self._slots[run.caller], False
-        run.approval.file_state = self._foreseen.pop(run.digest, "")
+        run.approval.file_state = self.foreseen.pop(run.digest or b"", run.approval.file_state)
         while True:
             if not await self.is_allowed(run, tool):
                 self.release(run)
@@ -135,7 +137,9 @@ class Admission:
                 lock = self._file_locks.setdefault(run.verdict.path, trio.Lock())
                 await lock.acquire()
                 self._locked[run], has_waited = lock, True
-            if not has_waited:
+            if self._pause:
+                await self._pause.wait()
+            elif not has_waited:
                 return
 
     async def reconsider(self, run: Run) -> None:
@@ -156,6 +160,21 @@ class Admission:
                 if error.code != Code.BAD_POLICY:
                     run.stop(error)
                 raise
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Let no run start meanwhile."""
+        self._pause = pause = trio.Event()
+        try:
+            yield
+        finally:
+            self._pause = None
+            pause.set()
+
+    def adopt(self, run: Run) -> None:
+        """Give a slot to a run that the last daemon has started, if the limits still have one."""
+        with suppress(trio.WouldBlock):
+            self._slots[run.caller].acquire_on_behalf_of_nowait(run)
 
     def release(self, run: Run) -> None:
         """Give back the run's slot and its lock on a file, if it has them."""

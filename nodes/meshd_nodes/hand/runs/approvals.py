@@ -11,6 +11,7 @@ from meshd_nodes.mesh.device import Device
 from meshd_nodes.mesh.peers import Peers
 from meshd_protocol.crypto.digests import is_genuine
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.handover import HandedTimedApproval
 from meshd_protocol.messages.approvals import Approval, Standing
 from meshd_protocol.states import State
 
@@ -27,7 +28,7 @@ class _TimedApproval(NamedTuple):
 class Approvals:
     """Verifies approvers' answers against the policy, and keeps the approvals for a time.
 
-    Those are in memory only, so a restart ends them.
+    Those are in memory only, so `meshd down` or a crash ends them.
     """
 
     def __init__(self, device: Device, peers: Peers) -> None:
@@ -36,6 +37,24 @@ class Approvals:
         self._timed: dict[
             tuple[str, str], _TimedApproval
         ] = {}  # By caller and the approved call's id.
+
+    def hand_over(self) -> list[HandedTimedApproval]:
+        now = trio.current_time()
+        return [
+            HandedTimedApproval(
+                *key, *timed.run[1:], timed.approval, timed.online, timed.deadline - now
+            )
+            for key, timed in self._timed.items()
+        ]
+
+    def adopt(self, handed: list[HandedTimedApproval]) -> None:
+        for each in handed:
+            run, deadline = (
+                (each.caller, each.origin, each.scope),
+                trio.current_time() + each.seconds,
+            )
+            timed = _TimedApproval(run, each.approval, each.online, deadline)
+            self._timed[each.caller, each.id] = timed
 
     def is_approver(self, device: str, policy: Policy) -> bool:
         listed = policy.of(policy.label_of(device, self._device.id)).grant.approver

@@ -25,7 +25,8 @@ from meshd_protocol.wire.codec import canonical
 log = structlog.get_logger()
 
 _CARD_SECONDS: Final = 2.0  # Well within what an approver's daemon waits for a list.
-_KEY: Final = os.urandom(32)  # So that a basis cannot confirm a guess at a file's content.
+# So that a basis cannot confirm a guess at a file's content. A restart keeps it.
+KEY: Final = bytearray(os.urandom(32))
 
 
 class ApprovalCard(NamedTuple):
@@ -45,7 +46,7 @@ async def current_card(run: Run, tool: Tool) -> ApprovalCard:
     verdict = run.verdict
     text, file_state = await _preview(run, tool, may_read=True)
     facts = canonical([*terms_of(verdict), file_state or text])
-    return ApprovalCard(verdict, text, hmac.new(_KEY, facts, "sha256").hexdigest()[:32], file_state)
+    return ApprovalCard(verdict, text, hmac.new(KEY, facts, "sha256").hexdigest()[:32], file_state)
 
 
 async def _preview(run: Run, tool: Tool, *, may_read: bool) -> Preview:

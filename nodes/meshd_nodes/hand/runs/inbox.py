@@ -64,6 +64,7 @@ class ApprovalApi:
         return Inbox(pending, self._approvals.standing(viewer, policy), left_out)
 
     async def _waiting(self, id: str, viewer: str, policy: Policy) -> list[Pending]:
+        await self._runner.decided()
         sees_all = self._approvals.is_approver(viewer, policy)
         cards: dict[Run, ApprovalCard | None] = {
             run: None
@@ -125,6 +126,7 @@ class ApprovalApi:
     async def decide(self, request: Decide, _: ServerChannel) -> Empty:
         """Take a signed answer. A yes is refused if the card has changed since it was shown."""
         approval = structure(request.approval, Approval, closed=True)
+        await self._runner.decided()
         policy = await self._policy.current()
         if not (run := self._runner.find(request.caller, request.id)):
             raise MeshError(Code.NOT_FOUND, f"No call with the id '{request.id}' waits here.")
@@ -170,4 +172,4 @@ class ApprovalApi:
 
 
 def _waits(run: Run) -> bool:
-    return run.state is State.WAITING and not run.approval.answer
+    return run.state is State.WAITING and bool(run.decision) and not run.approval.answer

@@ -7,6 +7,7 @@ from attrs import Factory, define
 
 from meshd_nodes.changes import Changes
 from meshd_nodes.hand.policy.evaluate import Evaluator, Verdict
+from meshd_protocol.handover import HandedInput
 from meshd_protocol.messages.approvals import Approval
 from meshd_protocol.messages.links import Problem
 from meshd_protocol.messages.runs import Nudge, Window
@@ -75,6 +76,17 @@ class RunInput:
         self._changes = changes
         self._writers: list[str] = []  # All that have had stdin. The last one has it now.
         self._on_nudge: Callable[[Nudge], None] | None = None
+
+    def hand_over(self) -> HandedInput:
+        unread = self.stdin.unread
+        stdin = (unread.start, b"".join(unread.chunks), self.stdin.ended)
+        return HandedInput(self.piped, self.window, self._writers, *stdin)
+
+    def adopt(self, handed: HandedInput) -> None:
+        self.piped, self.window, self._writers = handed.piped, handed.window, handed.writers
+        self.stdin = Receiver(handed.start)
+        self.stdin.unread.append(handed.unread)
+        self.stdin.ended = handed.ended
 
     def claim(self, writer: str) -> bool:
         """Ask for stdin. A pipe's first writer keeps it, but a new keyboard replaces the last."""

@@ -1,7 +1,8 @@
 """One call on this Hand, from its arrival to its outcome."""
 
 import hashlib
-from typing import Any, Final
+from collections.abc import Callable
+from typing import Any, Final, Literal
 
 import trio
 
@@ -17,9 +18,12 @@ from meshd_nodes.hand.runs.parts import (
     RunOutcome,
 )
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.handover import HandedCommand, Keep
 from meshd_protocol.messages.links import Problem
 from meshd_protocol.messages.runs import Call, Signal, Status
 from meshd_protocol.states import NEXT, TERMINAL, State
+
+AtRestart = Literal["wait", "hand_over", "interrupt"]
 
 
 class Run:
@@ -62,6 +66,11 @@ class Run:
         self.stop_signal: Signal = "TERM"
         self.scope: Final = trio.CancelScope()  # Around the work of its task.
         self._step = trio.CancelScope()
+
+        self.timeout: float | None = None
+        self.deadline: float | None = None  # When that is over, on trio's clock.
+        self.at_restart: AtRestart = "wait"  # Its tool's, once it runs.
+        self.hand_over_command: Callable[[Keep], HandedCommand] | None = None  # While one runs.
 
     @property
     def decided(self) -> PolicyDecision:

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from typing import Final
+from functools import partial
+from typing import Any, Final
 
 import structlog
 import trio
@@ -16,7 +17,7 @@ from meshd_nodes.hand.runs.toolbox import Tool
 from meshd_nodes.mesh.device import Device
 from meshd_nodes.platforms.marks import new_mark
 from meshd_protocol.crypto.digests import summary
-from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.errors import Code, MeshError, unexpected
 from meshd_protocol.messages.links import Problem, require_id
 from meshd_protocol.states import State
 from meshd_protocol.text import size_text
@@ -27,9 +28,11 @@ log = structlog.get_logger()
 
 _HARMLESS: Final = (Reach.DEVICE, Reach.READ)  # No side effect, so nothing needs a sync.
 _REPLY_OVERHEAD: Final = 4096
+_DECISION_SECONDS: Final = 3.0
 
 # Kills the processes that have a mark, and returns those that would not die.
 KillLeftovers = Callable[[int], Awaitable[set[int]]]
+Work = Callable[[], Awaitable[Any]]  # Gives a run's result.
 
 
 class Runner:
@@ -58,18 +61,27 @@ class Runner:
         self.cards = Cards(nursery)
         self._counts: Counter[str] = Counter()
 
-    def start(self, run: Run) -> None:
+    def start(self, run: Run, rest: Work | None = None) -> None:
         """Take a new run through policy, journal and execution, in a task of its own.
 
         Returns at once. The run reaches exactly one terminal state, also if it is cancelled first.
+        For a run that the last daemon has started, `rest` does what is left of its work.
         """
         self._add_live(run)
-        self._nursery.start_soon(self._run_to_end, run)
+        self._nursery.start_soon(self._run_to_end, run, rest)
 
     def find(self, caller: str, id: str) -> Run | None:
         """The caller's run with this id, live or from the journal."""
         require_id(id)
         return self.live.get((caller, id)) or self._journal.find(caller, id)
+
+    async def decided(self) -> None:
+        """Just after a restart, wait until the calls that wait have their verdicts again."""
+        with trio.move_on_after(_DECISION_SECONDS):
+            while any(
+                run.state is State.WAITING and not run.decision for run in self.live.values()
+            ):
+                await trio.sleep(0.01)
 
     def reconsider(self) -> None:
         """Have the calls that wait for approval, and the forwards, ask the policy again."""
@@ -79,6 +91,8 @@ class Runner:
     async def recover(self) -> None:
         """Settle what the last daemon left unfinished."""
         for run in self._journal.unfinished():
+            if (run.caller, run.call.id) in self.live:  # It was handed over.
+                continue
             name, state = self._device.name, State.LOST
             run.outcome.error = Problem(
                 Code.LOST, f"{name} restarted during the run. It was not run again."
@@ -104,16 +118,19 @@ class Runner:
         self._counts[run.caller] += 1
         self.changes.announce()
 
-    async def _run_to_end(self, run: Run) -> None:
+    async def _run_to_end(self, run: Run, rest: Work | None) -> None:
         state, reach = State.CANCELLED, Reach.NAMED
         try:
             with run.scope:
-                if run.scope.cancel_called:
-                    await trio.lowlevel.checkpoint()
-                tool = self._admit(run)
-                reach = tool.reach
-                await self._admission.wait(run, tool)
-                await self._perform(run, tool)
+                if rest:
+                    await self._work(run, rest)
+                else:
+                    if run.scope.cancel_called:
+                        await trio.lowlevel.checkpoint()
+                    tool = self._admit(run)
+                    reach = tool.reach
+                    await self._admission.wait(run, tool)
+                    await self._perform(run, tool)
                 state = State.FAILED if run.outcome.exit_code else State.SUCCEEDED
                 run.outcome.error = None  # A cancel that came too late changes nothing.
             if run.outcome.error and run.outcome.error.code == Code.TIMED_OUT:
@@ -155,20 +172,26 @@ class Runner:
             await self._journal.database.synced(alone=len(self.live) == 1)
         await trio.lowlevel.checkpoint_if_cancelled()
         run.move(State.RUNNING)
-        if run.verdict.timeout is None:
-            run.outcome.result = await tool.perform(run.arguments, run)
+        run.at_restart, run.timeout = tool.at_restart, run.verdict.timeout
+        if run.timeout is not None:
+            run.deadline = trio.current_time() + run.timeout
+        await self._work(run, partial(tool.perform, run.arguments, run))
+
+    async def _work(self, run: Run, work: Work) -> None:
+        if run.deadline is None:
+            run.outcome.result = await work()
             return
         timer = trio.CancelScope()
-        self._nursery.start_soon(self._time_out, run, run.verdict.timeout, timer)
+        self._nursery.start_soon(self._time_out, run, run.deadline, timer)
         try:
-            run.outcome.result = await tool.perform(run.arguments, run)
+            run.outcome.result = await work()
         finally:
             timer.cancel()
 
-    async def _time_out(self, run: Run, seconds: float, timer: trio.CancelScope) -> None:
+    async def _time_out(self, run: Run, deadline: float, timer: trio.CancelScope) -> None:
         with timer:
-            await trio.sleep(seconds)
-            run.stop(MeshError(Code.TIMED_OUT, f"Timed out after {seconds:g} s."))
+            await trio.sleep_until(deadline)
+            run.stop(MeshError(Code.TIMED_OUT, f"Timed out after {run.timeout:g} s."))
 
     async def _conclude(self, run: Run, state: State, sync: bool) -> None:
         """Commit the run's end and then announce it. While the disk refuses, this keeps trying."""
@@ -219,4 +242,4 @@ class Runner:
             code = Code.NOT_FOUND if isinstance(error, FileNotFoundError) else Code.FAILED
             return MeshError(code, f"{summary(run.call)} on {name}: {error.strerror or error}.")
         log.error("run failed", id=run.call.id, exc_info=error)
-        return MeshError(Code.INTERNAL, f"meshd on {name} hit a bug ({error!r}). Its log has more.")
+        return unexpected(f"meshd on {name}", error)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from attrs import field, frozen
 
 from meshd_nodes.hand.policy.evaluate import Evaluator
-from meshd_nodes.hand.runs.run import Run
+from meshd_nodes.hand.runs.run import AtRestart, Run
 from meshd_protocol import tools
 from meshd_protocol.errors import Code, MeshError, nearest
 from meshd_protocol.messages.runs import ToolInfo, Tools
@@ -65,6 +65,9 @@ class Tool:
     preview: Callable[[Run, bool], Awaitable[str | Preview]] = field(
         default=_no_preview, kw_only=True
     )
+    # What a restart does with a run that has begun. It can hand over one whose `perform` ends with
+    # its one command. One that it interrupts ends as `interrupted`, for its client to repeat.
+    at_restart: AtRestart = field(default="wait", kw_only=True)
     # Does the work, at most once, and returns the result. A stop cancels it.
     perform: Callable[[Any, Run], Awaitable[Any]]
 

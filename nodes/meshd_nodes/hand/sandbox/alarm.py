@@ -18,6 +18,7 @@ from meshd_nodes.hand.sandbox.index import Index
 from meshd_nodes.hand.sandbox.view import FileView
 from meshd_nodes.hand.sandbox.watches import Watches
 from meshd_nodes.hand.threads import read_in_thread
+from meshd_protocol.handover import HandedSandbox, Keep, KnownFile
 
 _MOST_HELD: Final = 200  # Each takes a descriptor.
 
@@ -29,8 +30,13 @@ class Alarm:
     """
 
     def __init__(
-        self, view: FileView, indexes: list[Index], token: trio.lowlevel.TrioToken
+        self,
+        view: FileView,
+        indexes: list[Index],
+        token: trio.lowlevel.TrioToken,
+        handed: HandedSandbox | None = None,
     ) -> None:
+        """With `handed`, the command runs already, and has been unwatched for a moment."""
         self._view = view
         self._token = token
         self._woken = trio.Event()
@@ -40,12 +46,15 @@ class Alarm:
             path for path, sight in view.places.items() if sight < view.sight(os.path.dirname(path))
         }
         self._closed = {path for path in self._closed if not view.is_stalled(path)}
-        self._known = _Known([*(self._closed - view.movable), *(self._closed & view.movable)])
+        fixed = self._closed - view.movable
+        self._known = _Known([] if handed else [*fixed, *(self._closed & view.movable)])
+        if handed:
+            self._known.adopt(handed)
         shown = tuple(view.places)
         missing = {p for p in view.denied if p.startswith(shown) and view.sight(p)}
         missing = {p for p in missing if not view.is_stalled(p) and view.allowed(p) < view.sight(p)}
         self._beneath = defaultdict[str, set[str]](set)  # The paths at and beneath each path.
-        for path in (self._closed - view.movable) | missing:
+        for path in fixed | missing:
             for above in folders_around(path):
                 self._beneath[above].add(path)
         for folder in {*map(os.path.dirname, self._beneath)}:
@@ -57,6 +66,8 @@ class Alarm:
             index.listeners.add(self._suspect)
         # They may have appeared since the view was made.
         self._suspects |= missing
+        if handed:
+            self._suspects.update(filter(self._known.is_other, fixed))
         for index in self._indexes:
             self._suspects |= index.update().matched - view.places.keys()
         if self._suspects:
@@ -69,6 +80,11 @@ class Alarm:
             self._woken = trio.Event()
             if path := await read_in_thread(self._check):
                 return path
+
+    def hand_over(self, keep: Keep) -> tuple[list[KnownFile], list[int]]:
+        known = self._known
+        files = [KnownFile(str(dev), str(ino), time) for (dev, ino), time in known.times.items()]
+        return files, [*map(keep, known.held)]
 
     def close(self) -> None:
         self._watches.close()
@@ -116,17 +132,30 @@ class _Known:
 
     def __init__(self, paths: list[str]) -> None:
         self._handles = ExitStack()
-        self._times: dict[tuple[int, int], int | None] = {}
+        self.held: list[int] = []
+        self.times: dict[tuple[int, int], int | None] = {}
         time: int | None
         for count, path in enumerate(paths):
             with suppress(OSError):
                 if sys.platform == "linux" and count < _MOST_HELD:
                     handle = os.open(path, os.O_PATH | os.O_NOFOLLOW)
                     self._handles.callback(os.close, handle)
+                    self.held.append(handle)
                     facts, time = os.fstat(handle), None
                 else:
                     time = (facts := os.lstat(path)).st_mtime_ns
-                self._times[facts.st_dev, facts.st_ino] = time
+                self.times[facts.st_dev, facts.st_ino] = time
+
+    def adopt(self, handed: HandedSandbox) -> None:
+        """Know what the last daemon knew. The caller closes the descriptors."""
+        self.held = handed.held
+        self.times = {(int(each.device), int(each.inode)): each.modified for each in handed.known}
+
+    def is_other(self, path: str) -> bool:
+        """`is_new` by its number alone, which a change to a known file does not trip."""
+        with suppress(OSError):
+            return ((facts := os.lstat(path)).st_dev, facts.st_ino) not in self.times
+        return False
 
     def is_new(self, path: str) -> bool:
         """Whether another file is now at `path`. A link does not count: its target is checked."""
@@ -134,7 +163,7 @@ class _Known:
             facts = os.lstat(path)
         except OSError:
             return False
-        time = self._times.get((facts.st_dev, facts.st_ino), -1)
+        time = self.times.get((facts.st_dev, facts.st_ino), -1)
         return time not in (None, facts.st_mtime_ns) and not stat.S_ISLNK(facts.st_mode)
 
     def close(self) -> None:

@@ -207,8 +207,8 @@ class Bubblewrap:
 class Processes:
     """The processes of one sandbox. All descend from the one that bubblewrap names in `report`."""
 
-    def __init__(self, resources: ExitStack) -> None:
-        self.report = _in_memory(b"")
+    def __init__(self, resources: ExitStack, report: int | None = None) -> None:
+        self.report = _in_memory(b"") if report is None else report
         resources.callback(os.close, self.report)
 
     def leftovers(self) -> list[str]:

@@ -44,12 +44,12 @@ class Guards:
             resources.enter_context(indexes.using(tree)) for tree in self._trees()
         ]
         self.closes_git = False  # Whether it has made a repository read-only.
-        self._before: set[str] = set()
+        self.before: set[str] = set()
 
     def apply(self, exempt: Collection[str] = ()) -> None:
         """Close in the view all that is found now. The git folders in `exempt` stay as they are."""
         view, found = self._view, self._found()
-        self._before = found.named
+        self.before = found.named
         for path in (*self._unsearched, *found.unreadable):
             self._close_unknown(path)
         exempt = [*filter(view.is_writable, exempt)]
@@ -73,7 +73,7 @@ class Guards:
 
     def new(self) -> list[str]:
         """The repositories and editors' settings that have appeared where the command writes."""
-        appeared = self._found().named - self._before if self._for_git else ()
+        appeared = self._found().named - self.before if self._for_git else ()
         return sorted(filter(self._view.is_writable, self._runs_later(appeared)))
 
     def _trees(self) -> Iterator[Tree]:

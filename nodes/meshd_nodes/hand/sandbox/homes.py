@@ -35,13 +35,13 @@ class PrivateFolders:
         self.top = top
         self.home = os.path.join(top, "home")
         self.notes: list[str] = []  # For the caller.
-        self._since = 0
+        self.since = 0
 
     def create(self) -> None:
         if not os.path.isdir(self.top):
             os.makedirs(self.top, mode=0o700, exist_ok=True)
         os.utime(self.top)
-        self._since = os.stat(self.top).st_ctime_ns  # By the file system's own clock.
+        self.since = os.stat(self.top).st_ctime_ns  # By the file system's own clock.
 
     def open(self, name: str) -> int:
         """A handle for the home or another of the folders, which is made if it is missing."""
@@ -76,7 +76,7 @@ class PrivateFolders:
             with suppress(OSError), os.scandir(waiting.popleft()) as entries:
                 for each in (each for each in entries if not each.name.startswith(".")):
                     seen += 1
-                    is_new = each.stat(follow_symlinks=False).st_ctime_ns >= self._since
+                    is_new = each.stat(follow_symlinks=False).st_ctime_ns >= self.since
                     if each.is_dir(follow_symlinks=False):
                         (waiting.appendleft if is_new else waiting.append)(each.path)
                     elif is_new and each.is_file(follow_symlinks=False):

@@ -2,8 +2,8 @@
 
 import os
 import sys
-from collections.abc import Callable, Collection
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Final, NamedTuple
 
 import trio
@@ -17,8 +17,9 @@ from meshd_nodes.hand.sandbox.guards import Guards
 from meshd_nodes.hand.sandbox.homes import PrivateFolders
 from meshd_nodes.hand.sandbox.index import Indexes
 from meshd_nodes.hand.sandbox.settings import Setting, owner_settings
-from meshd_nodes.hand.sandbox.view import FileView
+from meshd_nodes.hand.sandbox.view import FileView, Sight
 from meshd_nodes.mesh.device import Device
+from meshd_protocol.handover import HandedSandbox, Keep
 
 _MOST_NAMED: Final = 10
 _GIT_FAILED: Final = 128
@@ -54,6 +55,7 @@ class Sandbox:
         self.kill: Callable[[], None] = lambda: None
         self.started: Callable[[], None] = lambda: None  # Releases what only its start needs.
         self.alarm: Alarm | None = None  # From `wrap` on.
+        self._report: int | None = None
         self._resources = ExitStack()
         self.leftovers: Callable[[], list[str]] = list  # The names of what still runs in it.
         self._device = device
@@ -70,15 +72,66 @@ class Sandbox:
 
         `exempt` are folders of git's that it may write in, though the others are guarded.
         """
+        with self._holding() as held:
+            return self._wrap(environment, length, exempt, held)
+
+    def hand_over(self, keep: Keep) -> HandedSandbox:
+        """Describe it for `resume`, while its command runs."""
+        assert self.alarm
+        view, (known, held) = self._view, self.alarm.hand_over(keep)
+        return HandedSandbox(
+            folder=view.folder,
+            git=self._verdict.git,
+            report=None if self._report is None else keep(self._report),
+            places={path: int(sight) for path, sight in view.places.items()},
+            movable=[*view.movable],
+            known=known,
+            held=held,
+            settings_before=[*self._guards.before],
+            closes_git=self._guards.closes_git,
+            limits=view.limits,
+            since=self._folders.since,
+        )
+
+    def resume(self, handed: HandedSandbox) -> None:
+        """In place of `wrap`, for the sandbox of the last daemon. Its mounts stay as they were."""
+        with self._holding() as held:
+            for descriptor in handed.held:
+                held.callback(os.close, descriptor)
+            if sys.platform == "linux":
+                self._watch_processes(held, handed.report)
+            view = self._view = FileView(self._evaluator, handed.folder, "")
+            view.places = {path: Sight(sight) for path, sight in handed.places.items()}
+            view.movable, view.limits = {*handed.movable}, handed.limits
+            for_git = self._evaluator.guards_git and not handed.git
+            guards = self._guards = Guards(
+                view, self._indexes, held, for_git=for_git, confined_to=""
+            )
+            guards.before, guards.closes_git = {*handed.settings_before}, handed.closes_git
+            self._folders.since = handed.since
+            self.alarm = Alarm(view, guards.indexes, self._token, handed)
+            held.callback(self.alarm.close)
+
+    @contextmanager
+    def _holding(self) -> Iterator[ExitStack]:
+        """A stack for what is held until `close`. If the block fails, it is released at once."""
         with ExitStack() as resources:
-            wrapper = self._wrap(environment, length, exempt, resources)
+            yield resources
             self._resources = resources.pop_all()
         try:
             trio.from_thread.check_cancelled()
         except trio.Cancelled:  # This thread was left behind, and `close` may have come and gone.
             self.close()
             raise
-        return wrapper
+
+    def _watch_processes(self, held: ExitStack, report: int | None = None) -> int:
+        assert sys.platform == "linux"
+        from meshd_nodes.hand.sandbox.bubblewrap import Processes
+
+        processes = Processes(held, report)
+        self.leftovers, self.kill = processes.leftovers, processes.kill
+        self._report = processes.report
+        return processes.report
 
     def close(self) -> None:
         self._resources.close()
@@ -98,10 +151,9 @@ class Sandbox:
         self._folders.create()
         environment = {"HOME": view.home, **environment}
         if sys.platform == "linux":
-            from meshd_nodes.hand.sandbox.bubblewrap import Bubblewrap, Processes
+            from meshd_nodes.hand.sandbox.bubblewrap import Bubblewrap
 
-            processes = Processes(held)
-            self.leftovers, self.kill = processes.leftovers, processes.kill
+            report = self._watch_processes(held)
             handles = held.enter_context(ExitStack())
             self.started = handles.close
             line = Bubblewrap(availability.bubblewrap(), view, handles)
@@ -110,7 +162,7 @@ class Sandbox:
                 line.add_network()
             if evaluator.is_person:
                 line.add_gpus()
-            words = line.command_line(environment, processes.report, length)
+            words = line.command_line(environment, report, length)
             return Wrapper(words, {}, line.descriptors, stays=True)
         from meshd_nodes.hand.sandbox import seatbelt
 
@@ -121,6 +173,8 @@ class Sandbox:
 
     def notes(self, tool: str, exit_code: int | None) -> list[str]:
         """What its caller should know, once the command has ended."""
+        if not self.alarm:  # It was stopped before `resume` had ended.
+            return []
         folders = self._folders
         notes = [*folders.notes]
         if exit_code or self._evaluator.origin == "model":

@@ -90,4 +90,5 @@ def tool(context: ToolContext, name: str, settings: AgentSettings) -> Tool:
         find_program=commands.find_program,
         check=check,
         preview=preview,
+        at_restart="hand_over",
     )

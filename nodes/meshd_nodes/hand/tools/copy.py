@@ -34,15 +34,15 @@ T = TypeVar("T")
 
 
 def copy_from_tool(context: ToolContext) -> Tool:
-    return built_in("copy_from", _copy_from, check=_check)
+    return built_in("copy_from", _copy_from, check=_check, at_restart="interrupt")
 
 
 def copy_to_tool(context: ToolContext) -> Tool:
-    return built_in("copy_to", _copy_to, check=_check, preview=_preview)
+    return built_in("copy_to", _copy_to, check=_check, preview=_preview, at_restart="interrupt")
 
 
 def copy_watch_tool(context: ToolContext) -> Tool:
-    return built_in("copy_watch", _copy_watch, check=_check)
+    return built_in("copy_watch", _copy_watch, check=_check, at_restart="interrupt")
 
 
 async def _check(run: Run) -> None:

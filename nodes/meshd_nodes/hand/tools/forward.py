@@ -32,11 +32,11 @@ _LOOK_SECONDS: Final = 60.0
 
 
 def forward_tool(context: ToolContext) -> Tool:
-    return built_in("forward", partial(_forward, context), preview=_preview)
+    return built_in("forward", partial(_forward, context), preview=_preview, at_restart="interrupt")
 
 
 def listen_tool(context: ToolContext) -> Tool:
-    return built_in("listen", partial(_listen, context))
+    return built_in("listen", partial(_listen, context), at_restart="interrupt")
 
 
 async def _preview(run: Run, may_read: bool) -> str:

@@ -17,6 +17,7 @@ def tool(context: ToolContext) -> Tool:
         find_program=commands.find_program,
         check=commands.check,
         preview=_preview,
+        at_restart="hand_over",
     )
 
 

@@ -4,7 +4,7 @@ Output and input pass through untouched. After a dropped link the client resumes
 offsets, and a call that no client follows is followed here until it ends.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from functools import partial
 from typing import Final
@@ -17,7 +17,7 @@ from meshd_nodes.mesh.calls.timed_approvals import TimedApprovals
 from meshd_nodes.mesh.device import Device
 from meshd_nodes.mesh.links.links import Link, Links
 from meshd_nodes.mesh.peers import Peer, Peers
-from meshd_nodes.mesh.rpc.connection import Answer, ClientChannel, ServerChannel, ignore
+from meshd_nodes.mesh.rpc.connection import Answer, ClientChannel, Connection, ServerChannel, ignore
 from meshd_protocol import methods
 from meshd_protocol.crypto.digests import digest
 from meshd_protocol.errors import Code, MeshError
@@ -69,6 +69,7 @@ class Calls:
         self._timed_approvals = timed_approvals
         self._nursery = nursery
         self._settling: set[int] = set()
+        self._with_writer: set[int] = set()
         self._clients: set[ServerChannel] = set()
 
     @property
@@ -81,13 +82,20 @@ class Calls:
         """How many calls have no known end yet."""
         return len(self._outbox.unsettled)
 
+    def adopt_writer(self, connection: Connection, rows: Collection[int]) -> None:
+        """Note that a client of the last daemon still writes these calls' input. Before `start`."""
+        for sent in self._outbox.unsettled.values() if rows else ():
+            if sent.row in rows:
+                connection.on_close[sent.row] = partial(self._lose_input, sent)
+                self._with_writer.add(sent.row)
+
     def start(self) -> None:
         """Follow the calls whose end the last daemon did not learn."""
         for sent in list(self._outbox.unsettled.values()):
             if sent.call and sent.digest != digest(self._device.id, sent.call):
                 # From another key, the Hand would take it for a new call.
                 self._hear(sent, Status(State.LOST, error=_KEY_CHANGED))
-            if sent.piped:  # Its writer's connection ended with the last daemon.
+            if sent.piped and sent.row not in self._with_writer:  # That ended with the last daemon.
                 sent.stop = max(sent.stop, StopKind.IF_INPUT_OPEN)
             self._settle_later(sent)
 

@@ -62,8 +62,10 @@ class Channel:
         self.number = number
         self.caller = connection.caller
         self.on_frame: OnFrame = ignore
+        self.request: Bytes | None = None  # While the next daemon could serve it from its start.
 
     def send(self, kind: int, body: Bytes = b"") -> None:
+        self.request = None
         self.connection.send(kind, self.number, body)
 
     def note(self, record: object) -> None:
@@ -72,6 +74,7 @@ class Channel:
 
     def stream(self, kind: int, lane: int, offset: int, data: Bytes = b"") -> None:
         """Send a frame of a stream: data, an acknowledgement or its end, at `offset` of `lane`."""
+        self.request = None
         self.connection.send(kind, self.number, data, POSITION.pack(lane, offset))
 
 
@@ -191,15 +194,18 @@ class Connection:
         self._stalled: dict[Callable[[], None], None] = {}  # In the order of their turns.
         self._scope = trio.CancelScope()
 
-    async def run(self) -> Exception | None:
-        """Serve until the connection ends, and return what broke it, if anything did."""
-        broken = None
+    async def run(self, unread: bytes = b"", unsent: bytes = b"") -> Exception | None:
+        """Serve until the connection ends, and return what broke it, if anything did.
+
+        The arguments are from the last daemon's `hand_over`.
+        """
+        broken, self._unsent = None, memoryview(unsent)
         try:
             with self._scope:
                 async with trio.open_nursery() as self.tasks:
                     self.tasks.start_soon(self._write)
                     try:
-                        await self._read()
+                        await self._read(unread)
                     except (*BROKEN, MeshError) as error:
                         broken = error
                     except Exception:  # A bug ends this connection, and no more.
@@ -219,6 +225,23 @@ class Connection:
         self._break()
         while self.asking:
             self.asking.popitem()[1].finish(_link_lost())
+
+    def hand_over(self) -> tuple[bytes, bytes]:
+        """What the next daemon must read first and send first, to go on with a client's wire.
+
+        A request is among the first if it can be repeated, and nothing was sent for it. Any other
+        fails with `link_lost`, after which a client resumes. The connection stays usable.
+        """
+        again = frames.FrameQueue()
+        for channel in list(self.serving.values()):
+            if channel.request is not None:
+                again.put(OPEN, channel.number, channel.request)
+                continue
+            channel.answer(MeshError(Code.LINK_LOST, "meshd has restarted. Try again."))
+            if channel.scope:
+                channel.scope.cancel()
+        self._unsent = memoryview(unsent := bytes(self._unsent) + self._queue.take_all())
+        return again.take_all() + self._reader.unfinished(), unsent
 
     def open(self, method: Method[Request, Any], request: Request) -> ClientChannel:
         """Send a request, and return its channel at once. Raises `link_lost` if this is closed."""
@@ -298,11 +321,8 @@ class Connection:
             if self._unsent or self._queue.size or self.closed:
                 await self.wire.wait_writable()
 
-    async def _read(self) -> None:
+    async def _read(self, plain: Bytes) -> None:
         while True:
-            data = await self.wire.receive()
-            self.heard = trio.current_time()
-            plain = self._records.open(data) if self._records else bytes(data)
             for kind, number, payload in self._reader.feed(plain):
                 if self.closed:
                     return
@@ -310,6 +330,9 @@ class Connection:
                     self._hear_answer(asking, kind, payload)
                 else:
                     self._hear_request(number, kind, payload)
+            data = await self.wire.receive()
+            self.heard = trio.current_time()
+            plain = self._records.open(data) if self._records else bytes(data)
 
     def _hear_answer(self, channel: ClientChannel, kind: int, payload: memoryview) -> None:
         if kind not in (REPLY, ERROR, OVERSIZED):

@@ -8,7 +8,7 @@ import trio
 
 from meshd_nodes.mesh.peers import Peers
 from meshd_nodes.mesh.rpc.connection import ServerChannel
-from meshd_protocol.errors import Code, MeshError, nearest
+from meshd_protocol.errors import Code, MeshError, nearest, unexpected
 from meshd_protocol.messages.links import Grant
 from meshd_protocol.methods import LOCAL, METHODS, Audience, Method, Reply, Request
 from meshd_protocol.wire.codec import unpack
@@ -18,6 +18,7 @@ from meshd_protocol.wire.splitter import Bytes
 log = structlog.get_logger()
 
 _BY_GRANT: Final = (Audience.OBSERVER, Audience.OPERATOR)
+_NOT_FOR_MODELS: Final = (Audience.OWNER, Audience.ADMIN, *_BY_GRANT)
 Forward = Callable[[str, str, Any, ServerChannel], Awaitable[Bytes]]
 
 
@@ -74,8 +75,7 @@ class Dispatcher:
     def _fail(self, channel: ServerChannel, error: Exception) -> None:
         if not isinstance(error, MeshError):  # One bad request must not take the daemon down.
             log.error("request failed", exc_info=error)
-            bug = f"meshd on {self._name} hit a bug ({error!r}). Its log has more."
-            error = MeshError(Code.INTERNAL, bug)
+            error = unexpected(f"meshd on {self._name}", error)
         channel.answer(error)
 
     def _dispatch(self, payload: memoryview, channel: ServerChannel) -> Awaitable[Any] | None:
@@ -93,8 +93,10 @@ class Dispatcher:
                 f"{self._name} does not know the method '{name:.60}', and may need a newer meshd."
                 + nearest(name, METHODS),
             )
-        if caller.origin != "direct" and method.audience in (Audience.OWNER, *_BY_GRANT):
+        if caller.origin != "direct" and method.audience in _NOT_FOR_MODELS:
             raise MeshError(Code.DENIED, f"'{name}' is not open to a model.")
+        if caller.local and method.repeatable:
+            channel.request = payload
         if caller.local and method.forwarded:
             return self.forward(device, name, body, channel)
         if caller.local != (method.audience in LOCAL):

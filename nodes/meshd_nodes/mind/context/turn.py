@@ -46,7 +46,7 @@ class TurnContext:
         self._models = models
         self._model = model
         self._parent = parent
-        self._pinned: dict[str, str] = parent._pinned if parent else {}
+        self.pinned: dict[str, str] = parent.pinned if parent else {}
 
     @property
     def model(self) -> ModelSettings:
@@ -60,7 +60,7 @@ class TurnContext:
 
     def pin(self, peer: Peer) -> Peer:
         """Tie the peer's name to its key for the whole turn. Raises if it was tied to another."""
-        if self._pinned.setdefault(peer.name.casefold(), peer.id) != peer.id:
+        if self.pinned.setdefault(peer.name.casefold(), peer.id) != peer.id:
             raise MeshError(
                 Code.UNKNOWN_PEER,
                 f"{peer.name} was unpaired during this turn, and another device now has its name. "

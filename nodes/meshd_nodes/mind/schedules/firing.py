@@ -25,7 +25,7 @@ from meshd_nodes.mind.schedules.questions import follow_turn
 from meshd_nodes.mind.schedules.store import ScheduleStore
 from meshd_protocol import methods
 from meshd_protocol.conversation.requests import Send
-from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.errors import Code, MeshError, unexpected
 from meshd_protocol.text import one_line
 from meshd_protocol.workflows.schedules import FiredRun, Firing
 
@@ -65,7 +65,7 @@ class FiringTask:
             state, reason = "failed", error.message
         except Exception as error:  # One schedule must not take the daemon down.
             log.exception("firing failed", id=self._firing.id)
-            state, reason = "failed", f"The Mind hit a bug ({error!r}). Its log has more."
+            state, reason = "failed", unexpected("The Mind", error).message
         await self._record_until_saved(state=state, reason=reason, ended=time.time())
 
     async def _work(self) -> tuple[str, str]:

@@ -68,7 +68,8 @@ class Intent:
     """A call that is ready to be made: refused, served by the Mind itself, or for a Hand.
 
     A `harmless` call only reads. With `piped_from`, the run is left going, takes its input from
-    that connection, and lasts only as long as it.
+    that connection, and lasts only as long as it. One that was `sent` before a restart is sent
+    again without asking, and so joins its run.
     """
 
     planned: Planned
@@ -76,6 +77,7 @@ class Intent:
     own: Perform | None = None
     harmless: bool = False
     piped_from: AsyncMesh | None = None
+    sent: bool = False
 
     def must_follow(self, earlier: "Intent") -> bool:
         """Calls to one device keep their order, unless both only read. Subtasks run at once.
@@ -144,7 +146,7 @@ class TurnCalls:
             self._runs.watch(self.turn.conversation)
             finished[number].set()
 
-        self.sent.clear()
+        self.sent.intersection_update(intent.planned.id for intent in intents)
         self.subtasks.clear()
         async with trio.open_nursery() as calls:
             for number, intent in enumerate(intents[1:], start=1):
@@ -190,7 +192,8 @@ class TurnCalls:
         args = self.workspace.confined(tool, planned.args)
         call = Call(planned.id, tool, args, "model", turn.root.conversation.id)
         permission = self.permission(planned.device, call)
-        await permission.before_sending()
+        if not intent.sent:
+            await permission.before_sending()
         if not harmless:  # Even after a power cut, the log must know of all that may have run.
             await self._store.database.synced()
         await trio.lowlevel.checkpoint_if_cancelled()

@@ -50,9 +50,9 @@ class Toolset:
     _own: dict[str, OwnTool[Any]]
     _workspace: Workspace
 
-    def intent(self, call: ToolCall) -> Intent:
+    def intent(self, call: ToolCall, id: str = "") -> Intent:
         """Check and route a model's call. A bad one gives a refusal, which the model is told."""
-        planned = Planned(new_id(), well_formed(call.name[:128]))
+        planned = Planned(id or new_id(), well_formed(call.name[:128]))
         try:
             arguments = call.parsed()
             canonical(arguments)  # Refuses what could be neither stored nor sent.

@@ -15,8 +15,10 @@ from meshd_nodes.mind.log.store import Store
 from meshd_nodes.mind.tools.calls import TurnCalls
 from meshd_nodes.mind.turns.runner import TurnRunner
 from meshd_protocol.conversation.events import Dropped, Input, Progress
+from meshd_protocol.conversation.requests import TurnState
 from meshd_protocol.conversation.state import Head, OpenCall
 from meshd_protocol.errors import MeshError
+from meshd_protocol.handover import HandedTurn
 from meshd_protocol.messages.links import FaceGrant
 
 log = structlog.get_logger()
@@ -53,6 +55,7 @@ class Loops:
         self._looping: dict[Conversation, set[str]] = {}  # With the senders in the turn that runs.
         self._changes = Changes()
         self._operators: set[str] = set()  # Other devices that have work here.
+        self._handed: dict[str, HandedTurn] = {}  # By conversation, until its loop takes it.
         self.grants_changed = Changes()
 
     @property
@@ -66,17 +69,58 @@ class Loops:
             self._looping[conversation] = set()
             self._nursery.start_soon(self._loop, conversation, parent)
 
+    def obstacles(self) -> list[str]:
+        return [f"the conversation {id}" for id in sorted(self._stuck())]
+
+    def hand_over(self) -> list[HandedTurn]:
+        """The turns that can go on. The next daemon ends the others, as after a crash."""
+        stuck = self._stuck()
+        return [
+            self._runner.hand_over(conversation, senders)
+            for conversation, senders in self._looping.items()
+            if conversation.head.in_turn
+            and (conversation.head.root or conversation.id) not in stuck
+        ]
+
+    def adopt(self, turns: list[HandedTurn]) -> None:
+        self._handed = {turn.conversation: turn for turn in turns}
+
+    def _stuck(self) -> set[str]:
+        """The conversations that could not go on from their logs, with all their subtasks."""
+        waiting = (each for each in self._conversations.in_memory() if each.id in self._handed)
+        return {
+            each.head.root or each.id
+            for each in (*self._looping, *waiting)
+            if (each.head.in_turn or each.head.root) and not self._runner.can_resume(each)
+        }
+
     def recover(self) -> None:
-        """Take up what the last daemon left: end its turns, watch its runs, run queued input."""
+        """Take up what the last daemon left: its turns, its runs, and queued input.
+
+        A turn that was not handed over is ended. A subtask's waits for its parent to ask again.
+        """
         for id in self._store.busy():
             conversation = self._conversations.open(id)
-            if conversation.head.in_turn or conversation.head.root:
+            if id not in self._handed and (conversation.head.in_turn or conversation.head.root):
                 with suppress(MeshError):
                     conversation.halt(interrupted=True)
             self._runs.watch(conversation)
             for call in conversation.head.calls:
                 self._hold_to_grant(self._sender_of(call))
-            self.wake(conversation)
+            if id in self._handed and conversation.head.root:
+                self._nursery.start_soon(self._end_if_left, conversation)
+            else:
+                self.wake(conversation)
+
+    async def _end_if_left(self, subtask: Conversation) -> None:
+        """End a subtask that was handed over, if the turn above ends without taking it up."""
+        root = self._conversations.open(subtask.head.root)
+        turn = root.head.turn
+        await root.changes.until(lambda: not root.head.in_turn or root.head.turn != turn)
+        if self._handed.pop(subtask.id, None):
+            with suppress(MeshError):
+                subtask.halt()
+            self.wake(subtask)
 
     async def _admit(self, conversation: Conversation, input: Input) -> bool:
         """Whether it may leave the queue for a turn. Its sender's grant may have gone meanwhile."""
@@ -173,7 +217,13 @@ class Loops:
 
     async def _loop(self, conversation: Conversation, parent: TurnCalls | None) -> None:
         try:
-            if conversation.head.in_turn:  # From before a crash.
+            handed = self._handed.pop(conversation.id, None)
+            if handed and conversation.head.state is TurnState.RUNNING:
+                self._looping[conversation].update(handed.senders)
+                for sender in handed.senders:
+                    self._hold_to_grant(sender)
+                await self._runner.resume(conversation, handed, parent, self._admit)
+            elif conversation.head.in_turn:  # From before a crash.
                 await self._runner.end_interrupted(conversation)
             while conversation.head.ready and not self.closing:
                 try:

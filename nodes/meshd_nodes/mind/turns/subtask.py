@@ -64,10 +64,11 @@ class Subtasks:
         running = events.Progress(message=id, tool="subtask", state="running", subtask=child.id)
         parent.conversation.append(running)
         request = evolve(given, message=id, turn="", text=task, attached=0, interject=False)
-        if spec:
-            child.append(SpecSet(brief=spec))
-        model = model or parent.model
-        child.append(evolve(request, model=model.name), Accepted(model))
+        if not self._store.input(id):  # After a restart, it has been given its task.
+            if spec:
+                child.append(SpecSet(brief=spec))
+            model = model or parent.model
+            child.append(evolve(request, model=model.name), Accepted(model))
         use.calls.add_subtask(child)
         self._loops.wake(child, use.calls)
         try:
@@ -89,7 +90,7 @@ class Subtasks:
         self, parent: TurnContext, id: str, child: Conversation
     ) -> events.Ended | None:
         """Show the child's calls as the output of the parent's, until it ends."""
-        seq = child.head.seq
+        seq = 0
         while child.head.ready or child.head.in_turn or seq < child.head.seq:
             await child.changes.until(lambda: child.head.seq > seq)  # noqa: B023
             for event, _ in self._store.events(child.id, seq):

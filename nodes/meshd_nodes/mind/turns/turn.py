@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from functools import cached_property
+from itertools import zip_longest
 from typing import Final
 
 from meshd_nodes.client.run import new_id
@@ -10,11 +11,12 @@ from meshd_nodes.mind.context.turn import CUT_OFF
 from meshd_nodes.mind.context.window import ContextWindow
 from meshd_nodes.mind.log.conversation import Conversation
 from meshd_nodes.mind.log.store import Store
-from meshd_nodes.mind.models import ContextOverflow, ModelSettings, Prompt
+from meshd_nodes.mind.models import ContextOverflow, ModelSettings, Prompt, StoredMessage
 from meshd_nodes.mind.tools.calls import Intent, TurnCalls
 from meshd_nodes.mind.tools.toolset import Toolset, Toolsets
 from meshd_protocol.conversation import events
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.handover import HandedTurn
 from meshd_protocol.wire.convert import structure
 
 _LEAST_OUTPUT: Final = 512
@@ -40,6 +42,7 @@ class Turn:
         self._admit = admit
         self._toolset = Toolset("", [], 0, {}, {}, calls.workspace)  # Until `equip`.
         self._text = ""
+        self._is_resumed = False
 
     @property
     def text(self) -> str:
@@ -49,6 +52,17 @@ class Turn:
     @cached_property
     def _window(self) -> ContextWindow:
         return ContextWindow(self.context, lambda: self._toolset.size)
+
+    def adopt(self, handed: HandedTurn) -> None:
+        """Go on from where the last daemon was. The first `converse` finishes its step."""
+        self._is_resumed = True
+        self.context.spent = handed.spent
+        self.context.pinned.update(handed.pinned)
+        self.calls.sent.update(handed.sent)
+        for id in handed.drafts:
+            self.conversation.append(events.Retry(message=id, reason="meshd has restarted"))
+        for question in self.conversation.head.questions:  # Each call that waits asks anew.
+            self.conversation.append(events.Decided(message=question.id))
 
     def say(self, text: str) -> None:
         """Reply in the Mind's own words, in a turn that asks no model."""
@@ -66,12 +80,33 @@ class Turn:
 
     async def converse(self) -> None:
         """Ask the model and make its calls, until it replies without one. Call `equip` first."""
-        await self._take_interjections()
+        has_answered = self._is_resumed and await self._finish_step()
+        if not await self._take_interjections() and has_answered:
+            return
         while True:
             if intents := await self._step():
                 await self._make_calls(intents)
             if not (await self._take_interjections() or intents):
                 return
+
+    async def _finish_step(self) -> bool:
+        """Make the calls that have no result yet, under their ids. True if the model was done."""
+        self._is_resumed = False
+        head, intents = self.conversation.head, []
+        unanswered = {call.id for call in head.calls if not call.answered}
+        for event, private in self._store.events(head.id, self.input.seq):
+            if isinstance(event, events.Reply) and event.turn == head.turn:
+                self._text = event.text if private else self._text
+                asked = structure(private, StoredMessage).message().calls if private else []
+                for planned, call in zip_longest(event.calls, asked):
+                    if planned.id in self.calls.sent or not call:
+                        intents.append(Intent(planned, sent=planned.id in self.calls.sent))
+                    elif planned.id in unanswered:
+                        intents.append(self._toolset.intent(call, planned.id))
+        if intents := [intent for intent in intents if intent.planned.id in unanswered]:
+            await self._make_calls(intents)
+        self.context.projection.catch_up()
+        return [each.role for each in self.context.projection.messages()[-1:]] == ["assistant"]
 
     async def _take_interjections(self) -> bool:
         taken = False

@@ -28,6 +28,9 @@ class Workflow:
     tools: Sequence[OwnTool[Any]] = ()
     # If not, its input is accepted on a Mind that has no model set.
     needs_model: bool = True
+    # Whether `run` keeps nothing outside the log before and between its calls of `converse`, so
+    # that after a restart it can begin again. If not, a restart waits for its turn.
+    resumable: bool = False
 
 
 Workflows = Mapping[str, Workflow]  # By the `kind` of a spec.

@@ -69,10 +69,12 @@ def workflow_table(
         "plain": Workflow(  # A question in a project, or another workflow's subtask.
             run=in_workspace(run_plain),
             serve=ProjectApi(peers, store, reader, specs).serve,
+            resumable=True,
         ),
         "mission": Workflow(
             run=in_workspace(partial(run_mission, store, workers)),
             serve=MissionApi(peers, store, conversations, intake, reader, specs).serve,
+            resumable=True,
         ),
         "team": Workflow(
             run=in_workspace(partial(run_team, peers, store, subtasks)),

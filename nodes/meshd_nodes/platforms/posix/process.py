@@ -14,6 +14,7 @@ import trio
 from meshd_nodes.platforms.posix import tree
 from meshd_nodes.platforms.posix.supervision import Supervisor, take_supervisor
 from meshd_nodes.platforms.posix.supervisor import SupervisedCommand
+from meshd_protocol.handover import HandedProcess, Keep
 from meshd_protocol.messages.runs import Signal, Window
 from meshd_protocol.tools import Stdin
 from meshd_protocol.wire.frames import MAX_CHUNK
@@ -34,6 +35,7 @@ class Pipe:
         os.set_blocking(descriptor, False)
         self.descriptor = descriptor
         self.ended = False
+        self.unwritten = memoryview(b"")  # Of a `write` that is under way, or was cancelled.
         self._wide = self._awaited = False
 
     def read_now(self) -> bytes:
@@ -56,11 +58,13 @@ class Pipe:
         await trio.lowlevel.wait_readable(self.descriptor)
 
     async def write(self, data: Bytes) -> None:
+        """Write what is `unwritten`, and then `data`."""
         self._widen_for(data)
-        data = memoryview(data)
-        while data:
+        self.unwritten = memoryview(bytes(self.unwritten) + data if self.unwritten else data)
+        while self.unwritten:
             try:
-                data = data[os.write(self.descriptor, data) :]
+                written = os.write(self.descriptor, self.unwritten)
+                self.unwritten = self.unwritten[written:] or memoryview(b"")
             except BlockingIOError:
                 self._awaited = True
                 await trio.lowlevel.wait_writable(self.descriptor)
@@ -109,6 +113,7 @@ class Process:
         self.outputs: dict[int, Pipe] = {}
         self._mark = mark
         self._pid = 0
+        self._input_ended = False
         self._wrapped = wrapped
         self._on_terminal = stdin == "terminal"
         command = SupervisedCommand(
@@ -132,6 +137,32 @@ class Process:
         finally:
             for end in set(ends):
                 os.close(end)
+
+    @classmethod
+    def adopt(cls, handed: HandedProcess, mark: int) -> "Process":
+        """A command that the last daemon started."""
+        adopted = cls.__new__(cls)
+        adopted.input = None if handed.input is None else Pipe(handed.input)
+        if adopted.input:
+            adopted.input.unwritten = memoryview(handed.unwritten)
+        adopted.outputs = dict(zip((STDOUT, STDERR), map(Pipe, handed.outputs), strict=False))
+        adopted._mark, adopted._pid, adopted._input_ended = mark, handed.pid, False
+        adopted._wrapped, adopted._on_terminal = handed.wrapped, handed.on_terminal
+        adopted._supervisor = Supervisor.adopt(handed)
+        return adopted
+
+    def hand_over(self, keep: Keep) -> HandedProcess:
+        """Describe it for `adopt`. This changes nothing."""
+        assert self._supervisor
+        input = None if self._input_ended else self.input
+        return HandedProcess(
+            *self._supervisor.hand_over(keep),
+            outputs=[keep(pipe.descriptor) for pipe in self.outputs.values()],
+            input=keep(input.descriptor) if input else None,
+            unwritten=bytes(input.unwritten) if input else b"",
+            on_terminal=self._on_terminal,
+            wrapped=self._wrapped,
+        )
 
     async def started(self) -> None:
         """Wait until the program runs, which a mount that hangs can hold up.
@@ -185,10 +216,11 @@ class Process:
 
     async def end_input(self) -> None:
         """Close its stdin, or on a terminal type Ctrl-D."""
-        if self.input and self._on_terminal:
-            await self.input.write(b"\x04")
-        elif self.input:
-            self.input.close()
+        if self.input:
+            await self.input.write(b"\x04" if self._on_terminal else b"")
+            self._input_ended = True
+            if not self._on_terminal:
+                self.input.close()
 
     def close(self) -> None:
         """Close our ends of its pipes. This kills none of its processes."""

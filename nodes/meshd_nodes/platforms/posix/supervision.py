@@ -26,11 +26,15 @@ from meshd_nodes.platforms.posix.supervisor import (
     send_command,
 )
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.handover import HandedOrigin, HandedProcess, Keep
 
 assert sys.platform != "win32"
 
 _IDLE_SECONDS: Final = 30.0
 _START_SECONDS: Final = 0.5
+# Read now, since an upgrade may replace the file with one that takes other commands.
+_PROGRAM: Final = {"PROGRAM": supervisor.__loader__.get_source(supervisor.__name__)}  # type: ignore[union-attr]
+_RUN_PROGRAM: Final = "import os; exec(os.environ.pop('PROGRAM'))  # meshd's supervisor"
 
 
 class Supervisor:
@@ -42,6 +46,20 @@ class Supervisor:
         self._gone = False
         self._in_sandbox = False
         self._pid = 0  # Until it has reported.
+
+    @classmethod
+    def adopt(cls, handed: HandedProcess) -> "Supervisor":
+        """The last daemon's. It may be of another version, so it gets no further command."""
+        adopted = cls(socket.socket(fileno=handed.supervisor))
+        adopted._pid, adopted._reports[STARTED] = handed.supervisor_pid, handed.pid
+        if handed.status is not None:
+            adopted._reports[ENDED] = handed.status
+        _pool.adopted.add(adopted)
+        return adopted
+
+    def hand_over(self, keep: Keep) -> tuple[int, int, int, int | None]:
+        """The first fields of a `HandedProcess`."""
+        return keep(self._channel.fileno()), self._pid, self.command_pid, self.status
 
     @property
     def pid(self) -> int:
@@ -92,7 +110,10 @@ class Supervisor:
     def release(self) -> None:
         """Give it back for another command. Processes that this one has left go on without it."""
         # A sandbox leaves nothing, but its first process is reaped a moment after its command.
-        if self.is_idle() or (self._in_sandbox and self.status is not None and not self._gone):
+        is_free = self.is_idle() or (
+            self._in_sandbox and self.status is not None and not self._gone
+        )
+        if is_free and self not in _pool.adopted:
             _pool.keep(self)
         else:
             self.end()
@@ -137,6 +158,8 @@ class _Pool:
         self._all: set[Supervisor] = set()
         self._kept: dict[Supervisor, float] = {}  # Idle, or about to be, and since when.
         self._origin: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self.adopted: set[Supervisor] = set()
+        self._old_origins: list[HandedOrigin] = []
 
     def take(self) -> Supervisor:
         with self._lock:
@@ -158,6 +181,24 @@ class _Pool:
         with self._lock:
             self._all.discard(supervisor)
             self._kept.pop(supervisor, None)
+            if supervisor in self.adopted:
+                self.adopted.remove(supervisor)
+                self.adopt_origins([])
+
+    def hand_over_origins(self, keep: Keep) -> list[HandedOrigin]:
+        with self._lock:
+            origins = [*self._old_origins]
+            if self._origin:
+                origins.append(HandedOrigin(self._origin[1].fileno(), self._origin[0].pid))
+            return [HandedOrigin(keep(each.socket), each.pid) for each in origins]
+
+    def adopt_origins(self, origins: list[HandedOrigin]) -> None:
+        """Keep them while any adopted command runs. Call it once all of those are adopted."""
+        self._old_origins += origins
+        while self._old_origins and not self.adopted:
+            origin = self._old_origins.pop()
+            os.close(origin.socket)
+            threading.Thread(target=_reap, args=[origin.pid], daemon=True).start()
 
     def _end_idle(self, origin: tuple[subprocess.Popen[bytes], socket.socket]) -> None:
         """The work of a thread that lasts as long as `origin`."""
@@ -178,7 +219,8 @@ class _Pool:
             ours, theirs = socket.socketpair()
             with theirs:
                 process = subprocess.Popen(
-                    [sys.executable, "-P", "-S", supervisor.__file__],
+                    [sys.executable, "-P", "-S", "-c", _RUN_PROGRAM],
+                    env=os.environ | _PROGRAM,
                     stdin=theirs.fileno(),
                     stdout=subprocess.DEVNULL,
                     cwd="/",
@@ -189,5 +231,12 @@ class _Pool:
         return self._origin[1]
 
 
+def _reap(pid: int) -> None:
+    with suppress(ChildProcessError):
+        os.waitpid(pid, 0)
+
+
 _pool: Final = _Pool()
+hand_over_origins: Final = _pool.hand_over_origins
+adopt_origins: Final = _pool.adopt_origins
 take_supervisor: Final = _pool.take

@@ -14,6 +14,7 @@ import trio
 
 from meshd_nodes.platforms.windows.names import require_plain_arguments
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.handover import HandedProcess, Keep
 from meshd_protocol.messages.runs import Signal, Window
 from meshd_protocol.tools import Stdin
 from meshd_protocol.wire.splitter import Bytes
@@ -40,6 +41,7 @@ class Pipe:
 
     def __init__(self, handle: int) -> None:
         self.ended = False
+        self.descriptor, self.unwritten = -1, b""  # Only a handover needs these.
         self._handle = handle
         self._pending: _winapi.Overlapped | None = None
 
@@ -133,6 +135,13 @@ class Process:
             _jobs.AssignProcessToJobObject(self._job, self._handle)
             psutil.Process(self._child.pid).resume()
             on_failure.pop_all()
+
+    @classmethod
+    def adopt(cls, handed: HandedProcess, mark: int) -> "Process":
+        raise NotImplementedError("A daemon on Windows hands nothing over.")
+
+    def hand_over(self, keep: Keep) -> HandedProcess:
+        raise NotImplementedError("A daemon on Windows hands nothing over.")
 
     async def started(self) -> None:
         """It runs as soon as it is made."""

@@ -1,25 +1,30 @@
 """Finding a command's program, and running it in a sandbox or outside, as its verdict says."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
+from functools import partial
 from typing import Any
 
 import trio
 
 from meshd_nodes.hand.environment import Environment
 from meshd_nodes.hand.paths import is_trusted, shorten
+from meshd_nodes.hand.policy.evaluate import Evaluator
 from meshd_nodes.hand.runs.run import Run
 from meshd_nodes.hand.sandbox.availability import sandbox_problem
 from meshd_nodes.hand.sandbox.homes import Homes
 from meshd_nodes.hand.sandbox.view import FileView
 from meshd_nodes.hand.threads import read_before_start
+from meshd_nodes.hand.tools.commands.discard import Discard
 from meshd_nodes.hand.tools.commands.process import RunProcess, start_process
 from meshd_nodes.hand.tools.commands.sandboxed import SandboxedCommands
 from meshd_nodes.mesh.device import Device
 from meshd_nodes.platforms import host
+from meshd_nodes.platforms.children import Process
 from meshd_nodes.platforms.marks import MARK_VARIABLE
 from meshd_protocol import tools
 from meshd_protocol.errors import Code, MeshError, nearest
+from meshd_protocol.handover import HandedCommand
 
 
 class Commands:
@@ -27,9 +32,9 @@ class Commands:
 
     def __init__(self, device: Device, homes: Homes, nursery: trio.Nursery) -> None:
         self._device = device
-        self._nursery = nursery
+        self.discard = Discard(nursery)
         self._environment = Environment()
-        self._sandboxed = SandboxedCommands(device, self._environment, homes, nursery)
+        self._sandboxed = SandboxedCommands(device, self._environment, homes, self.discard, nursery)
         nursery.start_soon(self._environment.learn)
 
     async def ready(self) -> None:
@@ -78,8 +83,21 @@ class Commands:
             await self._sandboxed.perform(run, arguments, argv, environment, exempt)
         else:
             process = await start_process(run, argv, program, folder, environment, arguments.stdin)
-            await RunProcess(process, run, self._device, self._nursery).wait()
+            await RunProcess(process, run, self._device, self.discard).wait()
         return run.outcome.result
+
+    def adopt(
+        self, run: Run, handed: HandedCommand, evaluator: Evaluator | MeshError
+    ) -> Callable[[], Awaitable[Any]]:
+        """Take over the last daemon's command. Returns what does the rest of `perform`.
+
+        `evaluator` is the caller's policy as it is now, or what is wrong with that.
+        """
+        assert run.entry.mark
+        process = Process.adopt(handed.process, run.entry.mark)
+        if handed.sandbox:
+            return partial(self._sandboxed.resume, run, process, handed.sandbox, evaluator)
+        return RunProcess(process, run, self._device, self.discard).wait
 
     def trusted_path(self, run: Run) -> str:
         """PATH, less the folders in which a sandboxed command could have put a program."""

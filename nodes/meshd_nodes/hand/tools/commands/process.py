@@ -8,15 +8,18 @@ import trio
 from attrs import frozen
 
 from meshd_nodes.hand.runs.run import Run
+from meshd_nodes.hand.tools.commands.discard import Discard
 from meshd_nodes.mesh.device import Device
 from meshd_nodes.platforms import host
 from meshd_nodes.platforms.children import PIPE_CAPACITY, Pipe, Process
 from meshd_protocol import tools
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.handover import HandedCommand, HandedSandbox, Keep
 from meshd_protocol.messages.links import Problem
 from meshd_protocol.messages.runs import Nudge
 
 T = TypeVar("T")
+Step = Callable[[], Awaitable[None]]
 _QUICK: Final = 0.003
 LINGER_SECONDS: Final = 1.0  # How long output is still taken from what a program left running.
 
@@ -57,9 +60,10 @@ class RunProcess:
     _process: Process
     _run: Run
     _device: Device
-    _nursery: trio.Nursery  # For what outlives the run.
+    _discard: Discard
+    _sandbox: Callable[[Keep], HandedSandbox] | None = None
 
-    async def wait(self, after_exit: Callable[[], Awaitable[None]] | None = None) -> None:
+    async def wait(self, after_exit: Step | None = None, prepare: Step | None = None) -> None:
         """Carry input and output until the program has exited, and then close the process.
 
         A cancel kills all that the program has started. This raises `survivors` if some live on.
@@ -68,14 +72,19 @@ class RunProcess:
         run.input.send_nudges_to(self._nudge)
         try:
             try:
+                if prepare:
+                    await prepare()
+                run.hand_over_command = self._hand_over
                 # A quick program's output fits in its pipes, so it needs no pumps.
                 with trio.move_on_after(0 if process.input else _QUICK):
                     run.outcome.exit_code = await process.wait()
                 if run.outcome.exit_code is None:
                     run.outcome.exit_code = await self.pump_until(process.wait())
+                run.hand_over_command = None
                 if after_exit:
                     await after_exit()
             except BaseException:
+                run.hand_over_command = None
                 with trio.CancelScope(shield=True):
                     await self.kill()
                 raise
@@ -83,6 +92,10 @@ class RunProcess:
                 self.drain()
             if not all(pipe.ended for pipe in process.outputs.values()):
                 await self._linger()
+        except BaseException:
+            if run.output.transient:  # Or the journal would keep the bytes not yet read.
+                run.output.holds.clear()
+            raise
         finally:
             run.input.send_nudges_to(None)
             process.close()
@@ -134,7 +147,7 @@ class RunProcess:
             raise
         self.drain()
         while outputs:
-            self._nursery.start_soon(_discard, outputs.popitem()[1])
+            self._discard.add(outputs.popitem()[1])
 
     async def _pump(self, pipe: Pipe, lane: int) -> None:
         while not pipe.ended:
@@ -145,9 +158,15 @@ class RunProcess:
 
     async def _pump_input(self, pipe: Pipe) -> None:
         with suppress(OSError):  # The program has closed its input.
+            if pipe.unwritten:
+                await pipe.write(b"")
             while data := await self._run.input.read():
                 await pipe.write(data)
             await self._process.end_input()
+
+    def _hand_over(self, keep: Keep) -> HandedCommand:
+        sandbox = self._sandbox(keep) if self._sandbox else None
+        return HandedCommand(self._process.hand_over(keep), sandbox)
 
     def _nudge(self, nudge: Nudge) -> None:
         if nudge.window:
@@ -156,13 +175,3 @@ class RunProcess:
             self._process.signal(nudge.signal)
         if nudge.hangup:
             self._process.hang_up()
-
-
-async def _discard(pipe: Pipe) -> None:
-    """Keep a daemon's output open, so that its next line does not kill it."""
-    try:
-        while not pipe.ended:
-            await pipe.readable()
-            pipe.read_now()
-    finally:
-        pipe.close()

@@ -6,21 +6,25 @@ from collections.abc import Collection
 from contextlib import closing
 from functools import partial
 from shutil import which
-from typing import Final
+from typing import Any, Final
 
 import trio
 
 from meshd_nodes.hand.environment import Environment
+from meshd_nodes.hand.policy.evaluate import Evaluator, Verdict
 from meshd_nodes.hand.runs.run import Run
 from meshd_nodes.hand.sandbox.homes import Homes
 from meshd_nodes.hand.sandbox.index import Indexes
 from meshd_nodes.hand.sandbox.sandbox import Sandbox
 from meshd_nodes.hand.threads import read_in_thread
+from meshd_nodes.hand.tools.commands.discard import Discard
 from meshd_nodes.hand.tools.commands.process import LINGER_SECONDS, RunProcess, start_process
 from meshd_nodes.mesh.device import Device
+from meshd_nodes.platforms.children import Process
 from meshd_nodes.platforms.marks import MARK_VARIABLE
 from meshd_protocol import tools
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.handover import HandedSandbox
 from meshd_protocol.text import one_line
 from meshd_protocol.wire.streams import STDERR
 
@@ -31,11 +35,17 @@ class SandboxedCommands:
     """Gives each command a sandbox of its own, which ends when the command does."""
 
     def __init__(
-        self, device: Device, base: Environment, homes: Homes, nursery: trio.Nursery
+        self,
+        device: Device,
+        base: Environment,
+        homes: Homes,
+        discard: Discard,
+        nursery: trio.Nursery,
     ) -> None:
         self._device = device
         self._base = base
         self._homes = homes
+        self._discard = discard
         self._nursery = nursery
         self._indexes = Indexes()
 
@@ -68,13 +78,35 @@ class SandboxedCommands:
                     wrapped=wrapper.stays,
                 )
                 sandbox.started()
-                await self._wait(run, RunProcess(process, run, device, self._nursery), sandbox)
+                await self._wait(run, process, sandbox)
 
-    async def _wait(self, run: Run, process: RunProcess, sandbox: Sandbox) -> None:
+    async def resume(
+        self, run: Run, process: Process, handed: HandedSandbox, evaluator: Evaluator | MeshError
+    ) -> Any:
+        """Do the rest of the last daemon's `perform`. A sandbox that cannot be guarded is ended."""
+        if isinstance(evaluator, MeshError):
+            run.stop(MeshError(Code.CANCELLED, f"It was stopped at a restart. {evaluator}"))
+            return await RunProcess(process, run, self._device, self._discard).wait()
+        verdict = Verdict("allow", "", path=handed.folder, git=handed.git)
+        with self._homes.using(run.caller, run.call, fresh=False) as folders:
+            parts = (self._device, self._base, self._indexes, folders)
+            with closing(Sandbox(*parts, evaluator, verdict, "")) as sandbox:
+                await self._wait(run, process, sandbox, handed)
+        return run.outcome.result
+
+    async def _wait(
+        self, run: Run, started: Process, sandbox: Sandbox, handed: HandedSandbox | None = None
+    ) -> None:
+        process = RunProcess(started, run, self._device, self._discard, sandbox.hand_over)
         alarm_scope = trio.CancelScope()
-        self._nursery.start_soon(_stop_on_alarm, sandbox, run, alarm_scope)
+
+        async def guard() -> None:
+            if handed:
+                await read_in_thread(sandbox.resume, handed)
+            self._nursery.start_soon(_stop_on_alarm, sandbox, run, alarm_scope)
+
         try:
-            await process.wait(partial(_end_leftovers, run, process, sandbox))
+            await process.wait(partial(_end_leftovers, run, process, sandbox), guard)
         finally:
             alarm_scope.cancel()
             with trio.move_on_after(_NOTES_SECONDS, shield=True):

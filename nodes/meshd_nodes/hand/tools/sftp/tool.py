@@ -37,15 +37,11 @@ def tool(context: ToolContext) -> Tool:
         # As text, since a sandbox need not show meshd's code.
         source = resources.files(__package__).joinpath("server.py").read_text("utf-8")
         run.output.transient = True
-        try:
-            argv = [PYTHON, "-I", "-S", "-c", source]
-            return await commands.perform(evolve(command, argv=argv), run)
-        except BaseException:
-            run.output.holds.clear()  # Or the journal would keep the file bytes not yet read.
-            raise
+        argv = [PYTHON, "-I", "-S", "-c", source]
+        return await commands.perform(evolve(command, argv=argv), run)
 
     declared = built_in("sftp", perform, ready=commands.ready, check=check, preview=_preview)
-    return evolve(declared, parse=parse, find_program=_find_program)
+    return evolve(declared, parse=parse, find_program=_find_program, at_restart="hand_over")
 
 
 def _find_program(command: tools.Run, folder: str) -> str:

@@ -1,0 +1,109 @@
+"""Trying the installed version on a copy of the state, before it takes a daemon's place.
+
+`python -m meshd.trial RUNNING` prints one line of JSON: `{}`, or the error that is in the way.
+RUNNING says, as JSON, what the daemon that asks would hand over. Both are in spec/restart.md.
+"""
+
+import json
+import os
+import pkgutil
+import shutil
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
+from importlib import import_module
+from typing import Any, Final
+
+import trio
+from attrs import evolve
+
+from meshd.config import Config, load_config
+from meshd.daemon import Daemon
+from meshd.encoding import restart_in_utf8
+from meshd_nodes.hand.policy.toml import policy_text, policy_toml
+from meshd_nodes.home import Home
+from meshd_nodes.storage.database import Database
+from meshd_nodes.storage.files import copy_live
+from meshd_protocol import handover
+from meshd_protocol.errors import Code, MeshError
+
+_OF_EVERY_DAEMON: Final = ("mesh", "files", "settings", "storage")
+
+
+def _try(home: Home, running: dict[str, Any]) -> None:
+    config = load_config(home, {})
+    if running:
+        _require_handover(config, running)
+    policy = policy_toml(home.policy)
+    policy.parse(policy_text(policy))
+    for package in (*_OF_EVERY_DAEMON, *{"hand", "mind"} & {*config.roles}):
+        _import_all(f"meshd_nodes.{package}")
+    copy = Home(home.path("trial"))
+    shutil.rmtree(copy.state, ignore_errors=True)
+    with ExitStack() as resources:
+        copy.create()
+        resources.callback(shutil.rmtree, copy.state, ignore_errors=True)
+        shutil.copy(home.path("identity"), copy.state)
+        for name in os.listdir(home.state):
+            if name.endswith(".db"):
+                copy_live(home.path(name), copy.path(name))
+        try:
+            trio.run(Daemon(copy, evolve(config, listen="127.0.0.1:0"), resources).rehearse)
+            for name, open_database in _minds_databases().items() if "mind" in config.roles else ():
+                if os.path.exists(copy.path(name)):
+                    open_database(copy.path(name)).close()
+        except* MeshError as group:
+            error: Any = group.exceptions[0]
+            raise MeshError(error.code, error.message.replace(copy.state, home.state)) from None
+
+
+def _require_handover(config: Config, running: dict[str, Any]) -> None:
+    if running["handover"] != handover.VERSION:
+        raise MeshError(
+            Code.VERSION,
+            "It cannot take over from this daemon. On that device, run `meshd down` and then "
+            "`meshd up`.",
+        )
+    if config.listen != running["listen"] or not {*running["roles"]} <= {*config.roles}:
+        raise MeshError(
+            Code.BAD_CONFIG,
+            "config.toml has another 'listen' or fewer 'roles' than the daemon, and a restart "
+            "keeps those. On that device, `meshd up` applies them.",
+        )
+
+
+def _import_all(package: str) -> None:
+    """Also what is imported on first use, so that an installation with a gap shows now."""
+    for module in pkgutil.walk_packages(import_module(package).__path__, f"{package}."):
+        with suppress(AssertionError):  # It is for another system.
+            import_module(module.name)
+
+
+def _minds_databases() -> dict[str, Callable[[str], Database]]:
+    """The Mind opens these only when it needs them."""
+    from meshd_nodes.mind.artifacts import store as artifacts
+    from meshd_nodes.mind.log.schema import open_database
+    from meshd_nodes.mind.schedules import store as schedules
+
+    return {
+        "mind.db": open_database,
+        "schedules.db": partial(Database, migrations=schedules.MIGRATIONS),
+        "artifacts.db": partial(Database, migrations=artifacts.MIGRATIONS),
+    }
+
+
+def main(running: str = "{}") -> None:
+    restart_in_utf8()
+    try:
+        _try(Home(), json.loads(running))
+        problem = {}
+    except MeshError as error:
+        problem = error.as_dict()
+    except OSError as error:
+        problem = MeshError(Code.STORAGE, f"It could not be tried: {error}.").as_dict()
+    print(json.dumps(problem))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
