@@ -289,3 +289,9 @@ def test_todays_daemon_finds_all_that_the_old_one_stored(start_old, new):
         assert mesh.run("study", ["rm", "count"]).state == "rejected"
     (artifact,) = now["artifacts"]
     assert study.cli("artifacts", "get", artifact["id"], "-").stdout == "Blue whales.\n"
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_an_old_hand_refuses_a_forward_by_name(old, new, reverse):
+    with new.connect() as mesh, pytest.raises(MeshError, match="old cannot forward ports"):
+        mesh.forward("old", "0:9", reverse=reverse)

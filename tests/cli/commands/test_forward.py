@@ -142,9 +142,12 @@ def test_it_goes_on_after_either_daemon_restarts_and_ends_with_an_unpair(new_dev
     laptop, study = new_device("laptop"), new_device("study")
     pair(laptop, study)
     forwards = [start(laptop, f"0:{server.port}", *way) for way in ([], ["--reverse"])]
-    for device, stop in ((study, lambda: study.cli("down", "--force")), (laptop, laptop.kill)):
-        stop()
-        device.up()
+    for restart in (
+        lambda: (study.cli("down", "--force"), study.up()),
+        lambda: (laptop.kill(), laptop.up()),
+        lambda: laptop.cli("restart", check=True),
+    ):
+        restart()
         for process, _, port in forwards:
             assert next_event(process, "ready")["ports"][0]["port"] == port
             assert serves(port)
