@@ -57,6 +57,8 @@ def test_a_hand_with_a_full_disk_refuses_new_calls_and_a_cancel_still_kills(lapt
         running = mesh.start(tiny.id, "run", {"command": "echo $$; exec sleep 600"})
         program = int(next(event for event in running if isinstance(event, Output)).data)
         fill(disk)
+        (view,) = (p for p in mesh.request("peers.check")["peers"] if p["id"] == tiny.id)
+        assert "is free on the disk" in view["problems"][0]
         for number in range(2000):  # The journal has some room of its own.
             if (done := mesh.run(tiny.id, ["touch", str(number)])).error:
                 break

@@ -3,15 +3,12 @@
 import os
 import select
 import struct
-import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Final
 
 from meshd_nodes.platforms.linux.descriptors import from_libc
-
-assert sys.platform == "linux"
 
 # Takes the name, and whether it is a folder's. An empty name says that anything may have changed.
 # It is called from any thread, and must only take note.
@@ -24,6 +21,7 @@ _OVERFLOW: Final = 0x4000
 _WATCH_GONE: Final = 0x8000
 _ONLY_REAL_FOLDER: Final = 0x01000000 | 0x02000000
 _IS_FOLDER: Final = 0x40000000
+_HANDLE: Final = getattr(os, "O_PATH", 0) | os.O_NOFOLLOW
 _HEADER: Final = struct.Struct("iIII")
 
 
@@ -47,7 +45,7 @@ class Inotify:
         """Start watching. Returns a number for `unwatch`, or 0 if the folder cannot be watched."""
         wanted = _NAMES | self._contents | _ATTRIBUTES | _ONLY_REAL_FOLDER
         with suppress(OSError):
-            handle = os.open(folder, os.O_PATH | os.O_NOFOLLOW)  # It can hang, so not in the lock.
+            handle = os.open(folder, _HANDLE)  # It can hang, so not in the lock.
             try:
                 with self._lock:
                     if len(self._listeners) < self._most:
