@@ -252,15 +252,14 @@ class Daemon:
         return Empty()
 
     async def _rekey(self, request: Rekey, _: ServerChannel) -> Empty:
-        if self._active:  # Never forced: asked from a run, nobody would start the daemon again.
+        # Peers' runs go on under a key that they accept. A turn belongs to the key that sent it.
+        if busy := self._active if request.fresh else self._mind and self._mind.active:
             raise MeshError(
                 Code.BUSY,
-                f"Runs are active ({self._active}), and a new key stops the daemon. Wait for them, "
-                "and run this on the device itself.",
+                f"Work is active that would not outlast a new key ({busy}). Wait for it, or stop "
+                "it. For --fresh, be at the device itself, since no peer can reach it afterwards.",
             )
-        if not self._stopping.is_set():
-            rekey(self._node, request)
-        self._stopping.set()
+        rekey(self._node, request)
         return Empty()
 
     async def _stop_on_signal(self) -> None:

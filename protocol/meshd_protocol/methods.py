@@ -86,7 +86,7 @@ from meshd_protocol.messages.enrolment import (
     UseToken,
 )
 from meshd_protocol.messages.forwards import Connect, OpenForward, Splice
-from meshd_protocol.messages.links import ById, Empty, Reachable
+from meshd_protocol.messages.links import ById, Empty, Problem, Reachable
 from meshd_protocol.messages.runs import (
     Attach,
     Cancel,
@@ -182,6 +182,7 @@ PING = Method("ping", Empty, Empty, PEER, forwarded=True)
 HEALTH = Method("health", Empty, Problems, PEER)
 PEER_LEAVE = Method("peer.leave", Empty, Empty, PEER)
 LINK_PROBE = Method("link.probe", Empty, Empty, PEER)
+LINK_CLONE = Method("link.clone", Problem, Empty, PEER)
 RELAY_OFFER = Method("relay.offer", Reachable, Empty, PEER)
 RELAY_OPEN = Method("relay.open", ById, Empty, PEER)
 RELAY_ACCEPT = Method("relay.accept", Empty, Empty, PEER)

@@ -1,5 +1,6 @@
 """Tokens, introductions, names and keys, in one small mesh whose tests build on each other."""
 
+import json
 import shutil
 import tomllib
 
@@ -213,9 +214,9 @@ def test_peers_take_a_new_key_and_refuse_the_old(laptop, study, new, module_devi
     study.kill()
     for name in ("identity", "peers.db", "peers.db-wal", "policy.toml"):
         shutil.copy(laptop.state / name, thief.state)
-    done = laptop.json("rekey", check=True)
-    assert "study" in done["waiting"]
-    assert laptop.up().id == done["id"] != old
+    laptop.request("rekey", {})
+    laptop.kill()
+    assert laptop.up().id != old
     study.up()
     eventually(lambda: study.sees(laptop) and new.sees(laptop))
     assert state_of(laptop, "study", "true") == "succeeded"
@@ -229,18 +230,31 @@ def test_peers_take_a_new_key_and_refuse_the_old(laptop, study, new, module_devi
 
 def test_a_peer_that_alone_can_dial_learns_the_new_key(laptop, study):
     laptop.kill()
-    study.json("rekey", check=True)
-    laptop.up("--listen", "127.0.0.2:0")  # Where study does not look.
+    study.request("rekey", {})
+    study.kill()
     study.up()
+    laptop.config.write_text(laptop.config.read_text().replace("127.0.0.1", "127.0.0.2"))
+    laptop.up()  # Where study does not look.
     with laptop.connect() as mesh:
         assert mesh.run("study", ["true"]).state == "succeeded"
     assert laptop.request("call.list", {"id": "kept"})["jobs"][0]["peer"] == "study"
     assert scheduled(laptop, "tock") == ("active", "study: true", "laptop")
 
 
+def test_a_hand_is_given_a_new_key_from_afar(laptop, new):
+    old = new.id
+    new.grant(laptop, access="admin")
+    with laptop.connect() as mesh:
+        env = {name: new.env[name] for name in ("MESHD_HOME", "PYTHONPATH")}
+        done = mesh.run("new", [*new.command, "rekey", "--json"], env=env)
+    assert done.exit_code == 0, done
+    assert json.loads(done.stdout)["id"] == new.up().id != old
+    assert laptop.view_of(new)["name"] == "new"
+
+
 def test_a_clone_is_named_and_a_fresh_key_leaves_the_original_its_peers(new_device):
     desk, original, copy = (
-        new_device("desk", silence_seconds=6),
+        new_device("desk"),
         new_device("pi"),
         new_device("pi", up=False),
     )
@@ -249,11 +263,14 @@ def test_a_clone_is_named_and_a_fresh_key_leaves_the_original_its_peers(new_devi
         shutil.copy(original.state / name, copy.state)
     copy.up()
     eventually(lambda: copy.view_of(desk).get("clone"))
-    assert "pi has a clone" in desk.view_of(original)["problem"]
+    assert "it has a clone" in desk.view_of(original)["problem"]
     refused = desk.json("run", "pi", "--", "true")["error"]
     assert (refused["code"], "meshd rekey --fresh" in refused["message"]) == ("clone", True)
-    assert refusal(copy, "rekey", {}).code == "clone"
-    assert copy.json("rekey", "--fresh", check=True)["id"] != original.id
+    eventually(lambda: original.view_of(desk).get("clone"))
+    assert refusal(copy, "rekey", {}).code == refusal(original, "rekey", {}).code == "clone"
+    copy.request("rekey", {"fresh": True})
+    copy.kill()
+    assert copy.up().id != original.id
     eventually(lambda: not desk.view_of(original)["problem"])
     with desk.connect() as mesh:
         assert mesh.run("pi", ["pwd"]).stdout.decode().strip() == str(original.shared)
@@ -264,6 +281,7 @@ def test_a_lost_device_does_not_escape_by_a_new_key(laptop, study, new):
     old = new.id
     laptop.kill()
     new.request("rekey", {})
+    new.kill()
     eventually(lambda: study.sees(new.up()) and new.id != old)
     new.kill()
     laptop.up()

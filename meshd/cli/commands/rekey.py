@@ -4,10 +4,10 @@ import click
 
 from meshd import connect
 from meshd.cli.terminal import output
-from meshd.launch import start_daemon
-from meshd.lock import wait_for_exit
+from meshd.upgrade import restart_here
 from meshd_nodes.home import Home
 from meshd_protocol import methods
+from meshd_protocol.errors import MeshError
 from meshd_protocol.messages.enrolment import Rekey
 from meshd_protocol.messages.links import Empty
 
@@ -22,11 +22,16 @@ def rekey(fresh: bool, force: bool) -> None:
     Each peer takes the new key at its next link, and from then on refuses the old one. On a copy
     of another device's disk, use --fresh, so that the original keeps its peers.
     """
-    home = Home()
     with connect() as mesh:
         mesh.send(methods.REKEY, Rekey(fresh, force))
-    wait_for_exit(home)
-    start_daemon(home, {})
+    stored = "The new key is stored, and is used from the daemon's next start."
+    try:
+        restarted = restart_here(Home(), force=False)
+    except MeshError as error:
+        raise MeshError(error.code, f"{stored} {error} Then run `meshd restart`.") from None
+    if restarted.get("pending"):
+        output.show(restarted, f"{stored} {restarted['note']}")
+        return
     with connect() as mesh:
         id = mesh.send(methods.STATUS, Empty()).id
         peers = [] if fresh else mesh.send(methods.PEERS, Empty()).peers

@@ -1,6 +1,7 @@
 """Introducing a peer to Hands, and them to it, for as long as it takes to reach each."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Final
 
@@ -87,7 +88,9 @@ class Introducer:
         old = None if is_gone else self._peers.other(request.old)
         if request.everywhere:
             await self._require_willing(new)
-        keys = [old.id, *old.former_keys] if old else [id, *(k for k in new.replaced if k != id)]
+        keys = [old.id, *self._peers.dead_keys(old)] if old else [id]
+        if not old and id in new.replaced:  # It was done here before.
+            keys += [key for key in self._peers.dead_keys(new) if key in new.replaced]
         if old:
             await self._roster.replace(old, new)
         hands = [each for each in self._peers if each is not new and each.roles != ["face"]]
@@ -130,7 +133,8 @@ class Introducer:
         asked = []
         for hand in sorted(hands, key=lambda hand: hand.name):
             owed = OwedIntroduction(os.urandom(8).hex(), peer.id, grant, replaces)
-            self._drop(hand, peer)
+            # It takes the place of an earlier one, but a grant must not cancel a replacement.
+            self._drop(hand, peer, lambda earlier: earlier.replaces[:1] == replaces[:1])
             hand.introductions.append(owed)
             asked.append((hand, owed))
         with trio.CancelScope(shield=True):
@@ -152,10 +156,14 @@ class Introducer:
             await self._links.reach(hand)
             await self._answers.until(lambda: owed.state != "waiting" or owed.why)
 
-    def _drop(self, hand: Peer, peer: Peer) -> bool:
-        """Take the introductions of `peer` out of a Hand's record. True if there were any."""
+    def _drop(
+        self, hand: Peer, peer: Peer, which: Callable[[OwedIntroduction], bool] = bool
+    ) -> bool:
+        """Take introductions of `peer` out of a Hand's record. True if there were any."""
         before = hand.introductions
-        hand.introductions = [it for it in before if self._peers.with_key(it.peer) is not peer]
+        hand.introductions = [
+            it for it in before if not (self._peers.with_key(it.peer) is peer and which(it))
+        ]
         return len(hand.introductions) != len(before)
 
     def _status(self, hand: Peer, owed: OwedIntroduction) -> IntroductionStatus:

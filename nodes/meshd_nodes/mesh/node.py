@@ -138,6 +138,7 @@ class Node:
         serve(methods.UNPAIR_EVERYWHERE, self.revoker.everywhere)
         serve(methods.UNPAIR_GIVE_UP, self.revoker.give_up)
         serve(methods.LINK_PROBE, lambda request, channel: channel.reply(request))
+        serve(methods.LINK_CLONE, self.links.hear_of_clone)
         serve(methods.RELAY_OFFER, self.links.routes.hear)
         serve(methods.RELAY_OPEN, self._relay.open)
         serve(methods.RELAY_ACCEPT, self._accept_tunnel)

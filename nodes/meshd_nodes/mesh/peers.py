@@ -92,6 +92,10 @@ class Peers:
         """As `with_key`, or else the device that has replaced that one."""
         return self.with_key(id) or next((peer for peer in self if id in peer.replaced), None)
 
+    def dead_keys(self, peer: Peer) -> list[str]:
+        """Other ids under which a Hand that is out of date may have the peer's place."""
+        return [id for id in (*peer.former_keys, *peer.replaced) if not self.get(id)]
+
     def name_of(self, id: str) -> str:
         """A name to show: the device's label, or the start of its id if it is not paired."""
         peer = self.with_key(id)

@@ -38,6 +38,6 @@ def _require_no_loss(node: Node, *, force: bool) -> None:
     if count := node.calls.unsettled:
         raise MeshError(
             Code.BUSY,
-            f"Calls to other devices have not ended ({count}), and a new key would end them as "
+            f"Calls of this device have not ended ({count}), and a new key would end them as "
             "`lost`. Wait for them (`meshd jobs`), or add --force.",
         )

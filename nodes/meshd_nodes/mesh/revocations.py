@@ -71,8 +71,9 @@ class Revoker:
                 f"revoke. Give the id: {id} for the paired one, {namesake.id} for the lost one.",
             )
         withdrawals = self._withdrawals[id]
-        known = self._peers.get(id) or self._outstanding_for(id)
-        former_keys = known.former_keys if known else []
+        former_keys = awaited.former_keys if (awaited := self._outstanding_for(id)) else []
+        if lost := self._peers.get(id):
+            former_keys = self._peers.dead_keys(lost)
         # A Mind is asked too. It cannot comply, but its owner must hear that it is left open.
         hands = [peer for peer in self._peers if peer.id != id and peer.roles != ["face"]]
         hands.sort(key=lambda hand: hand.name)

@@ -22,5 +22,6 @@ class Table(Generic[T]):
         self.rows[id] = record
 
     def remove(self, id: str) -> None:
-        self.database.settle(f"DELETE FROM {self._name} WHERE id = ?", id)
+        """It is gone from `rows` even if this raises."""
         self.rows.pop(id, None)
+        self.database.settle(f"DELETE FROM {self._name} WHERE id = ?", id)

@@ -253,7 +253,7 @@ class Replace:
 
 @frozen
 class Rekey:
-    """Asks the daemon to store a new key, and stop. No peer accepts a `fresh` one."""
+    """Asks the daemon to store a new key for its next start. No peer accepts a `fresh` one."""
 
     fresh: bool = False
     force: bool = False

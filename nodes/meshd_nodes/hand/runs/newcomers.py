@@ -2,6 +2,7 @@
 
 import hashlib
 import posixpath
+from contextlib import suppress
 from typing import Final
 
 import trio
@@ -79,7 +80,12 @@ class NewcomerApi:
             return Introduced("asked")
 
     async def list(self, _: Empty, __: ServerChannel) -> Newcomers:
-        shown = [self._shown(id, asked) for id, asked in self._waiting.rows.items()]
+        shown = []
+        for each in [self._shown(id, asked) for id, asked in self._waiting.rows.items()]:
+            with suppress(MeshError):  # The new access also holds in the folders that it has.
+                share = [*(await self._policy.of(each.device)).share, *each.grant.share]
+                each = evolve(each, grant=evolve(each.grant, share=[*dict.fromkeys(share)]))
+            shown.append(each)
         return Newcomers(self._node.device.name, shown)
 
     async def decide(self, request: DecideNewcomer, _: ServerChannel) -> Empty:
@@ -183,7 +189,8 @@ class NewcomerApi:
         """Drop what an unpaired device has asked for, and what was asked for it."""
         for id, asked in [*self._waiting.rows.items()]:
             if device in (asked.by, asked.introduction.contact.id, *asked.introduction.replaces):
-                self._waiting.remove(id)
+                with suppress(MeshError):  # A full disk must not hold up the unpairing.
+                    self._waiting.remove(id)
 
     def _shown(self, id: str, asked: Asked) -> Newcomer:
         contact, old = asked.introduction.contact, self._replaced(asked.introduction)

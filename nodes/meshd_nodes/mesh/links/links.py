@@ -18,15 +18,16 @@ from meshd_nodes.mesh.links.hello import learn_from, own_hello
 from meshd_nodes.mesh.links.routes import Routes
 from meshd_nodes.mesh.links.state import Link, LinkState
 from meshd_nodes.mesh.peers import Peer, Peers
-from meshd_nodes.mesh.rpc.connection import Caller, Connection, Dispatch
+from meshd_nodes.mesh.rpc.connection import Caller, Connection, Dispatch, ServerChannel
 from meshd_nodes.mesh.transport import handshake
 from meshd_nodes.mesh.transport.addresses import Address, is_loopback
 from meshd_nodes.mesh.transport.dialer import Route
 from meshd_nodes.mesh.transport.handshake import KeyChanged, Secured
 from meshd_nodes.mesh.transport.network import Network
 from meshd_nodes.mesh.transport.wire import GreetingWire
+from meshd_protocol import methods
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.messages.links import Hello, Succession
+from meshd_protocol.messages.links import Empty, Hello, Problem, Succession
 from meshd_protocol.wire.frames import PING
 
 __all__ = ["Link", "Links"]
@@ -124,12 +125,16 @@ class Links:
         """The error to give while two daemons have the peer's key, or it sees two with ours."""
         if not (state := self._states.get(peer.id)):
             return None
-        return state.problem if self.takes_us_for_clone(peer) else state.clones.problem(peer.name)
+        return state.clones.theirs or state.own_clone()
 
     def takes_us_for_clone(self, peer: Peer) -> bool:
-        """Whether the peer refuses a link because it has one to another daemon with our key."""
-        problem = self._state(peer).problem
-        return problem is not None and problem.code == Code.CLONE
+        """Whether the peer hears from another daemon with this device's key."""
+        return self._state(peer).own_clone() is not None
+
+    def hear_of_clone(self, problem: Problem, channel: ServerChannel) -> None:
+        if state := self._states.get(channel.caller.device):
+            state.clones.hear(problem)
+        channel.reply(Empty())
 
     async def wait_for_first_dials(self) -> None:
         """Just after a start, wait for the first dials, so that no peer is wrongly offline."""
@@ -219,11 +224,12 @@ class Links:
                 Code.DENIED,
                 "it has unpaired this device, or never finished pairing. Run `meshd pair` there",
             )
-        state, seconds = self._state(peer), self._device.limits.silence_seconds
-        if (link := state.standing()) and state.clones.is_turned_away(
-            (hello.epoch, route), (link.epoch, link.route), seconds
-        ):
-            raise state.clones.error("this device")
+        state = self._state(peer)
+        link = state.standing()
+        if link and (error := state.clones.refusal((hello.epoch, route), (link.epoch, link.route))):
+            with suppress(MeshError):  # The other one is told too, since it may be the copy.
+                link.connection.open(methods.LINK_CLONE, Problem.of(error)).abort()
+            raise error
         return peer
 
     def _state(self, peer: Peer) -> LinkState:

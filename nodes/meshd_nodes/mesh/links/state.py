@@ -12,7 +12,7 @@ from meshd_nodes.mesh.rpc.connection import Connection
 from meshd_nodes.mesh.transport.addresses import Address
 from meshd_nodes.mesh.transport.dialer import Route, Via
 from meshd_protocol import methods
-from meshd_protocol.errors import MeshError
+from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.links import Empty
 
 _PROBE_TIMEOUT: Final = 0.5
@@ -80,6 +80,11 @@ class LinkState:
     def standing(self) -> Link | None:
         """The link, if it is open."""
         return self.link if self.link and not self.link.connection.closed else None
+
+    def own_clone(self) -> MeshError | None:
+        """What the peer says of another daemon with this device's key, whichever has its link."""
+        is_refused = self.problem and self.problem.code == Code.CLONE
+        return self.problem if is_refused else self.clones.ours
 
     def good_link(self) -> Link | None:
         """The link, if it is direct and answers, so that there is no better one to dial for."""
