@@ -74,3 +74,11 @@ def test_a_device_is_shown_at_the_address_on_our_network_and_dialled_only_where_
         lambda: "203.0.113.5:7420: network is unreachable" in laptop.view_of(study)["problem"]
     )
     assert "fe80" not in laptop.view_of(study)["problem"]
+
+
+def test_a_token_finds_an_inviter_that_has_moved(network, new_device):
+    laptop, pi, shed = (new_device(name, host=network.host()) for name in ("laptop", "pi", "shed"))
+    token = laptop.request("invite", {"grant": {}, "at": ["127.0.0.1:9"]})["token"]
+    pi.request("token.use", {"grant": {}, "token": token})
+    eventually(lambda: laptop.sees(pi) and laptop.view_of(shed))
+    assert laptop.request("unpair.everywhere", {"peer": "pi"})["not_asked"] == ["shed"]
