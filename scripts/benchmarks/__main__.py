@@ -11,6 +11,7 @@ GROUPS = (
     "sandbox",
     "bulk",
     "forwards",
+    "sync",
     "fleet",
     "enrolment",
     "audit",

@@ -10,9 +10,12 @@ from itertools import count
 from pathlib import Path
 from random import Random
 
+import psutil
 import pytest
 
 import meshd
+from meshd_nodes.files.reading import is_past
+from meshd_nodes.platforms.linux.writers import shows_every_write
 from tests.devices import eventually, pair
 
 _numbers = count()
@@ -174,6 +177,26 @@ def test_only_the_changed_parts_of_a_large_file_are_sent(mirror):
     assert (mirror.target / "f").read_bytes() == changed
 
 
+def test_a_repeat_reads_nothing_and_still_sees_a_change_that_keeps_size_and_time(up):
+    for number in range(40):
+        (up.source / str(number)).write_bytes(LARGE[:100_000])
+    with (up.source / "39").open("rb") as file:
+        if not shows_every_write(file.fileno()):
+            pytest.skip("this file system hides some writes")
+        eventually(lambda: is_past(os.fstat(file.fileno()).st_ctime_ns))
+    up.copy()
+    for path in (up.source / "1", up.target / "2"):
+        facts = path.stat()
+        path.write_bytes(bytes(100_000))
+        os.utime(path, ns=(0, facts.st_mtime_ns))
+    ends = [psutil.Process(), psutil.Process(up.hand.pid)]
+    before = [end.io_counters().read_chars for end in ends]
+    assert (up.copy()["files"], (up.target / "2").read_bytes()) == (2, LARGE[:100_000])
+    assert all(
+        end.io_counters().read_chars - n < 10**6 for end, n in zip(ends, before, strict=True)
+    )
+
+
 def test_a_sparse_file_stays_so_and_its_holes_are_not_read(mirror):
     size = 2**40
     with (mirror.source / "disk").open("wb") as file:
@@ -288,6 +311,17 @@ def test_a_watch_catches_up_with_a_device_that_was_away(laptop, study, nas):
     eventually(lambda: (nas.shared / "note").read_text() == "two")
     client.terminate()
     assert client.wait() == 130
+
+
+def test_a_watch_ends_when_its_source_is_no_longer_allowed(mesh, laptop, study):
+    down = Mirror(mesh, study, laptop)
+    outcomes = mesh.watch(*down.ends)
+    next(outcomes)
+    study.add_rule(effect="deny", path=str(down.source))
+    make(down.source, "secret-name")
+    with pytest.raises(meshd.MeshError, match="rule"):
+        next(outcomes)
+    assert "secret-name" not in str(laptop.request("call.list"))
 
 
 async def test_a_watch_is_an_async_iterator_too(laptop, up):

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Final
 
+from meshd_nodes.files.digests import Digests
 from meshd_nodes.files.opening import Cursor, listable, look, open_file, stamp
 from meshd_nodes.files.parts import RESUMABLE, SYNCED_LATER, collision, part_of
 from meshd_nodes.files.walking import Failure
@@ -23,20 +24,23 @@ _BATCH_SECONDS: Final = 5
 class Arrivals:
     """Complete parts that wait for their names. A batch shares one sync, and is then renamed."""
 
-    def __init__(self, omit: Callable[[str, Failure], None]) -> None:
+    def __init__(
+        self, omit: Callable[[str, Failure], None], digests: Digests | None = None
+    ) -> None:
         self.files = 0  # That have their names.
         self._omit = omit
-        self._waiting: list[tuple[str, tuple[int, ...]]] = []
+        self._digests = digests
+        self._waiting: list[tuple[str, tuple[int, ...], bytes]] = []
         self._bytes = 0
         self._due = 0.0
         self._changed: dict[int, str] = {}  # A folder on each file system that was written to.
         self._unsynced: set[str] | None = set()  # Changed folders, until they are too many.
 
-    def add(self, real: str, facts: os.stat_result) -> None:
+    def add(self, real: str, facts: os.stat_result, digest: bytes = b"") -> None:
         """Take a complete part. The batch is published when it is full or old enough."""
         if not self._waiting:
             self._due = time.monotonic() + _BATCH_SECONDS
-        self._waiting.append((real, stamp(facts)))
+        self._waiting.append((real, stamp(facts), digest))
         self._bytes += facts.st_size
         self.touched(real.rpartition(os.sep)[0], facts.st_dev)
         full = len(self._waiting) >= _BATCH_FILES or self._bytes >= _BATCH_BYTES
@@ -55,10 +59,16 @@ class Arrivals:
         """Sync the parts that wait, and give each its name. A failure goes to `omit`."""
         together = len(self._waiting) > _SYNCED_SINGLY and self._sync_file_systems()
         self._flush_drives()
+        # A few small files are read again in less time than their digests take to settle.
+        digests = self._digests if together or self._bytes > 16 * RESUMABLE else None
         with Cursor() as cursor:
-            for real, expected in self._waiting:
+            for real, expected, digest in self._waiting:
                 try:
-                    self._name(*cursor.at(real), expected, synced=together)
+                    folder, name = cursor.at(real)
+                    self._name(folder, name, expected, synced=together)
+                    named = digests and digest and look(folder, name)
+                    if digests and named and stamp(named) == expected:
+                        digests.written(named, digest)
                 except (OSError, MeshError) as error:
                     self._omit(real, error)
         self._waiting, self._bytes = [], 0
@@ -74,7 +84,7 @@ class Arrivals:
     def discard(self) -> None:
         """Delete the parts that wait. Large ones stay, for the next copy to resume."""
         with Cursor() as cursor:
-            for real, expected in self._waiting:
+            for real, expected, _ in self._waiting:
                 with suppress(OSError):
                     folder, name = cursor.at(real)
                     found = fs.lstat(part_of(name), dir_fd=folder)

@@ -1,20 +1,23 @@
 """Remembering the digests of files, so that one which has not changed need not be read."""
 
 import os
+import time
 import zlib
 from contextlib import suppress
 from struct import Struct, error
 from typing import Final, Self
 
-from meshd_nodes.files.reading import Reading
+from meshd_nodes.files.reading import TICK, Reading, is_past
 from meshd_nodes.home import Home, private
 from meshd_nodes.platforms.files import fs
+from meshd_nodes.platforms.linux.writers import is_on_local_disk
 
 _KEY: Final = Struct("<QQQqq")  # Device, inode, size, modification time and change time.
 _IDENTITY: Final = 16  # Of the key.
 _SLOT: Final = _KEY.size + 32 + 4  # Then the digest, and a CRC of both.
 _SLOTS: Final = 4  # In a bucket.
 _BUCKETS: Final = 131_071  # A prime, since inodes come in strides. That makes 38 MiB at most.
+_LARGEST_IN_PASSING: Final = 128 * 2**20  # Hashing more would slow a copy that may not be repeated.
 
 
 class Digests:
@@ -26,6 +29,8 @@ class Digests:
 
     def __init__(self, home: Home | None) -> None:
         self._table: int | None = None
+        self._is_local: dict[int, bool] = {}  # By device.
+        self._newest = 0  # The last change time of a file that we wrote.
         if home:
             with suppress(OSError):
                 self._table = private(home.path("digests"), os.O_RDWR | os.O_CREAT)
@@ -59,17 +64,39 @@ class Digests:
             self._remember(reading.facts, digest)
         return digest
 
+    def is_worth_having(self, reading: Reading) -> bool:
+        """Whether to hash a file that is being copied, which spares the next copy reading it."""
+        if self._table is None or reading.size > _LARGEST_IN_PASSING:
+            return False
+        if (device := reading.facts.st_dev) not in self._is_local:
+            self._is_local[device] = is_on_local_disk(reading.file)
+        return self._is_local[device]
+
+    def written(self, facts: os.stat_result, digest: bytes) -> None:
+        """Remember a file that we have only just given its name. Then call `settle`.
+
+        A write within this tick of the clock would leave its change time as it is, but would move
+        its modification time, which is the source's.
+        """
+        if is_past(facts.st_mtime_ns) and facts.st_ctime_ns % 10**9:
+            self._remember(facts, digest)
+            self._newest = facts.st_ctime_ns
+
+    def settle(self) -> None:
+        """Wait out that tick, so that whatever follows the copy moves the change time too."""
+        time.sleep(max(0, min(TICK, self._newest + TICK - time.time_ns())) / 1e9)
+
     def _remember(self, facts: os.stat_result, digest: bytes) -> None:
         if self._table is None:
             return
         with suppress(OSError, error):
             key, place = _key(facts), _place(facts)
-            bucket = fs.pread(self._table, _SLOTS * _SLOT, place).ljust(_SLOTS * _SLOT, b"\0")
-            owners = [bucket[n * _SLOT : n * _SLOT + _IDENTITY] for n in range(_SLOTS)]
-            free = (
-                owners.index(own) for own in (key[:_IDENTITY], bytes(_IDENTITY)) if own in owners
-            )
-            os.lseek(self._table, place + next(free, digest[0] % _SLOTS) * _SLOT, os.SEEK_SET)
+            bucket = fs.pread(self._table, _SLOTS * _SLOT, place)
+            start = bucket.find(key[:_IDENTITY])
+            if start % _SLOT:  # It has no slot yet: take an empty one, or else any.
+                used = -(-len(bucket.rstrip(b"\0")) // _SLOT)
+                start = (used if used < _SLOTS else digest[0] % _SLOTS) * _SLOT
+            os.lseek(self._table, place + start, os.SEEK_SET)
             os.write(self._table, _slot(key, digest))
 
 

@@ -18,8 +18,13 @@ from meshd_nodes.platforms.linux.writers import shows_every_write
 PIECE: Final = 1024 * 1024  # Read, and handed over, at once.
 _SMALL: Final = 64 * 1024  # Such a file is quicker to read again than to ask about.
 _SECOND: Final = 10**9
-_TICK: Final = _SECOND // 50  # Two of the slowest clock that stamps files.
+TICK: Final = _SECOND // 50  # Two of the slowest clock that stamps files.
 _ZEROS: Final = bytes(PIECE)
+
+
+def is_past(stamp: int) -> bool:
+    """Whether a write from now on would give a file a later time than this."""
+    return stamp < time.time_ns() - (TICK if stamp % _SECOND else 2 * _SECOND)
 
 
 class Reading:
@@ -41,9 +46,7 @@ class Reading:
     @cached_property
     def is_settled(self) -> bool:
         """Whether each write from now on will give the file another `version`. Ask it first."""
-        changed = self.facts.st_ctime_ns
-        tick = _TICK if changed % _SECOND else 2 * _SECOND
-        return changed < time.time_ns() - tick and shows_every_write(self.file)
+        return is_past(self.facts.st_ctime_ns) and shows_every_write(self.file)
 
     def is_untouched(self) -> bool:
         return version(os.fstat(self.file)) == version(self.facts)

@@ -88,7 +88,7 @@ class _Receiver:
         self._rights = rights
         self._selection = Selection(order.options)
         self._omissions = Omissions()
-        self._arrivals = Arrivals(self._omit)
+        self._arrivals = Arrivals(self._omit, digests)
         self._folders = Folders(self._arrivals.touched)
         self._deletions = Deletions(
             self._selection, self._admit_deletion, self._omit, self._arrivals.touched
@@ -97,7 +97,7 @@ class _Receiver:
         self._wanted: deque[_Wanted] = deque()
         self._wanted_bytes = 0
         self._refused = "\0"  # The last folder that was, with a slash.
-        self._unmade = "\0"  # The last one that a dry run has only imagined.
+        self._missing = "\0"  # The last one that was not there, and so holds nothing.
         self._blocked: list[tuple[str, Entry, Failure]] = []  # By something of another kind.
         self._is_source_whole = True
 
@@ -112,6 +112,7 @@ class _Receiver:
             self._destination.finish()
             self._folders.finish(self._omit)
             self._arrivals.sync_folders()
+            self._digests.settle()
         summary |= {name: self._counts[name] for name in _COUNTS} | self._omissions.as_result()
         summary["files"] = self._arrivals.files + self._counts["files"]
         self._exchange.say(copy.DONE, summary)
@@ -179,9 +180,12 @@ class _Receiver:
     def _consider(self, number: int, real: str, entry: Entry) -> _Wanted | None:
         if entry.kind not in ("file", "folder", "link"):
             raise copy.malformed("an entry is of no known kind")
-        if entry.path.startswith(self._unmade):
+        is_new = entry.path.startswith(self._missing)
+        if is_new and self._options.dry_run:
             self._foresee("create", real, entry)
             return None
+        if is_new and entry.kind == "file":
+            return self._ask(number, real, entry, None)
         folder, name = self._cursor.at(real)
         old = look(folder, name)
         is_folder = entry.kind == "folder"
@@ -209,9 +213,10 @@ class _Receiver:
             require_folder(old)
             if self._options.delete:
                 self._deletions.entered(entry, real)
+        elif not entry.path.startswith(self._missing):
+            self._missing = entry.path + "/"
         if self._options.dry_run:
             if not old:
-                self._unmade = entry.path + "/"
                 self._foresee("create", real, entry)
         elif self._folders.enter(parent, name, real, entry, old):
             self._counts["folders"] += 1
@@ -261,14 +266,20 @@ class _Receiver:
             self._foresee("update" if old else "create", real, entry)
             return None
         want, held = Want(number, "none", 0, b"", self._reusable(real, entry, old)), None
-        folder, name = self._cursor.at(real)
-        if entry.size >= RESUMABLE and look(folder, part_of(name)):
-            with suppress(OSError), open(claim(folder, name, self._exchange.check), "rb") as part:
-                facts = os.fstat(part.fileno())
-                digest = Reading(part.fileno(), facts, self._exchange.check).digest(facts.st_size)
-                want, held = Want(number, "start", facts.st_size, digest, want.old), stamp(facts)
+        if entry.size >= RESUMABLE and (part := self._earlier_part(real)):
+            facts, digest = part
+            want, held = Want(number, "start", facts.st_size, digest, want.old), stamp(facts)
         self._wanted_bytes += max(0, entry.size - want.size)
         return _Wanted(real, entry, old, want, held)
+
+    def _earlier_part(self, real: str) -> tuple[os.stat_result, bytes] | None:
+        """The facts and the digest of what an interrupted copy has left."""
+        folder, name = self._cursor.at(real)
+        if look(folder, part_of(name)):
+            with suppress(OSError), open(claim(folder, name, self._exchange.check), "rb") as part:
+                facts = os.fstat(file := part.fileno())
+                return facts, Reading(file, facts, self._exchange.check).digest(facts.st_size)
+        return None
 
     def _reusable(self, real: str, entry: Entry, old: os.stat_result | None) -> int:
         if old and delta.is_worthwhile(entry.size, old.st_size):
@@ -314,7 +325,8 @@ class _Receiver:
 
     def _take_file(self, wanted: _Wanted, header: Any) -> tuple[int, Any]:
         """Returns the message that ends the file."""
-        assembly, whole = Assembly(self._exchange, wanted.want, header, self._counts), None
+        assembly = Assembly(self._exchange, wanted.want, header, self._counts)
+        whole, digest = None, b""
         resumable = header[1] >= RESUMABLE or wanted.want.has == "start"
         try:
             self._require_replaceable(wanted.real, wanted.entry, wanted.old)
@@ -329,12 +341,19 @@ class _Receiver:
                     start, _, mode, mtime = assembly.header
                     whole = part.complete(mode & _FILE_MODE, mtime)
                     self._counts["resumed"] += start
+                    digest = self._digest_of_new(Reading(part.file, whole, self._exchange.check))
         except (OSError, MeshError) as error:
             self._omit(wanted.real, error)
             assembly.pass_over()
         if whole:
-            self._arrivals.add(wanted.real, whole)
+            self._arrivals.add(wanted.real, whole, digest)
         return assembly.kind, assembly.body
+
+    def _digest_of_new(self, reading: Reading) -> bytes:
+        with suppress(OSError):
+            if self._digests.is_worth_having(reading):
+                return reading.digest(reading.size)
+        return b""
 
     def _require_replaceable(self, real: str, entry: Entry, old: os.stat_result | None) -> None:
         # One read-only file may follow another, as in .git. Who may delete it may also replace it.

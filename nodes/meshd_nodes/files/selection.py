@@ -32,6 +32,10 @@ class CopySource(NamedTuple):
     real: str
     name: str  # At the destination.
 
+    def at(self, path: str) -> str:
+        """The real path of one of its entries."""
+        return os.path.join(self.real, *path.split("/")[1:])
+
 
 class Selection:
     """Applies `exclude` and `only`, alike at both ends. Making it checks them."""
@@ -97,16 +101,13 @@ class SourceTree:
         if options.gitignore and self._may_read(source.real) and os.path.isdir(source.real):
             self._ignores = Ignores(source.real, self._may_read, omit)
 
-    def real(self, path: str) -> str:
-        return os.path.join(self.source.real, *path.split("/")[1:])
-
     def walk(self, start: str = "") -> Iterator[tuple[str, str, os.stat_result]]:
         """The real path, path and facts of all from `start` down. No link is followed.
 
         A folder is listed only after it has been yielded, and what it holds comes next.
         """
         path = start or self.source.name
-        stack: list[Iterator[tuple[str, str]]] = [iter([(self.real(path), path)])]
+        stack: list[Iterator[tuple[str, str]]] = [iter([(self.source.at(path), path)])]
         with Cursor() as cursor:
             while stack:
                 for real, path in stack[-1]:
@@ -130,7 +131,7 @@ class SourceTree:
             above = "/".join(names[: depth + 1])
             marked = above + ("/" if is_folder or above != path else "")
             if depth >= len(self._above) or self._above[depth][0] != marked:
-                real = self.real(above)
+                real = self.source.at(above)
                 is_out = self._is_excluded(real, above, marked != above) or not self._may_read(real)
                 self._above[depth:] = [(marked, is_out)]
             if self._above[depth][1]:

@@ -167,6 +167,8 @@ class _Sender:
                     return self._exchange.say(copy.DIFFERENT)
                 self._send_file(real, reading, want)
                 if reading.is_consistent():
+                    if self._digests.is_worth_having(reading) and reading.is_settled:
+                        self._digests.of(reading)
                     return self._exchange.say(copy.WHOLE)
             finally:
                 os.close(reading.file)

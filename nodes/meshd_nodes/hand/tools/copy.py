@@ -3,6 +3,7 @@
 import errno
 import os
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -42,7 +43,9 @@ def copy_to_tool(context: ToolContext) -> Tool:
 
 
 def copy_watch_tool(context: ToolContext) -> Tool:
-    return built_in("copy_watch", _copy_watch, check=_check, at_restart="interrupt")
+    return built_in(
+        "copy_watch", partial(_copy_watch, context), check=_check, at_restart="interrupt"
+    )
 
 
 async def _check(run: Run) -> None:
@@ -87,15 +90,21 @@ async def _copy_to(asked: CopyTo, run: Run) -> dict[str, Any]:
     return _concluded(run, await write_in_thread(end, run.evaluator.protected.home))
 
 
-async def _copy_watch(asked: CopyWatch, run: Run) -> None:
+async def _copy_watch(context: ToolContext, asked: CopyWatch, run: Run) -> None:
     options = CopyOptions(gitignore=asked.gitignore, exclude=asked.exclude)
-    watch = SourceWatch(CopySource(run.verdict.path, name_of(asked.path)), options, run.guard)
+    source = CopySource(run.verdict.path, name_of(asked.path))
+    watch = SourceWatch(source, options, run.guard)
 
     def tell(pipe: _Pipe) -> None:
         with offering_real_name(run):
             os.lstat(run.verdict.path)
         for paths in watch.changes():
-            pipe.write([encode(CHANGED, paths)])
+            # It lasts, so it must stay allowed. The copies that follow are judged by themselves.
+            with suppress(MeshError):  # A broken policy refuses only what is new.
+                pipe.on_loop(partial(context.reconsider, run))
+            pipe.write(
+                [encode(CHANGED, [p for p in paths if run.permits(source.at(p), write=False)])]
+            )
 
     try:
         await read_in_thread(tell, _Pipe(run))
@@ -163,15 +172,15 @@ class _Pipe:
         run.output.transient = True
 
     def read(self) -> list[Bytes]:
-        return self._on_loop(self._read)
+        return self.on_loop(self._read)
 
     def write(self, chunks: list[bytes]) -> None:
-        self._on_loop(partial(self._write, chunks))
+        self.on_loop(partial(self._write, chunks))
 
     def check(self) -> None:
         trio.from_thread.check_cancelled()
 
-    def _on_loop(self, step: Callable[[], Awaitable[T]]) -> T:
+    def on_loop(self, step: Callable[[], Awaitable[T]]) -> T:
         """Run a step on the event loop, until the run is stopped.
 
         trio does not cancel the steps of a thread that may be left behind, so the run does.
