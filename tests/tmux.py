@@ -18,6 +18,7 @@ class Tmux:
         self._command = ["tmux", "-u", "-S", folder / "tmux", "-f", "/dev/null"]
         self._env = env
         self._names = count()
+        self("start-server", ";", "set", "-s", "exit-empty", "off")  # Or it races with a new pane.
 
     def __call__(self, *words):
         return subprocess.check_output([*self._command, *map(str, words)], env=self._env, text=True)

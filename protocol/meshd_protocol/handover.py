@@ -132,6 +132,8 @@ class HandedRun:
     timeout: float | None
     seconds: float | None
     command: HandedCommand | None
+    skipping: list[str]  # Those of `holds` for which nothing is held.
+    resized: int  # How much stdout there was when its terminal last changed size.
 
 
 @frozen

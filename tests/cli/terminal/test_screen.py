@@ -62,7 +62,10 @@ def test_vim_comes_back_as_it_was_and_leaves_the_terminal_clean(meshd, tmux, stu
     eventually(lambda: (second.text("-e").splitlines()[:-1], second.modes()) == (text, modes))
     larger = meshd("attach", "vim", rows=40, columns=120).shows("99here")
     eventually(lambda: larger.text().count(" line ") == 39)
-    larger.type(":wq", "Enter")
+    study.cli("restart", check=True)  # The new daemon knows the screen from the spool.
+    last = meshd("attach", "vim", rows=40, columns=120)
+    eventually(lambda: last.text().count(" line ") == 39 and last.picture() == larger.picture())
+    last.type(":wq", "Enter")
     assert second.ended().modes() == clean
     assert larger.ended().modes() == clean.replace("lower=23", "lower=39")
     assert (study.shared / "poem").read_text().count("here") == 1
@@ -82,6 +85,17 @@ def test_a_shell_comes_back_after_much_output_and_its_log_is_whole(meshd, laptop
     assert numbers in laptop.cli("logs", "sh", text=False).stdout
 
 
+def test_a_terminal_that_was_left_is_not_held_up_by_a_full_spool(meshd, laptop, new_device):
+    small = new_device("small", run_output_mib=1)
+    pair(laptop, small)
+    line = "echo ready; until [ -e go ]; do sleep .02; done; seq 400000; touch done; cat"
+    meshd("run", "small", "-t", "--id", "left", "--shell", line).shows("ready").ask("kill-pane")
+    small.cli("restart", check=True)
+    (small.shared / "go").touch()
+    eventually((small.shared / "done").exists)
+    meshd("attach", "left").shows("399999\n400000\n")
+
+
 def test_what_curses_drew_long_ago_comes_back_and_a_cancel_leaves_no_mode(meshd, tmux, laptop):
     first = meshd("run", "study", "-t", "--id", "curses", "--", sys.executable, "-c", DASHBOARD)
     picture = first.shows("finished").picture()
@@ -92,6 +106,20 @@ def test_what_curses_drew_long_ago_comes_back_and_a_cancel_leaves_no_mode(meshd,
     assert "Cancelled" in second.text()
 
 
+def test_tmux_on_the_other_device_comes_back_with_its_panes(meshd, laptop, tmp_path):
+    inner = ("tmux", "-S", tmp_path / "inner", "-f", "/dev/null", "start", ";", "set", "-g")
+    inner += ("mouse", "on", ";", "set", "-g", "status", "off", ";", "new", "echo left; cat", ";")
+    inner += ("split-window", "-h", "seq 50000; cat")
+    first = meshd("run", "study", "-t", "--id", "tmux", "--", *inner).shows("left").shows("50000")
+    first.type("typed")
+    picture = first.shows("typed").picture()
+    first.ask("kill-pane")
+    try:
+        becomes(meshd("attach", "tmux"), picture)
+    finally:
+        laptop.cli("cancel", "tmux", check=True)
+
+
 @pytest.mark.needs("top")
 def test_top_comes_back_at_another_size(meshd):
     first = meshd("run", "study", "-t", "--id", "top", "--", "top", "-d", "60", "-p", os.getpid())
@@ -100,6 +128,20 @@ def test_top_comes_back_at_another_size(meshd):
     eventually(lambda: second.text().startswith("top - ") and second.text().count("COMMAND") == 1)
     second.type("q")
     second.ended()
+
+
+def test_the_notices_of_a_lost_link_do_not_stay_on_a_full_screen(
+    meshd, laptop, new_device, new_proxy
+):
+    near = new_device("near")
+    proxy = new_proxy(near)
+    pair(laptop, near, at=proxy.address)
+    pane = meshd("run", "near", "-t", "--", sys.executable, "-c", DASHBOARD).shows("finished")
+    picture = pane.picture()
+    proxy.cut()
+    pane.shows("out of reach")
+    proxy.heal()
+    becomes(pane, picture)
 
 
 def test_after_a_lost_link_it_skips_to_the_present_at_its_new_size(

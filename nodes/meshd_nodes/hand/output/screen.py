@@ -50,25 +50,29 @@ class Screen:
         self._normal: deque[tuple[int, int]] = deque(maxlen=_STRETCHES)  # Those that have ended.
         self._switched = 0  # Where the present stretch starts.
         self._line = 0  # Where the last line starts.
-        self._resized = 0  # How much output there was at the last change of size.
+        self.resized = 0  # How much output there was at the last change of size.
+
+    @property
+    def is_full_screen(self) -> bool:
+        return self._modes.alternate
 
     def note_resize(self) -> None:
-        self._resized = self._spool.size
-        if self._read == self._resized:
+        self.resized = self._spool.size
+        if self._read == self.resized:
             self._modes.note_resize()
 
     def read_on(self) -> bool:
         """Read one more chunk of the spool. True when that was the last."""
         if self._read < self._spool.size:
             offset, data = self._spool.read(self._read)
-            data = bytes(data[: self._resized - offset] if offset < self._resized else data)
+            data = bytes(data[: self.resized - offset] if offset < self.resized else data)
             alternate = self._modes.alternate
             for start, end in self._modes.feed(data):
                 if alternate := not alternate:
                     self._normal.append((self._switched, offset + start))
                 self._switched = offset + end
             self._read = offset + len(data)
-            if self._read == self._resized:
+            if self._read == self.resized:
                 self._modes.note_resize()
             if (newline := data.rfind(b"\n")) >= 0:
                 self._line = offset + newline + 1
@@ -93,7 +97,7 @@ class Screen:
         drawn = _modes_after(data)
         data += drawn.change_to(settings | {ALTERNATE: drawn.settings.get(ALTERNATE, b"")})
         is_cut = self._read - self._switched > _REPLAYED
-        partial = alternate and (is_cut or self._switched < self._resized < self._read)
+        partial = alternate and (is_cut or self._switched < self.resized < self._read)
         return Redraw(data, self._read - len(unfinished), partial)
 
     def _skip_overwritten(self) -> None:

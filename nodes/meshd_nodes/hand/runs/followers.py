@@ -190,11 +190,14 @@ class _ScreenFollower(_Follower):
         self._nursery = nursery
         self._paces = [Pace(start) for start in self._used]
         self._needs_redraw = watch.offsets is None
+        self._is_smudged = False
 
     def start(self) -> None:
         output = self._run.output
         output.keeps_up = self._keeps_up
         if output.screen:
+            # After a dropped link, the reader has written its notices over the program's screen.
+            self._is_smudged = self._watch.reader in output.skipping
             output.skipping.add(self._watch.reader)
         super().start()
 
@@ -215,6 +218,10 @@ class _ScreenFollower(_Follower):
                 trio.lowlevel.current_trio_token().run_sync_soon(self.advance, idempotent=True)
                 return False
             self._redraw(screen)
+        if screen and self._is_smudged and screen.read_on():
+            self._is_smudged = False
+            if screen.is_full_screen and self._is_writer():
+                self._nursery.start_soon(_have_it_drawn_whole, self._run)
         return super()._send_output(ends)
 
     def _redraw(self, screen: Screen) -> None:
@@ -224,6 +231,7 @@ class _ScreenFollower(_Follower):
             self._channel.stream, STDOUT, redraw.offset, self._senders[0].window
         )
         self._paces[0], self._needs_redraw = Pace(redraw.offset), False
+        self._is_smudged = False
         if redraw.partial and self._is_writer():
             self._nursery.start_soon(_have_it_drawn_whole, self._run)
 

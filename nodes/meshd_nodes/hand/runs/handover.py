@@ -47,6 +47,8 @@ def hand_over(run: Run, keep: Keep) -> HandedRun:
         timeout=run.timeout,
         seconds=None if run.deadline is None else run.deadline - now,
         command=run.hand_over_command(keep) if run.hand_over_command else None,
+        skipping=[*run.output.skipping],
+        resized=run.output.screen.resized if run.output.screen else 0,
     )
 
 
@@ -65,6 +67,9 @@ def take_over(handed: HandedRun, store: OutputStore) -> Run:
     approval.deadline = now + was.seconds
     run.input.adopt(handed.input)
     run.output.adopt(handed.tails, handed.sizes, handed.holds)
+    run.output.skipping = set(handed.skipping)
+    if run.output.screen:
+        run.output.screen.resized = handed.resized
     run.output.transient, run.timeout = handed.transient, handed.timeout
     run.deadline = None if handed.seconds is None else now + handed.seconds
     return run
