@@ -29,6 +29,11 @@ from meshd_protocol import handover
 from meshd_protocol.errors import Code, MeshError
 
 _OF_EVERY_DAEMON: Final = ("mesh", "files", "settings", "storage")
+# These would take longer than all the rest, and a fault in them leaves the daemon within reach.
+_WITH_LARGE_LIBRARIES: Final = (
+    "meshd_nodes.hand.tools.mcp.",
+    "meshd_nodes.mind.workflows.agents.",
+)
 
 
 def _try(home: Home, running: dict[str, Any]) -> None:
@@ -76,8 +81,9 @@ def _require_handover(config: Config, running: dict[str, Any]) -> None:
 def _import_all(package: str) -> None:
     """Also what is imported on first use, so that an installation with a gap shows now."""
     for module in pkgutil.walk_packages(import_module(package).__path__, f"{package}."):
-        with suppress(AssertionError):  # It is for another system.
-            import_module(module.name)
+        if not module.name.startswith(_WITH_LARGE_LIBRARIES):
+            with suppress(AssertionError):  # It is for another system.
+                import_module(module.name)
 
 
 def _minds_databases() -> dict[str, Callable[[str], Database]]:

@@ -8,7 +8,7 @@ from benchmarks.timing import Row, Times, timed, within
 
 ROUNDS = 5
 JOBS = 10
-COUNT = "i=0; until [ -e done ]; do echo $((i += 1)); sleep 0.02; done; echo $i >&2"
+COUNT = "i=0; until [ -e done ]; do echo $((i += 1)); sleep 0.1; done; echo $i >&2"
 
 
 def rows(rig):
