@@ -120,6 +120,8 @@ class Daemon:
                 await role.start()
             self._node.start(discovery=self._config.discovery)
             await nursery.start(local.run)
+            if self._hand:
+                self._hand.restart.succeeded()
             log.info("up", name=self._device.name, port=self._network.port)
             linecache.clearcache()  # attrs keeps the source of all that it generates there.
             gc.collect()

@@ -24,6 +24,7 @@ from meshd_protocol.messages.admin import Restart, Restarted
 from meshd_protocol.wire.convert import decode, encode
 
 _VARIABLE: Final = "MESHD_HANDOVER"
+_FAILED: Final = "failed"  # In place of a descriptor, after a takeover that failed.
 _FIRST_PAUSE: Final = 0.2
 _LONGEST_PAUSE: Final = 0.8
 _WAIT_SECONDS: Final = 10.0
@@ -63,6 +64,7 @@ class Restarter:
         self._hand_over = hand_over
         self._done = taken.requests if taken else []
         self._runs = len(taken.hand.runs) if taken and taken.hand else 0
+        self._has_failed = os.environ.pop(_VARIABLE, "") == _FAILED
         self._asked: list[str] = []
         self._one_at_a_time = trio.Lock()
 
@@ -70,6 +72,13 @@ class Restarter:
         if request.id in self._done:
             return Restarted(RELEASE, self._runs)
         caller, name = channel.caller.device, self._device.name
+        if self._has_failed:
+            self._has_failed = False
+            raise MeshError(
+                Code.LOST,
+                f"At its last restart, the installed version on {name} could not take over. It has "
+                "started afresh, and its runs were lost. Its log says why.",
+            )
         is_own = caller == self._device.id
         if sys.platform == "win32" or not (is_own or self.audited):
             why = "runs on Windows" if sys.platform == "win32" else "is no Hand, so has no audit"
@@ -108,6 +117,8 @@ class Restarter:
                 if trio.current_time() >= deadline:
                     if not force:
                         raise _busy(left)
+                    self.interrupt()
+                    await self._wait(trio.current_time() + _FIRST_PAUSE)
                     self._become_installed()
             await self._wait(deadline, left)  # Calls go on while what is slow gets its time.
             pause = min(2 * pause, _LONGEST_PAUSE)
@@ -161,8 +172,8 @@ class Restarter:
 
 
 def is_handed_over() -> bool:
-    """Whether this process was a daemon before. Ask before `take_handover`."""
-    return _VARIABLE in os.environ
+    """Whether the daemon before has left a handover. Ask before `take_handover`."""
+    return os.environ.get(_VARIABLE, _FAILED) != _FAILED
 
 
 def take_handover() -> Handover | None:
@@ -181,7 +192,7 @@ def start_afresh() -> NoReturn:
     assert sys.platform != "win32"
     log.exception("the takeover failed")
     os.closerange(3, min(os.sysconf("SC_OPEN_MAX"), 2**20))
-    _start_again({})
+    _start_again({_VARIABLE: _FAILED})
 
 
 def _start_again(variables: dict[str, str]) -> NoReturn:

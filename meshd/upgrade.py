@@ -21,6 +21,7 @@ from meshd.launch import (
     trial_command,
 )
 from meshd_nodes.client.blocking import Mesh
+from meshd_nodes.client.endpoint import not_running
 from meshd_nodes.client.run import new_id
 from meshd_nodes.home import Home
 from meshd_nodes.platforms.marks import MARK_VARIABLE
@@ -28,6 +29,7 @@ from meshd_protocol import RELEASE
 from meshd_protocol.errors import Code, MeshError
 
 _RETURN_SECONDS: Final = 60.0
+_AFRESH_SECONDS: Final = 10.0  # For a daemon to come back by itself, or through its service.
 _AT_ONCE: Final = 64
 _CANNOT_HAND_OVER: Final = (
     "The daemon is meshd 0.1.0, which cannot hand its runs over"
@@ -80,15 +82,26 @@ def _restart_peer(mesh: Mesh, peer: str, force: bool) -> Any:
 
 def restart_here(home: Home, *, force: bool) -> dict[str, Any]:
     """Have the installed version run on `home`. Returns a plain `Restarted`, maybe with a note."""
+    if not ask_daemon(home, "status"):
+        start_daemon(home, {})
+        return {"release": RELEASE, "runs": 0, "note": "No daemon was running. One is started."}
+    request = {"id": new_id(), "force": force}
     try:
-        if restarted := ask_daemon(home, "restart", {"id": new_id(), "force": force}):
-            return dict(restarted)
+        restarted = ask_daemon(home, "restart", request)
     except MeshError as error:
         if error.code != Code.UNKNOWN_METHOD:
             raise
         return _stop_and_start(home, force=force)
-    start_daemon(home, {})
-    return {"release": RELEASE, "runs": 0, "note": f"No daemon was running. {RELEASE} is started."}
+    if not restarted:  # It went down on the way. The one that follows knows if that was the cause.
+        deadline = time.monotonic() + _AFRESH_SECONDS
+        while not ask_daemon(home, "status"):
+            time.sleep(0.1)
+            if time.monotonic() > deadline:
+                start_daemon(home, {})
+        restarted = ask_daemon(home, "restart", request)
+    if not restarted:
+        raise not_running()
+    return dict(restarted)
 
 
 def _stop_and_start(home: Home, *, force: bool) -> dict[str, Any]:

@@ -1,13 +1,13 @@
 """`meshd restart`. Each restart costs seconds, so one carries many kinds of work."""
 
+import json
 import os
 import shutil
 import signal
 import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from itertools import count
+from contextlib import closing, contextmanager
 from random import Random
 
 import psutil
@@ -19,8 +19,10 @@ from meshd_nodes.face.view import ModelAnswer
 from meshd_nodes.files.selection import CopyOptions
 from tests.devices import ROOT, eventually, is_alive, pair
 from tests.mind.rig import Mind, processes, sleeper
+from tests.mind.workflows.rig import begin
 from tests.policies import ask, set_policy, waiting
 from tests.scripted_model import Call, Say, ScriptedModel, Stall
+from tests.servers import Server, serves
 
 pytestmark = pytest.mark.needs("bwrap")
 
@@ -47,23 +49,43 @@ def restarts(hand):
     return [entry["state"] for entry in reversed(entries) if entry["tool"] == "restart"]
 
 
+@contextmanager
+def calls_all_the_time(caller, hand, ledger):
+    """Each must succeed, and run once."""
+
+    def call():
+        calls = 0
+        with caller.connect() as mesh:
+            while not (calls and ended.wait(0.01)):
+                done = mesh.run(hand, f"echo {(calls := calls + 1)} >> {ledger}", shell=True)
+                assert done.state == "succeeded", done.error
+        return calls
+
+    ended = threading.Event()
+    with ThreadPoolExecutor(1) as thread:
+        calling = thread.submit(call)
+        try:
+            yield
+        finally:
+            ended.set()
+    assert ledger.read_text().split() == [str(n + 1) for n in range(calling.result())]
+
+
+@pytest.fixture
+def server():
+    with Server() as server:
+        yield server
+
+
 @pytest.fixture
 def fresh(laptop, study):
     (study.shared / "go").unlink(missing_ok=True)
-    set_policy(study, {laptop: "admin", study: "admin"})
+    set_policy(study, {laptop: {"access": "admin", "accept": ["auto"]}, study: "admin"})
 
 
 @pytest.mark.usefixtures("fresh")
-def test_all_kinds_of_run_and_client_live_through_a_restart_of_both_ends(laptop, study):
+def test_all_kinds_of_run_and_client_live_through_a_restart_of_both_ends(laptop, study, server):
     (study.shared / "large").write_bytes(DATA)
-    ended, calls = threading.Event(), count()
-
-    def call_all_the_time():
-        with laptop.connect() as own:
-            while not ended.is_set():
-                done = own.run("study", f"echo {next(calls)} >> ledger", shell=True)
-                assert done.state == "succeeded", done.error
-
     with laptop.connect() as mesh, laptop.connect("model") as model, ThreadPoolExecutor() as tasks:
 
         def start(line, **options):
@@ -86,19 +108,17 @@ def test_all_kinds_of_run_and_client_live_through_a_restart_of_both_ends(laptop,
         unread = start("cat large")
         doomed, timed = start(line := sleeper()), start("sleep 99", args={"timeout": 6})
         left = start("(while :; do echo on; sleep 0.05; done) & echo $! > left")
+        forward = laptop.spawn("forward", "study", f"0:{server.port}", "--json")
+        port = json.loads(forward.stdout.readline())["ports"][0]["port"]
         with laptop.connect() as writer:
             orphaned = writer.start("study", "run", {"command": "echo up; cat"}, feeds=True)
             heard(orphaned)
             asking = ask(model, study, "echo approved")
             card = waiting(laptop)[asking.id]
             assert left.wait().state == "succeeded"
-            load = tasks.submit(call_all_the_time)
-            try:
+            with calls_all_the_time(laptop, "study", study.shared / "ledger"):
                 done = laptop.cli("restart", "@all,local", check=True)
-            finally:
-                ended.set()
             assert "study now runs meshd" in done.stdout and "This device now" in done.stdout
-            load.result()
             assert mesh.follow(orphaned.id, until="now").wait().state == "running"
         assert mesh.wait(orphaned.id).state == "cancelled"
 
@@ -107,8 +127,6 @@ def test_all_kinds_of_run_and_client_live_through_a_restart_of_both_ends(laptop,
             study.pid,
         ]
         (study.shared / "go").touch()
-        ledger = (study.shared / "ledger").read_text().split()
-        assert ledger == [str(number) for number in range(next(calls))]
         out, err = counting.communicate()
         assert is_a_count(out) and err.endswith(b"end\n") and counting.returncode == 0
         assert first_line + following.stdout.read() == out
@@ -126,6 +144,9 @@ def test_all_kinds_of_run_and_client_live_through_a_restart_of_both_ends(laptop,
         laptop.request("answer", {"id": asking.id, "allow": True, "basis": card["basis"]})
         assert asking.wait().stdout == b"approved\n"
         assert timed.wait().state == "timed_out"
+        eventually(lambda: serves(port))
+        forward.terminate()
+        forward.wait()
     daemon = int((study.shared / "left").read_text())
     assert is_alive(daemon)
     os.kill(daemon, signal.SIGKILL)
@@ -133,7 +154,7 @@ def test_all_kinds_of_run_and_client_live_through_a_restart_of_both_ends(laptop,
 
 
 @pytest.mark.usefixtures("fresh")
-def test_turns_and_a_copy_go_on(laptop, study):
+def test_turns_and_a_copy_go_on_and_force_ends_only_what_cannot(laptop, study):
     first = {
         "streaming": Say("Void words ", streaming := Stall()),
         "asking": Call("write_file", device="study", path="approved", content="x"),
@@ -153,6 +174,14 @@ def test_turns_and_a_copy_go_on(laptop, study):
         watches["asking"].question()
         watches["running"].answer(lasts=60)
         eventually((study.shared / "once").exists)
+        check = f"echo x >> checked; {UNTIL_GO}"
+        place = {"device": "study", "folder": str(study.shared)}
+        watches["mission"] = begin(mind, "mission.start", place=place, checks=[check])
+        eventually((study.shared / "checked").exists)
+        script.script(in_team := Stall())
+        mind.mesh.request("team.save", {"name": "one", "agents": {"a": {"instructions": "Go."}}})
+        team = begin(mind, "team.run", team="one")
+        assert in_team.reached.wait(30)
         assert helper.reached.wait(30) and streaming.reached.wait(30)
 
         (source := laptop.home / "source").write_bytes(DATA * 2)
@@ -160,10 +189,11 @@ def test_turns_and_a_copy_go_on(laptop, study):
 
         def restart_once(moved, wanted):
             if moved > len(DATA) and not restarted:
-                restarted.append(laptop.cli("restart", "study,local", check=True))
+                restarted.append(laptop.cli("restart", "study,local", "--force", check=True))
 
         copy.on_bytes = restart_once
-        done = copy.perform()
+        with calls_all_the_time(laptop, "local", laptop.home / "ledger"):  # The team holds them up.
+            done = copy.perform()
         assert restarted and done.state == "succeeded", done.error
         assert (study.shared / "copied").read_bytes() == DATA * 2
 
@@ -171,6 +201,8 @@ def test_turns_and_a_copy_go_on(laptop, study):
         watches["asking"].until(lambda _: len(watches["asking"].of("approval")) > 1)
         watches["asking"].answer()
         assert {watch.ended()["state"] for watch in watches.values()} == {"done"}
+        assert team.ended()["state"] == "interrupted"
+    assert (study.shared / "checked").read_text() == "x\n"
     assert [each.text.strip() for each in watches["streaming"].items(ModelAnswer)] == ["Done:"]
     assert watches["running"].states == ["succeeded"] * 2
     assert all(word in watches["running"].ended()["text"] for word in ("first", "second"))
@@ -272,9 +304,15 @@ def test_an_upgrade_under_a_running_daemon(new_device, installed):
         assert not mesh.request("status")["problems"]
         (desk.home / "Mesh/go").touch()
         assert run.wait().state == "succeeded"
-    assert restarts(desk) == ["failed", "failed", "succeeded"]
-    assert not (desk.state / "trial").exists()
-    eventually(lambda: not psutil.Process(desk.pid).children())
+        assert not (desk.state / "trial").exists()
+        eventually(lambda: not psutil.Process(desk.pid).children())
+
+        # A version that passes its trial and then fails must not leave the device out of reach.
+        heard(run := mesh.start("local", "run", {"command": f"echo up; {(line := sleeper())}"}))
+        replace(installed / "meshd/daemon.py", "adopt_origins(taken.origins)", "1 / 0")
+        assert "could not take over" in desk.cli("restart").stderr
+    assert desk.request("status")["pid"] == desk.pid and not processes(line)
+    assert restarts(desk) == ["failed", "failed", "succeeded", "lost"]
     desk.close()
     with closing(sqlite3.connect(desk.state / "journal.db")) as database:
         assert database.execute("SELECT * FROM newer").fetchall() == []

@@ -136,7 +136,7 @@ class Hand:
     async def start(self) -> None:
         """Settle what the last daemon left, and start the background tasks."""
         await self._own_tools.recover()
-        await self._runner.recover()
+        await self._runner.recover(self.restart.entries)
         self._homes.adopt_caches()
         for former in self._peers.own.former_keys:
             self._homes.hand_over(former, self._device.id)

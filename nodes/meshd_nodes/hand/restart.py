@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Final
 
-from attrs import frozen
+from attrs import Factory, frozen
 
 from meshd_nodes.hand.output.store import OutputStore
 from meshd_nodes.hand.policy.evaluate import Evaluator
@@ -41,6 +41,7 @@ class HandRestart:
     _approvals: Approvals
     _admission: Admission
     _runner: Runner
+    entries: list[Run] = Factory(list)  # Of the audit, from `adopt` until `succeeded`.
 
     def paused(self) -> AbstractContextManager[None]:
         """Meanwhile calls are taken, and wait."""
@@ -89,16 +90,21 @@ class HandRestart:
                 self._admission.adopt(run)
                 rest = commands.adopt(run, each.command, await self._evaluator(run))
             self._runner.start(run, rest)
-        for entry in self._journal.unfinished():
-            if entry.call.tool == _AUDITED_AS:
-                with suppress(MeshError):
-                    self._journal.conclude(entry, State.SUCCEEDED, None, None)
+        self.entries.extend(
+            run for run in self._journal.unfinished() if run.call.tool == _AUDITED_AS
+        )
+
+    def succeeded(self) -> None:
+        """End the audit's entries for the restart, now that the new daemon serves."""
+        while self.entries:
+            with suppress(MeshError):
+                self._journal.conclude(self.entries.pop(), State.SUCCEEDED, None, None)
 
     @contextmanager
     def audited(self, caller: str) -> Iterator[Callable[[], None]]:
         """Enter a request for a restart in the audit trail. Gives what to call once it is allowed.
 
-        The block is left only if there is no restart. Else `adopt` ends the entry.
+        The block is left only if there is no restart. Else `succeeded` ends the entry.
         """
         entry = self._journal.unrecorded(caller, Call(os.urandom(8).hex(), _AUDITED_AS))
 

@@ -81,3 +81,14 @@ def test_any_bytes_give_frames_within_the_limit_or_a_protocol_error(pieces):
     with suppress(ProtocolError):
         for kind, _, payload in read(FrameReader(8), b"".join(pieces)):
             assert kind not in frames.MESSAGES or len(payload) <= 8
+
+
+@given(st.lists(sizes, min_size=1, max_size=4), st.floats(0, 1))
+def test_another_reader_can_go_on_from_any_byte(lengths, share):
+    queue = FrameQueue()
+    for channel, size in enumerate(lengths):
+        queue.put(frames.OPEN, channel, random.Random(channel).randbytes(size))
+    wire, first = queue.take_all(), FrameReader(2**24)
+    cut = round(share * len(wire))
+    heard = read(first, wire[:cut]) + read(FrameReader(2**24), first.unfinished() + wire[cut:])
+    assert heard == read(FrameReader(2**24), wire) and len(heard) == len(lengths)

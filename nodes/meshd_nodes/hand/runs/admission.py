@@ -137,7 +137,7 @@ class Admission:
                 lock = self._file_locks.setdefault(run.verdict.path, trio.Lock())
                 await lock.acquire()
                 self._locked[run], has_waited = lock, True
-            if self._pause:
+            if self._pause is not None:
                 await self._pause.wait()
             elif not has_waited:
                 return

@@ -1,7 +1,7 @@
 """Taking each run through admission, the journal and its tool, to one terminal state."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, Final
 
@@ -88,10 +88,11 @@ class Runner:
         for run in list(self.live.values()):
             run.changes.announce()
 
-    async def recover(self) -> None:
-        """Settle what the last daemon left unfinished."""
+    async def recover(self, spared: Sequence[Run] = ()) -> None:
+        """Settle what the last daemon left unfinished, and did not hand over."""
+        handed = {*self.live, *((run.caller, run.call.id) for run in spared)}
         for run in self._journal.unfinished():
-            if (run.caller, run.call.id) in self.live:  # It was handed over.
+            if (run.caller, run.call.id) in handed:
                 continue
             name, state = self._device.name, State.LOST
             run.outcome.error = Problem(
