@@ -14,6 +14,9 @@ from pathlib import Path
 from benchmarks.bulk import write_large
 from benchmarks.rig import program
 from benchmarks.timing import Row, Times, against, cpu_seconds, in_turns, timed, within
+from meshd_nodes.files.delta import cut
+from meshd_nodes.files.reading import Reading
+from meshd_protocol.wire.copy import chunk_size
 
 FILES = 11_000
 MIB = 2**20
@@ -117,17 +120,27 @@ def _insertion(rig, folder):
     write_large(old, 256 * MIB)
     with old.open("rb") as before, new.open("wb") as after:
         after.writelines([before.read(100 * MIB + 1), b"inserted", before.read()])
-    ours, theirs = in_turns(
+    ours, theirs, bare = in_turns(
         rig.meshd("cp", new, f"study:{copy}"),
         rsync(rig, str(new), f"study:{copy}"),
+        lambda: _bare_delta(old, new, copy),
         rounds=3,
         before=lambda: shutil.copyfile(old, copy),
         check=rig.same(new, copy),
     )
     yield against("8 bytes inserted in 256 MiB", ours, "rsync", theirs, 2)
+    yield against("floor: one end's cuts and hashes, and a local copy", bare, "rsync", theirs)
     shutil.copyfile(old, copy)
     sent = rig.mesh.copy(new, f"study:{copy}")["bytes"] / (256 * MIB)
     yield Row("of its bytes, sent", f"{sent:.3%}", goal="under 1%", met=sent < 0.01)
+
+
+def _bare_delta(old, new, copy):
+    """What must happen one after the other, if the old file is to stay whole until the end."""
+    with old.open("rb") as file:
+        reading = Reading(file.fileno(), os.fstat(file.fileno()), lambda: None)
+        list(cut(reading, 0, chunk_size(reading.size, reading.size)))
+    os.replace(shutil.copyfile(new, copy.with_suffix(".part")), copy)
 
 
 def _watch(rig, tree):

@@ -67,6 +67,7 @@ def subject(args: dict[str, Any], longest: int | None = None) -> str:
         place = "the shared folder" if args["path"] == "." else args["path"]
         flags = (f" --{key.replace('_', '-')}" for key in ("delete", "dry_run") if args.get(key))
         shown = shlex.join(str(name)[:longest] for name in names[:longest])
+        shown = "a folder's contents" if names == ["."] else shown
         return f"{shown} to {place}{''.join(flags)}"
     subjects = map(args.get, ("command", "path", "url", "peer", "approval", "message"))
     return str(next(filter(None, subjects), ""))

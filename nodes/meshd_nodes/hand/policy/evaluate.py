@@ -3,7 +3,7 @@
 import os
 import shlex
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, Final, NamedTuple
 
 from meshd_nodes import shell
@@ -95,7 +95,7 @@ class Evaluator:
         """Whether the call is a person's own, who could as well change a Makefile."""
         return self.like_ssh or (self.origin == "direct" and self.peer.grant.approver)
 
-    @property
+    @cached_property
     def guards_git(self) -> bool:
         """Whether what git and editors would run is read-only for this caller."""
         closing = (rule for rule in self.rules if rule.effect != "allow" and not rule.tool)
