@@ -103,13 +103,14 @@ def test_a_delivery_waits_for_the_approval_that_a_read_would_need(mind, laptop, 
 
 
 def test_late_input_a_stop_and_a_kill_in_mid_copy(mind, laptop, study, script):
-    """The file is sparse and large, and each turn ends as soon as a part of it has come."""
+    """The file is large, and each turn ends as soon as a part of it has come."""
     (file := study.shared / "data").write_text("old")
     script.script(deliver("data"), "Old.", deliver("data"), deliver("data"))
     watch = mind.ask()
     watch.ended()
     before, files = listed(laptop, watch), stored(laptop)
-    os.truncate(file, 3 * LARGE)
+    with file.open("r+b") as opened:  # Holes would take no time.
+        os.posix_fallocate(opened.fileno(), 0, 3 * LARGE)
     watch.say("Again")
     eventually(lambda: stored(laptop) - files)
     watch.say("And again")
@@ -126,6 +127,7 @@ def test_late_input_a_stop_and_a_kill_in_mid_copy(mind, laptop, study, script):
     assert (listed(laptop, watch), stored(laptop)) == (before, files)
     assert content(laptop, *before) == b"old"
     eventually(lambda: not study.request("status")["runs"])
+    file.unlink()
 
 
 @pytest.mark.parametrize("meanwhile", ["nothing", "damage", "a new version"])
