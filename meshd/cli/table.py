@@ -71,6 +71,7 @@ GROUPS: Final = {
         CommandEntry("restart", "restart", "Start the installed version. Runs go on."),
         CommandEntry("status", "up", "Show the daemon."),
         CommandEntry("doctor", "doctor", "Find what is wrong, and say how to mend it."),
+        CommandEntry("web-search", "web_search", "Choose the service that searches the web."),
         CommandEntry("rekey", "rekey", "Give this device a new key."),
         CommandEntry("service", "service", "Start the daemon with the machine."),
         CommandEntry("uninstall", "uninstall", "Leave the mesh, and remove what meshd made."),

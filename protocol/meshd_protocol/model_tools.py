@@ -68,7 +68,7 @@ def model_tools(
     by_tool: dict[str, dict[str, ToolInfo]] = {}
     for device, infos in offers.items():
         for info in infos:
-            if not info.streams:
+            if not (info.streams or info.direct_only):
                 by_tool.setdefault(info.name, {})[device] = info
     tools = (_merged(infos) for _, infos in sorted(by_tool.items()))
     found = {tool.name: tool for tool in tools if tool.name not in taken}

@@ -5,13 +5,14 @@ from enum import Enum
 from fnmatch import fnmatchcase
 from inspect import getdoc
 from types import NoneType, UnionType
-from typing import Any, Final, Literal, NamedTuple, get_args, get_origin
+from typing import Any, Final, Literal, NamedTuple, Union, get_args, get_origin
 
 import attrs
 from attrs import field, frozen
 
 from meshd_protocol.errors import MeshError
 from meshd_protocol.ports import MOST_PORTS, parse_endpoint
+from meshd_protocol.text import well_formed
 from meshd_protocol.urls import site_of
 from meshd_protocol.wire.convert import refusal, require
 
@@ -225,6 +226,21 @@ class WebFetch:
         require(len(self.url) <= 8192 and site_of(self.url), "url", complaint)
 
 
+@frozen
+class WebSearch:
+    """Search the web. Gives the URL, title and a snippet of each page that is found."""
+
+    query: str = argument("A few words. They go to a search service, so put no secret in them.")
+    limit: int = argument("The most pages to return.", default=8)
+    past: Literal["day", "month", "year"] | None = argument("Only pages that new.", default=None)
+
+    def __attrs_post_init__(self) -> None:
+        fits = len(self.query) <= 400 and 0 < len(self.query.split()) <= 50
+        require(fits, "query", "must have 1 to 50 words, and at most 400 characters")
+        require(well_formed(self.query) == self.query, "query", "is not valid text")
+        _require_range(self.limit, "limit", 1, 20)
+
+
 @frozen(kw_only=True)
 class Selecting:
     """The arguments that leave things out of a copy, or of a watch."""
@@ -323,6 +339,7 @@ TOOLS: Final = {
     "list_dir": Declaration(ListDir, Reach.READ),
     "grep": Declaration(Grep, Reach.READ),
     "web_fetch": Declaration(WebFetch, Reach.NAMED),
+    "web_search": Declaration(WebSearch, Reach.NAMED),
     "forward": Declaration(Forward, Reach.NETWORK, streams=True),
     "listen": Declaration(Listen, Reach.NETWORK, streams=True),
     "copy_from": Declaration(CopyFrom, Reach.READ, streams=True),
@@ -330,6 +347,9 @@ TOOLS: Final = {
     "sftp": Declaration(Sftp, Reach.COMMAND, streams=True),
     "copy_watch": Declaration(CopyWatch, Reach.READ, streams=True),
 }
+
+# A Hand lists these only if its owner has set them up, and to a caller whom a rule lets use them.
+OPTIONAL: Final = ("web_search",)
 
 # The tools whose work each of these can do too.
 _STANDS_IN_FOR: Final = {
@@ -375,7 +395,7 @@ def schema(arguments: type) -> dict[str, Any]:
 
 def _type_schema(declared: Any) -> dict[str, Any]:
     origin, parts = get_origin(declared), get_args(declared)
-    if origin is UnionType:
+    if origin in (Union, UnionType):
         return _type_schema(next(part for part in parts if part is not NoneType))
     if origin is Literal:
         return {"type": "string", "enum": list(parts)}

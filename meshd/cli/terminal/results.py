@@ -129,6 +129,13 @@ def _web_page(page: Result) -> Iterator[str]:
         output.tell("meshd: this is only the start of the page.")
 
 
+def _web_hits(found: Result) -> Iterator[str]:
+    for hit in found["results"]:
+        yield from (one_line(hit["title"]), *(f"  {one_line(hit[k])}" for k in ("url", "snippet")))
+    if not found["results"]:
+        output.tell("meshd: the search found nothing.")
+
+
 def _as_json(result: object) -> Iterator[str]:
     import json
 
@@ -142,4 +149,5 @@ _RENDERERS: Final[dict[str, Callable[[Any], Iterator[str]]]] = {
     "list_dir": _listing,
     "grep": _matches,
     "web_fetch": _web_page,
+    "web_search": _web_hits,
 }

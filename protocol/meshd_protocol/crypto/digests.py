@@ -69,7 +69,7 @@ def subject(args: dict[str, Any], longest: int | None = None) -> str:
         shown = shlex.join(str(name)[:longest] for name in names[:longest])
         shown = "a folder's contents" if names == ["."] else shown
         return f"{shown} to {place}{''.join(flags)}"
-    subjects = map(args.get, ("command", "path", "url", "peer", "approval", "message"))
+    subjects = map(args.get, ("command", "path", "url", "peer", "approval", "message", "query"))
     return str(next(filter(None, subjects), ""))
 
 

@@ -127,6 +127,7 @@ class ToolInfo:
     schema: dict[str, Any]
     reach: str
     streams: bool = False
+    direct_only: bool = False  # The policy would refuse it to this caller's models.
 
 
 @frozen

@@ -28,6 +28,7 @@ OWN_TOOLS: Final[dict[str, type]] = {
 _USUAL: Final = [
     ToolInfo(name, tools.description(kind), tools.schema(kind), reach.value, streams)
     for name, (kind, reach, streams) in tools.TOOLS.items()
+    if name not in tools.OPTIONAL
 ]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from meshd_nodes.hand.policy.evaluate import Evaluator
 from meshd_nodes.hand.runs.run import AtRestart, Run
@@ -68,6 +68,8 @@ class Tool:
     # What a restart does with a run that has begun. It can hand over one whose `perform` ends with
     # its one command. One that it interrupts ends as `interrupted`, for its client to repeat.
     at_restart: AtRestart = field(default="wait", kw_only=True)
+    # For a tool in `tools.OPTIONAL`: whether its owner has given it what it needs.
+    is_set_up: Callable[[], bool] = field(default=lambda: True, kw_only=True)
     # Does the work, at most once, and returns the result. A stop cancels it.
     perform: Callable[[Any, Run], Awaitable[Any]]
 
@@ -123,6 +125,17 @@ class Toolbox:
         return self._tools[name]
 
     async def describe(self, evaluators: Sequence[Evaluator]) -> Tools:
-        """List the tools. Of the servers', only those that one of `evaluators` would not refuse."""
+        """List the tools: an optional one or a server's only if an evaluator would let it run."""
         own = await self._own.describe(evaluators)
-        return Tools([*(tool.info for tool in self._tools.values()), *own.tools], own.problems)
+        listed = filter(None, (_listed(tool, evaluators) for tool in self._tools.values()))
+        return Tools([*listed, *own.tools], own.problems)
+
+
+def _listed(tool: Tool, evaluators: Sequence[Evaluator]) -> ToolInfo | None:
+    name = tool.info.name
+    if name not in tools.OPTIONAL:
+        return tool.info
+    origins = [e.origin for e in evaluators if e.call(name, tool.reach, None).effect != "deny"]
+    if not (origins and tool.is_set_up()):
+        return None
+    return evolve(tool.info, direct_only="model" not in origins)

@@ -17,6 +17,7 @@ from meshd_nodes.hand.tools import (
 )
 from meshd_nodes.hand.tools.context import ToolFactory
 from meshd_nodes.hand.tools.sftp import tool as sftp
+from meshd_nodes.hand.tools.web_search import tool as web_search
 
 BUILT_IN: Final[tuple[ToolFactory, ...]] = (
     info.tool,
@@ -28,6 +29,7 @@ BUILT_IN: Final[tuple[ToolFactory, ...]] = (
     list_dir.tool,
     grep.tool,
     web_fetch.tool,
+    web_search.tool,
     forward.forward_tool,
     forward.listen_tool,
     copy.copy_from_tool,

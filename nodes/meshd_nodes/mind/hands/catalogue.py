@@ -12,6 +12,7 @@ from meshd_protocol import methods
 from meshd_protocol.errors import MeshError
 from meshd_protocol.messages.links import Empty
 from meshd_protocol.messages.runs import ToolInfo
+from meshd_protocol.tools import OPTIONAL
 
 _REFRESH_WAIT: Final = 0.3
 _FIRST_LIST_WAIT: Final = 5.0
@@ -55,7 +56,8 @@ class Catalogue:
                 await done.wait()
             self._asked[id] = epoch
         # A Hand not seen since the start may come up in mid-turn. Its own answer corrects this.
-        usual = [t for tools in self._tools.values() for t in tools if "." not in t.name]
+        known = (tool for tools in self._tools.values() for tool in tools)
+        usual = [tool for tool in known if "." not in tool.name and tool.name not in OPTIONAL]
         return {hand.name: self._tools.get(hand.id, usual) for hand in self.hands()}
 
     async def _fetch(self, hand: Peer, link: Link, done: trio.Event) -> None:

@@ -16,7 +16,10 @@ from meshd_protocol.model_tools import HARMLESS
 from meshd_protocol.tools import TOOLS
 from meshd_protocol.workflows.missions import Amended, Change, CheckOutcome, Mission, MissionState
 
-_ONLY_READ: Final = {"web_fetch", *(name for name in TOOLS if TOOLS[name].reach.value in HARMLESS)}
+_ONLY_READ: Final = {
+    *("web_fetch", "web_search"),
+    *(name for name in TOOLS if TOOLS[name].reach.value in HARMLESS),
+}
 _NEVER_RAN: Final = ("rejected", "expired", "unreachable")
 _CHANGES_SHOWN: Final = 500
 

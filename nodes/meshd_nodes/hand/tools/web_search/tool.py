@@ -1,0 +1,30 @@
+"""The `web_search` tool. Its settings are read at each call, so a change needs no restart."""
+
+from typing import Any
+
+from meshd_nodes.hand.runs.run import Run
+from meshd_nodes.hand.runs.toolbox import Tool, built_in
+from meshd_nodes.hand.tools.context import ToolContext
+from meshd_nodes.hand.tools.web_search.settings import SearchSettings, is_set, load
+from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.tools import WebSearch
+
+
+def tool(context: ToolContext) -> Tool:
+    device = context.device
+
+    def settings() -> SearchSettings:
+        if found := load(device.home):
+            return found
+        text = f"{device.name} has no search service. To set one, run there: meshd web-search set"
+        raise MeshError(Code.BAD_CONFIG, text)
+
+    async def check(run: Run) -> None:
+        settings()
+
+    async def perform(asked: WebSearch, run: Run) -> dict[str, Any]:
+        from meshd_nodes.hand.tools.web_search.services import search
+
+        return {"results": await search(settings(), asked, run.verdict.timeout)}
+
+    return built_in("web_search", perform, check=check, is_set_up=lambda: is_set(device.home))
