@@ -4,26 +4,22 @@ from functools import partial
 
 import pytest
 import trio
-from attrs import evolve
 
-from meshd_nodes.home import Home
 from meshd_nodes.mind.models import (
     ContextOverflow,
     Message,
-    Models,
     Prompt,
     Reasoning,
-    StoredMessage,
     Text,
     ToolCall,
     ToolResult,
-    ToolSpec,
     Usage,
 )
 from meshd_nodes.mind.models.keys import store_key
 from meshd_nodes.mind.models.settings import SERVICES
 from meshd_protocol.errors import MeshError
-from meshd_protocol.wire.convert import decode, encode, unstructure
+from meshd_protocol.wire.convert import unstructure
+from tests.mind.models.asker import HELLO, LOOK, answered, called
 from tests.scripted_model import (
     Call,
     Cut,
@@ -38,57 +34,7 @@ from tests.scripted_model import (
 )
 
 each_format = pytest.mark.parametrize("provider", ["openai", "responses", "anthropic"])
-HELLO = Message("user", "Hello")
-LOOK = ToolSpec("look", "Look at a file.", {"type": "object", "properties": {}})
 KEY = "sk-secret-0123456789"
-
-
-class Asker:
-    """Keeps the text that a Face would show."""
-
-    def __init__(self, home, model):
-        self.home, self.model, self.models = home, model, Models(home)
-        self.shown, self.retries = [], []
-
-    async def __call__(self, provider, *messages, **settings):
-        self.shown.clear()
-        prompt = Prompt("Be brief.", messages or [HELLO], [LOOK])
-        settings = self.model.settings(provider, **settings)
-        return await self.models.reply(settings, prompt, self.shown.append, self._retry)
-
-    async def error(self, *arguments, **settings):
-        with pytest.raises(MeshError) as caught:
-            await self(*arguments, **settings)
-        assert caught.value.message.isprintable()
-        return caught.value
-
-    def _retry(self, reason):
-        self.retries.append(reason)
-        self.shown.clear()
-
-
-@pytest.fixture
-def model():
-    with ScriptedModel() as model:
-        yield model
-
-
-@pytest.fixture
-async def ask(tmp_path, model, monkeypatch):
-    monkeypatch.setattr("meshd_nodes.mind.models.client._FIRST_PAUSE", 0.001)
-    asker = Asker(Home(tmp_path), model)
-    yield asker
-    await asker.models.aclose()
-
-
-def answered(message):
-    """The history after a message's calls, as it comes back from storage."""
-    results = Message("user", results=[ToolResult(call.id, "ok") for call in message.calls])
-    return [evolve(HELLO), decode(encode(message.stored()), StoredMessage).message(), results]
-
-
-def called(reply):
-    return [(call.name, call.parsed()) for call in reply.message.calls]
 
 
 async def happens(event):

@@ -14,17 +14,18 @@ from meshd_nodes.mind.models.encoding import (
     request_body,
     result_text,
 )
-from meshd_nodes.mind.models.failures import Transient
-from meshd_nodes.mind.models.records import Message, Prompt, Stop, Usage
+from meshd_nodes.mind.models.failures import gave_up
+from meshd_nodes.mind.models.markup import Miswritten, TextGate, split_calls, without_reasoning
+from meshd_nodes.mind.models.records import Message, ModelReply, Prompt, Stop, Usage
 from meshd_nodes.mind.models.settings import SERVICES, ModelSettings
 
 _STOPS: Final[dict[str, Stop]] = {
-    "length": "length",
-    "model_length": "length",
-    "max_tokens": "length",
-    "content_filter": "refused",
+    **dict.fromkeys(("stop", "tool_calls", "tool_call", "function_call", "tool_use"), "done"),
+    **dict.fromkeys(("eos", "eos_token", "end_turn", "stop_sequence", "complete"), "done"),
+    **dict.fromkeys(("length", "model_length", "max_tokens"), "length"),
+    **dict.fromkeys(("content_filter", "safety", "recitation", "prohibited_content"), "refused"),
+    **dict.fromkeys(("blocklist", "spii", "sensitive", "refusal"), "refused"),
 }
-_FAILURES: Final = ("error", "abort", "insufficient_system_resource")
 # Gemini refuses a call without a signature. Google gives this one for calls that it did not make.
 _UNSIGNED: Final = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
@@ -86,7 +87,8 @@ class ChatDraft(ReplyDraft):
     """Reads the chunks of a completion. Servers differ in how they split calls among them."""
 
     def __init__(self, source: str, on_text: Callable[[str], object]) -> None:
-        super().__init__(source, on_text)
+        self._gate = TextGate(on_text)
+        super().__init__(source, self._gate.add)
         self._latest: dict[object, int] = {}  # A call's place, by its index, or its index and id.
         self._thoughts: defaultdict[str, list[str]] = defaultdict(list)
         self._extras: Json = {}
@@ -97,10 +99,21 @@ class ChatDraft(ReplyDraft):
             self.usage = _usage(usage)
         for choice in event.get("choices") or ():
             self._read_delta(choice.get("delta") or {})
-            if (reason := choice.get("finish_reason")) in _FAILURES:
-                raise Transient("it gave up in the middle of its reply")
-            if reason and self.stop in (None, "done"):
-                self.stop = _STOPS.get(reason.partition(":")[0], "done")
+            if (reason := choice.get("finish_reason")) and self.stop in (None, "done"):
+                self.stop = _stop(reason, choice.get("native_finish_reason") or "")
+
+    def reply(self, prompt: Prompt, request_size: int, max_output: int) -> ModelReply:
+        text = without_reasoning("".join(self.text), prompt)
+        if self.stop == "done" and not self.calls:
+            try:
+                text, self.calls = split_calls(text, prompt)
+            except Miswritten:
+                if not prompt.is_correction:
+                    raise
+        self.text = [text]
+        reply = super().reply(prompt, request_size, max_output)
+        self._gate.finish(reply.message.text)
+        return reply
 
     def reasoning(self) -> Iterator[tuple[Json, int, int]]:
         thoughts = {name: "".join(pieces) for name, pieces in self._thoughts.items()}
@@ -110,8 +123,10 @@ class ChatDraft(ReplyDraft):
             yield {"call": {"extra_content": signature}}, 0, place
 
     def _read_delta(self, delta: Json) -> None:
-        if text := delta.get("content") or delta.get("refusal"):
-            self.say(text)
+        content = delta.get("content") or delta.get("refusal") or []
+        for part in content if isinstance(content, list) else [content]:  # Mistral sends lists.
+            if text := part if isinstance(part, str) else part.get("text"):
+                self.say(text)
         for name in ("reasoning_content", "reasoning"):
             if thought := delta.get(name):
                 self._thoughts[name].append(thought)
@@ -140,6 +155,15 @@ class ChatDraft(ReplyDraft):
         call.pieces += filter(None, [arguments])
         if signature := piece.get("extra_content"):
             self._signatures[place] = signature
+
+
+def _stop(reason: str, native: str) -> Stop:
+    """What a finish reason means. Raises Transient for any that is not known to end a reply."""
+    if "MALFORMED" in native:  # OpenRouter may report that one of Gemini's as "stop".
+        reason = native
+    if stop := _STOPS.get(reason.partition(":")[0].lower()):
+        return stop
+    raise gave_up(reason)
 
 
 def _is_another(call: DraftCall, call_id: str, name: str, arguments: str) -> bool:

@@ -13,7 +13,8 @@ from meshd_nodes.home import Home
 from meshd_nodes.mind.models.encoding import withhold_reasoning
 from meshd_nodes.mind.models.failures import HungUp, ReasoningRefused, Transient, wrong_key
 from meshd_nodes.mind.models.keys import KEYED_URLS, key_for
-from meshd_nodes.mind.models.records import ContextOverflow, ModelReply, Prompt
+from meshd_nodes.mind.models.markup import Miswritten
+from meshd_nodes.mind.models.records import ContextOverflow, Message, ModelReply, Prompt
 from meshd_nodes.mind.models.settings import ModelSettings, load_settings
 from meshd_protocol.errors import Code, MeshError
 
@@ -22,6 +23,10 @@ if TYPE_CHECKING:
 
 _FIRST_PAUSE: Final = 0.5
 _LONGEST_PAUSE: Final = 120.0
+_CORRECTION: Final = (
+    "[meshd] That reply has a tool call as text, so nothing ran. If you meant to call the tool, "
+    "call it now, with valid JSON and no code block. If it was your answer, give it again."
+)
 
 
 class Models:
@@ -62,6 +67,10 @@ class Models:
             except ReasoningRefused:
                 if not withhold_reasoning(prompt.messages):
                     raise
+            except Miswritten as mistake:
+                on_retry(f"{mistake}. It is asked again.")
+                again = Message("assistant", mistake.text), Message("user", _CORRECTION)
+                prompt = evolve(prompt, messages=[*prompt.messages, *again], is_correction=True)
             except Transient as trouble:
                 if isinstance(trouble, HungUp) and not redialled:
                     redialled = True

@@ -46,7 +46,7 @@ class ReplyDraft(ABC):
     def __init__(self, source: str, on_text: Callable[[str], object]) -> None:
         self._source = source
         self._on_text = on_text
-        self._text: list[str] = []
+        self.text: list[str] = []
         self.length = 0  # Characters of text so far.
         self.calls: list[DraftCall] = []
         self.usage = Usage()
@@ -62,7 +62,7 @@ class ReplyDraft(ABC):
 
     def say(self, text: str) -> None:
         """Add text to the reply, and pass it to `on_text`."""
-        self._text.append(text)
+        self.text.append(text)
         self.length += len(text)
         self._on_text(_well_formed(text))
 
@@ -72,7 +72,7 @@ class ReplyDraft(ABC):
             raise Transient("its reply was cut off")
         if self.stop == "done" and self.calls and 0 < max_output <= self.usage.output:
             self.stop = "length"  # Some servers report any reply with a call as finished.
-        text = _well_formed("".join(self._text))
+        text = _well_formed("".join(self.text))
         reasoning = [
             Reasoning(self._source, json.dumps(block), *place) for block, *place in self.reasoning()
         ]

@@ -106,6 +106,11 @@ def refusal(
     return MeshError(Code.MODEL, f"{url} refused the request ({status}). {said}".strip())
 
 
+def gave_up(reason: str) -> Transient:
+    """For a reply that ended for a reason that is not known to leave it whole."""
+    return Transient(f"it gave up in the middle of its reply ({one_line(reason[:60])})")
+
+
 def wrong_key(settings: ModelSettings, key: str) -> MeshError:
     trouble = "refused the key" if key else "needs a key"
     remedy = f"To type one in (or pipe it, with --key-stdin), run: {settings.command}"

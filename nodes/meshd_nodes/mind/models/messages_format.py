@@ -10,6 +10,7 @@ from typing import Final
 
 from meshd_nodes.mind.models.draft import DraftCall, Format, ReplyDraft
 from meshd_nodes.mind.models.encoding import Json, call_name, request_body, valid_arguments
+from meshd_nodes.mind.models.failures import gave_up
 from meshd_nodes.mind.models.records import Message, Prompt, Stop, ToolCall, Usage
 from meshd_nodes.mind.models.settings import ModelSettings
 
@@ -19,6 +20,8 @@ _STOPS: Final[dict[str, Stop]] = {
     "end_turn": "done",
     "stop_sequence": "done",
     "tool_use": "done",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
     "refusal": "refused",
 }
 
@@ -115,7 +118,9 @@ class MessagesDraft(ReplyDraft):
                 self._count(event.get("usage") or {})
                 self._reason = event["delta"].get("stop_reason") or self._reason
             case "message_stop" if self._reason:
-                self.stop = _STOPS.get(self._reason, "length")
+                if self._reason not in _STOPS:
+                    raise gave_up(self._reason)
+                self.stop = _STOPS[self._reason]
 
     def reasoning(self) -> Iterator[tuple[Json, int, int]]:
         for index, (start, text_before, calls_before) in self._thoughts.items():

@@ -143,6 +143,7 @@ class Prompt:
     system: str
     messages: Sequence[Message]
     tools: Sequence[ToolSpec] = ()
+    is_correction: bool = False  # It ends by sending back a reply that had a call as text.
 
 
 @frozen
