@@ -385,7 +385,7 @@ class ScriptedModel:
         self.requests = []  # With those that it refused.
         self.rejected = []  # Why each malformed request was refused.
         self.otherwise = Status(400, "The script has no more replies")
-        self.pages = {"/v1/models": {"data": [{"id": name}]}}  # What GET serves.
+        self.pages = {"/v1/models": {"data": [{"id": name}]}}  # What GET serves, or a function.
         self._script = deque()
         self._ended = threading.Event()
         self._server = _Server(("127.0.0.1", port), _Handler)
@@ -483,7 +483,12 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         page = self.model.pages.get(self.path.partition("?")[0])
-        self._send(self._wrong_key() or Status(404 if page is None else 200, body=page))
+        page = page() if callable(page) else page
+        if isinstance(page, Cut):
+            raise ConnectionError
+        if isinstance(page, Status):
+            return self._send(page)
+        return self._send(self._wrong_key() or Status(404 if page is None else 200, body=page))
 
     def do_POST(self):
         raw = self.rfile.read(length := int(self.headers["Content-Length"]))

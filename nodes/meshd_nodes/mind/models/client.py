@@ -11,10 +11,18 @@ from attrs import evolve
 from meshd_nodes import proxies
 from meshd_nodes.home import Home
 from meshd_nodes.mind.models.encoding import withhold_reasoning
-from meshd_nodes.mind.models.failures import HungUp, ReasoningRefused, Transient, wrong_key
+from meshd_nodes.mind.models.failures import (
+    HungUp,
+    RateLimited,
+    ReasoningRefused,
+    Transient,
+    wrong_key,
+)
 from meshd_nodes.mind.models.keys import KEYED_URLS, key_for
 from meshd_nodes.mind.models.markup import Miswritten
+from meshd_nodes.mind.models.quirks import QuirkLearnt
 from meshd_nodes.mind.models.records import ContextOverflow, Message, ModelReply, Prompt
+from meshd_nodes.mind.models.schemas import portable
 from meshd_nodes.mind.models.settings import ModelSettings, load_settings
 from meshd_protocol.errors import Code, MeshError
 
@@ -22,6 +30,7 @@ if TYPE_CHECKING:
     from meshd_nodes.mind.models.server import ModelServer
 
 _FIRST_PAUSE: Final = 0.5
+_RATE_PAUSES: Final = 10  # Times as long, since most limits are for a minute.
 _LONGEST_PAUSE: Final = 120.0
 _CORRECTION: Final = (
     "[meshd] That reply has a tool call as text, so nothing ran. If you meant to call the tool, "
@@ -57,13 +66,14 @@ class Models:
         ContextOverflow, or another MeshError of one line. Cancelling closes the request.
         """
         server = await self.server(settings)
-        if not settings.tools:
-            prompt = evolve(prompt, tools=())
+        prompt = evolve(prompt, tools=[*map(portable, prompt.tools)] if settings.tools else ())
         attempts, redialled = 0, False
         while True:
             try:
                 reply = await server.attempt(settings, prompt, on_text)
                 break
+            except QuirkLearnt:
+                continue
             except ReasoningRefused:
                 if not withhold_reasoning(prompt.messages):
                     raise
@@ -138,12 +148,15 @@ def _pause(settings: ModelSettings, attempt: int, trouble: Transient) -> float:
     """How long to wait before the next attempt. Raises if there is to be none."""
     if trouble.wait is not None and trouble.wait > _LONGEST_PAUSE:
         remedy = f"It asks for a wait of {trouble.wait / 60:.0f} minutes."
+    elif attempt >= settings.attempts and isinstance(trouble, RateLimited):
+        remedy = "Try again later, raise the limit with the provider, or choose another model."
     elif attempt >= settings.attempts:
         remedy = "Check that it is running and try again, or choose another: meshd model set"
     elif trouble.wait is not None:
         return trouble.wait
     else:
-        longest = min(_LONGEST_PAUSE, _FIRST_PAUSE * 2.0 ** min(attempt - 1, 10))
+        first = _FIRST_PAUSE * (_RATE_PAUSES if isinstance(trouble, RateLimited) else 1)
+        longest = min(_LONGEST_PAUSE, first * 2.0 ** min(attempt - 1, 10))
         return longest * random.uniform(0.75, 1)
     text = f"No reply from {settings.name} at {settings.base_url}: {trouble}. {remedy}"
     raise MeshError(Code.MODEL, text) from None

@@ -15,7 +15,8 @@ from meshd_nodes.mind.models.settings import SERVICES, ModelSettings, Provider
 from meshd_protocol.errors import Code, MeshError
 
 _USUAL_PORTS: Final = {11434: "Ollama", 8080: "llama-server", 1234: "LM Studio", 8000: "vLLM"}
-_PAGE_SECONDS: Final = 10.0  # For a server to answer a question about itself.
+_PAGE_SECONDS: Final = 30.0  # For a server to answer a question about itself.
+_PAUSES: Final = (0, 0, 0.5, 2)  # Before each try.
 _LOCAL_PORT_SECONDS: Final = 2.0
 _WINDOW_NAMES: Final = ("max_model_len", "context_length", "context_window")
 
@@ -100,12 +101,22 @@ async def _window(http: httpx2.AsyncClient, url: str, name: str) -> int:
 
 
 async def _get(http: httpx2.AsyncClient, url: str) -> Any:
-    """The JSON at `url`, or None if the server does not answer with any."""
+    """The JSON at `url`, or None if the server does not answer with any.
+
+    A busy server is slow, answers 503, or has just closed the connection that was kept open.
+    """
     with trio.move_on_after(_PAGE_SECONDS):
-        try:
-            return _json(await http.get(url, timeout=_PAGE_SECONDS))
-        except httpx2.RequestError:
-            return None
+        for pause in _PAUSES:
+            await trio.sleep(pause)
+            try:
+                response = await http.get(url, timeout=_PAGE_SECONDS)
+            except httpx2.ConnectError:
+                break
+            except httpx2.RequestError:
+                continue
+            if response.status_code != 503:
+                return _json(response)
+    return None
 
 
 def _json(response: httpx2.Response) -> Any:

@@ -35,6 +35,15 @@ _STALE_REASONING: Final = re.compile(
     r"|invalid_encrypted_content|provided without its required",
     re.IGNORECASE,
 )
+_RATE_LIMIT: Final = re.compile(
+    r"rate[ _]limit|RESOURCE_EXHAUSTED|too many requests", re.IGNORECASE
+)
+_NEVER_FITS: Final = re.compile(r"Request too large.{0,200}?Limit (\d+), Requested")  # In a minute.
+_UNITS: Final = {"ms": 0.001, "mil": 0.001, "s": 1, "m": 60, "h": 3600}
+_SPAN: Final = rf"(\d+(?:\.\d+)?) ?({'|'.join(_UNITS)})"
+_WAIT: Final = re.compile(
+    rf"(?:retryDelay\W+|(?:try again|retry) (?:in|after) )((?:{_SPAN})+)", re.IGNORECASE
+)
 
 
 class Transient(Exception):
@@ -43,6 +52,10 @@ class Transient(Exception):
     def __init__(self, reason: str, wait: float | None = None) -> None:
         super().__init__(reason)
         self.wait = wait
+
+
+class RateLimited(Transient):
+    """The server is well, but this account has asked too much of it for now."""
 
 
 class HungUp(Transient):
@@ -83,8 +96,9 @@ def refusal(
         return wrong_key(settings, key)
     if status == 402 or _NO_CREDIT.search(whole):
         return MeshError(Code.MODEL, f"The account at {url} has no credit. Add some there. {said}")
-    if status == 413 or (status != 429 and _OVERFLOW.search(whole)):
-        window = _WINDOW.search(whole)
+    window = _NEVER_FITS.search(whole)
+    if window or status == 413 or (status != 429 and _OVERFLOW.search(whole)):
+        window = window or _WINDOW.search(whole)
         text = f"The conversation is too long for {settings.name}. {said}"
         return ContextOverflow(text, int(window[1]) if window else 0)
     if not settings.uses_responses and re.search("(use|only supported in) /?v1/responses", whole):
@@ -93,9 +107,12 @@ def refusal(
     if _NO_TOOLS.search(whole):
         text = f"{settings.name} at {url} refuses tools. {said} To choose again: meshd model set"
         return ToolsRefused(Code.MODEL, text)
-    if status in (200, 408, 409, 429) or status >= 500:
+    wait = _seconds(retry_after) if retry_after else _wait_in(whole)
+    if status == 429 or (status == 200 and _RATE_LIMIT.search(whole)):
+        return RateLimited(f"its rate limit is reached. {said}".rstrip(". "), wait)
+    if status in (200, 408, 409) or status >= 500:
         kind = "it failed" if status == 200 else f"it answered {status}"
-        return Transient(f"{kind}. {said}".rstrip(". "), _seconds(retry_after))
+        return Transient(f"{kind}. {said}".rstrip(". "), wait)
     if status == 400 and _STALE_REASONING.search(whole):
         return ReasoningRefused(Code.MODEL, f"{url} refused the request. {said}")
     if _WRONG_NAME.search(whole) or (status == 404 and settings.name in whole):
@@ -140,6 +157,12 @@ def _message(body: object) -> str:
         case {"error": inner} | {"message": inner} | {"detail": inner}:
             return _message(inner)
     return body if isinstance(body, str) and not body.lstrip().startswith("<") else ""
+
+
+def _wait_in(body: str) -> float | None:
+    """The longest wait that an error's body names, as in "14s", "1m30.5s" or "20 seconds"."""
+    waits = (re.findall(_SPAN, found[1].lower()) for found in _WAIT.finditer(body))
+    return max((sum(float(n) * _UNITS[unit] for n, unit in wait) for wait in waits), default=None)
 
 
 def _seconds(retry_after: str) -> float | None:

@@ -6,6 +6,7 @@ belong on a thread.
 
 import json
 import os
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import aclosing, suppress
 from typing import Any, Final
@@ -24,6 +25,7 @@ from meshd_nodes.mind.models.failures import (
     wrong_url,
 )
 from meshd_nodes.mind.models.messages_format import MESSAGES
+from meshd_nodes.mind.models.quirks import Quirks
 from meshd_nodes.mind.models.records import ModelReply, Prompt
 from meshd_nodes.mind.models.responses_format import RESPONSES
 from meshd_nodes.mind.models.settings import SERVICES, ModelSettings, is_local
@@ -48,6 +50,7 @@ class ModelServer:
 
     def __init__(self, provider: str, url: str) -> None:
         self.key = ""
+        self._quirks = defaultdict[str, Quirks](Quirks)  # By the model's name.
         self.http = httpx2.AsyncClient(
             follow_redirects=False,  # The key and the conversation go to this URL only.
             trust_env=not is_local(url),  # A proxy cannot reach this machine's loopback.
@@ -63,11 +66,12 @@ class ModelServer:
     ) -> ModelReply:
         """Make one request, pass its text to `on_text` as it comes, and return the whole reply.
 
-        Raises Transient if another attempt may succeed, and otherwise a MeshError. Cancelling
-        closes the connection at once.
+        Raises Transient, QuirkLearnt or Miswritten if another attempt may succeed, and otherwise a
+        MeshError. Cancelling closes the connection at once.
         """
         format = _format_of(settings)
-        body = format.body(settings, prompt)
+        quirks = self._quirks[settings.name]
+        body, tried = quirks.mend(format.body(settings, prompt)), quirks.known
         draft = format.draft(settings.source, on_text)
         response = None
         try:
@@ -79,7 +83,9 @@ class ModelServer:
                 timeout=httpx2.Timeout(settings.stall_seconds, connect=_CONNECT_SECONDS),
             ) as response:
                 if not response.is_success:
-                    raise await self._refusal(settings, response)
+                    said, wait = await _error_body(response), response.headers.get("retry-after")
+                    quirks.learn(said, tried)
+                    raise refusal(settings, self.key, response.status_code, said, wait or "")
                 await _read_events(settings, response, draft)
             return draft.reply(prompt, len(body), settings.max_output)
         except httpx2.SSEError:
@@ -98,6 +104,7 @@ class ModelServer:
                 raise HungUp("it hung up") from None
             raise Transient("its reply was cut off") from None
         except ErrorEvent as error:
+            quirks.learn(error.body, tried)
             raise refusal(settings, self.key, 200, error.body) from None
         except (ValueError, TypeError, LookupError, AttributeError):
             raise Transient("its reply was not in the provider's format") from None
@@ -106,13 +113,12 @@ class ModelServer:
         if self.key:
             request.headers["Authorization"] = f"Bearer {self.key}"
 
-    async def _refusal(self, settings: ModelSettings, response: httpx2.Response) -> Exception:
-        body = ""
-        with suppress(httpx2.RequestError):  # The status counts even if its body breaks off.
-            await response.aread()
-            body = _json_or_text(response.text)
-        retry_after = response.headers.get("retry-after", "")
-        return refusal(settings, self.key, response.status_code, body, retry_after)
+
+async def _error_body(response: httpx2.Response) -> object:
+    with suppress(httpx2.RequestError):  # The status counts even if its body breaks off.
+        await response.aread()
+        return _json_or_text(response.text)
+    return ""
 
 
 def _format_of(settings: ModelSettings) -> Format:
