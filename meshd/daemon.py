@@ -159,7 +159,7 @@ class Daemon:
         self._node.dispatcher.serve(methods.RESTART, restarter.restart)
 
     def _hand_over(self, lock: int, local: LocalSocket, keep: Keep, ids: list[str]) -> Handover:
-        from meshd_nodes.platforms.posix.supervision import hand_over_origins
+        from meshd_nodes.platforms.children import hand_over_origins
 
         if self._stopping.is_set():
             raise MeshError(Code.BUSY, "It is shutting down.")
@@ -177,7 +177,7 @@ class Daemon:
         )
 
     async def _take_over(self, taken: Handover, local: LocalSocket) -> None:
-        from meshd_nodes.platforms.posix.supervision import adopt_origins
+        from meshd_nodes.platforms.children import adopt_origins
 
         if self._hand and taken.hand:
             await self._hand.restart.adopt(taken.hand)

@@ -72,13 +72,6 @@ class Restarter:
         if request.id in self._done:
             return Restarted(RELEASE, self._runs)
         caller, name = channel.caller.device, self._device.name
-        if self._has_failed:
-            self._has_failed = False
-            raise MeshError(
-                Code.LOST,
-                f"At its last restart, the installed version on {name} could not take over. It has "
-                "started afresh, and its runs were lost. Its log says why.",
-            )
         is_own = caller == self._device.id
         if sys.platform == "win32" or not (is_own or self.audited):
             why = "runs on Windows" if sys.platform == "win32" else "is no Hand, so has no audit"
@@ -89,6 +82,13 @@ class Restarter:
                     Code.DENIED,
                     f"{name} takes a restart only from a device with admin access. To allow it, "
                     f"run on {name}: meshd grant {self._peers.name_of(caller)} --access admin",
+                )
+            if self._has_failed:
+                self._has_failed = False
+                raise MeshError(
+                    Code.LOST,
+                    f"At its last restart, the installed version on {name} could not take over. "
+                    "It has started afresh, and its runs were lost. Its log says why.",
                 )
             allowed()
             self._asked.append(request.id)
@@ -189,9 +189,9 @@ def take_handover() -> Handover | None:
 
 def start_afresh() -> NoReturn:
     """After a takeover that failed: start as after a crash, to be within reach again."""
-    assert sys.platform != "win32"
     log.exception("the takeover failed")
-    os.closerange(3, min(os.sysconf("SC_OPEN_MAX"), 2**20))
+    if sys.platform != "win32":
+        os.closerange(3, min(os.sysconf("SC_OPEN_MAX"), 2**20))
     _start_again({_VARIABLE: _FAILED})
 
 

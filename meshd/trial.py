@@ -8,6 +8,7 @@ import json
 import os
 import pkgutil
 import shutil
+import signal
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -101,6 +102,7 @@ def _minds_databases() -> dict[str, Callable[[str], Database]]:
 
 def main(running: str = "{}") -> None:
     restart_in_utf8()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # So that the copies are deleted.
     try:
         _try(Home(), json.loads(running))
         problem = {}

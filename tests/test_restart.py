@@ -312,7 +312,7 @@ def test_an_upgrade_under_a_running_daemon(new_device, installed):
         replace(installed / "meshd/daemon.py", "adopt_origins(taken.origins)", "1 / 0")
         assert "could not take over" in desk.cli("restart").stderr
     assert desk.request("status")["pid"] == desk.pid and not processes(line)
-    assert restarts(desk) == ["failed", "failed", "succeeded", "lost"]
+    assert restarts(desk) == ["failed", "failed", "succeeded", "lost", "rejected"]
     desk.close()
     with closing(sqlite3.connect(desk.state / "journal.db")) as database:
         assert database.execute("SELECT * FROM newer").fetchall() == []

@@ -98,8 +98,7 @@ class Sandbox:
         with self._holding() as held:
             for descriptor in handed.held:
                 held.callback(os.close, descriptor)
-            if sys.platform == "linux":
-                self._watch_processes(held, handed.report)
+            self._watch_processes(held, handed.report)
             view = self._view = FileView(self._evaluator, handed.folder, "")
             view.places = {path: Sight(sight) for path, sight in handed.places.items()}
             view.movable, view.limits = {*handed.movable}, handed.limits
@@ -124,14 +123,13 @@ class Sandbox:
             self.close()
             raise
 
-    def _watch_processes(self, held: ExitStack, report: int | None = None) -> int:
-        assert sys.platform == "linux"
-        from meshd_nodes.hand.sandbox.bubblewrap import Processes
+    def _watch_processes(self, held: ExitStack, report: int | None = None) -> None:
+        if sys.platform == "linux":
+            from meshd_nodes.hand.sandbox.bubblewrap import Processes
 
-        processes = Processes(held, report)
-        self.leftovers, self.kill = processes.leftovers, processes.kill
-        self._report = processes.report
-        return processes.report
+            processes = Processes(held, report)
+            self.leftovers, self.kill = processes.leftovers, processes.kill
+            self._report = processes.report
 
     def close(self) -> None:
         self._resources.close()
@@ -153,7 +151,8 @@ class Sandbox:
         if sys.platform == "linux":
             from meshd_nodes.hand.sandbox.bubblewrap import Bubblewrap
 
-            report = self._watch_processes(held)
+            self._watch_processes(held)
+            assert self._report is not None
             handles = held.enter_context(ExitStack())
             self.started = handles.close
             line = Bubblewrap(availability.bubblewrap(), view, handles)
@@ -162,7 +161,7 @@ class Sandbox:
                 line.add_network()
             if evaluator.is_person:
                 line.add_gpus()
-            words = line.command_line(environment, report, length)
+            words = line.command_line(environment, self._report, length)
             return Wrapper(words, {}, line.descriptors, stays=True)
         from meshd_nodes.hand.sandbox import seatbelt
 

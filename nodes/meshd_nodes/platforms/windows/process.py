@@ -14,7 +14,7 @@ import trio
 
 from meshd_nodes.platforms.windows.names import require_plain_arguments
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.handover import HandedProcess, Keep
+from meshd_protocol.handover import HandedOrigin, HandedProcess, Keep
 from meshd_protocol.messages.runs import Signal, Window
 from meshd_protocol.tools import Stdin
 from meshd_protocol.wire.splitter import Bytes
@@ -205,3 +205,12 @@ class Process:
 
 async def kill_leftovers(mark: int) -> set[int]:
     return set()  # A job object ends with the daemon that made it.
+
+
+def hand_over_origins(keep: Keep) -> list[HandedOrigin]:
+    """Commands have no supervisors here."""
+    return []
+
+
+def adopt_origins(origins: list[HandedOrigin]) -> None:
+    assert not origins
