@@ -29,6 +29,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count, pairwise
 from pathlib import Path
 
+from meshd_nodes.mind.hands.overviews import END, HEADING
 from meshd_nodes.mind.models import ModelSettings
 
 _numbers = count(1)
@@ -111,8 +112,17 @@ class Request:
 
     @property
     def said(self):
-        """The texts of the user's messages."""
-        return self._texts("user")
+        """The texts of the user's messages, without the overview."""
+        texts = (
+            text.removeprefix(self.overview).removeprefix("\n\n") for text in self._texts("user")
+        )
+        return [text for text in texts if text]
+
+    @property
+    def overview(self):
+        """What the first message tells of the Hands."""
+        first = "".join(self._texts("user")[:1])
+        return "".join(first.partition(END)[:2]) if first.startswith(HEADING) else ""
 
     @property
     def answers(self):
@@ -430,7 +440,7 @@ class ScriptedModel:
     def _settings(self, provider, more):
         if provider == "responses":
             provider, more = "openai", {"responses": True, **more}
-        window = {"window": self.window} if self.window else {}
+        window = {"window": self.window or 128_000}
         return {"provider": provider, "name": self.name, "url": self.url(provider)} | window | more
 
     def _answer(self, request):

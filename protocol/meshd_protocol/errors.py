@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from enum import StrEnum
 
+REMEDY = "\nTo allow it, run on "  # In a refusal, the start of what the owner can do.
+
 
 class Code(StrEnum):
     """What kind of failure a `MeshError` is. spec/wire.md says when each one is used."""

@@ -93,11 +93,13 @@ from meshd_protocol.messages.runs import (
     Jobs,
     ListJobs,
     Nudge,
+    Overview,
     Rehearse,
     Resume,
     Status,
     Stop,
     Submit,
+    Survey,
     Tools,
 )
 from meshd_protocol.wire.convert import structure, unstructure
@@ -189,6 +191,7 @@ RELAY_ACCEPT = Method("relay.accept", Empty, Empty, PEER)
 
 # From a paired device to a Hand: runs, approvals and revocation.
 TOOL_LIST = Method("tool.list", Empty, Tools, PEER, forwarded=True, of_hand=True)
+OVERVIEW = Method("overview", Survey, Overview, PEER, of_hand=True)
 RUN_ATTACH = Method("run.attach", Attach, Status, PEER, of_hand=True)
 RUN_CANCEL = Method("run.cancel", Cancel, Status, PEER, of_hand=True)
 RUN_NUDGE = Method("run.nudge", Nudge, Empty, PEER, forwarded=True, repeatable=False, of_hand=True)

@@ -9,6 +9,7 @@ from attrs import evolve, frozen
 
 from meshd_protocol.errors import Code, MeshError, nearest
 from meshd_protocol.messages.runs import ToolInfo
+from meshd_protocol.model_arguments import as_meant
 from meshd_protocol.tools import TOOLS, Reach, argument
 from meshd_protocol.wire.convert import require
 
@@ -38,11 +39,10 @@ class ModelTool:
     def route(self, arguments: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
         """Split a model's arguments into the device and the arguments for its Hand.
 
-        Raises `MeshError` if they name no such device. A null counts as left out, as models mean
-        it.
+        They are taken `as_meant`. Raises `MeshError` if they name no such device, or lack what
+        is required, so that nobody is asked about such a call.
         """
-        required = self.schema["required"]
-        args = {k: v for k, v in arguments.items() if v is not None or k in required}
+        args = as_meant(arguments, self.schema)
         wanted = args.pop(self.device_key, None)
         if wanted is None and len(self.reach) == 1:
             wanted = next(iter(self.reach))
@@ -53,8 +53,15 @@ class ModelTool:
         if device is None:
             complaint = f"No device called '{wanted:.70}' has the tool {self.name}."
             raise MeshError(Code.UNKNOWN_PEER, complaint + nearest(wanted, self.reach))
-        if self.tool == "run" and ("command" not in args or args.keys() & _FOR_PROGRAMS):
+        if self.tool == "run" and args.keys() & _FOR_PROGRAMS:
             raise MeshError(Code.INVALID, "Give a shell line as 'command', without argv or stdin.")
+        for name in self.schema["required"]:
+            if name not in args and name != self.device_key:
+                others = [each for each in args if each not in self.schema["properties"]]
+                hint = (
+                    f" Unknown key '{others[0]:.70}'.{nearest(others[0], [name])}" if others else ""
+                )
+                raise MeshError(Code.INVALID, f"{self.name} needs '{name}'.{hint}")
         return device, args
 
 

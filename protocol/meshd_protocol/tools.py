@@ -123,7 +123,7 @@ def _require_text_encoding(name: str) -> None:
 
 @frozen
 class ReadFile:
-    """Read a text file, or a part of it. `next_line` and `next_offset` say where more follows."""
+    """Read a text file, or a part of it. The result says where more follows."""
 
     path: str = shared_path()
     first_line: int = argument("The line to start at, counted from 1.", default=1)
@@ -147,16 +147,21 @@ class ReadFile:
 
 @frozen
 class WriteFile:
-    """Create a file, with any missing folders, or replace all of its content."""
+    """Create a file, with any missing folders, or replace or add to its content."""
 
     path: str = shared_path()
-    content: str = argument("All that the file will hold.")
+    content: str = argument("All that the file will hold, or the lines to append.")
     encoding: str = argument(
         "The file's, such as utf-16, cp1252 or shift_jis. base64 writes any bytes.", default="utf-8"
+    )
+    existing: Literal["replace", "append", "refuse"] = argument(
+        "What to do if the file exists. The default is replace.", default="replace"
     )
     within: str = confinement()
 
     def __attrs_post_init__(self) -> None:
+        is_plain = self.existing != "append" or self.encoding == "utf-8"
+        require(is_plain, "encoding", "must be utf-8 to append. Use edit_file")
         _require_encoding(self.encoding)
 
 
@@ -178,10 +183,10 @@ class EditFile:
 
 @frozen
 class ListDir:
-    """List a folder in order of name. If `next_after` is set, more follows."""
+    """List a folder in order of name, a page at a time."""
 
     path: str = shared_path(default=".")
-    after: str = argument("Start after this name: the `next_after` of the last page.", default="")
+    after: str = argument("Start after this name, as the last page says.", default="")
     limit: int = argument("The most entries to return.", default=1000)
 
     def __attrs_post_init__(self) -> None:
@@ -199,12 +204,15 @@ class Grep:
         default="",
     )
     include_ignored: bool = argument(
-        "Also search what .gitignore leaves out, which the result names in `ignored`.",
+        "Also search what .gitignore leaves out, which the result names.",
         default=False,
     )
     ignore_case: bool = argument("Match upper and lower case alike.", default=False)
     literal: bool = argument("Take the pattern as plain text.", default=False)
     limit: int = argument("The most lines to return.", default=200)
+    names: list[str] = argument(
+        "Also give the files whose path holds one of these words.", factory=list
+    )
     encoding: str = argument("The files', such as utf-16, cp1252 or shift_jis.", default="utf-8")
 
     def __attrs_post_init__(self) -> None:
@@ -212,7 +220,21 @@ class Grep:
         _require_range(self.limit, "limit", 1, 5000)
         require(len(self.pattern) <= 10_000, "pattern", "must be at most 10000 characters")
         require(len(self.glob) <= 1000, "glob", "must be at most 1000 characters")
+        require(len(self.names) <= 10, "names", "must be at most 10 words")
         require("\n" not in self.pattern, "pattern", "cannot span lines")
+
+
+@frozen
+class FindFiles:
+    """Find files and folders by name, at any depth, without what git ignores."""
+
+    name: str = argument("A part of the name, or a glob such as *.py or src/**/test_*. Any case.")
+    path: str = shared_path(default=".")
+    limit: int = argument("The most paths to return.", default=200)
+
+    def __attrs_post_init__(self) -> None:
+        _require_range(self.limit, "limit", 1, 5000)
+        require(len(self.name) <= 1000, "name", "must be at most 1000 characters")
 
 
 @frozen
@@ -338,6 +360,7 @@ TOOLS: Final = {
     "edit_file": Declaration(EditFile, Reach.WRITE),
     "list_dir": Declaration(ListDir, Reach.READ),
     "grep": Declaration(Grep, Reach.READ),
+    "find_files": Declaration(FindFiles, Reach.READ),
     "web_fetch": Declaration(WebFetch, Reach.NAMED),
     "web_search": Declaration(WebSearch, Reach.NAMED),
     "forward": Declaration(Forward, Reach.NETWORK, streams=True),
@@ -358,6 +381,7 @@ _STANDS_IN_FOR: Final = {
     "forward": ("run",),
     "listen": ("run", "forward"),
     "grep": ("read_file", "list_dir"),
+    "find_files": ("list_dir",),
     "copy_from": ("read_file", "list_dir"),
     "copy_watch": ("copy_from", "read_file", "list_dir"),
     "edit_file": ("read_file", "write_file"),  # Whether a passage matches tells what a file holds.

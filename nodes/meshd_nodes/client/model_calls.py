@@ -13,8 +13,9 @@ import anyio
 from meshd_nodes.client import requests
 from meshd_nodes.client.asynchronous import AsyncMesh, AsyncRun
 from meshd_nodes.client.outcome import Done, Output, Progress
-from meshd_nodes.client.reports import Clip, Outcome, result_text
+from meshd_nodes.client.reports import Clip, Outcome
 from meshd_nodes.client.run import FollowedRun
+from meshd_nodes.client.wording import result_text
 from meshd_protocol import methods
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.links import Problem
@@ -76,11 +77,14 @@ class ModelCall:
     Leaving its `with` block ends the following, and not the run.
     """
 
-    def __init__(self, run: AsyncRun, limit: int = 1024, *, submitted: bool = False) -> None:
+    def __init__(
+        self, run: AsyncRun, limit: int = 1024, call: Call | None = None, *, submitted: bool = False
+    ) -> None:
         self.on_output: Callable[[str], None] | None = None  # Text to show live. It may skip some.
         self.on_data: Callable[[Output], None] | None = None  # Every byte.
         self._run = run
         self._limit = limit
+        self._call = call
         self._submitted = submitted
         self._clips = {name: Clip(limit) for name in _STREAMS}
         self._decoders = {
@@ -113,7 +117,7 @@ class ModelCall:
         else:
             options = {"detached": True, "piped": piped, "chosen_id": not harmless}
             mesh.act(run.submit, call.tool, call.args, **options)
-        return cls(AsyncRun(mesh, run), limit, submitted=not resume)
+        return cls(AsyncRun(mesh, run), limit, call, submitted=not resume)
 
     def __enter__(self) -> Self:
         return self
@@ -155,7 +159,8 @@ class ModelCall:
             return self._with_output(done.state, new_settings=new, **facts)
         if done.result is None:
             return self._with_output(done.state, **facts)
-        text = result_text(done.result)
+        call = self._call
+        text = result_text(done.result, call.tool, call.args) if call else result_text(done.result)
         return Outcome.of_text(
             self._run.id, text, self._limit, done.state, value=done.result, **facts
         )

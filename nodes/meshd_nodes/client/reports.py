@@ -1,16 +1,17 @@
 """What a model is told of a call: bounded, marked with its source, and with a way to the rest."""
 
-import json
-from typing import Any, Self
+from typing import Any, Final, Self
 
 from attrs import frozen
 
 from meshd_protocol.conversation.events import Planned, Result
 from meshd_protocol.conversation.requests import NO_TOKENS, Tokens
 from meshd_protocol.conversation.state import OpenCall
-from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.errors import REMEDY, Code, MeshError
 from meshd_protocol.messages.links import Problem
 from meshd_protocol.text import well_formed
+
+WAY_TO_THE_REST: Final = 'read_output(id="'  # Stands in each text that was cut.
 
 
 class Clip:
@@ -33,7 +34,7 @@ class Clip:
         if self.size <= limit and len(whole.encode()) <= limit:
             return whole
         start, end = fitting(self._start, limit // 2), fitting(self._end[::-1], limit // 2)[::-1]
-        more = f'read_output(id="{id}", offset={len(start)}{stream and f", stream={stream!r}"})'
+        more = f'{WAY_TO_THE_REST}{id}", offset={len(start)}{stream and f", stream={stream!r}"})'
         left_out = f"\n[{self.size - len(start) - len(end)} bytes left out. For them: {more}]\n"
         return start.decode(errors="replace") + left_out + end.decode(errors="replace")
 
@@ -92,15 +93,26 @@ class Outcome:
         reach = ", but its device is out of reach" if self.stale else ""
         return f"{self.state}{code}{reach}"
 
+    @property
+    def has_remedy(self) -> bool:
+        """Whether a policy refused it, and names the command with which the owner can allow it."""
+        return bool(self.error and self.error.code == Code.DENIED and REMEDY in self.error.message)
+
     def heading(self, tool: str, device: str) -> str:
         """One line that says which call it was, and how it stands."""
         source = f"{tool} on {device}" if device else tool
         return f"[{source}: {self.standing}]"
 
-    def result(self, call: Planned | OpenCall) -> Result:
-        """The event that logs this as the result of `call`. Its text is what the model reads."""
+    def result(self, call: Planned | OpenCall, for_remedy: str | None = None) -> Result:
+        """The event that logs this as the result of `call`. Its text is what the model reads.
+
+        In that text, `for_remedy` takes the place of the owner's command. People still see it.
+        """
         error = self.error and Problem(self.error.code, well_formed(self.error.message[:2000]))
-        lines = (self.heading(call.tool, call.device), error.message if error else "", self.body)
+        cause = error.message if error else ""
+        if for_remedy is not None and self.has_remedy:
+            cause = cause.partition(REMEDY)[0] + for_remedy
+        lines = (self.heading(call.tool, call.device), cause, self.body)
         return Result(
             message=call.id,
             tool=call.tool,
@@ -113,16 +125,6 @@ class Outcome:
             usage=self.usage,
             subtask=self.subtask,
         )
-
-
-def result_text(result: object) -> str:
-    """A tool's result as text. A file's content is not escaped, so a model can quote it."""
-    if isinstance(result, dict) and isinstance(content := result.get("content"), str):
-        facts = {key: value for key, value in result.items() if key != "content"}
-        return f"{result_text(facts)}\n{content}" if facts else content
-    return (
-        result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=repr)
-    )
 
 
 def page_text(id: str, offset: int, data: bytes, limit: int) -> str:

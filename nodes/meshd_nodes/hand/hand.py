@@ -30,6 +30,7 @@ from meshd_nodes.hand.tools.built_in import BUILT_IN
 from meshd_nodes.hand.tools.context import ToolContext, ToolFactory
 from meshd_nodes.hand.tools.mcp.settings import ServerSettings
 from meshd_nodes.hand.tools.mcp.tools import OwnTools
+from meshd_nodes.hand.tools.overview import overview
 from meshd_nodes.mesh.node import Node
 from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_nodes.platforms import children
@@ -39,7 +40,17 @@ from meshd_protocol.crypto.digests import digest
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.admin import AddRule, Check, Checked
 from meshd_protocol.messages.links import Empty, Problem
-from meshd_protocol.messages.runs import Attach, Call, Cancel, Nudge, Rehearse, Status, Tools
+from meshd_protocol.messages.runs import (
+    Attach,
+    Call,
+    Cancel,
+    Nudge,
+    Overview,
+    Rehearse,
+    Status,
+    Survey,
+    Tools,
+)
 from meshd_protocol.states import State
 
 _SPILL_INTERVAL: Final = 1.0
@@ -100,6 +111,7 @@ class Hand:
         serve(methods.RUN_NUDGE, self._nudge)
         serve(methods.RUN_REHEARSE, self._rehearse)
         serve(methods.TOOL_LIST, self._list_tools)
+        serve(methods.OVERVIEW, self._overview)
         parts = (self._approvals, self._admission, self._runner, self._journal, self._toolbox)
         inbox = ApprovalApi(device, node.peers, policy, *parts)
         serve(methods.APPROVAL_LIST, inbox.show)
@@ -227,6 +239,11 @@ class Hand:
                 self._admission.evaluator(policy, caller, origin) for origin in ("direct", "model")
             ]
         return await self._toolbox.describe(evaluators)
+
+    async def _overview(self, survey: Survey, channel: ServerChannel) -> Overview:
+        policy = await self._policy.current()
+        evaluator = self._admission.evaluator(policy, channel.caller.device, "model")
+        return await read_in_thread(overview, evaluator, survey)
 
     async def _check(self, request: Check, _: ServerChannel) -> Checked:
         policy, caller = await self._policy.current(), self._peers.named(request.peer).id

@@ -18,6 +18,7 @@ from meshd_nodes.mind.artifacts.deliver import deliver_tool
 from meshd_nodes.mind.artifacts.store import ArtifactStore
 from meshd_nodes.mind.hands.catalogue import Catalogue
 from meshd_nodes.mind.hands.deny_rules import DenyRules
+from meshd_nodes.mind.hands.overviews import Overviews
 from meshd_nodes.mind.hands.runs import Runs
 from meshd_nodes.mind.log.registry import ConversationRegistry
 from meshd_nodes.mind.log.store import Store
@@ -73,7 +74,7 @@ class Mind:
 
         # These two are filled below: workflows and some tools start turns themselves.
         workflows: dict[str, Workflow] = {}
-        toolsets = Toolsets(device, catalogue)
+        toolsets = Toolsets(device, catalogue, Overviews(node, rules))
         ender = TurnEnder(store, conversations, runs, workflows, nursery)
         runner = TurnRunner(store, settings, model_client, toolsets, new_calls, workflows, ender)
         loops = Loops(device.id, store, conversations, runs, runner, self._grant_of, nursery)

@@ -139,6 +139,33 @@ class Tools:
 
 
 @frozen
+class Survey:
+    """Asks a Hand for an `Overview` of `folder`, or with none of the first shared folder."""
+
+    folder: str = ""
+    entries: int = 50  # The most.
+    guide_bytes: int = 0
+
+    def __attrs_post_init__(self) -> None:
+        require(0 <= self.entries <= 1000, "entries", "must be between 0 and 1000")
+        require(0 <= self.guide_bytes <= 65536, "guide_bytes", "must be between 0 and 65536")
+
+
+@frozen
+class Overview:
+    """A Hand and one of its folders, as far as the sender's model may read them without asking."""
+
+    system: str = ""
+    shared: list[str] = Factory(list)
+    entries: list[str] = Factory(list)  # Relative paths. A folder's ends in `/`.
+    more: bool = False  # The folder itself has more entries.
+    branch: str = ""  # Or the commit, if there is no branch.
+    unfinished: str = ""  # "merge" or "rebase".
+    guide: str = ""  # The start of its AGENTS.md.
+    guide_cut: bool = False
+
+
+@frozen
 class Submit:
     """Asks a client's own daemon to store a call, send it to `peer` and follow it."""
 

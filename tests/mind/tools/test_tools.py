@@ -152,10 +152,10 @@ def test_skills_are_listed_by_name_and_loaded_when_needed(mind, script, tmp_path
 
 def test_a_call_that_the_gate_denies_is_never_sent_and_the_model_is_told_why(mind, study, script):
     mind.configure('[[mind.deny]]\ndevice = "Study"\npath = "*.pem"')
-    before = study.request("audit")
+    before = study.request("audit")["entries"]
     (told,) = results(mind, script, Call("read_file", device="study", path="keys/a.pem"))
     assert "deny rule (device = Study, path = *.pem)" in told
-    assert study.request("audit") == before
+    assert study.request("audit")["entries"] == before
     mind.configure('[[mind.deny]]\ndevice = "stdy"')
     with pytest.raises(MeshError, match="Did you mean 'study'"):
         mind.ask()

@@ -132,7 +132,8 @@ class Evaluator:
         else:
             path = resolve(arguments.path, self.base)
             write = reach is Reach.WRITE
-            is_folder = tool == "list_dir" or arguments.path.endswith(("/", "~", "."))
+            lists = tool in ("list_dir", "find_files")
+            is_folder = lists or arguments.path.endswith(("/", "~", "."))
             verdict = self.path(tool, path, write=write, is_folder=is_folder)._replace(path=path)
             top = getattr(arguments, "within", "")
             if top and not within(os.path.dirname(path), resolve(top, self.base)):
@@ -230,7 +231,7 @@ class Evaluator:
 
     def _is_secret_to_model(self, tool: str, path: str, rules: list[Rule]) -> bool:
         """Whether a model must ask for this file. Only a rule that names it lifts that."""
-        if self.origin != "model" or tool in ("", "list_dir"):
+        if self.origin != "model" or tool in ("", "list_dir", "find_files"):
             return False
         if not (restricts("read_file", tool) or os.path.lexists(path)):  # A new one loses nothing.
             return False

@@ -23,7 +23,7 @@ from meshd_nodes.hand.threads import read_before_start
 from meshd_nodes.mesh.device import Device
 from meshd_nodes.mesh.peers import Peers
 from meshd_protocol.crypto.digests import digest, summary
-from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.errors import REMEDY, Code, MeshError
 from meshd_protocol.messages.approvals import Approval
 from meshd_protocol.messages.runs import Origin
 from meshd_protocol.states import State
@@ -223,7 +223,7 @@ class Admission:
         if verdict.effect == "deny":
             name = self._device.name
             what = f"{_VERBS.get(tool.reach, 'call ' + run.call.tool)} {summary(run.call)}".strip()
-            remedy = verdict.remedy and f"\nTo allow it, run on {name}: {verdict.remedy}"
+            remedy = verdict.remedy and f"{REMEDY}{name}: {verdict.remedy}"
             raise MeshError(Code.DENIED, f"{name} refused to {what}: {verdict.reason}.{remedy}")
         if before and terms_of(before.verdict) != terms_of(verdict):
             self._require_not_denied(run)

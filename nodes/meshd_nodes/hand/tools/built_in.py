@@ -5,6 +5,7 @@ from typing import Final
 from meshd_nodes.hand.tools import (
     copy,
     edit_file,
+    find_files,
     forward,
     git_commit,
     grep,
@@ -28,6 +29,7 @@ BUILT_IN: Final[tuple[ToolFactory, ...]] = (
     edit_file.tool,
     list_dir.tool,
     grep.tool,
+    find_files.tool,
     web_fetch.tool,
     web_search.tool,
     forward.forward_tool,

@@ -1,5 +1,6 @@
 """The `edit_file` tool: it replaces a passage, and leaves every other byte as it was."""
 
+import re
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,17 +15,19 @@ from meshd_nodes.files.opening import Cursor
 from meshd_nodes.files.replacing import replace
 from meshd_nodes.hand.runs.run import Run
 from meshd_nodes.hand.runs.toolbox import Preview, Tool, built_in
-from meshd_nodes.hand.threads import in_thread
+from meshd_nodes.hand.threads import in_thread, read_in_thread
 from meshd_nodes.hand.tools.context import ToolContext
 from meshd_nodes.hand.tools.file_changes import (
     FileChanges,
     as_bytes,
     diff_heading,
     require_as_shown,
+    require_file_name,
     state_of,
     write_result,
 )
 from meshd_nodes.hand.tools.missing import offering_real_name
+from meshd_nodes.hand.tools.names import is_open
 from meshd_nodes.hand.tools.text.encodings import advice, exact_codec, not_text
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import one_line
@@ -32,12 +35,15 @@ from meshd_protocol.tools import EditFile
 
 _EDITS_KEPT: Final = 1024
 _OTHER_ENCODING: Final = "WRITES AS {}, which the text below does not show.\n"
+_SEARCHED: Final = 1024 * 1024
+_SHOWN: Final = 800
+_WORD: Final = re.compile(r"\w+")
 
 
 def tool(context: ToolContext) -> Tool:
     editor = _Editor(files := context.file_changes)
     perform = partial(files.in_turn, editor.edit)
-    return built_in("edit_file", perform, preview=in_thread(editor.preview))
+    return built_in("edit_file", perform, check=editor.check, preview=in_thread(editor.preview))
 
 
 class _Editor:
@@ -53,7 +59,7 @@ class _Editor:
         with offering_real_name(run), Cursor() as cursor:
             before, old = self._files.load(cursor, path)
             text = _decoded(before, asked)
-            new_text, count = edited(text, asked, self._files.limit)
+            new_text, count = self._edited(text, run)
             after = _encoded(new_text, exact_codec(before, asked.encoding))
             unedited = self._before_edits(path, state_of(before))
             if run.approval.file_state:
@@ -64,6 +70,30 @@ class _Editor:
                 self._unedited.popitem(last=False)
             replace(*cursor.at(path), after, old)
         return {**write_result(path, after, old), "replaced": count}
+
+    async def check(self, run: Run) -> None:
+        """Refuse an edit that cannot be made before anyone is asked, if that tells no secret."""
+
+        def attempt() -> None:
+            if is_open(run.evaluator, "read_file", run.verdict.path):
+                with offering_real_name(run), Cursor() as cursor:
+                    before, _ = self._files.load(cursor, run.verdict.path)
+                self._edited(_decoded(before, run.arguments), run)
+
+        require_file_name(run.arguments.path)
+        if run.verdict.effect == "ask" and run.approval.first_basis is None:
+            await read_in_thread(attempt)
+
+    def _edited(self, before: bytes, run: Run) -> tuple[bytes, int]:
+        """As `edited`. A caller who may read the file is shown the lines that it may have meant."""
+        try:
+            return edited(before, run.arguments, self._files.limit)
+        except MeshError as error:
+            missed = error.code in (Code.NOT_FOUND, Code.AMBIGUOUS)
+            if missed and is_open(run.evaluator, "read_file", run.verdict.path):
+                near = _nearest_lines(before, run.arguments)
+                raise MeshError(error.code, f"{error} The file has:\n{near}") from None
+            raise
 
     def preview(self, run: Run, may_read: bool) -> Preview:
         """A diff against the file, or else one of the two passages."""
@@ -156,7 +186,7 @@ def edited(data: bytes, edit: EditFile, limit: int) -> tuple[bytes, int]:
 def _require_match(flat: bytes, old: bytes, edit: EditFile) -> int:
     places = list(islice(_places(flat, old, step=1), 5))
     if not places:
-        hint = "Read the file again, and copy the passage exactly."
+        hint = "Copy the passage exactly."
         if b"".join(old.split()) in flat.translate(None, b" \t\r\n"):
             hint = "It is there with other spaces, tabs or line ends: copy it exactly."
         elif not old.isascii() and flat.decode(errors="ignore").encode() != flat:
@@ -170,6 +200,16 @@ def _require_match(flat: bytes, old: bytes, edit: EditFile) -> int:
             "Give more of the text around it, or set all=true.",
         )
     return flat.count(old)
+
+
+def _nearest_lines(data: bytes, edit: EditFile) -> str:
+    """All of a short file, or else the lines around the one with most of the edit's words."""
+    text = data[:_SEARCHED].decode(errors="replace").replace("\r\n", "\n")
+    if len(text) <= _SHOWN:
+        return text.rstrip()
+    lines, words = text.split("\n"), set(_WORD.findall(f"{edit.old} {edit.new}"))
+    best = max(range(len(lines)), key=lambda at: len(words.intersection(_WORD.findall(lines[at]))))
+    return "\n".join(line[: _SHOWN // 4] for line in lines[max(0, best - 2) : best + 3])
 
 
 def _places(data: bytes, part: bytes, step: int) -> Iterator[int]:

@@ -40,8 +40,6 @@ class FileChanges:
 
     async def in_turn(self, change: Callable[[Any, Run], Any], asked: Any, run: Run) -> Any:
         """Call `change` in a thread, once every earlier change of that file has ended."""
-        if os.path.basename(asked.path) in ("", ".", ".."):
-            raise MeshError(Code.INVALID, f"{asked.path} names a folder. Add the file's name.")
         # Models send several edits of one file at once, and none may undo another.
         async with self._locks.setdefault(run.verdict.path, trio.Lock()):
             return await write_in_thread(change, asked, run)
@@ -77,6 +75,11 @@ class FileChanges:
 
     def preview(self, heading: str, hunks: str, state: str) -> Preview:
         return Preview(heading + shortened(hunks, min(_LONGEST_PREVIEW, self.limit // 4)), state)
+
+
+def require_file_name(path: str) -> None:
+    if os.path.basename(path) in ("", ".", ".."):
+        raise MeshError(Code.INVALID, f"{path or '.'} names a folder. Add the file's name.")
 
 
 def diff_heading(path: str) -> str:

@@ -30,6 +30,9 @@ _BLOCK: Final = 128 * 1024
 _LONGEST_LINE: Final = 8 * 1024 * 1024
 _SHOWN: Final = 500  # Bytes of a long line, around the match.
 _IGNORED_LISTED: Final = 20
+_NAMED_LISTED: Final = 50
+_NAMED_QUOTED: Final = 2
+_QUOTED: Final = 2000  # Bytes from the start of such a file.
 _HISTORIES: Final = frozenset((".git", ".hg", ".svn"))
 
 
@@ -57,6 +60,8 @@ class _Search:
         self._ignores: Ignores | None = None
         self._ignored: list[str] = []
         self._ignored_count = 0
+        self._words = [word.casefold() for word in asked.names]
+        self._named: list[dict[str, Any]] = []
 
     def all(self) -> dict[str, Any]:
         limit = self._asked.limit
@@ -69,6 +74,10 @@ class _Search:
                 require_file(facts, name)
                 paths = iter([self._root])
             matches = list(islice(self._in_files(cursor, paths), limit + 1))
+        may_be_more = len(matches) > limit or len(self._named) > _NAMED_LISTED
+        if len(self._named) > _NAMED_QUOTED:
+            self._named = [each | {"start": ""} for each in self._named]
+        named = {"named": self._named[:_NAMED_LISTED], "more_named": may_be_more}
         return {
             "matches": matches[:limit],
             "truncated": len(matches) > limit,
@@ -76,6 +85,7 @@ class _Search:
             "ignored": self._ignored,
             "ignored_count": self._ignored_count,
             **self._omissions.as_result(),
+            **(named if self._words else {}),
         }
 
     def _tree(self) -> Iterator[str]:
@@ -90,11 +100,21 @@ class _Search:
             try:
                 file, facts = open_seen(*cursor.at(path))
                 try:
+                    if self._words:
+                        self._note_name(file, facts.st_size, path.removeprefix(self._base))
                     yield from self._in_file(file, facts.st_size, path)
                 finally:
                     os.close(file)
             except (OSError, MeshError) as error:
                 self._omit(path, error)
+
+    def _note_name(self, file: int, size: int, path: str) -> None:
+        if len(self._named) <= _NAMED_LISTED and any(w in path.casefold() for w in self._words):
+            block = fs.pread(file, _BLOCK, 0)
+            start = "" if not_text(block) else block[:_QUOTED].decode("utf-8-sig", "ignore")
+            lines = block.removesuffix(b"\n").count(b"\n") + 1 if start and size <= _BLOCK else 0
+            facts = {"size": size, "lines": lines, "start": start, "cut": size > _QUOTED}
+            self._named.append({"path": path, **facts})
 
     def _wants(self, path: str, is_folder: bool) -> bool:
         trio.from_thread.check_cancelled()

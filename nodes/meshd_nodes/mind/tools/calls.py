@@ -78,6 +78,7 @@ class Intent:
     harmless: bool = False
     piped_from: AsyncMesh | None = None
     sent: bool = False
+    for_remedy: str | None = None  # See `Outcome.result`.
 
     def must_follow(self, earlier: "Intent") -> bool:
         """Calls to one device keep their order, unless both only read. Subtasks run at once.
@@ -134,15 +135,16 @@ class TurnCalls:
     def permission(self, device: str, call: Call) -> Permission:
         return self._new_permission(self.turn, device, call)
 
-    async def make_all(self, intents: list[Intent], limit: int) -> None:
+    async def make_all(self, intents: list[Intent], limit: int) -> list[Outcome]:
         """Make the calls of one reply, at the same time where that is safe."""
+        outcomes: dict[int, Outcome] = {}
         finished = [trio.Event() for _ in intents]
 
         async def make(number: int, intent: Intent) -> None:
             for earlier, event in zip(intents[:number], finished, strict=False):
                 if intent.must_follow(earlier):
                     await event.wait()
-            await self.make(intent, limit)
+            outcomes[number] = await self.make(intent, limit)
             self._runs.watch(self.turn.conversation)
             finished[number].set()
 
@@ -152,6 +154,7 @@ class TurnCalls:
             for number, intent in enumerate(intents[1:], start=1):
                 calls.start_soon(make, number, intent)
             await make(0, intents[0])
+        return [outcomes[number] for number in range(len(intents))]
 
     async def make(self, intent: Intent, limit: int) -> Outcome:
         """Make a call that a logged reply has planned, and log its result, cut to `limit` bytes.
@@ -159,7 +162,8 @@ class TurnCalls:
         If this raises or is cancelled, the end of the turn finds out what became of the call.
         """
         outcome = await self._outcome(intent, limit)
-        self.turn.conversation.append(outcome.result(intent.planned), whole=outcome.whole)
+        result = outcome.result(intent.planned, intent.for_remedy)
+        self.turn.conversation.append(result, whole=outcome.whole)
         return outcome
 
     async def read(self, planned: Planned) -> Outcome:

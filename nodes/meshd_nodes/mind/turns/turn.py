@@ -5,15 +5,17 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import Final
 
+from meshd_nodes.client.reports import Outcome
 from meshd_nodes.client.run import new_id
 from meshd_nodes.mind.context.projection import Accepted
 from meshd_nodes.mind.context.turn import CUT_OFF
 from meshd_nodes.mind.context.window import ContextWindow
 from meshd_nodes.mind.log.conversation import Conversation
 from meshd_nodes.mind.log.store import Store
-from meshd_nodes.mind.models import ContextOverflow, ModelSettings, Prompt, StoredMessage
+from meshd_nodes.mind.models import ContextOverflow, ModelSettings, StoredMessage
 from meshd_nodes.mind.tools.calls import Intent, TurnCalls
 from meshd_nodes.mind.tools.toolset import Toolset, Toolsets
+from meshd_nodes.mind.turns.failures import Failures
 from meshd_protocol.conversation import events
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.handover import HandedTurn
@@ -40,7 +42,7 @@ class Turn:
         self._store = store
         self._toolsets = toolsets
         self._admit = admit
-        self._toolset = Toolset("", [], 0, {}, {}, calls.workspace)  # Until `equip`.
+        self._toolset = Toolset(calls.workspace)  # Until `equip`.
         self._text = ""
         self._is_resumed = False
 
@@ -51,7 +53,7 @@ class Turn:
 
     @cached_property
     def _window(self) -> ContextWindow:
-        return ContextWindow(self.context, lambda: self._toolset.size)
+        return ContextWindow(self.context, lambda: self._toolset.size(self.context.projection))
 
     def adopt(self, handed: HandedTurn) -> None:
         """Go on from where the last daemon was. The first `converse` finishes its step."""
@@ -83,11 +85,19 @@ class Turn:
         has_answered = self._is_resumed and await self._finish_step()
         if not await self._take_interjections() and has_answered:
             return
+        failures = Failures()
         while True:
-            if intents := await self._step():
-                await self._make_calls(intents)
-            if not (await self._take_interjections() or intents):
+            intents = await self._step()
+            if intents and (warning := failures.note(intents, await self._make_calls(intents))):
+                self._tell("The model repeats a call that fails.", warning)
+            if await self._take_interjections() or intents:
+                continue
+            if not (doubt := failures.doubt(of_any=self._toolset.profile.doubts_any_failure)):
                 return
+            self._tell("Its last call failed, so the model is asked to check.", doubt)
+
+    def _tell(self, people: str, model: str) -> None:
+        self.conversation.append(events.Noted(text=people), model)
 
     async def _finish_step(self) -> bool:
         """Make the calls that have no result yet, under their ids. True if the model was done."""
@@ -152,9 +162,7 @@ class Turn:
             conversation.append(events.Retry(message=id, reason=reason))
             id = new_id()
 
-        prompt = Prompt(
-            self._toolset.system, self.context.projection.messages(), self._toolset.tools
-        )
+        prompt = self._toolset.prompt(self.context.projection)
         try:
             reply, usage = await self.context.ask(prompt, on_text, on_retry)
         except ContextOverflow as overflow:
@@ -179,12 +187,12 @@ class Turn:
             conversation.append(events.Noted(text="The model's reply was empty."))
         return intents
 
-    async def _make_calls(self, intents: list[Intent]) -> None:
+    async def _make_calls(self, intents: list[Intent]) -> list[Outcome]:
         # Together the results may take about a quarter of the window.
         most = min(
             self.context.settings.tool_output_kib * 1024, self._window.window // len(intents)
         )
-        await self.calls.make_all(intents, max(_LEAST_OUTPUT, most - _FRAMING))
+        return await self.calls.make_all(intents, max(_LEAST_OUTPUT, most - _FRAMING))
 
 
 def model_of(store: Store, input: events.Input) -> ModelSettings | None:

@@ -1,0 +1,1 @@
+"""How much real work a model gets done through the Mind. `scripts/eval` runs it."""
