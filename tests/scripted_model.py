@@ -29,8 +29,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count, pairwise
 from pathlib import Path
 
+from meshd_nodes.home import Home
 from meshd_nodes.mind.hands.overviews import END, HEADING
 from meshd_nodes.mind.models import ModelSettings
+from meshd_nodes.mind.models.model_file import save
 
 _numbers = count(1)
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
@@ -425,6 +427,11 @@ class ScriptedModel:
         """Make this the model of the device whose state is in that folder."""
         lines = (f"{k} = {json.dumps(v)}\n" for k, v in self._settings(provider, more).items())
         Path(state, "model.toml").write_text("".join(lines))
+
+    def add(self, state, name, provider="openai", **more):
+        """Serve a model of that name too, and set it beside that device's default."""
+        self.other_names.append(name)
+        save(Home(state), self.settings(provider, name=name, **more), default=False)
 
     def close(self):
         self._ended.set()

@@ -25,7 +25,8 @@ from meshd_nodes.limits import MIB
 from meshd_nodes.mesh.device import load_identity
 from meshd_nodes.mesh.health import LOW_SPACE
 from meshd_nodes.mind.models import keys
-from meshd_nodes.mind.models.settings import SERVICES, load_settings, model_toml
+from meshd_nodes.mind.models.model_file import load_settings, model_toml
+from meshd_nodes.mind.models.settings import SERVICES
 from meshd_nodes.storage.files import check_size, is_damage
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.admin import DaemonStatus

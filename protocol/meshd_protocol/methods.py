@@ -18,6 +18,7 @@ from meshd_protocol.conversation.requests import (
     Drop,
     ListConversations,
     Matches,
+    NamedModels,
     Questions,
     ReachPeer,
     Saved,
@@ -262,6 +263,7 @@ HAND_CANCEL = Method("hand.cancel", StopRun, HandRun, OWNER, of_hand=True)
 MIND_LIST = Method("conversation.list", ListConversations, Conversations, OBSERVER, forwarded=True)
 MIND_SEARCH = Method("conversation.search", Search, Matches, OBSERVER, forwarded=True)
 MIND_SUBSCRIBE = Method("conversation.subscribe", Subscribe, Empty, OBSERVER, forwarded=True)
+MIND_MODELS = Method("conversation.models", Empty, NamedModels, OBSERVER, forwarded=True)
 MIND_QUESTIONS = Method("conversation.questions", Empty, Questions, OBSERVER, forwarded=True)
 MIND_CREATE = Method("conversation.create", Create, Summary, OPERATOR, forwarded=True)
 MIND_SEND = Method("conversation.send", Send, Saved, OPERATOR, forwarded=True)

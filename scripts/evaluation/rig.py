@@ -7,8 +7,8 @@ from pathlib import Path
 
 from evaluation.folders import SETTINGS
 from meshd_nodes.home import Home
-from meshd_nodes.mind.models.choice import save
 from meshd_nodes.mind.models.keys import key_for, store_key
+from meshd_nodes.mind.models.model_file import save
 from tests.devices import Device, pair
 
 

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import select
 import stat
 
@@ -9,10 +10,11 @@ import pytest
 
 from meshd_nodes.home import Home
 from meshd_nodes.mind.models import Models
-from meshd_nodes.mind.models.choice import proposed, save
+from meshd_nodes.mind.models.choice import proposed
 from meshd_nodes.mind.models.keys import key_for
+from meshd_nodes.mind.models.model_file import load_all, load_settings, remove, save
 from meshd_nodes.mind.models.probe import probe
-from meshd_nodes.mind.models.settings import load_settings
+from meshd_nodes.mind.models.settings import Price
 from meshd_protocol.errors import MeshError
 from tests.scripted_model import Call, Say, ScriptedModel, Status
 
@@ -235,3 +237,37 @@ def test_a_running_daemon_takes_each_new_model_and_writes_its_key_nowhere(desk, 
     assert desk.json("status")["pid"] == desk.pid
     files = (path for path in desk.state.rglob("*") if path.is_file())
     assert [path.name for path in files if KEY.encode() in path.read_bytes()] == ["keys.toml"]
+
+
+def test_models_are_added_listed_made_the_default_and_removed(desk, model):
+    def listed():
+        return [(each.label, each.name) for each in load_all(Home(desk.state))]
+
+    model.other_names = ["large"]
+    model.install(desk.state)
+    file = desk.state / "model.toml"
+    file.write_text(f"# Mine.\n{file.read_text()}")
+    added = desk.cli("model", "add", "--name", "large", "--as", "big", "--price", "$3, 15,.3")
+    assert "meshd ask --model big" in added.stdout
+    assert load_settings(Home(desk.state), "big").price == Price(3, 15, 0.3)
+    assert re.search(
+        r"scripted \(default\).*\nbig +large.*\$3 in", desk.cli("model", "list").stdout
+    )
+    assert "--as" in desk.cli("model", "add", "--name", "scripted", "--as", "big").stderr
+    assert "First choose another" in desk.cli("model", "remove", "scripted").stderr
+    desk.cli("model", "default", "big", check=True)
+    assert listed() == [("big", "large"), ("scripted", "scripted")]
+    desk.cli("model", "set", "--name", "scripted", check=True)
+    assert listed() == [("scripted", "scripted"), ("big", "large")]
+    assert load_settings(Home(desk.state), "big").price == Price(3, 15, 0.3)
+    assert desk.json("model", "remove", "big") == {"removed": "big"}
+    assert file.read_text().startswith("# Mine.") and "others" not in file.read_text()
+    remove(Home(desk.state), "scripted")
+    assert listed() == []
+
+
+def test_two_models_of_one_name_are_refused(tmp_path):
+    entry = 'provider = "openai"\nname = "a"\n'
+    (tmp_path / "model.toml").write_text(f"{entry}[[others]]\n{entry}")
+    with pytest.raises(MeshError, match="two models called 'a'"):
+        load_all(Home(tmp_path))

@@ -295,3 +295,10 @@ def test_todays_daemon_finds_all_that_the_old_one_stored(start_old, new):
 def test_an_old_hand_refuses_a_forward_by_name(old, new, reverse):
     with new.connect() as mesh, pytest.raises(MeshError, match="old cannot forward ports"):
         mesh.forward("old", "0:9", reverse=reverse)
+
+
+def test_an_old_mind_is_not_asked_with_a_model_that_it_would_ignore(old, new):
+    eventually(lambda: new.sees(old))
+    done = new.cli("ask", "-n", "--mind", "old", "--model", "private", "A secret.")
+    assert done.returncode == 1
+    assert "Cannot choose a model with --model. old does not know" in done.stderr

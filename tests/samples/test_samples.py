@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from meshd_nodes.home import Home
-from meshd_nodes.mind.models.settings import load_settings
+from meshd_nodes.mind.models.model_file import load_settings
 from meshd_protocol.crypto.identity import Identity
 from tests.devices import ROOT
 from tests.mind.rig import Mind, Watch

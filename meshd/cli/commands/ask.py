@@ -29,6 +29,7 @@ from meshd_protocol.conversation.requests import (
 )
 from meshd_protocol.conversation.state import Head
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.messages.links import Empty
 from meshd_protocol.text import size_text
 from meshd_protocol.wire.convert import unstructure
 
@@ -51,6 +52,9 @@ _LARGEST_ATTACHMENT: Final = 15 * 1024 * 1024
     type=click.Choice(["strict", "normal", "review", "auto"]),
     help="Who approves calls: you, for each one; you, when a Hand asks; a second model; nobody.",
 )
+@click.option(
+    "--model", metavar="NAME", help="One from `meshd model list`. The conversation keeps it."
+)
 @mind_option
 @click.option("--interject", is_flag=True, help="Join the running turn instead of waiting for it.")
 @click.option("--tokens", type=click.IntRange(1), metavar="N", help="A budget of tokens.")
@@ -64,6 +68,7 @@ def ask(
     no_input: bool,
     conversation: str | None,
     mode: Mode | None,
+    model: str | None,
     interject: bool,
     tokens: int | None,
     seconds: float | None,
@@ -74,6 +79,8 @@ def ask(
     """
     if conversation == "":  # As from a shell variable that is not set.
         raise MeshError(Code.USAGE, "--in needs a conversation. `meshd history` lists them.")
+    if model == "":
+        raise MeshError(Code.USAGE, "--model needs a name. `meshd model list` lists them.")
     question, attachment = " ".join(text), "" if no_input else _piped()
     if not question.strip():
         question, attachment = attachment, ""
@@ -88,7 +95,10 @@ def ask(
         mode=mode,
         tokens=tokens,
         seconds=seconds,
+        model=model or "",
     )
+    if model:
+        _require_named_models(mind)
     return follow_turn(methods.MIND_SEND, send, send.id, mind)
 
 
@@ -161,6 +171,15 @@ def queue(conversation: str, drop: tuple[str, ...], resume: bool, mind: str) -> 
         if rows
         else nothing,
     )
+
+
+def _require_named_models(mind: str) -> None:
+    """An older Mind would ignore the name, and show the question to another model."""
+    with connect() as mesh:
+        try:
+            mesh.send(methods.MIND_MODELS, Empty(), mind)
+        except MeshError as error:
+            raise MeshError(error.code, f"Cannot choose a model with --model. {error}") from None
 
 
 def _head(mesh: Mesh, conversation: str, mind: str, *, until_stopped: bool = False) -> Head:

@@ -75,9 +75,14 @@ def history(
 
 
 def _show_list(found: list[Summary]) -> None:
-    rows = [(each.id, output.moment(each.updated), _state(each), each.title) for each in found]
+    rows = [[each.id, output.moment(each.updated), _state(each), each.title] for each in found]
     nothing = 'No conversations yet. Start one: meshd ask "..."'
-    text = output.table(("ID", "UPDATED", "STATE", "TITLE"), rows) if rows else nothing
+    headings = ["ID", "UPDATED", "STATE", "TITLE"]
+    if any(each.spent.priced for each in found):
+        headings.insert(3, "COST")
+        for row, each in zip(rows, found, strict=True):
+            row.insert(3, each.spent.cost_text)
+    text = output.table(headings, rows) if rows else nothing
     output.show(unstructure(found), text)
 
 
@@ -128,7 +133,9 @@ def _print(events: Iterator[Event], *, whole: bool) -> None:
             console.print(markdown(text), "")
         elif text:
             print(text, end="\n\n")
-    facts = [head.state, f"{head.mode} mode", f"{head.spent.charged:,} tokens"]
+    facts = [head.state, f"{head.mode} mode", head.spent.text]
+    if head.model:
+        facts.insert(1, head.model)
     if head.queue:
         facts.append(f"{len(head.queue)} queued")
     if head.questions:

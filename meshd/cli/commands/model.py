@@ -1,4 +1,4 @@
-"""`model`: which model this device's Mind uses."""
+"""`model`: which models this device's Mind has."""
 
 import sys
 from collections.abc import Awaitable, Callable, Sequence
@@ -16,8 +16,10 @@ from meshd_protocol.text import one_line
 if TYPE_CHECKING:
     from meshd_nodes.mind.models import Models, ModelSettings
     from meshd_nodes.mind.models.probe import ProbeResult
+    from meshd_nodes.mind.models.settings import Price
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 
 _NO_TOOLS: Final = (
     "so the Mind can talk but cannot use your devices. Choose a model that has tool calling, "
@@ -35,56 +37,177 @@ _SMALL_WINDOW: Final = 16_000
 @click.group()
 @output.json_option
 def model() -> None:
-    """Choose the model that answers `meshd ask`."""
+    """Choose the models that answer `meshd ask`."""
+
+
+def _price(text: str) -> "Price":
+    """Parse `INPUT,OUTPUT[,CACHED[,WRITE]]`. Raises `ValueError`, which click reports."""
+    from meshd_nodes.mind.models.settings import Price
+
+    try:
+        return Price(*(float(part.strip().lstrip("$")) for part in text.split(",")))
+    except (ValueError, TypeError, MeshError):
+        raise ValueError("Write the dollars for a million tokens in and out, as 3,15.") from None
+
+
+def _model_options(command: F) -> F:
+    option = click.option
+    options = (
+        option("--provider", type=click.Choice(["openai", "anthropic", "gemini"], False)),
+        option("--url", help="A compatible server, such as http://localhost:11434/v1."),
+        option("--name", help="The model. Without it, the server's models are offered."),
+        option("--as", "alias", metavar="NAME", help="What to call it, if not by its own name."),
+        option("--window", type=click.IntRange(1), help="In tokens, if the server does not tell."),
+        option(
+            "--price",
+            type=_price,
+            metavar="IN,OUT[,CACHED[,WRITE]]",
+            help="US dollars for a million tokens, to show what a turn costs.",
+        ),
+        option("--key-stdin", is_flag=True, help="Read the API key from stdin."),
+    )
+    for each in reversed(options):
+        command = each(command)
+    return command
 
 
 @model.command("set")
-@click.option("--provider", type=click.Choice(["openai", "anthropic", "gemini"], False))
-@click.option("--url", help="A compatible server, such as http://localhost:11434/v1.")
-@click.option("--name", help="The model. Without it, the server's models are offered.")
-@click.option("--window", type=click.IntRange(1), help="In tokens, if the server does not tell.")
-@click.option("--key-stdin", is_flag=True, help="Read the API key from stdin.")
+@_model_options
 @output.json_option
-def choose(provider: Any, url: str | None, name: str | None, window: int, key_stdin: bool) -> None:
-    """Try a model with one request, and use it from now on.
+def choose(**options: Any) -> None:
+    """Try a model with one request, and make it the default. The others stay.
 
     With no options, offers the servers on this machine and the services whose key it finds.
     """
-    from attrs import evolve
+    _try_and_save(default=True, **options)
 
-    from meshd_nodes.mind.models import choice, keys
-    from meshd_nodes.mind.models.probe import probe
+
+@model.command()
+@_model_options
+@output.json_option
+def add(**options: Any) -> None:
+    """Try a model with one request, and keep it for `meshd ask --model`. The default stays."""
+    _try_and_save(default=False, **options)
+
+
+@model.command()
+@click.argument("name", default="")
+@output.json_option
+def show(name: str) -> None:
+    """Show a model, or the default. Exits with 1 if it is not set."""
+    from meshd_nodes.mind.models.model_file import find, load_all
 
     home = Home()
-    if not (provider or url or name or window or key_stdin):
-        if not (offer := _offer(home)):
+    output.show(*_description(home, find(load_all(home), name)))
+
+
+@model.command("list")
+@output.json_option
+def list_all() -> None:
+    """List the models that are set, the default first."""
+    from meshd_nodes.mind.models.model_file import load_all
+    from meshd_nodes.mind.models.settings import NO_MODEL
+
+    models = load_all(home := Home())
+    facts = [{**_description(home, each)[0], "default": each is models[0]} for each in models]
+    rows = [
+        (
+            each.label + (" (default)" if each is models[0] else ""),
+            each.name,
+            each.base_url,
+            f"{each.window:,}",
+            _price_text(each.price) if each.price else "",
+        )
+        for each in models
+    ]
+    headings = ("NAME", "MODEL", "SERVER", "WINDOW", "PRICE")
+    output.show(facts, output.table(headings, rows) if rows else NO_MODEL)
+
+
+@model.command("default")
+@click.argument("name")
+@output.json_option
+def make_default(name: str) -> None:
+    """Make a model that is set the default: that of conversations in which none was chosen."""
+    from meshd_nodes.mind.models.model_file import find, load_all, save
+
+    settings = find(load_all(home := Home()), _named(name))
+    save(home, settings)
+    output.show(_description(home, settings)[0], one_line(f"The default is now {name}."))
+
+
+@model.command()
+@click.argument("name")
+@output.json_option
+def remove(name: str) -> None:
+    """Forget a model. Its conversations and its server's key stay."""
+    from meshd_nodes.mind.models import model_file
+
+    model_file.remove(Home(), _named(name))
+    output.show({"removed": name}, one_line(f"Removed {name}."))
+
+
+def _named(name: str) -> str:
+    if not name:  # As from a shell variable that is not set.
+        raise MeshError(Code.USAGE, "Name a model. `meshd model list` lists them.")
+    return name
+
+
+def _try_and_save(
+    *,
+    default: bool,
+    provider: Any,
+    url: str | None,
+    name: str | None,
+    alias: str | None,
+    window: int | None,
+    price: "Price | None",
+    key_stdin: bool,
+) -> None:
+    from attrs import evolve
+
+    from meshd_nodes.mind.models import choice, keys, model_file
+    from meshd_nodes.mind.models.probe import probe
+
+    home, alias = Home(), alias or ""
+    if not (provider or url or name or alias or window or price or key_stdin):
+        if not (offer := _offer(home, "set" if default else "add")):
             return
         provider, url, name = offer.provider, offer.url, offer.name
-    settings = choice.proposed(home, provider, url or "", name or "")
+    settings = choice.proposed(home, provider, url or "", name or "", alias)
     session = _ServerSession(home, settings.base_url, key_stdin)
     if settings.name == choice.UNNAMED:
-        settings = choice.proposed(home, settings.provider, settings.url, _name(session, settings))
+        name = _name(session, settings)
+        settings = choice.proposed(home, settings.provider, settings.url, name, alias)
+    if not default:
+        _refuse_to_replace(model_file.load_all(home), settings)
     output.tell(f"Trying {one_line(settings.name)} at {settings.base_url} ...")
-    found = session.run(lambda models: probe(models, settings))
+    found = session.run(
+        lambda models: probe(models, evolve(settings, price=price or settings.price))
+    )
     if window:
         found = evolve(found, settings=evolve(found.settings, window=window), window_is_known=True)
     home.create()
     if session.key:
         keys.store_key(home, settings.base_url, session.key)
     keep_proxies(home)  # The daemon must reach the model as this command did.
-    choice.save(home, found.settings)
+    model_file.save(home, found.settings, default=default)
     facts, text = _description(home, found.settings)
-    output.show({**facts, "calling": found.calling}, "\n".join([text, *_remarks(found)]))
+    use = [] if default else [f"To use it: meshd ask --model {output.as_word(settings.label)}"]
+    output.show({**facts, "calling": found.calling}, "\n".join([text, *_remarks(found), *use]))
 
 
-@model.command()
-@output.json_option
-def show() -> None:
-    """Show the model. Exits with 1 if none is set."""
-    from meshd_nodes.mind.models.settings import load_settings
+def _refuse_to_replace(models: "list[ModelSettings]", new: "ModelSettings") -> None:
+    for old in models:
+        if old.label == new.label and (old.base_url, old.name) != (new.base_url, new.name):
+            text = f"'{old.label}' is already {old.name} at {old.base_url}."
+            raise MeshError(
+                Code.CONFLICT, one_line(f"{text} Give this one another name with --as.")
+            )
 
-    home = Home()
-    output.show(*_description(home, load_settings(home)))
+
+def _price_text(price: "Price") -> str:
+    return f"${price.input:g} in, ${price.output:g} out"
 
 
 class _ServerSession:
@@ -137,13 +260,13 @@ def _pick(labels: Sequence[str]) -> int:
     return number - 1
 
 
-def _offer(home: Home) -> Any:
+def _offer(home: Home, verb: str) -> Any:
     """Find models, and return the one that a person picks. With nobody to ask, print them."""
     import trio
     from attrs import asdict
 
     from meshd_nodes.mind.models.discovery import offers
-    from meshd_nodes.mind.models.settings import set_command
+    from meshd_nodes.mind.models.settings import model_command
 
     if not (found := trio.run(offers, home)):
         raise MeshError(
@@ -153,7 +276,9 @@ def _offer(home: Home) -> Any:
         )
     if _can_ask():
         return found[_pick([f"{o.name or 'Any model'} at {o.url} ({o.found})" for o in found])]
-    lines = (one_line(f"{set_command(o.provider, o.url, o.name)}  # {o.found}") for o in found)
+    lines = (
+        one_line(f"{model_command(verb, o.provider, o.url, o.name)}  # {o.found}") for o in found
+    )
     text = "\n".join(["Nothing was changed. To choose, run one of these:", *lines])
     output.show({"offers": [asdict(offer) for offer in found]}, text)
     return None
@@ -191,8 +316,12 @@ def _description(home: Home, settings: "ModelSettings") -> tuple[dict[str, Any],
         "Tools": "yes" if settings.tools else "no",
         "Key": "stored, readable by you only" if key == "stored" else key,
     }
+    if settings.alias:
+        rows = {"Name": one_line(settings.alias), **rows}
+    if settings.price:
+        rows["Price"] = f"{_price_text(settings.price)}, for a million tokens"
     text = "\n".join(f"{label + ':':<8}{value}" for label, value in rows.items())
-    return {**asdict(settings), "url": url, "key": key}, text
+    return {**asdict(settings), "alias": settings.label, "url": url, "key": key}, text
 
 
 def _remarks(found: "ProbeResult") -> list[str]:

@@ -143,9 +143,7 @@ class TurnFollower:
             output.tell(f"meshd: {ended.error.message if ended.error else f'Stopped{by}.'}")
         if sys.stderr.isatty() and ended.state is not TurnState.FAILED:
             more = one_line(f"meshd ask --in {self._conversation}{mind_flag(self._mind)}")
-            print(
-                f"\x1b[2m{ended.spent.charged:,} tokens. To go on: {more} …\x1b[0m", file=sys.stderr
-            )
+            print(f"\x1b[2m{ended.spent.text}. To go on: {more} …\x1b[0m", file=sys.stderr)
 
     def _tell_link(self, stale: bool) -> None:
         self._stale = stale

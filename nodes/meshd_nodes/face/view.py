@@ -175,8 +175,10 @@ def _added(head: Head, event: Event) -> list[Item]:
     id, turn = event.message, event.turn
     match event:
         case events.Taken():
-            taken = (each for each in head.queue if each.message == id and not each.compact)
-            return [Said(id, turn, each.text, each.sender_name, each.attached) for each in taken]
+            taken = [each for each in head.queue if each.message == id and not each.compact]
+            chosen = (f"The model is {each.model}." for each in taken if each.chosen)
+            said = [Said(id, turn, each.text, each.sender_name, each.attached) for each in taken]
+            return [*said, *(Notice(str(event.seq), turn, text) for text in chosen)]
         case events.Reply():
             uses = [
                 ToolUse(c.id, turn, c.tool, c.device, c.args, about=c.about) for c in event.calls

@@ -49,6 +49,7 @@ class ConversationApi:
         dispatcher.serve(methods.MIND_SEARCH, self.search)
         dispatcher.serve(methods.MIND_SUBSCRIBE, self.subscribe)
         dispatcher.serve(methods.MIND_QUESTIONS, self.questions)
+        dispatcher.serve(methods.MIND_MODELS, self.models)
         dispatcher.serve(methods.MIND_CREATE, self.create)
         dispatcher.serve(methods.MIND_SEND, self.send)
         dispatcher.serve(methods.MIND_COMPACT, self.compact)
@@ -79,6 +80,9 @@ class ConversationApi:
 
     async def questions(self, _: Empty, __: ServerChannel) -> asked.Questions:
         return asked.Questions(self._inbox.waiting())
+
+    async def models(self, _: Empty, __: ServerChannel) -> asked.NamedModels:
+        return self._intake.models()
 
     async def create(self, request: asked.Create, channel: ServerChannel) -> Summary:
         return await self._stored(self._intake.create(request, channel))

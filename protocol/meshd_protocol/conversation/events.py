@@ -69,6 +69,7 @@ class Input(Event):
     attached: int = 0  # Bytes.
     interject: bool = False
     compact: bool = False
+    chosen: bool = False  # Its sender named the model, which later input then gets too.
 
 
 @frozen(kw_only=True)

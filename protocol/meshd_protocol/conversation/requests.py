@@ -49,6 +49,22 @@ class Tokens:
     input: int = 0  # With the part that was cached.
     output: int = 0
     cached: int = 0
+    cost: float = 0.0  # In US dollars.
+    priced: int = 0  # The tokens that `cost` is for: those whose price was known.
+
+    @property
+    def text(self) -> str:
+        """For a person: the tokens that were charged, and the cost if any of it is known."""
+        return ", ".join(filter(None, (f"{self.charged:,} tokens", self.cost_text)))
+
+    @property
+    def cost_text(self) -> str:
+        """Empty if no price was known, and with "at least" if only some were."""
+        if not self.priced:
+            return ""
+        least = "at least " if self.priced < self.input + self.output else ""
+        digits = 2 if self.cost >= 0.1 or not self.cost else 4 if self.cost >= 0.001 else 6
+        return f"{least}${self.cost:,.{digits}f}"
 
     @property
     def charged(self) -> int:
@@ -57,7 +73,11 @@ class Tokens:
 
     def __add__(self, other: "Tokens") -> "Tokens":
         return Tokens(
-            self.input + other.input, self.output + other.output, self.cached + other.cached
+            self.input + other.input,
+            self.output + other.output,
+            self.cached + other.cached,
+            self.cost + other.cost,
+            self.priced + other.priced,
         )
 
 
@@ -139,6 +159,7 @@ class Send:
     tokens: int | None = None
     seconds: float | None = None
     scheduled: bool = False  # No person sent it just now, so it does not change which is `last`.
+    model: str = ""  # One of the Mind's, for this input and later ones.
 
     def __attrs_post_init__(self) -> None:
         require_id(self.id)
@@ -146,6 +167,21 @@ class Send:
         for field, budget in (("tokens", self.tokens), ("seconds", self.seconds)):
             require(budget is None or budget > 0, field, "must be above 0")
             require(budget is None or budget < 2**62, field, "is out of range")
+
+
+@frozen
+class NamedModel:
+    """A model that a Mind has, by the name that `Send.model` takes."""
+
+    name: str
+    window: int
+
+
+@frozen
+class NamedModels:
+    """A Mind's models, the default first."""
+
+    models: list[NamedModel] = Factory(list)
 
 
 @frozen

@@ -53,6 +53,7 @@ class Head:
     spent: Tokens = NO_TOKENS
     context: int = 0  # Tokens in the model's window.
     window: int = 0
+    model: str = ""  # The last one that was chosen. Until then, input gets the Mind's default.
 
     @property
     def in_turn(self) -> bool:
@@ -100,7 +101,11 @@ def _changes(head: Head, event: Event) -> dict[str, Any]:
         case events.ModeSet():
             return {"mode": event.mode}
         case Input():
-            return {"queue": [*head.queue, event], "title": head.title or title_from(event.text)}
+            return {
+                "queue": [*head.queue, event],
+                "title": head.title or title_from(event.text),
+                "model": event.model if event.chosen else head.model,
+            }
         case events.Dropped():
             return _dequeued(head, id)
         case events.Taken():

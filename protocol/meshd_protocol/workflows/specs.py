@@ -75,7 +75,7 @@ class Member:
     """One agent of a team: what it is told, what it may use, and whom it waits for."""
 
     instructions: str
-    model: str = ""  # Another name at the Mind's model server.
+    model: str = ""  # One that is set on the Mind, or another name at the turn's server.
     window: int = 0  # Of that model, if it differs.
     devices: list[str] = Factory(list)  # With none, all.
     after: list[str] = Factory(list)

@@ -11,6 +11,7 @@ from meshd_nodes.face.chat import panels, screen
 from meshd_nodes.face.chat.choices import Row
 from meshd_nodes.face.chat.storage import OpenConversation
 from meshd_nodes.face.pending import PendingCall
+from meshd_nodes.mind.models.settings import Price
 from meshd_protocol import methods
 from meshd_protocol.conversation.requests import Question
 from meshd_protocol.messages import runs as run_messages
@@ -428,3 +429,19 @@ async def test_a_panel_needs_only_a_class_and_a_place_in_the_list(laptop, monkey
     monkeypatch.setattr(screen, "PANELS", (*screen.PANELS, DaemonPanel))
     async with chatting(laptop, size=(120, 30)) as you:
         await you.sees("Daemon", f"pid {laptop.pid}")
+
+
+@on_asyncio
+async def test_the_model_can_be_changed_and_its_cost_is_shown(laptop, model):
+    model.add(laptop.state, "large", price=Price(3, 15))
+    model.script("First.", Say("Second.", usage=(100_000, 10_000)))
+    async with chatting(laptop, size=(120, 24)) as you:
+        await you.say("One.")
+        await you.sees("First.")
+        await you.press("f2")
+        await you.sees("scripted  ", "the default")
+        await you.press("down", "enter")
+        await you.sees("large · normal mode")
+        await you.say("Two.")
+        await you.sees("The model is large.", "Second.", "at least $0.45")
+    assert [each.body["model"] for each in model.requests] == ["scripted", "large"]

@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from playwright.sync_api import expect
 
+from meshd_nodes.mind.models.settings import Price
 from tests.browsers import Web, chromium, new_context
 from tests.devices import eventually, pair
 from tests.mind.rig import Mind
@@ -528,3 +529,18 @@ def elsewhere():
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         yield server
         server.shutdown()
+
+
+def test_the_model_can_be_changed_and_its_cost_is_shown(visit, laptop, model):
+    model.add(laptop.state, "large", price=Price(3, 15))
+    model.script(Say("First.", usage=(10_000, 1_000)), "Second.", "Third.")
+    page = visit()
+    for text, pick in (("First.", "large"), ("Second.", ""), ("Third.", "scripted")):
+        page.get_by_label("Model").select_option(pick)
+        page.get_by_label("Message").fill("Go on.")
+        page.get_by_label("Message").press("Enter")
+        expect(page.locator("#transcript")).to_contain_text(text)
+    expect(page.locator(".ending").first).to_have_text("11,000 tokens, $0.0450")
+    expect(page.locator("#models option:checked")).to_have_text("scripted")
+    assert [each.body["model"] for each in model.requests] == ["large", "large", "scripted"]
+    model.install(laptop.state)

@@ -241,7 +241,7 @@ async def test_openrouters_reasoning_details_go_back_whole(ask, model):
 async def test_anthropic_is_asked_to_cache_and_cached_tokens_count_as_input(ask, model):
     counts = {"input_tokens": 3, "cache_read_input_tokens": 90, "cache_creation_input_tokens": 7}
     model.script(Say(Raw({"type": "message_delta", "delta": {}, "usage": counts}), usage=(1, 4)))
-    assert (await ask("anthropic")).usage == Usage(100, 4, 90)
+    assert (await ask("anthropic")).usage == Usage(100, 4, 90, 7)
     body = model.requests[0].body
     assert body["cache_control"] == body["system"][-1]["cache_control"] == {"type": "ephemeral"}
 

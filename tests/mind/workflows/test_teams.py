@@ -4,10 +4,11 @@ import re
 
 import pytest
 
+from meshd_nodes.mind.models.settings import Price
 from meshd_protocol.errors import MeshError
 from tests.devices import pair
 from tests.mind.workflows.rig import begin, govern, restarted, write
-from tests.scripted_model import Call, Say, Stall, Status
+from tests.scripted_model import Call, Say, ScriptedModel, Stall, Status
 
 FILE = """\ufeff[agents.editor]\r
 instructions = "Join them."\r
@@ -126,3 +127,13 @@ def test_a_bad_team_is_refused_when_it_is_entered(mind, member, cause):
     with pytest.raises(MeshError, match=cause):
         mind.mesh.request("team.save", body)
     assert "bad" not in [each["name"] for each in mind.mesh.request("team.list")["teams"]]
+
+
+def test_an_agent_may_have_a_model_at_another_server(mind, desk, script):
+    with ScriptedModel() as other:
+        other.add(desk.state, "big-2", "anthropic", alias="wise", price=Price(1, 2))
+        other.script(Say("Joined.", usage=(1000, 500)))
+        agents = AGENTS | {"editor": {**AGENTS["editor"], "model": "wise"}}
+        ended = run(mind, script, agents).ended()
+    assert "Joined." in ended["text"] and other.requests[0].body["model"] == "big-2"
+    assert (ended["spent"]["cost"], ended["spent"]["priced"]) == (0.002, 1500)

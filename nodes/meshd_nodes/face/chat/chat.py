@@ -24,6 +24,7 @@ from meshd_protocol.conversation.requests import (
     Compact,
     Drop,
     Mode,
+    NamedModel,
     Send,
     SetMode,
     StopTurn,
@@ -32,6 +33,7 @@ from meshd_protocol.conversation.requests import (
 )
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.approvals import Attend
+from meshd_protocol.messages.links import Empty
 from meshd_protocol.methods import Method, Request
 
 _FIRST_EVENTS: Final = 150  # A conversation opens with this much of its end.
@@ -63,6 +65,7 @@ class Chat:
         self.failure = ""  # Why the view is not being kept current.
         self.refusal = ""  # Why the last thing that the person did has failed.
         self.mode: Mode | None = None  # Chosen for a conversation that is yet to begin.
+        self.model = ""  # Chosen for the next input. The conversation keeps it from then on.
         self.polls = ChatPolls(daemon, lambda: self.on_change())
         self._daemon = daemon
         self._storage = storage
@@ -116,7 +119,7 @@ class Chat:
         self.save_draft()
         self.view, self.mode, self._depth = View(), None, _FIRST_EVENTS
         self.draft = self._saved_draft = self._storage.draft(place)
-        self.failure = self.refusal = ""
+        self.failure = self.refusal = self.model = ""
         self._go(place)
 
     def load_earlier(self) -> None:
@@ -142,7 +145,7 @@ class Chat:
         """Queue the draft as input. With `interject` it joins the running turn."""
         if text := self.draft.strip("\n").rstrip():
             self.draft = self.refusal = ""
-            self._post(Send(new_id(), text, interject=interject, mode=self.mode))
+            self._post(Send(new_id(), text, interject=interject, mode=self.mode, model=self.model))
             self.save_draft()
 
     def stop(self) -> None:
@@ -167,6 +170,23 @@ class Chat:
         else:
             self.mode = mode
             self.on_change()
+
+    def choose_model(self, offer: Callable[[list[NamedModel]], object]) -> None:
+        """Ask the Mind for its models, and give them to `offer`."""
+
+        async def fetch() -> None:
+            place = self.place
+            models = (await self.mesh().send(methods.MIND_MODELS, Empty(), place.mind)).models
+            if not models:
+                self.complain("That Mind has no model. To choose one, run there: meshd model set")
+            elif place == self.place:
+                offer(models)
+
+        self._attempt(fetch)
+
+    def set_model(self, name: str | None) -> None:
+        self.model = name or self.model
+        self.on_change()
 
     def resume(self) -> None:
         """Let the input that a stop has held run."""
@@ -287,6 +307,8 @@ class Chat:
                     self.failure = f"{place.mind} is out of reach. Its turn, if any, goes on there."
                 elif view.current:
                     self.view, self.failure = view, ""
+                    if self.model == view.head.model and not self.unsent:
+                        self.model = ""  # Another Face may choose from here on.
                 else:
                     continue
                 self.on_token() if isinstance(event, Delta) else self.on_change()

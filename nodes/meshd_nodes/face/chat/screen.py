@@ -16,6 +16,7 @@ from meshd_nodes.face.chat.approval import DECISIONS, CardWidget
 from meshd_nodes.face.chat.artifacts import ArtifactsPanel
 from meshd_nodes.face.chat.chat import Chat, fresh_place
 from meshd_nodes.face.chat.composer import Composer, typeable
+from meshd_nodes.face.chat.models import ModelChoice
 from meshd_nodes.face.chat.modes import ModeChoice
 from meshd_nodes.face.chat.panels import ConversationsPanel, DevicesPanel, Panel
 from meshd_nodes.face.chat.schedules import SchedulesPanel
@@ -59,6 +60,7 @@ class ChatScreen(Screen[None]):
             ("ctrl+n", "new", "New conversation"),
             ("ctrl+o", "unfold", "Fold or unfold all calls"),
             ("shift+tab", "mode", "Choose the mode"),
+            ("f2", "model", "Choose the model"),
             ("pageup", "page(-1)", "Scroll up"),
             ("pagedown", "page(1)", "Scroll down"),
         )
@@ -136,6 +138,12 @@ class ChatScreen(Screen[None]):
         head = self.chat.view.head
         choice = ModeChoice(head.mode if head.id else self.chat.mode)
         self.app.push_screen(choice, lambda mode: self.chat.set_mode(mode) if mode else None)
+
+    def action_model(self) -> None:
+        chat, current = self.chat, self.chat.model or self.chat.view.head.model
+        chat.choose_model(
+            lambda models: self.app.push_screen(ModelChoice(models, current), chat.set_model)
+        )
 
     def action_panels(self) -> None:
         if isinstance(self.focused, Panel):

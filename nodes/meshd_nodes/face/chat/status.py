@@ -76,8 +76,10 @@ def usage(chat: Chat) -> Text:
     head = chat.view.head
     mode = head.mode if head.id else chat.mode
     parts = [Text(f"{mode} mode", "yellow" if mode == "auto" else "dim")] if mode else []
+    if model := chat.model or head.model:
+        parts.insert(0, Text(one_line(model), "dim"))
     if head.spent.charged:
-        parts.append(Text(f"{head.spent.charged:,} tokens", "dim"))
+        parts.append(Text(head.spent.text, "dim"))
     if head.window:
         parts.append(Text(f"context {head.context / head.window:.0%}", "dim"))
     return Text(" · ", "dim").join(parts)
@@ -90,6 +92,7 @@ def keys(chat: Chat, focus: str, width: int) -> Text:
     hints |= {"^G": "resume"} if head.held else {}
     hints |= {"↑": "take back"} if head.queue and not chat.draft else {}
     hints |= {"^L": "list", "^N": "new", "^O": "output", "⇧tab": "mode", "^J": "new line"}
+    hints |= {"F2": "model"}
     if focus == "transcript":
         hints = {"↑↓": "choose a call", "enter": "fold", "^O": "fold all", "esc": "back"}
     elif focus == "panel":

@@ -3,8 +3,6 @@
 import json
 from typing import Final
 
-from attrs import evolve
-
 from meshd_nodes.mind.context.turn import TurnContext
 from meshd_nodes.mind.models import Message, Prompt
 from meshd_protocol.errors import MeshError
@@ -31,10 +29,10 @@ async def review(turn: TurnContext, device: str, pending: Pending) -> str:
         "hand_asks_because": pending.reason,
     }
     text = json.dumps(facts, ensure_ascii=False, default=repr)
-    model = evolve(turn.model, name=turn.settings.review_model or turn.model.name)
-    if len(text) > 2 * model.window:  # Some servers would cut it short without a word.
-        return "it is too long to review."
     try:
+        model = turn.other_model(turn.settings.review_model)
+        if len(text) > 2 * model.window:  # Some servers would cut it short without a word.
+            return "it is too long to review."
         verdict, _ = await turn.ask_aside(Prompt(_INSTRUCTIONS, [Message("user", text)]), model)
     except MeshError as error:
         return error.message

@@ -55,6 +55,10 @@ class TurnContext:
             raise MeshError(Code.NO_MODEL, NO_MODEL)
         return self._model
 
+    def other_model(self, name: str) -> ModelSettings:
+        """The model for a part of the work, such as a review. See `Models.beside`."""
+        return self._models.beside(self.model, name)
+
     def uses(self, model: ModelSettings | None) -> bool:
         return model == self._model
 
@@ -77,7 +81,7 @@ class TurnContext:
     ) -> tuple[ModelReply, Tokens]:
         """The model's next reply in the conversation, and what it cost. See `Models.reply`."""
         reply = await self._models.reply(self.model, prompt, on_text, on_retry)
-        return reply, self._charge(reply)
+        return reply, self._charge(self.model, reply)
 
     async def ask_aside(
         self, prompt: Prompt, model: ModelSettings | None = None
@@ -85,16 +89,21 @@ class TurnContext:
         """A request that is no part of the conversation, but draws on its budget."""
         self.check_budget()
         reply = await self._models.reply(model or self.model, prompt)
-        usage = self._charge(reply)
+        usage = self._charge(model or self.model, reply)
         if reply.stop == "refused":
             raise MeshError(Code.MODEL, CUT_OFF[reply.stop])
         return reply.message.text, usage
 
-    def _charge(self, reply: ModelReply) -> Tokens:
-        usage = Tokens(reply.usage.input, reply.usage.output, reply.usage.cached)
-        self.spent += usage
-        if self._parent:
-            self._parent._charge(reply)
+    def _charge(self, model: ModelSettings, reply: ModelReply) -> Tokens:
+        """Add the reply to what was spent. The owner's price comes before the server's figure."""
+        used = reply.usage
+        cost = model.price.of(used) if model.price else used.cost
+        priced = 0 if cost is None else used.total
+        usage = Tokens(used.input, used.output, used.cached, cost or 0.0, priced)
+        turn: TurnContext | None = self
+        while turn:
+            turn.spent += usage
+            turn = turn._parent
         return usage
 
 

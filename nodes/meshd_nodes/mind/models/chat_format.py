@@ -1,6 +1,7 @@
 """OpenAI's Chat Completions, as Gemini, OpenRouter and the local servers speak it."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -194,7 +195,9 @@ def _usage(usage: Json) -> Usage:
     # Gemini counts its thinking only in the total.
     output = max(usage.get("completion_tokens") or 0, (usage.get("total_tokens") or 0) - prompt)
     cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
-    return Usage(prompt, int(output), int(cached))
+    cost = usage.get("cost", usage.get("estimated_cost"))  # OpenRouter's, and DeepInfra's.
+    is_told = isinstance(cost, int | float) and 0 <= cost < math.inf
+    return Usage(prompt, int(output), int(cached), cost=cost if is_told else None)
 
 
 CHAT: Final = Format("/chat/completions", _body, ChatDraft)

@@ -1,14 +1,15 @@
-"""Turning the options of `meshd model set` into settings, and saving those in `model.toml`."""
+"""Turning the options of `meshd model set` into settings."""
 
 import re
-from typing import Any, Final
+from typing import Final
 
-from attrs import evolve, fields_dict
+from attrs import evolve
 
 from meshd_nodes.home import Home
-from meshd_nodes.mind.models.settings import SERVICES, ModelSettings, Provider, model_toml
+from meshd_nodes.mind.models.model_file import load_all
+from meshd_nodes.mind.models.settings import SERVICES, ModelSettings, Provider
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.wire.convert import ShapeError, unstructure
+from meshd_protocol.wire.convert import ShapeError
 
 UNNAMED: Final = "MODEL"
 # For a service that does not report a window: the least that its current models have.
@@ -19,10 +20,16 @@ _WINDOWS: Final = {
 }
 
 
-def proposed(home: Home, provider: Provider | None, url: str, name: str) -> ModelSettings:
-    """The settings that these options ask for. With neither provider nor URL, the server stays."""
-    file = model_toml(home)
-    current = file.parse(text) if (text := file.text()) else None
+def proposed(
+    home: Home, provider: Provider | None, url: str, name: str, alias: str = ""
+) -> ModelSettings:
+    """The settings that these options ask for.
+
+    With neither provider nor URL, the server is that of the model called `alias`, or the default's.
+    """
+    models, alias = load_all(home), alias.strip()
+    models.sort(key=lambda each: each.label != alias)
+    current = models[0] if models else None
     if not (provider or url):
         if not current:
             raise MeshError(Code.USAGE, "Say where the model is, with --provider or --url.")
@@ -33,11 +40,12 @@ def proposed(home: Home, provider: Provider | None, url: str, name: str) -> Mode
         settings = ModelSettings(provider, name.strip() or UNNAMED, _tidy(url.strip(), provider))
     except ShapeError as error:
         raise MeshError(Code.USAGE, error.message) from None
-    if current and (current.base_url, current.name) == (settings.base_url, settings.name):
-        return evolve(current, provider=provider)
+    for known in models:
+        if (known.base_url, known.name) == (settings.base_url, settings.name):
+            return evolve(known, provider=provider, alias=alias or known.alias)
     if current:
         settings = evolve(settings, attempts=current.attempts, stall_seconds=current.stall_seconds)
-    return evolve(settings, window=_WINDOWS.get(settings.base_url, settings.window))
+    return evolve(settings, alias=alias, window=_WINDOWS.get(settings.base_url, settings.window))
 
 
 def _tidy(url: str, provider: Provider) -> str:
@@ -53,17 +61,3 @@ def _tidy(url: str, provider: Provider) -> str:
         known = (each.url for each in SERVICES.values() if each.url.startswith(f"{url}/"))
         url = next(known, f"{url}/v1")
     return "" if url == SERVICES[provider].url else url
-
-
-def save(home: Home, settings: ModelSettings) -> None:
-    """Write the settings to `model.toml`, and keep the comments that it has."""
-    values = unstructure(settings)
-
-    def change(document: Any) -> None:
-        for name in fields_dict(ModelSettings):
-            if name in values:
-                document[name] = values[name]
-            else:
-                document.pop(name, None)
-
-    model_toml(home).edit(change, blank='provider = "openai"\nname = "-"\n')

@@ -20,10 +20,11 @@ from meshd_nodes.mind.models.failures import (
 )
 from meshd_nodes.mind.models.keys import KEYED_URLS, key_for
 from meshd_nodes.mind.models.markup import Miswritten
+from meshd_nodes.mind.models.model_file import load_all, load_settings
 from meshd_nodes.mind.models.quirks import QuirkLearnt
 from meshd_nodes.mind.models.records import ContextOverflow, Message, ModelReply, Prompt
 from meshd_nodes.mind.models.schemas import portable
-from meshd_nodes.mind.models.settings import ModelSettings, load_settings
+from meshd_nodes.mind.models.settings import ModelSettings
 from meshd_protocol.errors import Code, MeshError
 
 if TYPE_CHECKING:
@@ -49,9 +50,21 @@ class Models:
         self._servers: dict[tuple[str, ...], ModelServer] = {}
         self._loading = trio.Lock()
 
-    def settings(self) -> ModelSettings:
-        """Read `model.toml`. Raises a MeshError that says how to set a model if there is none."""
-        return load_settings(self._home)
+    def settings(self, label: str = "") -> ModelSettings:
+        """The model of that name in `model.toml`, or the default. Raises if there is none."""
+        return load_settings(self._home, label)
+
+    def listed(self) -> list[ModelSettings]:
+        """All the models in `model.toml`, the default first."""
+        return load_all(self._home)
+
+    def beside(self, model: ModelSettings, name: str) -> ModelSettings:
+        """The model that is set under `name`, or else the one of that name at `model`'s server."""
+        if name in ("", model.label):
+            return model
+        if any(each.label == name for each in self.listed()):
+            return self.settings(name)
+        return evolve(model, name=name, alias=name, price=None)
 
     async def reply(
         self,
@@ -78,7 +91,7 @@ class Models:
                 if not withhold_reasoning(prompt.messages):
                     raise
             except Miswritten as mistake:
-                on_retry(f"{mistake}. It is asked again.")
+                on_retry(f"{mistake}.")
                 again = Message("assistant", mistake.text), Message("user", _CORRECTION)
                 prompt = evolve(prompt, messages=[*prompt.messages, *again], is_correction=True)
             except Transient as trouble:

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Final
 
-from attrs import Factory, define, frozen
+from attrs import Factory, define, evolve, frozen
 
 from meshd_nodes.mind.models.encoding import Json, valid_arguments
 from meshd_nodes.mind.models.failures import Transient
@@ -77,10 +77,10 @@ class ReplyDraft(ABC):
             Reasoning(self._source, json.dumps(block), *place) for block, *place in self.reasoning()
         ]
         size = len(text) + sum(len(piece) for call in self.calls for piece in call.pieces)
-        usage = Usage(
-            self.usage.input or request_size // _BYTES_PER_TOKEN,
-            self.usage.output or size // _BYTES_PER_TOKEN + 1,
-            self.usage.cached,
+        usage = evolve(
+            self.usage,
+            input=self.usage.input or request_size // _BYTES_PER_TOKEN,
+            output=self.usage.output or size // _BYTES_PER_TOKEN + 1,
         )
         calls = list(self._finished_calls(prompt))
         return ModelReply(Message("assistant", text, calls, reasoning=reasoning), usage, self.stop)

@@ -159,7 +159,7 @@ class MessagesDraft(ReplyDraft):
             self._counts.get(f"{name}_tokens", 0)
             for name in ("input", "cache_creation_input", "cache_read_input", "output")
         )
-        self.usage = Usage(fresh + written + read, output, read)
+        self.usage = Usage(fresh + written + read, output, read, written)
 
 
 MESSAGES: Final = Format("/v1/messages", _body, MessagesDraft)

@@ -148,20 +148,17 @@ class Prompt:
 
 @frozen
 class Usage:
-    """The tokens that one or more requests used."""
+    """The tokens that one request used."""
 
     input: int = 0  # The whole prompt, with the part that was cached.
     output: int = 0
     cached: int = 0
+    written: int = 0  # The part of the prompt that was put in the cache.
+    cost: float | None = None  # In US dollars, if it is known.
 
     @property
     def total(self) -> int:
         return self.input + self.output
-
-    def __add__(self, other: "Usage") -> "Usage":
-        return Usage(
-            self.input + other.input, self.output + other.output, self.cached + other.cached
-        )
 
 
 @frozen

@@ -1,15 +1,13 @@
-"""`model.toml`: which model the Mind uses. It holds no key."""
+"""What is known of one model: where it is, its limits and its price."""
 
-import os
+import math
 import shlex
 from typing import Final, Literal, NamedTuple
 from urllib.parse import urlsplit
 
-from attrs import frozen
+from attrs import astuple, frozen
 
-from meshd_nodes.home import Home
-from meshd_nodes.settings.tomlfile import TomlFile
-from meshd_protocol.errors import Code, MeshError
+from meshd_nodes.mind.models.records import Usage
 from meshd_protocol.wire.convert import require
 
 Provider = Literal["openai", "anthropic", "gemini"]
@@ -35,8 +33,27 @@ SERVICES: Final = {
 
 
 @frozen
+class Price:
+    """US dollars for a million tokens."""
+
+    input: float
+    output: float
+    cached: float | None = None  # Input that is read from the cache, if that costs less.
+    cache_write: float | None = None
+
+    def __attrs_post_init__(self) -> None:
+        figures = (each for each in astuple(self) if each is not None)
+        require(all(0 <= each < math.inf for each in figures), "price", "must be 0 or more")
+
+    def of(self, usage: Usage) -> float:
+        special = ((usage.cached, self.cached), (usage.written, self.cache_write))
+        extra = sum(tokens * (rate - self.input) for tokens, rate in special if rate is not None)
+        return (usage.input * self.input + usage.output * self.output + extra) / 1e6
+
+
+@frozen
 class ModelSettings:
-    """The contents of `model.toml`. They are also stored with each input to a conversation."""
+    """One model in `model.toml`. They are also stored with each input to a conversation."""
 
     provider: Provider
     name: str
@@ -48,9 +65,12 @@ class ModelSettings:
     responses: bool = False  # Use the Responses API at `url`, as at OpenAI's own.
     attempts: int = 5
     stall_seconds: float = 300.0
+    alias: str = ""  # What people call it, if not `name`.
+    price: Price | None = None
 
     def __attrs_post_init__(self) -> None:
         require(self.name.strip(), "name", "must name a model")
+        require(self.alias == self.alias.strip(), "alias", "cannot begin or end with a space")
         require(
             not self.url or _is_plain_url(self.url),
             "url",
@@ -59,6 +79,11 @@ class ModelSettings:
         require(self.max_output >= 0, "max_output", "cannot be below 0")
         for name in ("window", "attempts", "stall_seconds"):
             require(getattr(self, name) > 0, name, "must be above 0")
+
+    @property
+    def label(self) -> str:
+        """The name by which it is chosen."""
+        return self.alias or self.name
 
     @property
     def base_url(self) -> str:
@@ -78,13 +103,15 @@ class ModelSettings:
 
     @property
     def command(self) -> str:
-        """The command line that sets this model."""
-        return set_command(self.provider, self.url, self.name)
+        """The command line that sets this model again. With an alias, it leaves the default."""
+        verb = "add" if self.alias else "set"
+        return model_command(verb, self.provider, self.url, self.name, self.alias)
 
 
-def set_command(provider: str, url: str, name: str) -> str:
-    given = {"--provider": provider, "--url": url, "--name": name}
-    return shlex.join(["meshd", "model", "set", *(w for o in given.items() if o[1] for w in o)])
+def model_command(verb: str, provider: str, url: str, name: str, alias: str = "") -> str:
+    given = {"--provider": provider, "--url": url, "--name": name, "--as": alias}
+    options = (word for option in given.items() if option[1] for word in option)
+    return shlex.join(["meshd", "model", verb, *options])
 
 
 def is_local(url: str) -> bool:
@@ -98,14 +125,3 @@ def _is_plain_url(url: str) -> bool:
     except ValueError:
         return False
     return bool(located) and url.isprintable() and not set(url) & set("@?# ")
-
-
-def model_toml(home: Home) -> TomlFile[ModelSettings]:
-    return TomlFile(os.path.join(home.settings, "model.toml"), ModelSettings, Code.BAD_CONFIG)
-
-
-def load_settings(home: Home) -> ModelSettings:
-    file = model_toml(home)
-    if not (text := file.text()):
-        raise MeshError(Code.NO_MODEL, NO_MODEL)
-    return file.parse(text)

@@ -65,12 +65,18 @@ class Intake:
 
     def check(self, name: str, mode: Mode | None, channel: ServerChannel) -> str:
         """Refuse now what would refuse input later. Returns the conversation's whole id."""
-        self._models.settings()
         head = (
             self._conversations.find_root(name).head if name else Head(mode=self._settings().mode)
         )
+        self._models.settings(head.model)
         self.allowed_mode(mode, head.mode, channel)
         return head.id
+
+    def models(self) -> asked.NamedModels:
+        """The models that input may name."""
+        return asked.NamedModels(
+            [asked.NamedModel(m.label, m.window) for m in self._models.listed()]
+        )
 
     async def accept(
         self,
@@ -94,6 +100,7 @@ class Intake:
         begun = request.conversation or self._store.starting_with(name)
         conversation = self._conversations.find_root(name) if begun else None
         facts = [sender, request.text, request.attachment, request.mode, compact]
+        facts += filter(None, [request.model])  # Without it, the digest is that of 0.1.0.
         digest = hashlib.sha256(canonical(facts) + terms).digest()
         if known := self._store.input(request.id):
             input, named = known[0], request.conversation.strip().lower().removeprefix("last")
@@ -133,7 +140,8 @@ class Intake:
     ) -> events.Input:
         """Store new input. All that can refuse it comes before anything is stored."""
         settings = self._settings()
-        model = self._model(optional=not needs_model)
+        label = request.model or (conversation.head.model if conversation else "")
+        model = self._model(label, optional=not (needs_model or label))
         sender, text = channel.caller.device, well_formed(request.text)
         self._check_limits(text, conversation)
         self._check_names(settings)
@@ -156,7 +164,8 @@ class Intake:
             sender=sender,
             sender_name=self._peers.name_of(sender),
             mode=mode,
-            model=model.name if model else "",
+            model=model.label if model else "",
+            chosen=bool(request.model),
             tokens=tokens,
             seconds=seconds,
             attached=len(attachment),
@@ -180,9 +189,9 @@ class Intake:
         workflow = self._workflows.get(spec.kind) if spec else None
         return workflow is None or workflow.needs_model
 
-    def _model(self, *, optional: bool) -> ModelSettings | None:
+    def _model(self, label: str, *, optional: bool) -> ModelSettings | None:
         try:
-            return self._models.settings()
+            return self._models.settings(label)
         except MeshError as error:
             if optional and error.code == Code.NO_MODEL:
                 return None

@@ -68,7 +68,7 @@ class Subtasks:
             if spec:
                 child.append(SpecSet(brief=spec))
             model = model or parent.model
-            child.append(evolve(request, model=model.name), Accepted(model))
+            child.append(evolve(request, model=model.label, chosen=False), Accepted(model))
         use.calls.add_subtask(child)
         self._loops.wake(child, use.calls)
         try:

@@ -19,6 +19,7 @@ from meshd_nodes.face.web.pages.conversation import (
     question_terms,
     send_button,
 )
+from meshd_nodes.face.web.pages.models import ModelPicker
 from meshd_nodes.face.web.parts import empty, live, options, route, slot
 from meshd_nodes.face.web.screen import Screen, WebSite
 from meshd_protocol import methods
@@ -80,8 +81,11 @@ def show(screen: Screen, request: Where) -> None:
         aria_label="Conversations",
     )
     screen.fill("page", h("div.chat", aside, h("section", main), id="chat"))
+    models = ModelPicker(screen, request.mind)
     if request.id:
-        conversation = ConversationFollower(screen, request.mind, request.id, int(request.last))
+        conversation = ConversationFollower(
+            screen, models, request.mind, request.id, int(request.last)
+        )
         screen.follow("transcript", conversation.follow)
     else:
         _show_new(screen, request.mind)
@@ -106,6 +110,7 @@ def _composer(screen: Screen, where: Where, subject: str) -> Content:
     return slot("unsent", "kept by the browser"), h(
         "form.composer",
         text,
+        slot("models", subject),
         slot("controls", subject),
         id="composer",
         data_mind=where.mind,
@@ -120,6 +125,7 @@ class InputForm:
     id: str
     text: str
     mode: Literal["", Mode] = ""
+    model: str = ""
     interject: bool = False
     again: bool = False  # An earlier try may have been saved, so it cannot fail as never sent.
 
@@ -132,6 +138,7 @@ async def send(_: WebSite, mesh: AsyncMesh, request: InputForm) -> ActionResult:
         request.conversation,
         interject=request.interject,
         mode=request.mode or None,
+        model=request.model,
     )
     with anyio.move_on_after(_SEND_TIMEOUT):
         saved = await mesh.send_until_answered(

@@ -9,6 +9,7 @@ from meshd_nodes.face.view import ModelAnswer, View, apply
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.pages import transcript
 from meshd_nodes.face.web.pages.approvals import card
+from meshd_nodes.face.web.pages.models import ModelPicker
 from meshd_nodes.face.web.parts import asking_button, badge, button, doing, options, problem, route
 from meshd_nodes.face.web.prose import markdown, plain
 from meshd_nodes.face.web.screen import Screen
@@ -37,7 +38,8 @@ class ConversationFollower:
     After the first frame it sends only the items that an event has changed.
     """
 
-    def __init__(self, screen: Screen, mind: str, id: str, last: int) -> None:
+    def __init__(self, screen: Screen, models: ModelPicker, mind: str, id: str, last: int) -> None:
+        self._models = models
         self._screen = screen
         self._mind, self._id, self._last = mind, id, last
         self._to = {"mind": mind, "conversation": id}
@@ -76,6 +78,7 @@ class ConversationFollower:
             screen.fill("questions", self._questions)
             screen.fill("queue", self._queue)
             screen.fill("controls", self._controls)
+            self._models.show(view.head.model)
             waits = "A call waits for approval." if view.head.questions else ""
             screen.fill("announcement", waits or f"The turn is {view.head.state}.")
         if before.current and _standing(view) != _standing(before):
@@ -118,7 +121,7 @@ class ConversationFollower:
             self._mind != "local" and h("span", f"on {self._mind}"),
             head.root and h("a", "part of a conversation", href=parent),
             mode if changes else h("span", f"{head.mode} mode"),
-            h("span", f"{head.spent.charged:,} tokens"),
+            h("span", head.spent.text),
             head.window > 0
             and h("progress", value=head.context, max=head.window, title=used, aria_label=used),
             changes and button("Compact", "chat.compact", "quiet", **self._to),

@@ -31,7 +31,7 @@ def entry(item: Item, mind: str) -> Content:
             return h("p.note", item.text, id=id)
         case Ending():
             state = item.state is not TurnState.DONE and badge(item.state)
-            spent = h("p.note", state, f"{item.spent.charged:,} tokens")
+            spent = h("p.note", state, item.spent.text)
             return h("div.ending", problem(item.error), spent, id=id)
     return None
 

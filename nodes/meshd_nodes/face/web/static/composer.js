@@ -48,7 +48,8 @@ function send(interject) {
     return tell("The first message is not saved yet. Send this one when it is.");
   }
   tell("");
-  submit({ mind, conversation, text, interject, mode: form.elements.mode?.value ?? "" });
+  const { mode, model } = form.elements;
+  submit({ mind, conversation, text, interject, mode: mode?.value ?? "", model: model?.value ?? "" });
   setText("");
   startFollowing(byId("reading"));
   followEnds();

@@ -66,8 +66,8 @@ async def run_team(
 def _subtask(subtasks: Subtasks, turn: Turn, name: str, member: Member, task: str) -> Perform:
     role = f"You are {name}, one agent of a team. Do your part only, and end with your report."
     spec = WorkflowSpec(instructions=f"{role}\n{member.instructions}", devices=member.devices)
-    model = turn.context.model
-    model = evolve(model, name=member.model or model.name, window=member.window or model.window)
+    model = turn.context.other_model(member.model)
+    model = evolve(model, window=member.window or model.window)
     return partial(subtasks.run, task=task, spec=spec, model=model)
 
 

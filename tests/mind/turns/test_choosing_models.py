@@ -1,0 +1,88 @@
+"""A conversation that goes from one model to another, and what it costs."""
+
+import pytest
+
+from meshd_nodes.home import Home
+from meshd_nodes.mind.models import Usage
+from meshd_nodes.mind.models.model_file import remove
+from meshd_nodes.mind.models.settings import Price
+from meshd_protocol.conversation.requests import Tokens
+from meshd_protocol.errors import MeshError
+from tests.scripted_model import Call, Raw, Say, Think
+
+
+def test_a_conversation_crosses_the_formats_and_keeps_the_last_choice(mind, laptop, script):
+    for provider in ("anthropic", "responses", "gemini"):
+        script.add(laptop.state, provider, provider)
+    order = ["", "anthropic", "responses", "gemini", "anthropic", ""]
+    for number in range(len(order)):
+        script.script(Say(Think(f"Thought{number}"), Call("devices")), f"Answer {number}.")
+    watch = mind.ask()
+    for number, name in enumerate(order[1:], 1):
+        assert watch.ended(number)["state"] == "done"
+        watch.say("Again.", model=name)
+    assert watch.ended(len(order))["text"] == "Answer 5."
+    asked = [each.body["model"] for each in script.requests[::2]]
+    assert asked == ["scripted", *order[1:-1], "anthropic"]
+    last = script.requests[-1]
+    assert len(last.results) == len(order)
+    assert [n for n in range(len(order)) if b"Thought%d" % n in last.raw] == [1, 4, 5]
+
+
+def test_a_smaller_window_gets_a_summary_that_its_own_model_made(mind, laptop, script):
+    script.add(laptop.state, "small", window=8000)
+    script.script(*["word " * 3000] * 4)
+    script.otherwise = "Short."
+    watch = mind.ask()
+    for number in range(1, 4):
+        watch.ended(number)
+        watch.say("More.")
+    watch.ended(4)
+    watch.say("And you?", model="small")
+    assert watch.ended(5)["text"] == "Short."
+    assert watch.of("compacted")
+    assert {(each.body["model"], each.tokens < 8000) for each in script.requests[4:]} == {
+        ("small", True)
+    }
+
+
+def test_no_other_model_stands_in_for_the_chosen_one(mind, laptop, script):
+    script.add(laptop.state, "private")
+    script.script("Kept here.")
+    with pytest.raises(MeshError, match="Choose one of: scripted, private"):
+        mind.ask(model="privat")
+    watch = mind.ask(model="private", id="once")
+    watch.ended()
+    with pytest.raises(MeshError, match="other input"):
+        mind.ask(model="scripted", id="once")
+    remove(Home(laptop.state), "private")
+    with pytest.raises(MeshError, match="No model called 'private'"):
+        watch.say("And then?")
+    assert len(script.requests) == 1
+
+
+def test_cost_comes_from_the_owner_or_else_the_server(mind, laptop, script):
+    script.add(laptop.state, "large", price=Price(3, 15))
+    usage = {"prompt_tokens": 10_000, "completion_tokens": 1000, "cost": 0.25}
+    script.otherwise = Say("Yes.", Raw({"choices": [], "usage": usage}), usage=None)
+    watch = mind.ask()
+    assert watch.ended()["spent"]["cost"] == 0.25
+    ended = laptop.json("ask", "-n", "--in", watch.id, "--model", "large", "Sure?")
+    assert ended["spent"]["cost"] == pytest.approx(0.045)
+    assert "large, normal mode, 22,000 tokens, $0.2" in laptop.cli("history", watch.id).stdout
+    assert "COST" in laptop.cli("history").stdout
+
+
+def test_cached_tokens_have_their_own_prices():
+    usage = Usage(1_000_000, 100_000, cached=600_000, written=200_000)
+    assert Price(3, 15).of(usage) == pytest.approx(4.5)
+    assert Price(3, 15, 0.3, 3.75).of(usage) == pytest.approx(0.6 + 0.18 + 0.75 + 1.5)
+
+
+def test_a_cost_that_is_known_in_part_says_so():
+    known, unknown = Tokens(9, 1, cost=0.0123, priced=10), Tokens(5)
+    assert [each.text for each in (unknown, known, known + unknown)] == [
+        "5 tokens",
+        "10 tokens, $0.0123",
+        "15 tokens, at least $0.0123",
+    ]
