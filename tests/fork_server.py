@@ -67,4 +67,5 @@ if __name__ == "__main__":
 
     gc.freeze()
     _serve()
-    sys.exit(daemon.main("{}", "--report"))
+    sys.argv[1:] = "{}", "--report"  # A restart passes them on.
+    sys.exit(daemon.main(*sys.argv[1:]))
