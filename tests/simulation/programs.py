@@ -91,7 +91,7 @@ class Models:
         self._life = life
         self._world = self._life.machine.world
 
-    def settings(self):
+    def settings(self, label=""):
         return ModelSettings("openai", "simulated")
 
     async def reply(self, settings, prompt, on_text, on_retry):

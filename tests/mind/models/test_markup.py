@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from meshd_nodes.mind.models import Message, Prompt, ToolCall, ToolResult, ToolSpec
 from meshd_nodes.mind.models.chat_format import ChatDraft
 from tests.mind.models.asker import HELLO, answered, called
-from tests.scripted_model import Call, Raw, Say, chunk
+from tests.scripted_model import Call, Raw, Say, Think, chunk
 
 TYPES = {"path": {"type": "string"}, "line": {"type": "integer"}}
 LOOK = ToolSpec("look", "", {"type": "object", "properties": TYPES})
@@ -30,7 +30,6 @@ REPLIES = [
     (f"So:\n{XML}</function>\n</tool_call>", "So:", 1),
     (f"<think>\nPerhaps\n{TAGGED}\n</think>\n\nNo need.", "No need.", 0),
     (f" [THINK]Hm.[/THINK]{TAGGED}", "", 1),
-    ("<think>It never ends", "", 0),
     *(
         (text, text, 0)
         for text in (
@@ -97,6 +96,11 @@ async def test_a_doubtful_call_is_sent_back_once_and_never_run(ask, model, text)
     assert "nothing ran" in model.requests[1].said[-1]
     reply = await ask("openai")
     assert (called(reply), reply.message.text, "".join(ask.shown)) == ([], text, text)
+
+
+async def test_a_reply_that_has_lost_its_answer_is_tried_again(ask, model):
+    model.script(Think("Hm."), "<think>It never ends", Say(finish="tool_calls"), "Four.")
+    assert ((await ask("openai")).message.text, len(ask.retries)) == ("Four.", 3)
 
 
 async def test_content_may_be_a_list(ask, model):

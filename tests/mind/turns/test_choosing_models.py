@@ -8,7 +8,7 @@ from meshd_nodes.mind.models.model_file import remove
 from meshd_nodes.mind.models.settings import Price
 from meshd_protocol.conversation.requests import Tokens
 from meshd_protocol.errors import MeshError
-from tests.scripted_model import Call, Raw, Say, Think
+from tests.scripted_model import Call, Raw, Say, Status, Think
 
 
 def test_a_conversation_crosses_the_formats_and_keeps_the_last_choice(mind, laptop, script):
@@ -71,6 +71,13 @@ def test_cost_comes_from_the_owner_or_else_the_server(mind, laptop, script):
     assert ended["spent"]["cost"] == pytest.approx(0.045)
     assert "large, normal mode, 22,000 tokens, $0.2" in laptop.cli("history", watch.id).stdout
     assert "COST" in laptop.cli("history").stdout
+
+
+def test_ask_tells_that_it_waits_for_a_rate_limit(mind, laptop, script):
+    script.script(Status(429, "Please try again in 200ms."), "Now.")
+    done = laptop.cli("ask", "-n", "Well?", check=True)
+    assert "rate limit is reached" in done.stderr and "next try is in 0.2 s" in done.stderr
+    assert done.stdout == "Now.\n"
 
 
 def test_cached_tokens_have_their_own_prices():

@@ -15,7 +15,7 @@ from meshd_nodes.mind.models.encoding import (
     request_body,
     result_text,
 )
-from meshd_nodes.mind.models.failures import gave_up
+from meshd_nodes.mind.models.failures import Transient, gave_up
 from meshd_nodes.mind.models.markup import Miswritten, TextGate, split_calls, without_reasoning
 from meshd_nodes.mind.models.records import Message, ModelReply, Prompt, Stop, Usage
 from meshd_nodes.mind.models.settings import SERVICES, ModelSettings
@@ -92,6 +92,7 @@ class ChatDraft(ReplyDraft):
         super().__init__(source, self._gate.add)
         self._latest: dict[object, int] = {}  # A call's place, by its index, or its index and id.
         self._thoughts: defaultdict[str, list[str]] = defaultdict(list)
+        self._has_called = False  # By the server's own account.
         self._extras: Json = {}
         self._signatures: dict[int, object] = {}
 
@@ -102,6 +103,7 @@ class ChatDraft(ReplyDraft):
             self._read_delta(choice.get("delta") or {})
             if (reason := choice.get("finish_reason")) and self.stop in (None, "done"):
                 self.stop = _stop(reason, choice.get("native_finish_reason") or "")
+                self._has_called |= reason == "tool_calls"
 
     def reply(self, prompt: Prompt, request_size: int, max_output: int) -> ModelReply:
         text = without_reasoning("".join(self.text), prompt)
@@ -111,6 +113,10 @@ class ChatDraft(ReplyDraft):
             except Miswritten:
                 if not prompt.is_correction:
                     raise
+        # A model may end in the middle of its thoughts, or a server lose the call that it made.
+        is_missing = self._thoughts or text != "".join(self.text) or self._has_called
+        if self.stop == "done" and is_missing and not (self.calls or text.strip()):
+            raise Transient("it ended without an answer or a call")
         self.text = [text]
         reply = super().reply(prompt, request_size, max_output)
         self._gate.finish(reply.message.text)

@@ -132,7 +132,7 @@ def _may_become(text: str, *marks: str) -> bool:
 
 def _naming(name: str) -> str:
     """A pattern for where a call names its tool, in any markup, also if quotes are escaped."""
-    return rf"""(?:name\\*["']\s*:\s*\\*["']|function=){name}|\[TOOL_CALLS]{name}"""
+    return rf"""(?:name\\*["']\s*:\s*\\*["']|function=){name}\b|\[TOOL_CALLS]{name}\b"""
 
 
 def _was_shown(pattern: str, prompt: Prompt) -> bool:

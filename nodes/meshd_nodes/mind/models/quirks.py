@@ -80,7 +80,7 @@ _QUIRKS: Final[dict[Callable[[Json], None], str]] = {
     _shorten_ids: r"tool call id.{0,200}length (of )?9|(\]\.id|call_id)'.{0,20}too long",
     # DeepSeek and Kimi, while they think.
     _add_reasoning: r"reasoning_content.{0,60}(passed back|missing)|missing .?reasoning_content",
-    # Groq, Cerebras and Mistral.
+    # Groq.
     _drop_reasoning: rf"reasoning(_content|_details)?\W.{{0,40}}{_UNKNOWN}"
     rf"|{_UNKNOWN}.{{0,80}}reasoning_content",
     # Gemini, OpenAI, Anthropic, llama-server and Ollama.
