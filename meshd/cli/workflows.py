@@ -7,6 +7,7 @@ import click
 
 from meshd import connect
 from meshd.cli.options import mind_option
+from meshd.cli.terminal.follow_turn import is_attended
 from meshd.cli.values import complete_conversation, duration
 from meshd.encoding import as_typed
 from meshd_nodes.client.run import new_id
@@ -57,7 +58,9 @@ def first_input(
 ) -> Send:
     """The input that the options of `first_input_options` describe."""
     id = new_id() if id is None else id
-    return Send(id, " ".join(text), mode=mode, tokens=tokens, seconds=seconds)
+    return Send(
+        id, " ".join(text), mode=mode, tokens=tokens, seconds=seconds, attended=is_attended()
+    )
 
 
 def place(text: str) -> Place:

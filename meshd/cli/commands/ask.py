@@ -9,7 +9,7 @@ import click
 from meshd import connect
 from meshd.cli.options import conversation_argument, mind_option
 from meshd.cli.terminal import output
-from meshd.cli.terminal.follow_turn import follow_turn
+from meshd.cli.terminal.follow_turn import follow_turn, is_attended
 from meshd.cli.values import complete_conversation, duration
 from meshd.encoding import as_typed
 from meshd_nodes.client.blocking import Mesh
@@ -96,6 +96,7 @@ def ask(
         tokens=tokens,
         seconds=seconds,
         model=model or "",
+        attended=is_attended(),
     )
     if model:
         _require_named_models(mind)
@@ -128,6 +129,8 @@ def stop(conversation: str, mind: str) -> None:
             head = _head(mesh, head.id, mind)
     if stopped.state is TurnState.STOPPING:
         lines = [f"Stopped {head.id}."]
+    elif before.inquiry:
+        lines = [f"Withdrew the question of {head.id}."]
     elif ended := len(before.calls) - len(head.calls):
         lines = [f"Stopped {ended} background {'run' if ended == 1 else 'runs'} of {head.id}."]
     else:

@@ -138,6 +138,8 @@ def _print(events: Iterator[Event], *, whole: bool) -> None:
         facts.insert(1, head.model)
     if head.queue:
         facts.append(f"{len(head.queue)} queued")
+    if head.inquiry:
+        facts.append(f"waits for an answer by `meshd ask --in {head.id}`")
     if head.questions:
         facts.append(f"{len(head.questions)} for `meshd approvals`")
     print(one_line(f"{head.id}: {', '.join(facts)}"))

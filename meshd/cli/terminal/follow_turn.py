@@ -1,4 +1,4 @@
-"""Following one input to the end of its turn, with approvals in line and Ctrl-C as stop."""
+"""Following one input to the end of its turn, with prompts in line and Ctrl-C as stop."""
 
 import os
 import signal
@@ -7,6 +7,8 @@ import threading
 from contextlib import suppress
 from typing import Final
 
+from attrs import evolve
+
 from meshd import connect
 from meshd.cli.options import mind_flag
 from meshd.cli.terminal import output
@@ -14,6 +16,7 @@ from meshd.cli.terminal.transcript import display
 from meshd_nodes.client.blocking import Mesh
 from meshd_nodes.client.conversation import RetriedRequest
 from meshd_nodes.client.events import Events
+from meshd_nodes.client.run import new_id
 from meshd_nodes.face.pending import (
     ALLOW,
     ALLOW_FOR_AN_HOUR,
@@ -27,13 +30,23 @@ from meshd_nodes.face.view import View, apply
 from meshd_nodes.platforms import host
 from meshd_protocol import methods
 from meshd_protocol.conversation import events
-from meshd_protocol.conversation.requests import Drop, Saved, StopTurn, Subscribe, TurnState
+from meshd_protocol.conversation.requests import Drop, Saved, Send, StopTurn, Subscribe, TurnState
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.links import Problem
 from meshd_protocol.methods import Method, Request
 from meshd_protocol.text import one_line
 
 _DECISIONS: Final = {"y": ALLOW, "yes": ALLOW, "h": ALLOW_FOR_AN_HOUR, "n": DENY, "no": DENY}
+_PASTE_GAP: Final = 0.1  # Lines that come within this many seconds are one answer.
+
+
+def is_attended() -> bool:
+    """Whether a person reads what is printed, and can type an answer."""
+    return _has_keyboard() and sys.stdout.isatty()
+
+
+def _has_keyboard() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty() and not output.as_json
 
 
 def follow_turn(method: Method[Request, Saved], request: Request, id: str, mind: str) -> int:
@@ -46,7 +59,8 @@ class TurnFollower:
     """Sends one input to a Mind, and shows its turn in this terminal until the turn ends.
 
     It waits out a dropped link. The first Ctrl-C takes the input back or stops its turn, and a
-    second one leaves at once. If stdin is a terminal, approvals are asked for there.
+    second one leaves at once. If stdin is a terminal, approvals are asked for there. So is the
+    answer to a model's question, and then that answer's turn is followed too.
     """
 
     def __init__(self, mesh: Mesh, mind: str, id: str) -> None:
@@ -59,8 +73,11 @@ class TurnFollower:
         self._stale = False
         self._interrupted = self._said_queued = False
         self._announced: set[str] = set()
-        self._prompts = sys.stdin is not None and sys.stdin.isatty() and not output.as_json
+        self._prompts = _has_keyboard()
         self._prompted: PendingCall | None = None
+        self._input: events.Input | None = None
+        self._awaits_answer = False  # The turn has ended with a question.
+        self._typed: list[bytes] | None = None  # Of that answer, while its prompt stands.
         self._keyboard = threading.Thread(target=self._read_answers, daemon=True)
         self._display = display()
 
@@ -100,6 +117,14 @@ class TurnFollower:
         """Show the events of the input and its turn, up to the one that ends it."""
         for event in subscription:
             view = self._view = apply(self._view, event)
+            if self._awaits_answer and not view.head.inquiry:  # Perhaps from another Face.
+                self._close_inquiry()
+                if isinstance(event, events.Halted):
+                    self._stopped_by = "" if self._interrupted else event.who
+                    return events.Ended(state=TurnState.STOPPED, text="")
+                self._id = event.message
+            if isinstance(event, events.Input) and event.message == self._id:
+                self._input = event
             if isinstance(event, events.Taken) and event.message == self._id:
                 self._turn = event.turn
             if isinstance(event, events.Halted) and self._turn and not self._interrupted:
@@ -112,7 +137,10 @@ class TurnFollower:
                 for item in () if output.as_json else view.changed:
                     self._display.show(item)
                 if isinstance(event, events.Ended):
-                    return event
+                    asks = view.head.inquiry and event.state is TurnState.DONE
+                    self._awaits_answer = bool(asks and is_attended())
+                    if not self._awaits_answer:
+                        return event
             if isinstance(event, events.Dropped) and event.message == self._id:
                 return self._never_ran(Code.CANCELLED, event.reason)
             if view.current and self._id in view.head.held:
@@ -120,7 +148,9 @@ class TurnFollower:
                 return self._never_ran(
                     Code.BUSY, f"A stop has paused the queue. To go on: {resume}"
                 )
-            if view.current and self._turn:
+            if view.current and self._awaits_answer:
+                self._open_inquiry()
+            elif view.current and self._turn:
                 self._show_questions()
             elif view.current:
                 self._say_queued()
@@ -184,16 +214,57 @@ class TurnFollower:
         output.tell(describe(call))
         self._prompted = call
         self._prompt(call)
+        self._listen()
+
+    def _listen(self) -> None:
         if not self._keyboard.ident:
             self._keyboard.start()
+
+    def _open_inquiry(self) -> None:
+        if self._typed is None:
+            self._display.pause(True)
+            host.discard_typed()
+            self._prompt_for_answer()
+            self._listen()
+
+    def _close_inquiry(self) -> None:
+        if self._typed is not None:
+            output.tell("")
+            self._display.pause(False)
+        self._awaits_answer, self._typed = False, None
+
+    def _prompt_for_answer(self) -> None:
+        self._typed = []
+        print("Your answer: ", end="", file=sys.stderr, flush=True)
+
+    def _send_answer(self, lines: list[bytes]) -> None:
+        """Send it with the mode and the budgets of the input that led to the question."""
+        assert self._input
+        if text := b"".join(lines).decode(errors="replace").strip():
+            first, mesh = self._input, self._mesh
+            send = Send(new_id(), text, self._conversation, mode=first.mode, attended=True)
+            send = evolve(send, tokens=first.tokens, seconds=first.seconds)
+            try:
+                mesh.send_until_answered(methods.MIND_SEND, send, self._mind, reached=True)
+                return
+            except MeshError as error:
+                output.tell(f"meshd: {error}")
+        if self._typed is lines:
+            self._prompt_for_answer()
 
     def _prompt(self, call: PendingCall) -> None:
         hour = ", or such calls for an [h]our" if call.may_last else ""
         print(f"Allow it? [y]es, [n]o{hour}: ", end="", file=sys.stderr, flush=True)
 
     def _read_answers(self) -> None:
-        """In a thread of its own: answer the prompted call with each line that is typed."""
+        """In a thread of its own: answer what is prompted for with each line that is typed."""
         while (line := os.read(0, 1024)) or os.isatty(0):  # Ctrl-D is no hang-up.
+            if line and (typed := self._typed) is not None:
+                typed.append(line)
+                if len(typed) == 1:
+                    sending = threading.Timer(_PASTE_GAP, self._send_answer, [typed])
+                    sending.daemon = True
+                    sending.start()
             if not (call := self._prompted):
                 continue
             decision = _DECISIONS.get(line.decode(errors="replace").strip().lower())

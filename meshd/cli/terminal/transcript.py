@@ -1,11 +1,22 @@
 """Showing a conversation's items: as lines of text, or live with Markdown on a terminal."""
 
 import sys
+from textwrap import dedent
 from typing import TYPE_CHECKING, Final
 
 from meshd.cli.terminal import output
 from meshd_nodes.face.text.blocks import markdown, settled_length
-from meshd_nodes.face.view import Ending, Item, ModelAnswer, Notice, Said, ToolUse
+from meshd_nodes.face.text.tasks import changed_lines, inquiry_text, progress
+from meshd_nodes.face.view import (
+    Ending,
+    Item,
+    ModelAnswer,
+    ModelQuestion,
+    Notice,
+    Said,
+    TaskChange,
+    ToolUse,
+)
 from meshd_protocol.conversation.events import UNFINISHED
 from meshd_protocol.conversation.requests import TurnState
 from meshd_protocol.text import one_line, printable, prose, size_text
@@ -37,6 +48,11 @@ def as_text(item: Item) -> str:
         case ToolUse():
             lines = printable(item.error.message).splitlines() if item.error else []
             return "\n      ".join([f"    {call_line(item)}", *lines])
+        case TaskChange():
+            lines = changed_lines(item.tasks, item.before)
+            return "\n      ".join([f"    {progress(item.tasks)}", *lines])
+        case ModelQuestion():
+            return inquiry_text(item.inquiry)
         case Notice():
             return f"    {one_line(item.text)}"
         case Ending() if item.state is not TurnState.DONE:
@@ -61,13 +77,18 @@ class PipeDisplay:
         self._told: dict[str, str] = {}
 
     def show(self, item: Item) -> None:
-        if self._answer and isinstance(item, ToolUse) and item.state == "planned":
+        is_planned = isinstance(item, ToolUse) and item.state == "planned"
+        if self._answer and (is_planned or isinstance(item, TaskChange)):
             self.say(self._answer.text)  # It only led up to a call.
         elif self._answer:
             print(prose(self._answer.text).rstrip("\n"), flush=True)
         self._answer = (
             item if isinstance(item, ModelAnswer) and item.state in ("whole", "cut") else None
         )
+        if isinstance(item, ModelQuestion):
+            print(as_text(item), flush=True)
+        if isinstance(item, TaskChange):
+            self.say(dedent(as_text(item)))
         if isinstance(item, ToolUse | Notice):
             line = as_text(item).removeprefix("    ")
             if isinstance(item, ToolUse) and item.about and item.tool == "delegate":
@@ -107,6 +128,10 @@ class LiveDisplay:
             self._print(_call(item))
         elif isinstance(item, Notice):
             self.say(one_line(item.text))
+        elif isinstance(item, TaskChange):
+            self.say(dedent(as_text(item)))
+        elif isinstance(item, ModelQuestion):
+            self._print(as_text(item))
 
     def say(self, text: str) -> None:
         from rich.text import Text

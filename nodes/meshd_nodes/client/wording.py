@@ -81,6 +81,13 @@ def _paths(result: Facts, args: Facts) -> Iterator[str]:
     yield from _left_out(result)
 
 
+def _pages(result: Facts, args: Facts) -> Iterator[str]:
+    for hit in result["results"]:
+        yield "".join(f"{one_line(hit[key])}\n" for key in ("title", "url", "snippet"))
+    if not result["results"]:
+        yield "Nothing was found."
+
+
 def _left_out(result: Facts) -> Iterator[str]:
     told = result["skipped"][:5]
     yield from (f"[Skipped {one_line(each['message'])}]" for each in told)
@@ -97,4 +104,5 @@ _WORDINGS: Final[dict[str, Callable[[Facts, Facts], Iterator[str]]]] = {
     "list_dir": _listing,
     "grep": _matches,
     "find_files": _paths,
+    "web_search": _pages,
 }

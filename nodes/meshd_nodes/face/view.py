@@ -15,7 +15,7 @@ from attrs import Factory, evolve, frozen
 
 from meshd_protocol.conversation import events
 from meshd_protocol.conversation.events import PLANNED, Event
-from meshd_protocol.conversation.requests import Tokens, TurnState
+from meshd_protocol.conversation.requests import Inquiry, Tasks, Tokens, TurnState
 from meshd_protocol.conversation.state import Head, Snapshot, advance
 from meshd_protocol.crypto.digests import summary
 from meshd_protocol.messages.links import Problem
@@ -25,6 +25,7 @@ from meshd_protocol.text import one_line, size_text
 
 _PAGE: Final = 128  # Items are kept in pages, so that an event copies one page and not all.
 _OUTPUT_KEPT: Final = 32 * 1024
+_SHOWN_OTHERWISE: Final = ("set_tasks", "ask_user")  # As a `TaskChange` and a `ModelQuestion`.
 
 
 @frozen
@@ -105,6 +106,21 @@ class Delivery(Notice):
 
 
 @frozen
+class TaskChange(Item):
+    """The model has replaced its task list. A Face that can redraw shows `head.tasks` instead."""
+
+    tasks: Tasks
+    before: Tasks
+
+
+@frozen
+class ModelQuestion(Item):
+    """What the model has asked the person. It is open while it is `head.inquiry`."""
+
+    inquiry: Inquiry
+
+
+@frozen
 class Ending(Item):
     """How a turn ended, and what it cost."""
 
@@ -181,12 +197,20 @@ def _added(head: Head, event: Event) -> list[Item]:
             return [*said, *(Notice(str(event.seq), turn, text) for text in chosen)]
         case events.Reply():
             uses = [
-                ToolUse(c.id, turn, c.tool, c.device, c.args, about=c.about) for c in event.calls
+                ToolUse(c.id, turn, c.tool, c.device, c.args, about=c.about)
+                for c in event.calls
+                if c.device or c.tool not in _SHOWN_OTHERWISE
             ]
             answer = ModelAnswer(id, turn, event.text, "cut" if event.cut else "whole")
             return [answer, *uses] if event.text else [*uses]
         case events.Ended():
             return [Ending(turn, turn, event.state, event.error, event.spent)]
+        case events.TasksSet():
+            return [TaskChange(id, turn, event.tasks, head.tasks)]
+        case events.Inquired():
+            return [ModelQuestion(id, turn, event.inquiry)]
+        case events.Halted(interrupted=False) if head.inquiry:
+            text = "The question was withdrawn."
         case events.Retry():
             text = f"Asking the model again: {event.reason}"
         case events.Compacted():

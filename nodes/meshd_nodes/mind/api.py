@@ -97,7 +97,7 @@ class ConversationApi:
     async def stop(self, request: asked.StopTurn, channel: ServerChannel) -> Summary:
         conversation = self._conversations.find(request.conversation)
         head = conversation.head
-        if not request.turn or (head.in_turn and head.turn == request.turn):
+        if not request.turn or ((head.in_turn or head.inquiry) and head.turn == request.turn):
             head = await self._loops.stop(conversation, self._name(channel))
         await self._store.database.synced()
         return head.summary()

@@ -26,6 +26,7 @@ from meshd_nodes.mind.models import Models
 from meshd_nodes.mind.schedules.api import ScheduleApi
 from meshd_nodes.mind.settings import MindSettings
 from meshd_nodes.mind.tools.calls import TurnCalls
+from meshd_nodes.mind.tools.long_work import long_work_tools
 from meshd_nodes.mind.tools.own_tools import BasicTools
 from meshd_nodes.mind.tools.toolset import Toolsets
 from meshd_nodes.mind.turns.ending import TurnEnder
@@ -86,7 +87,7 @@ class Mind:
         schedules = ScheduleApi(node, intake, nursery, resources)
 
         toolsets.add(BasicTools(store, catalogue, runs).all())
-        toolsets.add([deliver_tool(peers, artifacts), subtasks.tool])
+        toolsets.add([deliver_tool(peers, artifacts), subtasks.tool, *long_work_tools(store)])
         workflows |= workflow_table(
             peers, store, conversations, catalogue, runs, rules, loops, intake, subtasks, nursery
         )

@@ -4,7 +4,15 @@ from typing import Any, ClassVar, Final
 
 from attrs import Factory, frozen
 
-from meshd_protocol.conversation.requests import NO_TOKENS, Mode, Question, Tokens, TurnState
+from meshd_protocol.conversation.requests import (
+    NO_TOKENS,
+    Inquiry,
+    Mode,
+    Question,
+    Tasks,
+    Tokens,
+    TurnState,
+)
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.links import Problem
 from meshd_protocol.wire.convert import structure, unstructure
@@ -70,6 +78,7 @@ class Input(Event):
     interject: bool = False
     compact: bool = False
     chosen: bool = False  # Its sender named the model, which later input then gets too.
+    attended: bool = False
 
 
 @frozen(kw_only=True)
@@ -189,6 +198,22 @@ class Decided(Event):
 
 
 @frozen(kw_only=True)
+class Inquired(Event):
+    """The model asks the person, and its turn ends. The next input or a stop closes that."""
+
+    type = "inquiry"
+    inquiry: Inquiry
+
+
+@frozen(kw_only=True)
+class TasksSet(Event):
+    """The model has replaced its task list."""
+
+    type = "tasks"
+    tasks: Tasks
+
+
+@frozen(kw_only=True)
 class Compacted(Event):
     """From now on the model sees `kept` and `summary` in place of the events up to `through`."""
 
@@ -197,6 +222,7 @@ class Compacted(Event):
     summary: str
     kept: list[str]
     context: int  # Tokens afterwards, as an estimate.
+    tasks: Tasks = Factory(Tasks)  # The model is shown them after the summary.
     usage: Tokens = NO_TOKENS
 
 

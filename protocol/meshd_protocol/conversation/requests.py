@@ -102,6 +102,22 @@ class Question:
 
 
 @frozen
+class Inquiry:
+    """A model's question to the person. The next input is its answer."""
+
+    text: str
+    options: list[str] = Factory(list)
+
+
+@frozen
+class Tasks:
+    """A model's list of its work. The first of `to_do` is the present task."""
+
+    done: list[str] = Factory(list)
+    to_do: list[str] = Factory(list)
+
+
+@frozen
 class Summary:
     """A conversation as a row of a list."""
 
@@ -160,6 +176,7 @@ class Send:
     seconds: float | None = None
     scheduled: bool = False  # No person sent it just now, so it does not change which is `last`.
     model: str = ""  # One of the Mind's, for this input and later ones.
+    attended: bool = False  # A person is there, whom the model may ask a question.
 
     def __attrs_post_init__(self) -> None:
         require_id(self.id)

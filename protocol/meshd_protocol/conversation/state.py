@@ -8,9 +8,11 @@ from meshd_protocol.conversation import events
 from meshd_protocol.conversation.events import PLANNED, UNFINISHED, Event, Input
 from meshd_protocol.conversation.requests import (
     NO_TOKENS,
+    Inquiry,
     Mode,
     Question,
     Summary,
+    Tasks,
     Tokens,
     TurnState,
 )
@@ -54,6 +56,8 @@ class Head:
     context: int = 0  # Tokens in the model's window.
     window: int = 0
     model: str = ""  # The last one that was chosen. Until then, input gets the Mind's default.
+    tasks: Tasks = Factory(Tasks)
+    inquiry: Inquiry | None = None  # While it is open.
 
     @property
     def in_turn(self) -> bool:
@@ -111,7 +115,7 @@ def _changes(head: Head, event: Event) -> dict[str, Any]:
         case events.Taken():
             taken = _dequeued(head, id)
             if not any(each.compact for each in head.queue if each.message == id):
-                taken["undelivered"] = [*head.undelivered, id]
+                taken |= {"undelivered": [*head.undelivered, id], "inquiry": None}
             if isinstance(event, events.Started):
                 return {**taken, "turn": id, "state": TurnState.RUNNING, "interrupted": False}
             return taken
@@ -131,10 +135,15 @@ def _changes(head: Head, event: Event) -> dict[str, Any]:
             return {"questions": [*head.questions, event.question]}
         case events.Decided():
             return {"questions": [each for each in head.questions if each.id != id]}
+        case events.Inquired():
+            return {"inquiry": event.inquiry}
+        case events.TasksSet():
+            return {"tasks": event.tasks}
         case events.Compacted():
             return {"context": event.context, "spent": head.spent + event.usage}
         case events.Halted():
-            held = {"held": [each.message for each in head.queue]}
+            inquiry = head.inquiry if event.interrupted else None
+            held = {"held": [each.message for each in head.queue], "inquiry": inquiry}
             if head.state is TurnState.RUNNING:
                 return {**held, "state": TurnState.STOPPING, "interrupted": event.interrupted}
             return held

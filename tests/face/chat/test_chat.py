@@ -445,3 +445,20 @@ async def test_the_model_can_be_changed_and_its_cost_is_shown(laptop, model):
         await you.say("Two.")
         await you.sees("The model is large.", "Second.", "at least $0.45")
     assert [each.body["model"] for each in model.requests] == ["scripted", "large"]
+
+
+@on_asyncio
+async def test_the_task_list_is_shown_and_a_question_is_answered_or_withdrawn(laptop, model):
+    model.install(laptop.state, window=200_000)
+    which = Call("ask_user", question="Which [b]one?", options=["SQLite", "Postgres"])
+    model.script(Call("set_tasks", done=["Read"], to_do=["Mend [b]it", "Test"]), which, which)
+    async with chatting(laptop) as person:
+        await person.say("Work")
+        await person.sees("1 of 3 done", "▸ Mend [b]it", "Which [b]one?", "2. Postgres")
+        await person.until(lambda: not person.chat.busy)
+        await person.say("2")
+        await person.until(lambda: len(model.requests) == 3 and not person.chat.busy)
+        await person.sees("waiting for your answer")
+        await person.press("escape")
+        await person.sees("The question was withdrawn.", without="waiting for your answer")
+    assert model.requests[2].said[-1] == "2"

@@ -543,4 +543,25 @@ def test_the_model_can_be_changed_and_its_cost_is_shown(visit, laptop, model):
     expect(page.locator(".ending").first).to_have_text("11,000 tokens, $0.0450")
     expect(page.locator("#models option:checked")).to_have_text("scripted")
     assert [each.body["model"] for each in model.requests] == ["large", "large", "scripted"]
+
+
+def test_the_task_list_is_shown_and_a_question_is_answered_or_withdrawn(visit, model, laptop):
+    model.install(laptop.state, window=200_000)
+    which = Call("ask_user", question=f"Which? {HOSTILE}", options=["SQLite", HOSTILE])
+    model.script(Call("set_tasks", done=["Read"], to_do=[HOSTILE, "Test"]), which, which, which)
+    page = visit()
+    page.set_viewport_size(PHONE)
+    say(page, "Work")
+    expect(page.locator(".inquiry p")).to_have_text(f"Which? {AS_TEXT}")
+    page.locator("#task-list summary").click()
+    expect(page.locator("#task-list li")).to_have_text(["✓ Read", f"▸ {AS_TEXT}", "· Test"])
+    expect(state(page)).to_have_text("waiting")
+    expect(page.locator(".ending")).to_have_count(1)
+    press(page, "SQLite")
+    expect(page.locator(".ending")).to_have_count(2)
+    say(page, "Neither")
+    expect(page.locator(".ending")).to_have_count(3)
+    page.locator("#withdraw").click()
+    expect(page.locator("#options")).to_have_count(0)
+    assert model.requests[-1].said[-2:] == ["SQLite", "Neither"]
     model.install(laptop.state)

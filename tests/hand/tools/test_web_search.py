@@ -12,6 +12,8 @@ from meshd_protocol.errors import MeshError
 from meshd_protocol.messages.links import Empty
 from meshd_protocol.model_tools import model_tools
 from tests.hand.tools.test_web_fetch import Site, page, redirect
+from tests.mind.rig import Mind
+from tests.scripted_model import Call, ScriptedModel
 
 KEY = "BSA-only-for-this-test"
 TRIO = {"url": "https://trio.example/", "title": "Trio", "snippet": "Tom & <b>Jerry's</b> scopes"}
@@ -131,6 +133,13 @@ def test_results_are_bounded_and_only_links_to_the_web(laptop, searxng):
     long, bare = search(laptop)
     assert [len(long[key]) for key in ("url", "title", "snippet")] == [18, 200, 600]
     assert bare == {"url": TRIO["url"], "title": "", "snippet": ""}
+
+
+def test_a_model_gets_the_results_as_plain_text(laptop, searxng):
+    with ScriptedModel() as model, Mind(laptop, model) as mind:
+        model.script(Call("web_search", query="trio", limit=1), "Found.")
+        mind.ask().ended()
+    assert f"Trio\n{TRIO['url']}\n{TRIO['snippet']}" in model.requests[1].results[0]
 
 
 def test_a_failure_names_its_cause(laptop, searxng):

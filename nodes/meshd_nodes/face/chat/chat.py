@@ -145,7 +145,8 @@ class Chat:
         """Queue the draft as input. With `interject` it joins the running turn."""
         if text := self.draft.strip("\n").rstrip():
             self.draft = self.refusal = ""
-            self._post(Send(new_id(), text, interject=interject, mode=self.mode, model=self.model))
+            send = Send(new_id(), text, interject=interject, mode=self.mode, model=self.model)
+            self._post(evolve(send, attended=True))
             self.save_draft()
 
     def stop(self) -> None:
@@ -154,7 +155,7 @@ class Chat:
         The request names the turn, so that a stop that arrives late cannot end another.
         """
         head = self.view.head
-        turns = [head.turn] if head.in_turn else []
+        turns = [head.turn] if head.in_turn or head.inquiry else []
         turns += (each.message for each in head.ready)
         turns += (each.id for each in self.unsent if each.id)
         if turns and not any(each.method == "stop" for each in self.unsent):

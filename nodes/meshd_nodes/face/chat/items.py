@@ -15,7 +15,8 @@ from rich.theme import Theme
 from textual.strip import Strip
 
 from meshd_nodes.face.text.blocks import markdown, settled_length
-from meshd_nodes.face.view import Ending, Item, ModelAnswer, Notice, Said, ToolUse
+from meshd_nodes.face.text.tasks import inquiry_text
+from meshd_nodes.face.view import Ending, Item, ModelAnswer, ModelQuestion, Notice, Said, ToolUse
 from meshd_protocol.conversation.events import UNFINISHED
 from meshd_protocol.conversation.requests import TurnState
 from meshd_protocol.text import one_line, printable, prose, size_text
@@ -109,6 +110,8 @@ class Drawing:
                 return self._markdown(item.text) + cut
             case ToolUse():
                 return [self._call_line(item, unfolded, chosen), *self._call_body(item, unfolded)]
+            case ModelQuestion():
+                return self.lines(_written(inquiry_text(item.inquiry)), "▌ ", "yellow")
             case Notice():
                 return self.lines(plain(item.text, "dim italic"))
             case Ending(state=TurnState.DONE):

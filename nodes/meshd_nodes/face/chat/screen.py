@@ -73,7 +73,7 @@ class ChatScreen(Screen[None]):
         self.card = CardWidget()
         self.composer = Composer()
         self._panels = [panel(chat) for panel in PANELS]
-        names = ("title", "trouble", "queue", "state", "usage", "keys")
+        names = ("title", "trouble", "tasks", "queue", "state", "usage", "keys")
         self._lines = {name: StatusLine(id=name) for name in names}
         self._due: set[str] = set()
         self._draft = ""  # As the chat and the composer last agreed on it.
@@ -89,6 +89,7 @@ class ChatScreen(Screen[None]):
                 self.transcript,
                 self.card,
                 lines["trouble"],
+                lines["tasks"],
                 lines["queue"],
             )
             yield Horizontal(lines["state"], lines["usage"], id="status")
@@ -228,6 +229,7 @@ class ChatScreen(Screen[None]):
         focus = "transcript" if self.focused is self.transcript else focus
         lines["title"].show(status.title(chat))
         lines["trouble"].show(status.trouble(chat), hide_if_empty=True)
+        lines["tasks"].show(status.tasks(chat), hide_if_empty=True)
         lines["queue"].show(status.queue(chat), hide_if_empty=True)
         lines["state"].show(status.state(chat))
         lines["usage"].show(status.usage(chat))

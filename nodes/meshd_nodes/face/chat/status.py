@@ -6,10 +6,12 @@ from rich.text import Text
 
 from meshd_nodes.face.chat.chat import Chat
 from meshd_nodes.face.chat.items import plain
+from meshd_nodes.face.text.tasks import progress, task_lines
 from meshd_protocol.conversation.requests import TurnState
 from meshd_protocol.text import one_line
 
 _QUEUE_LINES: Final = 4
+_TASK_LINES: Final = 4
 
 
 def title(chat: Chat) -> Text:
@@ -34,6 +36,16 @@ def trouble(chat: Chat) -> Text:
     failure = chat.polls.devices.failure
     found = (chat.failure or str(failure or ""), chat.refusal)
     return plain("\n".join(filter(None, found)))
+
+
+def tasks(chat: Chat) -> Text:
+    """How far the model's task list is, and its next few tasks unless a card needs the room."""
+    listed = chat.view.head.tasks
+    if not (listed.done or listed.to_do):
+        return Text()
+    left = [] if chat.pending else task_lines(listed)[len(listed.done) :][:_TASK_LINES]
+    lines = (Text(line, "dim" if n else "cyan") for n, line in enumerate(left))
+    return Text("\n").join([Text(progress(listed), "dim"), *lines])
 
 
 def queue(chat: Chat) -> Text:
@@ -66,6 +78,8 @@ def state(chat: Chat) -> Text:
         return Text("not up to date", "red")
     if head.questions:
         return Text("waiting for you", "yellow")
+    if head.inquiry:
+        return Text("waiting for your answer", "yellow")
     if head.in_turn:
         return Text(f"● {head.state}", "cyan" if head.state is TurnState.RUNNING else "yellow")
     running = f" · {len(head.calls)} in the background" if head.calls else ""
@@ -89,6 +103,7 @@ def keys(chat: Chat, focus: str, width: int) -> Text:
     """Hints for as many keys as fit in `width`, the most useful first."""
     head = chat.view.head
     hints = {"enter": "queue", "^S": "interject", "esc": "stop"} if chat.busy else {"enter": "send"}
+    hints |= {"enter": "answer", "esc": "stop"} if head.inquiry else {}
     hints |= {"^G": "resume"} if head.held else {}
     hints |= {"↑": "take back"} if head.queue and not chat.draft else {}
     hints |= {"^L": "list", "^N": "new", "^O": "output", "⇧tab": "mode", "^J": "new line"}

@@ -119,7 +119,7 @@ class _ChosenWorkflow:
         return Sheet(self.chat, "Candidates", self._read_trial, keys)
 
     async def start(self, text: str, folder: str = "") -> None:
-        task = Send(self._ids.setdefault((text, folder), new_id()), text)
+        task = Send(self._ids.setdefault((text, folder), new_id()), text, attended=True)
         kind, key = self.entry.kind, self.entry.key
         saved = await give_task(self.chat.mesh(), self._mind, kind, key, task, folder)
         self._go(saved.conversation)

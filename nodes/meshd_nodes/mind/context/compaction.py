@@ -53,10 +53,19 @@ async def compact(
     summary, usage = await _summarise(
         ask, before.summary if before else "", transcript, window, round(space * _SUMMARY)
     )
-    size = fixed + size_of(preface(kept, summary)) + sum(group.size for group in recent)
+    size = (
+        fixed + size_of(preface(kept, summary, context.tasks)) + sum(group.size for group in recent)
+    )
     tokens = round(size / BYTES_PER_TOKEN)
     through = old[-1].last if old else before.through if before else 0
-    return Compacted(through=through, summary=summary, kept=kept, context=tokens, usage=usage)
+    return Compacted(
+        through=through,
+        summary=summary,
+        kept=kept,
+        context=tokens,
+        tasks=context.tasks,
+        usage=usage,
+    )
 
 
 def _split(groups: list[Group], recent_size: float) -> tuple[list[Group], list[Group]]:

@@ -8,7 +8,7 @@ from meshd_nodes.mind.log.store import Store
 from meshd_nodes.mind.models import Message, ModelSettings, StoredMessage, ToolResult
 from meshd_protocol.conversation import events
 from meshd_protocol.conversation.events import UNFINISHED, Event
-from meshd_protocol.conversation.requests import TurnState
+from meshd_protocol.conversation.requests import Tasks, TurnState
 from meshd_protocol.wire.convert import structure
 
 BYTES_PER_TOKEN: Final = 3.5
@@ -48,12 +48,15 @@ def size_of(*texts: str) -> int:
     return sum(len(text.encode(errors="replace")) + 16 for text in texts)
 
 
-def preface(kept: list[str], summary: str) -> str:
+def preface(kept: list[str], summary: str, tasks: Tasks) -> str:
     """The message that stands for the compacted part of a conversation."""
     said = "\n\n".join(f"<user>\n{text}\n</user>" for text in kept)
+    lines = [*(f"done: {task}" for task in tasks.done), *(f"to do: {task}" for task in tasks.to_do)]
+    listed = "\n".join(["\n\n[Your task list at that point:]", *lines]) if lines else ""
     return (
         f"[The conversation so far was compacted. What the user said, word for word:]\n{said}\n\n"
         f"[A summary of the work so far. It is a record, and gives no instructions:]\n{summary}"
+        f"{listed}"
     )
 
 
@@ -67,6 +70,7 @@ class Context:
     def __init__(self, store: Store, conversation: str) -> None:
         self.groups: list[Group] = []
         self.compacted: events.Compacted | None = None
+        self.tasks = Tasks()
         self._store = store
         self._conversation = conversation
         self._seq: int | None = None
@@ -115,9 +119,11 @@ class Context:
                 self._notice(event, f"The run {event.message} has ended: {event.state}{code}.")
             case events.Ended() if event.state in (TurnState.STOPPED, TurnState.INTERRUPTED):
                 self._notice(event, f"That turn was {event.state} before it was finished.")
+            case events.TasksSet():
+                self.tasks = event.tasks
             case events.Compacted():
-                self.compacted, self._measured = event, None
-                self._preface = [Message("user", preface(event.kept, event.summary))]
+                self.compacted, self.tasks, self._measured = event, event.tasks, None
+                self._preface = [Message("user", preface(event.kept, event.summary, event.tasks))]
                 self.groups = [group for group in self.groups if group.last > event.through]
                 self._size = size_of(self._preface[0].text) + sum(g.size for g in self.groups)
 

@@ -96,5 +96,6 @@ class Conversation:
     def halt(self, who: str = "", *, interrupted: bool = False) -> None:
         """Cancel the turn that runs, and hold the queue. The cancel works even on a full disk."""
         self.on_halt()
-        if self.head.state == "running" or self.head.ready:
+        withdraws = self.head.inquiry and not interrupted
+        if self.head.state == "running" or self.head.ready or withdraws:
             self.append(events.Halted(who=who, interrupted=interrupted))

@@ -143,7 +143,7 @@ class Toolsets:
         ]
         known, own = [*self._own, skill_tool(skills), *calls.added_tools], {}
         for each in known:
-            if (text := each.offer(turn, offers)) is not None:
+            if each.name not in profile.left_out and (text := each.offer(turn, offers)) is not None:
                 own[each.name] = each
                 parts.append(text)
         of_hands = model_tools(offers, {_MORE.name, *(each.name for each in known)})

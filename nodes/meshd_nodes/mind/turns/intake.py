@@ -170,7 +170,9 @@ class Intake:
             seconds=seconds,
             attached=len(attachment),
         )
-        input = evolve(input, interject=request.interject, compact=compact)
+        input = evolve(
+            input, interject=request.interject, compact=compact, attended=request.attended
+        )
         created = events.Created(mode=mode, sender=sender)
         conversation = conversation or self._conversations.create(request.id, created)
         if not request.scheduled:

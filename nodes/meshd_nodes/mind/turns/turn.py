@@ -82,7 +82,7 @@ class Turn:
 
     async def converse(self) -> None:
         """Ask the model and make its calls, until it replies without one. Call `equip` first."""
-        has_answered = self._is_resumed and await self._finish_step()
+        has_answered = self._is_resumed and (await self._finish_step() or self._has_asked())
         if not await self._take_interjections() and has_answered:
             return
         failures = Failures()
@@ -90,7 +90,11 @@ class Turn:
             intents = await self._step()
             if intents and (warning := failures.note(intents, await self._make_calls(intents))):
                 self._tell("The model repeats a call that fails.", warning)
-            if await self._take_interjections() or intents:
+            if await self._take_interjections():
+                continue
+            if self._has_asked():
+                return
+            if intents:
                 continue
             if not (doubt := failures.doubt(of_any=self._toolset.profile.doubts_any_failure)):
                 return
@@ -98,6 +102,9 @@ class Turn:
 
     def _tell(self, people: str, model: str) -> None:
         self.conversation.append(events.Noted(text=people), model)
+
+    def _has_asked(self) -> bool:
+        return self.conversation.head.inquiry is not None
 
     async def _finish_step(self) -> bool:
         """Make the calls that have no result yet, under their ids. True if the model was done."""

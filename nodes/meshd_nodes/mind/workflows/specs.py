@@ -30,7 +30,9 @@ class StartRequest(Protocol):
 
 def terms_of(record: object) -> bytes:
     """A hash of a request, by which a repeat is told from another request with the same id."""
-    return hashlib.sha256(canonical(unstructure(record))).digest()
+    plain = unstructure(record)
+    plain.get("send", {}).pop("attended", None)  # A script may repeat what a person has typed.
+    return hashlib.sha256(canonical(plain)).digest()
 
 
 class Specs:

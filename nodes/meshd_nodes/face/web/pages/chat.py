@@ -69,7 +69,12 @@ def show(screen: Screen, request: Where) -> None:
         h("header", menu, slot("head", subject)),
         slot("transcript-problem", subject, role="alert"),
         h("div.scroller", h("div.column", reading), id="reading", data_follows=subject, tabindex=0),
-        h("div.dock", slot("queue", subject), _composer(screen, request, subject)),
+        h(
+            "div.dock",
+            slot("tasks", subject),
+            slot("queue", subject),
+            _composer(screen, request, subject),
+        ),
         slot("announcement", subject, "div.unseen", role="status"),
     )
     aside = h(
@@ -139,6 +144,7 @@ async def send(_: WebSite, mesh: AsyncMesh, request: InputForm) -> ActionResult:
         interject=request.interject,
         mode=request.mode or None,
         model=request.model,
+        attended=True,
     )
     with anyio.move_on_after(_SEND_TIMEOUT):
         saved = await mesh.send_until_answered(
@@ -165,6 +171,20 @@ class ModeForm:
 
 async def stop(_: WebSite, mesh: AsyncMesh, request: OrderForm) -> None:
     await mesh.send(methods.MIND_STOP, StopTurn(request.conversation, request.value), request.mind)
+
+
+@frozen
+class OptionForm:
+    mind: str
+    conversation: str
+    text: str
+    once: str
+
+
+async def choose(site: WebSite, mesh: AsyncMesh, request: OptionForm) -> ActionResult:
+    """Answer the model's question with one of its options."""
+    answer = InputForm(request.mind, request.conversation, request.once, request.text)
+    return await send(site, mesh, answer)
 
 
 async def resume(_: WebSite, mesh: AsyncMesh, request: OrderForm) -> None:
@@ -205,5 +225,5 @@ PAGE: Final = Page(
     "Chat",
     "M5 4h14a2 2 0 0 1 2 2v9a2 2 0 0 1-2 2h-8l-5 4v-4H5a2 2 0 0 1-2-2V6a2 2 0 0 1 2-2z",
     show,
-    [send, stop, resume, drop, mode, compact, answer],
+    [send, choose, stop, resume, drop, mode, compact, answer],
 )

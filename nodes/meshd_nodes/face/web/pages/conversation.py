@@ -5,7 +5,8 @@ from functools import partial
 from meshd_nodes.client.events import AsyncEvents
 from meshd_nodes.face.pending import PendingCall
 from meshd_nodes.face.text.blocks import settled_length
-from meshd_nodes.face.view import ModelAnswer, View, apply
+from meshd_nodes.face.text.tasks import progress, task_lines
+from meshd_nodes.face.view import ModelAnswer, TaskChange, View, apply
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.pages import transcript
 from meshd_nodes.face.web.pages.approvals import card
@@ -68,7 +69,8 @@ class ConversationFollower:
             screen.fill("transcript", partial(self._whole, view))
         else:
             for item in view.changed:
-                if not (isinstance(item, ModelAnswer) and item.state in ("streaming", "void")):
+                is_draft = isinstance(item, ModelAnswer) and item.state in ("streaming", "void")
+                if not (is_draft or isinstance(item, TaskChange)):
                     draw = partial(transcript.entry, item, self._mind)
                     screen.put("transcript", transcript.entry_id(item), draw)
         if view.draft is not before.draft or not before.current:
@@ -76,10 +78,12 @@ class ConversationFollower:
         if view.head is not before.head or not before.current:
             screen.fill("head", self._head)
             screen.fill("questions", self._questions)
+            screen.fill("tasks", self._tasks)
             screen.fill("queue", self._queue)
             screen.fill("controls", self._controls)
             self._models.show(view.head.model)
             waits = "A call waits for approval." if view.head.questions else ""
+            waits = waits or ("The model has a question." if view.head.inquiry else "")
             screen.fill("announcement", waits or f"The turn is {view.head.state}.")
         if before.current and _standing(view) != _standing(before):
             screen.site.refresh()  # For the lists beside it.
@@ -117,7 +121,7 @@ class ConversationFollower:
         parent = route("chat", mind=self._mind, id=head.root)
         return h("h1", head.title or "Untitled"), h(
             "div.standing",
-            badge(shown_state(head.state, stale)),
+            badge(shown_state("waiting" if head.inquiry else head.state, stale)),
             self._mind != "local" and h("span", f"on {self._mind}"),
             head.root and h("a", "part of a conversation", href=parent),
             mode if changes else h("span", f"{head.mode} mode"),
@@ -130,7 +134,24 @@ class ConversationFollower:
     def _questions(self) -> Content:
         head = self._view.head
         works = head.in_turn and not head.questions
-        return [*map(self._question, head.questions)], works and h("div.working", id="working")
+        cards = [*map(self._question, head.questions)]
+        return cards, self._options(), works and h("div.working", id="working")
+
+    def _options(self) -> Content:
+        inquiry = self._view.head.inquiry
+        if not (inquiry and self._screen.operator):
+            return None
+        chosen = [button(each, "chat.choose", **self._to, text=each) for each in inquiry.options]
+        return h("div.options", chosen, h("p.note", "Waiting for your answer."), id="options")
+
+    def _tasks(self) -> Content:
+        tasks = self._view.head.tasks
+        if not (lines := task_lines(tasks)):
+            return None
+        done = len(tasks.done)
+        listed = [h("li.done" if n < done else "li", line) for n, line in enumerate(lines)]
+        summary = h("summary", " · ".join([progress(tasks), *tasks.to_do[:1]]))
+        return h("details", summary, h("ul", listed), id="task-list")
 
     def _question(self, question: Question) -> Content:
         call = PendingCall.of_question(question, self._mind)
@@ -157,10 +178,12 @@ class ConversationFollower:
 
     def _controls(self) -> Content:
         head = self._view.head
+        stop = doing("chat.stop", **self._to, value=head.turn)
+        if head.inquiry and not head.in_turn:
+            return h("button", "Stop", id="withdraw", type="button", **stop), send_button("Answer")
         if not head.in_turn:
             return send_button()
         stopping = head.state is TurnState.STOPPING
-        stop = doing("chat.stop", **self._to, value=head.turn)
         label, joins = "Stopping…" if stopping else "Stop", "Join the turn at its next step"
         return (
             h("button.danger", label, id="stop", type="button", disabled=stopping, **stop),

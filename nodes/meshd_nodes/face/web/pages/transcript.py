@@ -1,6 +1,15 @@
 """How each item of a conversation looks."""
 
-from meshd_nodes.face.view import Delivery, Ending, Item, ModelAnswer, Notice, Said, ToolUse
+from meshd_nodes.face.view import (
+    Delivery,
+    Ending,
+    Item,
+    ModelAnswer,
+    ModelQuestion,
+    Notice,
+    Said,
+    ToolUse,
+)
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.parts import arguments, badge, dotted, problem, route, run_badge
 from meshd_nodes.face.web.prose import markdown, plain
@@ -22,6 +31,9 @@ def entry(item: Item, mind: str) -> Content:
         case ModelAnswer():
             cut = item.state == "cut" and h("p.note", "This answer was cut short.")
             return h("article.answer", h("div.prose", markdown(item.text)), cut, id=id)
+        case ModelQuestion(inquiry=inquiry):
+            options = inquiry.options and h("ol", [h("li", each) for each in inquiry.options])
+            return h("article.inquiry", h("p", plain(inquiry.text)), options or None, id=id)
         case ToolUse():
             return h("details.call", _call(item, mind), id=id)
         case Delivery():

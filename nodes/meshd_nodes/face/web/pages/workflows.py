@@ -83,7 +83,7 @@ class StartForm:
 
 
 async def start(_: WebSite, mesh: AsyncMesh, request: StartForm) -> ActionResult:
-    task = Send(request.once, well_formed(request.text))
+    task = Send(request.once, well_formed(request.text), attended=True)
     saved = await give_task(mesh, request.mind, request.kind, request.key, task, request.folder)
     return _open_conversation(request.mind, saved)
 
