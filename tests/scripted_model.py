@@ -23,6 +23,7 @@ import select
 import socket
 import threading
 import zlib
+from base64 import b64decode
 from collections import deque
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -35,6 +36,7 @@ from meshd_nodes.mind.models import ModelSettings
 from meshd_nodes.mind.models.model_file import save
 
 _numbers = count(1)
+_IMAGE = re.compile(rb'(?:;base64,|"image/\w+", ?"data": ?")([^"]*)')
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
 
@@ -105,7 +107,8 @@ class Request:
         self.anthropic = path.endswith("/messages")
         self.responses = path.endswith("/responses")
         self.messages = self.body.get("messages") or _as_chat(self.body)
-        self.tokens = len(raw) // 4
+        self.images = [*map(b64decode, _IMAGE.findall(raw))]  # In order, in every format.
+        self.tokens = len(_IMAGE.sub(b"", raw)) // 4 + 500 * len(self.images)
         self.closed = threading.Event()  # The client hung up before the reply's end.
 
     @property
@@ -197,12 +200,14 @@ def _openai_faults(request):
         if message["role"] == "tool":
             if message["tool_call_id"] not in waiting:
                 yield "a 'tool' message must answer a preceding message with 'tool_calls'"
+            if not (request.responses or isinstance(message["content"], str)):
+                yield "a 'tool' message can hold only text"
             waiting.discard(message["tool_call_id"])
             continue
         if waiting:
             break
         calls = message.get("tool_calls")
-        if calls == [] or not (calls or isinstance(message.get("content"), str)):
+        if calls == [] or not (calls or isinstance(message.get("content"), str | list)):
             yield "a message needs 'content' or 'tool_calls'"
         waiting = {call["id"] for call in calls or ()}
         for call in calls or ():

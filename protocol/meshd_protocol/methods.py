@@ -16,14 +16,17 @@ from meshd_protocol.conversation.requests import (
     Conversations,
     Create,
     Drop,
+    ImageData,
     ListConversations,
     Matches,
     NamedModels,
     Questions,
     ReachPeer,
+    ReadImage,
     Saved,
     Search,
     Send,
+    SendFiles,
     SetMode,
     Signed,
     StopTurn,
@@ -265,8 +268,10 @@ MIND_SEARCH = Method("conversation.search", Search, Matches, OBSERVER, forwarded
 MIND_SUBSCRIBE = Method("conversation.subscribe", Subscribe, Empty, OBSERVER, forwarded=True)
 MIND_MODELS = Method("conversation.models", Empty, NamedModels, OBSERVER, forwarded=True)
 MIND_QUESTIONS = Method("conversation.questions", Empty, Questions, OBSERVER, forwarded=True)
+MIND_IMAGE = Method("conversation.image", ReadImage, ImageData, OBSERVER, forwarded=True)
 MIND_CREATE = Method("conversation.create", Create, Summary, OPERATOR, forwarded=True)
 MIND_SEND = Method("conversation.send", Send, Saved, OPERATOR, forwarded=True)
+MIND_ATTACH = Method("conversation.attach", SendFiles, Saved, OPERATOR, forwarded=True)
 MIND_COMPACT = Method("conversation.compact", Compact, Saved, OPERATOR, forwarded=True)
 MIND_STOP = Method("conversation.stop", StopTurn, Summary, OPERATOR, forwarded=True)
 MIND_RESUME = Method("conversation.resume", ByConversation, Summary, OPERATOR, forwarded=True)

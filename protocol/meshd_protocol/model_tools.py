@@ -22,6 +22,7 @@ _RUN: Final = (
     "Run a shell line, with stdin closed. Unless it asks, it is sandboxed and offline, and .git is "
     "read-only: commit with git_commit."
 )
+_IMAGE_NAME: Final = re.compile(r"\.(png|jpe?g|jfif|gif|webp|bmp|tiff?|avif|hei[cf])$", re.I)
 _NAME: Final = re.compile(r"[a-zA-Z0-9_-]{1,64}")  # What every provider accepts.
 
 
@@ -35,6 +36,7 @@ class ModelTool:
     tool: str  # Its name on a Hand.
     reach: dict[str, str]  # By device. The keys are the devices that have it.
     device_key: str = "device"
+    shows_images: frozenset[str] = frozenset()  # The devices whose `read_file` can.
 
     def route(self, arguments: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
         """Split a model's arguments into the device and the arguments for its Hand.
@@ -62,6 +64,9 @@ class ModelTool:
                     f" Unknown key '{others[0]:.70}'.{nearest(others[0], [name])}" if others else ""
                 )
                 raise MeshError(Code.INVALID, f"{self.name} needs '{name}'.{hint}")
+        is_image = _IMAGE_NAME.search(str(args.get("path"))) and args.get("encoding") != "base64"
+        if is_image and device in self.shows_images:
+            args["image"] = True
         return device, args
 
 
@@ -104,7 +109,13 @@ def _merged(infos: dict[str, ToolInfo]) -> ModelTool:
         "required": [key, *required],
     }
     reach = {name: each.reach for name, each in infos.items()}
-    return ModelTool(_plain_name(info.name), description, schema, info.name, reach, key)
+    showing = frozenset(name for name, each in infos.items() if _shows_images(each))
+    return ModelTool(_plain_name(info.name), description, schema, info.name, reach, key, showing)
+
+
+def _shows_images(info: ToolInfo) -> bool:
+    properties = info.schema.get("properties")
+    return info.name == "read_file" and isinstance(properties, dict) and "image" in properties
 
 
 def _plain_name(name: str) -> str:

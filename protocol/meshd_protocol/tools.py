@@ -123,7 +123,7 @@ def _require_text_encoding(name: str) -> None:
 
 @frozen
 class ReadFile:
-    """Read a text file, or a part of it. The result says where more follows."""
+    """Read an image, a text file, or a part of one. The result says where more follows."""
 
     path: str = shared_path()
     first_line: int = argument("The line to start at, counted from 1.", default=1)
@@ -135,6 +135,7 @@ class ReadFile:
     encoding: str = argument(
         "The file's, such as utf-16, cp1252 or shift_jis. base64 reads any file.", default="utf-8"
     )
+    image: bool = argument("If it is an image, show it.", default=False)
 
     def __attrs_post_init__(self) -> None:
         _require_encoding(self.encoding)

@@ -64,7 +64,7 @@ def test_piped_input_is_attached_and_history_finds_prints_and_exports(mind, lapt
     assert [event["seq"] for event in log] == list(range(1, len(log) + 1))
     assert laptop.json("history", id, "--export", "markdown")["error"]["code"] == "usage"
     assert laptop.json("history", "feed")["error"]["code"] == "not_found"
-    binary = laptop.cli("ask", "Hi", input="text".encode("utf-16"), text=False)
+    binary = laptop.cli("ask", "Hi", input="Grüß".encode("cp1252"), text=False)
     assert binary.returncode == 1 and b"not UTF-8" in binary.stderr
 
 

@@ -12,6 +12,8 @@ from meshd.cli.terminal import output
 from meshd.cli.terminal.follow_turn import follow_turn, is_attended
 from meshd.cli.values import complete_conversation, duration
 from meshd.encoding import as_typed
+from meshd_nodes import images
+from meshd_nodes.client.attachments import LARGEST_ATTACHMENT, converted, read_files
 from meshd_nodes.client.blocking import Mesh
 from meshd_nodes.client.events import Events
 from meshd_nodes.client.run import new_id
@@ -21,8 +23,10 @@ from meshd_protocol.conversation.requests import (
     ByConversation,
     Compact,
     Drop,
+    File,
     Mode,
     Send,
+    SendFiles,
     StopTurn,
     Subscribe,
     TurnState,
@@ -34,7 +38,6 @@ from meshd_protocol.text import size_text
 from meshd_protocol.wire.convert import unstructure
 
 _RUNS_END_TIMEOUT: Final = 3.0  # Seconds that `stop` waits for runs in the background.
-_LARGEST_ATTACHMENT: Final = 15 * 1024 * 1024
 
 
 @click.command()
@@ -45,6 +48,13 @@ _LARGEST_ATTACHMENT: Final = 15 * 1024 * 1024
     metavar="CONVERSATION",
     shell_complete=complete_conversation,
     help="Go on with a conversation. `last` is the one last written in.",
+)
+@click.option(
+    "--attach",
+    type=click.Path(),
+    metavar="FILE",
+    multiple=True,
+    help="Attach an image, a text file or a PDF of this device. Repeat it for more.",
 )
 @click.option("--id", help="Asking again with this id shows the same turn, and starts no other.")
 @click.option(
@@ -63,6 +73,7 @@ _LARGEST_ATTACHMENT: Final = 15 * 1024 * 1024
 @output.json_option
 def ask(
     text: tuple[str, ...],
+    attach: tuple[str, ...],
     id: str | None,
     mind: str,
     no_input: bool,
@@ -81,7 +92,8 @@ def ask(
         raise MeshError(Code.USAGE, "--in needs a conversation. `meshd history` lists them.")
     if model == "":
         raise MeshError(Code.USAGE, "--model needs a name. `meshd model list` lists them.")
-    question, attachment = " ".join(text), "" if no_input else _piped()
+    question = " ".join(text)
+    attachment, files = ("", []) if no_input else _piped()
     if not question.strip():
         question, attachment = attachment, ""
     if not question.strip():
@@ -100,6 +112,9 @@ def ask(
     )
     if model:
         _require_named_models(mind)
+    space = LARGEST_ATTACHMENT - len(attachment.encode()) - sum(len(each.data) for each in files)
+    if files := files + [File(**each) for each in read_files(attach, space)]:
+        return follow_turn(methods.MIND_ATTACH, SendFiles(send, files), send.id, mind)
     return follow_turn(methods.MIND_SEND, send, send.id, mind)
 
 
@@ -198,20 +213,18 @@ def _head(mesh: Mesh, conversation: str, mind: str, *, until_stopped: bool = Fal
     raise MeshError(Code.FAILED, "The Mind ended the subscription too soon. Try again.")
 
 
-def _piped() -> str:
-    """The text that is piped in, if any. Raises if it is too large, or is not UTF-8 text."""
+def _piped() -> tuple[str, list[File]]:
+    """The text or the image that is piped in, if any. Raises if it is too large, or is neither."""
     if sys.stdin is None or sys.stdin.isatty():
-        return ""
-    data = sys.stdin.buffer.read(_LARGEST_ATTACHMENT + 1)
-    if len(data) > _LARGEST_ATTACHMENT:
-        limit = size_text(_LARGEST_ATTACHMENT)
+        return "", []
+    data = sys.stdin.buffer.read(LARGEST_ATTACHMENT + 1)
+    if images.format_of(data):
+        data += sys.stdin.buffer.read(images.LARGEST_FILE)
+        return "", [File("stdin", converted("The piped input", data))]
+    if len(data) > LARGEST_ATTACHMENT:
+        limit = size_text(LARGEST_ATTACHMENT)
         raise MeshError(
             Code.TOO_LARGE,
             f"The piped input is over {limit}. Name the file in the question instead.",
         )
-    try:
-        if b"\0" not in data:
-            return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        pass
-    raise MeshError(Code.INVALID, "The piped input is not UTF-8 text. Convert it, say with iconv.")
+    return converted("The piped input", data).decode(), []

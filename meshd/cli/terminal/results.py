@@ -17,7 +17,7 @@ def result_text(done: Done, tool: str = "", *, for_terminal: bool = True) -> byt
     """What to print for the result of a call. `for_terminal` escapes control characters."""
     if done.result is None or _is_of_program(done.result):
         return b""
-    if tool == "read_file":
+    if tool == "read_file" and "encoding" in done.result:  # An image has none.
         return _content(done.result, for_terminal)
     if "." in tool and all(block.get("type") == "text" for block in done.result["content"]):
         text = "\n".join(block["text"] for block in done.result["content"])

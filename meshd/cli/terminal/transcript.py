@@ -16,6 +16,7 @@ from meshd_nodes.face.view import (
     Said,
     TaskChange,
     ToolUse,
+    image_line,
 )
 from meshd_protocol.conversation.events import UNFINISHED
 from meshd_protocol.conversation.requests import TurnState
@@ -42,11 +43,13 @@ def as_text(item: Item) -> str:
         case Said():
             attached = f" (attached {size_text(item.attached)})" if item.attached else ""
             lines = prose(f"{item.sender_name}{attached}: {item.text}").splitlines()
+            lines += map(image_line, item.images)
             return "\n".join(f"> {line}" for line in lines)
         case ModelAnswer():
             return prose(item.text) + ("" if item.state == "whole" else " […]")
         case ToolUse():
             lines = printable(item.error.message).splitlines() if item.error else []
+            lines += map(image_line, item.images)
             return "\n      ".join([f"    {call_line(item)}", *lines])
         case TaskChange():
             lines = changed_lines(item.tasks, item.before)
@@ -198,7 +201,7 @@ def _call(use: ToolUse) -> "RenderableType":
         mark, colour = ("✓", "green") if use.state == "succeeded" else ("✗", "red")
     text = Text.assemble((f"{mark} ", colour), call_line(use))
     detail = use.error.message if use.error else use.output[-1000:]
-    for line in detail.splitlines()[-_LIVE_LINES:]:
+    for line in (*detail.splitlines()[-_LIVE_LINES:], *map(image_line, use.images)):
         text.append(f"\n    {printable(line)}", "dim")
     return text
 

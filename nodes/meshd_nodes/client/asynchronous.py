@@ -1,7 +1,7 @@
 """The anyio driver, for trio and asyncio. Whichever task waits reads the socket for all."""
 
 import socket
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager, suppress
 from typing import Any, Final, Self, TypeVar, Unpack
@@ -9,8 +9,10 @@ from typing import Any, Final, Self, TypeVar, Unpack
 import anyio
 
 from meshd_nodes.client import requests
+from meshd_nodes.client.asking import Asking
+from meshd_nodes.client.attachments import Path
 from meshd_nodes.client.blocking import Mesh
-from meshd_nodes.client.conversation import RetriedRequest
+from meshd_nodes.client.conversation import RetriedRequest, Subscription
 from meshd_nodes.client.forward import Forwarding, Port
 from meshd_nodes.client.outcome import Done, Output, Progress
 from meshd_nodes.client.requests import Command, CopyFlags, CopyPath
@@ -161,6 +163,29 @@ class AsyncMesh:
     async def wait(self, id: str, peer: str = "") -> Done:
         """Wait for a run that this device asked for earlier. Cancelling leaves it going."""
         return await (await self.follow(id, peer)).wait()
+
+    async def ask(
+        self, text: str, *, attach: Path | Iterable[Path] = (), mind: str = "", **options: Any
+    ) -> dict[str, Any]:
+        """Give a Mind input and files, and return the `ended` event of its turn.
+
+        `options` are fields of `Send`, such as `conversation` and `id`. The turn goes on if this
+        is cancelled.
+        """
+        asking, session = (
+            await anyio.to_thread.run_sync(Asking, text, attach, options),
+            self.session,
+        )
+        sending = self.act(RetriedRequest, session, asking.method, asking.body, mind)
+        saved = await self.result(sending)
+        events = self.act(Subscription, session, saved["conversation"], mind, after=saved["seq"])
+        try:
+            while True:
+                await self.until(events.has_news)
+                if asking.is_answered_by(event := self.act(events.take) or events.result()):
+                    return dict(event)
+        finally:
+            self.act(events.abandon)
 
     async def peers(self) -> list[dict[str, Any]]:
         return list((await self.request("peers"))["peers"])

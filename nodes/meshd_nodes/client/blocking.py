@@ -2,12 +2,12 @@
 
 import socket
 import threading
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Final, Self, TypeVar, Unpack
 
 from meshd_nodes.client import requests
-from meshd_nodes.client.conversation import RetriedRequest
+from meshd_nodes.client.conversation import RetriedRequest, Subscription
 from meshd_nodes.client.outcome import Done, Output, Progress
 from meshd_nodes.client.requests import Command, CopyFlags, CopyPath
 from meshd_nodes.client.run import FollowedRun
@@ -18,6 +18,7 @@ from meshd_nodes.platforms import host
 from meshd_protocol.wire.frames import FrameQueue
 
 if TYPE_CHECKING:
+    from meshd_nodes.client.attachments import Path
     from meshd_nodes.client.forward import Forwarding, Port
 
 T = TypeVar("T")
@@ -136,6 +137,27 @@ class Mesh:
     def wait(self, id: str, peer: str = "") -> Done:
         """Wait for a run that this device asked for earlier. An interrupt leaves it going."""
         return self.follow(id, peer).wait()
+
+    def ask(
+        self, text: str, *, attach: "Path | Iterable[Path]" = (), mind: str = "", **options: Any
+    ) -> dict[str, Any]:
+        """Give a Mind input and files, and return the `ended` event of its turn.
+
+        `options` are fields of `Send`, such as `conversation` and `id`. The turn goes on if this
+        is interrupted.
+        """
+        from meshd_nodes.client.asking import Asking
+
+        asking, session = Asking(text, attach, options), self.session
+        saved = self.result(self.act(RetriedRequest, session, asking.method, asking.body, mind))
+        events = self.act(Subscription, session, saved["conversation"], mind, after=saved["seq"])
+        try:
+            while True:
+                self.until(events.has_news)
+                if asking.is_answered_by(event := self.act(events.take) or events.result()):
+                    return dict(event)
+        finally:
+            self.act(events.abandon)
 
     def peers(self) -> list[dict[str, Any]]:
         """The paired and nearby devices."""

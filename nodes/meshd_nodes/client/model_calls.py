@@ -12,6 +12,7 @@ import anyio
 
 from meshd_nodes.client import requests
 from meshd_nodes.client.asynchronous import AsyncMesh, AsyncRun
+from meshd_nodes.client.blocks import split_blocks
 from meshd_nodes.client.outcome import Done, Output, Progress
 from meshd_nodes.client.reports import Clip, Outcome
 from meshd_nodes.client.run import FollowedRun
@@ -161,6 +162,8 @@ class ModelCall:
             return self._with_output(done.state, **facts)
         call = self._call
         text = result_text(done.result, call.tool, call.args) if call else result_text(done.result)
+        if split := split_blocks(done.result):
+            text, facts["images"] = split
         return Outcome.of_text(
             self._run.id, text, self._limit, done.state, value=done.result, **facts
         )

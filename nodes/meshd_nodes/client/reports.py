@@ -28,13 +28,17 @@ class Clip:
         self._start += data[: self._limit - len(self._start)]
         self._end = (self._end + data[-self._limit :])[-self._limit :]
 
-    def text(self, id: str, limit: int, stream: str = "") -> str:
-        """At most about `limit` bytes. A cut is marked, with how to read what is left out."""
+    def text(self, id: str, limit: int, stream: str = "", offset: int = 0) -> str:
+        """At most about `limit` bytes. A cut is marked, with how to read what is left out.
+
+        `offset` is where this output starts in all that `id` stands for.
+        """
         whole = self._start.decode(errors="replace")
         if self.size <= limit and len(whole.encode()) <= limit:
             return whole
         start, end = fitting(self._start, limit // 2), fitting(self._end[::-1], limit // 2)[::-1]
-        more = f'{WAY_TO_THE_REST}{id}", offset={len(start)}{stream and f", stream={stream!r}"})'
+        offset += len(start)
+        more = f'{WAY_TO_THE_REST}{id}", offset={offset}{stream and f", stream={stream!r}"})'
         left_out = f"\n[{self.size - len(start) - len(end)} bytes left out. For them: {more}]\n"
         return start.decode(errors="replace") + left_out + end.decode(errors="replace")
 
@@ -67,6 +71,7 @@ class Outcome:
     value: Any = None  # The tool's result, as its Hand sent it.
     stdout: str = ""  # A command's output. Of a long one, the start and the end.
     stderr: str = ""
+    images: tuple[str, ...] = ()  # In base64, until `blocks.with_pictures` takes them.
 
     @classmethod
     def refusal(cls, error: MeshError) -> Self:
@@ -112,7 +117,9 @@ class Outcome:
         cause = error.message if error else ""
         if for_remedy is not None and self.has_remedy:
             cause = cause.partition(REMEDY)[0] + for_remedy
-        lines = (self.heading(call.tool, call.device), cause, self.body)
+        lines = [self.heading(call.tool, call.device), cause, self.body]
+        if self.images:
+            lines.append(f"[Images that are not shown: {len(self.images)}.]")
         return Result(
             message=call.id,
             tool=call.tool,

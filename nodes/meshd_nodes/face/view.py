@@ -15,7 +15,7 @@ from attrs import Factory, evolve, frozen
 
 from meshd_protocol.conversation import events
 from meshd_protocol.conversation.events import PLANNED, Event
-from meshd_protocol.conversation.requests import Inquiry, Tasks, Tokens, TurnState
+from meshd_protocol.conversation.requests import Inquiry, StoredImage, Tasks, Tokens, TurnState
 from meshd_protocol.conversation.state import Head, Snapshot, advance
 from meshd_protocol.crypto.digests import summary
 from meshd_protocol.messages.links import Problem
@@ -44,6 +44,7 @@ class Said(Item):
     sender_name: str
     attached: int = 0
     delivered: bool = False
+    images: tuple[StoredImage, ...] = ()
 
 
 @frozen
@@ -75,6 +76,7 @@ class ToolUse(Item):
     decided: str = ""
     subtask: str = ""
     about: str = ""
+    images: tuple[StoredImage, ...] = ()
 
     @property
     def shown_state(self) -> str:
@@ -127,6 +129,11 @@ class Ending(Item):
     state: TurnState
     error: Problem | None
     spent: Tokens
+
+
+def image_line(image: StoredImage) -> str:
+    """What stands for an image where it cannot be shown."""
+    return one_line(f"[image: {image.name}, {image.width}x{image.height}, {size_text(image.size)}]")
 
 
 Kind = TypeVar("Kind", bound=Item)
@@ -193,7 +200,10 @@ def _added(head: Head, event: Event) -> list[Item]:
         case events.Taken():
             taken = [each for each in head.queue if each.message == id and not each.compact]
             chosen = (f"The model is {each.model}." for each in taken if each.chosen)
-            said = [Said(id, turn, each.text, each.sender_name, each.attached) for each in taken]
+            said = [
+                Said(id, turn, each.text, each.sender_name, each.attached, images=(*each.images,))
+                for each in taken
+            ]
             return [*said, *(Notice(str(event.seq), turn, text) for text in chosen)]
         case events.Reply():
             uses = [
@@ -246,6 +256,7 @@ def _updated(view: View, event: Event) -> list[Item]:
     use = evolve(use, exit_code=event.exit_code, subtask=event.subtask or use.subtask)
     if isinstance(event, events.Result):
         use = evolve(use, result=event.text, error=event.error, output="", output_start=0)
+        use = evolve(use, images=(*event.images,))
     return [use]
 
 

@@ -5,6 +5,7 @@ from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_nodes.mesh.rpc.dispatch import Dispatcher
 from meshd_nodes.mind.approvals.inbox import ApprovalInbox
 from meshd_nodes.mind.log.conversation import Conversation
+from meshd_nodes.mind.log.images import read_image
 from meshd_nodes.mind.log.registry import ConversationRegistry
 from meshd_nodes.mind.log.store import Store
 from meshd_nodes.mind.log.subscription import Subscriber
@@ -17,6 +18,7 @@ from meshd_protocol.conversation.requests import Saved, Summary
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.approvals import Approval
 from meshd_protocol.messages.links import Empty
+from meshd_protocol.text import well_formed
 from meshd_protocol.wire.convert import structure
 
 
@@ -52,6 +54,8 @@ class ConversationApi:
         dispatcher.serve(methods.MIND_MODELS, self.models)
         dispatcher.serve(methods.MIND_CREATE, self.create)
         dispatcher.serve(methods.MIND_SEND, self.send)
+        dispatcher.serve(methods.MIND_ATTACH, self.attach)
+        dispatcher.serve(methods.MIND_IMAGE, self.image)
         dispatcher.serve(methods.MIND_COMPACT, self.compact)
         dispatcher.serve(methods.MIND_STOP, self.stop)
         dispatcher.serve(methods.MIND_RESUME, self.resume)
@@ -89,6 +93,13 @@ class ConversationApi:
 
     async def send(self, request: asked.Send, channel: ServerChannel) -> Saved:
         return await self._intake.accept(request, channel)
+
+    async def attach(self, request: asked.SendFiles, channel: ServerChannel) -> Saved:
+        return await self._intake.accept(request.send, channel, files=request.files)
+
+    async def image(self, request: asked.ReadImage, _: ServerChannel) -> asked.ImageData:
+        conversation = self._conversations.find(request.conversation)
+        return read_image(self._store, conversation.id, well_formed(request.id))
 
     async def compact(self, request: asked.Compact, channel: ServerChannel) -> Saved:
         send = asked.Send(request.id, "Compact the conversation.", request.conversation or "?")

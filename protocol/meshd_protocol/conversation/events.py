@@ -9,6 +9,7 @@ from meshd_protocol.conversation.requests import (
     Inquiry,
     Mode,
     Question,
+    StoredImage,
     Tasks,
     Tokens,
     TurnState,
@@ -79,6 +80,7 @@ class Input(Event):
     compact: bool = False
     chosen: bool = False  # Its sender named the model, which later input then gets too.
     attended: bool = False
+    images: list[StoredImage] = Factory(list)
 
 
 @frozen(kw_only=True)
@@ -174,6 +176,7 @@ class Result(Progress):
     text: str
     error: Problem | None = None
     usage: Tokens = NO_TOKENS
+    images: list[StoredImage] = Factory(list)
 
 
 @frozen(kw_only=True)

@@ -11,6 +11,7 @@ from meshd_protocol.wire.convert import require
 
 Mode = Literal["strict", "normal", "review", "auto"]
 MODES: Final[tuple[Mode, ...]] = get_args(Mode)  # From the tightest to the loosest.
+MOST_IMAGES: Final = 20  # In one input, one result, and one request to a model.
 
 
 def loosens(mode: Mode, current: Mode) -> bool:
@@ -199,6 +200,52 @@ class NamedModels:
     """A Mind's models, the default first."""
 
     models: list[NamedModel] = Factory(list)
+
+
+@frozen
+class File:
+    """A file that goes with input: an image, or UTF-8 text."""
+
+    name: str
+    data: bytes
+
+
+@frozen
+class SendFiles:
+    """Input with files. It is no field of `Send`, since an older Mind would ignore that."""
+
+    send: Send
+    files: list[File]
+
+    def __attrs_post_init__(self) -> None:
+        require(len(self.files) <= 1000, "files", "must be at most 1000")
+
+
+@frozen
+class StoredImage:
+    """An image of an input or a result, as the Mind keeps it and a model sees it."""
+
+    id: str
+    name: str
+    width: int
+    height: int
+    size: int
+
+
+@frozen
+class ReadImage:
+    """Asks for a `StoredImage` of a conversation."""
+
+    conversation: str
+    id: str
+
+
+@frozen
+class ImageData:
+    """The reply to `ReadImage`."""
+
+    type: Literal["image/png", "image/jpeg"]
+    data: bytes
 
 
 @frozen

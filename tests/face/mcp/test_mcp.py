@@ -4,6 +4,7 @@ import json
 import re
 import signal
 import subprocess
+from base64 import b64decode
 from contextlib import asynccontextmanager
 
 import pytest
@@ -11,6 +12,7 @@ import trio
 from mcp import Client, StdioServerParameters, types
 
 from tests.devices import eventually, is_alive, pair
+from tests.pictures import opened, photo
 from tests.policies import answer, set_policy, waiting
 
 pytestmark = pytest.mark.needs("bwrap")
@@ -98,6 +100,15 @@ async def test_a_client_gets_the_devices_and_their_tools_with_no_model_set(lapto
 
         laptop.cli("run", "study", "--id", "mine", "--", "echo", "private", check=True)
         assert "No call of an MCP client" in await call("read_output", id="mine")
+
+
+async def test_an_image_reaches_the_client_as_an_image(laptop, study):
+    (study.shared / "me.jpg").write_bytes(photo())
+    async with connected(laptop) as call:
+        result = await call.client.call_tool("read_file", {"device": "study", "path": "me.jpg"})
+    text, image = result.content
+    assert text.text.endswith("[The image: 300x400.]")
+    assert (image.mime_type, opened(b64decode(image.data)).size) == ("image/jpeg", (300, 400))
 
 
 async def test_long_output_is_bounded_and_can_be_paged_whole(laptop, study):

@@ -12,6 +12,7 @@ from meshd_nodes.mind.models.settings import Price
 from tests.browsers import Web, chromium, new_context
 from tests.devices import eventually, pair
 from tests.mind.rig import Mind
+from tests.pictures import plain
 from tests.proxy import Proxy
 from tests.scripted_model import Call, Cut, Say, ScriptedModel, Stall, Status
 
@@ -346,6 +347,18 @@ def test_the_draft_and_the_conversation_outlast_a_resize_and_the_page(visit, min
     page = visit("")
     expect(page.locator("#head h1")).to_have_text("About narwhals")
     expect(page.get_by_label("Message")).to_have_value("Half a\nthought")
+
+
+def test_attached_images_and_those_of_a_call_are_shown(visit, mind, model, study, tmp_path):
+    (tmp_path / HOSTILE).write_bytes(plain("red", (640, 400)))
+    (study.shared / "chart.png").write_bytes(plain("blue", (1900, 300)))
+    model.script(Say(Call("read_file", device="study", path="chart.png")), "They differ.")
+    ended = mind.mesh.ask("Compare.", attach=tmp_path / HOSTILE)
+    page = visit(f"#/chat?id={ended['conversation']}")
+    for where, width in ((".said", 640), (".call", 1900)):
+        expect(page.locator(f"{where} img")).to_have_js_property("naturalWidth", width)
+    link = page.locator(".call img").get_attribute("src")
+    assert page.request.get(link.replace("&id=", "&id=0")).status == 403
 
 
 def test_a_long_conversation_opens_at_its_end_and_holds_its_place(visit, mind, model):

@@ -16,7 +16,16 @@ from textual.strip import Strip
 
 from meshd_nodes.face.text.blocks import markdown, settled_length
 from meshd_nodes.face.text.tasks import inquiry_text
-from meshd_nodes.face.view import Ending, Item, ModelAnswer, ModelQuestion, Notice, Said, ToolUse
+from meshd_nodes.face.view import (
+    Ending,
+    Item,
+    ModelAnswer,
+    ModelQuestion,
+    Notice,
+    Said,
+    ToolUse,
+    image_line,
+)
 from meshd_protocol.conversation.events import UNFINISHED
 from meshd_protocol.conversation.requests import TurnState
 from meshd_protocol.text import one_line, printable, prose, size_text
@@ -83,6 +92,10 @@ def _written(text: str) -> Text:
     return Text(prose(text).expandtabs(4))
 
 
+def _image_lines(item: Said | ToolUse) -> list[Text]:
+    return [Text(image_line(image), "dim") for image in item.images]
+
+
 class Drawing:
     """Turns items into lines of one width."""
 
@@ -102,14 +115,20 @@ class Drawing:
                 who = Text.assemble(
                     (one_line(item.sender_name), "bold blue"), *((f" · {n}", "dim") for n in notes)
                 )
-                return self.lines(Text("\n").join([who, _written(item.text)]), "▌ ", "blue")
+                said = [who, _written(item.text), *_image_lines(item)]
+                return self.lines(Text("\n").join(said), "▌ ", "blue")
             case ModelAnswer(state="streaming"):
                 return self._streaming(item.text)
             case ModelAnswer():
                 cut = self.lines(Text("[cut short]", "dim")) if item.state == "cut" else []
                 return self._markdown(item.text) + cut
             case ToolUse():
-                return [self._call_line(item, unfolded, chosen), *self._call_body(item, unfolded)]
+                images = (line for it in _image_lines(item) for line in self.lines(it, "  │ "))
+                return [
+                    self._call_line(item, unfolded, chosen),
+                    *self._call_body(item, unfolded),
+                    *images,
+                ]
             case ModelQuestion():
                 return self.lines(_written(inquiry_text(item.inquiry)), "▌ ", "yellow")
             case Notice():

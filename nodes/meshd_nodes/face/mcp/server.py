@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import socket
+from base64 import b64encode
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -15,6 +16,7 @@ from mcp.server import NotificationOptions, Server
 from mcp.server.stdio import stdio_server
 
 from meshd_nodes.client import requests
+from meshd_nodes.client.blocks import with_pictures
 from meshd_nodes.client.model_calls import SentRuns
 from meshd_nodes.client.reports import Outcome, page_text
 from meshd_nodes.face.connection import DaemonConnection
@@ -118,11 +120,11 @@ class MeshServer:
             reply = (params.input_responses or {}).get(_FORM_KEY)
             told = await self._calls.follow(mcp_call, context, reply)
         except MeshError as error:
-            return _result(name[:128], device, Outcome.refusal(error))
+            return await _result(name[:128], device, Outcome.refusal(error))
         if isinstance(told, PendingCall):
             asked: Any = {_FORM_KEY: types.ElicitRequest(params=form_for(told))}
             return types.InputRequiredResult(input_requests=asked, request_state=told.id)
-        return _result(name, device, told)
+        return await _result(name, device, told)
 
     async def _refresh(self, context: Context) -> None:
         """Refresh the catalogue, and tell the client if its tools have changed."""
@@ -158,7 +160,7 @@ class MeshServer:
         outcome = await runs.look(device, use.id, self._limit, wait)
         self._calls.told(use.id, outcome)
         wanted = "cancelled" if isinstance(use, CancelRun) else ""
-        return _result(tool, device, outcome, wanted)
+        return await _result(tool, device, outcome, wanted)
 
     async def _whole_result(self, runs: SentRuns, device: str, id: str) -> bytes:
         if self._whole[0] != id:
@@ -170,9 +172,16 @@ class MeshServer:
         return self._whole[1]
 
 
-def _result(tool: str, device: str, outcome: Outcome, wanted: str = "") -> types.CallToolResult:
+async def _result(
+    tool: str, device: str, outcome: Outcome, wanted: str = ""
+) -> types.CallToolResult:
     fine = outcome.state in ("succeeded", "waiting", wanted, *UNDER_WAY)
-    return _text(outcome.result(Planned("", tool, device)).text, failed=not fine)
+    outcome, pictures = await with_pictures(outcome)
+    result = _text(outcome.result(Planned("", tool, device)).text, failed=not fine)
+    for each in pictures:
+        data = b64encode(each.data).decode()
+        result.content.append(types.ImageContent(data=data, mime_type=each.type))
+    return result
 
 
 def _text(text: str, *, failed: bool = False) -> types.CallToolResult:

@@ -15,7 +15,7 @@ from starlette.types import ASGIApp
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.endpoint import open_socket
 from meshd_nodes.face.web.assets import asset_routes
-from meshd_nodes.face.web.downloads import download
+from meshd_nodes.face.web.downloads import download, show_image
 from meshd_nodes.face.web.guard import Guard
 from meshd_nodes.face.web.page import ActionResult
 from meshd_nodes.face.web.pages import ACTIONS, PAGES
@@ -97,6 +97,10 @@ class _Routes:
         cookie = request.cookies.get(self._cookie(request), "")
         return await download(self._site, cookie, request.query_params)
 
+    async def image(self, request: Request) -> Response:
+        cookie = request.cookies.get(self._cookie(request), "")
+        return await show_image(self._site, cookie, request.query_params)
+
     async def act(self, request: Request) -> Response:
         self._require_operator(request)
         if not (action := ACTIONS.get(request.path_params["action"])):
@@ -137,6 +141,7 @@ def application(site: WebSite, hosts: frozenset[str]) -> ASGIApp:
         Route("/stream", routes.stream, methods=["POST"]),
         Route("/do/{action}", routes.act, methods=["POST"]),
         Route("/artifact", routes.artifact),
+        Route("/image", routes.image),
         *asset_routes(),
     ]
     failures = dict.fromkeys((MeshError, OSError, ClientDisconnect), _refuse)

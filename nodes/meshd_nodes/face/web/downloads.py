@@ -1,6 +1,6 @@
-"""Artifacts for a browser. It fetches a link or an image by itself, and then sends no key.
+"""Artifacts and images for a browser. It fetches them by itself, and then sends no key.
 
-So the link holds a signature by that key, for one artifact. It also needs the browser's cookie.
+So the link holds a signature by that key, for one file. It also needs the browser's cookie.
 """
 
 import hmac
@@ -18,6 +18,7 @@ from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.endpoint import open_socket
 from meshd_nodes.face.web.screen import Screen, WebSite
 from meshd_protocol import methods
+from meshd_protocol.conversation.requests import ReadImage
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.links import ById
 from meshd_protocol.text import one_line
@@ -37,23 +38,46 @@ def image_type(name: str) -> str:
 def link(screen: Screen, mind: str, artifact: Artifact) -> str:
     """The signed address from which this screen's browser can download an artifact."""
     which = {"mind": mind, "id": artifact.id, "delivery": artifact.delivery}
-    signature = _signature(screen.site.keys[screen.browser.id], *which.values())
-    return f"/artifact?{urlencode({**which, 'browser': screen.browser.id, 'signed': signature})}"
+    return _signed(screen, "/artifact", which)
 
 
-async def download(site: WebSite, cookie: str, query: QueryParams) -> Response:
-    """Check a signed link, and stream its artifact for as long as the browser has access."""
-    mind, id, delivery = (query.get(name, "") for name in ("mind", "id", "delivery"))
+def image_link(screen: Screen, mind: str, conversation: str, id: str) -> str:
+    """The signed address of an image in a conversation."""
+    return _signed(screen, "/image", {"mind": mind, "conversation": conversation, "id": id})
+
+
+def _signed(screen: Screen, path: str, which: dict[str, str]) -> str:
+    signature = _signature(screen.site.keys[screen.browser.id], path, *which.values())
+    return f"{path}?{urlencode({**which, 'browser': screen.browser.id, 'signed': signature})}"
+
+
+def _admit(site: WebSite, cookie: str, query: QueryParams, *which: str) -> Callable[[], None]:
+    """Check a link's signature and its browser. Returns the check of the browser, to repeat."""
     key = site.keys.get(query.get("browser", ""), "")
 
     def check() -> None:
         if site.closing or not site.passes.find(cookie + key):
             raise MeshError(Code.DENIED, _NO_ACCESS)
 
-    expected = _signature(key, mind, id, delivery).encode()
+    expected = _signature(key, *which).encode()
     if not (key and hmac.compare_digest(expected, query.get("signed", "").encode())):
         raise MeshError(Code.DENIED, _NO_ACCESS)
     check()
+    return check
+
+
+async def show_image(site: WebSite, cookie: str, query: QueryParams) -> Response:
+    mind, conversation, id = (query.get(name, "") for name in ("mind", "conversation", "id"))
+    _admit(site, cookie, query, "/image", mind, conversation, id)
+    async with AsyncMesh(open_socket(site.home)) as mesh:
+        image = await mesh.send(methods.MIND_IMAGE, ReadImage(conversation, id), mind)
+    return Response(image.data, media_type=image.type)
+
+
+async def download(site: WebSite, cookie: str, query: QueryParams) -> Response:
+    """Check a signed link, and stream its artifact for as long as the browser has access."""
+    mind, id, delivery = (query.get(name, "") for name in ("mind", "id", "delivery"))
+    check = _admit(site, cookie, query, "/artifact", mind, id, delivery)
     async with AsyncMesh(open_socket(site.home)) as mesh:
         artifact = await mesh.send(methods.ARTIFACT_FIND, ById(id), mind)
     if artifact.delivery != delivery:

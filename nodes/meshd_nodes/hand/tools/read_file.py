@@ -8,6 +8,7 @@ from typing import Any, Final
 
 import trio
 
+from meshd_nodes import images
 from meshd_nodes.files.opening import Cursor, open_file
 from meshd_nodes.hand.runs.run import Run
 from meshd_nodes.hand.runs.toolbox import Tool, built_in
@@ -32,9 +33,25 @@ def _read(limit: int, asked: ReadFile, run: Run) -> dict[str, Any]:
     with offering_real_name(run), Cursor() as cursor:
         file, facts = open_file(*cursor.at(run.verdict.path))
     try:
+        if asked.image and images.format_of(fs.pread(file, images.SIGNATURE_SIZE, 0)):
+            return _image(file, facts.st_size, asked.path)
         return _page(file, facts.st_size, asked, limit)
     finally:
         os.close(file)
+
+
+def _image(file: int, size: int, path: str) -> dict[str, Any]:
+    """The image as MCP's content blocks. It is scaled here, since the file may fit no message."""
+    images.check_size(path, size)
+    with open(file, "rb", closefd=False) as opened:
+        opened.seek(0)
+        picture = images.prepare(path, opened.read(size))
+    data = b64encode(picture.data).decode()
+    about = {"type": "text", "text": "The file has {}x{} pixels.".format(*picture.original)}
+    return {
+        "content": [about, {"type": "image", "mimeType": picture.type, "data": data}],
+        "size": size,
+    }
 
 
 def _page(file: int, size: int, asked: ReadFile, limit: int) -> dict[str, Any]:
@@ -101,7 +118,9 @@ def _take(chunks: Iterator[bytes], decoder: TextDecoder, asked: ReadFile, limit:
 def _unreadable(file: int, asked: ReadFile, what: str) -> MeshError:
     marked = marked_as(fs.pread(file, 4, 0))
     advice = "If it is text, name its encoding, such as cp1252, latin-1 or utf-16-le."
-    if marked and marked != asked.encoding.upper():
+    if format := images.format_of(fs.pread(file, images.SIGNATURE_SIZE, 0)):
+        what, advice = f"{what}: it is a {format} image", "To see it, use image=true."
+    elif marked and marked != asked.encoding.upper():
         what, advice = f"{marked} text", f"Read it with encoding={marked.lower()}."
     return MeshError(
         Code.INVALID,

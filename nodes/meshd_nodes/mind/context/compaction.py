@@ -91,6 +91,7 @@ def _as_transcript(message: Message) -> str:
     lines = [f"RESULT: {result.text}" for result in message.results]
     if message.text:
         lines.append(f"{message.role.upper()}: {message.text}")
+    lines += (f"IMAGE, which will no longer be shown: {image.name}" for image in message.images)
     return "\n".join([*lines, *(f"CALL: {call.name} {call.arguments}" for call in message.calls)])
 
 

@@ -58,6 +58,15 @@ MIGRATIONS: Final = [
         ON CONFLICT (id) DO UPDATE SET updated = new.at, busy = new.busy;
     END
     """,
+    """
+    CREATE TABLE images (
+        conversation TEXT NOT NULL,
+        id TEXT NOT NULL,
+        type TEXT NOT NULL,
+        data BLOB NOT NULL,
+        PRIMARY KEY (conversation, id)
+    )
+    """,
 ]
 BUSY: Final = "SELECT id FROM conversations WHERE busy"
 

@@ -15,6 +15,7 @@ Importing this is cheap: the HTTP library is loaded by the first request.
 from meshd_nodes.mind.models.client import Models
 from meshd_nodes.mind.models.records import (
     ContextOverflow,
+    Image,
     Message,
     ModelReply,
     Prompt,
@@ -30,6 +31,7 @@ from meshd_nodes.mind.models.settings import ModelSettings
 
 __all__ = [
     "ContextOverflow",
+    "Image",
     "Message",
     "ModelReply",
     "ModelSettings",

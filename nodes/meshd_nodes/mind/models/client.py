@@ -3,6 +3,7 @@
 import os
 import random
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Final
 
 import trio
@@ -13,11 +14,13 @@ from meshd_nodes.home import Home
 from meshd_nodes.mind.models.encoding import withhold_reasoning
 from meshd_nodes.mind.models.failures import (
     HungUp,
+    ImagesRefused,
     RateLimited,
     ReasoningRefused,
     Transient,
     wrong_key,
 )
+from meshd_nodes.mind.models.images import ImageSender
 from meshd_nodes.mind.models.keys import KEYED_URLS, key_for
 from meshd_nodes.mind.models.markup import Miswritten
 from meshd_nodes.mind.models.model_file import load_all, load_settings
@@ -49,6 +52,7 @@ class Models:
         self._keys = keys or {}
         self._servers: dict[tuple[str, ...], ModelServer] = {}
         self._loading = trio.Lock()
+        self._images = ImageSender()
 
     def settings(self, label: str = "") -> ModelSettings:
         """The model of that name in `model.toml`, or the default. Raises if there is none."""
@@ -78,6 +82,16 @@ class Models:
         `on_retry` gets the reason for another attempt: all text so far is void. Raises
         ContextOverflow, or another MeshError of one line. Cancelling closes the request.
         """
+        ask = partial(self._reply, settings, on_text, on_retry)
+        return await self._images.send(settings, prompt, ask, on_retry)
+
+    async def _reply(
+        self,
+        settings: ModelSettings,
+        on_text: Callable[[str], object],
+        on_retry: Callable[[str], object],
+        prompt: Prompt,
+    ) -> ModelReply:
         server = await self.server(settings)
         prompt = evolve(prompt, tools=[*map(portable, prompt.tools)] if settings.tools else ())
         attempts, redialled = 0, False
@@ -99,6 +113,8 @@ class Models:
                     redialled = True
                     continue
                 attempts += 1
+                if trouble.may_be_images and attempts >= settings.attempts:
+                    raise ImagesRefused(Code.MODEL, f"Each time, {trouble}.") from None
                 pause = _pause(settings, attempts, trouble)
                 on_retry(f"{trouble}. The next try is in {pause:.1f} s.")
                 await trio.sleep(pause)

@@ -77,6 +77,8 @@ class ReplyDraft(ABC):
             Reasoning(self._source, json.dumps(block), *place) for block, *place in self.reasoning()
         ]
         size = len(text) + sum(len(piece) for call in self.calls for piece in call.pieces)
+        for image in prompt.images:  # It counts by its pixels, and not by its base64.
+            request_size += image.tokens * _BYTES_PER_TOKEN - image.size * 4 // 3
         usage = evolve(
             self.usage,
             input=self.usage.input or request_size // _BYTES_PER_TOKEN,

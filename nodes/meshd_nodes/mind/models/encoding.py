@@ -11,7 +11,7 @@ from typing import Any, Final
 
 from attrs import evolve
 
-from meshd_nodes.mind.models.records import Message, ToolCall, ToolResult
+from meshd_nodes.mind.models.records import ContentPart, Image, Message, ToolCall, ToolResult
 from meshd_protocol.errors import MeshError
 
 Json = dict[str, Any]
@@ -51,6 +51,17 @@ def withhold_reasoning(messages: Iterable[Message]) -> bool:
 def result_text(result: ToolResult) -> str:
     """A result as text that also tells of a failure, for a format that has no flag for one."""
     return f"Error: {result.text}" if result.failed else result.text or "(empty)"
+
+
+def content_blocks(
+    parts: Iterable[ContentPart], text_type: str, image_block: Callable[[Image], Json]
+) -> list[Json]:
+    """Text and images as a format's blocks. Providers refuse a blank text."""
+    return [
+        image_block(part) if isinstance(part, Image) else {"type": text_type, "text": part.text}
+        for part in parts
+        if isinstance(part, Image) or part.text.strip()
+    ]
 
 
 def argument_text(call: ToolCall) -> str:

@@ -49,6 +49,8 @@ _WAIT: Final = re.compile(
 class Transient(Exception):
     """Another attempt may succeed. `wait` is the pause that the server asked for."""
 
+    may_be_images = False  # Some servers simply crash on one.
+
     def __init__(self, reason: str, wait: float | None = None) -> None:
         super().__init__(reason)
         self.wait = wait
@@ -80,6 +82,22 @@ class NeedsResponses(MeshError):
 
 class ReasoningRefused(MeshError):
     """The server no longer accepts the reasoning in the history, as after a summary or new key."""
+
+
+class ImagesRefused(MeshError):
+    """The server refused a request that had images, and they may be why."""
+
+
+def with_images(failure: Exception, status: int) -> Exception:
+    """What a `refusal` means for a request that had images."""
+    is_named = re.search(r"image|\bvision|multi-?modal|mmproj", str(failure), re.IGNORECASE)
+    if isinstance(failure, Transient):
+        failure.may_be_images = status == 500
+        blamed = bool(is_named) and status in (200, 500, 501)
+    else:
+        is_unexplained = type(failure) is MeshError and failure.code == Code.MODEL
+        blamed = status == 413 or (is_unexplained and status in (400, 403, 404, 415, 422))
+    return ImagesRefused(Code.MODEL, str(failure)) if blamed else failure
 
 
 def refusal(

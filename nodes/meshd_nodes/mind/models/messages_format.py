@@ -9,9 +9,24 @@ from functools import partial
 from typing import Final
 
 from meshd_nodes.mind.models.draft import DraftCall, Format, ReplyDraft
-from meshd_nodes.mind.models.encoding import Json, call_name, request_body, valid_arguments
+from meshd_nodes.mind.models.encoding import (
+    Json,
+    call_name,
+    content_blocks,
+    request_body,
+    valid_arguments,
+)
 from meshd_nodes.mind.models.failures import gave_up
-from meshd_nodes.mind.models.records import Message, Prompt, Stop, ToolCall, Usage
+from meshd_nodes.mind.models.records import (
+    Image,
+    Message,
+    Prompt,
+    Stop,
+    Text,
+    ToolCall,
+    ToolResult,
+    Usage,
+)
 from meshd_nodes.mind.models.settings import ModelSettings
 
 _MAX_OUTPUT: Final = 8192  # The API wants a figure, and every model takes this one.
@@ -52,11 +67,14 @@ def _translate(source: str, message: Message) -> list[Json]:
         {
             "type": "tool_result",
             "tool_use_id": _valid_id(result.call_id),
-            "content": result.text if result.text.strip() else "(empty)",
+            "content": _result_content(result),
             "is_error": result.failed,
         }
         for result in message.results
     ]
+    if message.images:
+        content += content_blocks(message.content, "text", _image_block)
+        return [{"role": message.role, "content": content}]
     text = calls = 0
     for block in message.reasoning:  # Each goes back in the place where it came.
         if block.source == source:
@@ -69,6 +87,17 @@ def _translate(source: str, message: Message) -> list[Json]:
     while content[-1]["type"].endswith("thinking"):  # Not accepted as the last block.
         content.pop()
     return [{"role": message.role, "content": content}]
+
+
+def _result_content(result: ToolResult) -> str | list[Json]:
+    if result.images:
+        return content_blocks([Text(result.text), *result.images], "text", _image_block)
+    return result.text if result.text.strip() else "(empty)"
+
+
+def _image_block(image: Image) -> Json:
+    kind, data = image.encoded()
+    return {"type": "image", "source": {"type": "base64", "media_type": kind, "data": data}}
 
 
 def _blocks(text: str, calls: list[ToolCall]) -> Iterator[Json]:

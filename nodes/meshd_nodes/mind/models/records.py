@@ -1,17 +1,22 @@
 """What is sent to a model and what comes back, in a form that is the same for every provider."""
 
 import json
-from collections.abc import Sequence
+from base64 import b64encode
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, Final, Literal, TypeAlias
 
 from attrs import Factory, field, frozen
 
+from meshd_protocol.conversation.requests import ImageData
 from meshd_protocol.errors import Code, MeshError
 
 # "length": the reply ran out of room, and a call that was cut off is left out.
 # "refused": the provider's filter ended it, and it has no calls.
 Stop = Literal["done", "length", "refused"]
+
+PIXELS_PER_TOKEN: Final = 750  # Anthropic's figure. Most others count fewer tokens.
+_TOKENS_AROUND_AN_IMAGE: Final = 85
 
 
 @frozen
@@ -44,12 +49,37 @@ class ToolCall:
 
 
 @frozen
+class Image:
+    """A picture in a message or a result. Its bytes are loaded only to be sent."""
+
+    id: str
+    name: str
+    pixels: int
+    size: int
+    load: Callable[[], ImageData] = field(eq=False)
+
+    @property
+    def tokens(self) -> int:
+        """An estimate."""
+        return _TOKENS_AROUND_AN_IMAGE + self.pixels // PIXELS_PER_TOKEN
+
+    def encoded(self) -> tuple[str, str]:
+        """Its media type, and its bytes in base64."""
+        loaded = self.load()
+        return loaded.type, b64encode(loaded.data).decode()
+
+    def url(self) -> str:
+        return "data:{};base64,{}".format(*self.encoded())
+
+
+@frozen
 class ToolResult:
     """What the model is told of the outcome of one ToolCall."""
 
     call_id: str
     text: str
     failed: bool = False
+    images: list[Image] = Factory(list)
 
 
 @frozen
@@ -69,9 +99,8 @@ class Text:
     text: str
 
 
-# One piece of a message's content. Another kind, such as an image, joins this union, gets its size
-# in `Message`, and is translated in each of the three `*_format.py` files.
-ContentPart: TypeAlias = Text
+# One piece of a message's content. Each of the three `*_format.py` files translates every kind.
+ContentPart: TypeAlias = Text | Image
 
 
 def _as_parts(content: str | list[ContentPart]) -> list[ContentPart]:
@@ -97,16 +126,22 @@ class Message:
     @cached_property
     def text(self) -> str:
         """The text of the content, with an empty line between one part and the next."""
-        return "\n\n".join(part.text for part in self.content)
+        return "\n\n".join(part.text for part in self.content if isinstance(part, Text))
+
+    @cached_property
+    def images(self) -> list[Image]:
+        """Those of its results, and then those of its content."""
+        own = (part for part in self.content if isinstance(part, Image))
+        return [*(image for result in self.results for image in result.images), *own]
 
     @cached_property
     def is_empty(self) -> bool:
         """Whether it has nothing to send but white space and reasoning."""
-        return not (self.calls or self.results or self.text.strip())
+        return not (self.calls or self.results or self.images or self.text.strip())
 
     @cached_property
     def size(self) -> int:
-        """Its length in characters, without the reasoning."""
+        """Its length in characters, without the reasoning and the images."""
         texts = (*(call.arguments for call in self.calls), *(each.text for each in self.results))
         return len(self.text) + sum(map(len, texts))
 
@@ -143,6 +178,11 @@ class Prompt:
     system: str
     messages: Sequence[Message]
     tools: Sequence[ToolSpec] = ()
+
+    @property
+    def images(self) -> list[Image]:
+        return [image for message in self.messages for image in message.images]
+
     is_correction: bool = False  # It ends by sending back a reply that had a call as text.
 
 

@@ -10,11 +10,12 @@ from meshd_nodes.mind.models.encoding import (
     Json,
     argument_text,
     call_name,
+    content_blocks,
     request_body,
     result_text,
 )
 from meshd_nodes.mind.models.failures import ErrorEvent
-from meshd_nodes.mind.models.records import Message, Prompt, Usage
+from meshd_nodes.mind.models.records import Image, Message, Prompt, Text, ToolResult, Usage
 from meshd_nodes.mind.models.settings import ModelSettings
 
 
@@ -43,7 +44,7 @@ def _body(settings: ModelSettings, prompt: Prompt) -> bytes:
 def _translate(source: str, message: Message) -> list[Json]:
     """One message as this API has it: each result, text, call and reasoning is an item."""
     results = [
-        {"type": "function_call_output", "call_id": result.call_id, "output": result_text(result)}
+        {"type": "function_call_output", "call_id": result.call_id, "output": _output(result)}
         for result in message.results
     ]
     calls = [
@@ -68,12 +69,25 @@ def _translate(source: str, message: Message) -> list[Json]:
             elif item["type"] != "reasoning":
                 continue
             items.append(item)
-    if text := message.text[length:]:
+    if any(isinstance(part, Image) for part in message.content):
+        content = content_blocks(message.content, "input_text", _image_block)
+        items.append({"type": "message", "role": message.role, "content": content})
+    elif text := message.text[length:]:
         items.append({"type": "message", "role": message.role, "content": text})
     items += calls
     while items and items[-1]["type"] == "reasoning":
         items.pop()
     return [*results, *items]
+
+
+def _output(result: ToolResult) -> str | list[Json]:
+    if not result.images:
+        return result_text(result)
+    return content_blocks([Text(result_text(result)), *result.images], "input_text", _image_block)
+
+
+def _image_block(image: Image) -> Json:
+    return {"type": "input_image", "image_url": image.url(), "detail": "auto"}
 
 
 class ResponsesDraft(ReplyDraft):

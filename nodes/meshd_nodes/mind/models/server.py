@@ -22,6 +22,7 @@ from meshd_nodes.mind.models.failures import (
     Transient,
     quoted,
     refusal,
+    with_images,
     wrong_url,
 )
 from meshd_nodes.mind.models.messages_format import MESSAGES
@@ -85,7 +86,8 @@ class ModelServer:
                 if not response.is_success:
                     said, wait = await _error_body(response), response.headers.get("retry-after")
                     quirks.learn(said, tried)
-                    raise refusal(settings, self.key, response.status_code, said, wait or "")
+                    failure = refusal(settings, self.key, response.status_code, said, wait or "")
+                    raise with_images(failure, response.status_code) if prompt.images else failure
                 await _read_events(settings, response, draft)
             return draft.reply(prompt, len(body), settings.max_output)
         except httpx2.SSEError:
@@ -105,7 +107,8 @@ class ModelServer:
             raise Transient("its reply was cut off") from None
         except ErrorEvent as error:
             quirks.learn(error.body, tried)
-            raise refusal(settings, self.key, 200, error.body) from None
+            failure = refusal(settings, self.key, 200, error.body)
+            raise (with_images(failure, 200) if prompt.images else failure) from None
         except (ValueError, TypeError, LookupError, AttributeError):
             raise Transient("its reply was not in the provider's format") from None
 

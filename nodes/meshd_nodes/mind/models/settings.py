@@ -61,6 +61,7 @@ class ModelSettings:
     window: int = 32768  # Tokens, of the prompt and the reply together.
     max_output: int = 0  # Tokens in one reply. 0 leaves it to the server.
     tools: bool = True  # False: the server drops or refuses tools, so none are sent.
+    images: bool = True  # False: the model takes none, and is told of each in words.
     thinking: bool = False  # Ask for Anthropic's adaptive thinking.
     responses: bool = False  # Use the Responses API at `url`, as at OpenAI's own.
     attempts: int = 5

@@ -8,6 +8,7 @@ import trio
 from attrs import evolve, frozen
 
 from meshd_nodes.client.asynchronous import AsyncMesh
+from meshd_nodes.client.blocks import with_pictures
 from meshd_nodes.client.model_calls import ModelCall
 from meshd_nodes.client.outcome import Progress
 from meshd_nodes.client.reports import Outcome
@@ -15,7 +16,9 @@ from meshd_nodes.mind.approvals.permission import NewPermission, Permission
 from meshd_nodes.mind.context.turn import TurnContext
 from meshd_nodes.mind.hands.runs import Runs
 from meshd_nodes.mind.log.conversation import Conversation
+from meshd_nodes.mind.log.images import keep_images
 from meshd_nodes.mind.log.store import Store
+from meshd_nodes.mind.models.records import PIXELS_PER_TOKEN
 from meshd_nodes.mind.tools.workspace import Workspace
 from meshd_protocol.conversation import events
 from meshd_protocol.conversation.events import Planned
@@ -23,7 +26,7 @@ from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.links import Problem
 from meshd_protocol.messages.runs import Call, ToolInfo
 from meshd_protocol.model_tools import BACKGROUND
-from meshd_protocol.text import one_line
+from meshd_protocol.text import one_line, well_formed
 
 Arguments = TypeVar("Arguments")
 Offers = Mapping[str, Sequence[ToolInfo]]  # Each Hand's tools, by the name of its device.
@@ -162,8 +165,15 @@ class TurnCalls:
         If this raises or is cancelled, the end of the turn finds out what became of the call.
         """
         outcome = await self._outcome(intent, limit)
-        result = outcome.result(intent.planned, intent.for_remedy)
-        self.turn.conversation.append(result, whole=outcome.whole)
+        planned, conversation, images = intent.planned, self.turn.conversation, []
+        if outcome.images:  # They get as many tokens as a text of `limit` bytes may take.
+            outcome, pictures = await with_pictures(outcome, limit // 3 * PIXELS_PER_TOKEN)
+            source = planned.args.get("path") if planned.tool == "read_file" else planned.tool
+            name = well_formed(f"{planned.device}:{source}")[-200:]
+            named = [(name, picture) for picture in pictures]
+            images = keep_images(self._store, conversation.id, planned.id, named)
+        result = evolve(outcome.result(planned, intent.for_remedy), images=images)
+        conversation.append(result, whole=outcome.whole)
         return outcome
 
     async def read(self, planned: Planned) -> Outcome:

@@ -7,16 +7,17 @@ from typing import Final
 
 from attrs import evolve
 
-from meshd_nodes.client.reports import Clip
 from meshd_nodes.mesh.device import Device
 from meshd_nodes.mesh.peers import Peers
 from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_nodes.mind.context.projection import Accepted
 from meshd_nodes.mind.log.conversation import Conversation
+from meshd_nodes.mind.log.images import keep_images
 from meshd_nodes.mind.log.registry import ConversationRegistry, conversation_id
 from meshd_nodes.mind.log.store import Store
 from meshd_nodes.mind.models import Models, ModelSettings
 from meshd_nodes.mind.settings import MindSettings
+from meshd_nodes.mind.turns.attachments import Attachments
 from meshd_nodes.mind.turns.loops import Loops
 from meshd_nodes.mind.turns.workflow import Workflows
 from meshd_protocol.conversation import events
@@ -29,7 +30,6 @@ from meshd_protocol.wire.codec import canonical
 from meshd_protocol.wire.convert import structure
 from meshd_protocol.workflows.specs import SpecSet
 
-_ATTACHMENT_SHOWN: Final = 1.25  # Bytes for each token of the window: about a third of it.
 _WINDOW_OF_AN_AGENT: Final = 32768
 
 
@@ -87,6 +87,7 @@ class Intake:
         before: Sequence[events.Event] = (),
         terms: bytes = b"",
         needs_model: bool = True,
+        files: Sequence[asked.File] = (),
     ) -> Saved:
         """Queue the input, and return once it is on the disk. A repeat of its id changes nothing.
 
@@ -95,6 +96,9 @@ class Intake:
         set.
         """
         sender = channel.caller.device
+        attachments = Attachments(request.attachment, files)
+        if files:  # This waits, so it comes before all that is looked up.
+            terms += await attachments.prepare(self._window_for(request))
         # A conversation that was created with this id is the one that the input would begin.
         name = request.conversation or conversation_id(request.id)
         begun = request.conversation or self._store.starting_with(name)
@@ -121,6 +125,7 @@ class Intake:
                 channel,
                 digest,
                 before,
+                attachments,
                 compact=compact,
                 needs_model=needs_model,
             )
@@ -134,6 +139,7 @@ class Intake:
         channel: ServerChannel,
         digest: bytes,
         before: Sequence[events.Event],
+        attachments: Attachments,
         *,
         compact: bool,
         needs_model: bool,
@@ -155,9 +161,8 @@ class Intake:
                 f"An operator cannot raise the budgets of {self._device.name}, which are "
                 f"{settings.tokens:,} tokens and {settings.seconds:g} s.",
             )
-        attachment = request.attachment.encode(errors="replace")
-        limit = round((model.window if model else _WINDOW_OF_AN_AGENT) * _ATTACHMENT_SHOWN)
-        accepted = Accepted(model, digest, Clip(limit, attachment).text(request.id, limit))
+        attachment, window = attachments.whole(), model.window if model else _WINDOW_OF_AN_AGENT
+        accepted = Accepted(model, digest, attachments.shown(request.id, window))
         input = events.Input(
             message=request.id,
             text=text,
@@ -177,9 +182,10 @@ class Intake:
         conversation = conversation or self._conversations.create(request.id, created)
         if not request.scheduled:
             self._store.set_last(conversation.id)
+        images = keep_images(self._store, conversation.id, request.id, attachments.pictures)
         for event in before:
             conversation.append(event)
-        input = conversation.append(input, accepted, attachment or None)
+        input = conversation.append(evolve(input, images=images), accepted, attachment or None)
         self._loops.wake(conversation)
         return input
 
@@ -198,6 +204,12 @@ class Intake:
             if optional and error.code == Code.NO_MODEL:
                 return None
             raise
+
+    def _window_for(self, request: asked.Send) -> int:
+        name = request.conversation
+        label = request.model or (self._conversations.find_root(name).head.model if name else "")
+        model = self._model(label, optional=True)
+        return model.window if model else _WINDOW_OF_AN_AGENT
 
     def _check_limits(self, text: str, conversation: Conversation | None) -> None:
         settings = self._settings()

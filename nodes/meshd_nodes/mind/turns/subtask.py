@@ -63,7 +63,9 @@ class Subtasks:
         )
         running = events.Progress(message=id, tool="subtask", state="running", subtask=child.id)
         parent.conversation.append(running)
-        request = evolve(given, message=id, turn="", text=task, attached=0, interject=False)
+        request = evolve(
+            given, message=id, turn="", text=task, attached=0, images=[], interject=False
+        )
         if not self._store.input(id):  # After a restart, it has been given its task.
             if spec:
                 child.append(SpecSet(brief=spec))

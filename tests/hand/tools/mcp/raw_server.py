@@ -12,7 +12,7 @@ def answer(request, **body):
     print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **body}), flush=True)
 
 
-print("Welcome to raw 1.0", flush=True)
+print("Welcome to raw 1.0\nListening on {stdio}...", end="", flush=True)
 while (gate := os.environ.get("GATE")) and not os.path.exists(gate):
     open(f"{gate}.reached", "w").close()
     time.sleep(0.02)
@@ -34,10 +34,10 @@ for request in map(json.loads, sys.stdin):
             print("raw", params["name"], file=diary)
         match params["name"]:
             case "chatty":
-                os.write(1, b'debugging\n\xff\xfe\n{"level": "info"}\n')
+                os.write(1, b'debugging\n\xff\xfe\n{"level": "info"}\n{"id": 1} 50%\r')
                 answer(request, result={"content": [{"type": "text", "text": "fine\x1b[2J"}]})
             case "mangled":
-                print("oops", end="")
+                print('{"jsonrpc": "2.0", "id": ', end="")
                 answer(request, result={"content": []})
             case "endless":
                 while True:

@@ -7,6 +7,7 @@ from meshd_nodes.face.pending import PendingCall
 from meshd_nodes.face.text.blocks import settled_length
 from meshd_nodes.face.text.tasks import progress, task_lines
 from meshd_nodes.face.view import ModelAnswer, TaskChange, View, apply
+from meshd_nodes.face.web.downloads import image_link
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.pages import transcript
 from meshd_nodes.face.web.pages.approvals import card
@@ -44,6 +45,9 @@ class ConversationFollower:
         self._screen = screen
         self._mind, self._id, self._last = mind, id, last
         self._to = {"mind": mind, "conversation": id}
+        self._entry = partial(
+            transcript.entry, mind=mind, image_link=partial(image_link, screen, mind, id)
+        )
         self._view = View()
         self._settled: str | None = None  # The start of the draft, which need not be drawn again.
 
@@ -71,7 +75,7 @@ class ConversationFollower:
             for item in view.changed:
                 is_draft = isinstance(item, ModelAnswer) and item.state in ("streaming", "void")
                 if not (is_draft or isinstance(item, TaskChange)):
-                    draw = partial(transcript.entry, item, self._mind)
+                    draw = partial(self._entry, item)
                     screen.put("transcript", transcript.entry_id(item), draw)
         if view.draft is not before.draft or not before.current:
             self._draw_draft(view.draft.text if view.draft else "")
@@ -109,7 +113,7 @@ class ConversationFollower:
         more = route("chat", mind=self._mind, id=self._id, last=self._last * 3)
         return (
             view.after > 0 and h("a.button.earlier", "Show earlier", href=more, id="earlier"),
-            [transcript.entry(item, self._mind) for item in view.items if item is not view.draft],
+            [self._entry(item) for item in view.items if item is not view.draft],
         )
 
     def _head(self, *, stale: bool = False) -> Content:

@@ -4,8 +4,11 @@ The SDK's own stdio transport would hold a line of any length, and lose track of
 leave their group. So its session runs over the pipes of a `Process`.
 """
 
+import json
+import re
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import islice
 from typing import Any, Final, NoReturn
 
 import anyio
@@ -30,6 +33,7 @@ log = structlog.get_logger()
 
 _OUTPUT_KEPT: Final = 400
 _MOST_TOOLS: Final = 1000
+_MOST_STARTS: Final = 8  # Objects in a line that are tried as its message.
 _SETTLE_SECONDS: Final = 0.5  # For an exit status and the last output to catch up with each other.
 
 
@@ -164,6 +168,9 @@ class McpSession:
         raise ServerFault("closed its output")
 
     async def _hear(self, line: bytes) -> None:
+        start = _message_start(line)
+        self._remember(line[:start])
+        line = line[start:]
         try:
             message = types.jsonrpc_message_adapter.validate_json(line, by_name=False)
         except ValueError:
@@ -198,6 +205,22 @@ class McpSession:
         status = await self._process.wait()
         await trio.sleep(_SETTLE_SECONDS)
         raise ServerFault(f"exited with status {status}")
+
+
+def _message_start(line: bytes) -> int:
+    """Where a line's message begins, after a banner or the like that had no line end.
+
+    It is the object that closes at the end of the line.
+    """
+    if b'"jsonrpc"' in line:
+        text, decoder = line.decode("latin-1").rstrip(), json.JSONDecoder()
+        for start in islice(re.finditer(r'{\s*"', text), _MOST_STARTS):
+            if '"jsonrpc"' in text[: start.start()]:
+                break  # That was a message too, and is mangled.
+            with suppress(ValueError, RecursionError):
+                if decoder.raw_decode(text, start.start())[1] == len(text):
+                    return start.start()
+    return 0
 
 
 def _can_be_sent(value: object) -> bool:

@@ -1,0 +1,66 @@
+"""What comes with an input, and how much of it a model is shown at once."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Final
+
+import trio
+
+from meshd_nodes.client.reports import Clip
+from meshd_nodes.images import Picture, format_of, prepare
+from meshd_nodes.mind.models.records import PIXELS_PER_TOKEN
+from meshd_protocol.conversation.requests import MOST_IMAGES, File
+from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.text import one_line, well_formed
+from meshd_protocol.wire.codec import canonical
+
+# For each token of the window. The texts get about a third of it, and the images a quarter.
+_BYTES_SHOWN: Final = 1.25
+_PIXELS_SHOWN: Final = PIXELS_PER_TOKEN // 4
+
+
+class Attachments:
+    """The piped text and the files of one input. The files count once `prepare` has run."""
+
+    def __init__(self, piped: str, files: Sequence[File]) -> None:
+        self.pictures: list[tuple[str, Picture]] = []
+        self._files = files
+        self._texts = [("", piped.encode(errors="replace"))] if piped else []  # With headings.
+
+    async def prepare(self, window: int) -> bytes:
+        """Check the files and scale the images, in a thread. Returns the files' digest."""
+        return await trio.to_thread.run_sync(self._prepare, window, abandon_on_cancel=True)
+
+    def whole(self) -> bytes:
+        """All the texts, as `read_output` pages through them."""
+        return b"".join(heading.encode() + text for heading, text in self._texts)
+
+    def shown(self, id: str, window: int) -> str:
+        """The texts for the prompt. Short ones are whole, and the others share what is left."""
+        space, sizes = round(window * _BYTES_SHOWN), sorted(len(text) for _, text in self._texts)
+        while len(sizes) > 1 and sizes[0] <= space // len(sizes):
+            space -= sizes.pop(0)
+        limit, offset, shown = max(2, space // (len(sizes) or 1)), 0, ""
+        for heading, text in self._texts:
+            offset += len(heading.encode())
+            shown += heading + Clip(limit, text).text(id, limit, offset=offset)
+            offset += len(text)
+        return shown
+
+    def _prepare(self, window: int) -> bytes:
+        count = sum(bool(format_of(file.data)) for file in self._files)
+        if count > MOST_IMAGES:
+            raise MeshError(Code.TOO_LARGE, f"Attach at most {MOST_IMAGES} images at a time.")
+        for file in self._files:
+            name = one_line(well_formed(file.name))[-200:]
+            if format_of(file.data):
+                picture = prepare(name, file.data, window * _PIXELS_SHOWN // count)
+                self.pictures.append((name, picture))
+                continue
+            try:
+                file.data.decode()
+            except UnicodeDecodeError:
+                raise MeshError(Code.INVALID, f"{name} is neither an image nor UTF-8.") from None
+            gap = "\n\n" if self._texts else ""
+            self._texts.append((f"{gap}[File: {name}]\n", file.data))
+        return hashlib.sha256(canonical([[it.name, it.data] for it in self._files])).digest()
