@@ -31,6 +31,7 @@ def simulated_edges():
     with ExitStack() as undo:
         # The virtual clock would jump ahead while a thread works, by a different amount each time.
         undo.enter_context(patch.object(trio.to_thread, "run_sync", _without_a_thread))
+        undo.enter_context(patch.object(trio.from_thread, "check_cancelled", lambda: None))
         # With this, the seed alone decides the order of ready tasks. trio has no public switch.
         undo.enter_context(patch.object(scheduler, "_ALLOW_DETERMINISTIC_SCHEDULING", True))
         undo.callback(structlog.configure, **structlog.get_config())
