@@ -8,6 +8,8 @@ import pytest
 from PIL import Image
 
 import meshd
+from meshd_nodes.face.chat.items import Drawing
+from meshd_nodes.face.view import ToolUse
 from meshd_protocol.errors import MeshError
 from tests.mind.rig import Mind, Watch
 from tests.pictures import PLACE, header_only, opened, photo, plain, saved
@@ -42,6 +44,8 @@ def test_read_file_shows_a_model_an_image_that_fits_no_message(mind, study, lapt
     assert "3000x2000" in script.requests[1].results[0]
     assert watch.request("image", id=stored["id"]) == {"type": "image/png", "data": sent}
     assert "[image: study:Scan.BMP, 1763x1175, " in laptop.cli("history", watch.id).stdout
+    drawn = Drawing(80, dark=True).item(watch.items(ToolUse)[0])
+    assert "[image: study:Scan.BMP" in drawn[-1].text
     with pytest.raises(MeshError, match="has no image"):
         watch.request("image", id="other")
 

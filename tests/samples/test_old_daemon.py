@@ -10,6 +10,7 @@ import pytest
 from meshd_protocol.errors import MeshError
 from tests.devices import PYTHONPATH, ROOT, eventually, pair
 from tests.mind.rig import Mind, Watch
+from tests.pictures import plain
 from tests.policies import waiting
 from tests.scripted_model import Call, ScriptedModel
 
@@ -187,6 +188,16 @@ def test_the_other_mind_is_asked_and_works_on_the_device_that_asks(ends):
     (artifact,) = near.json("artifacts", "--mind", far.name)
     fetched = near.cli("artifacts", "get", "--mind", far.name, artifact["id"], "-", text=False)
     assert fetched.stdout == _LARGE
+
+
+def test_images_are_refused_by_name(old, new):
+    (picture := old.shared / "dot.png").write_bytes(plain())
+    refused = new.cli("ask", "-n", "What?", "--mind", "old", "--attach", str(picture))
+    assert "'conversation.attach', and may need a newer meshd" in refused.stderr
+    with ScriptedModel() as model, Mind(new, model) as mind:
+        model.script(Call("read_file", device="old", path="dot.png"), "I cannot read it.")
+        mind.ask().ended()
+    assert "dot.png is binary" in model.requests[-1].results[0]
 
 
 def test_introductions_and_new_keys_are_refused_by_name(old, new, module_device):
