@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any, Final
 
 # What other agents' tools call the same things, which models have learnt.
@@ -55,9 +54,11 @@ def _typed(value: Any, declared: Any) -> Any:
             return None
         if kind == "array" and not word.startswith("["):
             return [value]
-        with suppress(ValueError, RecursionError):
+        try:
             meant = json.loads(word if kind == "boolean" else value)
             json.dumps(meant, allow_nan=False)
+        except (ValueError, RecursionError):
+            return value
     if kind == "integer" and type(meant) is float and meant.is_integer():
         meant = int(meant)
     if kind == "boolean" and type(meant) is int and meant in (0, 1):

@@ -9,7 +9,9 @@ from itertools import count
 import pytest
 
 from tests.devices import eventually, pair
+from tests.mind.rig import Mind
 from tests.policies import set_policy
+from tests.scripted_model import Call, ScriptedModel
 
 pytestmark = pytest.mark.needs("root", "bindfs", "bwrap")
 NUMBERS = count()
@@ -85,3 +87,12 @@ def test_a_mount_that_answers_is_guarded_too(hand, laptop):
         assert b"near/nas is hidden" in outside.stderr
         line = "touch new && ! cat .env && ! touch inner/.git/config"
         assert mesh.run(hand.name, line, shell=True, cwd="near/nas").exit_code == 0
+
+
+def test_the_overview_and_a_search_by_name_pass_over_it(hand, laptop):
+    with ScriptedModel() as script, Mind(laptop, script) as mind, mounted(hand) as server:
+        script.script(Call("find_files", device=hand.name, name="a"), "Done.")
+        server.send_signal(signal.SIGSTOP)
+        assert mind.ask().ended()["state"] == "done"
+    assert "near/a" in script.requests[0].overview
+    assert "near/a\n" in (found := script.requests[1].results[0]) and "does not answer" in found

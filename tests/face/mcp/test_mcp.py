@@ -72,7 +72,8 @@ async def test_a_client_gets_the_devices_and_their_tools_with_no_model_set(lapto
         assert "To run something twice" in call.client.instructions
         reading = {name for name, tool in tools.items() if tool.annotations.read_only_hint}
         assert reading == {
-            *("info", "read_file", "list_dir", "grep", "devices", "check_run", "read_output")
+            *("info", "read_file", "list_dir", "grep", "find_files"),
+            *("devices", "check_run", "read_output"),
         }
         assert tools["edit_file"].annotations.destructive_hint
         assert tools["web_fetch"].annotations.open_world_hint

@@ -65,12 +65,12 @@ def test_a_denied_call_does_not_run_and_a_second_answer_is_told_so(mind, script,
 
 def test_strict_asks_before_sending_and_one_answer_serves_the_hand(mind, study, script, write):
     script.script(Call("info", device="study"), write, "Done.")
-    before = study.request("audit")
+    before = study.request("audit")["entries"]
     watch = mind.ask(mode="strict")
     assert watch.answer(allow=False).unsent
     with pytest.raises(MeshError, match="Approve this one once"):
         watch.answer(lasts=60)
-    assert study.request("audit") == before
+    assert study.request("audit")["entries"] == before
     watch.answer()
     assert watch.ended()["state"] == "done" and write.ran() and len(watch.of("approval")) == 2
     assert approved_by(study) == "laptop (person, cli)"

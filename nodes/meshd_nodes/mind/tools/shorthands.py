@@ -55,10 +55,11 @@ def _quoted(path: str) -> str:
 
 
 def _transfer(program: str, path: str, new_path: str) -> str:
-    """With its input closed, `-i` replaces no file."""
-    line = f"{program} -- {_quoted(path)} {_quoted(new_path)}"
-    folder = posixpath.dirname(new_path)
-    return f"mkdir -p -- {_quoted(folder)} && {line}" if folder else line
+    """With its input closed, `-i` replaces no file. Not every version then fails, so we do."""
+    new, folder = _quoted(new_path), posixpath.dirname(new_path)
+    making = f"mkdir -p -- {_quoted(folder)} && " if folder else ""
+    guard = f"test -f {new} && echo {new} exists already && exit 1"
+    return f"{guard}; {making}{program} -- {_quoted(path)} {new}"
 
 
 def _rename(path: str, new_path: str) -> Args:
