@@ -153,6 +153,30 @@ def test_delete_spares_a_source_that_lies_in_its_destination(mesh, study):
     assert names(study.shared / "outer") == {"f", "inner", "inner/f"}
 
 
+def test_delete_spares_that_source_also_while_it_is_worked_in(mesh, study):
+    make(study.shared, "busy/inner/f")
+    stop = threading.Event()
+
+    def work():
+        while not stop.wait(0.0005):
+            os.utime(study.shared / "busy/inner")
+
+    (worker := threading.Thread(target=work)).start()
+    try:
+        deleted = [mesh.copy("study:busy/inner/.", "study:busy", delete=True) for _ in range(3)]
+    finally:
+        stop.set()
+        worker.join()
+    assert [done["deleted"] for done in deleted] == [0, 0, 0]
+
+
+def test_a_source_is_not_made_a_mirror_of_its_own_folder(mesh, study):
+    make(study.shared, "nest/app/setup.py", "nest/app/app/main.py")
+    before = names(study.shared / "nest/app")
+    done = mesh.copy("study:nest/app/.", "study:nest", delete=True)
+    assert names(study.shared / "nest/app") == before and "source" in done.error.message
+
+
 @pytest.mark.parametrize(
     ("sources", "options", "complaint"),
     [
@@ -322,6 +346,24 @@ def test_a_watch_ends_when_its_source_is_no_longer_allowed(mesh, laptop, study):
     with pytest.raises(meshd.MeshError, match="rule"):
         next(outcomes)
     assert "secret-name" not in str(laptop.request("call.list"))
+
+
+@pytest.mark.needs("root", "unshare", "nsenter")
+@pytest.mark.parametrize("drive", [".", "drive"])
+def test_a_watch_does_not_mirror_a_drive_that_was_unmounted(laptop, up, drive):
+    (top := up.source / drive).mkdir(exist_ok=True)
+    line = f'mount -t tmpfs none "{top}"; touch "{top}/f"; exec "$@"'
+    argv = ["unshare", "--mount", "sh", "-ec", line, "sh", *laptop.command]
+    argv += ["cp", "--watch", "--delete", *up.ends]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(argv, env=laptop.env, text=True, **pipes) as client:
+        try:
+            assert "Copied 1 file" in client.stdout.readline()
+            subprocess.run(["nsenter", "-m", "-t", str(client.pid), "umount", top], check=True)
+            assert "unmounted" in client.stdout.readline() and client.wait() == 1
+        finally:
+            client.kill()
+    assert (up.target / drive / "f").exists()
 
 
 async def test_a_watch_is_an_async_iterator_too(laptop, up):

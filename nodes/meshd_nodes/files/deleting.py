@@ -8,14 +8,14 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from meshd_nodes.files.exchange import CopyExchange, identity
+from meshd_nodes.files.exchange import CopyExchange, lasting_identity
 from meshd_nodes.files.lookalikes import appearance
 from meshd_nodes.files.opening import Cursor, kind_of, listable, look, unguarded
 from meshd_nodes.files.paths import prefix_of, slashed
 from meshd_nodes.files.selection import Selection
 from meshd_nodes.files.walking import Failure, walk
 from meshd_nodes.platforms.files import fs
-from meshd_protocol.errors import MeshError
+from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.wire import copy
 from meshd_protocol.wire.copy import Entry
 
@@ -66,10 +66,13 @@ class Deletions:
         if self._open:
             self._open[-1].offered.add(entry.path[len(self._open[-1].prefix) :].partition("/")[0])
         elif entry.kind == "folder":
-            self._sources.add(entry.detail)
+            self._sources.add(entry.detail.partition(" ")[2])
 
-    def entered(self, entry: Entry, real: str) -> None:
-        """The last entry is a folder that was there already."""
+    def entered(self, entry: Entry, real: str, facts: os.stat_result) -> None:
+        """The last entry is a folder that was there already. Raises if that one is a source."""
+        if "/" in entry.path and self._is_source(facts):
+            complaint = "It is the source of this copy, and --delete would empty it."
+            raise MeshError(Code.CONFLICT, f"{complaint} Rename it first.")
         self._open.append(_Folder(f"{entry.path}/", real, set()))
 
     def in_the_way(self, entry: Entry, real: str) -> None:
@@ -123,6 +126,9 @@ class Deletions:
                 if self.is_gone(each.real):
                     remove(each)
 
+    def _is_source(self, folder: os.stat_result) -> bool:
+        return lasting_identity(folder) in self._sources
+
     def _close(self, folder: _Folder) -> None:
         try:
             with Cursor() as cursor, listable(*cursor.at(folder.real)) as opened:
@@ -141,7 +147,7 @@ class Deletions:
             path, is_folder = path_of(real), stat.S_ISDIR(facts.st_mode)
             if path.startswith(self._spared):
                 return False
-            is_apart = is_folder and (os.path.ismount(real) or identity(facts) in self._sources)
+            is_apart = is_folder and (os.path.ismount(real) or self._is_source(facts))
             with suppress(MeshError):
                 copy.parts_of(path)
                 self._admit(real, kind_of(facts))

@@ -101,7 +101,7 @@ class Destination:
         if not self.into and (matched or wants_folder):
             raise CopyAborted(self._not_a_folder())
         real = os.path.join(self._real, name) if self.into and name != CONTENTS else self._real
-        if entry.kind == "folder" and entry.detail in self._folders_above(real):
+        if entry.kind == "folder" and entry.detail.partition(" ")[0] in self._folders_above(real):
             raise MeshError(Code.INVALID, "A folder cannot be copied into itself.")
         return real
 

@@ -97,5 +97,14 @@ class CopyExchange:
 
 def identity(facts: os.stat_result) -> str:
     """A folder's fingerprint, by which a receiver sees that it is being copied into itself."""
-    whole = f"{socket.gethostname()} {facts.st_dev} {facts.st_ino} {facts.st_ctime_ns}"
+    return _fingerprint(facts.st_dev, facts.st_ino, facts.st_ctime_ns)
+
+
+def lasting_identity(facts: os.stat_result) -> str:
+    """One that outlasts changes in the folder, but that a clone of this machine may have too."""
+    return _fingerprint(facts.st_dev, facts.st_ino)
+
+
+def _fingerprint(*numbers: int) -> str:
+    whole = " ".join([socket.gethostname(), *map(str, numbers)])
     return hashlib.sha256(os.fsencode(whole)).hexdigest()[:32]

@@ -212,7 +212,7 @@ class _Receiver:
         if old:
             require_folder(old)
             if self._options.delete:
-                self._deletions.entered(entry, real)
+                self._deletions.entered(entry, real, old)
         elif not entry.path.startswith(self._missing):
             self._missing = entry.path + "/"
         if self._options.dry_run:

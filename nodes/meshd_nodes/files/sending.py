@@ -9,7 +9,7 @@ from typing import Any, Final
 from meshd_nodes.files import delta
 from meshd_nodes.files.delta import Stretch
 from meshd_nodes.files.digests import Digests
-from meshd_nodes.files.exchange import CopyAborted, CopyExchange, CopyPipe, identity
+from meshd_nodes.files.exchange import CopyAborted, CopyExchange, CopyPipe, identity, lasting_identity
 from meshd_nodes.files.lookalikes import real_name_hint
 from meshd_nodes.files.opening import Cursor, Guard, kind_of, open_seen
 from meshd_nodes.files.permissions import mode_to_send
@@ -135,7 +135,9 @@ class _Sender:
         elif kind == "folder":
             if not self._options.recursive:
                 raise MeshError(Code.INVALID, "It is a folder. To copy it, add -r.")
-            detail = identity(facts) if is_top else ""
+            if is_top:
+                detail = identity(facts)
+                detail += f" {lasting_identity(facts)}" if self._options.delete else ""
         else:
             raise MeshError(Code.INVALID, f"It is a {kind}, which cannot be copied.")
         mode = mode_to_send(real, facts)

@@ -31,6 +31,7 @@ class SourceWatch:
         self._lock = threading.Lock()
         self._news = threading.Event()
         self._changed = {source.real: True}  # Real paths, and whether one may be a folder's.
+        self._mounts: set[str] = set()  # Watched folders at which a file system starts.
         self._is_stopped = False
 
     def stop(self) -> None:
@@ -77,6 +78,9 @@ class SourceWatch:
     def _follow(self, watcher: FolderWatcher, changed: dict[str, bool]) -> Iterator[str]:
         """The paths that count among `changed`. Their folders are watched from now on."""
         top, name = self._source
+        for mount in self._mounts:  # Or all that it held would count as deleted.
+            if os.path.isdir(mount) and not os.path.ismount(mount):
+                raise MeshError(Code.NOT_FOUND, f"{mount} was unmounted, so the watch has ended.")
         # The copy that follows reports what cannot be read.
         tree = SourceTree(
             self._source, self._options, self._selection, self._guard, lambda *_: None
@@ -89,10 +93,16 @@ class SourceWatch:
             if changed[last := real]:
                 watcher.forget(real)
                 for folder, _, facts in tree.walk(path):
-                    if stat.S_ISDIR(facts.st_mode) and not watcher.add(folder):
-                        raise MeshError(
-                            Code.TOO_LARGE,
-                            f"{top} has more folders than may be watched. Leave some out with "
-                            "--exclude or --gitignore, or raise fs.inotify.max_user_watches.",
-                        )
+                    if stat.S_ISDIR(facts.st_mode):
+                        self._add(watcher, folder)
             yield path
+
+    def _add(self, watcher: FolderWatcher, folder: str) -> None:
+        if os.path.ismount(folder):
+            self._mounts.add(folder)
+        if not watcher.add(folder):
+            raise MeshError(
+                Code.TOO_LARGE,
+                f"{self._source.real} has more folders than may be watched. Leave some out with "
+                "--exclude or --gitignore, or raise fs.inotify.max_user_watches.",
+            )
