@@ -70,6 +70,12 @@ def test_nothing_is_remembered_while_a_mapping_can_write_in_silence(digests, rem
             assert digest(digests, remembered) == hashlib.sha256(content).digest()
 
 
+def test_a_file_cannot_be_witnessed_once_some_of_it_is_read(remembered):
+    with reading(remembered) as early, reading(remembered) as late:
+        late.read(0, 5)
+        assert early.witness() and not late.witness()
+
+
 def test_a_damaged_table_gives_no_wrong_digest(tmp_path, digests, remembered):
     right = digests.recall(remembered.stat())
     with (tmp_path / "digests").open("r+b") as table:

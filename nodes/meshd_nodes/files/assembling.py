@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import Any, Final
 
 from meshd_nodes.files.delta import Basis
@@ -31,13 +31,14 @@ class Assembly:
         self._exchange = exchange
         self._want = want
         self._counts = counts
+        self._old: int | None = None
         self._basis: Basis | None = None
 
     def write(self, part: int, folder: int, name: str, *, is_empty: bool) -> None:
         """Write to `part`. The older version is `name` in `folder`. If it raises, `pass_over`."""
         if not is_empty or self.header[0]:
             self._start(part, self.header)
-        with ExitStack() as opened:
+        try:
             while self._next():
                 if self.kind == DATA:
                     write_all(part, self.body)
@@ -49,9 +50,11 @@ class Assembly:
                     os.ftruncate(part, os.lseek(part, self.body[0], os.SEEK_CUR))
                     self._counts["sparse"] += self.body[0]
                 elif self.kind == DESCRIBE:
-                    self._describe(opened, folder, name)
+                    self._describe(folder, name)
                 else:
                     self._reuse(part, *self.body)
+        finally:
+            self._close_old()
 
     def pass_over(self) -> None:
         """Take the rest of the file's messages, and write nothing."""
@@ -69,15 +72,19 @@ class Assembly:
         self.header = header
         os.ftruncate(part, os.lseek(part, header[0], os.SEEK_SET))
 
-    def _describe(self, opened: ExitStack, folder: int, name: str) -> None:
-        self._basis = None
-        opened.close()
+    def _describe(self, folder: int, name: str) -> None:
+        self._close_old()
         if self._want.old > 0:
             with suppress(OSError, MeshError):  # What cannot be read is sent.
                 old = Reading(*open_file(folder, name), self._exchange.check)
-                opened.callback(os.close, old.file)
+                self._old = old.file
                 self._basis = Basis(old, self.header[1], self._want.old)
         self._exchange.say(copy.CHUNKS, self._basis.hashes if self._basis else b"")
+
+    def _close_old(self) -> None:
+        if self._old is not None:
+            os.close(self._old)
+        self._old = self._basis = None
 
     def _reuse(self, part: int, first: int, count: int) -> None:
         if not self._basis:

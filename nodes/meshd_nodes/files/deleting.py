@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from meshd_nodes.files.exchange import CopyExchange, lasting_identity
 from meshd_nodes.files.lookalikes import appearance
-from meshd_nodes.files.opening import Cursor, kind_of, listable, look, unguarded
-from meshd_nodes.files.paths import prefix_of, slashed
+from meshd_nodes.files.opening import Cursor, kind_of, listable, look
+from meshd_nodes.files.paths import prefix_of
 from meshd_nodes.files.selection import Selection
 from meshd_nodes.files.walking import Failure, walk
 from meshd_nodes.platforms.files import fs
@@ -140,11 +140,8 @@ class Deletions:
             self._omit(folder.real, error)
 
     def _beneath(self, top: str, top_path: str) -> Iterator[_Found]:
-        def path_of(real: str) -> str:
-            return top_path + slashed(real[len(top) :])
-
-        def may_go(real: str, facts: os.stat_result) -> bool:
-            path, is_folder = path_of(real), stat.S_ISDIR(facts.st_mode)
+        def may_go(real: str, path: str, facts: os.stat_result) -> bool:
+            is_folder = stat.S_ISDIR(facts.st_mode)
             if path.startswith(self._spared):
                 return False
             is_apart = is_folder and (os.path.ismount(real) or self._is_source(facts))
@@ -161,8 +158,8 @@ class Deletions:
                 self._hold(real)
                 self._omit(real, error)
 
-        for real, facts in walk(top, unguarded, omit, lambda name: False, may_go):
-            yield _Found(real, path_of(real) + ("/" if stat.S_ISDIR(facts.st_mode) else ""))
+        for real, path, facts in walk(top, top_path, may_go, lambda _, names: sorted(names), omit):
+            yield _Found(real, path + ("/" if stat.S_ISDIR(facts.st_mode) else ""))
 
     def _remove(self, cursor: Cursor, found: _Found) -> None:
         folder, name = cursor.at(found.real)

@@ -9,12 +9,14 @@ from typing import Final, Self
 
 from meshd_nodes.files.reading import TICK, Reading, is_past
 from meshd_nodes.home import Home, private
+from meshd_nodes.platforms import host
 from meshd_nodes.platforms.files import fs
 from meshd_nodes.platforms.linux.writers import is_on_local_disk
 
 _KEY: Final = Struct("<QQQqq")  # Device, inode, size, modification time and change time.
 _IDENTITY: Final = 16  # Of the key.
 _SLOT: Final = _KEY.size + 32 + 4  # Then the digest, and a CRC of both.
+_INTACT: Final = 0x2144DF1C  # The CRC of anything that is followed by its own CRC.
 _SLOTS: Final = 4  # In a bucket.
 _BUCKETS: Final = 131_071  # A prime, since inodes come in strides. That makes 38 MiB at most.
 _LARGEST_IN_PASSING: Final = 128 * 2**20  # Hashing more would slow a copy that may not be repeated.
@@ -48,19 +50,19 @@ class Digests:
             return b""
         try:
             bucket = fs.pread(self._table, _SLOTS * _SLOT, _place(facts))
-            start = bucket.find(key := _key(facts))
+            start = bucket.find(_key(facts))
         except (OSError, error):
             return b""
-        digest = bucket[start + _KEY.size : start + _SLOT - 4]
-        return digest if start >= 0 and bucket.startswith(_slot(key, digest), start) else b""
+        slot = bucket[start : start + _SLOT]
+        return slot[_KEY.size : -4] if start >= 0 and zlib.crc32(slot) == _INTACT else b""
 
     def of(self, reading: Reading) -> bytes:
         """The digest of all of a file. It is remembered if no later write could go unnoticed."""
         if digest := self.recall(reading.facts):
             return digest
-        is_settled = reading.is_settled
+        is_witnessed = reading.witness()
         digest = reading.digest(reading.size)
-        if is_settled and reading.is_untouched():
+        if is_witnessed and reading.is_untouched():
             self._remember(reading.facts, digest)
         return digest
 
@@ -96,8 +98,7 @@ class Digests:
             if start % _SLOT:  # It has no slot yet: take an empty one, or else any.
                 used = -(-len(bucket.rstrip(b"\0")) // _SLOT)
                 start = (used if used < _SLOTS else digest[0] % _SLOTS) * _SLOT
-            os.lseek(self._table, place + start, os.SEEK_SET)
-            os.write(self._table, _slot(key, digest))
+            host.write_at(self._table, _slot(key, digest), place + start)
 
 
 def _key(facts: os.stat_result) -> bytes:
@@ -111,4 +112,4 @@ def _place(facts: os.stat_result) -> int:
 
 
 def _slot(key: bytes, digest: bytes) -> bytes:
-    return key + digest + zlib.crc32(key + digest).to_bytes(4)
+    return key + digest + zlib.crc32(key + digest).to_bytes(4, "little")

@@ -6,7 +6,6 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import Final
 
 from xxhash import xxh3_64_intdigest as checksum
@@ -41,19 +40,30 @@ class Reading:
         self._read: list[tuple[int, int, int]] = []  # Offset, length and checksum.
         self._holes: list[tuple[int, int]] = []
         self._has_wrong_size = False
-        self._is_witnessed = self.size > _SMALL and self.is_settled
+        self._is_witnessed: bool | None = None
+        self._last = -1, b""  # The offset and content of the last piece.
+        if self.size > _SMALL:
+            self.witness()
 
-    @cached_property
-    def is_settled(self) -> bool:
-        """Whether each write from now on will give the file another `version`. Ask it first."""
-        return is_past(self.facts.st_ctime_ns) and shows_every_write(self.file)
+    def witness(self) -> bool:
+        """Whether each write since the reading began will give the file another `version`.
+
+        That can be found out only before anything is read. Then nothing need be read twice.
+        """
+        if self._is_witnessed is None:
+            is_fresh = not (self._read or self._holes) and is_past(self.facts.st_ctime_ns)
+            self._is_witnessed = is_fresh and shows_every_write(self.file)
+        return self._is_witnessed
 
     def is_untouched(self) -> bool:
         return version(os.fstat(self.file)) == version(self.facts)
 
     def read(self, offset: int, length: int) -> bytes:
+        if self._is_witnessed and (offset, length) == (self._last[0], len(self._last[1])):
+            return self._last[1]
         self._check()
         data = fs.pread(self.file, length, offset)
+        self._last = offset, data
         if len(data) < length and offset + len(data) < self.size:
             self._has_wrong_size = True
         if data:

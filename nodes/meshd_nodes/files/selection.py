@@ -8,11 +8,9 @@ from typing import NamedTuple
 
 from meshd_nodes.files.gitignore import Ignores
 from meshd_nodes.files.globs import name_filter
-from meshd_nodes.files.opening import Cursor, Guard, listable
-from meshd_nodes.files.paths import prefix_of
+from meshd_nodes.files.opening import Guard
 from meshd_nodes.files.replacing import is_part
-from meshd_nodes.files.walking import Failure
-from meshd_nodes.platforms.files import fs
+from meshd_nodes.files.walking import Failure, walk
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.wire.copy import CONTENTS, parts_of
 
@@ -102,27 +100,9 @@ class SourceTree:
             self._ignores = Ignores(source.real, self._may_read, omit)
 
     def walk(self, start: str = "") -> Iterator[tuple[str, str, os.stat_result]]:
-        """The real path, path and facts of all from `start` down. No link is followed.
-
-        A folder is listed only after it has been yielded, and what it holds comes next.
-        """
+        """The real path, path and facts of all from `start` down. No link is followed."""
         path = start or self.source.name
-        stack: list[Iterator[tuple[str, str]]] = [iter([(self.source.at(path), path)])]
-        with Cursor() as cursor:
-            while stack:
-                for real, path in stack[-1]:
-                    try:
-                        if not (facts := self._look(cursor, real, path)):
-                            continue
-                    except (OSError, MeshError) as error:
-                        self._omit(real, error)
-                        continue
-                    yield real, path, facts
-                    if stat.S_ISDIR(facts.st_mode):
-                        stack.append(self._within(cursor, real, path))
-                        break
-                else:
-                    stack.pop()
+        return walk(self.source.at(path), path, self._wants, self._selection.among, self._fail)
 
     def leaves_out(self, path: str, is_folder: bool) -> bool:
         """Whether a walk would pass over this path, if there were such a file or folder."""
@@ -138,26 +118,18 @@ class SourceTree:
                 return True
         return False
 
-    def _look(self, cursor: Cursor, real: str, path: str) -> os.stat_result | None:
-        try:
-            folder, name = cursor.at(real)
-            facts = fs.lstat(name, dir_fd=folder)
-        except OSError:
-            self._guard(real)  # Which comes first: it tells nothing of what is there.
-            raise
+    def _wants(self, real: str, path: str, facts: os.stat_result) -> bool:
         if self._is_excluded(real, path, stat.S_ISDIR(facts.st_mode)):
-            return None
+            return False
         self._guard(real)
-        return facts
+        return True
 
-    def _within(self, cursor: Cursor, real: str, path: str) -> Iterator[tuple[str, str]]:
+    def _fail(self, real: str, error: Failure) -> None:
         try:
-            with listable(*cursor.at(real)) as folder:
-                names = self._selection.among(path, fs.listdir(folder))
-        except OSError as error:
-            self._omit(real, error)
-            names = []
-        return zip(map(prefix_of(real).__add__, names), map(f"{path}/".__add__, names), strict=True)
+            self._guard(real)
+        except MeshError as refusal:  # Which comes first: it tells nothing of what is there.
+            error = refusal
+        self._omit(real, error)
 
     def _is_excluded(self, real: str, path: str, is_folder: bool) -> bool:
         if self._selection.excludes(path, is_folder):

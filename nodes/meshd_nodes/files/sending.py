@@ -9,7 +9,13 @@ from typing import Any, Final
 from meshd_nodes.files import delta
 from meshd_nodes.files.delta import Stretch
 from meshd_nodes.files.digests import Digests
-from meshd_nodes.files.exchange import CopyAborted, CopyExchange, CopyPipe, identity, lasting_identity
+from meshd_nodes.files.exchange import (
+    CopyAborted,
+    CopyExchange,
+    CopyPipe,
+    identity,
+    lasting_identity,
+)
 from meshd_nodes.files.lookalikes import real_name_hint
 from meshd_nodes.files.opening import Cursor, Guard, kind_of, open_seen
 from meshd_nodes.files.permissions import mode_to_send
@@ -167,9 +173,10 @@ class _Sender:
                     return self._exchange.say(copy.SAME)
                 if self._options.dry_run:
                     return self._exchange.say(copy.DIFFERENT)
+                remembers = self._digests.is_worth_having(reading) and reading.witness()
                 self._send_file(real, reading, want)
                 if reading.is_consistent():
-                    if self._digests.is_worth_having(reading) and reading.is_settled:
+                    if remembers:
                         self._digests.of(reading)
                     return self._exchange.say(copy.WHOLE)
             finally:

@@ -46,38 +46,36 @@ class Omissions:
 
 
 def walk(
-    root: str,
-    guard: Guard,
+    real: str,
+    path: str,
+    wants: Callable[[str, str, os.stat_result], bool],
+    among: Callable[[str, list[str]], list[str]],
     omit: Callable[[str, Failure], None],
-    ignores: Callable[[str], object],
-    wants: Callable[[str, os.stat_result], bool] = lambda path, facts: True,
-) -> Iterator[tuple[str, os.stat_result]]:
-    """Real paths in order of name, each folder before what it holds.
+) -> Iterator[tuple[str, str, os.stat_result]]:
+    """The real path, path and facts of all that `wants` takes, from `real` down.
 
-    `ignores` is asked by name, before anything else. `wants` is asked about what `guard` has let
-    pass. A folder that either turns down is not entered.
+    `path` is what the caller calls `real`. A folder is listed only after it has been yielded, and
+    those of its names that `among` returns for its path come next.
     """
-    stack = [iter([root])]
+    stack: list[Iterator[tuple[str, str]]] = [iter([(real, path)])]
     with Cursor() as cursor:
         while stack:
-            path = next(stack[-1], None)
-            if path is None:
-                stack.pop()
-                continue
-            try:
-                guard(path)
-                folder, name = cursor.at(path)
-                facts = fs.lstat(name, dir_fd=folder)
-                if not wants(path, facts):
-                    continue
-                if stat.S_ISDIR(facts.st_mode):
-                    with listable(folder, name) as opened:
-                        names = sorted(each for each in fs.listdir(opened) if not ignores(each))
-                    stack.append(map(os.path.join(path, "").__add__, names))
-            except (OSError, MeshError) as error:
-                omit(path, error)
+            for real, path in stack[-1]:
+                try:
+                    folder, name = cursor.at(real)
+                    if not wants(real, path, facts := fs.lstat(name, dir_fd=folder)):
+                        continue
+                    yield real, path, facts
+                    if stat.S_ISDIR(facts.st_mode):
+                        with listable(folder, name) as opened:
+                            names = among(path, fs.listdir(opened))
+                        reals = map(prefix_of(real).__add__, names)
+                        stack.append(zip(reals, map(f"{path}/".__add__, names), strict=True))
+                        break
+                except (OSError, MeshError) as error:
+                    omit(real, error)
             else:
-                yield path, facts
+                stack.pop()
 
 
 def files_beneath(

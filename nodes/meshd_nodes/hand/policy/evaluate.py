@@ -19,6 +19,7 @@ from meshd_protocol.ports import parse_endpoint
 from meshd_protocol.tools import Reach, Run, WebFetch, restricts
 from meshd_protocol.urls import site_of
 
+_RUNS_LATER: Final = "would run later, outside the sandbox"
 _STRENGTH: Final = {"allow": 0, "ask": 1, "deny": 2}
 # For each preset: reading in a shared folder, writing or running there, and anything else.
 _PRESETS: Final[dict[str, tuple[Effect, Effect, Effect]]] = {
@@ -142,14 +143,18 @@ class Evaluator:
 
     def path(self, tool: str, path: str, *, write: bool, is_folder: bool = False) -> Verdict:
         """The verdict on a real path. With no `tool`, only rules for every tool count."""
-        if self.protected.is_state(path):
+        is_ordinary = self.protected.is_ordinary(path)
+        if not is_ordinary and self.protected.is_state(path):
             return Verdict("deny", "it is meshd's own state, which no rule can open")
         shared = self.peer.shares(path)
         rules = self.rules and [r for r in self.rules if _covers(r, tool, path, write, shared)]
         ruled = rules and self._ruled(rules)
         if ruled and ruled.effect == "deny":
             return ruled
-        part, what = self._protected_part(tool, path, write)
+        part, what = ("", "") if is_ordinary else self._protected_part(path, write)
+        # A sandbox guards repositories by itself, since a command may have asked for them.
+        if write and not part and tool and self.guards_git:
+            part, what = self.protected.runs_with_git(path), _RUNS_LATER
         if part and not any(rule.path and within(rule.root, part) for rule in rules):
             flags = f"--path {shlex.quote(part)}{' --write' if write else ''}"
             remedy = f"meshd policy allow {self._name} {flags}"
@@ -221,13 +226,10 @@ class Evaluator:
             verdict = _strongest([verdict, preset])
         return verdict._replace(timeout=_shortest(rules))
 
-    def _protected_part(self, tool: str, path: str, write: bool) -> tuple[str, str]:
+    def _protected_part(self, path: str, write: bool) -> tuple[str, str]:
         if part := self.protected.secret(path):
             return part, "holds secrets"
-        # A sandbox guards repositories by itself, since a command may have asked for them.
-        if write and not (part := self.protected.runs_later(path)) and tool and self.guards_git:
-            part = self.protected.runs_with_git(path)
-        return part, "would run later, outside the sandbox"
+        return self.protected.runs_later(path) if write else "", _RUNS_LATER
 
     def _is_secret_to_model(self, tool: str, path: str, rules: list[Rule]) -> bool:
         """Whether a model must ask for this file. Only a rule that names it lifts that."""

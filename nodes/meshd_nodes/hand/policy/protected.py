@@ -85,6 +85,9 @@ _PROJECT_SECRET: Final = re.compile(
 _GIT_SETTINGS: Final = re.compile(
     r"\.git/(?:.*/)?(?:config[^/]*|FETCH_HEAD)\Z|/\.gitconfig\Z", re.I
 )
+# To the state. /proc would show the daemon's memory and environment, under each of its threads'
+# ids. macOS opens any file under the others, by its number or with a prefix.
+_BYWAYS: Final = re.compile(r"/(?:proc/\d+|\.(?:vol|nofollow|resolve))/")
 # With one of these, any folder can be made into a repository.
 _HEAD: Final = "/HEAD" if sys.platform == "linux" else "/head"
 _A_MOMENT: Final = 0.02
@@ -94,10 +97,13 @@ def _any_of(names: Iterable[str]) -> str:
     return "|".join(re.escape(folded(slashed(name))) for name in names)
 
 
-def _pattern(roots: Iterable[str], *more: str) -> re.Pattern[str]:
-    """For folded paths, because some file systems ignore case and more."""
-    choices = "|".join((f"^(?:{_any_of(roots)})", *more))
-    return re.compile(rf"(?:{choices})(?=/|\Z)", re.DOTALL)
+def _prefixes(roots: Iterable[str]) -> tuple[str, ...]:
+    return tuple(map(_spelt, roots))
+
+
+def _spelt(path: str) -> str:
+    """Folded, because some file systems ignore case and more, and with a final slash."""
+    return folded(slashed(path)) + "/"
 
 
 def _with_targets(paths: Iterable[str]) -> list[str]:
@@ -121,22 +127,29 @@ class Protected:
         self.secrets = _with_targets(os.path.join(user, name) for name in _HOME_SECRETS)
         run_later = (os.path.join(user, name) for name in (*STARTUP, *_ALSO_RUN))
         self.startup = _with_targets([*code, *run_later, *servers])
-        # /proc would show the daemon's memory and environment, under each of its threads' ids.
-        # macOS opens any file under the others, by its number or with a prefix.
-        self._state = _pattern(self.state, r"^/proc/\d+", r"^/\.(?:vol|nofollow|resolve)")
-        self._secret = _pattern(self.secrets, f"/(?:{_any_of(SECRET_NAMES)})")
-        self._startup = _pattern(self.startup)
-        self._git = re.compile(rf"/(?:\.git|{_any_of(EDITOR_SETTINGS)})(?=/|\Z)")
+        self._state = _prefixes(self.state)
+        self._secrets = _prefixes(self.secrets)
+        self._startup = _prefixes(self.startup)
+        self._all = (*self._state, *self._secrets, *self._startup)
+        self._secret_name = re.compile(f"/(?:{_any_of(SECRET_NAMES)})(?=/)")
+        self._git = re.compile(rf"/(?:\.git|{_any_of(EDITOR_SETTINGS)})(?=/)")
+
+    def is_ordinary(self, path: str) -> bool:
+        """True if `is_state`, `secret` and `runs_later` all say no. It is quicker than they are."""
+        spelt = _spelt(path)
+        return not (
+            spelt.startswith(self._all) or _BYWAYS.match(spelt) or self._secret_name.search(spelt)
+        )
 
     def is_state(self, path: str) -> bool:
-        return self._state.match(folded(slashed(path))) is not None
+        return (spelt := _spelt(path)).startswith(self._state) or bool(_BYWAYS.match(spelt))
 
     def secret(self, path: str) -> str:
-        return _part(self._secret, path)
+        return _root(self._secrets, path) or _part(self._secret_name, path)
 
     def runs_later(self, path: str) -> str:
         """What the owner's shell, desktop or tools would run later, outside any sandbox."""
-        return _part(self._startup, path)
+        return _root(self._startup, path)
 
     def runs_with_git(self, path: str) -> str:
         """What git or an editor runs, or what could lead git to other settings, as `HEAD` can."""
@@ -197,8 +210,14 @@ def _run_in(top: str, _moment: int) -> tuple[list[str], set[str]]:
     return [*map(folded, runs)], folders
 
 
+def _root(prefixes: tuple[str, ...], path: str) -> str:
+    if not (spelt := _spelt(path)).startswith(prefixes):
+        return ""
+    return _up_to(path, len(next(filter(spelt.startswith, prefixes))) - 1)
+
+
 def _part(pattern: re.Pattern[str], path: str) -> str:
-    found = pattern.search(folded(slashed(path)))
+    found = pattern.search(_spelt(path))
     return _up_to(path, found.end()) if found else ""
 
 
