@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from meshd_nodes.files.gitignore import Ignores
 from meshd_nodes.files.opening import unguarded
-from meshd_nodes.files.walking import files_beneath
+from meshd_nodes.files.walking import walk_names
 
 pytestmark = pytest.mark.needs("git")
 
@@ -35,8 +35,8 @@ def searched(root, may_read=lambda path: True, report=lambda *what: pytest.fail(
         return path == root or not ignores.covers(path, is_folder=is_folder)
 
     ignores = Ignores(root := str(root), may_read, report)
-    found = files_beneath(root, unguarded, report, lambda name: name.startswith(".git"), wants)
-    return {os.path.relpath(path, root) for path in found}
+    found = walk_names(root, unguarded, report, lambda name: name.startswith(".git"), wants)
+    return {os.path.relpath(path, root) for path, _, is_file in found if is_file}
 
 
 @pytest.fixture(scope="module")

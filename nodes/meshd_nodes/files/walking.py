@@ -78,18 +78,18 @@ def walk(
                 stack.pop()
 
 
-def files_beneath(
+def walk_names(
     root: str,
     guard: Guard,
     omit: Callable[[str, Failure], None],
     ignores: Callable[[str], object],
     wants: Callable[[str, bool], bool],
-) -> Iterator[str]:
-    """The real paths of the regular files in a tree, in order of name.
+) -> Iterator[tuple[str, bool, bool]]:
+    """Each real path in a folder's tree, whether it is a folder, and whether a regular file.
 
     `ignores` is asked by name, before anything else. `wants` is asked about what `guard` has let
     pass, and told if it is a folder. A folder that either turns down is not entered. Kinds come
-    from the folders' listings, so nothing is looked up for each file.
+    from the folders' listings, so unlike `walk` it looks nothing up for each file.
     """
     stack = [iter([(root, True, False)])]
     with Cursor() as cursor:
@@ -101,12 +101,12 @@ def files_beneath(
                         continue
                     if is_folder:
                         stack.append(iter(_listing(cursor, path, ignores)))
-                        break
                 except (OSError, MeshError) as error:
                     omit(path, error)
                     continue
-                if is_file:
-                    yield path
+                yield path, is_folder, is_file
+                if is_folder:
+                    break
             else:
                 stack.pop()
 

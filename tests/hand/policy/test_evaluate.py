@@ -269,7 +269,7 @@ def on_each_file_tool(shared, rule):
     ("tool", "also"),
     [
         ("read_file", {"grep", "copy_from", "copy_watch", "edit_file"}),
-        ("list_dir", {"grep", "copy_from", "copy_watch"}),
+        ("list_dir", {"grep", "find_files", "copy_from", "copy_watch"}),
         ("write_file", {"edit_file", "copy_to"}),
         ("edit_file", {"write_file", "copy_to"}),
         ("grep", set()),

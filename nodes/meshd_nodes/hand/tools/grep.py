@@ -13,7 +13,7 @@ import trio
 from meshd_nodes.files.gitignore import Ignores
 from meshd_nodes.files.globs import name_filter
 from meshd_nodes.files.opening import Cursor, open_seen, require_file
-from meshd_nodes.files.walking import Failure, Omissions, explained, files_beneath
+from meshd_nodes.files.walking import Failure, Omissions, explained, walk_names
 from meshd_nodes.hand.paths import slashed
 from meshd_nodes.hand.runs.run import Run
 from meshd_nodes.hand.runs.toolbox import Tool, built_in
@@ -93,7 +93,8 @@ class _Search:
             may_read = partial(self._run.permits, write=False)
             self._ignores = Ignores(self._root, may_read, self._omissions.add)
         is_history = _HISTORIES.__contains__
-        return files_beneath(self._root, self._run.guard, self._omit, is_history, self._wants)
+        found = walk_names(self._root, self._run.guard, self._omit, is_history, self._wants)
+        return (path for path, _, is_file in found if is_file)
 
     def _in_files(self, cursor: Cursor, paths: Iterator[str]) -> Iterator[dict[str, Any]]:
         for path in paths:

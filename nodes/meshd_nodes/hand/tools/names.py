@@ -1,7 +1,6 @@
 """The names in a tree that a caller may see, without what git ignores or a hung mount holds."""
 
 import os
-import stat
 from collections.abc import Callable, Iterator
 from typing import Final
 
@@ -9,7 +8,7 @@ import trio
 
 from meshd_nodes.files.gitignore import Ignores
 from meshd_nodes.files.opening import Guard
-from meshd_nodes.files.walking import Failure, walk
+from meshd_nodes.files.walking import Failure, walk_names
 from meshd_nodes.hand.mounts import is_stalled, remote_mounts
 from meshd_nodes.hand.policy.evaluate import Evaluator
 from meshd_protocol.errors import Code, MeshError
@@ -37,8 +36,7 @@ def names_under(
         if is_stalled(path, remote):
             raise MeshError(Code.TIMED_OUT, f"{path}: its mount does not answer.")
 
-    def wants(path: str, facts: os.stat_result) -> bool:
-        is_folder = stat.S_ISDIR(facts.st_mode)
+    def wants(path: str, is_folder: bool) -> bool:
         if path == root:
             return True
         if ignores.covers(path, is_folder=is_folder):
@@ -50,11 +48,11 @@ def names_under(
     answering(root)
     ignores = Ignores(root, lambda path: is_open(evaluator, "read_file", path), omit)
     unentered: list[str] = []
-    for path, facts in walk(root, answering, omit, _HISTORIES.__contains__, wants):
+    for path, is_folder, _ in walk_names(root, answering, omit, _HISTORIES.__contains__, wants):
         yield from unentered
         unentered.clear()
         if path != root:
-            yield path + os.sep if stat.S_ISDIR(facts.st_mode) else path
+            yield path + os.sep if is_folder else path
     yield from unentered
 
 
