@@ -20,7 +20,7 @@ _FILES: Final = (
     *("web-search.json", "meshd.log", "meshd.log.[0-9]", "crash.log"),
     *(f"{name}.db{end}" for name in _DATABASES for end in ("", "-wal", "-shm", "-reserve")),
 )
-_FOLDERS: Final = ("output", "masks", "caches", "chat", "web", "ssh", "trial", "digests")
+_FOLDERS: Final = ("output", "masks", "caches", "chat", "web", "ssh", "trial", "digests", "changes")
 # With drafts that a crash has left, and what `doctor` had the owner set aside.
 _OWN: Final = (
     *_FOLDERS,

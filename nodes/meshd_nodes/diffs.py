@@ -32,6 +32,22 @@ def diff(before: bytes, after: bytes) -> str:
     return "".join(lines)
 
 
+def merged(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
+    """`base` with the edits of both. None if they change the same lines, or add at one place."""
+    old, edits = BytesIO(base).readlines(), set[tuple[int, int, bytes]]()
+    for new in (BytesIO(ours).readlines(), BytesIO(theirs).readlines()):
+        for kind, start, end, new_start, new_end in _Matcher(old, new).get_opcodes():
+            if kind != "equal":
+                edits.add((start, end, b"".join(new[new_start:new_end])))
+    lines, at, last = list[bytes](), 0, -1
+    for start, end, text in sorted(edits):
+        if start < at or start == last:
+            return None
+        lines += [*old[at:start], text]
+        at, last = end, start
+    return b"".join(lines + old[at:])
+
+
 def shortened(hunks: str, most: int) -> str:
     """At most `most` characters of a diff, and then a line that says what is left out."""
     if len(hunks) <= most:

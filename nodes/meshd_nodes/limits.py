@@ -30,6 +30,10 @@ class Limits:
     all_output_mib: int = 2048
     output_days: float = 7.0
     caches_mib: int = 4096
+    undo_mib: int = 2048
+    undo_file_mib: int = 16
+    undo_files: int = 200_000
+    undo_days: float = 7.0
 
     def __attrs_post_init__(self) -> None:
         for name, value in asdict(self).items():

@@ -70,6 +70,7 @@ from meshd_protocol.messages.approvals import (
     ListApprovals,
     ListPending,
 )
+from meshd_protocol.messages.changes import EndRecording
 from meshd_protocol.messages.enrolment import (
     Contacts,
     DecideNewcomer,
@@ -200,6 +201,7 @@ RUN_ATTACH = Method("run.attach", Attach, Status, PEER, of_hand=True)
 RUN_CANCEL = Method("run.cancel", Cancel, Status, PEER, of_hand=True)
 RUN_NUDGE = Method("run.nudge", Nudge, Empty, PEER, forwarded=True, repeatable=False, of_hand=True)
 RUN_REHEARSE = Method("run.rehearse", Rehearse, Checked, PEER, of_hand=True)
+RECORDING_END = Method("recording.end", EndRecording, Empty, PEER, forwarded=True, of_hand=True)
 APPROVAL_LIST = Method("approval.list", ListPending, Inbox, PEER, of_hand=True)
 APPROVAL_DECIDE = Method("approval.decide", Decide, Empty, PEER, of_hand=True)
 APPROVAL_REVOKE = Method("approval.revoke", ById, Empty, PEER, of_hand=True)

@@ -183,6 +183,41 @@ class EditFile:
 
 
 @frozen
+class ShowChanges:
+    """Show what a model's turn has changed in files, or list turns. `meshd diff` calls this."""
+
+    work: str = argument("The id of a conversation or an MCP client.", default="")
+    turn: str | None = argument("The id of one of its turns.", default=None)
+    all: bool = argument("Show all its turns as one.", default=False)
+
+    def __attrs_post_init__(self) -> None:
+        require(self.work or (self.turn is None and not self.all), "work", "is needed")
+        _require_labels(self.work, self.turn)
+
+
+@frozen
+class ApplyChanges:
+    """Apply a patch, or take a turn back: all of it, or nothing. `meshd undo` calls this."""
+
+    path: str = argument("The folder to patch.", default=".")
+    patch: str = argument("As `git diff --binary --full-index --no-renames` prints.", default="")
+    work: str = argument("The conversation or MCP client whose changes to undo.", default="")
+    turn: str | None = argument("The id of its turn. The default is all of them.", default=None)
+    redo: bool = argument("Make its changes again.", default=False)
+    revision: int | None = argument("Refuse unless `show_changes` gave this.", default=None)
+    partial: bool = argument("Leave files that have changed, and do the rest.", default=False)
+
+    def __attrs_post_init__(self) -> None:
+        require(bool(self.patch) != bool(self.work), "patch", "or 'work' is needed, not both")
+        _require_labels(self.work, self.turn)
+
+
+def _require_labels(work: str, turn: str | None) -> None:
+    for name, text in (("work", work), ("turn", turn or "")):
+        require(len(text) <= 256 and text.isprintable(), name, "is no id")
+
+
+@frozen
 class ListDir:
     """List a folder in order of name, a page at a time."""
 
@@ -349,7 +384,7 @@ class Declaration(NamedTuple):
 
     arguments: type
     reach: Reach
-    streams: bool = False  # Speaks through stdin and stdout, so it is for programs, not models.
+    streams: bool = False  # For programs, not models. Most such speak through stdin and stdout.
 
 
 TOOLS: Final = {
@@ -370,6 +405,8 @@ TOOLS: Final = {
     "copy_to": Declaration(CopyTo, Reach.WRITE, streams=True),
     "sftp": Declaration(Sftp, Reach.COMMAND, streams=True),
     "copy_watch": Declaration(CopyWatch, Reach.READ, streams=True),
+    "show_changes": Declaration(ShowChanges, Reach.DEVICE, streams=True),
+    "apply_changes": Declaration(ApplyChanges, Reach.WRITE, streams=True),
 }
 
 # A Hand lists these only if its owner has set them up, and to a caller whom a rule lets use them.
@@ -388,6 +425,7 @@ _STANDS_IN_FOR: Final = {
     "edit_file": ("read_file", "write_file"),  # Whether a passage matches tells what a file holds.
     "write_file": ("edit_file",),
     "copy_to": ("write_file", "edit_file"),
+    "apply_changes": ("write_file", "edit_file"),
 }
 
 

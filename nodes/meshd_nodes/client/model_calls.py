@@ -117,7 +117,7 @@ class ModelCall:
             mesh.act(run.resume)
         else:
             options = {"detached": True, "piped": piped, "chosen_id": not harmless}
-            mesh.act(run.submit, call.tool, call.args, **options)
+            mesh.act(run.submit, call.tool, call.args, turn=call.turn, **options)
         return cls(AsyncRun(mesh, run), limit, call, submitted=not resume)
 
     def __enter__(self) -> Self:

@@ -60,8 +60,8 @@ class FollowedRun(Exchange):
         self._input_sender: Sender | None = None  # None until the Hand asks for input.
         self._input_ended = False
 
-    def submit(self, tool: str, args: dict[str, Any], **options: bool) -> None:
-        """Send the call, and follow its run. `options` are the flags of `Submit`."""
+    def submit(self, tool: str, args: dict[str, Any], **options: bool | str) -> None:
+        """Send the call, and follow its run. `options` are other fields of `Submit`."""
         call = {"peer": self.peer, "id": self.id, "tool": tool, "args": args}
         self.open("call.submit", {**call, "watch": self._watch, **options})
 

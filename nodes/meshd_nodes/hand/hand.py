@@ -6,6 +6,7 @@ from typing import Final
 
 import trio
 
+from meshd_nodes.hand.changes.recorder import Recorder
 from meshd_nodes.hand.output.store import OutputStore
 from meshd_nodes.hand.policy.file import PolicyFile
 from meshd_nodes.hand.restart import HandRestart
@@ -39,6 +40,7 @@ from meshd_protocol import methods
 from meshd_protocol.crypto.digests import digest
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.admin import AddRule, Check, Checked
+from meshd_protocol.messages.changes import EndRecording
 from meshd_protocol.messages.links import Empty, Problem
 from meshd_protocol.messages.runs import (
     Attach,
@@ -86,7 +88,11 @@ class Hand:
         self._approvals = Approvals(device, node.peers)
         self._followers = Followers(nursery)
         self._homes = Homes(device.home, device.limits)
-        context = ToolContext(device, self._homes, nursery, node.forwards, self._reconsider)
+        recorder = self._recorder = Recorder(device, nursery, lambda: self._admission.protected())
+        resources.callback(recorder.close)
+        context = ToolContext(
+            device, self._homes, nursery, node.forwards, recorder, self._reconsider
+        )
         offered = [make(context) for make in tools]
         if agents:
             from meshd_nodes.hand.tools.agent import tool as agent_tool
@@ -98,7 +104,9 @@ class Hand:
         self._admission = Admission(
             device, node.peers, policy, self._journal, self._approvals, self._toolbox
         )
-        self._runner = Runner(device, self._admission, self._journal, nursery, kill_leftovers)
+        self._runner = Runner(
+            device, self._admission, self._journal, nursery, kill_leftovers, recorder.around
+        )
         policy.on_change.append(self._runner.reconsider)
         self._retention = Retention(device, self._journal, self._store)
         kept = (self._store, self._journal, self._approvals, self._admission, self._runner)
@@ -110,6 +118,7 @@ class Hand:
         serve(methods.RUN_CANCEL, self._cancel)
         serve(methods.RUN_NUDGE, self._nudge)
         serve(methods.RUN_REHEARSE, self._rehearse)
+        serve(methods.RECORDING_END, self._end_recording)
         serve(methods.TOOL_LIST, self._list_tools)
         serve(methods.OVERVIEW, self._overview)
         parts = (self._approvals, self._admission, self._runner, self._journal, self._toolbox)
@@ -148,7 +157,9 @@ class Hand:
     async def start(self) -> None:
         """Settle what the last daemon left, and start the background tasks."""
         await self._own_tools.recover()
+        handed_over = {run.name for run in self._runner.live.values()}
         await self._runner.recover(self.restart.entries)
+        self._recorder.start(handed_over)
         self._homes.adopt_caches()
         for former in self._peers.own.former_keys:
             self._homes.hand_over(former, self._device.id)
@@ -223,6 +234,10 @@ class Hand:
     async def _nudge(self, nudge: Nudge, channel: ServerChannel) -> Empty:
         if run := self._runner.live.get((channel.caller.device, nudge.id)):
             run.input.nudge(nudge)
+        return Empty()
+
+    async def _end_recording(self, request: EndRecording, channel: ServerChannel) -> Empty:
+        await self._recorder.end(channel.caller.device, request.work, request.call)
         return Empty()
 
     def _stop_peer(self, device: str) -> None:

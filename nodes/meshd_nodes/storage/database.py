@@ -28,7 +28,7 @@ _OTHER: Final = (
 
 
 class Database:
-    """One SQLite file, which this process alone has open, for use in the event loop's thread.
+    """One SQLite file, which this process alone has open, for use in one thread at a time.
 
     A write survives a crash of the daemon at once, and a power cut after `synced()`. A reserve file
     is kept beside it, so that on a full disk `write` refuses new work while `settle` can still

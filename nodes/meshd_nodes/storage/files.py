@@ -45,7 +45,9 @@ class Files:
             _create(path)
         check_size(path)
         with ExitStack() as unless_sound:
-            self.connection = sqlite3.connect(path, isolation_level=None, timeout=0)
+            self.connection = sqlite3.connect(
+                path, isolation_level=None, timeout=0, check_same_thread=False
+            )
             unless_sound.callback(self.connection.close)
             self.connection.execute("PRAGMA locking_mode=EXCLUSIVE")
             if self._ask("page_count") <= _CHECKED_WHOLE and self._ask("quick_check(1)") != "ok":

@@ -21,9 +21,11 @@ class Call:
     args: dict[str, Any] = Factory(dict)
     origin: Origin = "direct"
     scope: str = ""  # The conversation or MCP client that an approval for a time covers.
+    turn: str = ""  # Of that scope, under which the Hand records what it changes.
 
     def __attrs_post_init__(self) -> None:
         require_id(self.id)
+        require_label(self.turn, "turn", 256)
         require_label(self.tool, "tool", 128)
         require_label(self.scope, "scope", 256)
 
@@ -177,6 +179,7 @@ class Submit:
     detached: bool = False
     piped: bool = False  # Losing this client before its input ends cancels the run.
     chosen_id: bool = False  # Someone may send this id again, even after a power cut.
+    turn: str = ""  # The call's.
 
 
 @frozen

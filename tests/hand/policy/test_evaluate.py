@@ -270,8 +270,8 @@ def on_each_file_tool(shared, rule):
     [
         ("read_file", {"grep", "copy_from", "copy_watch", "edit_file"}),
         ("list_dir", {"grep", "find_files", "copy_from", "copy_watch"}),
-        ("write_file", {"edit_file", "copy_to"}),
-        ("edit_file", {"write_file", "copy_to"}),
+        ("write_file", {"edit_file", "copy_to", "apply_changes"}),
+        ("edit_file", {"write_file", "copy_to", "apply_changes"}),
         ("grep", set()),
         ("copy_to", set()),
     ],

@@ -233,7 +233,7 @@ class Evaluator:
 
     def _is_secret_to_model(self, tool: str, path: str, rules: list[Rule]) -> bool:
         """Whether a model must ask for this file. Only a rule that names it lifts that."""
-        if self.origin != "model" or tool in ("", "list_dir", "find_files"):
+        if self.origin != "model" or tool in ("", "list_dir", "find_files", "apply_changes"):
             return False
         if not (restricts("read_file", tool) or os.path.lexists(path)):  # A new one loses nothing.
             return False

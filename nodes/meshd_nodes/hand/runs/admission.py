@@ -76,6 +76,10 @@ class Admission:
         label = policy.label_of(caller, self._device.id)
         return Evaluator(policy, label, self._peers.target_name(caller), origin, self._protected)
 
+    def protected(self) -> Protected:
+        """It may look at shared folders, so it is for a thread."""
+        return self._protected()
+
     def tool_for(self, run: Run) -> Tool:
         """Raises if this Hand has no such tool."""
         return self._toolbox.find(run.call.tool)

@@ -26,6 +26,11 @@ from meshd_protocol.states import NEXT, TERMINAL, State
 AtRestart = Literal["wait", "hand_over", "interrupt"]
 
 
+def run_name(caller: str, id: str) -> str:
+    """One word for a run, which is safe in a file's name."""
+    return hashlib.sha256(f"{caller} {id}".encode()).hexdigest()[:32]
+
+
 class Run:
     """A call, its state, and the parts in which others keep what they know of it.
 
@@ -47,7 +52,7 @@ class Run:
         self.caller: Final = caller
         self.call: Final = call
         self.digest: Final = digest  # None when it was cancelled before the call arrived.
-        self.name: Final = hashlib.sha256(f"{caller} {call.id}".encode()).hexdigest()[:32]
+        self.name: Final = run_name(caller, call.id)
         self.changes: Final = Changes()
 
         self.decision: PolicyDecision | None = None  # None until the policy has been asked.

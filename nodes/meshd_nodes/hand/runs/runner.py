@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Any, Final
 
@@ -32,6 +33,8 @@ _DECISION_SECONDS: Final = 3.0
 
 # Kills the processes that have a mark, and returns those that would not die.
 KillLeftovers = Callable[[int], Awaitable[set[int]]]
+# Surrounds a run's work. It is given no reach for a run that the last daemon has started.
+Recording = Callable[[Run, Reach | None], AbstractAsyncContextManager[None]]
 Work = Callable[[], Awaitable[Any]]  # Gives a run's result.
 
 
@@ -49,6 +52,7 @@ class Runner:
         journal: Journal,
         nursery: trio.Nursery,
         kill_leftovers: KillLeftovers,
+        recording: Recording,
     ) -> None:
         self.live: dict[tuple[str, str], Run] = {}
         self.changes = Changes()  # Of `live`.
@@ -58,6 +62,7 @@ class Runner:
         self._journal = journal
         self._nursery = nursery
         self._kill_leftovers = kill_leftovers
+        self._recording = recording
         self.cards = Cards(nursery)
         self._counts: Counter[str] = Counter()
 
@@ -124,7 +129,8 @@ class Runner:
         try:
             with run.scope:
                 if rest:
-                    await self._work(run, rest)
+                    async with self._recording(run, None):
+                        await self._work(run, rest)
                 else:
                     if run.scope.cancel_called:
                         await trio.lowlevel.checkpoint()
@@ -174,9 +180,10 @@ class Runner:
         await trio.lowlevel.checkpoint_if_cancelled()
         run.move(State.RUNNING)
         run.at_restart, run.timeout = tool.at_restart, run.verdict.timeout
-        if run.timeout is not None:
-            run.deadline = trio.current_time() + run.timeout
-        await self._work(run, partial(tool.perform, run.arguments, run))
+        async with self._recording(run, tool.reach):
+            if run.timeout is not None:
+                run.deadline = trio.current_time() + run.timeout
+            await self._work(run, partial(tool.perform, run.arguments, run))
 
     async def _work(self, run: Run, work: Work) -> None:
         if run.deadline is None:

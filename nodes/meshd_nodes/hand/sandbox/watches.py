@@ -13,13 +13,18 @@ _STARTING: Final = threading.Lock()
 
 
 class Watches:
-    """A set of watched folders with one listener, which is given the folder first."""
+    """A set of watched folders with one listener, which is given the folder first.
 
-    def __init__(self, listener: Callable[[str, str, bool], None]) -> None:
+    With `contents`, it also hears of files that are written to.
+    """
+
+    def __init__(
+        self, listener: Callable[[str, str, bool], None], *, contents: bool = False
+    ) -> None:
         self._listener = listener
         self._watches: dict[str, tuple[int, Listener]] = {}
         with _STARTING:
-            self._inotify = _inotify()
+            self._inotify = _inotify(contents)
 
     def add(self, folder: str) -> bool:
         """Watch the folder that is now at this path. False if changes there will go unheard."""
@@ -45,12 +50,12 @@ class Watches:
 
 
 @cache
-def _inotify() -> "Inotify | None":
+def _inotify(contents: bool) -> "Inotify | None":
     if sys.platform != "linux":
         return None
     from meshd_nodes.platforms.linux.inotify import Inotify
 
     try:
-        return Inotify()
+        return Inotify(contents=contents)
     except OSError:
         return None

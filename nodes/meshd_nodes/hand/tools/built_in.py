@@ -3,6 +3,7 @@
 from typing import Final
 
 from meshd_nodes.hand.tools import (
+    apply_changes,
     copy,
     edit_file,
     find_files,
@@ -13,6 +14,7 @@ from meshd_nodes.hand.tools import (
     list_dir,
     read_file,
     run,
+    show_changes,
     web_fetch,
     write_file,
 )
@@ -38,4 +40,6 @@ BUILT_IN: Final[tuple[ToolFactory, ...]] = (
     copy.copy_to_tool,
     copy.copy_watch_tool,
     sftp.tool,
+    show_changes.tool,
+    apply_changes.tool,
 )

@@ -6,6 +6,7 @@ from functools import cached_property
 import trio
 from attrs import define
 
+from meshd_nodes.hand.changes.recorder import Recorder
 from meshd_nodes.hand.runs.run import Run
 from meshd_nodes.hand.runs.toolbox import Tool
 from meshd_nodes.hand.sandbox.homes import Homes
@@ -23,6 +24,7 @@ class ToolContext:
     _homes: Homes
     _nursery: trio.Nursery
     forwards: Forwards
+    recorder: Recorder
     reconsider: Callable[[Run], Awaitable[None]]  # See `Admission.reconsider`.
 
     @cached_property

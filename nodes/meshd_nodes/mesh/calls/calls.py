@@ -130,7 +130,9 @@ class Calls:
     ) -> SentCall:
         """The call's record: a new one if there is a link and the id is free, or else the old."""
         caller = client.caller
-        call = Call(request.id, request.tool, request.args, caller.origin, caller.scope)
+        call = Call(
+            request.id, request.tool, request.args, caller.origin, caller.scope, request.turn
+        )
         call_digest = digest(self._device.id, call)
         how = {"detached": request.detached, "piped": request.piped}
         if link and (sent := self._outbox.add(peer.id, call, call_digest, link.epoch, **how)):

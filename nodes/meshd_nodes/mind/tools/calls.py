@@ -204,7 +204,9 @@ class TurnCalls:
         background = planned.tool == BACKGROUND or piped
         tool = "run" if planned.tool == BACKGROUND else planned.tool
         args = self.workspace.confined(tool, planned.args)
-        call = Call(planned.id, tool, args, "model", turn.root.conversation.id)
+        call = Call(
+            planned.id, tool, args, "model", turn.root.conversation.id, turn.root.input.message
+        )
         permission = self.permission(planned.device, call)
         if not intent.sent:
             await permission.before_sending()

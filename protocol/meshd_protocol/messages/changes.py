@@ -1,0 +1,50 @@
+"""What a model's turns have changed on a Hand, as the tool `show_changes` reports it."""
+
+from typing import Literal
+
+from attrs import Factory, frozen
+
+# `changed`: the file is as the turn left it. `undone`: it is as the turn found it.
+# `conflict`: it is neither, or cannot be replaced. `unkept`: the Hand lacks one of its versions.
+Standing = Literal["changed", "undone", "conflict", "unkept"]
+
+
+@frozen
+class ChangedFile:
+    """One file, link or folder that a turn has changed."""
+
+    path: str  # A folder's ends with `/`.
+    kind: Literal["added", "modified", "deleted"]
+    standing: Standing
+    remark: str = ""  # Why it cannot be restored, or why the change may be someone else's.
+    added: int = 0  # Lines.
+    removed: int = 0
+    diff: str = ""
+
+
+@frozen
+class RecordedTurn:
+    """A turn that has changed something, or may have."""
+
+    work: str  # A conversation's id, or an MCP client's.
+    turn: str
+    age: float  # Seconds since it began.
+    files: int
+
+
+@frozen
+class RecordedChanges:
+    """The result of `show_changes`: the changes of one work's turns, or else the latest turns."""
+
+    files: list[ChangedFile] = Factory(list)
+    notes: list[str] = Factory(list)  # What the record does not cover.
+    revision: int = 0  # Grows with each change that is recorded.
+    turns: list[RecordedTurn] = Factory(list)
+
+
+@frozen
+class EndRecording:
+    """Tells a Hand that what changes from now on is not the doing of this work's runs."""
+
+    work: str
+    call: str = ""  # Only that of the call with this id.
