@@ -77,7 +77,7 @@ async def test_a_client_gets_the_devices_and_their_tools_with_no_model_set(lapto
         }
         assert tools["edit_file"].annotations.destructive_hint
         assert tools["web_fetch"].annotations.open_world_hint
-        assert json.loads(await call("devices"))[1] == {"name": "study", "online": True}
+        assert json.loads(await call("devices"))["devices"][1] == {"name": "study", "online": True}
 
         assert (await call("read_file", device="study", path="note.txt")).endswith("\nhéllo\n")
         assert not call.failed
@@ -101,6 +101,21 @@ async def test_a_client_gets_the_devices_and_their_tools_with_no_model_set(lapto
 
         laptop.cli("run", "study", "--id", "mine", "--", "echo", "private", check=True)
         assert "No call of an MCP client" in await call("read_output", id="mine")
+
+
+async def test_no_result_is_json_other_than_an_object(laptop, study):
+    """Gemini CLI takes such a text for a structured result, and refuses it."""
+    (study.shared / "list.json").write_text("[1]")
+    async with connected(laptop) as call:
+        for tool, arguments in (
+            ("read_file", {"device": "study", "path": "list.json"}),
+            ("list_dir", {"device": "study"}),
+            ("run", {"device": "study", "command": "cat list.json"}),
+            ("read_output", {"id": laptop.json("jobs")[0]["id"]}),
+        ):
+            with pytest.raises(json.JSONDecodeError):
+                json.loads(await call(tool, **arguments))
+            assert not call.failed
 
 
 async def test_an_image_reaches_the_client_as_an_image(laptop, study):

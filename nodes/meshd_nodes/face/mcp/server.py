@@ -141,7 +141,8 @@ class MeshServer:
         if isinstance(use, Devices):
             await self._refresh(context)
             devices = [*map(unstructure, self._catalogue.devices)]
-            return _text(json.dumps(devices, ensure_ascii=False))
+            # Gemini CLI takes any text that is JSON for a structured result, which is an object.
+            return _text(json.dumps({"devices": devices}, ensure_ascii=False))
         if not use.id.endswith(ID_SUFFIX):  # The output of a person's own runs is not a model's.
             raise MeshError(Code.NOT_FOUND, f"No call of an MCP client has the id '{use.id:.130}'.")
         mesh = self._daemon.mesh()

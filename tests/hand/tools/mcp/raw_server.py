@@ -6,6 +6,7 @@ import sys
 import time
 
 NAMES = ("chatty", "mangled", "endless", "shapeless", "huge_number", "error", "deaf", "quiet")
+NAMES += ("large",)
 
 
 def answer(request, **body):
@@ -27,7 +28,8 @@ for request in map(json.loads, sys.stdin):
     elif request["method"] == "tools/list":  # One to a page.
         index = int(params.get("cursor", 0))
         more = {"nextCursor": str(index + 1)} if index + 1 < len(NAMES) else {}
-        tool = {"name": NAMES[index], "inputSchema": {"type": "object"}}
+        schema = {"type": "object", "properties": {"size": {"type": "integer"}}}
+        tool = {"name": NAMES[index], "inputSchema": schema}
         answer(request, result={"tools": [tool], **more})
     elif request["method"] == "tools/call":
         with open(os.environ["DIARY"], "a") as diary:
@@ -42,6 +44,9 @@ for request in map(json.loads, sys.stdin):
             case "endless":
                 while True:
                     os.write(1, b"x" * 65536)
+            case "large":
+                text = {"type": "text", "text": "x" * params["arguments"]["size"]}
+                answer(request, result={"content": [text]})
             case "shapeless":
                 answer(request, result={"content": 7})
             case "huge_number":

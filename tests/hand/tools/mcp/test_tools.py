@@ -2,6 +2,7 @@ import json
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.devices import eventually, is_alive, pair
@@ -162,7 +163,7 @@ def test_a_crash_is_lost_and_not_repeated_and_the_next_call_works(hand):
     ("tool", "cause"),
     [
         ("mangled", "not valid MCP"),
-        ("endless", "over 16 MiB"),
+        ("endless", "over 256 MiB"),
         ("shapeless", "other than a result"),
         ("deaf", "closed its output"),
     ],
@@ -173,6 +174,17 @@ def test_an_answer_that_cannot_be_read_is_lost(hand, tool, cause):
     assert cause in done["error"]["message"]
     assert call(hand, "raw.chatty")["state"] == "succeeded"
     assert diary(hand, "raw").count(tool) == 1
+
+
+@pytest.mark.parametrize("size", [2**24 - 50, 2**25])
+def test_a_result_over_the_limit_fails_only_its_call(hand, size):
+    assert call(hand, "raw.chatty")["state"] == "succeeded"
+    servers = psutil.Process(hand.pid).children()
+    done = call(hand, "raw.large", f"size={size}")
+    assert (done["state"], done["error"]["code"]) == ("failed", "too_large")
+    assert "raw.large ran, but its answer is over 16 MiB" in done["error"]["message"]
+    assert call(hand, "raw.chatty")["state"] == "succeeded"
+    assert psutil.Process(hand.pid).children() == servers
 
 
 def test_stray_lines_beside_an_answer_do_no_harm(hand):

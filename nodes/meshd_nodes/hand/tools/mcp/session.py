@@ -20,6 +20,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp.shared.message import SessionMessage
 
 from meshd_nodes.hand.tools.mcp.arguments import validate
+from meshd_nodes.hand.tools.mcp.long_lines import END_KEPT, answered_id
 from meshd_nodes.platforms.children import Pipe, Process
 from meshd_protocol import RELEASE
 from meshd_protocol.errors import Code, MeshError, nearest
@@ -34,6 +35,8 @@ log = structlog.get_logger()
 _OUTPUT_KEPT: Final = 400
 _MOST_TOOLS: Final = 1000
 _MOST_STARTS: Final = 8  # Objects in a line that are tried as its message.
+_MOST_SKIPPED: Final = 16  # Times the longest line. After that, a line is taken to have no end.
+_TOO_LARGE: Final = -31413  # The code of the error that stands in for an answer which was skipped.
 _SETTLE_SECONDS: Final = 0.5  # For an exit status and the last output to catch up with each other.
 
 
@@ -113,6 +116,10 @@ class McpSession:
         except ConnectionClosedError:
             return None
         except MCPError as error:
+            if error.code == _TOO_LARGE:
+                advice = "It may have had its effect. Ask it for less."
+                message = f"{tool} ran, but {error.message:.200}. {advice}"
+                raise MeshError(Code.TOO_LARGE, message) from None
             raise MeshError(Code.FAILED, f"{tool} failed: {error.message:.4000}") from None
         except (ValueError, RuntimeError):
             raise MeshError(
@@ -152,20 +159,34 @@ class McpSession:
             self._changed.set()
 
     async def _read_stdout(self, pipe: Pipe) -> None:
-        line = bytearray()
+        line, skipped = bytearray(), 0
         while not pipe.ended:
             await pipe.readable()
             *ends, rest = pipe.read_now().split(b"\n")
             for end in ends:
-                await self._hear(bytes(line + end))
-                line.clear()
+                line += end
+                if skipped or len(line) > self._longest_line:
+                    await self._fail_answered(bytes(line[:END_KEPT]), bytes(line[-END_KEPT:]))
+                else:
+                    await self._hear(bytes(line))
+                line, skipped = bytearray(), 0
             line += rest
-            if len(line) > self._longest_line:
-                limit = size_text(self._longest_line)
-                raise ServerFault(f"sent a message of over {limit} (limits.message_mib)")
+            if len(line) + skipped > self._longest_line:
+                skipped += len(line) - 2 * END_KEPT
+                del line[END_KEPT:-END_KEPT]
+            if skipped > (most := _MOST_SKIPPED * self._longest_line):
+                raise ServerFault(f"sent a line of over {size_text(most)}")
         self._remember(bytes(line))
         await trio.sleep(2 * _SETTLE_SECONDS)
         raise ServerFault("closed its output")
+
+    async def _fail_answered(self, start: bytes, end: bytes) -> None:
+        """Fail the request that a line over the limit answers, if any."""
+        if (id := answered_id(start, end)) is not None:
+            why = f"its answer is over {size_text(self._longest_line)} (limits.message_mib)"
+            error = types.ErrorData(code=_TOO_LARGE, message=why)
+            failed = types.JSONRPCError(jsonrpc="2.0", id=id, error=error)
+            await self._heard.send(SessionMessage(failed))
 
     async def _hear(self, line: bytes) -> None:
         start = _message_start(line)
