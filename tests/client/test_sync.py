@@ -348,6 +348,17 @@ def test_a_watch_ends_when_its_source_is_no_longer_allowed(mesh, laptop, study):
     assert "secret-name" not in str(laptop.request("call.list"))
 
 
+@pytest.mark.needs("root", "unshare")
+def test_delete_keeps_a_folder_that_is_mounted_from_the_same_disk(mesh, study, laptop):
+    down = Mirror(mesh, study, laptop)
+    make(down.target, "old/uploads/", "old/f")
+    make(outside := down.target.with_suffix(".outside"), "precious")
+    line = f'mount --bind "{outside}" "{down.target}/old/uploads"; exec "$@"'
+    argv = ["unshare", "--mount", "sh", "-ec", line, "sh", *laptop.command, "cp", "--delete"]
+    done = subprocess.run([*argv, *down.ends], env=laptop.env, capture_output=True, text=True)
+    assert names(outside) == {"precious"} and "1 deleted, 1 kept" in done.stdout
+
+
 @pytest.mark.needs("root", "unshare", "nsenter")
 @pytest.mark.parametrize("drive", [".", "drive"])
 def test_a_watch_does_not_mirror_a_drive_that_was_unmounted(laptop, up, drive):

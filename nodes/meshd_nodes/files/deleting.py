@@ -5,11 +5,13 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
 from meshd_nodes.files.exchange import CopyExchange, lasting_identity
 from meshd_nodes.files.lookalikes import appearance
+from meshd_nodes.files.mount_table import is_mount, mounts
 from meshd_nodes.files.opening import Cursor, kind_of, listable, look
 from meshd_nodes.files.paths import prefix_of
 from meshd_nodes.files.selection import Selection
@@ -126,6 +128,10 @@ class Deletions:
                 if self.is_gone(each.real):
                     remove(each)
 
+    @cached_property
+    def _mounts(self) -> dict[str, bool]:
+        return mounts()
+
     def _is_source(self, folder: os.stat_result) -> bool:
         return lasting_identity(folder) in self._sources
 
@@ -144,7 +150,7 @@ class Deletions:
             is_folder = stat.S_ISDIR(facts.st_mode)
             if path.startswith(self._spared):
                 return False
-            is_apart = is_folder and (os.path.ismount(real) or self._is_source(facts))
+            is_apart = is_folder and (is_mount(real, self._mounts) or self._is_source(facts))
             with suppress(MeshError):
                 copy.parts_of(path)
                 self._admit(real, kind_of(facts))

@@ -1,6 +1,5 @@
 """Finding the real name of a missing file, when it only looks like the name that was typed."""
 
-import json
 import os
 import unicodedata
 from collections.abc import Iterator
@@ -67,4 +66,6 @@ def appearance(name: str) -> str:
 
 def _spelled(path: str) -> str:
     """Escapes show the difference, and can be typed."""
+    import json  # Every copy loads this file, and few need it.
+
     return f"'{path}'" if path.isascii() else f"'{path}' (in JSON, {json.dumps(path)})"

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import Final
 
+from meshd_nodes.files.mount_table import is_mount, mounts
 from meshd_nodes.files.opening import Guard
 from meshd_nodes.files.paths import slashed, within
 from meshd_nodes.files.replacing import is_part
@@ -78,8 +79,9 @@ class SourceWatch:
     def _follow(self, watcher: FolderWatcher, changed: dict[str, bool]) -> Iterator[str]:
         """The paths that count among `changed`. Their folders are watched from now on."""
         top, name = self._source
+        table = mounts()
         for mount in self._mounts:  # Or all that it held would count as deleted.
-            if os.path.isdir(mount) and not os.path.ismount(mount):
+            if os.path.isdir(mount) and not is_mount(mount, table):
                 raise MeshError(Code.NOT_FOUND, f"{mount} was unmounted, so the watch has ended.")
         # The copy that follows reports what cannot be read.
         tree = SourceTree(
@@ -94,11 +96,11 @@ class SourceWatch:
                 watcher.forget(real)
                 for folder, _, facts in tree.walk(path):
                     if stat.S_ISDIR(facts.st_mode):
-                        self._add(watcher, folder)
+                        self._add(watcher, folder, table)
             yield path
 
-    def _add(self, watcher: FolderWatcher, folder: str) -> None:
-        if os.path.ismount(folder):
+    def _add(self, watcher: FolderWatcher, folder: str, table: dict[str, bool]) -> None:
+        if is_mount(folder, table):
             self._mounts.add(folder)
         if not watcher.add(folder):
             raise MeshError(

@@ -1,37 +1,19 @@
 """The mounts that a program or another machine serves, which can hang or change unseen."""
 
 import os
-import re
 import sys
 import threading
 from contextlib import suppress
-from functools import lru_cache
 from typing import Final
 
-_MOUNT: Final = re.compile(rb"^(?:\S+ ){4}(\S+) .*? - (\S+) ", re.MULTILINE)
-_REMOTE: Final = re.compile(rb"fuse(\..*)?|nfs4?|cifs|smb3|9p|virtiofs|ceph|afs|lustre|autofs")
+from meshd_nodes.files.mount_table import mounts
+
 _ANSWER_SECONDS: Final = 0.5
 _probes: dict[str, threading.Thread] = {}
 
 
-def mounts() -> dict[str, bool]:
-    """Each mount point, and whether it is remote. Only Linux lists them without touching them."""
-    if sys.platform != "linux":
-        return {}
-    with open("/proc/self/mountinfo", "rb", buffering=0) as table:
-        return _parse(table.read())
-
-
 def remote_mounts() -> list[str]:
     return [point for point, is_remote in mounts().items() if is_remote]
-
-
-@lru_cache(maxsize=1)
-def _parse(table: bytes) -> dict[str, bool]:
-    def unescaped(point: bytes) -> str:
-        return os.fsdecode(re.sub(rb"\\(\d{3})", lambda it: bytes([int(it[1], 8)]), point))
-
-    return {unescaped(at): bool(_REMOTE.fullmatch(kind)) for at, kind in _MOUNT.findall(table)}
 
 
 def is_stalled(path: str, remote: list[str]) -> bool:

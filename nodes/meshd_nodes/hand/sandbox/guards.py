@@ -10,8 +10,8 @@ from contextlib import ExitStack
 from os.path import lexists
 from typing import Final
 
+from meshd_nodes.files.mount_table import mounts
 from meshd_nodes.hand.git.repository import Repository, entry_at, folders_around, top_around
-from meshd_nodes.hand.mounts import mounts
 from meshd_nodes.hand.paths import shorten, within
 from meshd_nodes.hand.policy.protected import EDITOR_SETTINGS, SECRET_NAMES, link_targets
 from meshd_nodes.hand.sandbox.index import Found, Index, Indexes, Tree
