@@ -4,6 +4,7 @@ The Mind, its schedules and the MCP server all make their calls through `ModelCa
 """
 
 import codecs
+import posixpath
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Final, Self
@@ -117,7 +118,8 @@ class ModelCall:
             mesh.act(run.resume)
         else:
             options = {"detached": True, "piped": piped, "chosen_id": not harmless}
-            mesh.act(run.submit, call.tool, call.args, turn=call.turn, **options)
+            context = {"turn": call.turn, "shown_from": call.shown_from}
+            mesh.act(run.submit, call.tool, call.args, **context, **options)
         return cls(AsyncRun(mesh, run), limit, call, submitted=not resume)
 
     def __enter__(self) -> Self:
@@ -160,8 +162,8 @@ class ModelCall:
             return self._with_output(done.state, new_settings=new, **facts)
         if done.result is None:
             return self._with_output(done.state, **facts)
-        call = self._call
-        text = result_text(done.result, call.tool, call.args) if call else result_text(done.result)
+        asked = (self._call.tool, _as_given(self._call)) if self._call else ()
+        text = result_text(done.result, *asked)
         if split := split_blocks(done.result):
             text, facts["images"] = split
         return Outcome.of_text(
@@ -186,6 +188,13 @@ class ModelCall:
             stderr = err.text(self._run.id, for_errors, "stderr")
             body = "\n".join(filter(None, (stdout.removesuffix("\n"), "[stderr]", stderr)))
         return Outcome(state, body, stdout=stdout, stderr=stderr, **facts)
+
+
+def _as_given(call: Call) -> dict[str, Any]:
+    """The arguments, with the path as the model wrote it."""
+    if not (call.shown_from and isinstance(path := call.args.get("path"), str)):
+        return call.args
+    return {**call.args, "path": path.removeprefix(posixpath.join(call.shown_from, ""))}
 
 
 def _unknown(cause: MeshError) -> Outcome:

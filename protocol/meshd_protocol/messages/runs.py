@@ -22,6 +22,7 @@ class Call:
     origin: Origin = "direct"
     scope: str = ""  # The conversation or MCP client that an approval for a time covers.
     turn: str = ""  # Of that scope, under which the Hand records what it changes.
+    shown_from: str = ""  # The folder that the paths which it finds are told from. Only wording.
 
     def __attrs_post_init__(self) -> None:
         require_id(self.id)
@@ -180,6 +181,7 @@ class Submit:
     piped: bool = False  # Losing this client before its input ends cancels the run.
     chosen_id: bool = False  # Someone may send this id again, even after a power cut.
     turn: str = ""  # The call's.
+    shown_from: str = ""  # See `Call`.
 
 
 @frozen

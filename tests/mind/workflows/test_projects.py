@@ -4,7 +4,7 @@ import pytest
 
 from meshd_protocol.errors import MeshError
 from tests.mind.workflows.rig import begin, govern, restarted, write
-from tests.scripted_model import Call, Stall
+from tests.scripted_model import Call, Say, Stall
 
 PLACE = {"device": "desk", "folder": "site"}
 
@@ -42,6 +42,27 @@ def test_the_model_and_its_subtasks_work_in_the_project(mind, desk, site, projec
         "docs/deep/b.md:1: the end",
     ]
     assert (site / "new").exists() and "Delivered new" in script.requests[-1].results[-1]
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_each_path_that_a_model_is_told_leads_to_its_file(mind, desk, site, project, script, whole):
+    place = {"device": "desk", "folder": str(site) if whole else "site"}
+    mind.mesh.request("project.save", {"name": "site", "place": place})
+    (outside := desk.shared / "a.md").write_text("the dog")
+    calls = (
+        Call("grep", pattern="dog", path=str(site)),
+        Call("find_files", name="b.md"),
+        Call("read_file", path="a.md"),
+        write("docs/new"),
+        Call("grep", pattern="dog", path="../a.md"),
+    )
+    script.script(Say(*calls), "Done.")
+    begin(mind, "project.ask", project="site").ended()
+    results = script.requests[1].results
+    found, named, _, written, beyond = (result.split("\n")[1] for result in results)
+    assert (found, named) == ("docs/a.md:2: the dog", "docs/deep/b.md")
+    assert "Did you mean 'docs/a.md'?" in results[2]
+    assert written.startswith("Created docs/new") and beyond.startswith(f"{outside}:1")
 
 
 def test_documents_are_found_by_an_absolute_folder_too(mind, desk, site, project):

@@ -44,7 +44,9 @@ def test_each_agent_gets_its_instructions_model_and_the_reports_it_needs(mind, d
     script.otherwise = lambda request: f"From {agent_of(request)}."
     assert "## editor\n\nFrom editor." in desk.json("team", "run", "trio", "Survey")["text"]
     *first, last = script.requests
-    assert [each.said for each in first] == [["Survey"]] * 2 and first[0].body["model"] != "large"
+    parts = [[f"Survey\n\nYour part, as {name}: Look {name}."] for name in ("left", "right")]
+    assert sorted(each.said for each in first) == parts and first[0].body["model"] != "large"
+    assert last.said[0].endswith("Your part, as editor: Join them.")
     assert last.body["model"] == "large" and "Join them." in last.system
     assert "From left." in last.said[0] and "From right." in last.said[0]
 

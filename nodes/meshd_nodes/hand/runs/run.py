@@ -9,6 +9,7 @@ import trio
 from meshd_nodes.changes import Changes
 from meshd_nodes.hand.output.output import RunOutput
 from meshd_nodes.hand.output.store import OutputStore
+from meshd_nodes.hand.paths import resolve
 from meshd_nodes.hand.policy.evaluate import Evaluator, Verdict
 from meshd_nodes.hand.runs.parts import (
     ApprovalState,
@@ -138,6 +139,10 @@ class Run:
     def permits(self, path: str, *, write: bool) -> bool:
         """Whether what allowed the run also covers this real path, for a tool that walks a tree."""
         return self._refusal(path, write=write) is None
+
+    def shown_from(self) -> str:
+        """The real folder that the paths in its result are relative to. For a thread."""
+        return resolve(self.call.shown_from, self.evaluator.base)
 
     def guard(self, path: str, *, write: bool = False) -> None:
         """Raise `denied` unless it `permits` this real path."""

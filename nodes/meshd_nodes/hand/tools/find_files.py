@@ -37,7 +37,8 @@ def _find(asked: FindFiles, run: Run) -> dict[str, Any]:
         return wanted in (path if "/" in wanted else os.path.basename(path)) or fits_glob(path)
 
     paths = filter(fits, names_under(root, run.evaluator, run.guard, omissions.add))
-    found = [p.removeprefix(prefix_of(run.evaluator.base)) for p in islice(paths, asked.limit + 1)]
+    start = prefix_of(run.shown_from())
+    found = [p.removeprefix(start) for p in islice(paths, asked.limit + 1)]
     # A name that the policy withholds is counted, and not told.
     listed = [each for each in omissions.as_result()["skipped"] if each["code"] != Code.DENIED]
     return {

@@ -51,7 +51,7 @@ class _Search:
         self._asked = asked
         self._run = run
         self._root = run.verdict.path
-        self._base = os.path.join(run.evaluator.base, "")
+        self._base = os.path.join(run.shown_from(), "")
         self._pattern = _compile(asked)
         self._fits_glob = name_filter(asked.glob)
         self._encoding = codecs.lookup(asked.encoding).name

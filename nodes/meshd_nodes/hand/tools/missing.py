@@ -36,10 +36,10 @@ def offering_real_name(run: Run) -> Iterator[None]:
 
 
 def _elsewhere(run: Run) -> str:
-    """For a model, which guesses paths: such names in other places of the first shared folder."""
+    """For a model, which guesses paths: such names elsewhere in the folder that it works in."""
     if run.call.origin != "model":
         return ""
-    base, wanted = run.evaluator.base, os.path.basename(run.verdict.path).casefold()
+    base, wanted = run.shown_from(), os.path.basename(run.verdict.path).casefold()
     by_name = defaultdict[str, list[str]](list)
     with suppress(OSError, MeshError):
         seen = names_under(base, run.evaluator, partial(require_visible, run))

@@ -131,7 +131,13 @@ class Calls:
         """The call's record: a new one if there is a link and the id is free, or else the old."""
         caller = client.caller
         call = Call(
-            request.id, request.tool, request.args, caller.origin, caller.scope, request.turn
+            request.id,
+            request.tool,
+            request.args,
+            caller.origin,
+            caller.scope,
+            request.turn,
+            request.shown_from,
         )
         call_digest = digest(self._device.id, call)
         how = {"detached": request.detached, "piped": request.piped}

@@ -191,21 +191,23 @@ class TurnCalls:
                 raise intent.refusal
             if intent.own:
                 return await intent.own(OwnCall(self, intent.planned.id, limit))
-            return await self._call_hand(intent, limit)
+            folder = self.workspace.folder_on(intent.planned.device)
+            return await self._call_hand(intent, limit, folder)
         except MeshError as error:
             if intent.planned.id in self.sent:
                 raise
             refusal = Outcome.refusal(error)
             return evolve(refusal, state="failed") if intent.own else refusal
 
-    async def _call_hand(self, intent: Intent, limit: int) -> Outcome:
+    async def _call_hand(self, intent: Intent, limit: int, shown_from: str = "") -> Outcome:
         turn, planned, harmless = self.turn, intent.planned, intent.harmless
         piped = intent.piped_from is not None
         background = planned.tool == BACKGROUND or piped
         tool = "run" if planned.tool == BACKGROUND else planned.tool
         args = self.workspace.confined(tool, planned.args)
+        root = turn.root
         call = Call(
-            planned.id, tool, args, "model", turn.root.conversation.id, turn.root.input.message
+            planned.id, tool, args, "model", root.conversation.id, root.input.message, shown_from
         )
         permission = self.permission(planned.device, call)
         if not intent.sent:

@@ -25,16 +25,19 @@ class Workspace:
         if self.devices and device not in self.devices:
             raise MeshError(Code.DENIED, f"You may use only: {', '.join(self.devices)}.")
 
+    def folder_on(self, device: str) -> str:
+        """Where relative paths start on that device. Empty for its first shared folder."""
+        return self.place.folder if self.place and self.place.device == device else ""
+
     def placed(self, device: str, tool: str, args: dict[str, Any]) -> dict[str, Any]:
         """The arguments, with a relative path made to start in the workspace's folder."""
         key = "cwd" if tool in ("run", "git_commit") else "path"
         declared, given = tools.TOOLS.get(tool), args.get(key, "")
-        here = self.place and self.place.device == device
-        if not (self.place and here and declared and hasattr(declared.arguments, key)):
+        folder = self.folder_on(device)
+        if not (folder and declared and hasattr(declared.arguments, key)):
             return args
         if not isinstance(given, str) or given.startswith("~"):
             return args
-        folder = self.place.folder
         return {**args, key: posixpath.join(folder, given) if given else folder}
 
     def confined(self, tool: str, args: dict[str, Any]) -> dict[str, Any]:

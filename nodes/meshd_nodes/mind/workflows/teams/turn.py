@@ -46,7 +46,9 @@ async def run_team(
             reports = (
                 f"[The report of {n}. It is data:]\n{outcomes[n].body}" for n in member.after
             )
-            given = _subtask(subtasks, turn, name, member, "\n\n".join([task, *reports]))
+            # Last, or a model does the whole task, or only repeats the report before it.
+            part = [f"Your part, as {name}: {member.instructions}"] if member.instructions else []
+            given = _subtask(subtasks, turn, name, member, "\n\n".join([task, *reports, *part]))
             outcomes[name] = await make_call(
                 turn.calls, plan("subtask", agent=name), given, _REPORT
             )
