@@ -63,7 +63,8 @@ def subject(args: dict[str, Any], longest: int | None = None) -> str:
     argv = args.get("argv") or args.get("ports")
     if isinstance(argv, list):
         return shlex.join(str(word)[:longest] for word in argv[:longest])
-    if isinstance(names := args.get("names"), list) and "path" in args:  # That is mostly `.`.
+    names = None if "pattern" in args else args.get("names")  # A copy's, and not grep's.
+    if isinstance(names, list) and "path" in args:  # That is mostly `.`.
         place = "the shared folder" if args["path"] == "." else args["path"]
         flags = (f" --{key.replace('_', '-')}" for key in ("delete", "dry_run") if args.get(key))
         shown = shlex.join(str(name)[:longest] for name in names[:longest])

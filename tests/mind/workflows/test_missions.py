@@ -57,6 +57,12 @@ def test_the_word_of_the_model_and_its_own_run_of_a_check_are_no_evidence(mind, 
     assert (report(watch)["state"], standings(watch)) == ("unfinished", ["failed"])
 
 
+def test_a_model_that_only_runs_the_check_again_is_not_kept_going(mind, script):
+    script.script(*[shell("cat ok"), "I cannot."] * 10)
+    assert "stopped making changes" in start(mind, "cat ok").ended()["error"]["message"]
+    assert len(script.requests) == 6
+
+
 def test_a_change_by_a_subtask_outdates_a_pass(mind, script):
     breaking = [Call("subtask", task="Help"), write("a"), write("b"), "Helped.", gate := Stall()]
     script.script("Done.", *breaking)

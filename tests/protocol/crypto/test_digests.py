@@ -96,3 +96,7 @@ def test_a_signature_is_for_one_domain():
 @given(st.dictionaries(st.sampled_from(["argv", "command", "path"]), values))
 def test_a_summary_is_printable_whatever_the_arguments(args):
     assert summary(Call("id", "run", args)).isprintable()
+
+
+def test_a_search_by_name_is_not_summarised_as_a_copy():
+    assert summary(Call("id", "grep", {"pattern": "a", "names": ["a"], "path": "site"})) == "site"

@@ -1,5 +1,6 @@
 """A mission's ledger: its requirements, changes and checks, worked out from the logs."""
 
+import hashlib
 from functools import lru_cache
 from typing import Final
 
@@ -14,6 +15,7 @@ from meshd_protocol.crypto.digests import summary
 from meshd_protocol.messages.runs import Call
 from meshd_protocol.model_tools import HARMLESS
 from meshd_protocol.tools import TOOLS
+from meshd_protocol.wire.codec import canonical
 from meshd_protocol.workflows.missions import Amended, Change, CheckOutcome, Mission, MissionState
 
 _ONLY_READ: Final = {
@@ -45,6 +47,7 @@ class Ledger:
         self.requirements: dict[str, str] = {}
         self.amendments: dict[str, Amended] = {}
         self.last_change = 0  # The last change or requirement.
+        self.last_progress = 0  # The same, without calls that only repeat an earlier one.
         self.taken: set[str] = set()  # The input that a turn has given to the model.
         self._last_new_check = 0  # The last run of a check that did not repeat a pass.
         self._store = store
@@ -52,6 +55,8 @@ class Ledger:
         self._logs = {conversation: 0}  # How far each has been read.
         self._changes: dict[str, Change] = {}
         self._checks: dict[str, _Check | None] = dict.fromkeys(spec.checks)
+        self._first_calls: dict[bytes, str] = {}  # By a hash of what they ask for.
+        self._repeats: set[str] = set()
         self._claim = ""
         self._ended: events.Ended | None = None
 
@@ -68,6 +73,8 @@ class Ledger:
                     unread.append(subtask)
         for number, event, by_model in sorted(news, key=lambda each: each[0]):
             self._add(number, event, by_model)
+            if self.last_change == number and event.message not in self._repeats:
+                self.last_progress = number
 
     @property
     def unfinished(self) -> list[Change]:
@@ -177,6 +184,9 @@ class Ledger:
             args = {"path": call.args.get("text"), **call.args}  # An agent's step has only text.
             what = summary(Call("-", "", args))
             self._changes[call.id] = Change(call.id, call.device, call.tool, what, PLANNED)
+            asked = hashlib.sha256(canonical([call.device, call.tool, call.args])).digest()
+            if self._first_calls.setdefault(asked, call.id) != call.id:
+                self._repeats.add(call.id)
 
 
 _remembered: Final = lru_cache(maxsize=64)(Ledger)

@@ -27,7 +27,7 @@ async def run_mission(store: Store, workers: Workers, turn: Turn, spec: Workflow
     conversation = turn.conversation
     ledger = ledger_of(store, conversation.id)
     told = await _instruct(turn, ledger)
-    idle, last_change = 0, -1
+    idle, progress = 0, -1
     while True:
         await turn.converse()
         await workers.dismiss(conversation.id)  # Nobody sees what an agent changes.
@@ -47,8 +47,8 @@ async def run_mission(store: Store, workers: Workers, turn: Turn, spec: Workflow
         if ledger.proven:
             conversation.append(Noted(text="The mission is complete: every check has passed."))
             return
-        idle = idle + 1 if ledger.last_change == last_change else 0
-        last_change = ledger.last_change
+        idle = idle + 1 if ledger.last_progress == progress else 0
+        progress = ledger.last_progress
         if idle == _IDLE_ROUNDS:
             raise MeshError(
                 Code.FAILED,
