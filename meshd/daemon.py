@@ -317,9 +317,10 @@ def main(options: str = "{}", flag: str = "") -> int:
     reports, takes_over = flag == "--report", is_handed_over()
 
     def report(problem: Any) -> None:
-        nonlocal takes_over
+        nonlocal reports, takes_over
         takes_over = False
         if reports:
+            reports = False  # Whoever started it reads one line. A later failure goes to stderr.
             with suppress(OSError):
                 os.write(1, json.dumps(problem).encode() + b"\n")
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

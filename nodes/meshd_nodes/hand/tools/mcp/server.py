@@ -218,7 +218,8 @@ class McpServer:
 
     async def _end(self, process: Process) -> set[int]:
         try:
-            await process.end_input()
+            if process.input:  # Not `end_input`, which first writes what the server has not read.
+                process.input.close()
             if not (left := await process.kill("TERM", self._device.limits.kill_grace_seconds)):
                 await process.wait()
             return left
