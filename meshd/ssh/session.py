@@ -8,6 +8,7 @@ from typing import Any, Final, get_args
 import anyio
 import asyncssh
 
+from meshd.ssh.closed_output import ClosedOutputs
 from meshd_nodes.client import requests
 from meshd_nodes.client.asynchronous import AsyncMesh, AsyncRun
 from meshd_nodes.client.notices import RunNotices
@@ -15,6 +16,7 @@ from meshd_nodes.client.outcome import Output
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.runs import Signal
 from meshd_protocol.text import printable
+from meshd_protocol.tools import LOGIN_FOLDER
 
 # ssh sends these unasked. The peer may lack that locale, and has one of its own.
 _LOCALE: Final = re.compile(
@@ -23,6 +25,7 @@ _LOCALE: Final = re.compile(
 )
 _HANGUP_SECONDS: Final = 3.0
 _BROKEN_PIPE: Final = 141
+_CLOSED_OUTPUTS: Final = ClosedOutputs()
 
 
 class Session(asyncssh.SSHServerSession[bytes]):
@@ -43,10 +46,10 @@ class Session(asyncssh.SSHServerSession[bytes]):
 
     def connection_made(self, chan: asyncssh.SSHServerChannel[bytes]) -> None:
         self._channel = chan
-        # asyncssh has no hook for this request, and finds a request's handler by its name.
-        vars(chan)["_process_eow_at_openssh_dot_com_request"] = self._close_output
+        self._end_watch = _CLOSED_OUTPUTS.watch(chan, self._close_output)
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self._end_watch()
         for task in filter(None, (self._following, self._resuming)):
             task.cancel()
         if self._run and not self._run.exchange.finished:
@@ -108,11 +111,10 @@ class Session(asyncssh.SSHServerSession[bytes]):
         if term := self._channel.get_terminal_type():
             env["TERM"] = term
         line = self._channel.get_command() or requests.LOGIN_SHELL
-        return requests.run_arguments(line, shell=True, env=env)
+        return requests.run_arguments(line, shell=True, cwd=LOGIN_FOLDER, env=env)
 
-    def _close_output(self, _packet: object) -> bool:
+    def _close_output(self) -> None:
         self._output_closed = True
-        return True
 
     def _nudge(self, **change: object) -> None:
         if self._run:

@@ -50,6 +50,10 @@ class Info:
     """Describe the device: system, load, memory, disks, battery and shared folders."""
 
 
+# As `cwd`: where a login starts, which is `~`. A Hand of 0.1.0 reads it as the first shared folder.
+LOGIN_FOLDER: Final = "<login>/.."
+
+
 @frozen
 class Run:
     """Run a program, given as `argv`, or a shell line, given as `command`."""

@@ -29,7 +29,7 @@ def read_until(descriptor, text):
 def test_a_command_has_its_streams_variables_and_status(ssh, hand):
     line = 'pwd; cat; echo "$WHO $LANG" >&2; exit 7'
     done = ssh("-oSetEnv=WHO=me LANG=xx_XX", f"anyone@{hand.name}.mesh", line, input="in\n")
-    assert (done.stdout, done.stderr) == (f"{hand.shared}\nin\n", "me C.UTF-8\n")
+    assert (done.stdout, done.stderr) == (f"{hand.home}\nin\n", "me C.UTF-8\n")
     assert done.returncode == 7
 
 
@@ -59,14 +59,14 @@ def test_a_terminal_is_resized_and_takes_ctrl_c(ssh, hand):
 @pytest.mark.parametrize("terminal", ["-T", "-tt"])
 def test_a_hang_up_ends_the_command_and_spares_what_is_under_nohup(ssh, study, terminal):
     line = "nohup sh -c 'echo $$ $PPID > pids; exec sleep 100' >/dev/null 2>&1 & echo up; cat; >eof"
-    (pids := study.shared / "pids").write_text("")
+    (pids := study.home / "pids").write_text("")
     client = ssh.spawn(terminal, "study.mesh", line)
     read_until(client.stdout.fileno(), b"up")
     spared, shell = map(int, eventually(pids.read_text).split())
     ssh.children.callback(psutil.Process(spared).kill)
     client.kill()
     eventually(lambda: not study.request("status")["runs"])
-    assert is_alive(spared) and not is_alive(shell) and not (study.shared / "eof").exists()
+    assert is_alive(spared) and not is_alive(shell) and not (study.home / "eof").exists()
 
 
 def test_a_command_ends_when_nobody_reads_its_output(ssh, study):
@@ -103,20 +103,73 @@ def test_scp_and_sftp_see_the_files_that_commands_do(ssh, hand):
     (tree / "bulk").write_bytes(BULK[:1_000_000])
     (odd := tree / os.fsdecode(b"caf\xe9")).touch(0o640)
     os.utime(odd, (10**9, 10**9))
-    ssh.run("scp", "-F", ssh.config, "-rp", tree, f"{host}:", check=True)
+    ssh.run("scp", "-F", ssh.config, "-rp", tree, f"{host}:{hand.shared}", check=True)
     facts = (hand.shared / "a b" / odd.name).stat()
     assert (facts.st_mode & 0o777, facts.st_mtime) == (0o640, 10**9)
-    batch = f"get -r 'a b' {tree.parent}/back\nput '{tree}/bulk' {hand.home}/.up\nls -l\ndf\n"
+    batch = f"cd {hand.shared}\nget -r 'a b' {tree.parent}/back\nls -l\ndf\n"
     assert "a b" in ssh.run("sftp", "-F", ssh.config, "-b-", host, input=batch, check=True).stdout
     ssh.run("diff", "-r", tree, tree.parent / "back", check=True)
-    assert ssh(host, "wc -c < ~/.up").stdout == "1000000\n"
-    assert (hand.home / ".up").exists() == (hand.name == "study")
+    sent = ssh.run("scp", "-F", ssh.config, tree / "bulk", f"{host}:~/up", check=True)
+    assert ssh(host, "wc -c < ~/up; wc -c < up").stdout == "1000000\n" * 2
+    assert (hand.home / "up").exists() == (hand.name == "study")
+    assert ("~/up is in this caller's private home" in sent.stderr) == (hand.name == "shed")
+
+
+@pytest.mark.needs("bwrap")
+def test_a_command_that_a_rule_frees_starts_in_the_shared_folder(ssh, laptop, shed):
+    ssh.children.callback(set_policy, shed, {laptop: "work"})
+    set_policy(shed, {laptop: "read"}, {"effect": "allow", "command": "pwd", "sandbox": False})
+    assert ssh("shed.mesh", "pwd").stdout == f"{shed.shared}\n"
+
+
+@pytest.mark.needs("sftp")
+def test_sftp_keeps_the_rules_on_paths(ssh, laptop, hand):
+    access = "admin" if hand.name == "study" else "work"
+    ssh.children.callback(set_policy, hand, {laptop: access})
+    (top := hand.shared / "ruled").mkdir()
+    names = {"denied", "unread", "kept", "a.key"}
+    for name in {*names, "open"}:
+        (top / name).write_text(name)
+    (top / "link").symlink_to("denied")
+    set_policy(
+        hand,
+        {laptop: access},
+        {"effect": "deny", "path": f"{top}/denied"},
+        {"effect": "deny", "path": f"{top}/unread", "tool": "read_file"},
+        {"effect": "deny", "path": f"{top}/kept", "write": True},
+        {"effect": "ask", "path": f"{top}/*.key", "tool": "sftp"},
+    )
+    refused = [f"get {name}" for name in ("denied", "link", "unread", "a.key", hand.policy)]
+    refused += ["put open kept", "rm kept", "chmod 0 kept", "rename open kept", "ln unread b"]
+    refused += ["rename unread b", "rename ../ruled ../b", "mkdir b.key"]
+    (got := ssh.device.home / f"from-{hand.name}").mkdir()
+    batch = [f"cd {top}", "get open", "get kept", *(f"-{line}" for line in refused), ""]
+    words = ("sftp", "-F", ssh.config, "-b-", f"{hand.name}.mesh")
+    done = ssh.run(*words, input="\n".join(batch), cwd=got, check=True)
+    assert len(done.stderr.splitlines()) == len(refused), done.stderr
+    assert {*os.listdir(got)} == {"open", "kept"}
+    assert {*os.listdir(top)} == {*names, "open", "link"} and (top / "kept").read_text() == "kept"
+
+
+@pytest.mark.parametrize("change", ["access", "rule"])
+def test_sftp_ends_when_the_policy_allows_less(ssh, laptop, study, change):
+    ssh.children.callback(set_policy, study, {laptop: "admin"})
+    client = ssh.spawn("-s", "study.mesh", "sftp")
+    os.write(client.stdin.fileno(), b"\0\0\0\5\1\0\0\0\3")
+    read_until(client.stdout.fileno(), b"expand-path")
+    if change == "access":
+        set_policy(study, {laptop: "read"})
+    else:
+        assert study.cli("restart").returncode == 0
+        set_policy(study, {laptop: "admin"}, {"effect": "deny", "path": "~/diary"})
+    assert client.wait(45) != 0
+    assert (b"`read` access" if change == "access" else b"allows less") in client.stderr.read()
 
 
 @pytest.mark.needs("sftp", "bwrap")
 def test_sftp_stays_in_the_sandbox_and_under_the_policy(ssh, laptop, shed):
     def sftp(batch):
-        return ssh.run("sftp", "-F", ssh.config, "-b-", "shed.mesh", input=batch)
+        return ssh.run("sftp", "-F", ssh.config, "-b-", f"shed.mesh:{shed.shared}", input=batch)
 
     ssh.children.callback(set_policy, shed, {laptop: "work"})
     (shed.home / "diary").write_text("private")
@@ -127,7 +180,8 @@ def test_sftp_stays_in_the_sandbox_and_under_the_policy(ssh, laptop, shed):
     set_policy(shed, {laptop: "work"}, {"effect": "deny", "tool": "run"})
     assert "shed refused" in sftp("ls").stderr
     set_policy(shed, {laptop: "read"}, {"effect": "allow", "tool": "sftp"})
-    assert "Permission denied" in sftp("get page\nrm page\n").stderr
+    writes = sftp("get page\n-rm page\n-put page ../page\n-mkdir /tmp/new\n").stderr
+    assert writes.count("Permission denied") == 3
     assert (laptop.home / "page").read_text() == (shed.shared / "page").read_text()
     assert not {"link", "diary", "policy.toml"} & {*os.listdir(laptop.home)}
 
@@ -139,8 +193,8 @@ def test_rsync_and_git_work_also_under_a_rule_on_commands(ssh, laptop, shed):
     git = ("git", "-c", "user.name=a", "-c", "user.email=a@b", "-c", f"core.sshCommand={ssh.line}")
     ssh.run(*git, "init", "site", check=True)
     ssh.run(*git, "-C", "site", "commit", "--allow-empty", "-m", "first", check=True)
-    ssh.run("rsync", "-a", "-e", ssh.line, "site", "shed.mesh:", check=True)
-    ssh.run(*git, "clone", "shed.mesh:site", "clone", check=True)
+    ssh.run("rsync", "-a", "-e", ssh.line, "site", f"shed.mesh:{shed.shared}", check=True)
+    ssh.run(*git, "clone", f"shed.mesh:{shed.shared}/site", "clone", check=True)
     assert "first" in ssh.run(*git, "-C", "clone", "log").stdout
 
 

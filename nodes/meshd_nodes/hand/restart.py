@@ -18,6 +18,7 @@ from meshd_nodes.hand.runs.journal import Journal
 from meshd_nodes.hand.runs.run import Run
 from meshd_nodes.hand.runs.runner import Runner
 from meshd_nodes.hand.tools.context import ToolContext
+from meshd_nodes.hand.tools.sftp import tool as sftp
 from meshd_nodes.mesh.peers import Peers
 from meshd_nodes.platforms.children import Pipe
 from meshd_protocol.errors import Code, MeshError
@@ -88,7 +89,10 @@ class HandRestart:
             if each.command:
                 run.at_restart = "hand_over"
                 self._admission.adopt(run)
-                rest = commands.adopt(run, each.command, await self._evaluator(run))
+                rest = commands.adopt(run, each.command, evaluator := await self._evaluator(run))
+                if run.call.tool == "sftp":
+                    sandboxed = bool(each.command.sandbox)
+                    rest = sftp.resume(self._context, run, rest, evaluator, sandboxed=sandboxed)
             self._runner.start(run, rest)
         self.entries.extend(
             run for run in self._journal.unfinished() if run.call.tool == _AUDITED_AS

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meshd_nodes.hand.tools.sftp.server import Server
+from meshd_nodes.hand.tools.sftp.server import Closed, Server
 
 
 def string(text):
@@ -22,11 +22,11 @@ def status(server, kind, *fields):
 
 @given(st.sampled_from([0, 4, 5, 6, 8, 10, 12, 99, 200]), st.binary(max_size=24))
 def test_nonsense_about_handles_gets_a_failure(kind, rest):
-    assert status(Server(), kind, rest) in (4, 5, 8)
+    assert status(Server(Closed([])), kind, rest) in (4, 5, 8)
 
 
 def test_a_write_that_is_cut_short_writes_nothing(tmp_path):
-    server, path = Server(), tmp_path / "new"
+    server, path = Server(Closed([])), tmp_path / "new"
     handle = server.answer(struct.pack(">BI", 3, 1) + string(path) + struct.pack(">II", 10, 0))[5:]
     assert status(server, 6, handle, bytes(8), string("hello")[:-1]) == 5
     assert status(server, 6, handle, (2).to_bytes(8), string("hi")) == 0
@@ -40,5 +40,5 @@ def test_a_write_that_is_cut_short_writes_nothing(tmp_path):
 def test_only_the_posix_rename_replaces(tmp_path, request_, left):
     for name in "ab":
         (tmp_path / name).write_text(name)
-    status(Server(), *request_, string(tmp_path / "a"), string(tmp_path / "b"))
+    status(Server(Closed([])), *request_, string(tmp_path / "a"), string(tmp_path / "b"))
     assert (tmp_path / "b").read_text() == left

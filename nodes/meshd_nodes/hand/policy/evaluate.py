@@ -6,6 +6,8 @@ from collections.abc import Callable
 from functools import cached_property, lru_cache
 from typing import Any, Final, NamedTuple
 
+from attrs import evolve
+
 from meshd_nodes import shell
 from meshd_nodes.hand.git.repository import Repository, top_around
 from meshd_nodes.hand.paths import resolve, shorten, user_home, within
@@ -16,7 +18,7 @@ from meshd_nodes.hand.policy.rules import Effect, Policy, Rule
 from meshd_nodes.mesh.forwards.sockets import addresses_of
 from meshd_protocol.messages.runs import Origin
 from meshd_protocol.ports import parse_endpoint
-from meshd_protocol.tools import Reach, Run, WebFetch, restricts
+from meshd_protocol.tools import LOGIN_FOLDER, Reach, Run, WebFetch, restricts
 from meshd_protocol.urls import site_of
 
 _RUNS_LATER: Final = "would run later, outside the sandbox"
@@ -272,7 +274,8 @@ class Evaluator:
 
     def _command(self, run: Run, named: list[Rule]) -> Verdict:
         """The verdict on a command, with its folder, sandbox, network and timeout."""
-        folder = resolve(run.cwd, self.base)
+        is_login = run.cwd == LOGIN_FOLDER and self.origin == "direct"
+        folder = resolve("~" if is_login else run.cwd, self.base)
         verdict, applied = self._rule_on_line(run, named, folder)
         admin, direct = self.peer.access == "admin", self.origin == "direct"
         # Only a line that the rules allow whole may leave the sandbox on their word.
@@ -290,7 +293,9 @@ class Evaluator:
         elif sandboxed and online and not direct:
             wider = self._preset(1, "work")
             verdicts.append(wider._replace(reason=f"it asks for the network, and {wider.reason}"))
-        if run.cwd and (sandboxed or not admin):
+        if is_login and not (sandboxed or admin):  # A rule has freed it only for shared folders.
+            return self._command(evolve(run, cwd=""), named)
+        if run.cwd and not is_login and (sandboxed or not admin):
             there = self.path("", folder, write=False, is_folder=True)
             if there.effect != "allow":
                 reason = f"it cannot start in {shorten(folder)}, since {there.reason}"

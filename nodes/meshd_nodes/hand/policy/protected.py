@@ -141,6 +141,11 @@ class Protected:
             spelt.startswith(self._all) or _BYWAYS.match(spelt) or self._secret_name.search(spelt)
         )
 
+    @property
+    def state_pattern(self) -> str:
+        """What `is_state` covers, for a program that cannot ask. It is to ignore case."""
+        return rf"(?:{_any_of(self.state)})(?:/|\Z)|{_BYWAYS.pattern}"
+
     def is_state(self, path: str) -> bool:
         return (spelt := _spelt(path)).startswith(self._state) or bool(_BYWAYS.match(spelt))
 

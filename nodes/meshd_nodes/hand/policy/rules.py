@@ -171,7 +171,7 @@ class Rule:
         """A path covers all that is beneath it. `*` stays within one name and `**/` does not."""
         if not self.wildcards and self.effect == "allow":
             return within(path, self.root)
-        return any(pattern.match(spell(slashed(path))) for spell, pattern in self._patterns)
+        return any(pattern.match(spell(slashed(path))) for spell, pattern in self.patterns)
 
     @property
     def is_for_any_depth(self) -> bool:
@@ -194,7 +194,7 @@ class Rule:
             inner[:] = [n for n in inner if goes_on and os.path.join(folder, n) not in ends]
 
     @cached_property
-    def _patterns(self) -> list[tuple[Callable[[str], str], re.Pattern[str]]]:
+    def patterns(self) -> list[tuple[Callable[[str], str], re.Pattern[str]]]:
         """Each way to spell a path, with the pattern for it.
 
         Another spelling must be no way round a deny or an ask. Folding makes two letters of `ß`,

@@ -154,7 +154,7 @@ class Admission:
         async with self._run_locks.setdefault(run, trio.Lock()):
             if run.scope.cancel_called:
                 raise MeshError(Code.CANCELLED, "The run is being stopped.")
-            if run.evaluator.policy is await self._policy.current():
+            if run.decision and run.evaluator.policy is await self._policy.current():
                 return
             try:
                 if not await self.is_allowed(run, self.tool_for(run)):

@@ -32,6 +32,7 @@ class Wrapper(NamedTuple):
     environment: dict[str, str]
     descriptors: list[int]
     stays: bool  # As the command's parent, instead of becoming the command.
+    folder: str = os.sep  # Where to start it.
 
 
 class Sandbox:
@@ -168,7 +169,9 @@ class Sandbox:
         # System Integrity Protection keeps the environment from loading code into sandbox-exec.
         online = bool(verdict.online)
         wrapped = seatbelt.wrap(view, self._folders, self._settings(), environment, online=online)
-        return Wrapper(*wrapped, [], stays=False)
+        is_private = view.folder == view.home and not view.place_of(view.home)
+        folder = self._folders.home if is_private else view.folder
+        return Wrapper(*wrapped, [], stays=False, folder=folder)
 
     def notes(self, tool: str, exit_code: int | None) -> list[str]:
         """What its caller should know, once the command has ended."""

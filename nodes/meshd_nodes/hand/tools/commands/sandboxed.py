@@ -71,7 +71,7 @@ class SandboxedCommands:
                     run,
                     wrapper.words + argv,
                     wrapper.words[0],
-                    os.sep if wrapper.stays else verdict.path,
+                    wrapper.folder,
                     wrapper.environment | {MARK_VARIABLE: environment[MARK_VARIABLE]},
                     arguments.stdin,
                     keep=wrapper.descriptors,

@@ -1,22 +1,25 @@
 """A program that serves SFTP version 3 on stdin and stdout, with OpenSSH's extensions.
 
-It checks no policy: it runs as a command, in that command's sandbox. There it can import only the
-standard library, and it imports little, since each `scp` waits for its start.
+It runs as a command, in that command's sandbox if it has one. There it can import only the
+standard library, and it imports little, since each `scp` waits for its start. Its arguments are
+those of `Closed`.
 """
 
 from __future__ import annotations
 
 import errno
 import os
+import re
 import stat
 import struct
 import sys
 import time
 from itertools import chain, count, islice
+from unicodedata import normalize
 
 TYPE_CHECKING = False  # Importing `typing` would take a third of the start.
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable, Iterator, Sequence
 
 assert sys.platform != "win32"
 
@@ -72,12 +75,72 @@ class Request:
         return stat.S_IMODE(self.attributes().get(_HAS_MODE, (default,))[0])
 
 
+class Closed:
+    """What the policy keeps from a session. Each method gives its path back, or refuses.
+
+    A word is `read:PATTERN` or `write:PATTERN` for real paths, or `fixed:PATH` for a path that no
+    rename may move, since the patterns would then miss it.
+    """
+
+    def __init__(self, words: Sequence[str]) -> None:
+        self._words: dict[str, list[str]] = {"read": [], "write": [], "fixed": []}
+        for word in words:
+            kind, _, text = word.partition(":")
+            self._words[kind].append(text)
+
+    def to_read(self, path: bytes) -> bytes:
+        self._require("read", os.path.realpath(path))
+        return path
+
+    def to_write(self, path: bytes, *, follow: bool = True) -> bytes:
+        self._require("write", os.path.realpath(path) if follow else _entry(path))
+        return path
+
+    def to_replace(self, path: bytes) -> bytes:
+        """For making or removing a name, which may be a link's."""
+        return self.to_write(path, follow=False)
+
+    def to_move(self, path: bytes) -> bytes:
+        """For either path of a rename or a hard link."""
+        self._require("read", real := _entry(path))
+        inside = os.path.join(os.fsdecode(real), "").casefold()
+        if any(f"{fixed}/".casefold().startswith(inside) for fixed in self._words["fixed"]):
+            raise _refusal()
+        return self.to_replace(path)
+
+    def _require(self, kind: str, real: bytes) -> None:
+        text = os.fsdecode(real)
+        for spelling in {normalize("NFC", it) for it in (text, normalize("NFD", text).casefold())}:
+            if any(re.match(it, spelling, re.DOTALL | re.IGNORECASE) for it in self._words[kind]):
+                raise _refusal()
+
+
+def _entry(path: bytes) -> bytes:
+    """The real path, except that a link at its end is not followed."""
+    folder, name = os.path.split(path)
+    if name in (b"", b".", b".."):
+        return os.path.realpath(path)
+    return os.path.join(os.path.realpath(folder), name)
+
+
+def _refusal() -> PermissionError:
+    return PermissionError(errno.EACCES, "meshd's policy closes that path")
+
+
 class Server:
     """The open files and folders of one session, and the answer to each kind of request."""
 
-    def __init__(self) -> None:
+    def __init__(self, closed: Closed) -> None:
+        def replaced(request: Request) -> bytes:
+            return closed.to_replace(request.string())
+
+        def moved(request: Request) -> bytes:
+            return closed.to_move(request.string())
+
+        self._closed = closed
         self._numbers = count()
         self._files: dict[bytes, int] = {}
+        self._paths: dict[bytes, bytes] = {}  # Of the files, when they were opened.
         self._folders: dict[bytes, Iterator[bytes]] = {}
         self._requests: dict[int, Callable[[Request], Reply | None]] = {
             3: self._open,
@@ -86,27 +149,27 @@ class Server:
             6: self._write,
             7: lambda it: (_ATTRS, _attributes(os.lstat(it.string()))),
             8: lambda it: (_ATTRS, _attributes(os.fstat(self._file(it)))),
-            9: lambda it: _change(it.string(), it),
-            10: lambda it: _change(self._file(it), it),
+            9: lambda it: _change(closed.to_write(it.string()), it),
+            10: self._change_open,
             11: self._open_folder,
             12: self._read_folder,
-            13: lambda it: os.unlink(it.string()),
-            14: lambda it: os.mkdir(it.string(), it.mode(0o777)),
-            15: lambda it: os.rmdir(it.string()),
+            13: lambda it: os.unlink(replaced(it)),
+            14: lambda it: os.mkdir(replaced(it), it.mode(0o777)),
+            15: lambda it: os.rmdir(replaced(it)),
             16: lambda it: _real_path(it.string()),
             17: lambda it: (_ATTRS, _attributes(os.stat(it.string()))),
-            18: lambda it: _rename(it.string(), it.string()),
+            18: lambda it: _rename(moved(it), moved(it)),
             19: lambda it: _name(os.readlink(it.string())),
-            20: lambda it: os.symlink(it.string(), it.string()),  # In OpenSSH's order.
+            20: lambda it: os.symlink(it.string(), replaced(it)),  # In OpenSSH's order.
             _EXTENDED: lambda it: self._extensions.get(it.string(), _unsupported)(it),
         }
         self._extensions: dict[bytes, Callable[[Request], Reply | None]] = {
-            b"posix-rename@openssh.com": lambda it: os.rename(it.string(), it.string()),
+            b"posix-rename@openssh.com": lambda it: os.rename(moved(it), moved(it)),
             b"statvfs@openssh.com": lambda it: _file_system(it.string()),
             b"fstatvfs@openssh.com": lambda it: _file_system(self._file(it)),
-            b"hardlink@openssh.com": lambda it: os.link(it.string(), it.string()),
+            b"hardlink@openssh.com": lambda it: os.link(closed.to_read(moved(it)), moved(it)),
             b"fsync@openssh.com": lambda it: os.fsync(self._file(it)),
-            b"lsetstat@openssh.com": lambda it: _change(it.string(), it, follow=False),
+            b"lsetstat@openssh.com": lambda it: _change(replaced(it), it, follow=False),
             b"limits@openssh.com": _limits,
             b"expand-path@openssh.com": lambda it: _real_path(os.path.expanduser(it.string())),
         }
@@ -137,12 +200,22 @@ class Server:
     def _open(self, request: Request) -> Reply:
         path, how = request.string(), request.number()
         flags = _ACCESS[how & 3] | sum(flag for bit, flag in _OPEN_FLAGS.items() if how & bit)
+        if _ACCESS[how & 3] != os.O_WRONLY:
+            self._closed.to_read(path)
+        if flags != os.O_RDONLY:
+            self._closed.to_write(path)
         handle = b"%d" % next(self._numbers)
         self._files[handle] = os.open(path, flags | os.O_NOCTTY, request.mode(0o666))
+        self._paths[handle] = path
         return _HANDLE, _string(handle)
+
+    def _change_open(self, request: Request) -> None:
+        self._closed.to_write(self._paths[handle := request.string()])
+        _change(self._files[handle], request)
 
     def _close(self, request: Request) -> None:
         if self._folders.pop(handle := request.string(), None) is None:
+            del self._paths[handle]
             os.close(self._files.pop(handle))
 
     def _read(self, request: Request) -> Reply:
@@ -157,7 +230,7 @@ class Server:
             offset, data = offset + written, data[written:]
 
     def _open_folder(self, request: Request) -> Reply:
-        path, handle = request.string(), b"%d" % next(self._numbers)
+        path, handle = self._closed.to_read(request.string()), b"%d" % next(self._numbers)
         self._folders[handle] = _entries(path, os.scandir(path))
         return _HANDLE, _string(handle)
 
@@ -254,7 +327,7 @@ def _string(data: bytes) -> bytes:
 
 
 def _main() -> None:
-    server, requests, replies = Server(), sys.stdin.buffer, sys.stdout.buffer
+    server, requests, replies = Server(Closed(sys.argv[1:])), sys.stdin.buffer, sys.stdout.buffer
     while header := requests.read(4):
         length = int.from_bytes(header)
         if not 5 <= length <= _LONGEST_PACKET or len(packet := requests.read(length)) < length:
