@@ -145,6 +145,47 @@ class HandedTimedApproval:
     approval: Approval
     online: bool
     seconds: float
+    hosts: list[str] = Factory(list)
+
+
+@frozen
+class HandedAccess:
+    """What the command `id` may reach through its proxy, and has tried."""
+
+    id: str
+    hosts: list[str]
+    token: str
+    reached: list[str]
+    blocked: dict[str, str]
+
+
+@frozen
+class HandedSide:
+    socket: int
+    read: bytes
+    allowance: int
+
+
+@frozen
+class HandedConnection:
+    """A connection through a proxy."""
+
+    client: HandedSide
+    server: HandedSide | None
+    token: str
+
+
+@frozen
+class HandedLoopback:
+    """The loopback that some commands share, and its proxy."""
+
+    caller: str
+    origin: Origin
+    scope: str
+    namespaces: list[int]
+    listener: int
+    accesses: list[HandedAccess]
+    connections: list[HandedConnection]
 
 
 @frozen
@@ -155,6 +196,7 @@ class HandedHand:
     foreseen: dict[bytes, str]
     awaited: list[str]
     discarded: list[int]
+    loopbacks: list[HandedLoopback] = Factory(list)
 
 
 @frozen

@@ -13,7 +13,7 @@ from attrs import field, frozen
 from meshd_protocol.errors import MeshError
 from meshd_protocol.ports import MOST_PORTS, parse_endpoint
 from meshd_protocol.text import well_formed
-from meshd_protocol.urls import site_of
+from meshd_protocol.urls import site_of, site_pattern
 from meshd_protocol.wire.convert import refusal, require
 
 Stdin = Literal["closed", "open", "terminal"]
@@ -45,6 +45,14 @@ def confinement() -> Any:
     return argument("Write only in this folder, whatever more the policy allows.", default="")
 
 
+def require_hosts(hosts: list[str]) -> None:
+    """Check the `hosts` of a command or of an agent."""
+    require(len(hosts) <= 64, "hosts", "must be at most 64")
+    for each in hosts:
+        complaint = f"has {each[:100]!r}, which is not like pypi.org, *.npmjs.org or db.lan:8080"
+        require(len(each) <= 300 and site_pattern(each), "hosts", complaint)
+
+
 @frozen
 class Info:
     """Describe the device: system, load, memory, disks, battery and shared folders."""
@@ -63,7 +71,7 @@ class Run:
     cwd: str = argument("The working folder. The default is the first shared folder.", default="")
     env: dict[str, str] = argument("Variables to add to the environment.", factory=dict)
     timeout: float | None = argument("Seconds after which it is killed.", default=None)
-    network: bool | None = argument("Ask for the network inside the sandbox.", default=None)
+    network: bool | None = argument("Ask for all of the network. Prefer `hosts`.", default=None)
     sandbox: bool | None = argument("False asks to run outside the sandbox.", default=None)
     git: bool = argument(
         "Ask to write in .git, as a checkout or a merge does. A person answers each time.",
@@ -71,8 +79,11 @@ class Run:
     )
     stdin: Stdin = argument("What its input is connected to.", default="closed")
     within: str = confinement()
+    hosts: list[str] = argument("Ask to reach these hosts, such as pypi.org.", factory=list)
 
     def __attrs_post_init__(self) -> None:
+        require_hosts(self.hosts)
+        require(not self.hosts or self.sandbox is not False, "hosts", "needs the sandbox")
         require(not self.within or self.sandbox is not False, "within", "needs the sandbox")
         require(bool(self.argv) != bool(self.command), "argv", "or 'command' is needed, not both")
         require(self.timeout is None or self.timeout > 0, "timeout", "must be above 0 seconds")
@@ -367,9 +378,17 @@ class Forward:
         "Each is HOST:PORT or a socket's path. With none, each connection names its own.",
         factory=list,
     )
+    inside: str = argument(
+        "Connect on a model's loopback: that of a conversation, of a run, or `last`.", default=""
+    )
 
     def __attrs_post_init__(self) -> None:
         _require_endpoints(self.ports, listens=False)
+        if self.inside:
+            places = [*map(parse_endpoint, self.ports)]
+            is_loopback = places and all(not isinstance(p, str) and p.is_loopback for p in places)
+            require(is_loopback, "inside", "goes only with ports of localhost")
+            require(len(self.inside) <= 256, "inside", "must be at most 256 characters")
 
 
 @frozen

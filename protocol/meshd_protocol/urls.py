@@ -32,6 +32,21 @@ class Site(NamedTuple):
         beneath = self.host.startswith("*") and site.host.endswith(self.host[1:])
         return (beneath or self.host == site.host) and self.port in (0, site.port)
 
+    def overlaps(self, other: "Site") -> bool:
+        """Whether some site matches both patterns."""
+        one, two = (
+            Site(self.host, self.port or other.port),
+            Site(other.host, other.port or self.port),
+        )
+        return one.covers(two) or two.covers(one)
+
+    @property
+    def is_loopback(self) -> bool:
+        """Whether the host means "this machine" as it is written, with no lookup."""
+        with suppress(ValueError):
+            return (address := ip_address(self.host)).is_loopback or address.is_unspecified
+        return f".{self.host}".endswith(".localhost")
+
 
 def site_of(url: str) -> Site | None:
     """Where `url` leads. None unless it is a plain http or https URL, with no user or password."""

@@ -9,6 +9,7 @@ from benchmarks.timing import HEADING
 GROUPS = (
     "calls",
     "sandbox",
+    "network",
     "bulk",
     "forwards",
     "sync",

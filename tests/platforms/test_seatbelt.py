@@ -101,6 +101,8 @@ def test_a_closed_place_cannot_be_moved_out_from_under_its_rule():
 
 def test_only_an_online_command_gets_addresses():
     assert " ip " not in profile({}, {}, [], "/t", online=False)
+    proxied = profile({}, {}, [], "/t", online=False, proxy_port=3128)
+    assert " ip " not in proxied and '(remote tcp "localhost:3128")' in proxied
     assert ["remote", "ip", '"*:*"'] in [
         test for rule in parse(profile({}, {}, [], "/t", online=True)) for test in rule
     ]

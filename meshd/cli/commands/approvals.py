@@ -132,6 +132,7 @@ def _as_json(call: PendingCall) -> dict[str, Any]:
         "origin": "direct",
         "sandboxed": None,
         "online": None,
+        "hosts": [],
         "preview": "",
     }
     pending = unstructure(call.pending)

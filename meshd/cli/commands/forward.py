@@ -33,8 +33,15 @@ def _port_map(text: str) -> PortMap:
 @click.argument("peer", shell_complete=complete_peer)
 @click.argument("ports", nargs=-1, required=True, type=_port_map, metavar="[LOCAL:][HOST:]PORT...")
 @click.option("--reverse", "-R", is_flag=True, help="PEER listens, and this device connects.")
+@click.option(
+    "--in",
+    "inside",
+    default="",
+    metavar="CONVERSATION",
+    help="Reach a server that a model has started. Also a run's id, or `last`.",
+)
 @output.json_option
-def forward(peer: str, ports: tuple[PortMap, ...], reverse: bool) -> None:
+def forward(peer: str, ports: tuple[PortMap, ...], reverse: bool, inside: str) -> None:
     """Make ports of PEER ports of this device, until Ctrl-C.
 
     This device listens on LOCAL, and PEER connects to HOST:PORT. With --reverse they change places,
@@ -46,9 +53,10 @@ def forward(peer: str, ports: tuple[PortMap, ...], reverse: bool) -> None:
     meshd forward study 5432:db.lan:5432     a host that study can reach
     meshd forward study 0.0.0.0:8080:3000    listen on more than loopback
     meshd forward study 9000:3000 --reverse  study's 9000 leads to 3000 here
+    meshd forward study 3000 --in last       the server in a model's sandbox
     """
     mesh = connect()
-    forwarding = mesh.act(Forwarding, mesh.session, peer, ports, reverse=reverse)
+    forwarding = mesh.act(Forwarding, mesh.session, peer, ports, reverse=reverse, inside=inside)
     while True:
         with mesh:
             _show_events(mesh, forwarding, reverse)
@@ -65,7 +73,7 @@ def _show_events(mesh: Mesh, forwarding: Forwarding, reverse: bool) -> None:
     for _, event in mesh.events([forwarding]):
         if isinstance(event, Ready):
             is_interrupted = False
-            _show_ports(event, forwarding.peer, reverse)
+            _show_ports(event, forwarding.peer, reverse, forwarding.inside)
         elif isinstance(event, Interrupted) and not is_interrupted:
             is_interrupted = True
             _show_interruption(event.error)
@@ -78,8 +86,10 @@ def _show_events(mesh: Mesh, forwarding: Forwarding, reverse: bool) -> None:
                 output.emit({"type": "state", "id": run.id, "state": state})
 
 
-def _show_ports(ready: Ready, peer: str, reverse: bool) -> None:
+def _show_ports(ready: Ready, peer: str, reverse: bool, inside: str) -> None:
     near, far = (f"on {peer}", "here") if reverse else ("here", f"on {peer}")
+    if inside:
+        far = f"in the sandbox {far}"
     ports = [{**each._asdict(), "port": each.port} for each in ready.ports]
     output.show(
         {"type": "ready", "id": ready.id, "peer": peer, "reverse": reverse, "ports": ports},

@@ -115,7 +115,9 @@ def check(
         )
     except ValueError as error:
         raise click.UsageError(str(error)) from None
-    if host:
+    if host and tool == "run":
+        args = {"command": "true", **args, "hosts": [host]}
+    elif host:
         args |= {"url": f"http://{host}"} if tool == "web_fetch" else {"ports": [host]}
     with connect() as mesh:
         checked = mesh.send(methods.POLICY_CHECK, Check(peer, tool or "run", args, origin))
@@ -124,6 +126,8 @@ def check(
         text += f" As an approver, {peer} answers that by itself."
     if checked.sandboxed is not None and checked.verdict != "deny":
         network = "online" if checked.online else "offline"
+        if checked.hosts:
+            network = f"online only to {', '.join(checked.hosts)}"
         text += f" It would run {'sandboxed' if checked.sandboxed else 'unsandboxed'}, {network}."
     output.show(unstructure(checked), text)
     return int(checked.verdict == "deny")
@@ -146,7 +150,7 @@ def _add_rule_command(effect: str, does: str) -> None:
     @click.option(
         "--host",
         metavar="HOST[:PORT]",
-        help="For web_fetch, or --tool forward or listen. Also *.DOMAIN, *:PORT.",
+        help="For web_fetch, or --tool run, forward or listen. Also *.DOMAIN, *:PORT.",
     )
     @click.option("--write", is_flag=True, help="With --path: the rule is about writing.")
     @click.option("--origin", type=click.Choice(["direct", "model"]), help="Only such calls.")

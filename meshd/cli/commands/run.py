@@ -32,6 +32,9 @@ from meshd_protocol.errors import MeshError
 @click.option("--env", metavar="K=V", multiple=True, type=setting, help="Set a variable.")
 @click.option("--timeout", metavar="S", type=duration, help="Kill it after this long.")
 @click.option("--git", is_flag=True, help="Ask to write in .git, where that is read-only.")
+@click.option(
+    "--host", "hosts", metavar="HOST", multiple=True, help="Let it reach only such hosts."
+)
 @click.option("--detach", is_flag=True, help="Print its id and return. See `meshd jobs`.")
 @click.option("-n", "no_stdin", is_flag=True, help="Do not read stdin.")
 @click.option("-t", "terminal", is_flag=True, help="Give it a terminal. Enter ~ . detaches.")
@@ -44,6 +47,7 @@ def run(
     cwd: str | None,
     timeout: float | None,
     git: bool,
+    hosts: tuple[str, ...],
     **how: Any,
 ) -> int:
     """Run a program on other devices.
@@ -59,7 +63,8 @@ def run(
         both = ", but not both" if argv else ""
         raise click.UsageError(f"Give a program after `--`, or a line with --shell{both}.")
     args = run_arguments(line or argv, shell=not argv, cwd=cwd, env=dict(env), timeout=timeout)
-    return _run(target, args | ({"git": True} if git else {}), **how)
+    wishes = {"git": git, "hosts": [*hosts]}
+    return _run(target, args | {key: wish for key, wish in wishes.items() if wish}, **how)
 
 
 @click.command(cls=EndsAtProgram, short_help="Stand in for ssh, under rsync or git.")

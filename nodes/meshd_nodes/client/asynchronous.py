@@ -139,10 +139,12 @@ class AsyncMesh:
                 with anyio.CancelScope(shield=True):
                     await anyio.to_thread.run_sync(thread.shutdown)
 
-    async def forward(self, peer: str, *ports: Port, reverse: bool = False) -> "AsyncForward":
+    async def forward(
+        self, peer: str, *ports: Port, reverse: bool = False, inside: str = ""
+    ) -> "AsyncForward":
         """Forward ports, and return once they work. With none, it is for `AsyncForward.connect`."""
         assert self._connect
-        exchange = self.act(Forwarding, self.session, peer, ports, reverse=reverse)
+        exchange = self.act(Forwarding, self.session, peer, ports, reverse=reverse, inside=inside)
         try:
             await self.until(lambda: exchange.was_ready or exchange.finished)
         finally:

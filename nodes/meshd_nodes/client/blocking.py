@@ -110,11 +110,13 @@ class Mesh:
 
         return Sync(self, sources, destination, watch=True, **options).outcomes()
 
-    def forward(self, peer: str, *ports: "Port", reverse: bool = False) -> "BlockingForward":
+    def forward(
+        self, peer: str, *ports: "Port", reverse: bool = False, inside: str = ""
+    ) -> "BlockingForward":
         """Forward ports, written as for `meshd forward`, and return once they work."""
         from meshd_nodes.client.forward import Forwarding
 
-        exchange = self.act(Forwarding, self.session, peer, ports, reverse=reverse)
+        exchange = self.act(Forwarding, self.session, peer, ports, reverse=reverse, inside=inside)
         try:
             self.until(lambda: exchange.was_ready or exchange.finished)
         finally:

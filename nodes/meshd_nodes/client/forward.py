@@ -41,14 +41,26 @@ class Forwarding(Exchange):
     """
 
     def __init__(
-        self, session: Session, peer: str, ports: Sequence[Port], *, reverse: bool = False
+        self,
+        session: Session,
+        peer: str,
+        ports: Sequence[Port],
+        *,
+        reverse: bool = False,
+        inside: str = "",
     ) -> None:
         super().__init__(session)
         self.events = deque(maxlen=_EVENTS_KEPT)
         self.peer = peer
         self.key = new_id()
         self.ports = [each if isinstance(each, PortMap) else parse_map(str(each)) for each in ports]
-        if peer == "local" and any(each.listen == each.target for each in self.ports):
+        if inside and reverse:
+            raise MeshError(Code.USAGE, "A forward into a sandbox cannot be reversed.")
+        if (
+            peer == "local"
+            and not inside
+            and any(each.listen == each.target for each in self.ports)
+        ):
             raise MeshError(
                 Code.USAGE, "That port would lead to itself. Give two, as in 8080:3000."
             )
@@ -56,6 +68,7 @@ class Forwarding(Exchange):
         self.run: FollowedRun | None = None
         self.stop: Exchange | None = None  # The request that cancels the last run.
         self._reverse = reverse
+        self.inside = inside
         self._open()
 
     def _open(self) -> None:
@@ -67,7 +80,9 @@ class Forwarding(Exchange):
 
     def continued_on(self, session: Session) -> "Forwarding":
         """The same forward on the same ports, for a daemon that has restarted."""
-        again = Forwarding(session, self.peer, self.ports, reverse=self._reverse)
+        again = Forwarding(
+            session, self.peer, self.ports, reverse=self._reverse, inside=self.inside
+        )
         again.was_ready = True
         return again
 
@@ -82,8 +97,9 @@ class Forwarding(Exchange):
         else:
             self._bound(news.get("ports", []))
         there = [each.listen if self._reverse else each.target for each in self.ports]
+        args = {"ports": there, "inside": self.inside} if self.inside else {"ports": there}
         # As with piped input, the daemon cancels it if this client is lost.
-        self.run.submit("listen" if self._reverse else "forward", {"ports": there}, piped=True)
+        self.run.submit("listen" if self._reverse else "forward", args, piped=True)
 
     def run_is_ready(self, id: str, ports: list[str]) -> None:
         if self._reverse:

@@ -7,7 +7,9 @@ from typing import Final
 import trio
 
 from meshd_nodes.hand.changes.recorder import Recorder
+from meshd_nodes.hand.network.access import Gate
 from meshd_nodes.hand.output.store import OutputStore
+from meshd_nodes.hand.policy.evaluate import Evaluator
 from meshd_nodes.hand.policy.file import PolicyFile
 from meshd_nodes.hand.restart import HandRestart
 from meshd_nodes.hand.runs import journal
@@ -47,6 +49,7 @@ from meshd_protocol.messages.runs import (
     Call,
     Cancel,
     Nudge,
+    Origin,
     Overview,
     Rehearse,
     Status,
@@ -90,8 +93,9 @@ class Hand:
         self._homes = Homes(device.home, device.limits)
         recorder = self._recorder = Recorder(device, nursery, lambda: self._admission.protected())
         resources.callback(recorder.close)
+        gate = Gate(self._current_evaluator, self._journal)
         context = ToolContext(
-            device, self._homes, nursery, node.forwards, recorder, self._reconsider
+            device, self._homes, nursery, node.forwards, recorder, self._reconsider, gate
         )
         offered = [make(context) for make in tools]
         if agents:
@@ -182,6 +186,9 @@ class Hand:
     async def _reconsider(self, run: Run) -> None:
         await self._admission.reconsider(run)
 
+    async def _current_evaluator(self, caller: str, origin: Origin) -> Evaluator:
+        return self._admission.evaluator(await self._policy.current(), caller, origin)
+
     def _unknown(self) -> Status:
         return Status(
             State.LOST,
@@ -269,7 +276,10 @@ class Hand:
         )
         direct = request.origin == "direct"
         answered = direct and self._approvals.answers_itself(caller, verdict, policy)
-        return Checked(verdict.effect, verdict.reason, verdict.sandboxed, verdict.online, answered)
+        hosts = [*verdict.hosts, *verdict.ruled_hosts]
+        return Checked(
+            verdict.effect, verdict.reason, verdict.sandboxed, verdict.online, answered, hosts
+        )
 
     async def _rehearse(self, request: Rehearse, channel: ServerChannel) -> Checked:
         caller, call = channel.caller.device, Call("rehearsal", "run", request.args)

@@ -65,13 +65,15 @@ class HandRestart:
         """A run that is left out is settled by the next daemon, as after a crash."""
         with suppress(MeshError):
             self._journal.expiry.count()
+        runs = [*filter(can_hand_over, self._runner.live.values())]
         return HandedHand(
-            [hand_over(run, keep) for run in self._runner.live.values() if can_hand_over(run)],
+            [hand_over(run, keep) for run in runs],
             self._approvals.hand_over(),
             bytes(cards.KEY),
             self._admission.foreseen,
             [*map(os.path.basename, self._store.awaited)],
             [keep(pipe.descriptor) for pipe in self._context.commands.discard.pipes],
+            self._context.commands.loopbacks.hand_over(keep, runs),
         )
 
     async def adopt(self, handed: HandedHand) -> None:
@@ -83,9 +85,11 @@ class HandRestart:
         self._store.awaited.update(os.path.join(self._store.folder, n) for n in handed.awaited)
         for descriptor in handed.discarded:
             commands.discard.add(Pipe(descriptor))
+        runs = {(each.caller, each.call.id): take_over(each, self._store) for each in handed.runs}
+        commands.loopbacks.adopt(handed.loopbacks, runs)
         # Those that run come first, so that they have their slots before the others ask.
         for each in sorted(handed.runs, key=lambda each: not each.command):
-            run, rest = take_over(each, self._store), None
+            run, rest = runs[each.caller, each.call.id], None
             if each.command:
                 run.at_restart = "hand_over"
                 self._admission.adopt(run)

@@ -70,6 +70,8 @@ def subject(args: dict[str, Any], longest: int | None = None) -> str:
         shown = shlex.join(str(name)[:longest] for name in names[:longest])
         shown = "a folder's contents" if names == ["."] else shown
         return f"{shown} to {place}{''.join(flags)}"
+    if args.keys() == {"host", "run"}:
+        return f"{args['host']} for {args['run']}"
     subjects = map(args.get, ("command", "path", "url", "peer", "approval", "message", "query"))
     return str(next(filter(None, subjects), ""))
 

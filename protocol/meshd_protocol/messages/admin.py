@@ -242,6 +242,7 @@ class Checked:
     sandboxed: bool | None
     online: bool | None
     answered: bool  # The caller is an approver, so its direct call needs no other answer.
+    hosts: list[str] = Factory(list)  # What a command that is not `online` could reach.
 
 
 @frozen

@@ -45,6 +45,7 @@ class Pending:
     needs_person: bool = False  # Only a person's answer to this very call counts.
     may_last: bool = True  # An approval for a time can answer it.
     basis: str = ""  # Stands for all that the card rests on, such as the file under its diff.
+    hosts: list[str] = Factory(list)  # If any, it is `online` only to these.
 
 
 @frozen

@@ -47,6 +47,8 @@ def facts(call: PendingCall) -> list[str]:
 
 def _confinement(pending: Pending) -> str:
     sandbox = "sandboxed" if pending.sandboxed else "NOT SANDBOXED"
+    if pending.hosts:
+        return f"{sandbox} and ONLINE only to {', '.join(pending.hosts)}"
     return f"{sandbox} and {'ONLINE' if pending.online else 'offline'}"
 
 

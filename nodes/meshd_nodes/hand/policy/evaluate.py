@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache
 from typing import Any, Final, NamedTuple
 
@@ -19,7 +19,7 @@ from meshd_nodes.mesh.forwards.sockets import addresses_of
 from meshd_protocol.messages.runs import Origin
 from meshd_protocol.ports import parse_endpoint
 from meshd_protocol.tools import LOGIN_FOLDER, Reach, Run, WebFetch, restricts
-from meshd_protocol.urls import site_of
+from meshd_protocol.urls import Site, site_of
 
 _RUNS_LATER: Final = "would run later, outside the sandbox"
 _STRENGTH: Final = {"allow": 0, "ask": 1, "deny": 2}
@@ -46,6 +46,9 @@ class Verdict(NamedTuple):  # Quicker to make than a frozen record, and a copy a
     routine: bool = False  # An approval for a time may cover it.
     git: bool = False  # The command may write to repositories and editors' settings.
     needs_person: bool = False  # Only a person's answer to this very call counts.
+    proxied: bool = False  # The command has a loopback that it shares, and the proxy.
+    hosts: tuple[str, ...] = ()  # What it may reach through that, once this call is approved.
+    ruled_hosts: tuple[str, ...] = ()  # What the rules let it reach anyway.
 
 
 def _strongest(verdicts: list[Verdict]) -> Verdict:
@@ -103,6 +106,16 @@ class Evaluator:
         """Whether what git and editors would run is read-only for this caller."""
         closing = (rule for rule in self.rules if rule.effect != "allow" and not rule.tool)
         return not self.is_person or any(rule.wildcards == "**/.git" for rule in closing)
+
+    @property
+    def host_rules(self) -> list[Rule]:
+        """Those for a command's connections. A command can fetch what web_fetch is kept from."""
+        return [
+            rule
+            for rule in self.rules
+            if rule.site
+            and (rule.tool == "run" or (rule.tool == "web_fetch" and rule.effect != "allow"))
+        ]
 
     def opens(self, path: str) -> bool:
         """Whether a rule allows writing to that very path. One for the whole project does not."""
@@ -244,7 +257,7 @@ class Evaluator:
 
     def _commit(self, run: Run, named: list[Rule]) -> Verdict:
         """As for a command, but a person decides if the commit would run a hook or a filter."""
-        verdict = self._command(run, named)
+        verdict = self._command(run, named)._replace(proxied=False, ruled_hosts=())
         if verdict.effect == "deny" or not (self.guards_git and (top := top_around(verdict.path))):
             return verdict
         if program := Repository(os.path.join(top, ".git")).run_by_commit():
@@ -268,6 +281,9 @@ class Evaluator:
             path=as_run.path,
             sandboxed=as_run.sandboxed,
             online=as_run.online,
+            proxied=as_run.proxied,
+            hosts=as_run.hosts,
+            ruled_hosts=as_run.ruled_hosts,
             timeout=min(filter(None, [as_run.timeout, named.timeout]), default=None),
             routine=as_run.routine and not verdict.by_rule,
         )
@@ -283,10 +299,16 @@ class Evaluator:
             not rule.sandbox and (direct or rule.origin == "model") for rule in applied
         )
         free = freed or self.like_ssh
-        needs_sandbox = not free or run.network is False or bool(run.within)
+        needs_sandbox = not free or run.network is False or bool(run.within or run.hosts)
         sandboxed = needs_sandbox if run.sandbox is None else run.sandbox
-        online = not sandboxed or (direct if run.network is None else run.network)
-        verdicts = [verdict]
+        online = not sandboxed or (
+            (direct and not run.hosts) if run.network is None else run.network
+        )
+        proxied = not online and (not direct or bool(run.hosts))
+        rules = self.host_rules if proxied else []
+        asked = [*dict.fromkeys(hosts.patterns(run.hosts))] if proxied else []
+        asked = [site for site in asked if not hosts.is_named(rules, (), site)]
+        verdicts = [verdict, *self._on_hosts(asked, online)]
         if not sandboxed and not free:
             wider = self._preset(2, "admin")
             verdicts.append(wider._replace(reason=f"it asks for no sandbox, and {wider.reason}"))
@@ -305,12 +327,30 @@ class Evaluator:
             path=folder,
             sandboxed=sandboxed,
             online=online,
+            proxied=proxied,
+            hosts=tuple(map(str, asked)),
+            ruled_hosts=tuple(dict.fromkeys(str(r.site) for r in rules if r.effect == "allow")),
             timeout=_shortest(applied, run.timeout),
             routine=sandboxed and not verdict.by_rule,
         )
         if run.git and sandboxed and self.guards_git:
             return self._with_git(verdict, "it asks to write in .git")
         return verdict
+
+    def _on_hosts(self, asked: list[Site], online: bool) -> Iterator[Verdict]:
+        """The verdicts on where a command may connect: the hosts that it asks for, or anywhere."""
+        for rule in self.host_rules:
+            if not rule.site or rule.effect == "allow":
+                continue
+            if online and rule.tool == "run":
+                reason = f"with all of the network, it cannot be shown to keep the rule `{rule}`"
+                yield Verdict("ask", reason, by_rule=True)
+            # The proxy keeps a deny that is about only a part of what is asked for.
+            if any(map(rule.site.covers if rule.effect == "deny" else rule.site.overlaps, asked)):
+                yield from filter(None, [self._ruled([rule])])
+        if asked:
+            wider = self._preset(1, "work")
+            yield wider._replace(reason=f"it asks for hosts, and {wider.reason}")
 
     def _rule_on_line(self, run: Run, named: list[Rule], folder: str) -> tuple[Verdict, list[Rule]]:
         """The strongest verdict on any part of the line, and the rules behind it."""

@@ -1,17 +1,66 @@
-"""Which rules with a `host` are about a forwarded port, by its name and by its addresses."""
+"""Which rules with a `host` are about a connection, by its name and by its addresses."""
 
 import time
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from ipaddress import ip_address
+from ipaddress import ip_address, ip_network
 from typing import Final
 
 import ifaddr
 
 from meshd_nodes.hand.policy.rules import Rule
 from meshd_nodes.mesh.forwards.sockets import resolve
-from meshd_protocol.urls import Site, is_public
+from meshd_protocol.urls import Address, Site, is_public, site_pattern
 
 _REMEMBER_SECONDS: Final = 10
+
+
+def patterns(hosts: Iterable[str]) -> list[Site]:
+    return [*filter(None, map(site_pattern, hosts))]
+
+
+def is_named(rules: list[Rule], approved: Iterable[str], site: Site) -> bool:
+    """Whether a command that was `approved` for some hosts may connect to `site`, but for a deny.
+
+    `site` may be a pattern, of which all must then be named.
+    """
+    if any(pattern.covers(site) for pattern in patterns(approved)):
+        return True
+    closed = any(r.site and r.effect == "ask" and r.site.overlaps(site) for r in rules)
+    return not closed and any(rule.effect == "allow" and rule.reaches(site) for rule in rules)
+
+
+def objection(
+    site: Site, addresses: list[str], rules: list[Rule], flags: str, owners: Sequence[str] = ()
+) -> str:
+    """Why an allowed site may not be reached at these addresses. Empty if it may.
+
+    A rule may close one. A private one needs the site named in full, by a rule or among the
+    `owners` hosts: whoever can add a name beneath a wildcard can point it anywhere. `flags` are
+    for the command that adds such a rule.
+    """
+    named = patterns([*owners, *(rule.host for rule in rules if rule.effect != "deny")])
+    in_full = any(each.covers(site) and "*" not in each.host for each in named)
+    for address in map(ip_address, addresses):
+        numeric = Site(str(address), site.port)
+        for rule in rules:
+            if rule.effect != "allow" and rule.reaches(numeric) and not rule.reaches(site):
+                return f"{site.host} is {address}, and a rule says `{rule}`."
+        if not in_full and (not is_public(address) or _is_nearby(address)):
+            return (
+                f"{site.host} is on this device or a private network. To allow it, run on this "
+                f"Hand: meshd policy allow PEER {flags}--host '{site}'"
+            )
+    return ""
+
+
+def _is_nearby(address: Address) -> bool:
+    """Whether it is this device's own, or with IPv6 a neighbour's. Those may look public."""
+    return any(
+        address in ip_network(own.ip if isinstance(own.ip, str) else (own.ip[0], 64), strict=False)
+        for adapter in ifaddr.get_adapters()
+        for own in adapter.ips
+    )
 
 
 def allows(rule: Rule, site: Site, address: str) -> bool:

@@ -26,7 +26,7 @@ from meshd_protocol.wire.convert import ShapeError, require
 Effect = Literal["allow", "ask", "deny"]
 DEFAULT_SHARE: Final = "~/Mesh"
 TRUSTED: Final = ("work", "admin")
-_WITH_HOSTS: Final = ("web_fetch", "forward", "listen")
+_WITH_HOSTS: Final = ("web_fetch", "run", "forward", "listen")
 
 
 def _require_absolute(path: str, field: str) -> None:
@@ -120,8 +120,9 @@ class Rule:
             complaint = "is the first words of one command, with no operator, variable or wildcard"
             require(not joined, "command", complaint)
         if self.host:
-            is_fitting = self.tool in _WITH_HOSTS and not self.path
-            require(is_fitting, "host", "goes only with web_fetch, forward or listen")
+            is_fitting = self.tool in _WITH_HOSTS and not (self.path or self.command)
+            require(is_fitting, "host", "goes only with the tool run, web_fetch, forward or listen")
+            require(self.sandbox, "sandbox", "does not go with 'host'")
             require(
                 self.site, "host", "must be like example.org, *.example.org, 10.0.0.5:8080 or *:22"
             )

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import trio
 
+from meshd_nodes.hand.policy import hosts
 from meshd_nodes.hand.policy.evaluate import Verdict
 from meshd_nodes.hand.policy.rules import Policy
 from meshd_nodes.hand.runs.run import Run
@@ -23,6 +24,12 @@ class _TimedApproval(NamedTuple):
     approval: Approval
     online: bool
     deadline: float
+    hosts: list[str]
+
+    def covers_network(self, verdict: Verdict) -> bool:
+        """Whether the approved call could connect to all that this one asks for."""
+        named = (hosts.is_named([], self.hosts, site) for site in hosts.patterns(verdict.hosts))
+        return self.online or (not verdict.online and all(named))
 
 
 class Approvals:
@@ -42,7 +49,12 @@ class Approvals:
         now = trio.current_time()
         return [
             HandedTimedApproval(
-                *key, *timed.run[1:], timed.approval, timed.online, timed.deadline - now
+                *key,
+                *timed.run[1:],
+                timed.approval,
+                timed.online,
+                timed.deadline - now,
+                timed.hosts,
             )
             for key, timed in self._timed.items()
         ]
@@ -53,7 +65,7 @@ class Approvals:
                 (each.caller, each.origin, each.scope),
                 trio.current_time() + each.seconds,
             )
-            timed = _TimedApproval(run, each.approval, each.online, deadline)
+            timed = _TimedApproval(run, each.approval, each.online, deadline, each.hosts)
             self._timed[each.caller, each.id] = timed
 
     def is_approver(self, device: str, policy: Policy) -> bool:
@@ -83,7 +95,7 @@ class Approvals:
             return self._describe(answer)
         caller = (run.caller, run.call.origin, run.call.scope)
         for (_, id), timed in self._unexpired().items():
-            covered = may_last(run.verdict) and (timed.online or not run.verdict.online)
+            covered = may_last(run.verdict) and timed.covers_network(run.verdict)
             covered = covered and id != run.call.id  # That one was approved as its card showed it.
             still_valid = timed.approval.by in self.accepted_kinds(timed.approval.approver, policy)
             if timed.run == caller and covered and still_valid:
@@ -113,7 +125,9 @@ class Approvals:
                 )
             caller = (run.caller, run.call.origin, run.call.scope)
             deadline = trio.current_time() + approval.lasts
-            timed = _TimedApproval(caller, approval, bool(run.verdict.online), deadline)
+            timed = _TimedApproval(
+                caller, approval, bool(run.verdict.online), deadline, [*run.verdict.hosts]
+            )
             self._timed[run.caller, run.call.id] = timed
         run.approval.accept(approval, basis)
         run.approval.credit(self._describe(approval))

@@ -38,7 +38,8 @@ class ApprovalCard(NamedTuple):
 
 def terms_of(verdict: Verdict) -> list[object]:
     """An approval given under one verdict holds under another only if these are equal."""
-    return [verdict.path, verdict.sandboxed, verdict.online, verdict.git, verdict.needs_person]
+    network = [verdict.online, *verdict.hosts]
+    return [verdict.path, verdict.sandboxed, network, verdict.git, verdict.needs_person]
 
 
 async def current_card(run: Run, tool: Tool) -> ApprovalCard:

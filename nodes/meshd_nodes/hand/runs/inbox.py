@@ -106,6 +106,7 @@ class ApprovalApi:
     def _pending(self, run: Run, card: ApprovalCard | None, viewer: str, policy: Policy) -> Pending:
         verdict, preview, basis, _ = card or ApprovalCard(run.verdict, "", _UNSEEN)
         accepts = self._approvals.accepted_kinds(viewer, policy)
+        hosts = [*verdict.hosts, *verdict.ruled_hosts]
         return Pending(
             caller=run.caller,
             caller_name=self._peers.name_of(run.caller),
@@ -114,13 +115,14 @@ class ApprovalApi:
             expires_in=max(0.0, run.approval.deadline - trio.current_time()),
             folder=verdict.path,
             sandboxed=verdict.sandboxed,
-            online=verdict.online,
+            online=bool(hosts) or verdict.online,  # An older Face must not call it offline.
             preview=preview,
             accepts=[kind for kind in accepts if kind == "person" or not verdict.needs_person],
             git=verdict.git,
             needs_person=verdict.needs_person,
             may_last=may_last(verdict),
             basis=basis,
+            hosts=hosts,
         )
 
     async def decide(self, request: Decide, _: ServerChannel) -> Empty:

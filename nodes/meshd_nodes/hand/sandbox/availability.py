@@ -17,6 +17,7 @@ _APPARMOR: Final = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
 _ONLY_ADMIN: Final = "Only `admin` access can run commands here, outside any sandbox."
 _works = False
 _bubblewrap = ""
+_nsenter = ""
 
 
 def bubblewrap() -> str:
@@ -24,16 +25,22 @@ def bubblewrap() -> str:
     return _bubblewrap
 
 
+def nsenter() -> str:
+    """The program that starts bubblewrap on a shared loopback. `sandbox_problem` has found it."""
+    return _nsenter
+
+
 async def sandbox_problem(writable: Callable[[], tuple[str, ...]] = tuple) -> str:
     """Why commands cannot be sandboxed here, and how to mend it. Empty when they can.
 
     `writable` gives where sandboxed commands can write, and so could have put a false bubblewrap.
     """
-    global _works, _bubblewrap
+    global _works, _bubblewrap, _nsenter
     if _works:
         return ""
     path = os.environ.get("PATH", os.defpath)
     _bubblewrap = await read_in_thread(lambda: trusted_program("bwrap", path, writable()))
+    _nsenter = await read_in_thread(lambda: trusted_program("nsenter", path, writable()))
     probe = {"linux": _try_bubblewrap, "darwin": _try_seatbelt}.get(sys.platform)
     problem = await probe() if probe else f"meshd has no sandbox for this system. {_ONLY_ADMIN}"
     _works = not problem
@@ -56,7 +63,7 @@ async def _try_bubblewrap() -> str:
         return f"bubblewrap is blocked ({said:.200}). To mend: {remedy}"
     if "--bind-fd" not in said:
         return "bubblewrap is too old. To mend: sudo apt install --only-upgrade bubblewrap"
-    return ""
+    return "" if _nsenter else "nsenter is not installed. To mend: sudo apt install util-linux"
 
 
 async def _try_seatbelt() -> str:

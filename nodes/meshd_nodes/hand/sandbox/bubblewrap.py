@@ -73,9 +73,13 @@ class Bubblewrap:
             self._words += "--bind-fd", self._pass(folders.open(f"in-place-{name}")), path
 
     def add_network(self) -> None:
-        self._words.append("--share-net")
+        self.keep_network()
         if not self._view.sight(resolver := os.path.realpath("/etc/resolv.conf")):
             self._words += "--ro-bind-try", resolver, resolver
+
+    def keep_network(self) -> None:
+        """Stay in the network namespace in which bubblewrap is started."""
+        self._words.append("--share-net")
 
     def add_gpus(self) -> None:
         for name in os.listdir("/dev"):

@@ -35,6 +35,13 @@ class Wrapper(NamedTuple):
     folder: str = os.sep  # Where to start it.
 
 
+class SharedNetwork(NamedTuple):
+    """The network of a command that lacks the Hand's, but has a proxy."""
+
+    entry: list[str]  # On Linux, the words that start a program on the shared loopback.
+    proxy_port: int
+
+
 class Sandbox:
     """One command's sandbox: call `wrap`, start it, then `started`, `notes` and `close`.
 
@@ -68,13 +75,19 @@ class Sandbox:
         self._confined_to = confined_to
         self._token = trio.lowlevel.current_trio_token()
 
-    def wrap(self, environment: dict[str, str], length: int, exempt: Collection[str]) -> Wrapper:
+    def wrap(
+        self,
+        environment: dict[str, str],
+        length: int,
+        exempt: Collection[str],
+        network: SharedNetwork | None,
+    ) -> Wrapper:
         """Prepare the sandbox for a command of `length` words, and say how to start it.
 
         `exempt` are folders of git's that it may write in, though the others are guarded.
         """
         with self._holding() as held:
-            return self._wrap(environment, length, exempt, held)
+            return self._wrap(environment, length, exempt, network, held)
 
     def hand_over(self, keep: Keep) -> HandedSandbox:
         """Describe it for `resume`, while its command runs."""
@@ -136,7 +149,12 @@ class Sandbox:
         self._resources.close()
 
     def _wrap(
-        self, environment: dict[str, str], length: int, exempt: Collection[str], held: ExitStack
+        self,
+        environment: dict[str, str],
+        length: int,
+        exempt: Collection[str],
+        network: SharedNetwork | None,
+        held: ExitStack,
     ) -> Wrapper:
         evaluator, verdict, top = self._evaluator, self._verdict, self._confined_to
         view = self._view = FileView(evaluator, verdict.path, self._base.toolchains)
@@ -160,15 +178,21 @@ class Sandbox:
             line.mount(self._folders, self._settings(), self._device.home.path("masks"))
             if verdict.online:
                 line.add_network()
+            elif network:
+                line.keep_network()
             if evaluator.is_person:
                 line.add_gpus()
             words = line.command_line(environment, self._report, length)
-            return Wrapper(words, {}, line.descriptors, stays=True)
+            return Wrapper(
+                [*(network.entry if network else ()), *words], {}, line.descriptors, stays=True
+            )
         from meshd_nodes.hand.sandbox import seatbelt
 
         # System Integrity Protection keeps the environment from loading code into sandbox-exec.
-        online = bool(verdict.online)
-        wrapped = seatbelt.wrap(view, self._folders, self._settings(), environment, online=online)
+        online, port = bool(verdict.online), network.proxy_port if network else 0
+        wrapped = seatbelt.wrap(
+            view, self._folders, self._settings(), environment, online=online, proxy_port=port
+        )
         is_private = view.folder == view.home and not view.place_of(view.home)
         folder = self._folders.home if is_private else view.folder
         return Wrapper(*wrapped, [], stays=False, folder=folder)

@@ -26,6 +26,7 @@ def wrap(
     environment: dict[str, str],
     *,
     online: bool,
+    proxy_port: int = 0,
 ) -> tuple[list[str], dict[str, str]]:
     """The words to put before the command, and its environment."""
     os.close(folders.open("tmp"))
@@ -54,6 +55,7 @@ def wrap(
         [*view.system.links, os.path.join(os.path.dirname(temp), os.path.basename(own.link))],
         scratch,
         online=online,
+        proxy_port=proxy_port,
         missing=view.missing,
     )
     return [PROGRAM, "-p", text, "--"], environment

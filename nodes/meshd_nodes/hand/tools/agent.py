@@ -43,8 +43,14 @@ def tool(context: ToolContext, name: str, settings: AgentSettings) -> Tool:
         asked = structure(args, AgentStep, closed=True)
         # With an environment, no rule about commands takes the line's words for all that it does.
         env = {**settings.env, "MESHD_AGENT": name}
-        how = {"network": settings.network, "sandbox": settings.sandbox, "within": asked.within}
-        return _Launch(settings.argv, cwd=asked.cwd, env=env, asked=asked, **how)  # type: ignore[arg-type]
+        how: dict[str, Any] = {
+            "network": settings.network,
+            "sandbox": settings.sandbox,
+            "within": asked.within,
+        }
+        return _Launch(
+            settings.argv, cwd=asked.cwd, env=env, hosts=settings.hosts, asked=asked, **how
+        )
 
     async def check(run: Run) -> None:
         await commands.check(run)

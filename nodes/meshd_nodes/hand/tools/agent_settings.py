@@ -4,6 +4,7 @@ import os
 
 from attrs import Factory, frozen
 
+from meshd_protocol.tools import require_hosts
 from meshd_protocol.wire.convert import require
 
 
@@ -14,10 +15,14 @@ class AgentSettings:
     command: str
     args: list[str] = Factory(list)
     env: dict[str, str] = Factory(dict)
-    network: bool = True  # Most agents call a model of their own.
+    hosts: list[str] = Factory(list)  # Most agents call a model of their own.
+    network: bool = False
     sandbox: bool = True
 
     def __attrs_post_init__(self) -> None:
+        require_hosts(self.hosts)
+        is_confined = self.sandbox and not self.network
+        require(is_confined or not self.hosts, "hosts", "needs sandbox = true and network = false")
         plain = self.command and not os.path.dirname(self.command)
         anchored = plain or os.path.isabs(os.path.expanduser(self.command))
         require(anchored, "command", "must be a program's name, or start with / or ~/")

@@ -7,6 +7,7 @@ import trio
 from attrs import define
 
 from meshd_nodes.hand.changes.recorder import Recorder
+from meshd_nodes.hand.network.access import Gate
 from meshd_nodes.hand.runs.run import Run
 from meshd_nodes.hand.runs.toolbox import Tool
 from meshd_nodes.hand.sandbox.homes import Homes
@@ -26,10 +27,11 @@ class ToolContext:
     forwards: Forwards
     recorder: Recorder
     reconsider: Callable[[Run], Awaitable[None]]  # See `Admission.reconsider`.
+    _gate: Gate
 
     @cached_property
     def commands(self) -> Commands:
-        return Commands(self.device, self._homes, self._nursery)
+        return Commands(self.device, self._homes, self._gate, self._nursery)
 
     @cached_property
     def file_changes(self) -> FileChanges:

@@ -9,7 +9,7 @@ import json
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Final, NoReturn
+from typing import TYPE_CHECKING, Final, NoReturn
 
 import trio
 
@@ -25,7 +25,11 @@ from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.forwards import Connect
 from meshd_protocol.ports import parse_endpoint
 from meshd_protocol.tools import Forward, Listen
+from meshd_protocol.urls import Site
 from meshd_protocol.wire.streams import STDOUT
+
+if TYPE_CHECKING:
+    from meshd_nodes.hand.network.loopbacks import Owner
 
 _TARGETS_KEPT: Final = 1000
 _LOOK_SECONDS: Final = 60.0
@@ -45,6 +49,7 @@ async def _preview(run: Run, may_read: bool) -> str:
 
 async def _forward(context: ToolContext, asked: Forward, run: Run) -> None:
     targets: dict[str, None] = {}  # Those that were reached, in order.
+    inside = _inside(context, asked.inside, run) if asked.inside else None
 
     async def dial(request: Connect) -> SocketWire:
         if asked.ports and request.port >= len(asked.ports):
@@ -53,7 +58,11 @@ async def _forward(context: ToolContext, asked: Forward, run: Run) -> None:
         while True:
             await context.reconsider(run)
             decision, addresses = run.decision, await _allowed_addresses(context, run, target)
-            wire = await sockets.dial(context.device.name, parse_endpoint(target), addresses)
+            place = parse_endpoint(target)
+            if inside and not isinstance(place, str):
+                wire = await context.commands.loopbacks.dial(inside, place)
+            else:
+                wire = await _dial(context, run, place, addresses)
             if run.decision is decision:
                 break
             sockets.reset(wire)
@@ -67,6 +76,30 @@ async def _forward(context: ToolContext, asked: Forward, run: Run) -> None:
             await _serve(context, run, asked.ports, partial(_drop_refused, context, run, connector))
         finally:
             run.outcome.result = {"connections": connector.connections, "ports": [*targets]}
+
+
+def _inside(context: ToolContext, name: str, run: Run) -> "Owner":
+    """Whose loopback that is. Only an admin may enter those of other devices' models."""
+    is_admin = run.evaluator.peer.access == "admin"
+    return context.commands.loopbacks.owner_named(
+        name, lambda owner: is_admin or owner.caller == run.caller
+    )
+
+
+async def _dial(
+    context: ToolContext, run: Run, place: Site | str, addresses: list[str]
+) -> SocketWire:
+    try:
+        return await sockets.dial(context.device.name, place, addresses)
+    except MeshError as error:
+        if isinstance(place, str) or not place.is_loopback:
+            raise
+        try:
+            scope = _inside(context, "last", run).scope
+        except MeshError:
+            raise error from None
+        hint = f"For a server that a model has started, add: --in {scope or 'last'}"
+        raise MeshError(error.code, f"{error.message} {hint}") from None
 
 
 async def _drop_refused(context: ToolContext, run: Run, connector: Connector) -> None:

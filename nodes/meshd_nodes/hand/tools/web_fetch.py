@@ -3,19 +3,18 @@
 import socket
 from contextlib import aclosing
 from functools import cache
-from ipaddress import ip_network
 from typing import TYPE_CHECKING, Any, Final
 from urllib.parse import urljoin
 
-import ifaddr
 import trio
 
+from meshd_nodes.hand.policy import hosts
 from meshd_nodes.hand.runs.run import Run
 from meshd_nodes.hand.runs.toolbox import Tool, built_in
 from meshd_nodes.hand.tools.context import ToolContext
 from meshd_protocol.errors import Code, MeshError, root_cause
 from meshd_protocol.tools import Reach, WebFetch
-from meshd_protocol.urls import Address, Site, is_public, plain_address, site_of
+from meshd_protocol.urls import Address, Site, plain_address, site_of
 
 if TYPE_CHECKING:
     import ssl
@@ -86,29 +85,9 @@ async def _addresses(site: Site, run: Run) -> list[Address]:
         raise MeshError(Code.NOT_FOUND, f"{site.host} has no address. Check the name.") from None
     addresses = list(dict.fromkeys(plain_address(str(entry[4][0])) for entry in found))
     rules = [rule for rule in run.evaluator.rules if rule.site and rule.names(run.call.tool)]
-    # Named in full: whoever can add a name beneath a wildcard can point it anywhere.
-    is_named = any(r.reaches(site) and r.effect != "deny" and "*" not in r.host for r in rules)
-    for address in addresses:
-        numeric = Site(str(address), site.port)
-        for rule in rules:
-            if rule.effect != "allow" and rule.reaches(numeric) and not rule.reaches(site):
-                raise MeshError(Code.DENIED, f"{site.host} is {address}, and a rule says `{rule}`.")
-        if not is_named and (not is_public(address) or _is_nearby(address)):
-            raise MeshError(
-                Code.DENIED,
-                f"{site.host} is on this device or a private network. To allow it, run on this "
-                f"Hand: meshd policy allow PEER --host '{site}'",
-            )
+    if objection := hosts.objection(site, [*map(str, addresses)], rules, ""):
+        raise MeshError(Code.DENIED, objection)
     return addresses
-
-
-def _is_nearby(address: Address) -> bool:
-    """Whether it is this device's own, or with IPv6 a neighbour's. Those may look public."""
-    return any(
-        address in ip_network(own.ip if isinstance(own.ip, str) else (own.ip[0], 64), strict=False)
-        for adapter in ifaddr.get_adapters()
-        for own in adapter.ips
-    )
 
 
 async def _get(

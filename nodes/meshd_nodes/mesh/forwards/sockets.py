@@ -5,6 +5,7 @@ import os
 import socket
 import stat
 import struct
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from typing import Final
 
@@ -113,13 +114,22 @@ def _remove(path: str) -> None:
         os.unlink(path)
 
 
-async def dial(device: str, place: Site | str, addresses: list[str]) -> SocketWire:
+async def _own_socket(family: int) -> trio.socket.SocketType:
+    return trio.socket.socket(family)
+
+
+async def dial(
+    device: str,
+    place: Site | str,
+    addresses: list[str],
+    new_socket: Callable[[int], Awaitable[trio.socket.SocketType]] = _own_socket,
+) -> SocketWire:
     """Connect to the first of `addresses` that answers. Raises with the first one's reason."""
     _require_addresses(device, place, addresses)
     reasons = []
     for address in addresses:
         try:
-            with trio.fail_after(_DIAL_SECONDS), trio.socket.socket(_family(address)) as dialling:
+            with trio.fail_after(_DIAL_SECONDS), await new_socket(_family(address)) as dialling:
                 await dialling.connect(address if isinstance(place, str) else (address, place.port))
                 return SocketWire.taken_from(dialling)
         except trio.TooSlowError:

@@ -25,7 +25,7 @@ async def review(turn: TurnContext, device: str, pending: Pending) -> str:
         "arguments": pending.call.args,
         "path": pending.folder,
         "sandboxed": pending.sandboxed,
-        "online": pending.online,
+        "online": {"only_to": pending.hosts} if pending.hosts else pending.online,
         "hand_asks_because": pending.reason,
     }
     text = json.dumps(facts, ensure_ascii=False, default=repr)

@@ -76,6 +76,7 @@ def profile(
     scratch: str,
     *,
     online: bool,
+    proxy_port: int = 0,
     missing: Collection[str] = (),
 ) -> str:
     """The profile for one command.
@@ -98,6 +99,8 @@ def profile(
         f"(allow network-bind (local unix-socket {sockets}))",
         f"(allow network-outbound (remote unix-socket {sockets}))",
     ]
+    if proxy_port:  # Not trustd, which would fetch any URL that a certificate names.
+        rules.append(f'(allow network-outbound (remote tcp "localhost:{proxy_port:d}"))')
     return _BASE + _ONLINE * online + "\n".join(rules) + "\n"
 
 

@@ -39,7 +39,7 @@ def test_each_step_is_an_approval_and_follow_ups_reach_the_same_agent(mind, desk
     (desk.home / "private").touch()
     watch = ask(mind, "touch made; ls ~/private", mode="normal")
     start = watch.answer().pending
-    assert (start.call.origin, start.sandboxed, start.online) == ("model", True, True)
+    assert (start.call.origin, start.sandboxed, start.online) == ("model", True, False)
     assert "touch made" in start.preview and "hush" not in str(start)
     watch.question()
     assert re.findall(r"(?m)^  \| (.*)", desk.cli("approvals").stdout) == [

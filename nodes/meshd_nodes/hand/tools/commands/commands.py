@@ -8,6 +8,8 @@ from typing import Any
 import trio
 
 from meshd_nodes.hand.environment import Environment
+from meshd_nodes.hand.network.access import Gate
+from meshd_nodes.hand.network.loopbacks import Loopbacks
 from meshd_nodes.hand.paths import is_trusted, shorten
 from meshd_nodes.hand.policy.evaluate import Evaluator
 from meshd_nodes.hand.runs.run import Run
@@ -30,11 +32,13 @@ from meshd_protocol.handover import HandedCommand
 class Commands:
     """The steps of a tool whose parsed arguments are a `tools.Run`. `Tool` describes each step."""
 
-    def __init__(self, device: Device, homes: Homes, nursery: trio.Nursery) -> None:
+    def __init__(self, device: Device, homes: Homes, gate: Gate, nursery: trio.Nursery) -> None:
         self._device = device
         self.discard = Discard(nursery)
         self._environment = Environment()
-        self._sandboxed = SandboxedCommands(device, self._environment, homes, self.discard, nursery)
+        self.loopbacks = Loopbacks(device.name, gate, self._owners_variables, nursery)
+        parts = (homes, self.loopbacks, self.discard, nursery)
+        self._sandboxed = SandboxedCommands(device, self._environment, *parts)
         nursery.start_soon(self._environment.learn)
 
     async def ready(self) -> None:
@@ -117,6 +121,10 @@ class Commands:
             os.path.realpath(run.decided.program),
         )
         return next((path for path in paths if not view.sight(path)), "")
+
+    async def _owners_variables(self) -> dict[str, str]:
+        await self.ready()
+        return self._environment.session
 
     def _not_found(self, run: Run) -> MeshError:
         name, folder = self._device.name, run.verdict.path

@@ -2,8 +2,8 @@
 
 import os
 import sys
-from collections.abc import Collection
-from contextlib import closing
+from collections.abc import Collection, Iterator
+from contextlib import closing, contextmanager
 from functools import partial
 from shutil import which
 from typing import Any, Final
@@ -11,6 +11,7 @@ from typing import Any, Final
 import trio
 
 from meshd_nodes.hand.environment import Environment
+from meshd_nodes.hand.network.loopbacks import Loopbacks
 from meshd_nodes.hand.policy.evaluate import Evaluator, Verdict
 from meshd_nodes.hand.runs.run import Run
 from meshd_nodes.hand.sandbox.homes import Homes
@@ -39,12 +40,14 @@ class SandboxedCommands:
         device: Device,
         base: Environment,
         homes: Homes,
+        loopbacks: Loopbacks,
         discard: Discard,
         nursery: trio.Nursery,
     ) -> None:
         self._device = device
         self._base = base
         self._homes = homes
+        self._loopbacks = loopbacks
         self._discard = discard
         self._nursery = nursery
         self._indexes = Indexes()
@@ -63,10 +66,19 @@ class SandboxedCommands:
             # Ctrl-C must reach the command, and not bubblewrap.
             setsid = await read_in_thread(which, "setsid", os.X_OK, self._base.variables["PATH"])
             argv = [setsid or "setsid", "-c", *argv]
-        with self._homes.using(run.caller, run.call, fresh=bool(exempt)) as folders:
+        network = None
+        if verdict.proxied:
+            network, variables = await self._loopbacks.admit(run)
+            environment |= {k: v for k, v in variables.items() if k not in arguments.env}
+        with (
+            self._connected(run),
+            self._homes.using(run.caller, run.call, fresh=bool(exempt)) as folders,
+        ):
             parts = (device, self._base, self._indexes, folders)
             with closing(Sandbox(*parts, run.evaluator, verdict, arguments.within)) as sandbox:
-                wrapper = await read_in_thread(sandbox.wrap, environment, len(argv), exempt)
+                wrapper = await read_in_thread(
+                    sandbox.wrap, environment, len(argv), exempt, network
+                )
                 process = await start_process(
                     run,
                     wrapper.words + argv,
@@ -86,13 +98,23 @@ class SandboxedCommands:
         """Do the rest of the last daemon's `perform`. A sandbox that cannot be guarded is ended."""
         if isinstance(evaluator, MeshError):
             run.stop(MeshError(Code.CANCELLED, f"It was stopped at a restart. {evaluator}"))
-            return await RunProcess(process, run, self._device, self._discard).wait()
+            with self._connected(run):
+                return await RunProcess(process, run, self._device, self._discard).wait()
         verdict = Verdict("allow", "", path=handed.folder, git=handed.git)
-        with self._homes.using(run.caller, run.call, fresh=False) as folders:
+        with self._connected(run), self._homes.using(run.caller, run.call, fresh=False) as folders:
             parts = (self._device, self._base, self._indexes, folders)
             with closing(Sandbox(*parts, evaluator, verdict, "")) as sandbox:
                 await self._wait(run, process, sandbox, handed)
         return run.outcome.result
+
+    @contextmanager
+    def _connected(self, run: Run) -> Iterator[None]:
+        """At its end the command loses the proxy, and its caller hears what that has blocked."""
+        try:
+            yield
+        finally:
+            for note in self._loopbacks.release(run):
+                _tell(run, note)
 
     async def _wait(
         self, run: Run, started: Process, sandbox: Sandbox, handed: HandedSandbox | None = None

@@ -1,0 +1,129 @@
+"""What one command may reach through the proxy, and the record of what it has tried."""
+
+import os
+import secrets
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Final
+
+from attrs import Factory, define, frozen
+
+from meshd_nodes.hand.policy import hosts
+from meshd_nodes.hand.policy.evaluate import Evaluator
+from meshd_nodes.hand.runs.journal import Journal
+from meshd_nodes.hand.runs.run import Run
+from meshd_nodes.hand.threads import read_in_thread
+from meshd_nodes.mesh.forwards.sockets import resolve
+from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.handover import HandedAccess
+from meshd_protocol.messages.links import Problem
+from meshd_protocol.messages.runs import Call, Origin
+from meshd_protocol.states import State
+from meshd_protocol.urls import Site
+from meshd_protocol.workflows.agents import PREFIX
+
+_AUDITED_AS: Final = "connect"
+_MOST_REACHED: Final = 1000
+_MOST_BLOCKED: Final = 20
+
+CurrentEvaluator = Callable[[str, Origin], Awaitable[Evaluator]]
+
+
+@define(eq=False)
+class Access:
+    """One command's right to use the proxy, which it shows with `token`."""
+
+    run: Run
+    hosts: list[str]  # Besides those of the rules.
+    token: str = Factory(lambda: secrets.token_hex(16))
+    reached: set[str] = Factory(set)
+    blocked: dict[str, str] = Factory(dict)  # Why, by host. Empty if it was not asked for.
+
+    @property
+    def agent(self) -> str:
+        """The name of the outside agent that the command is. Its owner has named its `hosts`."""
+        tool = self.run.call.tool
+        return tool.removeprefix(PREFIX) if tool.startswith(PREFIX) else ""
+
+    def how_to_ask(self, blocked: list[str]) -> str:
+        names = [host.removesuffix(":443") for host in blocked]
+        listed = ", ".join(f'"{name}"' for name in names)
+        if self.agent:
+            remedy = f"Its owner can add {listed} to `hosts` in [agents.{self.agent}]"
+        elif self.run.call.origin == "direct":
+            remedy = f"To ask for it, add --host {' --host '.join(names)}"
+        else:
+            remedy = f"To ask for it, call the tool run with hosts=[{listed}]"
+        return f"Blocked the connection to {', '.join(names)}. {remedy}."
+
+    def notes(self) -> list[str]:
+        """What its caller should know, once the command has ended."""
+        unasked = [host for host, why in self.blocked.items() if not why]
+        refused = [why for why in self.blocked.values() if why]
+        return [*refused, self.how_to_ask(unasked)] if unasked else refused
+
+    def hand_over(self) -> HandedAccess:
+        return HandedAccess(self.run.call.id, self.hosts, self.token, [*self.reached], self.blocked)
+
+
+@frozen
+class Gate:
+    """Judges each connection under the policy in force, and enters its host in the audit trail."""
+
+    _evaluator: CurrentEvaluator
+    _journal: Journal
+
+    async def names(self, access: Access, site: Site) -> bool:
+        """Whether a rule or an approval names the site. This looks nothing up."""
+        evaluator = await self._evaluator(access.run.caller, access.run.call.origin)
+        return hosts.is_named(evaluator.host_rules, access.hosts, site)
+
+    async def admit(self, access: Access, site: Site) -> list[str]:
+        """The site's addresses, which may be none. Raises `denied`.
+
+        A name that is not allowed is never looked up, since a lookup carries data out.
+        """
+        evaluator = await self._evaluator(access.run.caller, access.run.call.origin)
+        rules = evaluator.host_rules
+        if rule := next((r for r in rules if r.effect == "deny" and r.reaches(site)), None):
+            raise self._block(access, site, f"a rule says `{rule}`.")
+        if not hosts.is_named(rules, access.hosts, site):
+            raise self._block(access, site, "")
+        owners = access.hosts if access.agent else []
+
+        def look_up() -> tuple[list[str], str]:
+            addresses = resolve(site.host)
+            return addresses, hosts.objection(site, addresses, rules, "--tool run ", owners)
+
+        addresses, objection = await read_in_thread(look_up)
+        if objection:
+            raise self._block(access, site, objection)
+        if str(site) not in access.reached:
+            if len(access.reached) >= _MOST_REACHED:
+                raise self._block(access, site, f"a command may reach {_MOST_REACHED} hosts.")
+            rule = next((r for r in rules if r.effect == "allow" and r.reaches(site)), None)
+            by = f"rule `{rule}`" if rule else access.run.approval.decided_by
+            self._audit(access, site, by, None)
+            access.reached.add(str(site))
+        return addresses
+
+    def _block(self, access: Access, site: Site, why: str) -> MeshError:
+        why = why and f"Blocked the connection to {site}: {why}"
+        error = MeshError(Code.DENIED, why or access.how_to_ask([str(site)]))
+        if str(site) not in access.blocked and len(access.blocked) < _MOST_BLOCKED:
+            access.blocked[str(site)] = why
+            with suppress(MeshError):
+                self._audit(access, site, None, error)
+        return error
+
+    def _audit(self, access: Access, site: Site, by: str | None, error: MeshError | None) -> None:
+        run = access.run
+        args = {"host": str(site), "run": run.call.id}
+        call = Call(os.urandom(8).hex(), _AUDITED_AS, args, run.call.origin, run.call.scope)
+        entry = self._journal.unrecorded(run.caller, call)
+        if error:
+            entry.outcome.error = Problem.of(error)
+        else:
+            entry.approval.credit(by)
+            self._journal.record(entry, State.RUNNING)
+        self._journal.conclude(entry, State.REJECTED if error else State.SUCCEEDED, None, None)
