@@ -53,11 +53,12 @@ class Folders:
         with Cursor() as cursor:
             for real, mode, mtime in reversed(self._settings):
                 try:
-                    with listable(*cursor.at(real)) as folder:
-                        facts = os.fstat(folder)
-                        if (stat.S_IMODE(facts.st_mode), facts.st_mtime_ns) != (mode, mtime):
+                    parent, name = cursor.at(real)
+                    facts = fs.lstat(name, dir_fd=parent)
+                    if (facts.st_mode, facts.st_mtime_ns) != (stat.S_IFDIR | mode, mtime):
+                        with listable(parent, name) as folder:
                             set_mode_and_time(folder, mode, mtime)
-                            self._touched(real, facts.st_dev)
+                        self._touched(real, facts.st_dev)
                 except OSError as error:
                     omit(real, error)
 
