@@ -123,7 +123,7 @@ async def _listen(context: ToolContext, asked: Listen, run: Run) -> None:
         for text in asked.ports:
             place = parse_endpoint(text, listens=True)
             addresses = await _allowed_addresses(context, run, text)
-            listening.append(sockets.listen(context.device.name, place, addresses, resources))
+            listening.append(await sockets.listen(context.device.name, place, addresses, resources))
         ports = [bound for bound, _ in listening]
         await require_allowed()
         async with context.forwards.acceptor(run.caller, ignore, reverse=True) as acceptor:

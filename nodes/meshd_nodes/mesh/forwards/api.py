@@ -92,7 +92,7 @@ class ForwardApi:
     async def _listen_for(self, client: _Client, places: list[Site | str]) -> None:
         with ExitStack() as resources:
             listening = [
-                sockets.listen(self._name, place, await _addresses_of(place), resources)
+                await sockets.listen(self._name, place, await _addresses_of(place), resources)
                 for place in places
             ]
             end = self._forwards.acceptor(client.peer.id, client.report, reverse=False)

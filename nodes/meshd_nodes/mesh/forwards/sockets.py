@@ -1,12 +1,15 @@
 """Resolving, listening on and dialling an endpoint, with errors that name the cause."""
 
 import errno
+import math
 import os
 import socket
 import stat
 import struct
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
+from functools import partial
+from threading import Thread
 from typing import Final
 
 import trio
@@ -19,7 +22,9 @@ from meshd_protocol.urls import Site, plain_address
 
 _DIAL_SECONDS: Final = 10.0
 _BACKLOG: Final = 4096
+_BACKLOG_PAUSE: Final = 0.02
 _FREE_PORT_ATTEMPTS: Final = 8
+_UNLIMITED: Final = trio.CapacityLimiter(math.inf)  # Or stuck threads would hold up the others.
 _KNOWN: Final = {LOOPBACK: ["127.0.0.1", "::1"], "*": ["0.0.0.0", "::"]}
 _NO_SUCH_ADDRESS: Final = (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT)
 _RESET_ON_CLOSE: Final = struct.pack("HH" if os.name == "nt" else "ii", 1, 0)
@@ -41,7 +46,7 @@ def addresses_of(place: Site | str) -> list[str]:
     return [place] if isinstance(place, str) else resolve(place.host)
 
 
-def listen(
+async def listen(
     device: str, place: Site | str, addresses: list[str], resources: ExitStack
 ) -> tuple[str, list[socket.socket]]:
     """Listen on `addresses` until `resources` closes. Returns the endpoint as bound, and sockets.
@@ -51,7 +56,7 @@ def listen(
     _require_addresses(device, place, addresses)
     try:
         if isinstance(place, str):
-            return place, [_listen_on_path(addresses[0], resources)]
+            return place, [await _listen_on_path(addresses[0], resources)]
         for _ in range(0 if place.port else _FREE_PORT_ATTEMPTS):
             with suppress(OSError):  # What is free on one address may be taken on the next.
                 return _listen_on_port(place, addresses, resources)
@@ -88,30 +93,40 @@ def _listen_on_port(
     return endpoint(site.host, port), listeners
 
 
-def _listen_on_path(path: str, resources: ExitStack) -> socket.socket:
+async def _listen_on_path(path: str, resources: ExitStack) -> socket.socket:
+    def bind() -> None:
+        _remove_abandoned(path)
+        listener.bind(path)
+        os.chmod(path, 0o600)  # Before anyone can connect.
+        listener.listen(_BACKLOG)
+
+    resources.callback(Thread(target=_remove_abandoned, args=[path], daemon=True).start)
     listener = resources.enter_context(socket.socket(host.LOCAL_FAMILY))
-    if _is_abandoned(path):
-        os.unlink(path)
-    listener.bind(path)
-    resources.callback(_remove, path)
-    os.chmod(path, 0o600)  # Before anyone can connect.
-    listener.listen(_BACKLOG)
+    await _on_path(bind)
     return listener
 
 
-def _is_abandoned(path: str) -> bool:
-    """Whether it is a socket on which nobody listens, such as a killed daemon leaves."""
+async def _on_path(work: Callable[[], None]) -> None:
+    """Use a socket's path in a thread, since it may lie on a mount that hangs."""
+    await trio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=_UNLIMITED)
+
+
+def _remove_abandoned(path: str) -> None:
+    """Remove a socket on which nobody listens, such as a killed daemon leaves. It blocks."""
     with suppress(OSError), socket.socket(host.LOCAL_FAMILY) as probe:
         probe.setblocking(False)
-        return (
-            stat.S_ISSOCK(os.lstat(path).st_mode) and probe.connect_ex(path) == errno.ECONNREFUSED
-        )
-    return False
+        if stat.S_ISSOCK(os.lstat(path).st_mode) and probe.connect_ex(path) == errno.ECONNREFUSED:
+            os.unlink(path)
 
 
-def _remove(path: str) -> None:
-    with suppress(OSError):
-        os.unlink(path)
+async def _dial_path(path: str) -> SocketWire:
+    with socket.socket(host.LOCAL_FAMILY) as dialling:
+        dialling.setblocking(False)
+        while True:
+            with suppress(BlockingIOError):  # Its backlog is full, where TCP would wait too.
+                await _on_path(partial(dialling.connect, path))
+                return SocketWire(socket.socket(fileno=dialling.detach()))
+            await trio.sleep(_BACKLOG_PAUSE)
 
 
 async def _own_socket(family: int) -> trio.socket.SocketType:
@@ -129,9 +144,12 @@ async def dial(
     reasons = []
     for address in addresses:
         try:
-            with trio.fail_after(_DIAL_SECONDS), await new_socket(_family(address)) as dialling:
-                await dialling.connect(address if isinstance(place, str) else (address, place.port))
-                return SocketWire.taken_from(dialling)
+            with trio.fail_after(_DIAL_SECONDS):
+                if isinstance(place, str):
+                    return await _dial_path(address)
+                with await new_socket(_family(address)) as dialling:
+                    await dialling.connect((address, place.port))
+                    return SocketWire.taken_from(dialling)
         except trio.TooSlowError:
             reasons.append(f"no answer in {_DIAL_SECONDS:g} s")
         except ConnectionRefusedError:
@@ -156,8 +174,6 @@ def _require_addresses(device: str, place: Site | str, addresses: list[str]) -> 
 
 
 def _family(address: str) -> socket.AddressFamily:
-    if address.startswith("/"):
-        return host.LOCAL_FAMILY
     return socket.AF_INET6 if ":" in address else socket.AF_INET
 
 
