@@ -191,6 +191,9 @@ class _ScreenFollower(_Follower):
         self._paces = [Pace(start) for start in self._used]
         self._needs_redraw = watch.offsets is None
         self._is_smudged = False
+        # A program must not stand still while a long backlog is drawn, which no redraw replaces.
+        backlog = sum(run.output.sizes) - sum(self._used)
+        self._is_catching_up = not run.output.screen and backlog > _LONGEST_BACKLOG
 
     def start(self) -> None:
         output = self._run.output
@@ -203,7 +206,9 @@ class _ScreenFollower(_Follower):
 
     def _keeps_up(self) -> bool:
         lanes = zip(self._senders, self._run.output.sizes, strict=True)
-        return all(sender.room and sender.sent >= end for sender, end in lanes)
+        has_all = all(sender.room and sender.sent >= end for sender, end in lanes)
+        self._is_catching_up = self._is_catching_up and not has_all
+        return has_all or self._is_catching_up
 
     def _send_output(self, ends: list[int]) -> bool:
         for sender, pace in zip(self._senders, self._paces, strict=True):
