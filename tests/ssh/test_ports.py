@@ -54,6 +54,21 @@ def test_failures_are_named(ssh, laptop, study, shouter):
     busy = ssh("-N", "-oExitOnForwardFailure=yes", f"-R{shouter}:127.0.0.1:{shouter}", "study.mesh")
     assert busy.returncode == 255 and "in use" in busy.stderr
     ssh.children.callback(set_policy, study, {laptop: "admin"})
+    set_policy(
+        study,
+        {laptop: "admin"},
+        {"effect": "deny", "tool": "forward", "host": f"*:{(shut := free_port())}"},
+    )
+    assert "prohibited" in ssh(f"-W127.0.0.1:{shut}", "study.mesh").stderr
+    assert ssh(f"-W127.0.0.1:{shouter}", "study.mesh").stdout == "hello "
+    trail = study.request("audit", {})["entries"]
+    states = {
+        each["summary"].split()[0]: each["state"] for each in trail if each["tool"] == "connect"
+    }
+    assert (states[f"127.0.0.1:{shut}"], states[f"127.0.0.1:{shouter}"]) == (
+        "rejected",
+        "succeeded",
+    )
     set_policy(study, {laptop: "read"})
     assert "`read` access" in ssh(f"-W127.0.0.1:{shouter}", "study.mesh").stderr
 

@@ -103,7 +103,7 @@ class Gate:
                 raise self._block(access, site, f"a command may reach {_MOST_REACHED} hosts.")
             rule = next((r for r in rules if r.effect == "allow" and r.reaches(site)), None)
             by = f"rule `{rule}`" if rule else access.run.approval.decided_by
-            self._audit(access, site, by, None)
+            self.audit(access.run, str(site), by, None)
             access.reached.add(str(site))
         return addresses
 
@@ -113,12 +113,12 @@ class Gate:
         if str(site) not in access.blocked and len(access.blocked) < _MOST_BLOCKED:
             access.blocked[str(site)] = why
             with suppress(MeshError):
-                self._audit(access, site, None, error)
+                self.audit(access.run, str(site), None, error)
         return error
 
-    def _audit(self, access: Access, site: Site, by: str | None, error: MeshError | None) -> None:
-        run = access.run
-        args = {"host": str(site), "run": run.call.id}
+    def audit(self, run: Run, host: str, by: str | None, error: MeshError | None) -> None:
+        """Enter in the trail that `by` has let the run connect to `host`, or why it may not."""
+        args = {"host": host, "run": run.call.id}
         call = Call(os.urandom(8).hex(), _AUDITED_AS, args, run.call.origin, run.call.scope)
         entry = self._journal.unrecorded(run.caller, call)
         if error:

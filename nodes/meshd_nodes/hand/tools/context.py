@@ -27,11 +27,11 @@ class ToolContext:
     forwards: Forwards
     recorder: Recorder
     reconsider: Callable[[Run], Awaitable[None]]  # See `Admission.reconsider`.
-    _gate: Gate
+    gate: Gate
 
     @cached_property
     def commands(self) -> Commands:
-        return Commands(self.device, self._homes, self._gate, self._nursery)
+        return Commands(self.device, self._homes, self.gate, self._nursery)
 
     @cached_property
     def file_changes(self) -> FileChanges:

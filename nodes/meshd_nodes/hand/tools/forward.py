@@ -51,14 +51,29 @@ async def _forward(context: ToolContext, asked: Forward, run: Run) -> None:
     targets: dict[str, None] = {}  # Those that were reached, in order.
     inside = _inside(context, asked.inside, run) if asked.inside else None
 
+    audited: set[tuple[str, bool]] = set()
+
+    def audit(target: str, error: MeshError | None = None) -> None:
+        """Name a target in the audit trail, unless the run's own entry does."""
+        if not asked.ports and (key := (target, not error)) not in audited:
+            context.gate.audit(run, target, run.approval.decided_by, error)
+            if len(audited) >= _TARGETS_KEPT:
+                audited.clear()
+            audited.add(key)
+
     async def dial(request: Connect) -> SocketWire:
         if asked.ports and request.port >= len(asked.ports):
             raise MeshError(Code.DENIED, "This forward has no such port.")
         target = asked.ports[request.port] if asked.ports else request.target
         while True:
             await context.reconsider(run)
-            decision, addresses = run.decision, await _allowed_addresses(context, run, target)
-            place = parse_endpoint(target)
+            decision, place = run.decision, parse_endpoint(target)
+            try:
+                addresses = await _allowed_addresses(context, run, target)
+            except MeshError as error:
+                audit(target, error)
+                raise
+            audit(target)
             if inside and not isinstance(place, str):
                 wire = await context.commands.loopbacks.dial(inside, place)
             else:
