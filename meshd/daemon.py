@@ -146,8 +146,7 @@ class Daemon:
 
     def _serve_restart(self, lock: int, local: LocalSocket, taken: Handover | None) -> None:
         hand_over = partial(self._hand_over, lock, local)
-        known = (self._device, self._config, self._node.peers, self._policy)
-        restarter = Restarter(*known, taken, hand_over)
+        restarter = Restarter(self._node, self._config, self._policy, taken, hand_over)
         restarter.obstacles.append(local.obstacles)
         if self._hand:
             part = self._hand.restart

@@ -14,8 +14,8 @@ from meshd.config import Config
 from meshd.installation import fingerprint
 from meshd.launch import TRIAL_SECONDS, daemon_command, require_passed, trial_command
 from meshd.logs import log
-from meshd_nodes.mesh.device import Device, Grants
-from meshd_nodes.mesh.peers import Peers
+from meshd_nodes.mesh.device import Grants
+from meshd_nodes.mesh.node import Node
 from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_protocol import RELEASE
 from meshd_protocol.errors import Code, MeshError
@@ -44,9 +44,8 @@ class Restarter:
 
     def __init__(
         self,
-        device: Device,
+        node: Node,
         config: Config,
-        peers: Peers,
         grants: Grants,
         taken: Handover | None,
         hand_over: Callable[[Keep, list[str]], Handover],
@@ -57,9 +56,10 @@ class Restarter:
         self.pause: Callable[[], AbstractContextManager[object]] = nullcontext
         self.interrupt: Callable[[], None] = lambda: None
         self.audited: Audited | None = None
-        self._device = device
+        self._device = node.device
         self._config = config
-        self._peers = peers
+        self._peers = node.peers
+        self._links = node.links
         self._grants = grants
         self._hand_over = hand_over
         self._done = taken.requests if taken else []
@@ -103,6 +103,7 @@ class Restarter:
     async def _restart(self, *, force: bool) -> NoReturn:
         tried = await trio.to_thread.run_sync(fingerprint)
         await self._try_installed()
+        await self._links.announce_pause()
         deadline = trio.current_time() + (_FORCED_WAIT_SECONDS if force else _WAIT_SECONDS)
         pause = _FIRST_PAUSE
         while True:

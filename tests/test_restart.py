@@ -260,6 +260,17 @@ def test_sandboxes_stay_guarded_calls_stay_queued_and_a_crash_still_ends_all(lap
         assert own.wait(crashed.id).state == "lost"
 
 
+def test_calls_wait_for_a_hand_that_only_dials_out(laptop, new_device):
+    shed = new_device("shed", up=False)
+    shed.config.write_text(shed.config.read_text().replace("127.0.0.1", "127.0.0.2"))
+    token = laptop.request("invite", {"grant": {}})["token"]
+    shed.up().request("token.use", {"token": token, "grant": {"access": "admin"}})
+    with calls_all_the_time(laptop, "shed", shed.home / "ledger"):
+        shed.request("restart", {"id": "once"})
+    laptop.request("unpair", {"peer": "shed"})
+    assert (shed.state / "crash.log").read_text() == ""
+
+
 @pytest.fixture
 def installed(tmp_path):
     """A copy of meshd that a test may upgrade."""

@@ -21,6 +21,7 @@ GROUPS: Final = {
         CommandEntry("peers", "peers", "List paired and nearby devices."),
         CommandEntry("unpair", "pair", "Revoke a peer at once, and stop its runs here."),
         CommandEntry("tag", "pair", "Put a peer in a group."),
+        CommandEntry("accept", "introduce", "Take introduced Hands into @all."),
         CommandEntry("rename", "introduce", "Call a peer by another name."),
         CommandEntry("replace", "introduce", "Give a lost or reinstalled peer's place to another."),
     ),

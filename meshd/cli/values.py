@@ -8,6 +8,7 @@ from typing import Any, Final
 
 import click
 
+from meshd.cli.terminal import output
 from meshd_nodes.client.blocking import Mesh
 from meshd_nodes.client.endpoint import open_socket
 from meshd_nodes.home import Home
@@ -41,7 +42,10 @@ def full_path(text: str) -> str:
 def devices_of(mesh: Mesh, target: str) -> tuple[list[str], bool]:
     """The devices that TARGET names, and whether it names a group."""
     if "," in target or "@" in target:
-        return mesh.request("targets", {"peer": target})["peers"], True
+        found = mesh.request("targets", {"peer": target})
+        for warning in found.get("warnings", ()):
+            output.tell(f"meshd: {warning}")
+        return found["peers"], True
     return [target], False
 
 

@@ -14,8 +14,10 @@ import psutil
 import pytest
 
 import meshd
+from meshd_nodes.client.copy_pipe import RunPipe
 from meshd_nodes.files.reading import is_past
 from meshd_nodes.platforms.linux.writers import shows_every_write
+from meshd_protocol.wire.copy import DONE
 from tests.devices import eventually, pair
 
 _numbers = count()
@@ -55,6 +57,22 @@ class Mirror:
 def mirror(request, mesh, laptop, study, nas):
     ends = {"up": (laptop, study), "down": (study, laptop), "across": (study, nas)}
     return Mirror(mesh, *ends[request.param])
+
+
+def test_a_copy_that_a_restart_interrupts_as_it_ends_is_not_repeated_inside(mirror, monkeypatch):
+    take, write, interruptions = RunPipe.take, RunPipe.write, [meshd.MeshError("interrupted", "")]
+
+    def unless_last(chunks):
+        if chunks and chunks[0][0] == DONE and interruptions:
+            raise interruptions.pop()
+        return chunks
+
+    monkeypatch.setattr(RunPipe, "take", lambda pipe: unless_last(take(pipe)))
+    monkeypatch.setattr(RunPipe, "write", lambda pipe, it: write(pipe, it) or unless_last(it))
+    (mirror.source / "file").touch()
+    done = mirror.mesh.copy(mirror.ends[0][:-2], f"{mirror.ends[1]}/new", recursive=True)
+    assert (done.state, interruptions) == ("succeeded", [])
+    assert os.listdir(mirror.target / "new") == ["file"]
 
 
 @pytest.fixture

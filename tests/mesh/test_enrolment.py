@@ -134,6 +134,26 @@ def test_an_admins_introduction_is_taken_at_once_or_when_the_hand_is_back(laptop
     assert state_of(new, "pi", "true") == "succeeded"
 
 
+def test_only_a_new_devices_one_peer_widens_its_all(laptop, study, pi, new, module_device):
+    def everyone(device):
+        return device.request("targets", {"peer": "@all"})["peers"]
+
+    assert everyone(new) == ["laptop", "pi", "study"]
+    pair(new, friend := module_device("friend"), "work")
+    pair(friend, office := module_device("office"))
+    friend.request("introduce", {"peer": "new", "target": "office", "grant": {}})
+    assert state_of(new, "office", "true") == "succeeded"
+    done = new.cli("run", "@all", "--", "true")
+    assert "meshd accept office" in done.stderr and "meshd accept office" in problems(new)
+    assert [entry["tool"] for entry in office.request("audit")["entries"]].count("run") == 1
+    assert refusal(new, "accept", {"peer": "office"}, "model").code == "denied"
+    new.cli("accept", "office", check=True)
+    assert "office" in everyone(new) and not problems(new)
+    for each in (friend, office):
+        new.request("unpair", {"peer": each.name})
+        each.close()
+
+
 def test_a_device_that_came_by_a_token_cannot_add_hands(laptop, pi, new):
     error = refusal(pi, "introduce", {"peer": "laptop", "target": "new", "grant": {}})
     assert (error.code, "takes introductions only from" in error.message) == ("denied", True)

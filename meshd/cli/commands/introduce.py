@@ -1,4 +1,4 @@
-"""`introduce`, `replace` and `rename`: giving a peer its place among the other devices."""
+"""`introduce`, `accept`, `replace` and `rename`: giving a peer its place among the others."""
 
 from functools import partial
 from typing import Any
@@ -38,6 +38,19 @@ def introduce(peer: str, target: str | None, give_up: bool, **flags: Any) -> int
     text = f"No longer introducing {peer}." if count else f"No Hand is being asked about {peer}."
     output.show({"count": count}, text)
     return 0
+
+
+@click.command()
+@click.argument("hands", shell_complete=complete_target)
+@output.json_option
+def accept(hands: str) -> None:
+    """Take HANDS, such as a,b, into @all, and offer them to models.
+
+    It is for those to which a peer has introduced this device. They get no access here.
+    """
+    with connect() as mesh:
+        names = mesh.send(methods.ACCEPT, ByName(hands)).peers
+    output.show({"accepted": names}, f"Accepted {', '.join(names) or 'nothing'}.")
 
 
 @click.command()

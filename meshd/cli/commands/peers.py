@@ -51,6 +51,9 @@ def _row(peer: dict[str, Any]) -> tuple[str, ...]:
 def _remarks(peer: dict[str, Any]) -> Iterator[str]:
     for problem in filter(None, (peer["problem"], *peer["problems"])):
         yield one_line(f"{peer['name']}: {problem}")
+    if peer.get("unaccepted"):
+        name = peer["name"]
+        yield f"{name}: It was introduced, and is not in @all. To take it in: meshd accept {name}"
     yield from map(output.revocation, peer["revocations"])
 
 

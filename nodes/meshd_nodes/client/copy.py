@@ -9,6 +9,7 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, Final, NamedTuple
 
 from meshd_nodes.client.copy_pipe import BlockingDriver, RunPipe, Runs
@@ -23,8 +24,10 @@ from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.wire.copy import (
     CHANGE,
     CONTENTS,
+    DONE,
     WANT,
     EntryDecoder,
+    encode,
     has_wildcard,
     is_match,
     malformed,
@@ -201,7 +204,7 @@ class Copy:
             with self.runs.pipe(
                 to.peer, "copy_to", receiving, meter.from_receiver, meter.from_sender
             ) as end:
-                return send(end, sources, order.options, unguarded, home)
+                return _received(end, lambda: send(end, sources, order.options, unguarded, home))
         with self.runs.pipe(
             peer, "copy_from", {"path": path, **options}, meter.from_sender, meter.from_receiver
         ) as sender:
@@ -211,7 +214,10 @@ class Copy:
                 rights = Rights(visible=self._require_not_state)
                 return receive(sender, os.path.realpath(to.path), order, rights, home)
             with self.runs.pipe(to.peer, "copy_to", receiving) as receiver:
-                return self._relay(sender, receiver)
+                summary = _received(receiver, lambda: self._relay(sender, receiver))
+                with suppress(MeshError):  # A restart may have kept the receiver from saying it.
+                    sender.write([encode(DONE, summary)])
+                return summary
 
     def _require_not_state(self, real: str) -> None:
         home = self._mesh.home
@@ -257,6 +263,15 @@ class Copy:
             status |= {"state": code if named else "failed", "error": problems[0]}
         last = self.runs.last
         return Done(last.id if last else "", last.peer if last else self.to.peer, status)
+
+
+def _received(receiver: RunPipe, feed: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """The summary that `feed` gives, or the receiver's own if a restart came as it finished."""
+    try:
+        return feed()
+    except MeshError as error:
+        summary: dict[str, Any] = receiver.result_despite(error)
+        return summary
 
 
 class _Meter:

@@ -99,6 +99,16 @@ class RunPipe:
         while self.read():
             pass
 
+    def result_despite(self, error: MeshError) -> Any:
+        """The result, if the run succeeds although its other end has had `error`. Else raise it."""
+        with suppress(MeshError):
+            if error.code == Code.INTERRUPTED and not self._run.finished:
+                self._mesh.result(self._mesh.act(requests.cancel, self._run))
+                self.finish()
+            if self._run.finished:
+                return self.result()
+        raise error
+
     def result(self) -> Any:
         done = self._run.done()
         if done.error and done.error.code == Code.LOST:

@@ -115,8 +115,9 @@ class _Receiver:
             self._digests.settle()
         summary |= {name: self._counts[name] for name in _COUNTS} | self._omissions.as_result()
         summary["files"] = self._arrivals.files + self._counts["files"]
-        self._exchange.say(copy.DONE, summary)
-        self._exchange.flush()
+        with suppress(CopyAborted):  # It is complete. To repeat `cp -r a b` now would make b/a.
+            self._exchange.say(copy.DONE, summary)
+            self._exchange.flush()
         return summary
 
     def _take_all(self) -> None:

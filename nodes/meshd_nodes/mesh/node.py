@@ -101,7 +101,7 @@ class Node:
         self._introducer = Introducer(self.peers, self.links, self.roster, nursery)
         self.on_unpair.append(self._introducer.forget)
         # Each gives lines for `meshd status` that only the owner may read.
-        self.notices = [self._tokens.problems, self._introducer.problems]
+        self.notices = [self._tokens.problems, self._introducer.problems, self._unaccepted]
         approver = Approver(device, self.peers, self.links, self._timed_approvals, sent)
         self.revoker = Revoker(self.peers, self.links, self.discovery, self.unpair, nursery)
         self._relay = Relay(device, self.peers, self.links, grants, nursery)
@@ -122,6 +122,7 @@ class Node:
         serve(methods.INTRODUCE_GIVE_UP, self._introducer.give_up)
         serve(methods.REPLACE, self._introducer.replace)
         serve(methods.PEER_MEET, self.roster.meet)
+        serve(methods.ACCEPT, self.roster.accept)
         serve(methods.RENAME, self.roster.rename)
         serve(methods.PEERS, self._list)
         serve(methods.PEERS_CHECK, self._check)
@@ -139,6 +140,7 @@ class Node:
         serve(methods.UNPAIR_GIVE_UP, self.revoker.give_up)
         serve(methods.LINK_PROBE, lambda request, channel: channel.reply(request))
         serve(methods.LINK_CLONE, self.links.hear_of_clone)
+        serve(methods.LINK_PAUSE, self.links.hear_of_pause)
         serve(methods.RELAY_OFFER, self.links.routes.hear)
         serve(methods.RELAY_OPEN, self._relay.open)
         serve(methods.RELAY_ACCEPT, self._accept_tunnel)
@@ -192,6 +194,9 @@ class Node:
             await self.peers.save(peer)
             await self.revoker.withdraw(peer.id)  # The lost device was found.
 
+    def _unaccepted(self) -> list[str]:
+        return [*filter(None, [self.peers.unaccepted_notice()])]
+
     def _discovered(self, nearby: Nearby) -> None:
         if peer := self.peers.get(nearby.id):
             self.links.hint(peer, nearby.addresses)
@@ -237,6 +242,7 @@ class Node:
             addresses=peer.addresses,
             release=peer.release,
             last_contact=peer.last_contact,
+            unaccepted=peer.unaccepted,
             clone=self.links.clone(peer) is not None,
             via=link.via if link else "",
             revocations=list(peer.revocations.values()),
@@ -251,7 +257,9 @@ class Node:
 
     async def _targets(self, request: ByName, _: ServerChannel) -> Targets:
         found = self.peers.targets(request.peer)
-        return Targets([self.peers.target_name(peer.id) for peer in found])
+        names = [self.peers.target_name(peer.id) for peer in found]
+        is_all = "@all" in map(str.strip, request.peer.split(","))
+        return Targets(names, self._unaccepted() if is_all else [])
 
     async def _grant(self, request: ChangeGrant, _: ServerChannel) -> Granted:
         peer = self.peers.named(request.peer)

@@ -56,6 +56,7 @@ class Peer:
     own_name: str = ""  # What it last called itself. meshd 0.1.0 does not say.
     named_here: bool = False  # The owner chose `name`, so it does not follow `own_name`.
     sponsor: str = ""  # Unless the owner paired it: `INVITED`, or the id of who introduced it.
+    unaccepted: bool = False  # Only a peer chose it, so it is not in `@all` or offered to models.
     former_keys: list[str] = Factory(list)  # The ids that it had before.
     replaced: list[str] = Factory(list)  # The ids of other devices, whose place it has taken.
     introductions: list[OwedIntroduction] = Factory(list)
@@ -141,6 +142,20 @@ class Peers:
             found |= {peer.id: peer for peer in group}
         return list(found.values()) or [self.named(text)]
 
+    def hands(self) -> list[Peer]:
+        """The Hands that the owner has chosen, which `@all` stands for."""
+        return [peer for peer in self if "hand" in peer.roles and not peer.unaccepted]
+
+    def unaccepted_notice(self) -> str:
+        """A line on the Hands that `@all` leaves out, if there are any."""
+        left = [peer for peer in self if peer.unaccepted]
+        by = ", ".join(sorted({self.name_of(peer.sponsor) for peer in left}))
+        names = ",".join(sorted(peer.name for peer in left))
+        return names and (
+            f"@all and models leave out the Hands to which {by} has introduced this device. "
+            f"To take them in: meshd accept {names}"
+        )
+
     def free_name(self, wish: str) -> str:
         """`wish`, with a number after it if a device has that name already."""
         taken = {LOCAL, self.own.name.casefold(), *(peer.name.casefold() for peer in self)}
@@ -180,12 +195,12 @@ class Peers:
         await self._database.synced()
 
     def _group(self, tag: str) -> list[Peer]:
-        hands = [peer for peer in self if "hand" in peer.roles]
-        group = hands if tag == "all" else [peer for peer in self if tag in peer.tags]
+        group = self.hands() if tag == "all" else [peer for peer in self if tag in peer.tags]
         if group:
             return sorted(group, key=lambda peer: peer.name)
         if tag == "all":
-            raise MeshError(Code.UNKNOWN_PEER, "No Hand is paired yet. Run `meshd pair` on one.")
+            none = "No Hand is paired yet. Run `meshd pair` on one."
+            raise MeshError(Code.UNKNOWN_PEER, self.unaccepted_notice() or none)
         raise MeshError(
             Code.UNKNOWN_PEER,
             f"No device has the tag '{tag:.70}'."

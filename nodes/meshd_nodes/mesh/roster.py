@@ -15,6 +15,7 @@ from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_nodes.mesh.transport.addresses import Address
 from meshd_protocol.crypto.identity import MOST_KEYS, proven_from
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.messages.admin import ByName, Targets
 from meshd_protocol.messages.enrolment import Contact, Contacts, Rename
 from meshd_protocol.messages.links import Empty, Succession, is_device_name
 
@@ -112,6 +113,7 @@ class Roster:
         self._announce_rename(old.id, new.id)
         self._announce_rename(new.name, old.name)
         new.name, new.named_here = old.name, old.named_here or not new.own_name
+        new.unaccepted = old.unaccepted and new.unaccepted
         new.tags = sorted({*new.tags, *old.tags})
         new.replaced = [*new.replaced, old.id, *old.former_keys, *old.replaced]
         self._links.forget(old)
@@ -139,15 +141,19 @@ class Roster:
     async def meet(self, request: Contacts, channel: ServerChannel) -> Empty:
         """Pair with the Hands to which a peer has introduced this device. They get nothing here.
 
-        They join `@all`, so a peer that came by a token or an introduction may not name any.
+        They join `@all` only on the word of an admin, or of a new device's one peer. A peer that
+        came by a token or an introduction may not name any.
         """
         sender, own = self._peers.other(channel.caller.device), self._peers.own.name
-        if sender.sponsor and (await self._grants.of(sender.id)).access != "admin":
+        is_admin = (await self._grants.of(sender.id)).access == "admin"
+        if sender.sponsor and not is_admin:
             raise MeshError(
                 Code.DENIED,
                 f"{own} takes introductions only from an admin, or from a device that its owner "
                 f"has paired it with. Run `meshd pair` on {own}, and type the code here.",
             )
+        senders = (sender.id, *sender.former_keys)
+        is_only = all(peer is sender or peer.sponsor in senders for peer in self._peers)
         for contact in request.contacts:
             # What the policy has left for that id must not go to a link key of the sender's choice.
             if await self._grants.lists(contact.id) or self._peers.with_key(contact.id):
@@ -159,11 +165,20 @@ class Roster:
             except MeshError as error:  # It must not keep the others out.
                 log.warning("introduction ignored", by=sender.name, cause=error.message)
                 continue
+            peer.unaccepted = not (is_admin or is_only)
             self._peers.add(peer)
             self._links.keep(peer)
             log.info("peer introduced", peer=peer.name, by=sender.name)
         await self._peers.save()
         return Empty()
+
+    async def accept(self, request: ByName, _: ServerChannel) -> Targets:
+        """Take introduced Hands into `@all`, and offer them to models."""
+        named = [peer for peer in self._peers.targets(request.peer) if peer is not self._peers.own]
+        for peer in named:
+            peer.unaccepted = False
+        await self._peers.save(*named)
+        return Targets([peer.name for peer in named])
 
     async def _relabel(self, peer: Peer, name: str) -> None:
         self._require_free(name, peer)

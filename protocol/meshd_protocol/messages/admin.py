@@ -200,6 +200,7 @@ class PeerInfo:
     clone: bool = False  # Two daemons have its key, or it says that of this device.
     last_contact: float | None = None  # When it was last heard, by this device's clock.
     problems: list[str] = Factory(list)  # What it reports of itself. Only `peers.check` asks.
+    unaccepted: bool = False  # A peer has introduced it, and the owner has not accepted it.
 
 
 @frozen
@@ -221,6 +222,7 @@ class Targets:
     """The devices that `a,b`, `@tag` or `@all` stands for."""
 
     peers: list[str]
+    warnings: list[str] = Factory(list)
 
 
 @frozen

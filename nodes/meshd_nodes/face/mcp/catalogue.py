@@ -88,7 +88,9 @@ async def _hands(mesh: AsyncMesh) -> list[HandSummary]:
     own = await mesh.send(methods.STATUS, Empty())
     paired = [peer for peer in (await mesh.send(methods.PEERS, Empty())).peers if peer.paired]
     hands = [
-        HandSummary(each.name, each.online, each.tags) for each in paired if "hand" in each.roles
+        HandSummary(each.name, each.online, each.tags)
+        for each in paired
+        if "hand" in each.roles and not each.unaccepted
     ]
     if "hand" in own.roles:
         is_taken = any(peer.name.casefold() == own.name.casefold() for peer in paired)

@@ -15,6 +15,7 @@ from meshd_nodes.hand.sandbox.homes import PrivateFolders
 from meshd_nodes.hand.sandbox.settings import Setting
 from meshd_nodes.hand.sandbox.view import FileView, Sight
 from meshd_nodes.home import replace_file
+from meshd_nodes.platforms.files import fs
 from meshd_nodes.platforms.macos.folders import SUFFIX, darwin_folders
 from meshd_nodes.platforms.macos.seatbelt import PROGRAM, profile
 
@@ -77,6 +78,6 @@ def _link(folders: PrivateFolders, name: str, target: str) -> None:
         handles.callback(os.close, parent := folders.open("home"))
         for each in above:
             folders.make(parent, each, stat.S_IFDIR)
-            parent = os.open(each, HANDLE | os.O_NOFOLLOW, dir_fd=parent)
+            parent = os.open(each, HANDLE | fs.O_NOFOLLOW, dir_fd=parent)
             handles.callback(os.close, parent)
         folders.make(parent, own, stat.S_IFLNK, target)

@@ -36,6 +36,8 @@ log = structlog.get_logger()
 
 _HANDOVER_TIME: Final = 1.0
 _FIRST_DIALS_TIMEOUT: Final = 2.0  # After a start, discovery and peers' dials need a moment.
+_NOTICE_TIMEOUT: Final = 1.0
+_LONGEST_RESTART: Final = 30.0
 
 
 class Registrar(Protocol):
@@ -136,6 +138,26 @@ class Links:
             state.clones.hear(problem)
         channel.reply(Empty())
 
+    async def announce_pause(self) -> None:
+        """Tell the peers that their links are about to drop for a restart."""
+
+        async def tell(link: Link) -> None:
+            with suppress(MeshError):
+                await link.connection.request(methods.LINK_PAUSE, Empty())
+
+        with trio.move_on_after(_NOTICE_TIMEOUT):
+            async with trio.open_nursery() as telling:
+                for link in filter(None, map(self.standing, self._peers)):
+                    telling.start_soon(tell, link)
+
+    def hear_of_pause(self, _: Empty, channel: ServerChannel) -> None:
+        """Have new calls wait for the sender, and for the devices that it is the relay to."""
+        sender = self._peers.other(channel.caller.device)
+        for peer in self._peers:
+            if (link := self.standing(peer)) and (peer is sender or link.via == sender.name):
+                self._state(peer).expected_until = trio.current_time() + _LONGEST_RESTART
+        channel.reply(Empty())
+
     async def wait_for_first_dials(self) -> None:
         """Just after a start, wait for the first dials, so that no peer is wrongly offline."""
         with trio.move_on_at(self._started + _FIRST_DIALS_TIMEOUT):
@@ -147,9 +169,9 @@ class Links:
         """The standing link, or one from a fresh dial. Raises `unreachable` if that fails."""
         if link := self.standing(peer):
             return link
-        with trio.move_on_at(self._started + _FIRST_DIALS_TIMEOUT):
-            return await self.wait_for(peer)
         state = self._state(peer)
+        with trio.move_on_at(max(self._started + _FIRST_DIALS_TIMEOUT, state.expected_until)):
+            return await self.wait_for(peer)
         state.request_dial()
         request = state.dial_requests
         with trio.move_on_after(self._device.limits.handshake_seconds + 0.5):
@@ -324,7 +346,7 @@ class Links:
         state.link = Link(connection, hello.epoch, secured.route, own_host, secured.dialled, now)
         state.connections.add(connection)
         state.clones.linked(hello.epoch)
-        state.problem = None
+        state.problem, state.expected_until = None, 0.0
         state.changes.announce()
         self.changes.announce()
         self._nursery.start_soon(self._serve, peer, state, connection, hello.silence)

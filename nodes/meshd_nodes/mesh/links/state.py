@@ -48,6 +48,7 @@ class LinkState:
     hints: list[Address] = Factory(list)  # From discovery.
     unanswered: Connection | None = None  # While its answer to a probe is overdue.
     dials_beside_link: bool = False  # The last dial began while a link stood.
+    expected_until: float = 0.0  # It is restarting, so until then it is not taken for offline.
     waiters: int = 0  # Tasks that wait for a link. With any, the pauses are shorter.
     dial_requests: int = 0
     requests_tried: int = 0

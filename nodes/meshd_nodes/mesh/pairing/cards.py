@@ -103,7 +103,7 @@ class CardExchange:
             card.id, self._peers.free_name(card.name), link_key, sponsor=INVITED
         )
         peer.link_key, peer.promised = link_key, gives
-        peer.sponsor = peer.sponsor if invited else ""
+        peer.sponsor, peer.unaccepted = peer.sponsor if invited else "", False
         peer.tags = sorted({*peer.tags, *tags})
         if isinstance(route, Address):
             peer.addresses = list(dict.fromkeys([str(route), *peer.addresses]))

@@ -30,7 +30,7 @@ class Catalogue:
 
     def hands(self) -> list[Peer]:
         peers = self._node.peers
-        others = (peer for peer in peers if "hand" in peer.roles and not peer.promised)
+        others = (peer for peer in peers.hands() if not peer.promised)
         own = [peers.own] if "hand" in self._node.device.roles else []
         return [*own, *sorted(others, key=lambda peer: peer.name)]
 

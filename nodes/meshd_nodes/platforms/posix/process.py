@@ -11,6 +11,8 @@ from typing import Final
 
 import trio
 
+assert sys.platform != "win32"
+
 from meshd_nodes.platforms.posix import tree
 from meshd_nodes.platforms.posix.supervision import Supervisor, take_supervisor
 from meshd_nodes.platforms.posix.supervisor import SupervisedCommand
@@ -20,8 +22,6 @@ from meshd_protocol.tools import Stdin
 from meshd_protocol.wire.frames import MAX_CHUNK
 from meshd_protocol.wire.splitter import Bytes
 from meshd_protocol.wire.streams import STDERR, STDOUT
-
-assert sys.platform != "win32"
 
 PIPE_CAPACITY: Final = 1024 * 1024
 _USUAL_PIPE: Final = 64 * 1024

@@ -14,6 +14,8 @@ from typing import Final
 
 import trio
 
+assert sys.platform != "win32"
+
 from meshd_nodes.platforms.posix import supervisor
 from meshd_nodes.platforms.posix.supervisor import (
     ENDED,
@@ -27,8 +29,6 @@ from meshd_nodes.platforms.posix.supervisor import (
 )
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.handover import HandedOrigin, HandedProcess, Keep
-
-assert sys.platform != "win32"
 
 _IDLE_SECONDS: Final = 30.0
 _START_SECONDS: Final = 0.5

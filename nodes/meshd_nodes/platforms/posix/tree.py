@@ -16,10 +16,10 @@ from typing import Final
 
 import trio
 
+assert sys.platform != "win32"
+
 from meshd_nodes.platforms.marks import MARK_VARIABLE
 from meshd_nodes.platforms.posix.supervisor import RLIMIT_LOCKS, SUPERVISING
-
-assert sys.platform != "win32"
 
 _KILL_TIMEOUT: Final = 3.0
 
