@@ -3,12 +3,12 @@
 import math
 import os
 import re
+import sys
 from collections.abc import Callable
 from typing import Any, Final
 
 import click
 
-from meshd.cli.terminal import output
 from meshd_nodes.client.blocking import Mesh
 from meshd_nodes.client.endpoint import open_socket
 from meshd_nodes.home import Home
@@ -44,7 +44,7 @@ def devices_of(mesh: Mesh, target: str) -> tuple[list[str], bool]:
     if "," in target or "@" in target:
         found = mesh.request("targets", {"peer": target})
         for warning in found.get("warnings", ()):
-            output.tell(f"meshd: {warning}")
+            print(f"meshd: {warning}", file=sys.stderr)
         return found["peers"], True
     return [target], False
 

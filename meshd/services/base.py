@@ -101,7 +101,6 @@ class Service(ABC):
 
 def root_prefix() -> tuple[str, ...]:
     """The words to put before a command that needs root."""
-    assert sys.platform != "win32"
-    if not os.geteuid():
+    if sys.platform == "win32" or not os.geteuid():
         return ()
     return ("sudo",) if os.isatty(0) else ("sudo", "--non-interactive")

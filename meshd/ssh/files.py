@@ -24,7 +24,8 @@ class SshFiles:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Wait until no other process starts the server or writes these files."""
-        assert sys.platform != "win32"
+        if sys.platform == "win32":
+            raise NotImplementedError
         import fcntl
 
         os.makedirs(self.folder, mode=0o700, exist_ok=True)

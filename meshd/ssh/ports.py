@@ -53,7 +53,8 @@ class Ports:
 
     async def listen(self, at: str, open_channel: OpenChannel) -> "Listener | Literal[False]":
         """Have the peer listen at an endpoint. False if it does not."""
-        assert sys.platform != "win32"
+        if sys.platform == "win32":
+            raise NotImplementedError
 
         async def accept(reader: Reader, writer: Writer) -> None:
             with closing(writer), suppress(asyncssh.Error, OSError):

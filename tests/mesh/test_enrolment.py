@@ -85,6 +85,7 @@ def test_a_token_pairs_a_device_that_starts_before_its_inviter(laptop, pi):
     eventually(lambda: laptop.sees(pi) and pi.sees(laptop))
     assert problems(pi) == ""
     assert laptop.view_of(pi)["gave"].get("access", "none") == "none"
+    assert pi.id not in laptop.policy.read_text()  # So no rule for all gives it anything.
     assert (
         state_of(laptop, laptop.request("targets", {"peer": "@shed"})["peers"][0], "true")
         == "succeeded"
@@ -149,9 +150,12 @@ def test_only_a_new_devices_one_peer_widens_its_all(laptop, study, pi, new, modu
     assert refusal(new, "accept", {"peer": "office"}, "model").code == "denied"
     new.cli("accept", "office", check=True)
     assert "office" in everyone(new) and not problems(new)
-    for each in (friend, office):
-        new.request("unpair", {"peer": each.name})
-        each.close()
+    new.grant(friend, access="work")
+    new.request("replace", {"old": "office", "new": "friend"})  # Which had nothing.
+    assert new.view_of(friend)["gave"].get("access", "none") == "none"
+    new.request("unpair", {"peer": "office"})
+    friend.close()
+    office.close()
 
 
 def test_a_device_that_came_by_a_token_cannot_add_hands(laptop, pi, new):
@@ -190,6 +194,7 @@ def test_anyone_elses_introduction_waits_for_the_hands_owner(laptop, study, new)
 
 def test_rules_and_schedules_follow_a_name(laptop, pi, new):
     schedule(laptop, "tick", "pi")
+    laptop.grant(pi, access="read")
     policy = laptop.policy.read_text() + RULES.format("pi")
     laptop.policy.write_text(policy)
     with laptop.config.open("a") as file:

@@ -35,6 +35,6 @@ def _hangs(mount: str) -> bool:
 
 
 def _ask(mount: str) -> None:
-    assert sys.platform == "linux"
-    with suppress(OSError):
-        os.statvfs(mount)  # Unlike `stat`, never answered from a cache.
+    if sys.platform == "linux":
+        with suppress(OSError):
+            os.statvfs(mount)  # Unlike `stat`, never answered from a cache.

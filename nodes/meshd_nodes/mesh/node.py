@@ -52,7 +52,7 @@ from meshd_protocol.messages.admin import (
     Tag,
     Targets,
 )
-from meshd_protocol.messages.links import Empty
+from meshd_protocol.messages.links import Empty, Grant
 
 
 class Node:
@@ -188,8 +188,11 @@ class Node:
 
     async def _complete_pairing(self, peer: Peer) -> None:
         """Give a new peer its grant, now that a link proves that each end has stored the other."""
-        if peer.promised:
-            self._grants.give(peer.id, peer.name, peer.promised)
+        # Unlisted, one that came by a token for nothing gets nothing by a rule for all, either.
+        is_listed = peer.sponsor != peers.INVITED or await self._grants.lists(peer.id)
+        if peer.promised and self.peers.get(peer.id) is peer:
+            if is_listed or peer.promised != Grant():
+                self._grants.give(peer.id, peer.name, peer.promised)
             peer.promised = None
             await self.peers.save(peer)
             await self.revoker.withdraw(peer.id)  # The lost device was found.

@@ -3,6 +3,7 @@
 import io
 import os
 import stat
+import sys
 from typing import Final
 
 from meshd_nodes.platforms import host
@@ -24,7 +25,7 @@ def read_bytes(path: str, code: Code, *, mib: int = MOST_MIB, piped: bool = Fals
         kind = stat.S_IFMT(os.stat(path).st_mode)  # First, since opening a device can do things.
         if kind == stat.S_IFREG or (piped and kind == stat.S_IFIFO):
             with open(os.open(path, os.O_RDONLY | host.BINARY | _NO_WAIT), "rb") as file:
-                if kind == stat.S_IFIFO:
+                if sys.platform != "win32" and kind == stat.S_IFIFO:
                     os.set_blocking(file.fileno(), True)
                 content = file.read(mib * 2**20 + 1) or b""
             if len(content) > mib * 2**20:

@@ -160,11 +160,14 @@ class PolicyFile:
 
         def change(document: Any) -> None:
             peers = document.get("peers", {})
-            if label := _label_in(peers, old):
-                if other := _label_in(peers, new):
-                    del peers[other]
-                    _move_rules(document, other, label)
+            label, other = _label_in(peers, old), _label_in(peers, new)
+            if label and other:
+                del peers[other]
+                _move_rules(document, other, label)
+            if label:
                 peers[label]["id"] = new
+            elif other:  # The old one had nothing.
+                peers[other] = {"id": new}
 
         self._edit(change)
 

@@ -9,7 +9,7 @@ from typing import Any, Final
 _PIDFD_OPEN: Final = 434
 _OPENAT2: Final = 437
 _MFD_CLOEXEC: Final = 1
-_O_CLOEXEC: Final[int] = getattr(os, "O_CLOEXEC", 0)
+O_CLOEXEC: Final[int] = getattr(os, "O_CLOEXEC", 0)
 _RESOLVE_NO_SYMLINKS: Final = 4
 
 
@@ -33,7 +33,7 @@ def open_without_links(path: str, flags: int) -> int:
     """Open an absolute path. It fails if any part of it is a link, and before Linux 5.6."""
     if "\0" in path:  # C would take it for the end.
         raise ValueError("embedded null byte")
-    how = struct.pack("3Q", flags | _O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS)
+    how = struct.pack("3Q", flags | O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS)
     return from_libc("syscall", _OPENAT2, -1, os.fsencode(path), how, len(how))
 
 

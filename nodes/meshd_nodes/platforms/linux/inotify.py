@@ -1,14 +1,15 @@
 """Hearing of names that come and go in folders, through one inotify instance."""
 
 import os
-import select
+import selectors
 import struct
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Final
 
-from meshd_nodes.platforms.linux.descriptors import from_libc
+from meshd_nodes.platforms.files import fs
+from meshd_nodes.platforms.linux.descriptors import O_CLOEXEC, from_libc
 
 # Takes the name, and whether it is a folder's. An empty name says that anything may have changed.
 # It is called from any thread, and must only take note.
@@ -21,7 +22,7 @@ _OVERFLOW: Final = 0x4000
 _WATCH_GONE: Final = 0x8000
 _ONLY_REAL_FOLDER: Final = 0x01000000 | 0x02000000
 _IS_FOLDER: Final = 0x40000000
-_HANDLE: Final = getattr(os, "O_PATH", 0) | os.O_NOFOLLOW
+_HANDLE: Final = getattr(os, "O_PATH", 0) | fs.O_NOFOLLOW
 _HEADER: Final = struct.Struct("iIII")
 
 
@@ -36,7 +37,7 @@ class Inotify:
         self._contents = _CONTENTS if contents else 0
         with open("/proc/sys/fs/inotify/max_user_watches") as limit:
             self._most = int(limit.read()) // 2
-        self._descriptor = from_libc("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
+        self._descriptor = from_libc("inotify_init1", fs.O_NONBLOCK | O_CLOEXEC)
         self._listeners: dict[int, set[Listener]] = {}
         self._lock = threading.Lock()
         threading.Thread(target=self._listen, daemon=True).start()
@@ -71,9 +72,10 @@ class Inotify:
                 self._dispatch(os.read(self._descriptor, 65536))
 
     def _listen(self) -> None:
-        poller = select.poll()
-        poller.register(self._descriptor, select.POLLIN)
-        while poller.poll():
+        poller = selectors.PollSelector()
+        poller.register(self._descriptor, selectors.EVENT_READ)
+        while True:
+            poller.select()
             self.catch_up()
 
     def _dispatch(self, events: bytes) -> None:

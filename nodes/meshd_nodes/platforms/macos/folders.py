@@ -23,7 +23,8 @@ class DarwinFolders(NamedTuple):
 
 def darwin_folders(top: str) -> DarwinFolders:
     """Those of the set whose folder is `top`. This makes none of them."""
-    assert sys.platform != "win32"
+    if sys.platform == "win32":
+        raise NotImplementedError
     name = hashlib.sha256(os.fsencode(top)).hexdigest()[:10]
     temp, cache = (os.confstr(which) or "/var/empty" for which in (_TEMP_DIR, _CACHE_DIR))
     own = f"meshd-{name}"
