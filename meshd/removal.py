@@ -43,13 +43,18 @@ class Inventory(NamedTuple):
 
 def take_inventory(home: Home) -> Inventory:
     found = Inventory([], [], [])
+    # MESHD_HOME may be set by mistake, to a folder whose `web` or `config.toml` is another's.
+    has_run = any(os.path.exists(home.path(name)) for name in ("identity", "peers.db"))
+    doubtful = (*_FOLDERS, "config.toml") if home.chosen and not has_run else ()
     for folder in filter(os.path.isdir, folders(home)):
         for name in sorted(os.listdir(folder)):
             path = os.path.join(folder, name)
             if name in PERSONAL:
                 (found.personal if _holds_data(path) else found.own).append(path)
             else:
-                is_own = any(fnmatchcase(name, pattern) for pattern in _OWN)
+                is_own = name not in doubtful and any(
+                    fnmatchcase(name, pattern) for pattern in _OWN
+                )
                 (found.own if is_own else found.foreign).append(path)
     return found
 

@@ -64,3 +64,11 @@ def test_what_meshd_did_not_make_stays_and_so_does_a_linked_settings_file(new_de
     done = desk.json("uninstall", "--yes", "--delete-files", "--no-tell", check=True)
     assert done["kept"] == [*map(str, desk.state.iterdir())] == [str(desk.state / "taxes.db")]
     assert dotfile.read_text() == "broken"
+
+
+def test_a_folder_in_which_meshd_never_ran_keeps_its_namesakes(new_device):
+    desk = new_device("desk", up=False)
+    (page := desk.state / "web/index.html").parent.mkdir()
+    page.touch()
+    desk.cli("uninstall", "--yes", check=True)
+    assert page.exists() and desk.config.exists()

@@ -72,7 +72,7 @@ class Inotify:
                 self._dispatch(os.read(self._descriptor, 65536))
 
     def _listen(self) -> None:
-        poller = selectors.PollSelector()
+        poller = selectors.DefaultSelector()
         poller.register(self._descriptor, selectors.EVENT_READ)
         while True:
             poller.select()
