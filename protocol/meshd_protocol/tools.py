@@ -471,7 +471,8 @@ def schema(arguments: type) -> dict[str, Any]:
     return {
         "type": "object",
         "properties": {
-            each.name: {**_type_schema(each.type), "description": each.metadata["help"]}
+            each.name: _type_schema(each.type)
+            | ({"description": each.metadata["help"]} if each.metadata["help"] else {})
             for each in fields
         },
         "required": [each.name for each in fields if each.default is attrs.NOTHING],

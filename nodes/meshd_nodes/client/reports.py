@@ -2,7 +2,7 @@
 
 from typing import Any, Final, Self
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from meshd_protocol.conversation.events import Planned, Result
 from meshd_protocol.conversation.requests import NO_TOKENS, Tokens
@@ -106,7 +106,8 @@ class Outcome:
     def heading(self, tool: str, device: str) -> str:
         """One line that says which call it was, and how it stands."""
         source = f"{tool} on {device}" if device else tool
-        return f"[{source}: {self.standing}]"
+        # Shown "exit code 0", a small model reports that in place of the output.
+        return f"[{source}: {evolve(self, exit_code=self.exit_code or None).standing}]"
 
     def result(self, call: Planned | OpenCall, for_remedy: str | None = None) -> Result:
         """The event that logs this as the result of `call`. Its text is what the model reads.

@@ -64,12 +64,13 @@ def _matches(result: Facts, args: Facts) -> Iterator[str]:
     if len(named := result.get("named", ())) > 1:
         yield f"{len(named)} files{' or more' if result['more_named'] else ''} have such a path:"
     for file in named:
-        length = f"{file['lines']} lines" if file["lines"] else size_text(file["size"])
+        lines = f"{file['lines']} line{'s' if file['lines'] > 1 else ''}"
+        length = lines if file["lines"] else size_text(file["size"])
         yield one_line(file["path"]) + (f" ({length}) holds:" if file["start"] else "")
         if file["start"]:
             yield file["start"].rstrip() + ("\n[It goes on.]" if file["cut"] else "")
     if not (result["matches"] or named):
-        yield "No line matches."
+        yield "No line matches. Try another word or tool."
     if count := result.get("ignored_count"):
         names = ", ".join(map(one_line, result["ignored"][:5])) + (", ..." if count > 5 else "")
         yield f"[Not searched without include_ignored=true, since git ignores them: {names}]"

@@ -157,7 +157,7 @@ async def test_without_forms_it_names_the_command_and_the_call_runs_once(laptop,
         assert not log.exists()
         laptop.cli("approve", first, check=True)
         await until(lambda: state_of(laptop, first) == "succeeded")
-        assert await call("run", **same) == "[run on study: succeeded, exit code 0]\nx\n"
+        assert await call("run", **same) == "[run on study: succeeded]\nx\n"
 
         second = id_in(await call("run", **same))  # Its outcome was told, so this one is new.
         assert second != first

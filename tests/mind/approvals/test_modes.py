@@ -352,4 +352,4 @@ def test_the_person_is_told_of_settings_that_a_command_leaves(mind, laptop, stud
     assert f"study has new settings that git or an editor would run: {study.shared}/.vscode" in (
         said.stdout + said.stderr
     )
-    assert "exit code 0]\\nmade" in script.requests[-1].raw.decode()
+    assert "succeeded]\\nmade" in script.requests[-1].raw.decode()

@@ -129,6 +129,23 @@ def test_shorthands_do_their_job_and_replace_no_file(small, hand, script):
     assert "src/deep/app.py" in told[7] and "holds:\nPORT = 1" in told[7]
 
 
+def test_a_file_is_sent_to_another_device_whole_and_replaces_none(mind, laptop, hand, script):
+    (hand.shared / "data").write_bytes(data := bytes(range(256)))
+    (hand.shared / "large").write_bytes(bytes(2**20 + 1))
+    sends = (
+        Call("send_file", from_device="study", path=path, to_device="laptop", new_path="got")
+        for path in ("large", "absent", "data", "AGENTS.md")
+    )
+    script.script(Say(*sends), "Done.")
+    watch = mind.ask()
+    assert watch.answer().device == "laptop" and watch.ended()["state"] == "done"
+    assert (laptop.home / "Mesh/got").read_bytes() == data
+    told = zip(
+        ("meshd cp", "No such", "Created", "exists"), script.requests[1].results, strict=True
+    )
+    assert all(word in text for word, text in told)
+
+
 def test_a_small_model_is_not_shown_the_command_that_lifts_a_denial(small, hand, script):
     script.script(on_study("read_file", path=str(hand.home / "elsewhere")), "No.", "Still no.")
     watch = small.ask()

@@ -108,6 +108,8 @@ SHORTHANDS: Final = {
     "rename_or_move_file": Shorthand("run", "Rename or move a file.", _rename),
     "copy_file": Shorthand("run", "Copy a file.", _copy),
     "delete_file": Shorthand(
-        "run", "Delete or remove files.", lambda path: {"command": f"rm -v -- {_quoted(path)}"}
+        "run",
+        "Delete or remove files. The path may have *.",
+        lambda path: {"command": f"rm -dv -- {_quoted(path)}"},
     ),
 }
