@@ -114,7 +114,8 @@ def _worded(device: str, found: Overview, place: Place | None, room: int) -> str
     room -= len(about.encode()) + len(guide.encode())
     names = []
     for name in sorted(map(one_line, found.entries), key=lambda name: name.count("/", 0, -1)):
-        if (room := room - len(name.encode()) - 2) >= 0:
+        digits = sum(map(str.isdigit, name))  # They take more tokens than letters do.
+        if (room := room - len(name.encode()) - digits - 2) >= 0:
             names.append(name)
     more = ["and more"] if found.more or room < 0 else []
     files = ", ".join([*sorted(names), *more]) or "none"
