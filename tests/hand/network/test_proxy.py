@@ -85,7 +85,8 @@ def test_a_private_address_needs_a_rule_that_names_it_in_full(hand, model, world
     before = len(world.inside.asked)
     hosts = ("lan.test", "own.test", "inward.test", "127.0.0.1")
     done = approved(hand, model, f"curl -s {' '.join(hosts)}", *hosts).wait()
-    assert done.stderr.count(b"is on this device or a private network") == 4
+    assert done.stderr.count(b"is on this device or a private network") == 3
+    assert b"The sandbox on hand cannot connect to 127.0.0.1:80" in done.stdout
     assert b"meshd policy allow PEER --tool run --host 'lan.test:80'" in done.stderr
     set_rules(hand, COMMANDS, host_rule("allow", "*.test"), host_rule("allow", "lan.test"))
     done = shell(

@@ -41,9 +41,14 @@ class Access:
 
     @property
     def agent(self) -> str:
-        """The name of the outside agent that the command is. Its owner has named its `hosts`."""
+        """The name of the outside agent that the command is."""
         tool = self.run.call.tool
         return tool.removeprefix(PREFIX) if tool.startswith(PREFIX) else ""
+
+    @property
+    def owners(self) -> list[str]:
+        """Those of `hosts` that the Hand's owner has written."""
+        return self.hosts if self.agent else []
 
     def how_to_ask(self, blocked: list[str]) -> str:
         names = [host.removesuffix(":443") for host in blocked]
@@ -73,10 +78,10 @@ class Gate:
     _evaluator: CurrentEvaluator
     _journal: Journal
 
-    async def names(self, access: Access, site: Site) -> bool:
-        """Whether a rule or an approval names the site. This looks nothing up."""
+    async def is_the_hands(self, access: Access, site: Site) -> bool:
+        """Whether a port of localhost is the Hand's own. Only its owner can say so."""
         evaluator = await self._evaluator(access.run.caller, access.run.call.origin)
-        return hosts.is_named(evaluator.host_rules, access.hosts, site)
+        return hosts.is_named_in_full(site, evaluator.host_rules, access.owners)
 
     async def admit(self, access: Access, site: Site) -> list[str]:
         """The site's addresses, which may be none. Raises `denied`.
@@ -89,11 +94,10 @@ class Gate:
             raise self._block(access, site, f"a rule says `{rule}`.")
         if not hosts.is_named(rules, access.hosts, site):
             raise self._block(access, site, "")
-        owners = access.hosts if access.agent else []
 
         def look_up() -> tuple[list[str], str]:
             addresses = resolve(site.host)
-            return addresses, hosts.objection(site, addresses, rules, "--tool run ", owners)
+            return addresses, hosts.objection(site, addresses, rules, "--tool run ", access.owners)
 
         addresses, objection = await read_in_thread(look_up)
         if objection:

@@ -110,7 +110,11 @@ class Proxy:
 
     async def _dial(self, access: Access, request: Request) -> tuple[SocketWire, Upstream | None]:
         site = request.site
-        if self._dial_inside and site.is_loopback and not await self._gate.names(access, site):
+        if (
+            self._dial_inside
+            and site.is_loopback
+            and not await self._gate.is_the_hands(access, site)
+        ):
             return await self._dial_inside(site), None
         addresses = await self._gate.admit(access, site)
         if upstream := upstream_for(request, await self._variables()):

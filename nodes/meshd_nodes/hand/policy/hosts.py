@@ -30,17 +30,24 @@ def is_named(rules: list[Rule], approved: Iterable[str], site: Site) -> bool:
     return not closed and any(rule.effect == "allow" and rule.reaches(site) for rule in rules)
 
 
+def is_named_in_full(site: Site, rules: list[Rule], owners: Sequence[str]) -> bool:
+    """Whether the Hand's owner names the site with no wildcard: by a rule, or among `owners`.
+
+    Whoever can add a name beneath a wildcard can point it anywhere.
+    """
+    named = patterns([*owners, *(rule.host for rule in rules if rule.effect != "deny")])
+    return any(each.covers(site) and "*" not in each.host for each in named)
+
+
 def objection(
     site: Site, addresses: list[str], rules: list[Rule], flags: str, owners: Sequence[str] = ()
 ) -> str:
     """Why an allowed site may not be reached at these addresses. Empty if it may.
 
-    A rule may close one. A private one needs the site named in full, by a rule or among the
-    `owners` hosts: whoever can add a name beneath a wildcard can point it anywhere. `flags` are
-    for the command that adds such a rule.
+    A rule may close one. A private one needs a site that `is_named_in_full`. `flags` are for the
+    command that adds such a rule.
     """
-    named = patterns([*owners, *(rule.host for rule in rules if rule.effect != "deny")])
-    in_full = any(each.covers(site) and "*" not in each.host for each in named)
+    in_full = is_named_in_full(site, rules, owners)
     for address in map(ip_address, addresses):
         numeric = Site(str(address), site.port)
         for rule in rules:
