@@ -182,6 +182,7 @@ class HandedLoopback:
     caller: str
     origin: Origin
     scope: str
+    within: str
     namespaces: list[int]
     listener: int
     accesses: list[HandedAccess]

@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from meshd import MeshError
+from meshd_nodes.hand.environment import PYTHON
 from tests.devices import eventually, pair
 from tests.hand.network.conftest import PUBLIC
 from tests.hand.network.rig import COMMANDS, approved, connections, first_line, set_rules, shell
@@ -15,7 +16,7 @@ from tests.servers import Server, dial, read_all
 
 pytestmark = pytest.mark.needs("root", "ip", "unshare", "mount", "bwrap", "curl")
 
-SERVE = """exec /usr/bin/env {python} -S -c "
+SERVE = """exec {python} -S -c "
 import socket
 server = socket.create_server(('{address}', 3000), family=socket.AF_{family})
 print(flush=True)
@@ -32,7 +33,6 @@ def hand(world):
 @pytest.fixture
 def serve(hand):
     """`serve(scope)` starts a server on port 3000 that answers with the scope."""
-    from meshd_nodes.hand.environment import PYTHON
 
     def start(scope, address="127.0.0.1"):
         model = started.enter_context(hand.connect("model", scope))
@@ -60,6 +60,8 @@ def test_a_command_reaches_its_conversations_server_and_no_other(hand, serve, wo
     assert shell(one, f"id -u; curl -s localhost:3000; {by_proxy}").stdout == b"1000\noneone"
     assert shell(two, "curl -s 127.0.0.1:3000").stdout == b"two"
     assert shell(one, "curl -s localhost").exit_code == 7 and not world.inside.asked
+    candidate = {"command": "curl -s localhost:3000", "within": str(hand.shared)}
+    assert one.call("local", "run", candidate).exit_code == 7
     with hand.connect("model", "three") as three:
         assert shell(three, "curl -s localhost:3000").exit_code == 7
     with pytest.raises(ConnectionRefusedError):
@@ -69,7 +71,7 @@ def test_a_command_reaches_its_conversations_server_and_no_other(hand, serve, wo
 def test_its_owner_forwards_to_that_server(hand, serve, world, new_device):
     (_, first), _ = serve("one"), serve("two", "::1")
     command = hand.spawn("--json", "forward", "local", "3000", "--in", "one")
-    assert json.loads(command.stdout.readline())["type"] == "ready"
+    assert any(json.loads(line)["type"] == "ready" for line in command.stdout)
     assert {fetched(world, 3000) for _ in range(20)} == {"one"}
     command.kill()
     with hand.connect() as own:

@@ -6,9 +6,11 @@ import pytest
 
 from meshd import MeshError
 from meshd_nodes.face.view import ToolUse
+from meshd_nodes.hand.environment import PYTHON
 from tests.devices import eventually
 from tests.mind.rig import processes, sleeper
 from tests.scripted_model import Call, Say
+from tests.servers import dial, read_all
 
 
 def results(mind, script, *calls, **how):
@@ -159,3 +161,26 @@ def test_a_call_that_the_gate_denies_is_never_sent_and_the_model_is_told_why(min
     mind.configure('[[mind.deny]]\ndevice = "stdy"')
     with pytest.raises(MeshError, match="Did you mean 'study'"):
         mind.ask()
+
+
+@pytest.mark.needs("bwrap", "curl")
+def test_a_model_tests_the_server_that_it_has_started(mind, study, script):
+    (study.shared / "served.txt").write_text("Served")
+    serve = f"{PYTHON} -m http.server 3000 --bind 127.0.0.1"
+    fetch = "until curl -s localhost:3000/served.txt; do sleep 0.05; done"
+    calls = [
+        Call(tool, device="study", command=it)
+        for tool, it in (("start_run", serve), ("run", fetch))
+    ]
+    script.script(*calls, "It works.")
+    watch = mind.ask()
+    watch.answer()
+    watch.answer()
+    watch.ended()
+    assert script.requests[-1].results[-1].endswith("Served")
+    with mind.device.connect() as mesh:
+        forward = mesh.forward("study", "0:3000", inside=watch.id)
+        with dial(forward.ports[0].port) as client:
+            client.sendall(b"GET /served.txt HTTP/1.0\r\n\r\n")
+            assert read_all(client).endswith(b"Served")
+    watch.request("stop")

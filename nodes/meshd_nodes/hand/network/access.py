@@ -20,6 +20,7 @@ from meshd_protocol.messages.links import Problem
 from meshd_protocol.messages.runs import Call, Origin
 from meshd_protocol.states import State
 from meshd_protocol.urls import Site
+from meshd_protocol.wire.streams import STDERR
 from meshd_protocol.workflows.agents import PREFIX
 
 _AUDITED_AS: Final = "connect"
@@ -62,7 +63,9 @@ class Access:
         return f"Blocked the connection to {', '.join(names)}. {remedy}."
 
     def notes(self) -> list[str]:
-        """What its caller should know, once the command has ended."""
+        """What its caller should know, once the command has ended. An agent's was told already."""
+        if self.agent:
+            return []
         unasked = [host for host, why in self.blocked.items() if not why]
         refused = [why for why in self.blocked.values() if why]
         return [*refused, self.how_to_ask(unasked)] if unasked else refused
@@ -116,6 +119,8 @@ class Gate:
         error = MeshError(Code.DENIED, why or access.how_to_ask([str(site)]))
         if str(site) not in access.blocked and len(access.blocked) < _MOST_BLOCKED:
             access.blocked[str(site)] = why
+            if access.agent:  # It runs on between its tasks.
+                access.run.output.append(STDERR, f"\nmeshd: {error.message}\n".encode())
             with suppress(MeshError):
                 self.audit(access.run, str(site), None, error)
         return error

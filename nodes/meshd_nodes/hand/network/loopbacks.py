@@ -45,10 +45,12 @@ class Owner(NamedTuple):
     caller: str
     origin: Origin
     scope: str
+    within: str  # Candidates work side by side, and each must test its own server.
 
     @classmethod
     def of(cls, run: Run) -> "Owner":
-        return cls(run.caller, run.call.origin, run.call.scope)
+        call = run.call
+        return cls(run.caller, call.origin, call.scope, call.args.get("within", ""))
 
 
 class Loopback(NamedTuple):
@@ -121,8 +123,8 @@ class Loopbacks:
         """By a scope, the id of a running command, or `last`. Raises `not_found`."""
         if sys.platform != "linux":
             raise MeshError(Code.INVALID, f"Commands on {self._device} share no loopback.")
-        owners = [Owner.of(run) for run in self._commands if name in ("last", run.call.id)]
-        owners += (owner for owner in self._all if owner.scope == name)
+        owners = [owner for owner in self._all if owner.scope == name]
+        owners += (Owner.of(r) for r in self._commands if name in ("last", r.call.id, r.call.scope))
         if found := [*filter(may_see, owners)]:
             return found[-1]
         seen = dict.fromkeys(run.call.scope for run in self._commands if may_see(Owner.of(run)))
@@ -163,7 +165,7 @@ class Loopbacks:
     def adopt(self, handed: list[HandedLoopback], runs: Mapping[tuple[str, str], Run]) -> None:
         """Take up the last daemon's. `runs` are by caller and id, and each is to be released."""
         for each in handed:
-            owner = Owner(each.caller, each.origin, each.scope)
+            owner = Owner(each.caller, each.origin, each.scope, each.within)
             namespace = Namespace(each.namespaces) if each.namespaces else None
             proxy = self._start(owner, namespace, socket.socket(fileno=each.listener))
             proxy.connections.update(map(Connection.adopt, each.connections))

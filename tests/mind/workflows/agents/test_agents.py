@@ -167,3 +167,10 @@ def test_it_needs_no_model_and_a_stop_says_that_it_was_ended(mind, desk):
     assert desk.json("compact", "last")["error"]["code"] == "no_model"
     said = desk.cli("stop", "last", check=True).stdout
     assert said == f"Stopped 1 background run of {ended['conversation']}.\n" and not coders(desk)
+
+
+@pytest.mark.needs("curl")
+def test_a_host_that_is_blocked_for_the_agent_shows_in_its_conversation(mind, desk, site):
+    line = "curl -s -o /dev/null http://model.test"
+    done = mind.device.cli("agent", "ask", "coder", "--on", "desk:site", "--mode", "auto", line)
+    assert 'add "model.test:80" to `hosts` in [agents.coder]' in done.stdout + done.stderr

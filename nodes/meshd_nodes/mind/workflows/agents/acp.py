@@ -1,6 +1,7 @@
 """The client's side of the Agent Client Protocol: JSON-RPC lines on a run's streams."""
 
 import json
+import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from itertools import count
@@ -18,6 +19,8 @@ from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import size_text, well_formed
 
 _LONGEST_LINE: Final = 16 * 1024 * 1024
+_NOTE: Final = re.compile(rb"(?m)^meshd: .{1,500}")
+_NOTES_KEPT: Final = 20
 _ERRORS_KEPT: Final = 1000
 _NO_SUCH_METHOD: Final = {"code": -32601, "message": "Method not found"}
 
@@ -41,6 +44,8 @@ class AcpSession:
         self._numbers = count()
         self._unread = bytearray()
         self._errors = b""
+        self._notes: list[str] = []  # The Hand's lines among those, until someone listens.
+        self._listener: Listener | None = None
         self._id = ""
         self._calls: dict[str, dict[str, Any]] = {}  # A request may name one by its id only.
 
@@ -66,6 +71,8 @@ class AcpSession:
     async def _request(
         self, method: str, params: BaseModel, listener: Listener | None = None
     ) -> dict[str, Any]:
+        self._listener = listener
+        self._pass_notes_on()
         await self._send(id=(number := next(self._numbers)), method=method, params=_plain(params))
         while "method" in (message := await self._receive()) or message.get("id") != number:
             if message.get("method") == "session/update":
@@ -131,9 +138,17 @@ class AcpSession:
                 self._unread += event.data
             elif isinstance(event, Output):
                 self._errors = (self._errors + event.data)[-_ERRORS_KEPT:]
+                self._notes += (it.decode(errors="replace") for it in _NOTE.findall(event.data))
+                self._pass_notes_on()
         line = self._unread[:end]
         del self._unread[: end + 1]
         return line
+
+    def _pass_notes_on(self) -> None:
+        """Such as that a host was blocked, which the agent may only retry in silence."""
+        del self._notes[:-_NOTES_KEPT]
+        while self._listener and self._notes:
+            self._listener.does(self._notes.pop(0))
 
     def _ended(self) -> MeshError:
         done = self._run.exchange.done()
