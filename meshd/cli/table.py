@@ -52,6 +52,8 @@ GROUPS: Final = {
         CommandEntry("chat", "chat", "Talk to the model in this terminal."),
         CommandEntry("web", "web", "Serve the web page."),
         CommandEntry("history", "history", "List, search and print conversations."),
+        CommandEntry("diff", "diff", "Show what a model's turn changed, on every device."),
+        CommandEntry("undo", "diff", "Take back what a model's turn changed."),
         CommandEntry("stop", "ask", "Stop a conversation's turn and its runs."),
         CommandEntry("queue", "ask", "Show the input that waits in a conversation."),
         CommandEntry("compact", "ask", "Shorten what the model sees of a conversation."),

@@ -70,7 +70,7 @@ from meshd_protocol.messages.approvals import (
     ListApprovals,
     ListPending,
 )
-from meshd_protocol.messages.changes import EndRecording
+from meshd_protocol.messages.changes import EndRecording, Turns
 from meshd_protocol.messages.enrolment import (
     Contacts,
     DecideNewcomer,
@@ -271,6 +271,7 @@ MIND_LIST = Method("conversation.list", ListConversations, Conversations, OBSERV
 MIND_SEARCH = Method("conversation.search", Search, Matches, OBSERVER, forwarded=True)
 MIND_SUBSCRIBE = Method("conversation.subscribe", Subscribe, Empty, OBSERVER, forwarded=True)
 MIND_MODELS = Method("conversation.models", Empty, NamedModels, OBSERVER, forwarded=True)
+MIND_TURNS = Method("conversation.turns", ByConversation, Turns, OBSERVER, forwarded=True)
 MIND_QUESTIONS = Method("conversation.questions", Empty, Questions, OBSERVER, forwarded=True)
 MIND_IMAGE = Method("conversation.image", ReadImage, ImageData, OBSERVER, forwarded=True)
 MIND_CREATE = Method("conversation.create", Create, Summary, OPERATOR, forwarded=True)

@@ -10,6 +10,7 @@ GROUPS = (
     "calls",
     "sandbox",
     "network",
+    "undo",
     "bulk",
     "forwards",
     "sync",

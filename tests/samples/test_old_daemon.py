@@ -81,6 +81,16 @@ def test_they_are_paired_and_linked(ends):
     assert (peer["gave"]["access"], peer["gave"]["face"]) == ("admin", "operator")
 
 
+def test_an_old_hand_is_named_as_unable_to_undo(old, new):
+    eventually(lambda: new.sees(old))
+    old.add_rule(effect="allow", tool="write_file", path=str(old.shared / "undone"))
+    with ScriptedModel() as model, Mind(new, model) as mind:
+        model.script(Call("write_file", device="old", path="undone", content="x"), "Done.")
+        assert mind.ask().ended()["state"] == "done" and (old.shared / "undone").exists()
+    done = new.cli("undo", "last")
+    assert done.returncode == 1 and "old could not be asked. Its meshd is too old" in done.stderr
+
+
 def test_an_old_hand_is_named_where_it_cannot_answer(old, new):
     eventually(lambda: new.sees(old))
     (peer,) = (each for each in new.json("peers") if each["id"] == old.id)

@@ -101,9 +101,15 @@ def resume(conversation: str, mind: str) -> None:
 @mind_option
 @output.json_option
 def show(conversation: str, mind: str) -> None:
-    """Print a mission's requirements, changes, checks and outcome."""
+    """Print a mission's requirements, changes, checks, outcome and diff."""
+    from meshd.cli.commands.diff import as_plain, ask
+    from meshd_nodes.face.changes import review_all
+    from meshd_nodes.face.text.changes import report_or_cause
+
     found = workflows.send(methods.MISSION_SHOW, ByConversation(conversation), mind)
-    output.show(unstructure(found), lambda: mission_report(found))
+    shown = ask(review_all, mind, found.id)
+    plain = {"diff": None if isinstance(shown, str) else as_plain(shown)}
+    output.show(unstructure(found) | plain, lambda: mission_report(found, report_or_cause(shown)))
 
 
 @mission.command("list")

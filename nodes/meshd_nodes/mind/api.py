@@ -9,6 +9,7 @@ from meshd_nodes.mind.log.images import read_image
 from meshd_nodes.mind.log.registry import ConversationRegistry
 from meshd_nodes.mind.log.store import Store
 from meshd_nodes.mind.log.subscription import Subscriber
+from meshd_nodes.mind.log.turns import turns_of
 from meshd_nodes.mind.turns.intake import Intake
 from meshd_nodes.mind.turns.loops import GrantOf, Loops
 from meshd_protocol import methods
@@ -17,6 +18,7 @@ from meshd_protocol.conversation import requests as asked
 from meshd_protocol.conversation.requests import Saved, Summary
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.approvals import Approval
+from meshd_protocol.messages.changes import Turns
 from meshd_protocol.messages.links import Empty
 from meshd_protocol.text import well_formed
 from meshd_protocol.wire.convert import structure
@@ -50,6 +52,7 @@ class ConversationApi:
         dispatcher.serve(methods.MIND_LIST, self.list)
         dispatcher.serve(methods.MIND_SEARCH, self.search)
         dispatcher.serve(methods.MIND_SUBSCRIBE, self.subscribe)
+        dispatcher.serve(methods.MIND_TURNS, self.turns)
         dispatcher.serve(methods.MIND_QUESTIONS, self.questions)
         dispatcher.serve(methods.MIND_MODELS, self.models)
         dispatcher.serve(methods.MIND_CREATE, self.create)
@@ -81,6 +84,10 @@ class ConversationApi:
             request, check_grant
         )
         return Empty()
+
+    async def turns(self, request: asked.ByConversation, _: ServerChannel) -> Turns:
+        head = self._conversations.find_root(request.conversation).head
+        return Turns(head.id, head.in_turn, await turns_of(self._store, self._peers, head.id))
 
     async def questions(self, _: Empty, __: ServerChannel) -> asked.Questions:
         return asked.Questions(self._inbox.waiting())

@@ -48,3 +48,21 @@ class EndRecording:
 
     work: str
     call: str = ""  # Only that of the call with this id.
+
+
+@frozen
+class TurnInfo:
+    """A turn of a conversation, and where it may have changed something."""
+
+    id: str
+    text: str  # The start of its input.
+    devices: dict[str, str]  # By the Mind's name for each, its id. Empty if that is not known.
+
+
+@frozen
+class Turns:
+    """A conversation's turns, oldest first."""
+
+    conversation: str
+    running: bool  # The last has not ended.
+    turns: list[TurnInfo]

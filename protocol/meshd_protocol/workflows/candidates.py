@@ -44,11 +44,10 @@ class FileChange:
 
 @frozen
 class Applying:
-    """A candidate's diff that is being applied, recorded so that a stop can be tidied up after."""
+    """A candidate's diff that is being applied, recorded so that its end is learnt after a stop."""
 
     place: Place
-    scratch: str  # Its folder within the place.
-    run: str  # The command that applies it.
+    run: str  # The call that applies it.
 
 
 @frozen
@@ -66,7 +65,7 @@ class Candidate:
     report: str = ""
     problem: str = ""
     applied: bool = False
-    applying: Applying | None = None  # Until that has ended, and its folder is gone.
+    applying: Applying | None = None  # Until it is known how that ended.
 
 
 @frozen(kw_only=True)

@@ -45,6 +45,7 @@ class ChatApp(GuardedApp):
         yield SystemCommand("New conversation", "On the same Mind", main.action_new)
         yield SystemCommand("Mode", "Choose who answers approvals", main.action_mode)
         yield SystemCommand("Model", "Choose who answers from here on", main.action_model)
+        yield SystemCommand("Diff and undo", "What a turn changed in files", main.action_changes)
         yield SystemCommand("Compact", "Have the model go on from a summary", chat.compact)
         yield SystemCommand("Resume", "Run the input that a stop has held", chat.resume)
         about = "Missions, candidates, projects, teams and agents"

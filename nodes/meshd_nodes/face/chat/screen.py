@@ -14,6 +14,7 @@ from textual.widgets import Static
 from meshd_nodes.face.chat import status
 from meshd_nodes.face.chat.approval import DECISIONS, CardWidget
 from meshd_nodes.face.chat.artifacts import ArtifactsPanel
+from meshd_nodes.face.chat.changes import changes_sheet
 from meshd_nodes.face.chat.chat import Chat, fresh_place
 from meshd_nodes.face.chat.composer import Composer, typeable
 from meshd_nodes.face.chat.models import ModelChoice
@@ -59,6 +60,7 @@ class ChatScreen(Screen[None]):
             ("ctrl+l", "panels", "Conversations and devices"),
             ("ctrl+n", "new", "New conversation"),
             ("ctrl+o", "unfold", "Fold or unfold all calls"),
+            ("f3", "changes", "Show or undo the turn's changes"),
             ("shift+tab", "mode", "Choose the mode"),
             ("f2", "model", "Choose the model"),
             ("pageup", "page(-1)", "Scroll up"),
@@ -145,6 +147,12 @@ class ChatScreen(Screen[None]):
         chat.choose_model(
             lambda models: self.app.push_screen(ModelChoice(models, current), chat.set_model)
         )
+
+    def action_changes(self) -> None:
+        if self.chat.place.conversation:
+            self.app.push_screen(changes_sheet(self.chat))
+        else:
+            self.chat.complain("This conversation has had no turn yet.")
 
     def action_panels(self) -> None:
         if isinstance(self.focused, Panel):

@@ -107,7 +107,7 @@ def keys(chat: Chat, focus: str, width: int) -> Text:
     hints |= {"^G": "resume"} if head.held else {}
     hints |= {"↑": "take back"} if head.queue and not chat.draft else {}
     hints |= {"^L": "list", "^N": "new", "^O": "output", "⇧tab": "mode", "^J": "new line"}
-    hints |= {"F2": "model"}
+    hints |= {"F2": "model", "F3": "diff"}
     if focus == "transcript":
         hints = {"↑↓": "choose a call", "enter": "fold", "^O": "fold all", "esc": "back"}
     elif focus == "panel":

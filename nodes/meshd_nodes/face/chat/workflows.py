@@ -11,6 +11,7 @@ from textual.widgets import Input, Static
 
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.run import new_id
+from meshd_nodes.face.changes import review_all
 from meshd_nodes.face.chat.chat import Chat
 from meshd_nodes.face.chat.choices import Choices, Row
 from meshd_nodes.face.chat.items import plain
@@ -18,6 +19,7 @@ from meshd_nodes.face.chat.presses import Modal
 from meshd_nodes.face.chat.sheet import Key, Sheet
 from meshd_nodes.face.chat.storage import OpenConversation
 from meshd_nodes.face.text import workflows
+from meshd_nodes.face.text.changes import report_or_cause
 from meshd_nodes.face.workflows import WorkflowRow, WorkflowSection, give_task, list_workflows
 from meshd_protocol import methods
 from meshd_protocol.conversation.requests import ByConversation, Send, StopTurn
@@ -96,7 +98,8 @@ class _ChosenWorkflow:
 
         async def read(mesh: AsyncMesh) -> str:
             mission = await mesh.send(methods.MISSION_SHOW, ByConversation(id), mind)
-            return printable(workflows.mission_report(mission))
+            diff = report_or_cause(await review_all(mesh, mind, id))
+            return printable(workflows.mission_report(mission, diff))
 
         async def pause(mesh: AsyncMesh) -> str:
             await mesh.send(methods.MIND_STOP, StopTurn(id), mind)

@@ -14,6 +14,7 @@ from meshd_nodes.client.run import new_id
 from meshd_nodes.face.connection import DaemonConnection
 from meshd_nodes.face.mcp.call import CallFollower, McpCall
 from meshd_nodes.face.mcp.consent import Consent, form_for, shows_forms
+from meshd_nodes.face.mcp.turns import McpTurns
 from meshd_nodes.face.pending import PendingCall
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.runs import Call
@@ -52,6 +53,7 @@ class McpCalls:
         self._consent = consent
         self._scope = scope
         self._limit = limit
+        self.turns = McpTurns(daemon, scope)
         self._open: dict[str, McpCall] = {}  # Those whose outcome the client has not been told.
 
     def find_or_make(
@@ -67,7 +69,9 @@ class McpCalls:
         if id is not None:
             how = f'check_run(id="{id:.130}") shows how it stands.'
             raise MeshError(Code.DECIDED, f"That call no longer waits for this answer. {how}")
-        call = Call(new_id() + ID_SUFFIX, tool.tool, args, "model", self._scope)
+        call = Call(new_id() + ID_SUFFIX, tool.tool, args, "model", self._scope, self.turns.current)
+        if tool.name == BACKGROUND:
+            self.turns.left_running.add(device)
         return McpCall(what, device, call, tool.reach[device] in HARMLESS, tool.name == BACKGROUND)
 
     async def follow(
@@ -119,6 +123,7 @@ class McpCalls:
         async with anyio.create_task_group() as cancelling:
             for mcp_call in list(self._open.values()):
                 cancelling.start_soon(self._cancel, mcp_call)
+            cancelling.start_soon(self.turns.end)
 
     async def _cancel(self, mcp_call: McpCall) -> None:
         self._open.pop(mcp_call.call.id, None)  # No repeat may join a run that is being killed.

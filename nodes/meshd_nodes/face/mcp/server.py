@@ -84,6 +84,7 @@ class MeshServer:
         options = server.create_initialization_options(NotificationOptions(tools_changed=True))
         async with anyio.create_task_group() as tasks, stdio_server(stdout=stdout) as (read, write):
             tasks.start_soon(self._leave_on_signal)
+            tasks.start_soon(self._calls.turns.end_at_pauses)
             await server.run(read, write, options)
             await self._calls.cancel_all()
             tasks.cancel_scope.cancel()
@@ -104,6 +105,13 @@ class MeshServer:
         return types.ListToolsResult(tools=self._catalogue.listed())
 
     async def _call(
+        self, context: Context, params: types.CallToolRequestParams
+    ) -> types.CallToolResult | types.InputRequiredResult:
+        client = context.session.client_params
+        with self._calls.turns.request(client.client_info.name if client else ""):
+            return await self._answer(context, params)
+
+    async def _answer(
         self, context: Context, params: types.CallToolRequestParams
     ) -> types.CallToolResult | types.InputRequiredResult:
         name, arguments, device = params.name, params.arguments or {}, ""

@@ -43,8 +43,8 @@ def mission_standing(mission: Mission) -> str:
     return f"{_state(mission)}, {mission_checks(mission)}"
 
 
-def mission_report(mission: Mission) -> str:
-    """A mission's requirements, changes, checks and outcome, for a terminal."""
+def mission_report(mission: Mission, diff: str) -> str:
+    """A mission's requirements, changes, checks, outcome and `diff`, for a terminal."""
     requirements = (
         f"{number}. " + prose(text).replace("\n", "\n     ")
         for number, text in enumerate(mission.requirements, start=1)
@@ -66,6 +66,7 @@ def mission_report(mission: Mission) -> str:
         _section("Changes", changes),
         _section("Checks", (line for check in mission.checks for line in _check_lines(check))),
         _section("Outcome", outcome),
+        _section("Diff", diff.split("\n")),
     )
     return "\n\n".join([f"Mission {mission.id} on {place_text(mission.place)}", *sections])
 

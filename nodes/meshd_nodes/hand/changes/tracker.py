@@ -15,7 +15,9 @@ from attrs import Factory, define, frozen
 from meshd_nodes.files.digests import Digests
 from meshd_nodes.files.gitignore import Ignores
 from meshd_nodes.files.opening import Cursor
+from meshd_nodes.files.opening import version as file_version
 from meshd_nodes.files.paths import within
+from meshd_nodes.files.reading import is_past
 from meshd_nodes.files.walking import Failure, walk
 from meshd_nodes.hand.changes import versions
 from meshd_nodes.hand.changes.store import Store
@@ -73,6 +75,9 @@ class Tracker:
         self._heard = {tracked.top}
         self._entered: set[str] = set()
         self._unwatched: set[str] = set()
+        # For files in those folders, whose digests `Digests` may not vouch for: how each looked
+        # when it was read.
+        self._read_as: dict[str, tuple[tuple[int, ...], Version]] = {}
         self._mounts: list[str] = []
         self._count = self._bytes = 0  # Of all that is tracked, and of what is kept.
         self._watches = None if tracked.passing else Watches(self._hear, contents=True)
@@ -133,6 +138,8 @@ class Tracker:
         with self._store.transaction():
             self._store.set_files(self.id, news)
             record(changes)
+        for path in found.old.keys() - found.new.keys():
+            self._read_as.pop(path, None)
         self._count += len(found.new) - len(found.old)
         self._bytes = others + _kept_bytes(found.new)
 
@@ -217,9 +224,13 @@ class Tracker:
             for path, facts in found.facts.items():
                 if (known := found.old.get(path)) and known.unkept:
                     outside[path] = Version.outside(facts, known.unkept)
+                if known and self._read_as.get(path) == (file_version(facts), known):
+                    found.new[path] = known
+                    continue
                 if version := versions.recalled(facts, digests, self._store.size_of):
                     found.new[path] = version
                     continue
+                is_settled = is_past(facts.st_ctime_ns)
                 try:
                     most = max(largest, known.size if known and not known.unkept else 0)
                     version, content = versions.read_version(cursor, path, facts, most, digests)
@@ -229,6 +240,8 @@ class Tracker:
                     continue
                 found.new[path] = version
                 if version.has_content:
+                    if is_settled and os.path.dirname(path) in self._unwatched:
+                        self._read_as[path] = file_version(facts), version
                     batch[version.digest], weight = content, weight + len(content)
                 if len(batch) >= _BATCH_FILES or weight > _BATCH_BYTES:
                     self._store.keep(batch)
@@ -241,12 +254,20 @@ class Tracker:
         protected = self._protected()
         if protected.is_state(path) or protected.secret(path):
             return False
+        if self.tracked.passing:
+            return not any(map(_is_git, path.split(os.sep)))
+        if protected.runs_later(path):  # A sandbox keeps it read-only, and so would an undo.
+            return False
         return not any(rule.covers(path) for rule in self._rules)
 
 
 def _is_left_out(name: str) -> bool:
     """A repository's own folder, and meshd's scratch folders and half-written files."""
-    return name.lower() == ".git" or name.startswith(SCRATCH_PREFIX)
+    return _is_git(name) or name.startswith(SCRATCH_PREFIX)
+
+
+def _is_git(name: str) -> bool:
+    return name.lower() == ".git"
 
 
 def _unasked(folder: str, asked: set[str]) -> list[str]:

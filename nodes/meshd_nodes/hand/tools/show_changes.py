@@ -109,7 +109,11 @@ def _files(run: Run, store: Store, nets: list[Net], room: int) -> list[ChangedFi
             standing, remark = "unkept", change.unkept
         elif why := TANGLED if net.is_tangled else undoing.conflicts.get(path):
             standing, remark = "conflict", why
-        text, added, removed = "Not shown: it may hold secrets.\n", 0, 0
+        elif (writing := run.evaluator.path("apply_changes", path, write=True)).by_rule or (
+            writing.effect == "deny"
+        ):
+            standing, remark = "conflict", f"may not be written: {writing.reason}"
+        text, added, removed = "Not shown: reading it is denied, or needs an approval.\n", 0, 0
         if may_read(run, path):
             whole = "".join(hunks_of(store, step) for step in net.steps)
             added, removed = (whole.count(f"\n{mark}") for mark in "+-")

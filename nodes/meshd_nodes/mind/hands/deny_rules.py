@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from itertools import islice, product
 from typing import Any
 
-from meshd_nodes import shell
+from meshd_nodes import patches, shell
 from meshd_nodes.mesh.peers import Peers
 from meshd_nodes.mind.context.turn import TurnContext
 from meshd_nodes.mind.settings import Deny, MindSettings
@@ -39,7 +39,7 @@ def check(rules: Sequence[Deny], names: Sequence[str], tool: str, args: dict[str
             continue
         line = _line(tool, args) if rule.path or rule.command else shell.Line()
         refusal = f"The Mind's deny rule ({rule}) forbids this call, so it was not sent."
-        if _names_command(rule, line) and _names_path(rule, line, args):
+        if _names_command(rule, line) and _names_path(rule, line, tool, args):
             raise MeshError(Code.DENIED, refusal)
         if line.doubt:
             hint = f"Because of {line.doubt}, it cannot be shown to keep the rule. Use plain words."
@@ -62,7 +62,7 @@ def _names_command(rule: Deny, line: shell.Line) -> bool:
     return not rule.command or any(shell.may_run(words, rule.words) for words in line.commands)
 
 
-def _names_path(rule: Deny, line: shell.Line, args: dict[str, Any]) -> bool:
+def _names_path(rule: Deny, line: shell.Line, tool: str, args: dict[str, Any]) -> bool:
     if not rule.path:
         return True
     words = [part for words in line.commands for word in words for part in (word or "").split("=")]
@@ -71,6 +71,9 @@ def _names_path(rule: Deny, line: shell.Line, args: dict[str, Any]) -> bool:
     folders = [start, *(os.path.join(start, move) for move in islice(moves, 1))]
     pattern = rule.path.strip("/").casefold().split("/")
     paths = {str(args.get("path", "")), *words, *line.reads, *line.writes}
+    if tool == "apply_changes":
+        files = patches.parse(args["patch"].encode(errors="surrogateescape"))
+        paths |= {os.path.join(args["path"], os.fsdecode(each.name)) for each in files}
     for folder, path in product(folders, paths):
         names = os.path.normpath(os.path.join(folder, path)).casefold().split(os.sep)
         runs = (names[at : at + len(pattern)] for at in range(len(names) - len(pattern) + 1))

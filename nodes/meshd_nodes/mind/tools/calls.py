@@ -1,6 +1,7 @@
 """Making a turn's calls, to Hands and to the Mind's own tools, from approval to result."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, Final, Generic, NamedTuple, TypeVar
 
@@ -20,14 +21,17 @@ from meshd_nodes.mind.log.images import keep_images
 from meshd_nodes.mind.log.store import Store
 from meshd_nodes.mind.models.records import PIXELS_PER_TOKEN
 from meshd_nodes.mind.tools.workspace import Workspace
+from meshd_protocol import methods
 from meshd_protocol.conversation import events
 from meshd_protocol.conversation.events import Planned
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.messages.changes import EndRecording
 from meshd_protocol.messages.links import Problem
 from meshd_protocol.messages.runs import Call, ToolInfo
 from meshd_protocol.model_tools import BACKGROUND
 from meshd_protocol.text import one_line, well_formed
 
+_END_RECORDING_TIMEOUT: Final = 2.0
 Arguments = TypeVar("Arguments")
 Offers = Mapping[str, Sequence[ToolInfo]]  # Each Hand's tools, by the name of its device.
 
@@ -113,6 +117,8 @@ class TurnCalls:
         self.added_tools: Sequence[OwnTool[Any]] = parent.added_tools if parent else ()
         self.sent: Final[set[str]] = set()  # The calls of this step that a Hand may have.
         self.subtasks: Final[list[Conversation]] = []  # Those that this step has started.
+        # The devices on which the root turn has left a run going.
+        self._left_running: set[str] = parent._left_running if parent else set()
         self._store = store
         self._runs = runs
         self._new_permission = new_permission
@@ -134,6 +140,20 @@ class TurnCalls:
     def close(self) -> None:
         if self._mesh:
             self._mesh.close()
+
+    async def end_recordings(self) -> None:
+        """Have Hands stop counting changes as this turn's, though its runs go on."""
+        head = self.turn.conversation.head
+        own = {c.device for c in head.calls if c.answered and c.device and c.turn == head.turn}
+        async with trio.open_nursery() as ending:
+            for device in self._left_running | own if self.turn.root is self.turn else ():
+                ending.start_soon(self.end_recording, device)
+
+    async def end_recording(self, device: str, call: str = "") -> None:
+        """The same on one device, or for one call. If this fails, the next turn there does it."""
+        ending = EndRecording(self.turn.root.conversation.id, call)
+        with trio.move_on_after(_END_RECORDING_TIMEOUT), suppress(MeshError):
+            await self.mesh().send(methods.RECORDING_END, ending, device)
 
     def permission(self, device: str, call: Call) -> Permission:
         return self._new_permission(self.turn, device, call)
@@ -217,6 +237,8 @@ class TurnCalls:
         await trio.lowlevel.checkpoint_if_cancelled()
         mesh = intent.piped_from or self.mesh()
         self.sent.add(planned.id)
+        if background:
+            self._left_running.add(planned.device)
         how = {"harmless": harmless, "background": background, "piped": piped}
         with ModelCall.submit(mesh, planned.device, call, limit, **how) as seen:
             seen.on_output = partial(turn.conversation.stream, planned.id, output=True)

@@ -132,6 +132,8 @@ class TurnRunner:
         calls = turn.calls
         outcome = TurnOutcome(state, turn.text, error, calls.turn.spent, calls.sent, calls.subtasks)
         try:
+            if not stoppable.cancel_called:  # A stop ends its runs too.
+                await calls.end_recordings()
             await self._ender.end(conversation, outcome)
         finally:
             calls.close()

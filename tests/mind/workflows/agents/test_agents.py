@@ -73,6 +73,8 @@ def test_a_model_delegates_in_a_mission_and_the_agent_ends_before_the_checks(min
     assert "coder on desk" in script.requests[0].system
     assert script.requests[-1].results[1].endswith("Prompt 2: hush")
     assert mind.mesh.request("mission.show", {"conversation": watch.id})["state"] == "complete"
+    report = desk.cli("mission", "show", watch.id, check=True).stdout
+    assert re.search(r"\nDiff\n  added +desk:~/shared/site/a\n  1 file", report)
 
 
 def test_a_stop_or_a_killed_mind_ends_it_with_all_that_it_started(mind, desk, new_device):
@@ -174,3 +176,18 @@ def test_a_host_that_is_blocked_for_the_agent_shows_in_its_conversation(mind, de
     line = "curl -s -o /dev/null http://model.test"
     done = mind.device.cli("agent", "ask", "coder", "--on", "desk:site", "--mode", "auto", line)
     assert 'add "model.test:80" to `hosts` in [agents.coder]' in done.stdout + done.stderr
+
+
+def test_an_agents_task_is_undone_and_the_owners_edit_between_two_is_not(mind, desk, site):
+    watch = ask(mind, "touch first")
+    watch.ended()
+    (site / "mine").touch()
+    watch.say("touch second")
+    watch.ended(2)
+    (site / "mine too").touch()
+    desk.cli("undo", watch.id, check=True)
+    assert sorted(os.listdir(site)) == ["first", "mine", "mine too"]
+    desk.cli("undo", watch.id, "--turn", 1, check=True)
+    assert sorted(os.listdir(site)) == ["mine", "mine too"]
+    watch.request("stop")
+    eventually(lambda: not coders(desk))

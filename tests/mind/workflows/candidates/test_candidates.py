@@ -82,12 +82,15 @@ def test_diffs_are_saved_compared_and_applied(mind, desk, repository, script):
     new["link"] = new["b"]
     assert files(repository) == before | new and os.access(repository / "tool", os.X_OK)
     assert [each.get("applied") for each in shown(watch)] == [True, None]
+    desk.cli("undo", watch.id, check=True)
+    assert files(repository) == before | {"a": b"mine", "link": b"mine", "gone": LINES.encode()}
 
 
 @pytest.mark.needs("git-lfs")
 def test_the_owners_git_settings_change_no_byte(mind, desk, repository, script, request):
     request.addfinalizer((settings := desk.home / ".gitconfig").unlink)
     settings.write_text("[core]\nautocrlf = true\n[clone]\ndefaultRemoteName = up\n")
+    (repository / ".gitattributes").write_text("a text eol=crlf\n")
     line = "git lfs install; git lfs track b; git add --renormalize .; git add ."
     subprocess.run(line, shell=True, cwd=repository, env=desk.env, check=True)
     git(repository, "commit", "-qm", "Large")
@@ -107,7 +110,7 @@ def test_applying_is_all_or_nothing(mind, desk, repository, script):
         (repository / name).write_text(text)
         before = files(repository)
         error = order(watch, apply=1)["error"]
-        assert error["code"] == "conflict" and f": {name} changed" in error["message"]
+        assert error["code"] == "conflict" and f"site/{name} " in error["message"]
         assert files(repository) == before
         (repository / "b").write_text(LINES)
     (repository / "new").unlink()
@@ -116,12 +119,12 @@ def test_applying_is_all_or_nothing(mind, desk, repository, script):
     assert order(watch, apply=1)["error"]["code"] == "denied" and files(repository) == before
 
 
-def test_a_diff_too_long_for_one_line_is_all_or_nothing_too(mind, repository, script):
+def test_a_diff_of_many_files_is_all_or_nothing_too(mind, repository, script):
     watch = attempt(mind, script, [f"echo end | tee -a b $(seq -f {'n' * 150}%g 1000)"])
     watch.ended()
     (repository / "b").write_text("mine")
     before = files(repository)
-    assert ": b changed" in order(watch, apply=1)["error"]["message"]
+    assert "site/b has changed" in order(watch, apply=1)["error"]["message"]
     (repository / "b").write_text(LINES)
     mind.configure('deny = [{path = "b"}]')
     assert order(watch, apply=1)["error"]["code"] == "denied"
@@ -152,7 +155,7 @@ def test_applying_keeps_a_private_file_private_and_tells_of_a_repeat(mind, repos
     watch.ended()
     assert order(watch, apply=1)["state"] == "done"
     assert [(repository / name).stat().st_mode & 0o777 for name in ("lib/c", "tool")] == [0o600] * 2
-    assert "applied before" in order(watch, apply=1)["error"]["message"]
+    assert "before" in order(watch, apply=1)["text"]
 
 
 def test_a_repository_with_no_commit_is_named_as_the_cause(mind, site, script):

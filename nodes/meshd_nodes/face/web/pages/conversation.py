@@ -132,6 +132,7 @@ class ConversationFollower:
             h("span", head.spent.text),
             head.window > 0
             and h("progress", value=head.context, max=head.window, title=used, aria_label=used),
+            not head.root and h("a", "Diff", href=route("changes", mind=self._mind, id=head.id)),
             changes and button("Compact", "chat.compact", "quiet", **self._to),
         )
 

@@ -2,6 +2,7 @@
 
 from typing import Any, Final
 
+from meshd_nodes.face.changes import review_all
 from meshd_nodes.face.text.workflows import (
     apply_question,
     candidate_size,
@@ -15,6 +16,7 @@ from meshd_nodes.face.text.workflows import (
 from meshd_nodes.face.web import parts
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.pages.approvals import diff_lines
+from meshd_nodes.face.web.pages.changes import files_of
 from meshd_nodes.face.web.prose import plain
 from meshd_nodes.face.web.screen import Screen
 from meshd_protocol import methods
@@ -26,8 +28,13 @@ _RESUMABLE: Final = ("paused", "interrupted", "unfinished")
 _WAITS: Final = "A call waits for approval in its conversation."
 
 
-async def mission_page(screen: Screen, mind: str, id: str) -> Content:
+async def mission_page(screen: Screen, mind: str, id: str, diff: dict[object, Content]) -> Content:
+    """`diff` keeps the mission's diff, so that the Hands are asked only after a new step."""
     mission = await screen.mesh.send(methods.MISSION_SHOW, ByConversation(id), mind)
+    if (step := (mission.state, *mission.changes[-1:])) not in diff:
+        shown = await review_all(screen.mesh, mind, mission.id)
+        diff.clear()
+        diff[step] = parts.problem(shown) if isinstance(shown, str) else files_of(screen, shown)
     to = {"mind": mind, "id": mission.id}
     buttons = (
         mission.state == "running" and parts.button("Pause", "work.pause", **to),
@@ -56,6 +63,8 @@ async def mission_page(screen: Screen, mind: str, id: str) -> Content:
         h("h2", "Checks"),
         h("div.list", map(_check, mission.checks), id="checks"),
         screen.operator and _adding("check", "Another check", to),
+        h("h2", "Diff"),
+        diff[step],
         h("h2", "Changes"),
         earlier > 0 and h("p.note", f"{earlier} earlier ones are in its conversation."),
         h("div.list", map(_change, mission.changes)) if mission.changes else h("p.note", "None."),

@@ -37,7 +37,7 @@ def show(screen: Screen, request: WhichWorkflow) -> None:
     back = h("a.back", "← All work", href=parts.route("work", mind=mind))
     screen.fill("page", parts.sheet("Mission" if request.mission else "Candidates", back, live))
     if request.mission:
-        screen.poll("work", partial(workflow_reports.mission_page, screen, mind, id), every=2)
+        screen.poll("work", partial(workflow_reports.mission_page, screen, mind, id, {}), every=2)
     else:
         screen.poll("work", partial(workflow_reports.trial_page, screen, mind, id, {}), every=2)
 

@@ -92,6 +92,7 @@ class Delegation:
                 worker.rest()
                 return Outcome.refusal(refusal)
             ending = await _prompt(use, worker, task, reply)
+            await use.calls.end_recording(place.device, worker.task)
         except BaseException as error:
             worker.kill()  # It may be in the middle of anything.
             if not isinstance(error, MeshError):

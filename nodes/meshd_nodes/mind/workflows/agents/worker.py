@@ -42,6 +42,7 @@ class Worker:
         self._nursery = nursery
         self._running = running  # It is in this set from its start to its end.
         self._tool, self._place = PREFIX + agent, place
+        self.task = ""  # The id of the call that gave it its latest task.
         self._run = ""
         self._life = trio.CancelScope()  # Its deadline is set while the agent has no task.
         self._at_work = True
@@ -73,7 +74,7 @@ class Worker:
         except BaseException:
             mesh.close()
             raise
-        self._run = planned.id
+        self._run = self.task = planned.id
         self._runs.watch(self.conversation)
         self._running.add(self)
         self._nursery.start_soon(self._live, mesh.close)
@@ -93,6 +94,8 @@ class Worker:
         planned = plan(
             self._tool, self._place.device, about=about, text=text, step=step, cwd=folder
         )
+        if step == "prompt":
+            self.task = planned.id
         outcome = await make_call(calls, planned)
         return None if outcome.state == "succeeded" else failure(outcome, "tell it")
 

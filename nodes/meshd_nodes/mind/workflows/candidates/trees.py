@@ -13,6 +13,7 @@ from meshd_protocol.workflows.candidates import SCRATCH_PREFIX
 END: Final = "meshd:end"
 # The clone holds files as they are: the owner's hooks, filters and line ends have no part in it.
 _PLAIN: Final = "-c core.hooksPath=/dev/null -c core.fsmonitor=false -c core.autocrlf=false"
+_AS_IT_IS: Final = "-filter -text -ident -working-tree-encoding"
 _COMMIT: Final = "-c user.name=meshd -c user.email=meshd@localhost commit -q --no-gpg-sign"
 
 
@@ -29,10 +30,10 @@ def prepare(scratch: str) -> str:
     git = f"git -C {tree_in(scratch)}"
     excluding = "-c core.excludesFile=.git/info/exclude"
     return all_of(
-        *clone(scratch),
+        *_clone(scratch),
         f"{git} remote remove origin",
         f"{git} read-tree HEAD",
-        f"{on_the_folder(scratch)} {excluding} add -A -- . ':!{SCRATCH_PREFIX}*'",
+        f"{_on_the_folder(scratch)} {excluding} add -A -- . ':!{SCRATCH_PREFIX}*'",
         f"{git} checkout-index -a -u",
         f"{git} {_COMMIT} --allow-empty -m 'The folder as the candidate found it'",
         f"{git} rev-parse HEAD",
@@ -49,17 +50,17 @@ def remove(*folders: str) -> str:
     return f"rm -rf {' '.join(folders)}"
 
 
-def clone(scratch: str) -> list[str]:
+def _clone(scratch: str) -> list[str]:
     return [
         f"mkdir -p {scratch}",
         f"echo '*' > {scratch}/.gitignore",
         f"git clone -q --shared --no-checkout --origin origin {_PLAIN} . {tree_in(scratch)}",
         f"mkdir -p {tree_in(scratch)}/.git/info",
-        f"echo '* -filter' > {tree_in(scratch)}/.git/info/attributes",
+        f"echo '* {_AS_IT_IS}' > {tree_in(scratch)}/.git/info/attributes",
     ]
 
 
-def on_the_folder(scratch: str) -> str:
+def _on_the_folder(scratch: str) -> str:
     return f"git --git-dir={tree_in(scratch)}/.git --work-tree=."
 
 

@@ -61,7 +61,7 @@ class CandidatesTurn:
         self._turn = turn
         self._spec = spec
         self._log = Attempts(store, turn.conversation)
-        self._applier = Applier(peers, store, runs, turn, self._log)
+        self._applier = Applier(peers, runs, turn, self._log)
 
     async def run(self) -> None:
         orders = self._log.orders

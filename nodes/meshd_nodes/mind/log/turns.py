@@ -1,0 +1,58 @@
+"""A conversation's turns, each with the devices on which it may have changed something."""
+
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Final
+
+import trio
+
+from meshd_nodes.mesh.peers import Peers
+from meshd_nodes.mind.log.registry import conversation_id
+from meshd_nodes.mind.log.store import Store
+from meshd_protocol.conversation.events import Event, Reply, Started, read
+from meshd_protocol.errors import MeshError
+from meshd_protocol.messages.changes import TurnInfo
+from meshd_protocol.tools import TOOLS, Reach
+from meshd_protocol.wire.codec import unpack
+
+_PAGE: Final = 100
+_TEXT_LENGTH: Final = 200
+_CHANGING: Final = (Reach.COMMAND, Reach.WRITE)
+
+
+async def turns_of(store: Store, peers: Peers, conversation: str) -> list[TurnInfo]:
+    """Oldest first, without those that only compact it."""
+    turns: list[TurnInfo] = []
+    async for event in _starts_and_replies(store, conversation):
+        if isinstance(event, Reply) and turns:
+            for name in await _devices(store, event):
+                turns[-1].devices[name] = ""
+                with suppress(MeshError):  # It has been renamed or unpaired.
+                    turns[-1].devices[name] = peers.named(name).id
+        elif (stored := store.input(event.message)) and not stored[0].compact:
+            turns.append(TurnInfo(event.message, stored[0].text[:_TEXT_LENGTH], {}))
+    return turns
+
+
+async def _devices(store: Store, reply: Reply) -> set[str]:
+    names = set[str]()
+    for call in reply.calls:
+        if not call.device:  # It may be a subtask, which has a log of its own.
+            async for event in _starts_and_replies(store, conversation_id(call.id)):
+                if isinstance(event, Reply):
+                    names |= await _devices(store, event)
+        elif call.tool not in TOOLS or TOOLS[call.tool].reach in _CHANGING:
+            names.add(call.device)
+    return names
+
+
+async def _starts_and_replies(store: Store, conversation: str) -> AsyncIterator[Event]:
+    sql = "SELECT seq, record FROM events WHERE conversation = ? AND seq > ? AND type IN (?, ?)"
+    after = 0
+    while rows := store.database.read(
+        f"{sql} ORDER BY seq LIMIT ?", conversation, after, Started.type, Reply.type, _PAGE
+    ):
+        for _, record in rows:
+            yield read(unpack(record))
+        after = rows[-1][0]
+        await trio.lowlevel.checkpoint()
