@@ -82,7 +82,7 @@ def _show_events(mesh: Mesh, forwarding: Forwarding, reverse: bool) -> None:
         elif isinstance(event, Progress) and (run := forwarding.run):
             notices.tell(run, event)
             state = shown_state(event.state, event.stale)
-            if output.as_json and (forwarding.was_ready or state != "running"):
+            if output.as_json and (forwarding.was_ready or state not in ("queued", "running")):
                 output.emit({"type": "state", "id": run.id, "state": state})
 
 
