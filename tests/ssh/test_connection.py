@@ -243,3 +243,14 @@ def test_the_ssh_end_stops_with_the_daemon_and_comes_back(ssh, laptop, study):
     eventually(lambda: not servers())
     done = ssh("local.mesh", "echo again")
     assert done.stdout == "again\n" and "started the daemon" in done.stderr
+
+
+@pytest.mark.needs("bwrap")
+def test_a_sandbox_that_shares_the_home_cannot_use_the_master_of_ansible(ssh, laptop, shed):
+    ssh.children.callback(set_policy, shed, {laptop: "work"})
+    set_policy(shed, {laptop: {"access": "work", "share": ["~"]}})
+    (shed.home / ".ansible" / "cp").mkdir(parents=True)
+    shared = ("-S", ".ansible/cp/master", "shed.mesh")
+    read_until(ssh.spawn("-M", *shared, "echo up; cat", cwd=shed.home).stdout.fileno(), b"up")
+    inside = ssh("shed.mesh", "ssh", "-F/dev/null", "-Ocheck", *shared)
+    assert "Permission denied" in inside.stderr

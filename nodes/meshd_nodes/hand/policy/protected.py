@@ -31,6 +31,7 @@ _HOME_SECRETS: Final = (
     *SECRET_NAMES,
     *(".npmrc", ".docker/config.json", ".cargo/credentials.toml", ".Xauthority", ".mozilla"),
     *(".config/gh", ".config/gcloud", ".config/google-chrome", ".config/chromium"),
+    ".ansible/cp",  # The sockets of its ssh connections, which ask for no login.
     *(".local/share/keyrings", "Library/Keychains", "Library/Cookies"),
     *("Library/Safari", "Library/Containers/com.apple.Safari", "Library/HTTPStorages"),
     *(f"Library/Application Support/{name}" for name in _MACOS_BROWSERS),
