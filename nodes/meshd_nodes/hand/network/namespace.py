@@ -7,6 +7,7 @@ threads cannot do that, so the daemon has a short program make its sockets there
 import os
 import socket
 import subprocess
+import sys
 from collections import defaultdict
 from typing import Final, Self
 
@@ -85,6 +86,8 @@ async def _make(prefix: list[str], family: int, count: int) -> list[int]:
         if done.returncode:
             said = done.stdout.decode(errors="replace").strip().rpartition("\n")[2]
             raise MeshError(Code.NO_SANDBOX, f"The sandbox's loopback failed: {said:.200}")
+        if sys.platform == "win32":
+            raise NotImplementedError
         made = socket.recv_fds(ours, 1, count + 2)[1]
     for descriptor in made:
         os.set_inheritable(descriptor, False)
