@@ -148,7 +148,7 @@ class AcpSession:
         """Such as that a host was blocked, which the agent may only retry in silence."""
         del self._notes[:-_NOTES_KEPT]
         while self._listener and self._notes:
-            self._listener.does(self._notes.pop(0))
+            self._listener.says(f"\n{self._notes.pop(0)}\n")
 
     def _ended(self) -> MeshError:
         done = self._run.exchange.done()
