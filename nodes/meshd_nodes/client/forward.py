@@ -17,6 +17,7 @@ from meshd_protocol.wire.frames import NOTE
 Port = int | str | PortMap  # As for `meshd forward`, or read already.
 
 _EVENTS_KEPT: Final = 1000
+_BUSY_ATTEMPTS: Final = 20
 _PASSING: Final = (Code.LOST, Code.INTERRUPTED, Code.UNREACHABLE)
 
 
@@ -68,6 +69,7 @@ class Forwarding(Exchange):
         self.run: FollowedRun | None = None
         self.stop: Exchange | None = None  # The request that cancels the last run.
         self._reverse = reverse
+        self._busy = 0  # How many runs in a row have found a port taken.
         self.inside = inside
         self._open()
 
@@ -106,11 +108,14 @@ class Forwarding(Exchange):
             self._bound(ports)
         else:
             self._name_run(id)
-        self.was_ready = True
+        self.was_ready, self._busy = True, 0
         self.events.append(Ready(id, self.ports))
 
     def run_has_ended(self, error: MeshError, *, rejected: bool) -> None:
-        is_passing = error.code in _PASSING or (rejected and error.code == Code.BUSY)
+        is_passing = error.code in _PASSING
+        if error.code == Code.BUSY:  # The last run may not have let go of its ports yet.
+            self._busy += not rejected
+            is_passing = self._busy < _BUSY_ATTEMPTS
         if self.was_ready and is_passing:
             self.events.append(Interrupted(error))
             self._name_run("")

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import socket
 
 import anyio
 import pytest
@@ -141,9 +142,17 @@ def test_the_card_of_a_forward_without_ports_says_how_far_it_reaches(laptop, han
 def test_it_goes_on_after_either_daemon_restarts_and_ends_with_an_unpair(new_device, server):
     laptop, study = new_device("laptop"), new_device("study")
     pair(laptop, study)
-    forwards = [start(laptop, f"0:{server.port}", *way) for way in ([], ["--reverse"])]
+    ways = ([], ["--reverse"], ["--reverse"])
+    forwards = [start(laptop, f"0:{server.port}", *way) for way in ways]
+
+    def restart_while_a_port_is_taken():
+        study.cli("down", "--force")
+        with socket.create_server(("127.0.0.1", forwards[1][2])):
+            study.up()
+            eventually(lambda: "'busy'" in str(study.request("audit", {})))
+
     for restart in (
-        lambda: (study.cli("down", "--force"), study.up()),
+        restart_while_a_port_is_taken,
         lambda: (laptop.kill(), laptop.up()),
         lambda: laptop.cli("restart", check=True),
     ):

@@ -4,7 +4,7 @@ The client starts the run on the Hand, and names it in a note. So the ports here
 one run takes the place of another, and close when the client goes.
 """
 
-from contextlib import ExitStack, closing
+from contextlib import AsyncExitStack, ExitStack, closing
 from typing import Final
 
 import trio
@@ -122,7 +122,10 @@ class ForwardApi:
         client.channel.note(ForwardNews(ports))
         await client.next_run()
         while True:
-            async with self._forwards.connector(client.peer.id, client.run.id, dial, reverse=True):
+            async with AsyncExitStack() as end:
+                if id := client.run.id:
+                    connector = self._forwards.connector(client.peer.id, id, dial, reverse=True)
+                    await end.enter_async_context(connector)
                 await self._invite_run(client, ports)
                 await client.next_run()
 
