@@ -136,6 +136,16 @@ def test_an_edit_during_a_command_comes_back_with_a_redo(work, site, laptop, stu
     assert "site/late" not in work.shown() and "still running" in work.notes
 
 
+def test_two_agents_in_one_shared_folder_each_get_their_own_projects_changes(work, site):
+    (site.parent / "other").mkdir()
+    work.start("true")
+    (second := Work(work.caller, work.hand)).run("touch new", cwd="other")
+    assert [*work.shown()] == ["site/began"]
+    assert "someone else" in second.shown()["other/new"]["remark"]
+    (site.parent / "go").touch()
+    eventually((site / "late").exists)
+
+
 @pytest.mark.needs("git")
 def test_what_git_ignores_is_named_and_left_and_git_is_never_run(work, site, study):
     subprocess.run(["git", "init", "-q", site], check=True)

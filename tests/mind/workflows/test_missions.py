@@ -39,6 +39,8 @@ def test_a_failed_check_goes_back_to_the_model_until_it_passes(mind, desk, site,
     assert watch.ended()["state"] == "done" and (site / "page").exists()
     assert "page: No such file" in script.requests[1].said[-1]
     shown = desk.cli("mission", "show", "last", check=True).stdout
+    shown, _, diff = shown.partition("\nDiff\n")
+    assert "+++ desk:~/shared/site/page\n  @@ -0,0 +1 @@\n  +x\n" in diff
     assert shown.split("\n\n")[1:] == [
         "Requirements\n  1. Make  a\n     page",
         "Changes\n  desk: write_file site/page  [succeeded]",

@@ -7,6 +7,7 @@ the second is the call's.
 import os
 import threading
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Container, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
@@ -56,6 +57,7 @@ class Recording:
     work: str
     agent: str  # For an agent's task: what tells that agent from others.
     run: str  # The name of the run whose end ends it. For an agent, that of its process.
+    folder: str  # Where it works.
     trees: list[Tracked] = Factory(list)
     within: str = ""  # It can write only there.
 
@@ -195,7 +197,7 @@ class Recorder:
         if agent and step == "start":
             self._agents[agent] = run.name
         ends_with = self._agents.get(agent, run.name)
-        recording = Recording(key, turn, *own, agent, ends_with, within=confined)
+        recording = Recording(key, turn, *own, agent, ends_with, folder, within=confined)
         trackers = self._users[key] = []
         try:
             if reach is Reach.WRITE:
@@ -287,14 +289,14 @@ class Recorder:
         latest = [*{(each.caller, each.work): each for each in active}.values()]
 
         def record(changes: list[Change]) -> None:
-            for recording in latest:
-                counted = [
-                    change._replace(unsure=unsure or len(latest) > 1)
-                    for change in changes
-                    if not recording.within or within(change.path, recording.within)
-                    if not (change.path in others or is_beneath(change.path, others))
-                ]
-                self.store.add_changes(recording.turn, counted)
+            by_turn = defaultdict[int, list[Change]](list)
+            for change in changes if latest else ():
+                if not (change.path in others or is_beneath(change.path, others)):
+                    able = [r for r in latest if not r.within or within(change.path, r.within)]
+                    for each in _nearest(able, change.path):
+                        by_turn[each.turn].append(change._replace(unsure=unsure or len(able) > 1))
+            for turn, counted in by_turn.items():
+                self.store.add_changes(turn, counted)
 
         try:
             tracker.update(record, check)
@@ -392,6 +394,12 @@ class Recorder:
         with self._lock:
             busy = [tracker.id for tracker in self._used()]
             self.store.expire(limits.undo_days * 86400, limits.undo_mib * MIB, busy)
+
+
+def _nearest(recordings: list[Recording], path: str) -> list[Recording]:
+    """Those that work in the deepest folder that holds the path, or else all."""
+    depths = [len(each.folder) if within(path, each.folder) else 0 for each in recordings]
+    return [each for each, depth in zip(recordings, depths, strict=True) if depth == max(depths)]
 
 
 def _first_missing(path: str) -> str:

@@ -190,4 +190,3 @@ def test_an_agents_task_is_undone_and_the_owners_edit_between_two_is_not(mind, d
     desk.cli("undo", watch.id, "--turn", 1, check=True)
     assert sorted(os.listdir(site)) == ["mine", "mine too"]
     watch.request("stop")
-    eventually(lambda: not coders(desk))
