@@ -2,25 +2,20 @@
 
 import sys
 import time
-from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, Final, TypeVar
+from typing import Final
 
 import click
-import trio
-from attrs import asdict
 
-from meshd import connect_async
+from meshd.cli.changes import as_plain, ask, plain_error
 from meshd.cli.options import mind_flag, mind_option
 from meshd.cli.terminal import output
 from meshd.cli.values import complete_conversation
 from meshd_nodes.face import changes
-from meshd_nodes.face.changes import ALL, LAST, Review
+from meshd_nodes.face.changes import ALL, LAST
 from meshd_nodes.face.text import changes as text
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.messages.links import Problem
 
-T = TypeVar("T")
 _COLOURS: Final = {"+": "green", "-": "red", "@": "cyan"}
 
 
@@ -93,46 +88,13 @@ def undo(
     if asks and not click.confirm(text.question(shown, redo=redo), err=True):
         raise MeshError(Code.CANCELLED, "Nothing was changed.")
     results = ask(partial(changes.undo, redo=redo, partial=in_part, tell=output.tell), shown)
-    plain = [each._asdict() | {"error": _plain_error(each.error)} for each in results]
+    plain = [each._asdict() | {"error": plain_error(each.error)} for each in results]
     lines = [text.outcome(each, redo=redo) for each in results]
     if not redo and any(each.changed for each in results):
         which = f"{shown.work} --turn {shown.number if shown.turn else 'all'}{mind_flag(mind)}"
         lines.append(f"To take that back: meshd undo {which} --redo")
     output.show(as_plain(shown) | {"results": plain}, "\n".join(lines))
     return int(any(each.error for each in results))
-
-
-def ask(work: Callable[..., Awaitable[T]], *arguments: object) -> T:
-    """Do `work`, which is given a connection to the daemon first."""
-
-    async def connected() -> T:
-        async with connect_async() as mesh:
-            return await work(mesh, *arguments)
-
-    try:
-        return trio.run(connected)
-    except BaseExceptionGroup as group:
-        if group.subgroup(KeyboardInterrupt):
-            raise KeyboardInterrupt from None
-        raise
-
-
-def as_plain(shown: Review) -> dict[str, Any]:
-    devices = [
-        {
-            "device": each.name,
-            "files": [*map(asdict, each.changes.files)],
-            "notes": each.changes.notes,
-            "error": _plain_error(each.error),
-        }
-        for each in shown.devices
-    ]
-    turn = shown.number if shown.turn else None
-    return {"conversation": shown.work, "turn": turn, "turns": shown.turns, "devices": devices}
-
-
-def _plain_error(problem: Problem | None) -> dict[str, str] | None:
-    return problem.error().as_dict() if problem else None
 
 
 def _list(mind: str) -> int:

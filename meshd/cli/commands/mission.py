@@ -102,7 +102,7 @@ def resume(conversation: str, mind: str) -> None:
 @output.json_option
 def show(conversation: str, mind: str) -> None:
     """Print a mission's requirements, changes, checks, outcome and diff."""
-    from meshd.cli.commands.diff import as_plain, ask
+    from meshd.cli.changes import as_plain, ask
     from meshd_nodes.face.changes import review_all
     from meshd_nodes.face.text.changes import report_or_cause
 

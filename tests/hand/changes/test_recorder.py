@@ -1,6 +1,7 @@
 """A Hand knows what a model has changed, and takes back that and nothing else."""
 
 import os
+import random
 import shutil
 import subprocess
 
@@ -93,6 +94,31 @@ def test_every_kind_of_change_is_shown_undone_and_redone(work, site):
     assert {each["standing"] for each in work.shown().values()} == {"undone"}
     assert work.undo().result["changed"] == 0
     assert work.undo(redo=True).state == "succeeded" and tree(site) == after
+
+
+def test_random_commands_are_undone_and_redone_exactly(laptop, study, work, site):
+    chance = random.Random(0)
+    steps = ("echo $$ > {}", "rm -rf {}", "mkdir -p {}", "mv {} {}", "ln -s {} {}", "ln {} {}")
+    steps += ("chmod 750 {}", "cp -r {} {}", "echo x >> {}")
+
+    def step():
+        names = ("/".join(chance.choices(("a", "lib", "c"), k=chance.randint(1, 2))) for _ in "12")
+        return chance.choice(steps).format(*names)
+
+    for _ in range(12):
+        work, before = Work(laptop, study), tree(site)
+        lines = ["; ".join(step() for _ in range(6)) for _ in range(2)]
+        for line in lines:
+            work.run(f"{line}; true", cwd="site")
+        after = tree(site)
+        assert not work.undo().error and tree(site) == before, lines
+        assert not work.undo(redo=True).error and tree(site) == after, lines
+
+
+def test_a_write_through_a_hard_link_is_undone_under_both_names(work, site):
+    before = tree(site)
+    work.run("ln a lib/second; echo x >> lib/second", cwd="site")
+    assert not work.undo().error and tree(site) == before
 
 
 def test_an_edit_between_two_calls_is_the_owners_even_in_the_same_file(work, site):
@@ -209,6 +235,13 @@ def test_limits_are_said_and_kept(shed, laptop):
     eventually(lambda: not work.shown())
     assert last.undo().result["changed"] == 1
     assert work.undo().error.code == "not_found"
+
+
+def test_records_expire(shed):
+    shed, work = shed(undo_days=0.00001)
+    work.run("head -c 500000 /dev/urandom > file", cwd="site")
+    eventually(lambda: not work.shown())
+    eventually(lambda: (shed.state / "changes/records.db").stat().st_size < 200_000)
 
 
 def test_a_recording_goes_on_through_a_restart_and_outlasts_a_crash(shed, laptop):

@@ -128,6 +128,8 @@ class Tracker:
                 assert ignores
                 ignores.covers(folder, is_folder=True)  # It learns the rules on the way down.
             self._survey(last := path, found, ignores, check)
+        if top not in heard and any(facts.st_nlink > 1 for facts in found.facts.values()):
+            return self._update({top}, record, check)  # Only one of its names was heard of.
         if top in heard:
             self._count, self._bytes = len(found.old), _kept_bytes(found.old)
         others = self._bytes - _kept_bytes(found.old)
