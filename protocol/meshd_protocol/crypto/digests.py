@@ -72,7 +72,9 @@ def subject(args: dict[str, Any], longest: int | None = None) -> str:
         return f"{shown} to {place}{''.join(flags)}"
     if args.keys() == {"host", "run"}:
         return f"{args['host']} for {args['run']}"
-    subjects = map(args.get, ("command", "path", "url", "peer", "approval", "message", "query"))
+    subjects = map(
+        args.get, ("command", "path", "url", "peer", "approval", "message", "work", "query")
+    )
     return str(next(filter(None, subjects), ""))
 
 
