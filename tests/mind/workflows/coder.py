@@ -1,4 +1,7 @@
-"""A coding agent for tests. The last line of each prompt is a shell line, which it asks to run."""
+"""A coding agent for tests. The last line of each prompt is a shell line, which it asks to run.
+
+With NEEDS_LOGIN it opens no session until it is told to log in.
+"""
 
 import asyncio
 import os
@@ -7,18 +10,29 @@ import acp
 from acp import schema
 
 KINDS = ("allow_always", "allow_once", "reject_once")
+METHODS = [
+    {"id": "browser", "name": "In a browser"},
+    {"id": "other", "name": "Another key", "type": "env_var", "vars": [{"name": "OTHER"}]},
+    {"id": "key", "name": "A key", "type": "env_var", "vars": [{"name": "KEY"}]},
+]
 
 
 class Coder:
     prompts = 0
+    logged_in = "NEEDS_LOGIN" not in os.environ
 
     def on_connect(self, client):
         self.client = client
 
     async def initialize(self, protocol_version, **_):
-        return schema.InitializeResponse(protocol_version=protocol_version)
+        return {"protocolVersion": protocol_version, "authMethods": METHODS}
+
+    async def authenticate(self, method_id, **_):
+        self.logged_in, os.environ["METHOD"] = True, method_id
 
     async def new_session(self, cwd, **_):
+        if not self.logged_in:
+            raise acp.RequestError.auth_required()
         assert cwd == os.getcwd()
         return schema.NewSessionResponse(session_id="one")
 
@@ -36,6 +50,9 @@ class Coder:
         if said == "allow_once":
             shell = await asyncio.create_subprocess_shell(line, stdin=-3, stdout=-1, stderr=-2)
             said = (await shell.communicate())[0].decode().strip()
+        status = "completed" if answer.outcome.option_id == "allow_once" else "failed"
+        end = {"session_update": "tool_call_update", "tool_call_id": "a", "status": status}
+        await self.tell(schema.ToolCallProgress(**end))
         for text in (f"Prompt {self.prompts}: ", said):
             content = schema.TextContentBlock(type="text", text=text)
             await self.tell(

@@ -23,6 +23,10 @@ def desk(tmp_path_factory):
             "env": {"KEY": "hush"},
         }
     }
+    locked = {**agents["coder"], "env": {"NEEDS_LOGIN": "1"}}
+    agents["locked"] = locked
+    agents["keyed"] = locked | {"env": {"NEEDS_LOGIN": "1", "KEY": "hush"}}
+    agents["lent"] = locked | {"auth": "browser", "login": ["~/.coder/login"]}
     agents["broken"] = {"command": "sh", "args": ["-c", "echo Not JSON; echo No key. >&2; exit 3"]}
     with desk.config.open("a") as file:
         file.write(tomlkit.dumps({"agents": agents}))

@@ -16,6 +16,7 @@ from meshd_nodes.hand.sandbox.alarm import Alarm
 from meshd_nodes.hand.sandbox.guards import Guards
 from meshd_nodes.hand.sandbox.homes import PrivateFolders
 from meshd_nodes.hand.sandbox.index import Indexes
+from meshd_nodes.hand.sandbox.logins import lent_files
 from meshd_nodes.hand.sandbox.settings import Setting, owner_settings
 from meshd_nodes.hand.sandbox.view import FileView, Sight
 from meshd_nodes.mesh.device import Device
@@ -57,8 +58,9 @@ class Sandbox:
         evaluator: Evaluator,
         verdict: Verdict,
         confined_to: str,
+        lent: Collection[str] = (),
     ) -> None:
-        """With `confined_to`, the command may write only in that folder."""
+        """With `confined_to`, the command may write only in that folder. It may read `lent`."""
         self.new_settings: list[str] = []  # Known once `notes` has been asked.
         self.kill: Callable[[], None] = lambda: None
         self.started: Callable[[], None] = lambda: None  # Releases what only its start needs.
@@ -73,6 +75,7 @@ class Sandbox:
         self._evaluator = evaluator
         self._verdict = verdict
         self._confined_to = confined_to
+        self._lent = lent
         self._token = trio.lowlevel.current_trio_token()
 
     def wrap(
@@ -248,4 +251,5 @@ class Sandbox:
                 fits = not view.place_of(path) or (masked and not os.path.islink(path))
             if fits and not (is_denied(path) or is_denied(os.path.realpath(path))):
                 shown[path] = setting
+        shown |= lent_files(view, self._lent)
         return {p: s for p, s in shown.items() if not any(within(p, q) for q in shown if q != p)}

@@ -10,6 +10,7 @@ from attrs import evolve, frozen
 from meshd_nodes.hand.paths import within
 from meshd_nodes.hand.runs.run import Run
 from meshd_nodes.hand.runs.toolbox import Tool
+from meshd_nodes.hand.sandbox.logins import lent_files
 from meshd_nodes.hand.threads import read_in_thread
 from meshd_nodes.hand.tools.agent_settings import AgentSettings
 from meshd_nodes.hand.tools.context import ToolContext
@@ -22,7 +23,7 @@ from meshd_protocol.workflows.agents import PREFIX, AgentStep
 
 _SAYS: Final = {
     "start": "Start the agent {name}. It can run any command, and its caller can send it more."
-    "\nProgram: {program}\nTask:\n{text}",
+    "\nProgram: {program}{login}\nTask:\n{text}",
     "prompt": "Tell the agent {name}, which is running:\n{text}",
     "permission": "",  # Its arguments say it all, and they are what is signed.
 }
@@ -72,18 +73,22 @@ def tool(context: ToolContext, name: str, settings: AgentSettings) -> Tool:
                 "device, allow the folder where it is installed: "
                 "meshd policy allow PEER --path FOLDER",
             )
+        if run.arguments.asked.step == "start" and run.verdict.sandboxed:
+            lent_files(commands.view(run), settings.lent)
 
     async def preview(run: Run, may_read: bool) -> str:
         asked: AgentStep = run.arguments.asked  # The environment is left out: it may hold a key.
+        login = f"\nIt can read your login: {', '.join(settings.login)}" if settings.login else ""
         return _SAYS[asked.step].format(
-            name=name, program=shlex.join(settings.argv), text=asked.text
+            name=name, program=shlex.join(settings.argv), login=login, text=asked.text
         )
 
     async def perform(launch: _Launch, run: Run) -> None:
         if launch.asked.step == "start":
             # A session needs an absolute folder, which only this Hand knows.
-            run.output.append(STDOUT, json.dumps({"cwd": run.verdict.path}).encode() + b"\n")
-            await commands.perform(evolve(launch, stdin="open"), run)
+            setup = {"cwd": run.verdict.path, "auth": settings.auth, "variables": [*settings.env]}
+            run.output.append(STDOUT, json.dumps(setup).encode() + b"\n")
+            await commands.perform(evolve(launch, stdin="open"), run, lent=settings.lent)
 
     described = (tools.description(AgentStep), tools.schema(AgentStep))
     info = ToolInfo(PREFIX + name, *described, tools.Reach.COMMAND.value, streams=True)

@@ -15,6 +15,8 @@ class AgentSettings:
     command: str
     args: list[str] = Factory(list)
     env: dict[str, str] = Factory(dict)
+    login: list[str] = Factory(list)  # Files of the owner's that its sandbox shows.
+    auth: str = ""  # The id of one of the ways to log in that it offers.
     hosts: list[str] = Factory(list)  # Most agents call a model of their own.
     network: bool = False
     sandbox: bool = True
@@ -27,8 +29,13 @@ class AgentSettings:
         anchored = plain or os.path.isabs(os.path.expanduser(self.command))
         require(anchored, "command", "must be a program's name, or start with / or ~/")
         require(all(name and "=" not in name for name in self.env), "env", "has an invalid name")
-        words = [self.command, *self.args, *self.env, *self.env.values()]
+        words = [self.command, *self.args, *self.env, *self.env.values(), *self.login]
         require("\0" not in "".join(words), "command", "and its settings cannot hold a NUL")
+        require(all(map(os.path.isabs, self.lent)), "login", "takes files that start with / or ~/")
+
+    @property
+    def lent(self) -> list[str]:
+        return [os.path.normpath(os.path.expanduser(path)) for path in self.login]
 
     @property
     def argv(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""Whatever an agent's request for permission holds, it is shown whole or refused."""
+"""Whatever an agent's request for permission holds, it is shown whole or refused. So are steps."""
 
 import json
 from types import SimpleNamespace
@@ -7,6 +7,7 @@ import pytest
 
 from meshd_nodes.client.outcome import Output
 from meshd_nodes.mind.workflows.agents.acp import AcpSession, Listener
+from meshd_protocol.errors import MeshError
 
 OPTIONS = [{"optionId": k, "name": k, "kind": k} for k in ("allow_once", "reject_once")]
 
@@ -42,7 +43,7 @@ async def ask(raw_input, *, told_before):
         shown.append(what)
         return True
 
-    assert await AcpSession(agent).prompt("Go", Listener(len, len, may)) == "end_turn"
+    assert await AcpSession(agent).prompt("Go", Listener(len, len, len, may)) == "end_turn"
     return shown, agent.told[1]["result"]["outcome"]["optionId"]
 
 
@@ -66,3 +67,30 @@ async def test_odd_input_is_shown(raw_input, end, told_before):
 )
 async def test_what_is_too_long_to_show_is_refused(raw_input):
     assert await ask(raw_input, told_before=False) == ([], "reject_once")
+
+
+async def test_each_step_is_told_once_with_all_that_its_updates_said():
+    def update(id, kind="tool_call_update", /, **more):
+        update = {"sessionUpdate": kind, "toolCallId": id, **more}
+        return {"method": "session/update", "params": {"sessionId": "s", "update": update}}
+
+    change = {"type": "diff", "path": "/site/a", "newText": "x"}
+    messages = [
+        update("a", "tool_call", title="bash", kind="execute", rawInput={}),
+        update("b", "tool_call", title="Write", content=[change], status="completed"),
+        update("c", "tool_call", title="sleep 9\n\x1b[2J", rawInput={"command": "sleep 9"}),
+        update("a", status="in_progress", rawInput={"command": "rm -r build"}),
+        update("a", status="failed", title="Tidy up"),
+        update("d", status="completed", title="x" * 1000),
+        {"id": 0, "error": {"code": 1}},
+    ]
+    steps = []
+    with pytest.raises(MeshError):
+        session = AcpSession(Agent(map(json.dumps, messages)))
+        await session.prompt("Go", Listener(len, len, steps.append, None))
+    assert steps == [
+        "Write (/site/a)  [completed]",
+        "execute Tidy up (rm -r build)  [failed]",
+        "x" * 300 + "…  [completed]",
+        r"sleep 9\n\x1b[2J  [unfinished]",
+    ]

@@ -117,6 +117,41 @@ def test_an_agent_that_breaks_is_reported_in_its_own_words(mind, desk):
     watch.until(lambda view: view.current and not view.head.calls)
 
 
+def test_it_is_logged_in_by_the_method_that_its_key_fits_and_no_other(mind):
+    keyed, locked = (ask(mind, "echo $METHOD", agent) for agent in ("keyed", "locked"))
+    assert keyed.ended()["text"] == "Prompt 1: key"
+    keyed.request("stop")
+    refusal = locked.ended()["error"]["message"]
+    assert "Authentication required" in refusal and "`login`" in refusal
+    assert refusal.endswith("browser, other, key.")
+
+
+def test_a_lent_login_is_read_only_and_for_the_agent_alone(mind, desk, script):
+    def refusal():
+        watch = ask(mind, "true", "lent", mode="normal")
+        return watch.ended()["error"]["message"]
+
+    assert "~/.coder/login cannot be lent, since that is not a file" in refusal()
+    (login := desk.home / ".coder/login").parent.mkdir()
+    login.with_name("history").touch()
+    login.symlink_to(desk.state / "identity")
+    assert "meshd's own state" in refusal()
+    login.unlink()
+    login.write_text("token")
+    govern(desk, NAMED, *VISIBLE, {"effect": "deny", "path": str(login.parent)})
+    assert "a rule closes it" in refusal()
+
+    govern(desk, NAMED, *VISIBLE)
+    line = "cd ~/.coder; echo $METHOD $(ls) $(cat login); echo new > login"
+    job = Call("delegate", device="desk", agent="lent", task=line)
+    script.script(job, shell("cat ~/.coder/login"), "Done.")
+    watch = mind.ask(mode="auto")
+    watch.ended(), watch.request("stop")
+    of_agent, of_command = script.requests[-1].results
+    assert "browser login token" in of_agent and "Read-only" in of_agent
+    assert "token" not in of_command and login.read_text() == "token"
+
+
 def test_a_program_that_the_sandbox_hides_is_refused_with_the_remedy(mind, desk):
     govern(desk, NAMED, {"effect": "deny", "path": os.path.dirname(sys.executable)})
     assert "its sandbox does not show" in ask(mind, "true").ended()["error"]["message"]
@@ -164,8 +199,11 @@ def test_it_needs_no_model_and_a_stop_says_that_it_was_ended(mind, desk):
     (desk.state / "model.toml").unlink()
     flags = ("--on", "desk:site", "--mode", "auto")
     assert desk.json("agent", "ask", "coder", *flags, "echo one")["text"] == "Prompt 1: one"
+    step = "coder: Run a line  [completed]"
+    assert step in desk.cli("ask", "--in", "last", "true").stderr
+    assert desk.cli("history", "last").stdout.count(step) == 2
     ended = desk.json("ask", "--in", "last", "echo two")
-    assert ended["text"] == "Prompt 2: two"
+    assert ended["text"] == "Prompt 3: two"
     assert desk.json("compact", "last")["error"]["code"] == "no_model"
     said = desk.cli("stop", "last", check=True).stdout
     assert said == f"Stopped 1 background run of {ended['conversation']}.\n" and not coders(desk)

@@ -69,10 +69,17 @@ class Commands:
         if not run.decided.program:
             raise await read_before_start(run.arguments.timeout, self._not_found, run)
 
-    async def perform(self, arguments: tools.Run, run: Run, exempt: Collection[str] = ()) -> Any:
+    async def perform(
+        self,
+        arguments: tools.Run,
+        run: Run,
+        exempt: Collection[str] = (),
+        lent: Collection[str] = (),
+    ) -> Any:
         """Run the command to its end, and give the run its output and exit code.
 
         `exempt` are guarded folders of git's that it may write in, from a home of its own.
+        `lent` are files of the owner's that it may read.
         """
         base, program, folder = self._environment, run.decided.program, run.verdict.path
         argv = arguments.argv or [os.path.basename(program), "-c", "--", arguments.command]
@@ -84,7 +91,7 @@ class Commands:
             MARK_VARIABLE: str(run.entry.mark),
         }
         if run.verdict.sandboxed:
-            await self._sandboxed.perform(run, arguments, argv, environment, exempt)
+            await self._sandboxed.perform(run, arguments, argv, environment, exempt, lent)
         else:
             process = await start_process(run, argv, program, folder, environment, arguments.stdin)
             await RunProcess(process, run, self._device, self.discard).wait()
@@ -110,11 +117,15 @@ class Commands:
             it for it in folders if is_trusted(it, run.evaluator.policy.writable)
         )
 
+    def view(self, run: Run) -> FileView:
+        """What the run's sandbox would show."""
+        return FileView(run.evaluator, run.verdict.path, self._environment.toolchains)
+
     def hidden_program(self, run: Run) -> str:
         """The program, or what it links to, if the run's sandbox would not show that file."""
         if not run.verdict.sandboxed:
             return ""
-        view = FileView(run.evaluator, run.verdict.path, self._environment.toolchains)
+        view = self.view(run)
         folder, name = os.path.split(run.decided.program)
         paths = (
             os.path.join(os.path.realpath(folder), name),

@@ -59,6 +59,7 @@ class SandboxedCommands:
         argv: list[str],
         environment: dict[str, str],
         exempt: Collection[str],
+        lent: Collection[str],
     ) -> None:
         """Run `argv` to its end. The result names new settings of git or an editor, if any."""
         device, verdict = self._device, run.verdict
@@ -75,7 +76,8 @@ class SandboxedCommands:
             self._homes.using(run.caller, run.call, fresh=bool(exempt)) as folders,
         ):
             parts = (device, self._base, self._indexes, folders)
-            with closing(Sandbox(*parts, run.evaluator, verdict, arguments.within)) as sandbox:
+            sandbox = Sandbox(*parts, run.evaluator, verdict, arguments.within, lent)
+            with closing(sandbox):
                 wrapper = await read_in_thread(
                     sandbox.wrap, environment, len(argv), exempt, network
                 )

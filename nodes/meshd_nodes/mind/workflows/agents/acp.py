@@ -13,7 +13,9 @@ from pydantic import BaseModel, ValidationError
 
 from meshd_nodes.client.asynchronous import AsyncRun
 from meshd_nodes.client.outcome import Output
+from meshd_nodes.mind.workflows.agents.login import AUTH_REQUIRED, Methods, Setup
 from meshd_nodes.mind.workflows.agents.permission_text import in_words
+from meshd_nodes.mind.workflows.agents.steps import Step, Steps, has_ended, step_line
 from meshd_protocol import RELEASE
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import size_text, well_formed
@@ -26,11 +28,19 @@ _NO_SUCH_METHOD: Final = {"code": -32601, "message": "Method not found"}
 
 
 class Listener(NamedTuple):
-    """Hears an agent's text and the titles of its steps, and says whether it may take one."""
+    """Hears an agent's text and its steps, and says whether it may take one.
+
+    `does` gets a step's title when it begins, and `did` one line about it when it is over.
+    """
 
     says: Callable[[str], None]
     does: Callable[[str], None]
+    did: Callable[[str], None]
     may: Callable[[str], Awaitable[bool]]
+
+
+class _NoLogin(MeshError):
+    """The agent refuses a request because it is not logged in."""
 
 
 class AcpSession:
@@ -47,26 +57,44 @@ class AcpSession:
         self._notes: list[str] = []  # The Hand's lines among those, until someone listens.
         self._listener: Listener | None = None
         self._id = ""
-        self._calls: dict[str, dict[str, Any]] = {}  # A request may name one by its id only.
+        self._steps = Steps()
+        self._methods = Methods()
 
     async def open(self) -> None:
-        folder = (await self._receive()).get("cwd", "")
+        try:
+            setup = Setup.model_validate(await self._receive())
+        except ValidationError:
+            raise MeshError(Code.INVALID, "Its Hand did not say how it is set up.") from None
         client = schema.Implementation(name="meshd", version=RELEASE)
         hello = schema.InitializeRequest(protocol_version=PROTOCOL_VERSION, client_info=client)
-        version = (await self._request("initialize", hello)).get("protocolVersion")
-        if version != PROTOCOL_VERSION:
+        offer = await self._request("initialize", hello)
+        if (version := offer.get("protocolVersion")) != PROTOCOL_VERSION:
             raise MeshError(
                 Code.VERSION, f"It speaks version {version!r:.20} of ACP, not {PROTOCOL_VERSION}."
             )
-        new = schema.NewSessionRequest(cwd=str(folder), mcp_servers=[])
+        self._methods = Methods.read(offer.get("authMethods"))
+        try:
+            await self._begin(setup.cwd, setup.auth)
+        except _NoLogin:  # Only now, since logging in may replace a login that it has.
+            if setup.auth or not (method := self._methods.with_variables(setup.variables)):
+                raise
+            await self._begin(setup.cwd, method)
+
+    async def _begin(self, folder: str, method: str) -> None:
+        if method:
+            await self._request("authenticate", schema.AuthenticateRequest(method_id=method))
+        new = schema.NewSessionRequest(cwd=folder, mcp_servers=[])
         self._id = str((await self._request("session/new", new)).get("sessionId"))
 
     async def prompt(self, text: str, listener: Listener) -> str:
         """Give the agent a task, and wait until it stops. Returns ACP's reason for that."""
-        self._calls.clear()
         said = schema.TextContentBlock(type="text", text=text)
         request = schema.PromptRequest(session_id=self._id, prompt=[said])
-        return str((await self._request("session/prompt", request, listener)).get("stopReason"))
+        try:
+            return str((await self._request("session/prompt", request, listener)).get("stopReason"))
+        finally:
+            for step in self._steps.abandon():
+                listener.did(step_line(step))
 
     async def _request(
         self, method: str, params: BaseModel, listener: Listener | None = None
@@ -81,16 +109,22 @@ class AcpSession:
                 await self._send(id=message["id"], **await self._answer(message, listener))
         if isinstance(result := message.get("result"), dict):
             return result
-        complaint = json.dumps(message.get("error"), ensure_ascii=False)
-        raise MeshError(Code.FAILED, f"It refused {method}: {well_formed(complaint):.1000}")
+        if "result" in message and method == "authenticate":  # Some answer with null.
+            return {}
+        error = message.get("error")
+        said = f"It refused {method}: {well_formed(json.dumps(error, ensure_ascii=False)):.1000}"
+        code = error.get("code") if isinstance(error, dict) else None
+        if code == AUTH_REQUIRED or method == "authenticate":
+            raise _NoLogin(Code.FAILED, f"{said}\n{self._methods.remedy}")
+        raise MeshError(Code.FAILED, said)
 
     def _hear(self, params: object, listener: Listener | None) -> None:
         with suppress(ValidationError):  # Perhaps a newer kind of update.
             update = schema.SessionNotification.model_validate(params).update
-            if isinstance(update, schema.ToolCallStart | schema.ToolCallProgress):
-                self._learn(update)
             if listener and isinstance(update, schema.ToolCallStart):
                 listener.does(well_formed(update.title))
+            if isinstance(update, schema.ToolCallStart | schema.ToolCallProgress):
+                self._learn(update, listener)
             elif listener and isinstance(update, schema.AgentMessageChunk):
                 listener.says(well_formed(getattr(update.content, "text", "")))
 
@@ -102,19 +136,20 @@ class AcpSession:
             request = schema.RequestPermissionRequest.model_validate(message.get("params"))
             # Never "always": the next time must be asked for, too.
             options = {option.kind: option.option_id for option in request.options}
-            call = self._learn(request.tool_call)
+            call = self._learn(request.tool_call, listener)
             what = await trio.to_thread.run_sync(in_words, call, abandon_on_cancel=True)
             allowed = what and "allow_once" in options and listener and await listener.may(what)
             if chosen := options.get("allow_once" if allowed else "reject_once"):
                 outcome = {"outcome": "selected", "optionId": chosen}
         return {"result": {"outcome": outcome}}
 
-    def _learn(self, call: schema.ToolCall | schema.ToolCallUpdate) -> dict[str, Any]:
-        known = self._calls.setdefault(call.tool_call_id, {})
-        known |= _plain(call)
-        if known.get("status") in ("completed", "failed"):
-            del self._calls[call.tool_call_id]
-        return known
+    def _learn(
+        self, call: schema.ToolCall | schema.ToolCallUpdate, listener: Listener | None
+    ) -> Step:
+        step = self._steps.learn(_plain(call))
+        if listener and has_ended(step):
+            listener.did(step_line(step))
+        return step
 
     async def _send(self, **message: object) -> None:
         await self._run.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")

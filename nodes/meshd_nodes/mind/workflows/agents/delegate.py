@@ -15,6 +15,7 @@ from meshd_nodes.mind.turns.turn import Turn
 from meshd_nodes.mind.workflows.agents.worker import Worker, Workers
 from meshd_nodes.mind.workflows.calls import failure, make_call, plan, task_of
 from meshd_nodes.mind.workflows.places import pinned
+from meshd_protocol.conversation.events import Noted
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.links import Problem
 from meshd_protocol.text import well_formed
@@ -91,7 +92,7 @@ class Delegation:
             elif refusal := await worker.authorize(use.calls, "prompt", task):
                 worker.rest()
                 return Outcome.refusal(refusal)
-            ending = await _prompt(use, worker, task, reply)
+            ending = await _prompt(use, agent, worker, task, reply)
             await use.calls.end_recording(place.device, worker.task)
         except BaseException as error:
             worker.kill()  # It may be in the middle of anything.
@@ -124,8 +125,8 @@ def _offer(turn: TurnContext, offers: Offers) -> str | None:
     return f"Agents for `delegate`: {agents}." if agents else None
 
 
-async def _prompt(use: OwnCall, worker: Worker, task: str, reply: Clip) -> str:
-    """Show the agent's work live, and add its words to `reply`. Returns why it stopped."""
+async def _prompt(use: OwnCall, agent: str, worker: Worker, task: str, reply: Clip) -> str:
+    """Show the agent's work, log its steps, and add its words to `reply`. Returns why it ended."""
     from meshd_nodes.mind.workflows.agents.acp import Listener
 
     show = partial(use.turn.conversation.stream, use.id, output=True)
@@ -142,7 +143,10 @@ async def _prompt(use: OwnCall, worker: Worker, task: str, reply: Clip) -> str:
         show(f"\n[{title}]\n")
         apart = b"\n\n" if reply.size else b""
 
+    def did(step: str) -> None:
+        use.turn.conversation.append(Noted(text=f"{agent}: {step}"))
+
     async def may(what: str) -> bool:
         return not await worker.authorize(use.calls, "permission", what)
 
-    return await worker.prompt(task, Listener(says, does, may))
+    return await worker.prompt(task, Listener(says, does, did, may))

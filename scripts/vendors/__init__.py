@@ -1,0 +1,1 @@
+"""meshd with the real Claude Code, Codex, Gemini CLI and opencode. `scripts/interop` runs this."""
