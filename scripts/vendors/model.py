@@ -112,7 +112,7 @@ class VendorModel:
 
 class _Handler(scripted_model._Handler):
     def do_GET(self):
-        self._send(Status(404))
+        self._send(Status(426))  # Codex then uses no WebSocket.
 
     def do_POST(self):
         raw = self.rfile.read(int(self.headers["Content-Length"]))

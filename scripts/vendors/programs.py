@@ -8,6 +8,7 @@ from tests.scripted_model import Call
 from vendors.model import TASK
 
 KEY = "sk-scripted-key"
+_PATCH = "apply_patch <<'END'\n*** Begin Patch\n*** Add File: {}\n+{}\n*** End Patch\nEND\n"
 
 
 class Program(NamedTuple):
@@ -15,6 +16,7 @@ class Program(NamedTuple):
     key: str  # The variable for a key.
     login: dict[str, object]  # Files in the home folder, and what they hold.
     shell: Callable[[str], Call]  # Its own tool for a command.
+    write: Callable[[str, str], Call]  # And for a new file: its path and its one line.
     worker: dict[str, object]  # Its table in config.toml.
     add_server: list[str]  # The manual's command, up to meshd's own words.
     client: list[str]  # Does TASK.
@@ -29,6 +31,7 @@ def claude(url):
         key="ANTHROPIC_API_KEY",
         login={".claude/.credentials.json": {"claudeAiOauth": login}},
         shell=lambda line: Call("Bash", command=line),
+        write=lambda path, line: Call("Write", file_path=path, content=f"{line}\n"),
         worker={"command": "claude-code-acp"},
         add_server=["claude", "mcp", "add", "--scope", "user", "meshd", "--"],
         client=["claude", "-p", TASK],
@@ -41,8 +44,7 @@ def codex(url):
     def options(*settings):
         return [word for setting in settings for word in ("-c", setting)]
 
-    provider = f'{{name="scripted", base_url="{url}/v1", requires_openai_auth=true}}'
-    model = options(f"model_providers.own={provider}", "model_provider=own", "model=scripted")
+    model = options(f"openai_base_url={url}/v1", "model=scripted")
     server = ("required=true", "default_tools_approval_mode=approve")
     unsandboxed = options("sandbox_mode=danger-full-access", "approval_policy=untrusted")
     of_meshd = options(*(f"mcp_servers.meshd.{setting}" for setting in server))
@@ -51,6 +53,7 @@ def codex(url):
         key="CODEX_API_KEY",
         login={".codex/auth.json": {"OPENAI_API_KEY": KEY}},
         shell=lambda line: Call("exec_command", cmd=line),
+        write=lambda path, line: Call("exec_command", cmd=_PATCH.format(path, line)),
         worker={"command": "codex-acp", "args": [*model, *unsandboxed]},
         add_server=["codex", "mcp", "add", "meshd", "--"],
         client=["codex", "exec", "--skip-git-repo-check", *model, *of_meshd, TASK],
@@ -63,6 +66,7 @@ def gemini(url):
         key="GEMINI_API_KEY",
         login={".gemini/.env": f"GEMINI_API_KEY={KEY}\n"},
         shell=lambda line: Call("run_shell_command", command=line),
+        write=lambda path, line: Call("write_file", file_path=path, content=f"{line}\n"),
         worker={"command": "gemini", "args": ["--acp", "--model", "scripted"]},
         add_server=["gemini", "mcp", "add", "--scope", "user", "--trust", "meshd"],
         client=["gemini", "--model", "scripted", "-p", TASK],
@@ -80,6 +84,7 @@ def opencode(url):
         key="ANTHROPIC_API_KEY",
         login={".local/share/opencode/auth.json": {"anthropic": {"type": "api", "key": KEY}}},
         shell=lambda line: Call("bash", command=line, description="Run it"),
+        write=lambda path, line: Call("write", filePath=path, content=f"{line}\n"),
         worker={"command": "opencode", "args": ["acp"]},
         add_server=["opencode", "mcp", "add", "meshd", "--"],
         client=["opencode", "run", TASK],

@@ -82,3 +82,6 @@ def test_client(program, desk, model):
     assert len(asked) == 1 and (desk.site / "made").read_text() == "once\n"
     assert "image/jpeg" in last.raw and last.raw.count("/9j/") == 1  # A picture, and no text of it.
     assert not [name for name, schema in last.tools.items() if "anyOf" in schema]
+    assert "+once" in desk.cli("diff", "mcp", check=True).stdout
+    desk.cli("undo", "mcp", "--yes", check=True)
+    assert not [*desk.site.iterdir()]

@@ -5,38 +5,50 @@ import tomlkit
 
 from tests.mind.workflows.rig import govern
 from vendors.model import TASK, VendorModel
-from vendors.programs import KEY, PROGRAMS, write_files
+from vendors.programs import KEY, PROGRAMS, codex, gemini, opencode, write_files
 
 
-@pytest.mark.parametrize("logs_in_with", ["key", "login"])
-@pytest.mark.parametrize("program", PROGRAMS)
-def test_worker(program, logs_in_with, desk, model, installed):
-    program = program(model.url)
-    agent = program.worker | {"env": program.env, "hosts": [model.host]}
-    if logs_in_with == "key":
-        agent["env"] |= {program.key: KEY}
-    else:
-        write_files(desk.home, program.login)
-        agent["login"] = [f"~/{name}" for name in program.login]
+def set_up(desk, installed, agent):
     with desk.config.open("a") as file:
         file.write(tomlkit.dumps({"agents": {"coder": agent}}))
     rules = {"effect": "allow", "tool": "agent.coder"}, {"effect": "allow", "path": str(installed)}
     govern(desk.up(), *rules)
 
+
+@pytest.mark.parametrize("logs_in_with", ["key", "login"])
+@pytest.mark.parametrize("make", PROGRAMS)
+def test_worker(make, logs_in_with, desk, model, installed):
+    program = make(model.url)
+    agent = program.worker | {"env": program.env, "hosts": [model.host]}
+    if logs_in_with == "key":
+        agent["env"] |= {program.key: KEY}
+        if make is codex:
+            agent["args"] += ["-c", "cli_auth_credentials_store=ephemeral"]
+            agent["args"] += ["-c", "features.shell_snapshot=false"]
+    else:
+        write_files(desk.home, program.login)
+        agent["login"] = [f"~/{name}" for name in program.login]
+        if make is gemini:
+            agent["auth"] = "gemini-api-key"
+        if make is opencode:
+            agent["env"] |= {"OPENCODE_PERMISSION": '{"edit": "ask", "bash": "ask"}'}
+    asks = not (make is opencode and logs_in_with == "key")
+    set_up(desk, installed, agent)
+
     with VendorModel() as unnamed:
-        fetch = f"curl -s -m 9 -o /dev/null -w %{{http_code}} {unnamed.url}"
-        model.steps = [program.shell("echo 42 > made"), program.shell(f"{fetch} > status")]
-        done = desk.cli("agent", "ask", "coder", "--on", "desk:site", "--mode", "auto", TASK)
-    print(
-        done.stdout,
-        done.stderr,
-        model.requests and model.requests[-1].results,
-        desk.cli("audit").stdout,
-    )
-    assert done.returncode == 0 and done.stdout.endswith("All done.\n"), done.stderr
-    assert KEY in str(model.requests[0].headers)
-    assert (desk.site / "made").read_text() == "42\n"
-    assert (desk.site / "status").read_text() != "404"  # What that server would have said.
+        fetch = f"curl -s -m 9 -o /dev/null -w %{{http_code}} {unnamed.url} > status"
+        model.steps = [program.write(str(desk.site / "written"), "hello"), program.shell(fetch)]
+        flags = ("--on", "desk:site", "--mode", "auto")
+        done = desk.cli("agent", "ask", "coder", *flags, TASK, check=True, timeout=180)
+    assert "All done." in done.stdout and KEY in str(model.requests[0].headers)
+    assert (desk.site / "status").read_text() == "502"  # The proxy's: that port is not in `hosts`.
+    assert done.stderr.count("agent.coder (permission") == (2 if asks else 0)
     for shown in (done.stderr, desk.cli("history", "last").stdout):
-        steps = [line for line in shown.splitlines() if line.strip().startswith("coder: ")]
-        assert len(steps) == 2 and "echo 42 > made" in steps[0] and "completed" in steps[0]
+        wrote, ran = (line for line in shown.splitlines() if line.strip().startswith("coder: "))
+        assert "written" in wrote and "curl" in ran and ran.endswith("[completed]")
+    kept = (path for path in (desk.state / "homes").rglob("*") if path.is_file())
+    assert not [path for path in kept if KEY.encode() in path.read_bytes()]
+
+    assert "+hello" in desk.cli("diff", "last", check=True).stdout
+    desk.cli("undo", "last", "--yes", check=True)
+    assert not [*desk.site.iterdir()]

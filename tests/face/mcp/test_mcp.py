@@ -11,6 +11,9 @@ import pytest
 import trio
 from mcp import Client, StdioServerParameters, types
 
+from meshd_nodes.face.mcp.catalogue import McpCatalogue
+from meshd_protocol.messages.runs import ToolInfo
+from meshd_protocol.model_tools import model_tools
 from tests.devices import eventually, is_alive, pair
 from tests.pictures import opened, photo
 from tests.policies import answer, set_policy, waiting
@@ -116,6 +119,15 @@ async def test_no_result_is_json_other_than_an_object(laptop, study):
             with pytest.raises(json.JSONDecodeError):
                 json.loads(await call(tool, **arguments))
             assert not call.failed
+
+
+def test_branches_at_a_schemas_root_are_listed_as_one_object():
+    by = [{"properties": {key: {"type": "string"}}, "required": [key]} for key in ("id", "name")]
+    catalogue = McpCatalogue()
+    catalogue.tools = model_tools({"study": [ToolInfo("a.find", "", {"anyOf": by}, "named")]}, {})
+    tool = catalogue.listed()[0]
+    assert "anyOf" in tool.description and "anyOf" not in tool.input_schema
+    assert {*tool.input_schema["properties"]} == {"device", "id", "name"}
 
 
 async def test_an_image_reaches_the_client_as_an_image(laptop, study):

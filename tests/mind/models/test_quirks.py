@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from meshd_nodes.mind.models import Message, Prompt, ToolCall, ToolResult, ToolSpec
 from meshd_nodes.mind.models.discovery import described
-from meshd_nodes.mind.models.schemas import portable, simplest
+from meshd_protocol.model_schemas import portable, simplest
 from tests.mind.models.asker import HELLO, LOOK, answered
 from tests.scripted_model import Call, Cut, Raw, Say, Status, Think
 
@@ -110,7 +110,7 @@ JUNK = st.recursive(
 
 @given(st.dictionaries(WORDS, JUNK, max_size=4))
 def test_any_schema_becomes_one_that_can_be_sent(schema):
-    sent = portable(ToolSpec("a", "", schema)).schema
+    sent = portable("", schema)[1]
     assert sent["type"] == "object"
     assert not {"anyOf", "allOf", "$ref"} & {*sent}
     simple = simplest(sent, sent)

@@ -12,6 +12,7 @@ from meshd_protocol import methods, model_tools, tools
 from meshd_protocol.errors import Code, MeshError, nearest
 from meshd_protocol.messages.links import Empty
 from meshd_protocol.messages.runs import ToolInfo
+from meshd_protocol.model_schemas import portable
 from meshd_protocol.model_tools import HARMLESS, ModelTool
 from meshd_protocol.text import well_formed
 
@@ -106,6 +107,7 @@ def _own_reach(name: str) -> str:
 
 def _tool(name: str, description: str, schema: dict[str, Any], reach: set[str]) -> types.Tool:
     """A tool as MCP lists it. Where Hands differ, its hints are those of the furthest reach."""
+    description, schema = portable(description, schema)  # Clients pass them on to a provider.
     reads = reach <= {*HARMLESS}
     hints = types.ToolAnnotations(
         read_only_hint=reads,

@@ -5,9 +5,9 @@
     reply = await models.reply(settings, Prompt(system, messages, tools), on_text, on_retry)
 
 A request goes from `client` (retries) to `server` (HTTP), in the words of one of the three
-`*_format` files. Servers' oddities are in `quirks` and `schemas` for a request, `markup` for a
-reply and `failures` for a refusal. `model_file` holds the models that are set. `choice`,
-`discovery` and `probe` serve `meshd model set`.
+`*_format` files. Servers' oddities are in `quirks` for a request, `markup` for a reply and
+`failures` for a refusal. `model_file` holds the models that are set. `choice`, `discovery` and
+`probe` serve `meshd model set`.
 
 Importing this is cheap: the HTTP library is loaded by the first request.
 """

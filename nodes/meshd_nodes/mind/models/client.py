@@ -25,10 +25,10 @@ from meshd_nodes.mind.models.keys import KEYED_URLS, key_for
 from meshd_nodes.mind.models.markup import Miswritten
 from meshd_nodes.mind.models.model_file import load_all, load_settings
 from meshd_nodes.mind.models.quirks import QuirkLearnt
-from meshd_nodes.mind.models.records import ContextOverflow, Message, ModelReply, Prompt
-from meshd_nodes.mind.models.schemas import portable
+from meshd_nodes.mind.models.records import ContextOverflow, Message, ModelReply, Prompt, ToolSpec
 from meshd_nodes.mind.models.settings import ModelSettings
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.model_schemas import portable
 
 if TYPE_CHECKING:
     from meshd_nodes.mind.models.server import ModelServer
@@ -93,7 +93,8 @@ class Models:
         prompt: Prompt,
     ) -> ModelReply:
         server = await self.server(settings)
-        prompt = evolve(prompt, tools=[*map(portable, prompt.tools)] if settings.tools else ())
+        tools = [ToolSpec(it.name, *portable(it.description, it.schema)) for it in prompt.tools]
+        prompt = evolve(prompt, tools=tools if settings.tools else ())
         attempts, redialled = 0, False
         while True:
             try:

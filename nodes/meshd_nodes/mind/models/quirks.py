@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Final
 
 from meshd_nodes.mind.models.encoding import Json
-from meshd_nodes.mind.models.schemas import simplest
+from meshd_protocol.model_schemas import simplest
 
 
 class QuirkLearnt(Exception):

@@ -6,8 +6,7 @@ Only what the model is told changes. A tool's own server still checks the argume
 import json
 from typing import Any, Final
 
-from meshd_nodes.mind.models.encoding import Json
-from meshd_nodes.mind.models.records import ToolSpec
+Json = dict[str, Any]
 
 _BRANCHES: Final = ("anyOf", "oneOf", "allOf")
 _NOT_AT_ROOT: Final = frozenset((*_BRANCHES, "$ref", "enum", "const", "not", "if", "then", "else"))
@@ -16,17 +15,16 @@ _DEEPEST: Final = 5  # A schema may refer to itself.
 _LONGEST_NOTE: Final = 2000
 
 
-def portable(tool: ToolSpec) -> ToolSpec:
-    """The tool with a plain object at its schema's root, which every provider asks for."""
-    schema = tool.schema
+def portable(description: str, schema: Json) -> tuple[str, Json]:
+    """Those of a tool, with a plain object at the schema's root, which every provider asks for."""
     if schema.get("type") == "object" and "properties" in schema and not _NOT_AT_ROOT & {*schema}:
-        return tool
+        return description, schema
     rest = {key: value for key, value in schema.items() if key not in _NOT_AT_ROOT}
     rules = {key: value for key, value in schema.items() if key in _NOT_AT_ROOT}
     note = f"\nThe arguments must also fit: {json.dumps(rules)[:_LONGEST_NOTE]}" if rules else ""
     properties, required = _fields(schema, schema, _DEEPEST)
     root = {"type": "object", "properties": properties, "required": required}
-    return ToolSpec(tool.name, tool.description + note, rest | root)
+    return description + note, rest | root
 
 
 def simplest(schema: Any, root: Json, depth: int = _DEEPEST) -> Json:
