@@ -52,6 +52,8 @@ def figures(rig, name, entry, given):
     began = time.monotonic()
     made = CONTESTANTS[name](rig, entry.task.text, given.steps)
     seconds = time.monotonic() - began
+    if not made.prompts:  # A server that is down must not look like a weak model.
+        sys.exit(printable(f"eval: the model gave no reply. {' '.join(made.transcript)}"))
     done = is_done(entry.task, entry.setting, made.answer, rig.files())
     if not entry.unseen:
         lines = [f"{'done  ' if done else 'FAILED'} {name} {entry.name}: {entry.task.text}"]
