@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 import subprocess
+import time
 
 import pytest
 
@@ -15,7 +16,9 @@ from tests.policies import set_policy
 pytestmark = pytest.mark.needs("bwrap")
 
 LINES = "".join(f"{number}\n" for number in range(20))
-FREE = [{"effect": "allow", "tool": name} for name in ("run", "write_file", "edit_file")]
+WRITERS = ("run", "write_file", "edit_file", "apply_changes")
+FREE = [{"effect": "allow", "tool": name} for name in WRITERS]
+EMPTY_BLOB = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
 
 
 def tree(folder):
@@ -280,6 +283,19 @@ def test_an_undo_that_is_killed_ends_whole_or_not_begun(shed, laptop):
         eventually(lambda: len(os.listdir(site)) == 600 and tree(site) in outcomes)  # noqa: B023
 
 
+def test_a_patch_that_is_killed_is_completed_and_can_be_undone(shed, laptop):
+    shed, work = shed()
+    site, header = shed.shared / "site", f"new file mode 100644\nindex {'0' * 40}..{EMPTY_BLOB}\n"
+    patch = "".join(f"diff --git a/{n:04} b/{n:04}\n{header}" for n in range(600))
+    with laptop.connect("model", work.id) as mesh:
+        mesh.start(shed.name, "apply_changes", {"path": "site", "patch": patch}, detach=True).wait()
+        while not (site / "0000").exists():
+            pass
+        shed.kill()
+    again(shed, laptop)
+    assert work.undo().result["changed"] == 600 and not os.listdir(site)
+
+
 def test_bad_arguments_are_refused(work):
     for args in ({}, {"patch": "diff --git a/../x b/../x\nnew file mode 100644\n"}, {"patch": "x"}):
         try:
@@ -287,3 +303,35 @@ def test_bad_arguments_are_refused(work):
         except MeshError as refusal:
             error = refusal
         assert error.code == "invalid"
+
+
+@pytest.mark.parametrize("line", ["echo generated > a", "rm a"])
+def test_an_edit_that_a_repeated_call_has_wiped_out_is_not_forgotten(work, site, line):
+    work.run(line, cwd="site")
+    (site / "a").write_text("mine\n")
+    work.run(line, cwd="site")
+    shown = work.shown()["site/a"]
+    assert shown["standing"] == "conflict" and "-mine" in shown["diff"]
+
+
+def test_the_only_copy_of_an_unrecorded_file_is_not_removed(work, site):
+    """A move out of the ignored looks like a new file. So does an unpacked one, which is."""
+    subprocess.run(["git", "init", "-q", site], check=True)
+    (site / ".gitignore").write_text("/data\n.env\n")
+    (site / "data").mkdir()
+    for name in (".env", "data/one", "data/two"):
+        (site / name).write_text(f"Only in {name}")
+    time.sleep(0.05)  # Past the tick of the files' clock.
+    work.run("cp -p data/one copy; mv .env env; mv data/one .; mv data old; mv a c", cwd="site")
+    assert "was moved here" in work.shown()["site/old/two"]["remark"]
+    assert work.undo().state == "succeeded"
+    assert all((site / name).exists() for name in ("env", "one", "old/two", "a"))
+    assert not any((site / name).exists() for name in ("copy", "c"))
+
+
+def test_an_edit_under_another_name_between_two_calls_stays(work, site, tmp_path):
+    os.link(site / "a", tmp_path / "a")
+    work.run("true")
+    (tmp_path / "a").write_text("mine\n")
+    work.run("echo end >> a", cwd="site")
+    assert work.undo().state == "succeeded" and (site / "a").read_text() == "mine\n"

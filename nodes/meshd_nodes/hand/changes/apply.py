@@ -54,10 +54,11 @@ class ChangeSet:
                     del ready[change.path]
         self.ready = [*ready.values()]
 
-    def apply(self, id: str, check: Callable[[], None]) -> None:
+    def apply(self, id: str, check: Callable[[], None], turn: int | None = None) -> None:
         """Make the `ready` changes. Once `check` has last returned, it goes on to the end.
 
-        A file that is written to meanwhile is left, and added to `conflicts`.
+        A file that is written to meanwhile is left, and added to `conflicts`. With a `turn`, the
+        changes are recorded as its own as they begin, so they can be undone after a crash too.
         """
         if not self.ready:
             return
@@ -66,7 +67,10 @@ class ChangeSet:
         try:
             parts = self._stage(id, check)
             check()
-            self._store.set_applying(id, self.ready, begun=True)
+            with self._store.transaction():
+                self._store.set_applying(id, self.ready, begun=True)
+                if turn is not None:
+                    self._store.add_changes(turn, self.ready)
             self._store.sync()  # With the contents that are about to be replaced.
             self._replace(parts)
             left = [change for change in left if change.path in self.conflicts]

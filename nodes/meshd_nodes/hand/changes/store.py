@@ -31,7 +31,8 @@ _MIGRATIONS: Final = [
     );
     CREATE TABLE changes (
         turn INTEGER, path BLOB, before BLOB, after BLOB, unsure INTEGER,
-        old BLOB, new BLOB  -- the digests in `before` and `after`
+        old BLOB, new BLOB,  -- the digests in `before` and `after`
+        latest BLOB  -- the `before` of the last of the changes that are joined in this one
     );
     CREATE INDEX changes_of ON changes (turn, path);
     CREATE TABLE notes (turn INTEGER, path BLOB, text TEXT, UNIQUE (turn, path, text));
@@ -180,9 +181,10 @@ class Store:
         """A change that goes on from the turn's last one of that path is joined with it."""
         last = "SELECT rowid, * FROM changes WHERE turn = ? AND path = ? ORDER BY rowid DESC"
         for change in changes:
-            where = (turn, os.fsencode(change.path))
+            where, latest = (turn, os.fsencode(change.path)), _packed(change.before)
             for row in self._read(f"{last} LIMIT 1", *where):
-                if (earlier := _change(row)).after == change.after:  # Two recordings saw it.
+                earlier = _change(row)
+                if (row["latest"], earlier.after) == (latest, change.after):  # Seen in two trees.
                     change = change._replace(before=change.after)
                 elif earlier.after == change.before:
                     self._write("DELETE FROM changes WHERE rowid = ?", row["rowid"])
@@ -192,8 +194,8 @@ class Store:
             if change.before != change.after:
                 versions = (change.before, change.after)
                 digests = (each.digest if each else b"" for each in versions)
-                row = (*where, *(pack(each and [*each]) for each in versions), change.unsure)
-                self._write("INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?, ?)", *row, *digests)
+                row = (*where, *map(_packed, versions), change.unsure, *digests, latest)
+                self._write("INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *row)
         if changes:
             sql = "UPDATE turns SET revision = revision + 1, used = ? WHERE id = ?"
             self._write(sql, time.time(), turn)
@@ -269,6 +271,10 @@ class Store:
                 self._write(f"DELETE FROM {table} WHERE turn NOT IN (SELECT id FROM turns)")
             self._write("DELETE FROM files WHERE tree NOT IN (SELECT id FROM trees)")
             self._write(_UNUSED)
+
+
+def _packed(version: Version | None) -> bytes:
+    return pack(version and [*version])
 
 
 def _version(plain: Any) -> Version | None:

@@ -7,7 +7,9 @@ are looked at again, and folders that cannot be watched.
 import os
 import stat
 import threading
+import time
 from collections.abc import Callable, Container, Iterator
+from contextlib import suppress
 from typing import Final
 
 from attrs import Factory, define, frozen
@@ -17,7 +19,7 @@ from meshd_nodes.files.gitignore import Ignores
 from meshd_nodes.files.opening import Cursor
 from meshd_nodes.files.opening import version as file_version
 from meshd_nodes.files.paths import within
-from meshd_nodes.files.reading import is_past
+from meshd_nodes.files.reading import TICK, is_past
 from meshd_nodes.files.walking import Failure, walk
 from meshd_nodes.hand.changes import versions
 from meshd_nodes.hand.changes.store import Store
@@ -57,6 +59,7 @@ class _Survey:
     old: dict[str, Version] = Factory(dict)
     new: dict[str, Version] = Factory(dict)
     facts: dict[str, os.stat_result] = Factory(dict)  # Of the files that are yet to be read.
+    linked: dict[str, tuple[int, ...]] = Factory(dict)
 
 
 class Tracker:
@@ -78,6 +81,9 @@ class Tracker:
         # For files in those folders, whose digests `Digests` may not vouch for: how each looked
         # when it was read.
         self._read_as: dict[str, tuple[tuple[int, ...], Version]] = {}
+        # How each file with a second name looked. No watch hears of a write under that one.
+        self._linked: dict[str, tuple[int, ...]] = {}
+        self._looked = 0  # When the last update began.
         self._mounts: list[str] = []
         self._count = self._bytes = 0  # Of all that is tracked, and of what is kept.
         self._watches = None if tracked.passing else Watches(self._hear, contents=True)
@@ -91,21 +97,30 @@ class Tracker:
 
         `check` is called as it goes. Raises `too_large` if the tree has too many files.
         """
-        top = self.tracked.top
+        top, began = self.tracked.top, time.time_ns() - TICK
         if self._watches:
             self._watches.catch_up()
         heard = {self._heard.pop() for _ in range(len(self._heard))} | self._unwatched
         mounts = [each for each in remote_mounts() if within(each, top) or within(top, each)]
         if mounts != self._mounts or top not in self._entered:
             self._mounts, heard = mounts, {top}
-        if not heard:
-            return
         try:
-            with self._store.using():
-                self._update(heard, record, check)
+            if top in heard or (heard := heard | self._written_elsewhere()):
+                with self._store.using():
+                    self._update(heard, record, check)
         except BaseException:
             self._heard.add(top)
             raise
+        self._looked = began
+
+    def _written_elsewhere(self) -> set[str]:
+        changed = {*self._linked}
+        with Cursor() as cursor:
+            for path, seen in self._linked.items():
+                with suppress(OSError):
+                    if (facts := versions.facts_at(cursor, path)) and file_version(facts) == seen:
+                        changed.remove(path)
+        return changed
 
     def _hear(self, folder: str, name: str, is_folder: bool) -> None:
         if len(self._heard) > _MOST_HEARD:
@@ -136,14 +151,30 @@ class Tracker:
         outside = self._read(found, others, check)
         paths = found.old.keys() | found.new.keys()
         news = {p: new for p in paths if (new := found.new.get(p)) != found.old.get(p)}
-        changes = [*_changes(news, found, outside)]
+        changes = [*self._with_moves(_changes(news, found, outside), found)]
         with self._store.transaction():
             self._store.set_files(self.id, news)
             record(changes)
         for path in found.old.keys() - found.new.keys():
             self._read_as.pop(path, None)
+        for path in found.old:
+            self._linked.pop(path, None)
+        self._linked |= found.linked
         self._count += len(found.new) - len(found.old)
         self._bytes = others + _kept_bytes(found.new)
+
+    def _with_moves(self, changes: Iterator[Change], found: _Survey) -> Iterator[Change]:
+        """Mark the new files that came from out of sight. An undo would remove the only copy."""
+        kept = {version.digest for version in found.old.values() if version.has_content}
+        with Cursor() as cursor:
+            for change in changes:
+                path, before, after, _ = change
+                is_new = after and not before and after.has_content and after.digest not in kept
+                is_only = is_new and (facts := found.facts[path]).st_nlink == 1
+                if is_only and versions.is_older(cursor, path, facts, self._looked):
+                    yield change._replace(before=Version.outside(facts, versions.MOVED_IN))
+                else:
+                    yield change
 
     def _survey(
         self, start: str, found: _Survey, ignores: Ignores | None, check: Callable[[], None]
@@ -177,6 +208,8 @@ class Tracker:
                 left.discard(path)
             else:
                 found.facts[path] = facts
+                if facts.st_nlink > 1:
+                    found.linked[path] = file_version(facts) if is_past(facts.st_ctime_ns) else ()
             return True
 
         def omit(path: str, error: Failure) -> None:

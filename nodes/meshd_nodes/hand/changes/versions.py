@@ -4,13 +4,16 @@ import errno
 import hashlib
 import os
 import stat
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Final, NamedTuple
 
 from meshd_nodes.files.digests import Digests
 from meshd_nodes.files.opening import Cursor, open_seen, stamp
 from meshd_nodes.files.reading import Reading
 from meshd_nodes.platforms.files import fs
+from meshd_nodes.platforms.linux.descriptors import birth_ns
 
 # Why a version's content is not kept. Each completes "it ...".
 IGNORED: Final = "is ignored by git"
@@ -18,6 +21,7 @@ TOO_LARGE: Final = "is too large to keep"
 UNREADABLE: Final = "could not be read"
 SPECIAL: Final = "is no ordinary file"
 MOUNT: Final = "is on another machine"
+MOVED_IN: Final = "was moved here from where nothing is recorded"
 
 _READINGS: Final = 3
 
@@ -84,6 +88,14 @@ def facts_at(cursor: Cursor, path: str) -> os.stat_result | None:
 
 def is_absence(error: Exception) -> bool:
     return getattr(error, "errno", 0) in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+
+
+def is_older(cursor: Cursor, path: str, facts: os.stat_result, moment: int) -> bool:
+    """Whether that very file existed at `moment` as it is now, under whichever name."""
+    if sys.platform == "linux" and facts.st_mtime_ns < moment:
+        with suppress(OSError):
+            return (birth_ns(*cursor.at(path)) or moment) < moment
+    return False
 
 
 def read_version(

@@ -80,12 +80,12 @@ class _Applier:
                 is_denied = all(why.startswith(_MAY_NOT) for why in refused.values())
                 code = Code.DENIED if is_denied else Code.CONFLICT
                 raise MeshError(code, f"Nothing was changed on {self._name}: {_named(refused)}")
+            call, turn = run.call, None
+            if call.origin == "model" and call.scope and changing.ready:
+                turn = store.turn(run.caller, call.scope, call.turn)
             with self._recorder.apart(change.path for change in changing.ready):
-                changing.apply(run.name, trio.from_thread.check_cancelled)
+                changing.apply(run.name, trio.from_thread.check_cancelled, turn)
             made = [change for change in changing.ready if change.path not in changing.conflicts]
-            if asked.patch and run.call.origin == "model" and run.call.scope:
-                with store.transaction():
-                    store.add_changes(store.turn(run.caller, run.call.scope, run.call.turn), made)
         if changing.conflicts and not asked.partial:
             named = _named(changing.conflicts)
             raise MeshError(Code.CONFLICT, f"All else was changed on {self._name}, but {named}")

@@ -11,6 +11,8 @@ _OPENAT2: Final = 437
 _MFD_CLOEXEC: Final = 1
 O_CLOEXEC: Final[int] = getattr(os, "O_CLOEXEC", 0)
 _RESOLVE_NO_SYMLINKS: Final = 4
+_AT_SYMLINK_NOFOLLOW: Final = 0x100
+_STATX_BTIME: Final = 0x800
 
 
 def pidfd_open(pid: int) -> int:
@@ -35,6 +37,19 @@ def open_without_links(path: str, flags: int) -> int:
         raise ValueError("embedded null byte")
     how = struct.pack("3Q", flags | O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS)
     return from_libc("syscall", _OPENAT2, -1, os.fsencode(path), how, len(how))
+
+
+def birth_ns(folder: int, name: str) -> int | None:
+    """When a file was made, which no rename or copy of its times changes. None if not known."""
+    import ctypes
+
+    found = ctypes.create_string_buffer(256)
+    try:
+        from_libc("statx", folder, os.fsencode(name), _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, found)
+    except (OSError, AttributeError):  # musl has it since 1.2.5.
+        return None
+    known, seconds, nanoseconds = struct.unpack_from("=I76xqI", found)
+    return seconds * 10**9 + nanoseconds if known & _STATX_BTIME else None
 
 
 def from_libc(function: str, *arguments: object) -> int:
