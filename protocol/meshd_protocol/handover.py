@@ -173,6 +173,7 @@ class HandedConnection:
     client: HandedSide
     server: HandedSide | None
     token: str
+    site: str
 
 
 @frozen

@@ -93,7 +93,7 @@ class Hand:
         self._homes = Homes(device.home, device.limits)
         recorder = self._recorder = Recorder(device, nursery, lambda: self._admission.protected())
         resources.callback(recorder.close)
-        gate = Gate(self._current_evaluator, self._journal)
+        gate = Gate(self._current_evaluator, policy.current, self._journal)
         context = ToolContext(
             device, self._homes, nursery, node.forwards, recorder, self._reconsider, gate
         )
@@ -111,7 +111,7 @@ class Hand:
         self._runner = Runner(
             device, self._admission, self._journal, nursery, kill_leftovers, recorder.around
         )
-        policy.on_change.append(self._runner.reconsider)
+        policy.on_change += self._runner.reconsider, gate.reconsider
         self._retention = Retention(device, self._journal, self._store)
         kept = (self._store, self._journal, self._approvals, self._admission, self._runner)
         self.restart = HandRestart(node.peers, policy, context, *kept)

@@ -8,8 +8,8 @@ from tests.policies import answer, ask
 COMMANDS = {"effect": "allow", "tool": "run"}
 
 
-def set_rules(hand, *rules):
-    policy = {"peers": {"local": {"access": "admin", "share": [str(hand.shared)]}}, "rules": rules}
+def set_rules(hand, *rules, access="admin"):
+    policy = {"peers": {"local": {"access": access, "share": [str(hand.shared)]}}, "rules": rules}
     (hand.state / "draft").write_text(tomlkit.dumps(policy))
     (hand.state / "draft").replace(hand.policy)
 

@@ -136,6 +136,27 @@ def test_what_a_command_was_approved_for_ends_with_it(hand, model, world):
     assert b"hello" in done.stdout and done.stdout.endswith(b"407") and b"reset" in done.stderr
 
 
+@pytest.mark.parametrize("denied", [True, False])
+def test_a_tighter_policy_cuts_the_connections_that_it_forbids(hand, model, world, denied):
+    set_rules(hand, COMMANDS, kept := host_rule("allow", "other.test"))
+    connect = r"""printf 'CONNECT %s:7 HTTP/1.0\r\n%s\r\n\r\nup\n' {} "$auth" >&3; head -n 3 <&3"""
+    line = (
+        f"{RAW}{connect.format('other.test')} > /dev/null; exec 4<&3;"
+        f"{RAW}{connect.format('site.test')} | tail -n 1; cat <&3;"
+        "echo still >&4; head -n 1 <&4 >&2; curl -sf site.test"
+    )
+    with world.away.call(Server, address=PUBLIC, port=7):
+        run = approved(hand, model, line, "site.test")
+        assert first_line(run) == "up"
+        if denied:
+            hand.cli("policy", "deny", "local", "--tool", "run", "--host", "site.test", check=True)
+        else:
+            set_rules(hand, COMMANDS, kept, access="read")
+            hand.cli("policy", "check", "local", "--tool", "run", "--host", "other.test")
+        done = run.wait()
+    assert done.exit_code == 22 and b"reset" in done.stderr and b"still" in done.stderr
+
+
 @pytest.mark.parametrize("head", ["nonsense", "GET / HTTP/1.0", "CONNECT a:b:c HTTP/1.0"])
 def test_a_bad_request_is_answered(model, head):
     done = shell(model, RAW + rf"printf '{head}\r\n\r\n' >&3; cat <&3")

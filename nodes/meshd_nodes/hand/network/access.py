@@ -6,8 +6,10 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Final
 
-from attrs import Factory, define, frozen
+import trio
+from attrs import Factory, define
 
+from meshd_nodes.changes import Changes
 from meshd_nodes.hand.policy import hosts
 from meshd_nodes.hand.policy.evaluate import Evaluator
 from meshd_nodes.hand.runs.journal import Journal
@@ -26,6 +28,7 @@ from meshd_protocol.workflows.agents import PREFIX
 _AUDITED_AS: Final = "connect"
 _MOST_REACHED: Final = 1000
 _MOST_BLOCKED: Final = 20
+_LOOK_SECONDS: Final = 60.0  # An edit by hand is noticed only when the policy is asked for.
 
 CurrentEvaluator = Callable[[str, Origin], Awaitable[Evaluator]]
 
@@ -74,12 +77,28 @@ class Access:
         return HandedAccess(self.run.call.id, self.hosts, self.token, [*self.reached], self.blocked)
 
 
-@frozen
+@define
 class Gate:
     """Judges each connection under the policy in force, and enters its host in the audit trail."""
 
     _evaluator: CurrentEvaluator
+    _read_policy: Callable[[], Awaitable[object]]
     _journal: Journal
+    revision: int = 0  # How often the policy has changed.
+    _changes: Changes = Factory(Changes)
+
+    def reconsider(self) -> None:
+        """Call it when the policy has changed."""
+        self.revision += 1
+        self._changes.announce()
+
+    async def wait_past(self, revision: int) -> None:
+        """Return once the policy is newer than `revision`."""
+        while self.revision == revision:
+            with trio.move_on_after(_LOOK_SECONDS):
+                await self._changes.next()
+            with suppress(MeshError):
+                await self._read_policy()
 
     async def is_the_hands(self, access: Access, site: Site) -> bool:
         """Whether a port of localhost is the Hand's own. Only its owner can say so."""
@@ -97,6 +116,8 @@ class Gate:
             raise self._block(access, site, f"a rule says `{rule}`.")
         if not hosts.is_named(rules, access.hosts, site):
             raise self._block(access, site, "")
+        if not (evaluator.may_ask_for_hosts or hosts.is_named(rules, (), site)):
+            raise self._block(access, site, f"its caller now has `{evaluator.peer.access}` access.")
 
         def look_up() -> tuple[list[str], str]:
             addresses = resolve(site.host)

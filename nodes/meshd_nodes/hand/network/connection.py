@@ -10,6 +10,7 @@ from attrs import Factory, define
 from meshd_nodes.mesh.forwards.sockets import reset
 from meshd_nodes.mesh.transport.wire import BROKEN, SocketWire
 from meshd_protocol.handover import HandedConnection, HandedSide, Keep
+from meshd_protocol.urls import Site, site_pattern
 
 _UNLIMITED: Final = 2**62
 
@@ -37,6 +38,7 @@ class Connection:
     client: Side
     server: Side | None = None
     token: str = ""  # Of the command that it belongs to, once that is known.
+    site: Site | None = None  # Where it leads, if that is out of the sandbox.
     scope: trio.CancelScope = Factory(trio.CancelScope)
 
     async def relay(self) -> None:
@@ -74,9 +76,10 @@ class Connection:
 
     def hand_over(self, keep: Keep) -> HandedConnection:
         server = self.server.hand_over(keep) if self.server else None
-        return HandedConnection(self.client.hand_over(keep), server, self.token)
+        site = str(self.site) if server and self.site else ""
+        return HandedConnection(self.client.hand_over(keep), server, self.token, site)
 
     @classmethod
     def adopt(cls, handed: HandedConnection) -> Self:
         server = Side.adopt(handed.server) if handed.server else None
-        return cls(Side.adopt(handed.client), server, handed.token)
+        return cls(Side.adopt(handed.client), server, handed.token, site_pattern(handed.site))

@@ -46,6 +46,7 @@ class Proxy:
         """Until it is cancelled."""
         self.listener.setblocking(False)
         async with trio.open_nursery() as tasks:
+            tasks.start_soon(self._keep_to_policy)
             for adopted in self.connections:
                 tasks.start_soon(self._serve, adopted)
             while True:
@@ -65,6 +66,25 @@ class Proxy:
         for connection in self.connections:
             if connection.token == access.token:
                 connection.scope.cancel()
+
+    async def _keep_to_policy(self) -> None:
+        """After each change of the policy, reset the connections that it would refuse."""
+        while True:
+            revision = self._gate.revision
+            for token, site in {(each.token, each.site) for each in self.connections}:
+                if await self._is_refused(token, site):
+                    for each in self.connections:
+                        if (each.token, each.site) == (token, site):
+                            each.scope.cancel()
+            await self._gate.wait_past(revision)
+
+    async def _is_refused(self, token: str, site: Site | None) -> bool:
+        try:
+            if site and (access := self.accesses.get(token)):
+                await self._gate.admit(access, site)
+        except MeshError as error:  # A broken policy refuses only what is new.
+            return error.code == Code.DENIED
+        return False
 
     async def _serve(self, connection: Connection) -> None:
         try:
@@ -87,7 +107,7 @@ class Proxy:
             if not (access := self.accesses.get(request.token)):
                 return requests.challenge()
             connection.token = access.token
-            wire, upstream = await self._dial(access, request)
+            wire, upstream = await self._dial(connection, access, request)
             with ExitStack() as on_failure:
                 on_failure.callback(wire.close)
                 server = Side(wire)
@@ -108,7 +128,9 @@ class Proxy:
         connection.server = server
         return b""
 
-    async def _dial(self, access: Access, request: Request) -> tuple[SocketWire, Upstream | None]:
+    async def _dial(
+        self, connection: Connection, access: Access, request: Request
+    ) -> tuple[SocketWire, Upstream | None]:
         site = request.site
         if (
             self._dial_inside
@@ -116,7 +138,9 @@ class Proxy:
             and not await self._gate.is_the_hands(access, site)
         ):
             return await self._dial_inside(site), None
-        addresses = await self._gate.admit(access, site)
+        while not connection.site:  # From then on, a change of the policy finds it.
+            revision, addresses = self._gate.revision, await self._gate.admit(access, site)
+            connection.site = site if revision == self._gate.revision else None
         if upstream := upstream_for(request, await self._variables()):
             site = upstream.site
             addresses = await read_in_thread(sockets.resolve, site.host)

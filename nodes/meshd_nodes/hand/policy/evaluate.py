@@ -117,6 +117,10 @@ class Evaluator:
             and (rule.tool == "run" or (rule.tool == "web_fetch" and rule.effect != "allow"))
         ]
 
+    @property
+    def may_ask_for_hosts(self) -> bool:
+        return self._preset(1, "work").effect != "deny"
+
     def opens(self, path: str) -> bool:
         """Whether a rule allows writing to that very path. One for the whole project does not."""
         rules = (r for r in self.rules if r.write and r.effect == "allow" and not r.tool)
