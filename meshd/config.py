@@ -9,6 +9,7 @@ from typing import Any, get_args
 
 from attrs import Factory, field, frozen
 
+from meshd.page.settings import WebSettings
 from meshd_nodes.hand.tools.agent_settings import AgentSettings
 from meshd_nodes.hand.tools.mcp.settings import SERVER_NAME, ServerSettings
 from meshd_nodes.home import Home
@@ -35,6 +36,7 @@ class Config:
     listen: str = ""  # Every interface, on the port of last time or else the usual one.
     discovery: bool = True
     notifications: bool = True
+    web: WebSettings = Factory(WebSettings)
     limits: Limits = Factory(Limits)
     tools: dict[str, ServerSettings] = Factory(dict)
     agents: dict[str, AgentSettings] = Factory(dict)

@@ -24,6 +24,7 @@ from meshd.installation import Installation
 from meshd.launch import OUTDATED
 from meshd.lock import hold_lock
 from meshd.logs import log, start_logging
+from meshd.page.keeper import PageKeeper
 from meshd.restart import Restarter, is_handed_over, start_afresh, take_handover
 from meshd_nodes import proxies
 from meshd_nodes.hand.policy.file import PolicyFile
@@ -142,7 +143,10 @@ class Daemon:
         self._node.dispatcher.serve(methods.DOWN, self._down)
         self._node.dispatcher.serve(methods.REKEY, self._rekey)
         self._node.roster.on_rename.append(partial(follow_rename, self._device.home))
-        self._roles = self._make_roles(nursery)
+        self._page = PageKeeper(self._config.web, self._taken.page if self._taken else 0, nursery)
+        self._node.dispatcher.serve(methods.WEB_APPLY, self._apply_web)
+        self._node.health.checks.append(self._page.problem)
+        self._roles = [*self._make_roles(nursery), self._page]
 
     def _serve_restart(self, lock: int, local: LocalSocket, taken: Handover | None) -> None:
         hand_over = partial(self._hand_over, lock, local)
@@ -173,6 +177,7 @@ class Daemon:
             origins=hand_over_origins(keep),
             hand=self._hand.restart.hand_over(keep) if self._hand else None,
             turns=self._mind.hand_over() if self._mind else [],
+            page=self._page.pid,
         )
 
     async def _take_over(self, taken: Handover, local: LocalSocket) -> None:
@@ -250,6 +255,11 @@ class Daemon:
                 "`meshd restart` starts the installed version, and keeps them going.",
             )
         self._stopping.set()
+        return Empty()
+
+    async def _apply_web(self, request: Empty, _: ServerChannel) -> Empty:
+        self._config = evolve(self._config, web=load_config(self._device.home, {}).web)
+        await self._page.apply(self._config.web)
         return Empty()
 
     async def _rekey(self, request: Rekey, _: ServerChannel) -> Empty:

@@ -234,3 +234,4 @@ class Handover:
     origins: list[HandedOrigin] = Factory(list)
     hand: HandedHand | None = None
     turns: list[HandedTurn] = Factory(list)
+    page: int = 0  # The process that serves the web page.

@@ -229,6 +229,7 @@ CALL_LIST = Method("call.list", ListJobs, Jobs, CLIENT)
 
 # From the owner to their own daemon: pairing and grants.
 DOWN = Method("down", Down, Empty, OWNER)
+WEB_APPLY = Method("web.apply", Empty, Empty, OWNER)
 PAIR = Method("pair", Pair, Paired, OWNER)
 GRANT = Method("grant", ChangeGrant, Granted, OWNER)
 UNPAIR = Method("unpair", ByName, ByName, OWNER)

@@ -1,13 +1,17 @@
 """`web`, and the commands that let browsers in and out."""
 
 import io
+import os
 import sys
+from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Final
 
 import click
 
 from meshd import connect
 from meshd.cli.terminal import output
+from meshd.launch import ask_daemon
 from meshd_nodes.home import Home
 from meshd_protocol.errors import Code, MeshError
 
@@ -21,13 +25,26 @@ _rights: Final = click.option(
     type=click.Choice(["observer", "operator"]),
     help="What the link gives: reading only, or everything (the default).",
 )
+_WHERE: Final = (
+    click.option(
+        "--listen", metavar="HOST:PORT", help="127.0.0.1:7421 by default. Others get TLS."
+    ),
+    click.option(
+        "--host", metavar="NAME", multiple=True, help="A name by which browsers reach it."
+    ),
+    click.option("--cert", type=_file, help="Your own certificate, in PEM."),
+    click.option("--key", type=_file, help="Its key, if that is in another file."),
+)
+
+
+def _where(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_WHERE):
+        command = option(command)
+    return command
 
 
 @click.group(invoke_without_command=True)
-@click.option("--listen", metavar="HOST:PORT", help="127.0.0.1:7421 by default. Others get TLS.")
-@click.option("--host", metavar="NAME", multiple=True, help="A name by which browsers reach it.")
-@click.option("--cert", type=_file, help="Your own certificate, in PEM.")
-@click.option("--key", type=_file, help="Its key, if that is in another file.")
+@_where
 @_rights
 @output.json_option
 @click.pass_context
@@ -39,17 +56,16 @@ def web(context: click.Context, /, rights: "Rights | None", **where: Any) -> Non
         return
     if where["key"] and not where["cert"]:
         raise MeshError(Code.USAGE, "--key needs --cert.")
-    from meshd_nodes.face.web.address import claim, open_port
+    from meshd_nodes.face.web.address import already_served, claim, open_port
 
     connect().close()
     home = Home()
+    if _await_service(home) and any(where.values()):
+        advice = "Give the options to `meshd web on`, or stop it with `meshd web off`."
+        raise MeshError(Code.BUSY, f"The daemon serves the page. {advice}")
     if running := claim(home):
         if any(where.values()):
-            raise MeshError(
-                Code.BUSY,
-                f"The page is already served at {running.url} by process {running.pid}. "
-                "Stop that first, or get a link to it: meshd web link",
-            )
+            raise already_served(running)
         _invite(running, rights)
         return
     names = [*where["host"]]
@@ -61,6 +77,60 @@ def web(context: click.Context, /, rights: "Rights | None", **where: Any) -> Non
 
 
 @web.command()
+@_where
+@_rights
+@output.json_option
+def on(
+    listen: str | None,
+    host: tuple[str, ...],
+    cert: str | None,
+    key: str | None,
+    rights: "Rights | None",
+) -> None:
+    """Have the daemon serve the page whenever it runs. The options are remembered."""
+    from meshd.config import config_toml
+    from meshd.services import installed_service
+    from meshd_nodes.face.web.address import claim
+
+    given = {"listen": listen, "hosts": [*host]}
+    given |= {"cert": cert and os.path.abspath(cert), "key": key and os.path.abspath(key)}
+
+    def change(document: dict[str, Any]) -> None:
+        table = document.setdefault("web", {})
+        table.update({name: value for name, value in given.items() if value})
+        table["listen"] = table.get("listen") or "127.0.0.1"
+
+    with connect() as mesh:
+        file = config_toml(home := Home())
+        before = file.text() or ""
+        file.edit(change)
+        try:
+            mesh.request("web.apply")
+        except MeshError:  # Options that do not work are not remembered.
+            file.save(before)
+            with suppress(MeshError):
+                mesh.request("web.apply")
+            raise
+    if not (running := claim(home)):
+        raise MeshError(Code.FAILED, "The page's server has ended. See: meshd status")
+    _invite(running, rights)
+    if not (output.as_json or installed_service(home)):
+        output.tell("To have it back after a reboot: meshd service install")
+
+
+@web.command()
+@output.json_option
+def off() -> None:
+    """Stop the daemon's page, and forget its options."""
+    from meshd.config import config_toml, load_config
+
+    if load_config(home := Home(), {}).web.listen:
+        config_toml(home).edit(lambda document: document.pop("web"))
+    ask_daemon(home, "web.apply")
+    output.show({}, "The daemon does not serve the page now.")
+
+
+@web.command()
 @_rights
 @output.json_option
 def link(rights: "Rights | None") -> None:
@@ -69,6 +139,7 @@ def link(rights: "Rights | None") -> None:
 
     home = Home()
     home.create()
+    _await_service(home)
     if not (running := claim(home)):
         raise MeshError(Code.NOT_FOUND, "The page is not being served. Start it: meshd web")
     _invite(running, rights)
@@ -100,6 +171,16 @@ def revoke(id: str | None, everyone: bool) -> None:
     output.show({"revoked": ids}, f"Revoked {', '.join(ids) or 'the unused links'}.")
 
 
+def _await_service(home: Home) -> bool:
+    """Whether the daemon is to serve the page. If so, this returns once it does."""
+    from meshd.config import load_config
+
+    if is_on := bool(load_config(home, {}).web.listen):
+        with connect() as mesh:
+            mesh.request("web.apply")
+    return is_on
+
+
 def _passes() -> "Passes":
     from meshd_nodes.face.web.passes import Passes
 
@@ -118,7 +199,7 @@ def _invite(served: "Published", rights: "Rights | None") -> None:
     if output.as_json:
         return
     if served.loopback:
-        output.tell("For a phone, serve it on your network: meshd web --listen 0.0.0.0")
+        output.tell("For a phone, serve it on your network: meshd web on --listen 0.0.0.0")
     elif sys.stderr.isatty():
         _draw_code(url)
     if served.fingerprint:

@@ -53,6 +53,14 @@ def claim(home: Home) -> Published | None:
         raise MeshError(Code.BUSY, "`meshd web` is just starting. Try again.") from None
 
 
+def already_served(running: Published) -> MeshError:
+    return MeshError(
+        Code.BUSY,
+        f"The page is already served at {running.url} by process {running.pid}. "
+        "Stop that first, or get a link to it: meshd web link",
+    )
+
+
 def open_port(
     home: Home, where: str, names: list[str], cert: str | None, key: str | None
 ) -> Listening:

@@ -7,7 +7,14 @@ from typing import Final
 from starlette.responses import Response
 from starlette.routing import Route
 
-_KINDS: Final = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_KINDS: Final = {
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".png": "image/png",
+    ".svg": "image/svg+xml",
+    ".webmanifest": "application/manifest+json",
+}
+_ASK: Final = {"cache-control": "no-cache"}
 _FOR_EVER: Final = {"cache-control": "max-age=31536000, immutable"}
 
 
@@ -24,6 +31,8 @@ def asset_routes() -> list[Route]:
         return Route(path, respond)
 
     return [
-        route("/", index, "text/html", {"cache-control": "no-cache"}),
+        route("/", index, "text/html", _ASK),
+        # An installed page looks for its manifest where it was, also after an upgrade.
+        *(route(f"/{p.name}", files[p], _KINDS[p.suffix], _ASK) for p in folder.glob("app*")),
         *(route(prefix + p.name, data, _KINDS[p.suffix], _FOR_EVER) for p, data in files.items()),
     ]

@@ -3,6 +3,19 @@
 import { enter } from "./server.js";
 
 const button = document.getElementById("enter");
+const box = document.getElementById("door-link");
+
+// On a home screen the page has no address bar, and may not share the browser's storage.
+box.addEventListener("change", takeLink);
+box.addEventListener("paste", () => setTimeout(takeLink));
+
+function takeLink() {
+  const link = box.value.match(/#enter=[\w-]+/);
+  box.setCustomValidity(link || !box.value ? "" : "Paste the whole link that meshd printed.");
+  if (!link) return box.reportValidity();
+  box.value = "";
+  location.replace(link[0]);
+}
 
 function showDoor(text, canEnter) {
   document.getElementById("app").hidden = true;
@@ -11,6 +24,7 @@ function showDoor(text, canEnter) {
   document.getElementById("door-text").textContent = text;
   document.title = "meshd";
   button.hidden = !canEnter;
+  box.hidden = canEnter;
 }
 
 export function shutOut() {
