@@ -32,6 +32,12 @@ def tree(folder):
     }
 
 
+def adding(*names):
+    """A patch that adds empty files."""
+    header = f"new file mode 100644\nindex {'0' * 40}..{EMPTY_BLOB}\n"
+    return "".join(f"diff --git a/{name} b/{name}\n{header}" for name in names)
+
+
 class Work:
     """A model's calls under one scope, and its owner's view of them."""
 
@@ -285,8 +291,7 @@ def test_an_undo_that_is_killed_ends_whole_or_not_begun(shed, laptop):
 
 def test_a_patch_that_is_killed_is_completed_and_can_be_undone(shed, laptop):
     shed, work = shed()
-    site, header = shed.shared / "site", f"new file mode 100644\nindex {'0' * 40}..{EMPTY_BLOB}\n"
-    patch = "".join(f"diff --git a/{n:04} b/{n:04}\n{header}" for n in range(600))
+    site, patch = shed.shared / "site", adding(*(f"{number:04}" for number in range(600)))
     with laptop.connect("model", work.id) as mesh:
         mesh.start(shed.name, "apply_changes", {"path": "site", "patch": patch}, detach=True).wait()
         while not (site / "0000").exists():
@@ -294,6 +299,11 @@ def test_a_patch_that_is_killed_is_completed_and_can_be_undone(shed, laptop):
         shed.kill()
     again(shed, laptop)
     assert work.undo().result["changed"] == 600 and not os.listdir(site)
+
+
+def test_a_patch_that_makes_a_file_beneath_a_file_changes_nothing(work, site):
+    done = work.call("apply_changes", path="site", patch=adding("new", "new/file"))
+    assert done.error.code == "conflict" and not (site / "new").exists()
 
 
 def test_bad_arguments_are_refused(work):

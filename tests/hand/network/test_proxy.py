@@ -1,7 +1,9 @@
 """A model's command reaches the hosts that were named, and no others."""
 
+import io
 import subprocess
 import threading
+import zipfile
 from contextlib import suppress
 
 import pytest
@@ -79,6 +81,25 @@ def test_git_clones_from_a_host_that_a_rule_names(hand, model, world, tmp_path):
     set_rules(hand, COMMANDS, host_rule("allow", "site.test:443"))
     done = shell(model, "cd; git clone -q https://site.test/.git it && git -C it log --format=%s")
     assert done.stdout == b"Hi\n", done.stderr
+
+
+@pytest.mark.needs("npm")
+def test_pip_and_npm_reach_their_hosts(hand, model, world):
+    with zipfile.ZipFile(wheel := io.BytesIO(), "w") as files:
+        files.writestr("hi-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: hi\nVersion: 1\n")
+        files.writestr("hi-1.dist-info/WHEEL", "Wheel-Version: 1.0\n")
+        files.writestr("hi-1.dist-info/RECORD", "")
+    world.plain.pages["/hi-1-py3-none-any.whl"] = page(wheel.getvalue())
+    listed = (
+        b'{"name":"hi","dist-tags":{"latest":"1.2.3"},"versions":{"1.2.3":{"version":"1.2.3"}}}'
+    )
+    world.plain.pages["/hi"] = page(listed)
+    line = (
+        "python3 -m pip install --no-index -t /tmp/it http://site.test/hi-1-py3-none-any.whl &&"
+        "npm view hi version --no-update-notifier --registry http://other.test"
+    )
+    done = approved(hand, model, line, "site.test", "other.test").wait()
+    assert done.stdout.endswith(b"Successfully installed hi-1\n1.2.3\n"), done
 
 
 def test_a_private_address_needs_a_rule_that_names_it_in_full(hand, model, world):

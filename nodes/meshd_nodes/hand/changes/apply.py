@@ -102,7 +102,8 @@ class ChangeSet:
         above = os.path.dirname(path)
         try:
             while not ((facts := facts_at(cursor, above)) and stat.S_ISDIR(facts.st_mode)):
-                if facts and not (above in ready and _is_folder(ready[above].after)):
+                will_be = ready[above].after if above in ready else None
+                if (facts or will_be) and not _is_folder(will_be):
                     return f"needs the folder {above}, where there is now a file"
                 above = os.path.dirname(above)
             folder, name = cursor.at(above)
