@@ -35,6 +35,14 @@ def test_only_what_is_beyond_the_limits_is_scaled(size, scaled):
     assert opened(prepare("it", plain(size=size)).data).size == scaled
 
 
+@pytest.mark.parametrize("format", ["PNG", "TIFF"])
+def test_a_photo_that_is_scaled_by_strips_is_turned_too(format):
+    picture = prepare("it", photo((1600, 1200), format=format), most_pixels=120_000)
+    image = opened(picture.data)
+    assert picture.dimensions == "1200x1600, scaled to 300x400"
+    assert image.getpixel((250, 50))[2] > 200 > image.getpixel((50, 350))[2]
+
+
 def test_a_large_photo_and_noise_fit_every_provider():
     assert prepare("it", photo((4032, 3024))).dimensions == "3024x4032, scaled to 1247x1662"
     noise = Image.frombytes("RGB", (1000, 1000), Random(0).randbytes(3_000_000))
@@ -58,8 +66,10 @@ def test_a_large_photo_and_noise_fit_every_provider():
 def test_a_drawing_stays_visible(mode, ground, ink, format):
     image = Image.new(mode, (32, 32), ground)
     image.paste(Image.new(mode, (16, 16), ink))
-    darkest, lightest = opened(prepare("it", saved(image, format)).data).convert("L").getextrema()
-    assert lightest - darkest > 200
+    for pixels in (32 * 32, 8 * 8):
+        picture = prepare("it", saved(image, format), pixels)
+        darkest, lightest = opened(picture.data).convert("L").getextrema()
+        assert lightest - darkest > 200
 
 
 @pytest.mark.parametrize(

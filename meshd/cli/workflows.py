@@ -6,7 +6,7 @@ from typing import Any, Final, TypeVar
 import click
 
 from meshd import connect
-from meshd.cli.options import mind_option
+from meshd.cli.options import chosen_model, mind_option
 from meshd.cli.terminal.follow_turn import is_attended
 from meshd.cli.values import complete_conversation, duration
 from meshd.encoding import as_typed
@@ -55,11 +55,19 @@ def first_input(
     mode: Mode | None,
     tokens: int | None,
     seconds: float | None,
+    model: str | None = None,
+    mind: str = "",
 ) -> Send:
-    """The input that the options of `first_input_options` describe."""
+    """The input that the options of `first_input_options` describe, with any `--model`."""
     id = new_id() if id is None else id
     return Send(
-        id, " ".join(text), mode=mode, tokens=tokens, seconds=seconds, attended=is_attended()
+        id,
+        " ".join(text),
+        mode=mode,
+        tokens=tokens,
+        seconds=seconds,
+        model=chosen_model(model, mind),
+        attended=is_attended(),
     )
 
 

@@ -18,6 +18,7 @@ MOST_PIXELS: Final = 1920 * 1080
 _MOST_DECODED: Final = 50_000_000
 _LONGEST_EDGE: Final = 2000  # Anthropic's limit for a request with many images.
 _MOST_BYTES: Final = 2**20
+_STRIP_PIXELS: Final = 2**20
 _QUALITIES: Final = (88, 70, 50, 30, 10)
 # Pillow knows more. Some of those it decodes on opening, or by running another program.
 _SIGNATURES: Final = {
@@ -101,12 +102,34 @@ def _scaled(image: "Image", most_pixels: int) -> tuple["Image", tuple[int, int]]
 
     width, height = image.size
     image.draft(None, fitted(width, height))  # A JPEG is decoded at a fraction of its size.
+    factor = max(1, min(image.width // fitted(width, height)[0] // 2, *image.size))
+    if factor > 1:
+        image = _reduced(image, factor)
+    was_wide = image.width > image.height
     ImageOps.exif_transpose(image, in_place=True)
-    if (image.width > image.height) != (width > height):
+    if (image.width > image.height) != was_wide:
         width, height = height, width
-    image = _opaque(image).resize(fitted(width, height), Resampling.LANCZOS, reducing_gap=3)
+    image = _opaque(image).resize(fitted(width, height), Resampling.LANCZOS)
     image.info = {}
     return image, (width, height)
+
+
+def _reduced(image: "Image", factor: int) -> "Image":
+    """The image at a fraction of its size. It goes by strips, to make no copy of all its pixels."""
+    from PIL import ExifTags, Image
+
+    image.load()  # Which turns a TIFF.
+    is_deep = image.mode.startswith(("I", "F"))
+    mode = "F" if is_deep else "RGBA" if image.has_transparency_data else "RGB"
+    small = Image.new(mode, (-(-image.width // factor), -(-image.height // factor)))
+    rows = factor * max(1, _STRIP_PIXELS // image.width // factor)
+    for top in range(0, image.height, rows):
+        strip = image.crop((0, top, image.width, min(top + rows, image.height)))
+        small.paste(strip.convert(mode).reduce(factor), (0, top // factor))
+    turn = ExifTags.Base.Orientation
+    small.getexif()[turn] = image.getexif().get(turn, 1)
+    image.close()
+    return small
 
 
 def _opaque(image: "Image") -> "Image":

@@ -28,8 +28,8 @@ _MAPS_TO: Final[dict[str, tuple[type, ...]]] = {
 def as_meant(arguments: Mapping[str, Any], schema: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments under the names and with the types that `schema` declares.
 
-    An optional one that is null, or empty in place of a number or the like, is left out. What has
-    no plain meaning stays as it is, for the tool to refuse.
+    An optional one that is null, or empty in place of a number or the like, is left out, unless
+    it is declared to take null. What has no plain meaning stays as it is, for the tool to refuse.
     """
     declared, required = schema["properties"], schema["required"]
     given = dict(arguments)
@@ -39,7 +39,23 @@ def as_meant(arguments: Mapping[str, Any], schema: Mapping[str, Any]) -> dict[st
         if len(used) == 1 and (is_closed or name in required):
             given[name] = given.pop(used[0])
     typed = {name: _typed(value, declared.get(name)) for name, value in given.items()}
-    return {name: value for name, value in typed.items() if value is not None or name in required}
+    return {
+        name: value
+        for name, value in typed.items()
+        if value is not None or name in required or _takes_null(declared.get(name))
+    }
+
+
+def _takes_null(declared: Any) -> bool:
+    """To such a tool null may mean something of its own, such as to clear a field."""
+    match declared:
+        case {"type": "null"} | {"nullable": True}:
+            return True
+        case {"type": list(kinds)}:
+            return "null" in kinds
+        case {"anyOf": list(choices)} | {"oneOf": list(choices)}:
+            return any(map(_takes_null, choices))
+    return False
 
 
 def _typed(value: Any, declared: Any) -> Any:

@@ -46,3 +46,11 @@ def test_anything_else_is_left_for_the_tool_to_judge(typed):
 def test_text_is_never_changed(path, content):
     typed = {"path": path, "content": content}
     assert as_meant(typed, tools.schema(tools.WriteFile)) == typed
+
+
+@pytest.mark.parametrize(
+    "declared", [{"type": ["string", "null"]}, {"anyOf": [{"type": "string"}, {"type": "null"}]}]
+)
+def test_null_stays_where_the_tool_takes_it(declared):
+    schema = {"properties": {"assignee": declared}, "required": []}
+    assert as_meant({"assignee": None}, schema) == {"assignee": None}

@@ -7,7 +7,7 @@ from typing import Final
 import click
 
 from meshd import connect
-from meshd.cli.options import conversation_argument, mind_option
+from meshd.cli.options import chosen_model, conversation_argument, mind_option, model_option
 from meshd.cli.terminal import output
 from meshd.cli.terminal.follow_turn import follow_turn, is_attended
 from meshd.cli.values import complete_conversation, duration
@@ -33,7 +33,6 @@ from meshd_protocol.conversation.requests import (
 )
 from meshd_protocol.conversation.state import Head
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.messages.links import Empty
 from meshd_protocol.text import size_text
 from meshd_protocol.wire.convert import unstructure
 
@@ -62,9 +61,7 @@ _RUNS_END_TIMEOUT: Final = 3.0  # Seconds that `stop` waits for runs in the back
     type=click.Choice(["strict", "normal", "review", "auto"]),
     help="Who approves calls: you, for each one; you, when a Hand asks; a second model; nobody.",
 )
-@click.option(
-    "--model", metavar="NAME", help="One from `meshd model list`. The conversation keeps it."
-)
+@model_option
 @mind_option
 @click.option("--interject", is_flag=True, help="Join the running turn instead of waiting for it.")
 @click.option("--tokens", type=click.IntRange(1), metavar="N", help="A budget of tokens.")
@@ -90,8 +87,6 @@ def ask(
     """
     if conversation == "":  # As from a shell variable that is not set.
         raise MeshError(Code.USAGE, "--in needs a conversation. `meshd history` lists them.")
-    if model == "":
-        raise MeshError(Code.USAGE, "--model needs a name. `meshd model list` lists them.")
     question = " ".join(text)
     attachment, files = ("", []) if no_input else _piped()
     if not question.strip():
@@ -107,11 +102,9 @@ def ask(
         mode=mode,
         tokens=tokens,
         seconds=seconds,
-        model=model or "",
+        model=chosen_model(model, mind),
         attended=is_attended(),
     )
-    if model:
-        _require_named_models(mind)
     space = LARGEST_ATTACHMENT - len(attachment.encode()) - sum(len(each.data) for each in files)
     if files := files + [File(**each) for each in read_files(attach, space)]:
         return follow_turn(methods.MIND_ATTACH, SendFiles(send, files), send.id, mind)
@@ -189,15 +182,6 @@ def queue(conversation: str, drop: tuple[str, ...], resume: bool, mind: str) -> 
         if rows
         else nothing,
     )
-
-
-def _require_named_models(mind: str) -> None:
-    """An older Mind would ignore the name, and show the question to another model."""
-    with connect() as mesh:
-        try:
-            mesh.send(methods.MIND_MODELS, Empty(), mind)
-        except MeshError as error:
-            raise MeshError(error.code, f"Cannot choose a model with --model. {error}") from None
 
 
 def _head(mesh: Mesh, conversation: str, mind: str, *, until_stopped: bool = False) -> Head:

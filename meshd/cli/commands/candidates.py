@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from meshd.cli import workflows
-from meshd.cli.options import mind_option
+from meshd.cli.options import mind_option, model_option
 from meshd.cli.terminal import output
 from meshd.cli.terminal.follow_turn import follow_turn
 from meshd_nodes.client.run import new_id
@@ -33,6 +33,7 @@ def candidates() -> None:
 
 @candidates.command("try")
 @workflows.first_input_options
+@model_option
 @click.option(
     "--on",
     "places",
@@ -50,7 +51,7 @@ def try_task(
 ) -> int:
     """Try a task, each time in a copy of the repository as it is now."""
     count = max(3, len(places)) if count is None else count
-    request = Try(workflows.first_input(**given), [*places], count, [*checks])
+    request = Try(workflows.first_input(**given, mind=mind), [*places], count, [*checks])
     return follow_turn(methods.CANDIDATES_START, request, request.send.id, mind)
 
 

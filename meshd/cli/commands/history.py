@@ -90,6 +90,8 @@ def _state(summary: Summary) -> str:
     facts: list[str] = [summary.state]
     if summary.questions:
         facts.append("needs approval")
+    if summary.asks:
+        facts.append("needs an answer")
     if summary.queued:
         facts.append(f"{summary.queued} queued")
     return ", ".join(facts)

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from meshd.cli import workflows
-from meshd.cli.options import mind_flag, mind_option
+from meshd.cli.options import mind_flag, mind_option, model_option
 from meshd.cli.terminal import output
 from meshd.cli.terminal.follow_turn import follow_turn
 from meshd.encoding import as_typed
@@ -31,6 +31,7 @@ def mission() -> None:
 
 @mission.command()
 @workflows.first_input_options
+@model_option
 @click.option("--on", "place", type=workflows.place, metavar="PEER:FOLDER", help="Where to work.")
 @workflows.project_option
 @workflows.check_option
@@ -49,7 +50,7 @@ def start(
     workflows.require(
         bool(place) != bool(project), "Give either --on PEER:FOLDER or --project NAME."
     )
-    send = workflows.first_input(**given)
+    send = workflows.first_input(**given, mind=mind)
     request = StartMission(send=send, checks=[*checks], place=place, project=project)
     if follow:
         return follow_turn(methods.MISSION_START, request, send.id, mind)

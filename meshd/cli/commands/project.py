@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from meshd.cli import workflows
-from meshd.cli.options import mind_option
+from meshd.cli.options import mind_option, model_option
 from meshd.cli.terminal import output
 from meshd.cli.terminal.follow_turn import follow_turn
 from meshd.encoding import as_typed
@@ -96,8 +96,9 @@ def search(name: str, words: tuple[str, ...], mind: str) -> None:
 @project.command()
 @click.argument("name")
 @workflows.first_input_options
+@model_option
 @output.json_option
 def ask(name: str, mind: str, **given: Any) -> int:
     """Start a conversation in a project. `meshd ask --in` goes on with it."""
-    send = workflows.first_input(**given)
+    send = workflows.first_input(**given, mind=mind)
     return follow_turn(methods.PROJECT_ASK, AskProject(send, name), send.id, mind)

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from meshd import connect
-from meshd.cli.options import mind_option
+from meshd.cli.options import chosen_model, mind_option, model_option
 from meshd.cli.terminal import output
 from meshd.cli.values import complete_conversation, complete_target, duration, setting
 from meshd.encoding import as_typed
@@ -66,6 +66,7 @@ def schedule() -> None:
     type=click.Choice(["strict", "normal", "review", "auto"]),
     help="Who approves the model's calls, as for `meshd ask`.",
 )
+@model_option
 @mind_option
 @output.json_option
 def add(
@@ -84,6 +85,7 @@ def add(
     ask: str | None,
     conversation: str | None,
     mode: Mode | None,
+    model: str | None,
     mind: str,
 ) -> None:
     """Add a schedule.
@@ -111,7 +113,7 @@ def add(
         ),
         (not has_run and monitor, "--monitor watches a command: --run TARGET -- ARGV..."),
         (not has_run and any((line, cwd, env, timeout)), "A command's options need --run TARGET."),
-        (not asks and (conversation or mode), "--in and --mode need --ask."),
+        (not asks and (conversation or mode or model), "--in, --mode and --model need --ask."),
         (conversation == "", "--in needs a conversation. `meshd history` lists them."),
     ):
         if is_wrong:
@@ -131,6 +133,7 @@ def add(
         ask=ask or "",
         conversation=conversation or "",
         mode=mode,
+        model=chosen_model(model, mind),
     )
     detail = _send(methods.SCHEDULE_ADD, AddSchedule(new_id(), plan), mind)
     for warning in detail.warnings:

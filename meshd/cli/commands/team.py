@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from meshd.cli import workflows
-from meshd.cli.options import mind_option
+from meshd.cli.options import mind_option, model_option
 from meshd.cli.terminal import output
 from meshd.cli.terminal.follow_turn import follow_turn
 from meshd_nodes.face.text.workflows import team_text
@@ -70,9 +70,10 @@ def remove(name: str, mind: str) -> None:
 @team.command()
 @click.argument("name")
 @workflows.first_input_options
+@model_option
 @workflows.project_option
 @output.json_option
 def run(name: str, project: str, mind: str, **given: Any) -> int:
     """Give a team a task, and print its reports. Ctrl-C stops every agent."""
-    send = workflows.first_input(**given)
+    send = workflows.first_input(**given, mind=mind)
     return follow_turn(methods.TEAM_RUN, RunTeam(send, name, project), send.id, mind)

@@ -8,6 +8,7 @@ from meshd.cli.terminal import output
 from meshd_nodes.face.text.blocks import markdown, settled_length
 from meshd_nodes.face.text.tasks import changed_lines, inquiry_text, progress
 from meshd_nodes.face.view import (
+    Doubt,
     Ending,
     Item,
     ModelAnswer,
@@ -81,8 +82,8 @@ class PipeDisplay:
 
     def show(self, item: Item) -> None:
         is_planned = isinstance(item, ToolUse) and item.state == "planned"
-        if self._answer and (is_planned or isinstance(item, TaskChange)):
-            self.say(self._answer.text)  # It only led up to a call.
+        if self._answer and (is_planned or isinstance(item, TaskChange | Doubt)):
+            self.say(self._answer.text)  # It only led up to a call, or was sent back.
         elif self._answer:
             print(prose(self._answer.text).rstrip("\n"), flush=True)
         self._answer = (
@@ -115,7 +116,7 @@ class LiveDisplay:
         from rich.spinner import Spinner
 
         self._console = Console(highlight=False, markup=False, emoji=False)
-        self._draft, self._printed = "", 0
+        self._draft = self._printed = ""
         self._calls: dict[str, ToolUse] = {}
         self._held: list[RenderableType] | None = None  # While a person answers a prompt.
         self._spinner = Spinner("dots", style="dim")
@@ -165,15 +166,19 @@ class LiveDisplay:
         return live
 
     def _show_answer(self, answer: ModelAnswer) -> None:
-        rest = "" if answer.state == "void" else answer.text[self._printed :]
+        # A whole answer need not start with what was streamed: that may have been reasoning.
+        goes_on = answer.state != "void" and answer.text.startswith(self._printed.rstrip())
+        if self._printed and not goes_on:
+            what = "answer was not finished, and" if answer.state == "void" else "was a draft, and"
+            self.say(f"That {what} does not count.")
+            self._printed = ""
+        rest = "" if answer.state == "void" else answer.text[len(self._printed) :]
         settled = settled_length(rest) if answer.state == "streaming" else len(rest)
         self._draft = rest[settled:]
         if rest[:settled].strip():
             self._print(markdown(rest[:settled]))
             self._print("")
-        if answer.state == "void" and self._printed:
-            self.say("That answer was not finished, and does not count.")
-        self._printed = self._printed + settled if answer.state == "streaming" else 0
+        self._printed = self._printed + rest[:settled] if answer.state == "streaming" else ""
 
     def _print(self, shown: "RenderableType") -> None:
         if self._held is None:

@@ -69,11 +69,18 @@ def _pdf_text(name: str, data: bytes) -> str:
     from pypdf import PdfReader
 
     logging.getLogger("pypdf").setLevel(logging.CRITICAL)  # It remarks on each flaw that it mends.
+    pages, size = [], 0
     try:
-        pages = [page.extract_text().strip() for page in PdfReader(io.BytesIO(data)).pages]
+        for page in PdfReader(io.BytesIO(data)).pages:
+            pages.append(page.extract_text().strip())
+            if (size := size + len(pages[-1])) > LARGEST_ATTACHMENT:  # A small file can hold more.
+                break
     except Exception:  # A damaged file fails in many ways.
         why = "is a PDF that is damaged or needs a password. Print it to a new one."
         raise MeshError(Code.INVALID, f"{name} {why}") from None
+    if size > LARGEST_ATTACHMENT:
+        limit = size_text(LARGEST_ATTACHMENT)
+        raise MeshError(Code.TOO_LARGE, f"{name} has over {limit} of text. {_INSTEAD}")
     if not any(pages):
         why = "is a PDF with no text, such as a scan. Attach its pages as images."
         raise MeshError(Code.INVALID, f"{name} {why}")

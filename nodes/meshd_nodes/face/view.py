@@ -100,6 +100,11 @@ class Notice(Item):
 
 
 @frozen
+class Doubt(Notice):
+    """Tells that the answer before it was sent back, for the model to check."""
+
+
+@frozen
 class Delivery(Notice):
     """Tells of an artifact. A Face with links shows `what` as one, in place of `text`."""
 
@@ -231,6 +236,8 @@ def _added(head: Head, event: Event) -> list[Item]:
             what = one_line(f"{name} ({size_text(size)})")
             text = one_line(f"Delivered {what}: meshd artifacts get {event.id}")
             return [Delivery(str(event.seq), turn, text, what, event.id)]
+        case events.Noted(doubts=True):
+            return [Doubt(str(event.seq), turn, event.text)]
         case events.Noted():
             text = event.text
         case _:

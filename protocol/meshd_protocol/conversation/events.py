@@ -129,6 +129,7 @@ class Retry(Event):
 
     type = "retry"
     reason: str
+    usage: Tokens = NO_TOKENS  # Of the reply that is void.
 
 
 @frozen
@@ -235,6 +236,7 @@ class Noted(Event):
 
     type = "notice"
     text: str
+    doubts: bool = False  # The reply before it is no answer yet: the model is asked to check.
 
 
 @frozen(kw_only=True)

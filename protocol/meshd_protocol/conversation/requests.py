@@ -131,6 +131,7 @@ class Summary:
     queued: int
     questions: int
     spent: Tokens
+    asks: bool = False  # The model's question to the person is open.
 
 
 @frozen

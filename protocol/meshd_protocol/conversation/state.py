@@ -70,7 +70,7 @@ class Head:
 
     def summary(self) -> Summary:
         facts = (self.id, self.title, self.state, self.mode, self.created, self.updated)
-        return Summary(*facts, len(self.queue), len(self.questions), self.spent)
+        return Summary(*facts, len(self.queue), len(self.questions), self.spent, bool(self.inquiry))
 
 
 @frozen(kw_only=True)
@@ -129,6 +129,8 @@ def _changes(head: Head, event: Event) -> dict[str, Any]:
             )
         case events.Result():
             return {"calls": _progressed(head, event), "spent": head.spent + event.usage}
+        case events.Retry():
+            return {"spent": head.spent + event.usage}
         case events.Progress():
             return {"calls": _progressed(head, event)}
         case events.Asked():

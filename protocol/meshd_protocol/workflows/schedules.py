@@ -32,6 +32,7 @@ class Plan:
     ask: str = ""
     conversation: str = ""
     mode: Mode | None = None
+    model: str = ""
 
     def __attrs_post_init__(self) -> None:
         require(NAME.fullmatch(self.name), "name", "must be 1 to 63 letters, digits, '.', '-', '_'")
@@ -44,7 +45,7 @@ class Plan:
         require(self.target or not (self.args or self.monitor), "target", "is needed for a command")
         require(self.monitor or not (self.target and self.ask), "ask", "needs 'monitor' here")
         require(self.ask.strip() or not self.ask, "ask", "is empty. Say what you want")
-        require(self.ask or not (self.conversation or self.mode), "ask", "is needed")
+        require(self.ask or not (self.conversation or self.mode or self.model), "ask", "is needed")
 
 
 @frozen

@@ -80,6 +80,13 @@ def test_a_call_that_the_model_was_shown_is_only_quoted(file, text):
         assert (reply.message.text, streamed, called(reply)) == (text, text, [])
 
 
+@pytest.mark.parametrize(
+    "file", ['{"name": "look", "type": "text"}', '{"name": "look-up", "parameters": {}}']
+)
+def test_a_file_that_only_has_a_tools_name_is_no_call_to_quote(file):
+    assert called(read([TAGGED], Message("user", file))[0]) == [("look", json.loads(ARGUMENTS))]
+
+
 async def test_a_call_from_the_text_goes_back_as_a_call(ask, model):
     model.script(TAGGED, "Done.", Say(TAGGED, finish="length"))
     await ask("openai", *answered((await ask("openai")).message))

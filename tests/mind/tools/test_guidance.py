@@ -201,6 +201,20 @@ def test_a_failing_call_that_is_repeated_gets_a_warning_and_then_ends_the_turn(m
     assert len(script.requests) == 5 and "Do not repeat it" in script.requests[2].said[-1]
 
 
+@pytest.mark.needs("bwrap")
+def test_a_failure_is_the_same_though_its_output_is_cut_or_tells_the_time(mind, hand, script):
+    for command, count in (("seq 20000; exit 1", 5), ("date +%N; exit 1", 20)):
+        script.reset()
+        script.script(*[on_study("run", command=command)] * 21, "Done.")
+        assert mind.ask(mode="auto").ended()["state"] == "failed" and len(script.requests) == count
+
+
+def test_a_script_gets_only_the_answer_that_follows_the_check(mind, laptop, hand, script):
+    script.script(on_study("edit_file", path="absent", old="a", new="b"), "Edited.", "It failed.")
+    done = laptop.cli("ask", "-n", "Edit it", check=True)
+    assert done.stdout == "It failed.\n" and "Edited." in done.stderr
+
+
 def test_a_failure_may_recur_while_something_changes(mind, hand, script):
     steps = [on_study("read_file", path="absent"), on_study("write_file", path="a", content="")]
     script.script(*steps * 5, "Done.")

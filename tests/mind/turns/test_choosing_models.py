@@ -8,7 +8,9 @@ from meshd_nodes.mind.models.model_file import remove
 from meshd_nodes.mind.models.settings import Price
 from meshd_protocol.conversation.requests import Tokens
 from meshd_protocol.errors import MeshError
-from tests.scripted_model import Call, Raw, Say, Status, Think
+from tests.devices import eventually
+from tests.mind.test_terminal import Terminal
+from tests.scripted_model import Call, Raw, Say, Stall, Status, Think
 
 
 def test_a_conversation_crosses_the_formats_and_keeps_the_last_choice(mind, laptop, script):
@@ -61,6 +63,18 @@ def test_no_other_model_stands_in_for_the_chosen_one(mind, laptop, script):
     assert len(script.requests) == 1
 
 
+def test_a_project_and_a_schedule_take_a_model(mind, laptop, script):
+    script.add(laptop.state, "other", "openai")
+    script.otherwise = "Yes."
+    laptop.cli("project", "add", "here", "local:.", check=True)
+    laptop.cli("project", "ask", "here", "--model", "other", "Well?", check=True)
+    words = ("schedule", "add", "once", "--every", "1s", "--runs", "1", "--ask", "Now?", "--model")
+    assert "No model called 'othe'" in laptop.cli(*words, "othe").stderr
+    laptop.cli(*words, "other", check=True)
+    eventually(lambda: len(script.requests) == 2)
+    assert [each.body["model"] for each in script.requests] == ["other", "other"]
+
+
 def test_cost_comes_from_the_owner_or_else_the_server(mind, laptop, script):
     script.add(laptop.state, "large", price=Price(3, 15))
     usage = {"prompt_tokens": 10_000, "completion_tokens": 1000, "cost": 0.25}
@@ -71,6 +85,27 @@ def test_cost_comes_from_the_owner_or_else_the_server(mind, laptop, script):
     assert ended["spent"]["cost"] == pytest.approx(0.045)
     assert "large, normal mode, 22,000 tokens, $0.2" in laptop.cli("history", watch.id).stdout
     assert "COST" in laptop.cli("history").stdout
+
+
+def test_a_reply_that_is_sent_back_is_paid_for(mind, script):
+    usage = {"prompt_tokens": 900, "completion_tokens": 100, "cost": 0.25}
+    paid = Raw({"choices": [], "usage": usage})
+    script.script(*(Say(each, paid, usage=None) for each in (Think("Hm."), "Yes.")))
+    watch = mind.ask()
+    assert watch.ended()["spent"]["cost"] == watch.view.head.spent.cost == 0.5
+    assert watch.view.head.context == 1000
+
+
+def test_a_terminal_shows_all_of_an_answer_whose_reasoning_had_no_opening_tag(mind, laptop, script):
+    stall = Stall()
+    script.script(Say("Let me think it over.\n\n</think>\n\nFirst.\n\nSec", stall, "ond."))
+    terminal = Terminal(laptop, "ask", "Well?")
+    terminal.until(b"First.")
+    stall.release()
+    terminal.until(b"To go on")
+    assert terminal.process.wait() == 0
+    terminal.close()
+    assert b"Second." in terminal.shown and b"does not count" in terminal.shown
 
 
 def test_ask_tells_that_it_waits_for_a_rate_limit(mind, laptop, script):

@@ -92,7 +92,8 @@ class ConversationsPanel(Panel):
         is_open = place == self.chat.place
         if is_open and self.chat.view.head.id:
             summary = self.chat.view.head.summary()
-        mark = ("?", "bold yellow") if summary.questions else _MARKS.get(summary.state, (" ", ""))
+        waits = summary.questions or summary.asks
+        mark = ("?", "bold yellow") if waits else _MARKS.get(summary.state, (" ", ""))
         title = one_line(summary.title or summary.id)
         return Text.assemble(mark, " ", (title, "bold blue" if is_open else ""))
 

@@ -6,7 +6,7 @@ from typing import Final
 from meshd_nodes.mesh.peers import Peer
 from meshd_nodes.mind.context.projection import Context
 from meshd_nodes.mind.log.conversation import Conversation
-from meshd_nodes.mind.models import ModelReply, Models, ModelSettings, Prompt
+from meshd_nodes.mind.models import ModelReply, Models, ModelSettings, Prompt, Usage
 from meshd_nodes.mind.models.settings import NO_MODEL
 from meshd_nodes.mind.settings import MindSettings
 from meshd_protocol.conversation.events import Input
@@ -77,26 +77,35 @@ class TurnContext:
             raise budget_spent(f"{tokens:,} tokens", "tokens", "--tokens")
 
     async def ask(
-        self, prompt: Prompt, on_text: Callable[[str], None], on_retry: Callable[[str], None]
+        self,
+        prompt: Prompt,
+        on_text: Callable[[str], None],
+        on_retry: Callable[[str], None],
+        on_void: Callable[[Tokens], None],
     ) -> tuple[ModelReply, Tokens]:
         """The model's next reply in the conversation, and what it cost. See `Models.reply`."""
-        reply = await self._models.reply(self.model, prompt, on_text, on_retry)
-        return reply, self._charge(self.model, reply)
+        model = self.model
+        reply = await self._models.reply(
+            model, prompt, on_text, on_retry, lambda used: on_void(self._charge(model, used))
+        )
+        return reply, self._charge(model, reply.usage)
 
     async def ask_aside(
         self, prompt: Prompt, model: ModelSettings | None = None
     ) -> tuple[str, Tokens]:
         """A request that is no part of the conversation, but draws on its budget."""
         self.check_budget()
-        reply = await self._models.reply(model or self.model, prompt)
-        usage = self._charge(model or self.model, reply)
+        asked, void = model or self.model, list[Tokens]()
+        reply = await self._models.reply(
+            asked, prompt, on_void=lambda used: void.append(self._charge(asked, used))
+        )
+        usage = sum(void, self._charge(asked, reply.usage))
         if reply.stop == "refused":
             raise MeshError(Code.MODEL, CUT_OFF[reply.stop])
         return reply.message.text, usage
 
-    def _charge(self, model: ModelSettings, reply: ModelReply) -> Tokens:
-        """Add the reply to what was spent. The owner's price comes before the server's figure."""
-        used = reply.usage
+    def _charge(self, model: ModelSettings, used: Usage) -> Tokens:
+        """Add a reply to what was spent. The owner's price comes before the server's figure."""
         cost = model.price.of(used) if model.price else used.cost
         priced = 0 if cost is None else used.total
         usage = Tokens(used.input, used.output, used.cached, cost or 0.0, priced)

@@ -25,7 +25,14 @@ from meshd_nodes.mind.models.keys import KEYED_URLS, key_for
 from meshd_nodes.mind.models.markup import Miswritten
 from meshd_nodes.mind.models.model_file import load_all, load_settings
 from meshd_nodes.mind.models.quirks import QuirkLearnt
-from meshd_nodes.mind.models.records import ContextOverflow, Message, ModelReply, Prompt, ToolSpec
+from meshd_nodes.mind.models.records import (
+    ContextOverflow,
+    Message,
+    ModelReply,
+    Prompt,
+    ToolSpec,
+    Usage,
+)
 from meshd_nodes.mind.models.settings import ModelSettings
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.model_schemas import portable
@@ -76,13 +83,15 @@ class Models:
         prompt: Prompt,
         on_text: Callable[[str], object] = lambda _: None,
         on_retry: Callable[[str], object] = lambda _: None,
+        on_void: Callable[[Usage], object] = lambda _: None,
     ) -> ModelReply:
         """Stream one reply's text to `on_text`, and return the whole of it.
 
-        `on_retry` gets the reason for another attempt: all text so far is void. Raises
+        `on_retry` gets the reason for another attempt: all text so far is void. Before that,
+        `on_void` gets what the server counted for a reply that is not returned. Raises
         ContextOverflow, or another MeshError of one line. Cancelling closes the request.
         """
-        ask = partial(self._reply, settings, on_text, on_retry)
+        ask = partial(self._reply, settings, on_text, on_retry, on_void)
         return await self._images.send(settings, prompt, ask, on_retry)
 
     async def _reply(
@@ -90,6 +99,7 @@ class Models:
         settings: ModelSettings,
         on_text: Callable[[str], object],
         on_retry: Callable[[str], object],
+        on_void: Callable[[Usage], object],
         prompt: Prompt,
     ) -> ModelReply:
         server = await self.server(settings)
@@ -98,7 +108,7 @@ class Models:
         attempts, redialled = 0, False
         while True:
             try:
-                reply = await server.attempt(settings, prompt, on_text)
+                reply = await server.attempt(settings, prompt, on_text, on_void)
                 break
             except QuirkLearnt:
                 continue
@@ -121,6 +131,7 @@ class Models:
                 await trio.sleep(pause)
         if _was_shortened(settings, prompt, reply.usage.input):
             text = f"The conversation is too long for {settings.name}: its server left some out."
+            on_void(reply.usage)
             on_retry(text)
             raise ContextOverflow(text, settings.window)
         return reply

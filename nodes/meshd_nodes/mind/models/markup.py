@@ -23,6 +23,7 @@ _WRAPPING: Final = re.compile(
 )
 _NAMED: Final = re.compile(r"<function=([\w.-]+)>\s*|([\w.-]+)\[ARGS]\s*")
 _PARAMETER: Final = re.compile(r"<parameter=([\w.-]+)>\n?(.*?)\n?</parameter>\s*", re.DOTALL)
+_ARGUMENTS: Final = r"""(?:arguments|parameters)\\*["']|function=|\[TOOL_CALLS]"""
 _CODE_BLOCK: Final = re.compile(r"```\w*\n(.*)\n```", re.DOTALL)
 _JSON: Final = json.JSONDecoder(strict=False)  # Models leave line ends in strings.
 
@@ -57,7 +58,8 @@ class TextGate:
         for line in text.split("\n"):
             if line and (start or at_line_start):
                 self._is_shut = line.startswith(_OPENERS)
-                if self._is_shut or _may_become(text[start:], *_OPENERS):
+                is_last = start + len(line) == len(text)
+                if self._is_shut or (is_last and _may_become(line, *_OPENERS)):
                     text, self._held = text[:start], text[start:]
                     break
             start += len(line) + 1
@@ -95,7 +97,7 @@ def without_reasoning(text: str, prompt: Prompt) -> str:
     # Some templates write the opening tag themselves, so that the reply has only the closing one.
     thought, mark, answer = text.partition("\n</think>\n")
     is_quoted = not mark or "<think>" in thought or thought.count("```") % 2
-    return text if is_quoted or _was_shown("</think>", prompt) else answer.lstrip()
+    return text if is_quoted or _was_shown(prompt, "</think>") else answer.lstrip()
 
 
 def split_calls(text: str, prompt: Prompt) -> tuple[str, list[DraftCall]]:
@@ -108,7 +110,8 @@ def split_calls(text: str, prompt: Prompt) -> tuple[str, list[DraftCall]]:
     schemas = {tool.name: tool.schema for tool in prompt.tools}
     named = set(re.findall(_naming(r"([\w.-]+)"), markup))
     names = {name for groups in named for name in groups} & schemas.keys()
-    if not names or _was_shown(_naming(f"(?:{'|'.join(map(re.escape, names))})"), prompt):
+    any_name = f"(?:{'|'.join(map(re.escape, names))})"
+    if not names or _was_shown(prompt, _naming(any_name), _ARGUMENTS):
         return text, []
     try:
         calls = list(_calls(markup, schemas))
@@ -132,16 +135,16 @@ def _may_become(text: str, *marks: str) -> bool:
 
 def _naming(name: str) -> str:
     """A pattern for where a call names its tool, in any markup, also if quotes are escaped."""
-    return rf"""(?:name\\*["']\s*:\s*\\*["']|function=){name}\b|\[TOOL_CALLS]{name}\b"""
+    return rf"""(?:name\\*["']\s*:\s*\\*["']|function=){name}(?![\w.-])|\[TOOL_CALLS]{name}\b"""
 
 
-def _was_shown(pattern: str, prompt: Prompt) -> bool:
-    """Whether a person, a file or a tool has put that before the model, which may be quoting it."""
+def _was_shown(prompt: Prompt, *patterns: str) -> bool:
+    """Whether a person, a file or a tool has shown all those in one text, which may be quoted."""
     texts = [prompt.system]
     for message in prompt.messages:
         if message.role == "user":
             texts += [message.text, *(result.text for result in message.results)]
-    return any(map(re.compile(pattern).search, texts))
+    return any(all(re.search(pattern, text) for pattern in patterns) for text in texts)
 
 
 def _start_of_calls(text: str) -> int | None:

@@ -27,7 +27,7 @@ from meshd_nodes.mind.models.failures import (
 )
 from meshd_nodes.mind.models.messages_format import MESSAGES
 from meshd_nodes.mind.models.quirks import Quirks
-from meshd_nodes.mind.models.records import ModelReply, Prompt
+from meshd_nodes.mind.models.records import ModelReply, Prompt, Usage
 from meshd_nodes.mind.models.responses_format import RESPONSES
 from meshd_nodes.mind.models.settings import SERVICES, ModelSettings, is_local
 from meshd_protocol import RELEASE
@@ -63,17 +63,30 @@ class ModelServer:
         )
 
     async def attempt(
-        self, settings: ModelSettings, prompt: Prompt, on_text: Callable[[str], object]
+        self,
+        settings: ModelSettings,
+        prompt: Prompt,
+        on_text: Callable[[str], object],
+        on_void: Callable[[Usage], object],
     ) -> ModelReply:
         """Make one request, pass its text to `on_text` as it comes, and return the whole reply.
 
         Raises Transient, QuirkLearnt or Miswritten if another attempt may succeed, and otherwise a
-        MeshError. Cancelling closes the connection at once.
+        MeshError. Cancelling closes the connection at once. `on_void` gets the usage so far then.
         """
+        draft = _format_of(settings).draft(settings.source, on_text)
+        try:
+            return await self._request(settings, prompt, draft)
+        except BaseException:
+            on_void(draft.usage)
+            raise
+
+    async def _request(
+        self, settings: ModelSettings, prompt: Prompt, draft: ReplyDraft
+    ) -> ModelReply:
         format = _format_of(settings)
         quirks = self._quirks[settings.name]
         body, tried = quirks.mend(format.body(settings, prompt)), quirks.known
-        draft = format.draft(settings.source, on_text)
         response = None
         try:
             async with self.http.stream(

@@ -132,7 +132,7 @@ class ScheduleApi:
             hands = self._hands(plan, channel)
             warnings = await self._rehearse(plan, hands)
         if plan.ask:
-            conversation = self._intake.check(plan.conversation, plan.mode, channel)
+            conversation = self._intake.check(plan.conversation, plan.mode, plan.model, channel)
             plan = evolve(plan, ask=well_formed(plan.ask), conversation=conversation)
         if not (entry := self._added_before(request, channel)):  # The Hands took their time.
             devices, now = [self._node.peers.named(hand.id).id for hand in hands], time.time()

@@ -130,7 +130,15 @@ class FiringTask:
         plan, id = self._entry.plan, self._firing.id
         change = self._firing.change
         if not self._firing.conversation:
-            send = Send(id, plan.ask, plan.conversation, change, mode=plan.mode, scheduled=True)
+            send = Send(
+                id,
+                plan.ask,
+                plan.conversation,
+                change,
+                mode=plan.mode,
+                model=plan.model,
+                scheduled=True,
+            )
             # As its owner, who is thus held to the grant and the modes that it has now.
             as_owner = self._connect(Caller(self._entry.owner))
             saved = await as_owner.send(methods.MIND_SEND, send)

@@ -10,6 +10,7 @@ from meshd_protocol.errors import Code, MeshError
 
 _WARN_AT: Final = 2
 _END_AT: Final = 5
+_END_ANYWAY_AT: Final = 20  # Whatever the output: it may differ only in a time that it tells.
 _MISTAKES: Final = (Code.INVALID, Code.NOT_FOUND, Code.AMBIGUOUS, Code.UNKNOWN_TOOL)
 _NOT_RUN: Final = (126, 127)  # A shell found no such program.
 _REPEATED: Final = (
@@ -27,6 +28,7 @@ class Failures:
 
     def __init__(self) -> None:
         self._counts = Counter[str]()  # Since anything last changed.
+        self._tries = Counter[str]()  # The same, whatever the output.
         self._unmended = ""  # The tool of a mistake in the latest step.
         self._has_doubted = False
 
@@ -36,20 +38,25 @@ class Failures:
         for intent, outcome in zip(intents, outcomes, strict=True):
             call = intent.planned
             if outcome.error or outcome.exit_code:
-                how = (call.tool, call.device, sorted(call.args.items()), outcome.error)
-                failed[repr((how, outcome.body))] = call.tool
+                what = repr((call.tool, call.device, sorted(call.args.items())))
+                how = f"{outcome.error} {outcome.body}".replace(call.id, "")  # A cut names the id.
+                failed[what] = call.tool, what + how
                 if _is_mistake(intent, outcome):
                     self._unmended = call.tool
-            elif call.device and not intent.harmless:
+            elif outcome.subtask or (call.device and not intent.harmless):
                 self._counts.clear()
-        self._counts.update(failed.keys())
-        count, tool = max(((self._counts[key], failed[key]) for key in failed), default=(0, ""))
-        if count >= _END_AT:
-            raise MeshError(
-                Code.MODEL,
-                f"The model made the same call of {tool} {count} times, and it failed each time. "
-                "Tell it what to do instead, or choose another model.",
-            )
+                self._tries.clear()
+        count = 0
+        for what, (tool, how) in failed.items():
+            self._counts[how] += 1
+            self._tries[what] += 1
+            count = max(count, self._counts[how])
+            if count >= _END_AT or self._tries[what] >= _END_ANYWAY_AT:
+                raise MeshError(
+                    Code.MODEL,
+                    f"The model made the same call of {tool} {self._tries[what]} times, and it "
+                    "failed each time. Tell it what to do instead, or choose another model.",
+                )
         return _REPEATED.format(count=count) if count >= _WARN_AT else ""
 
     def doubt(self, *, of_any: bool) -> str:

@@ -63,12 +63,12 @@ class Intake:
         created = events.Created(mode=mode, sender=channel.caller.device, title=title)
         return self._conversations.create(request.id, created)
 
-    def check(self, name: str, mode: Mode | None, channel: ServerChannel) -> str:
+    def check(self, name: str, mode: Mode | None, model: str, channel: ServerChannel) -> str:
         """Refuse now what would refuse input later. Returns the conversation's whole id."""
         head = (
             self._conversations.find_root(name).head if name else Head(mode=self._settings().mode)
         )
-        self._models.settings(head.model)
+        self._models.settings(model or head.model)
         self.allowed_mode(mode, head.mode, channel)
         return head.id
 

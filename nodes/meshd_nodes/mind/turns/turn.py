@@ -17,6 +17,7 @@ from meshd_nodes.mind.tools.calls import Intent, TurnCalls
 from meshd_nodes.mind.tools.toolset import Toolset, Toolsets
 from meshd_nodes.mind.turns.failures import Failures
 from meshd_protocol.conversation import events
+from meshd_protocol.conversation.requests import NO_TOKENS, Tokens
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.handover import HandedTurn
 from meshd_protocol.wire.convert import structure
@@ -98,10 +99,10 @@ class Turn:
                 continue
             if not (doubt := failures.doubt(of_any=self._toolset.profile.doubts_any_failure)):
                 return
-            self._tell("Its last call failed, so the model is asked to check.", doubt)
+            self._tell("Its last call failed, so the model is asked to check.", doubt, doubts=True)
 
-    def _tell(self, people: str, model: str) -> None:
-        self.conversation.append(events.Noted(text=people), model)
+    def _tell(self, people: str, model: str, *, doubts: bool = False) -> None:
+        self.conversation.append(events.Noted(text=people, doubts=doubts), model)
 
     def _has_asked(self) -> bool:
         return self.conversation.head.inquiry is not None
@@ -154,7 +155,7 @@ class Turn:
 
     async def _ask_model(self) -> list[Intent]:
         conversation, id = self.conversation, new_id()
-        inputs = conversation.head.undelivered
+        inputs, void = conversation.head.undelivered, NO_TOKENS
 
         def delivered() -> None:
             if inputs and conversation.head.undelivered:
@@ -164,14 +165,18 @@ class Turn:
             delivered()
             conversation.stream(id, text)
 
+        def on_void(usage: Tokens) -> None:
+            nonlocal void
+            void += usage
+
         def on_retry(reason: str) -> None:
-            nonlocal id
-            conversation.append(events.Retry(message=id, reason=reason))
-            id = new_id()
+            nonlocal id, void
+            conversation.append(events.Retry(message=id, reason=reason, usage=void))
+            id, void = new_id(), NO_TOKENS
 
         prompt = self._toolset.prompt(self.context.projection)
         try:
-            reply, usage = await self.context.ask(prompt, on_text, on_retry)
+            reply, usage = await self.context.ask(prompt, on_text, on_retry, on_void)
         except ContextOverflow as overflow:
             if id in conversation.drafts:  # Some servers show it only at the end of a reply.
                 on_retry(overflow.message)

@@ -31,7 +31,7 @@ def question_terms(question: Question) -> str:
 
 
 def _standing(view: View) -> object:
-    return view.head.state, len(view.head.questions)
+    return view.head.state, len(view.head.questions), bool(view.head.inquiry)
 
 
 class ConversationFollower:

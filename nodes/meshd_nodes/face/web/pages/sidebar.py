@@ -103,7 +103,8 @@ class Sidebar:
 
     def _row(self, mind: str, each: Summary) -> Content:
         quiet = each.state in (TurnState.DONE, TurnState.IDLE)
-        state = badge("waiting") if each.questions else not quiet and badge(each.state)
+        waits = each.questions or each.asks
+        state = badge("waiting") if waits else not quiet and badge(each.state)
         return h(
             "a.row",
             h("span.title", each.title or "Untitled"),
