@@ -115,8 +115,10 @@ class Permission:
     async def _card(self, link: Link, request: ListPending) -> Pending | None:
         inbox = await link.connection.request(methods.APPROVAL_LIST, request)
         # What a person signs is the call as it was sent, whatever the Hand reports.
-        sent = (self._node.device.id, self._call)
-        return next((each for each in inbox.pending if (each.caller, each.call) == sent), None)
+        # They are compared by digest, since an older Hand drops the fields that are no part of it.
+        sent = digest(self._node.device.id, self._call)
+        same = (each for each in inbox.pending if digest(each.caller, each.call) == sent)
+        return next((evolve(each, call=self._call) for each in same), None)
 
     async def when_asked(self) -> None:
         """Get an answer to the Hand. Cancel this when the call no longer waits."""
