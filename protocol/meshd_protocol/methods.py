@@ -28,6 +28,7 @@ from meshd_protocol.conversation.requests import (
     Send,
     SendFiles,
     SetMode,
+    SetTitle,
     Signed,
     StopTurn,
     Subscribe,
@@ -107,6 +108,7 @@ from meshd_protocol.messages.runs import (
     Survey,
     Tools,
 )
+from meshd_protocol.messages.storage import ConversationSizes, DiskUsage, Free, Holdings
 from meshd_protocol.wire.convert import structure, unstructure
 from meshd_protocol.workflows.agents import Agents, AskAgent
 from meshd_protocol.workflows.artifacts import (
@@ -284,6 +286,14 @@ MIND_RESUME = Method("conversation.resume", ByConversation, Summary, OPERATOR, f
 MIND_DROP = Method("conversation.drop", Drop, Summary, OPERATOR, forwarded=True)
 MIND_MODE = Method("conversation.mode", SetMode, Summary, OPERATOR, forwarded=True)
 MIND_DECIDE = Method("conversation.decide", Signed, Empty, OPERATOR)
+
+# What is stored: from a Face to a Mind, and from the owner to their own daemon.
+MIND_SIZES = Method("conversation.sizes", Latest, ConversationSizes, OBSERVER, forwarded=True)
+MIND_HOLDINGS = Method("conversation.holdings", ByConversation, Holdings, OBSERVER, forwarded=True)
+MIND_RENAME = Method("conversation.rename", SetTitle, Summary, OPERATOR, forwarded=True)
+MIND_DELETE = Method("conversation.delete", ByConversation, Empty, OPERATOR, forwarded=True)
+STORAGE_SHOW = Method("storage.show", Empty, DiskUsage, OWNER)
+STORAGE_FREE = Method("storage.free", Free, DiskUsage, OWNER, of_hand=True)
 
 # From a Face to a Mind: missions.
 MISSION_START = Method("mission.start", StartMission, Saved, OPERATOR, forwarded=True)

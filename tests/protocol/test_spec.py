@@ -14,7 +14,16 @@ from meshd_protocol.conversation.events import EVENTS, Event
 from meshd_protocol.conversation.requests import NEXT_TURN
 from meshd_protocol.crypto import pairing
 from meshd_protocol.errors import Code
-from meshd_protocol.messages import admin, approvals, changes, enrolment, forwards, links, runs
+from meshd_protocol.messages import (
+    admin,
+    approvals,
+    changes,
+    enrolment,
+    forwards,
+    links,
+    runs,
+    storage,
+)
 from meshd_protocol.methods import METHODS
 from meshd_protocol.states import NEXT, State
 from meshd_protocol.wire import frames
@@ -124,8 +133,8 @@ def test_every_record_is_tabled_with_its_fields():
     )
 
 
-def test_the_records_of_changes_are_tabled():
-    assert not set(record_rows(changes)) - set(rows("Record", "Fields"))
+def test_the_records_of_changes_and_storage_are_tabled():
+    assert not set(record_rows(changes, storage)) - set(rows("Record", "Fields"))
 
 
 def test_what_a_daemon_hands_over_is_tabled():

@@ -88,3 +88,10 @@ def test_a_conversation_goes_on(study):
         (request,) = model.requests
     assert request.said[0] == "What does the note say?"
     assert "Grüße" in str(request.messages)
+
+
+def test_a_conversation_is_deleted_with_its_calls(study):
+    (found,) = study.request("conversation.search", {"words": "Deliver"})["matches"]
+    study.request("conversation.delete", {"conversation": found["conversation"]})
+    files = [each for each in study.state.rglob("*") if each.is_file()]
+    assert [each.name for each in files if b"shells" in each.read_bytes()] == []

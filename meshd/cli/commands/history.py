@@ -1,4 +1,4 @@
-"""`history`: conversations listed, searched, printed and exported."""
+"""`history`: conversations listed, searched, printed, exported, renamed and deleted."""
 
 import sys
 from collections.abc import Iterator
@@ -8,23 +8,27 @@ import click
 from meshd import connect
 from meshd.cli.options import mind_option
 from meshd.cli.terminal import output
+from meshd.cli.terminal.confirm import confirm, yes_option
 from meshd.cli.terminal.transcript import as_text
 from meshd.cli.values import complete_conversation
 from meshd.encoding import as_typed
 from meshd_nodes.client.events import Events
+from meshd_nodes.face.text import storage
 from meshd_nodes.face.text.blocks import markdown
 from meshd_nodes.face.view import ModelAnswer, ToolUse, View, apply
 from meshd_protocol import methods
 from meshd_protocol.conversation.events import Current, Delta, Event, Reachable
 from meshd_protocol.conversation.requests import (
+    ByConversation,
     ListConversations,
     Match,
     Search,
+    SetTitle,
     Subscribe,
     Summary,
 )
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.text import one_line, printable
+from meshd_protocol.text import one_line, printable, well_formed
 from meshd_protocol.wire.convert import unstructure
 
 
@@ -47,12 +51,34 @@ from meshd_protocol.wire.convert import unstructure
     metavar="N",
     help="List N conversations or matches (50), or print about the last N events of one.",
 )
+@click.option("--rename", "title", type=as_typed, metavar="TITLE", help="Give it another title.")
+@click.option("--delete", is_flag=True, help="Erase it, with its subtasks, images and artifacts.")
+@yes_option
 @mind_option
 @output.json_option
 def history(
-    conversation: str, search: str | None, export: str | None, limit: int | None, mind: str
+    conversation: str,
+    search: str | None,
+    export: str | None,
+    limit: int | None,
+    title: str | None,
+    delete: bool,
+    yes: bool,
+    mind: str,
 ) -> None:
     """List conversations, or print one. The start of an id will do, and `last` is the latest."""
+    if delete or title is not None:
+        others = search is not None or export or limit or (delete and title is not None)
+        if others or not conversation:
+            raise MeshError(
+                Code.USAGE,
+                "--delete and --rename each need a conversation, and go with nothing else.",
+            )
+        return (
+            _delete(conversation, mind, yes)
+            if title is None
+            else _rename(conversation, mind, title)
+        )
     if export and (search is not None or not conversation):
         raise MeshError(Code.USAGE, "--export needs a conversation, and does not go with --search.")
     if export == "markdown" and output.as_json:
@@ -72,6 +98,26 @@ def history(
                             output.emit(events.plain)
                 else:
                     _print(_while_linked(events, mind), whole=bool(export))
+
+
+def _rename(conversation: str, mind: str, title: str) -> None:
+    with connect() as mesh:
+        renamed = mesh.send(methods.MIND_RENAME, SetTitle(conversation, well_formed(title)), mind)
+    output.show(unstructure(renamed), one_line(f"{renamed.id} is now “{renamed.title}”."))
+
+
+def _delete(conversation: str, mind: str, yes: bool) -> None:
+    from meshd_nodes.face.chat.storage import ChatStorage, OpenConversation
+    from meshd_nodes.home import Home
+
+    with connect() as mesh:
+        held = mesh.send(methods.MIND_HOLDINGS, ByConversation(conversation), mind)
+        if not yes:
+            confirm("\n".join([storage.question(held), *storage.aftermath(held)]))
+        mesh.send(methods.MIND_DELETE, ByConversation(held.id), mind)
+    ChatStorage(Home()).save_draft(OpenConversation(mind or "local", held.id), "")
+    done = one_line(f"Deleted {held.id}, “{held.title}”.")
+    output.show(unstructure(held), "\n".join([done, *storage.aftermath(held)]))
 
 
 def _show_list(found: list[Summary]) -> None:

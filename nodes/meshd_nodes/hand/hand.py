@@ -7,6 +7,7 @@ from typing import Final
 import trio
 
 from meshd_nodes.hand.changes.recorder import Recorder
+from meshd_nodes.hand.erasing import Eraser
 from meshd_nodes.hand.network.access import Gate
 from meshd_nodes.hand.output.store import OutputStore
 from meshd_nodes.hand.policy.evaluate import Evaluator
@@ -148,6 +149,8 @@ class Hand:
         oversight = OversightApi(node.peers, self._runner, self._journal)
         serve(methods.HAND_RUNS, oversight.list)
         serve(methods.HAND_CANCEL, oversight.cancel)
+        Eraser(node, self._runner, self._journal, self._store, self._homes, recorder).serve()
+        serve(methods.STORAGE_FREE, node.usage.free)
 
     @property
     def active(self) -> int:

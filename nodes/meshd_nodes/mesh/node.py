@@ -1,6 +1,6 @@
 """This device's place in the mesh: its port, links, pairing and calls, wired together."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, closing
 from functools import partial
 
@@ -38,6 +38,7 @@ from meshd_nodes.mesh.transport.discovery import Discovery, Nearby
 from meshd_nodes.mesh.transport.handshake import LINK_PREAMBLE
 from meshd_nodes.mesh.transport.network import Network
 from meshd_nodes.mesh.transport.rate_limit import RateLimit
+from meshd_nodes.mesh.usage import Usage
 from meshd_nodes.storage.database import Database
 from meshd_protocol import methods
 from meshd_protocol.conversation.requests import ReachPeer
@@ -92,6 +93,9 @@ class Node:
         sent = outbox.Outbox(database("calls.db", outbox.MIGRATIONS))
         self._timed_approvals = TimedApprovals(self.peers, self.links, nursery)
         self.calls = Calls(device, self.peers, self.links, sent, self._timed_approvals, nursery)
+        # Each takes the calls of deleted conversations out of what it stores.
+        self.on_erase: list[Callable[[outbox.Erasure], Awaitable[None]]] = [self.calls.erase]
+        self.usage = Usage(device.home)
         cards = CardExchange(device, self.peers, self.links, grants, network.port)
         pairing = Pairing(device, self.peers, self.links, cards, self.discovery, network)
         inviter = Inviter(device, self.peers, grants, cards, network, self.peers_database)
@@ -124,6 +128,7 @@ class Node:
         serve(methods.PEER_MEET, self.roster.meet)
         serve(methods.ACCEPT, self.roster.accept)
         serve(methods.RENAME, self.roster.rename)
+        serve(methods.STORAGE_SHOW, self.usage.show)
         serve(methods.PEERS, self._list)
         serve(methods.PEERS_CHECK, self._check)
         serve(methods.HEALTH, self.health.report)

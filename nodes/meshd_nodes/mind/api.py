@@ -16,6 +16,7 @@ from meshd_protocol import methods
 from meshd_protocol.conversation import events
 from meshd_protocol.conversation import requests as asked
 from meshd_protocol.conversation.requests import Saved, Summary
+from meshd_protocol.conversation.state import title_from
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.approvals import Approval
 from meshd_protocol.messages.changes import Turns
@@ -64,6 +65,7 @@ class ConversationApi:
         dispatcher.serve(methods.MIND_RESUME, self.resume)
         dispatcher.serve(methods.MIND_DROP, self.drop)
         dispatcher.serve(methods.MIND_MODE, self.mode)
+        dispatcher.serve(methods.MIND_RENAME, self.rename)
         dispatcher.serve(methods.MIND_DECIDE, self.decide)
 
     async def list(self, request: asked.ListConversations, _: ServerChannel) -> asked.Conversations:
@@ -143,6 +145,12 @@ class ConversationApi:
         current = conversation.head.mode
         if self._intake.allowed_mode(request.mode, current, channel) != current:
             conversation.append(events.ModeSet(mode=request.mode))
+        return await self._stored(conversation)
+
+    async def rename(self, request: asked.SetTitle, _: ServerChannel) -> Summary:
+        conversation = self._conversations.find_root(request.conversation)
+        if (title := title_from(well_formed(request.title.strip()))) != conversation.head.title:
+            conversation.append(events.TitleSet(title=title))
         return await self._stored(conversation)
 
     async def decide(self, request: asked.Signed, channel: ServerChannel) -> Empty:

@@ -16,6 +16,7 @@ from meshd_nodes.mind.approvals.permission import Permission
 from meshd_nodes.mind.artifacts.api import ArtifactApi
 from meshd_nodes.mind.artifacts.deliver import deliver_tool
 from meshd_nodes.mind.artifacts.store import ArtifactStore
+from meshd_nodes.mind.deletion import Deletion
 from meshd_nodes.mind.hands.catalogue import Catalogue
 from meshd_nodes.mind.hands.deny_rules import DenyRules
 from meshd_nodes.mind.hands.overviews import Overviews
@@ -100,13 +101,19 @@ class Mind:
         api.serve(dispatcher)
         ArtifactApi(artifacts, conversations).serve(dispatcher)
         schedules.serve(dispatcher)
+        deletion = Deletion(
+            node, store, conversations, loops, artifacts, schedules, settings, nursery
+        )
+        deletion.serve()
 
-        store.on_open.append(loops.recover)
+        store.on_open += [loops.recover, deletion.wake]
         node.on_unpair.append(loops.stop_peer)
         grants.on_change.append(loops.grants_changed.announce)
         self._store = store
         self._loops = loops
         self._schedules = schedules
+        self._deletion = deletion
+        self._nursery = nursery
 
     @property
     def active(self) -> int:
@@ -114,8 +121,8 @@ class Mind:
         return self._loops.active
 
     def problems(self) -> list[str]:
-        """The lines about schedules that `meshd status` shows."""
-        return self._schedules.problems()
+        """The lines about schedules and deletions that `meshd status` shows."""
+        return [*self._schedules.problems(), *filter(None, [self._deletion.problem])]
 
     def obstacles(self) -> list[str]:
         """The conversations whose turns could not go on after a restart now."""
@@ -136,6 +143,7 @@ class Mind:
         except MeshError as error:  # Each Face is told the same, when it asks.
             log.error("the Mind cannot start", cause=error.message)
         self._schedules.start()
+        self._nursery.start_soon(self._deletion.keep_to_retention)
 
     async def stop(self) -> None:
         self._schedules.stop()

@@ -65,10 +65,12 @@ class MindSettings:
     input_kib: int = 256
     queued: int = 100
     artifact_mib: int = 4096
+    keep_days: float = 0.0
 
     def __attrs_post_init__(self) -> None:
         for name in ("tokens", "seconds", "tool_output_kib", "input_kib", "queued", "artifact_mib"):
             require(0 < getattr(self, name) < 2**62, name, "must be a number above 0")
+        require(0 <= self.keep_days < 2**32, "keep_days", "must be a number of days, or 0 for ever")
         require(0.5 <= self.compact_at <= 1, "compact_at", "must be between 0.5 and 1")
         absolute = all(folder.startswith(("/", "~")) or ":" in folder for folder in self.skills)
         require(absolute, "skills", "must be folders that start with / or ~/")

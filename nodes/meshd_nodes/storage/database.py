@@ -144,6 +144,18 @@ class Database:
         """Give freed pages back to the disk now, and not only when the log is next full."""
         self.read("PRAGMA wal_checkpoint")
 
+    def rewrite(self) -> None:
+        """Write the file anew and empty its log, so that nothing deleted is left in either.
+
+        `secure_delete` would not do: SQLite leaves copies behind when it moves rows between pages.
+        It takes time and room in step with the file. A table with an index keeps its rowids.
+        """
+        self.read("PRAGMA wal_checkpoint(TRUNCATE)")
+        try:
+            self.read("VACUUM")
+        finally:
+            self.read("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def close(self) -> None:
         self._files.close()
 

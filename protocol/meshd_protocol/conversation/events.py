@@ -64,6 +64,14 @@ class ModeSet(Event):
 
 
 @frozen(kw_only=True)
+class TitleSet(Event):
+    """A person has renamed the conversation."""
+
+    type = "title"
+    title: str
+
+
+@frozen(kw_only=True)
 class Input(Event):
     """Input was stored and queued, with the settings that its turn will have."""
 

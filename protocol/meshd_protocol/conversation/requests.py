@@ -300,6 +300,17 @@ class SetMode:
 
 
 @frozen
+class SetTitle:
+    """Renames a conversation."""
+
+    conversation: str
+    title: str
+
+    def __attrs_post_init__(self) -> None:
+        require(self.title.strip(), "title", "is empty. Give the conversation a name")
+
+
+@frozen
 class Subscribe:
     """Asks for a conversation's events as a stream: those that are stored, and then new ones."""
 

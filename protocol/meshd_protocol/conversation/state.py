@@ -104,6 +104,8 @@ def _changes(head: Head, event: Event) -> dict[str, Any]:
             return {**origin, "mode": mode, "title": title, "root": root}
         case events.ModeSet():
             return {"mode": event.mode}
+        case events.TitleSet():
+            return {"title": event.title}
         case Input():
             return {
                 "queue": [*head.queue, event],

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 import trio
 
-from meshd_nodes.hand import ages
+from meshd_nodes import ages
 from meshd_nodes.hand.output.store import OutputStore
 from meshd_nodes.hand.runs.journal import LARGE_RESULT, MIGRATIONS, Journal
 from meshd_nodes.hand.runs.run import Run

@@ -9,6 +9,7 @@ from textual.app import SystemCommand
 from textual.screen import Screen
 
 from meshd_nodes.face.chat.chat import Chat
+from meshd_nodes.face.chat.life_cycle import TitleForm, deletion_sheet
 from meshd_nodes.face.chat.presses import GuardedApp
 from meshd_nodes.face.chat.screen import ChatScreen
 from meshd_nodes.face.chat.workflows import WorkList
@@ -50,8 +51,17 @@ class ChatApp(GuardedApp):
         yield SystemCommand("Resume", "Run the input that a stop has held", chat.resume)
         about = "Missions, candidates, projects, teams and agents"
         yield SystemCommand("Long work", about, lambda: self.push_screen(WorkList(chat)))
+        if chat.place.conversation:
+            yield SystemCommand("Rename", "Give this conversation another title", self._rename)
+            yield SystemCommand("Delete", "Erase this conversation", self._delete)
         usual = super().get_system_commands(screen)
         yield from (each for each in usual if each.title in ("Keys", "Theme", "Quit"))
+
+    def _rename(self) -> None:
+        self.push_screen(TitleForm(self.chat.view.head.title), self.chat.rename)
+
+    def _delete(self) -> None:
+        self.push_screen(deletion_sheet(self.chat))
 
     async def _run_chat(self, started: anyio.Event) -> None:
         try:

@@ -27,6 +27,7 @@ from meshd_protocol.conversation.requests import (
     NamedModel,
     Send,
     SetMode,
+    SetTitle,
     StopTurn,
     Subscribe,
     Summary,
@@ -35,6 +36,7 @@ from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.approvals import Attend
 from meshd_protocol.messages.links import Empty
 from meshd_protocol.methods import Method, Request
+from meshd_protocol.text import well_formed
 
 _FIRST_EVENTS: Final = 150  # A conversation opens with this much of its end.
 _RETRY: Final = 1.0
@@ -172,6 +174,17 @@ class Chat:
             self.mode = mode
             self.on_change()
 
+    def rename(self, title: str | None) -> None:
+        if title and title.strip():
+            titled = SetTitle(self.place.conversation, well_formed(title))
+            self._tell_mind(methods.MIND_RENAME, titled)
+
+    def leave_deleted(self, place: OpenConversation) -> None:
+        """Drop the draft of a conversation that this chat has deleted, and begin a new one."""
+        if place == self.place:
+            self.open(fresh_place(place.mind))
+        self._storage.save_draft(place, "")
+
     def choose_model(self, offer: Callable[[list[NamedModel]], object]) -> None:
         """Ask the Mind for its models, and give them to `offer`."""
 
@@ -289,6 +302,8 @@ class Chat:
                     await self._follow(place, scope)
                 except MeshError as error:
                     if not scope.cancel_called:
+                        if error.code == Code.NOT_FOUND:  # It was deleted.
+                            self.view = View()
                         self.failure = error.message
                         self.on_change()
                 await anyio.sleep(_RETRY)

@@ -41,6 +41,7 @@ _LAST_LOOK_SECONDS: Final = 5.0  # After that a run ends, and the look goes on w
 _TOO_LARGE_SECONDS: Final = 600.0
 _LONGEST_INTERVAL: Final = 3600.0
 _MOST_IDLE: Final = 8
+_IDLE_ATTEMPTS, _IDLE_PAUSE = 50, 0.2
 _MOST_NAMED: Final = 50
 _NO_SANDBOX: Final = "A command ran outside the sandbox. Only the shared folders were recorded."
 _GIT: Final = "It wrote in a repository's .git. Commits, branches and the index stay as they are."
@@ -145,6 +146,33 @@ class Recorder:
             lambda each: (each.caller, each.work) == (caller, work) and key in ("", each.key),
             early=True,
         )
+
+    async def erase(self, callers: Container[str], works: Container[str]) -> None:
+        """Delete the records of these works, whose runs have ended, leaving no trace."""
+
+        def erase() -> bool:
+            self._end_all(lambda each: each.caller in callers and each.work in works, False)
+            turns = [t.id for t in self.store.turns() if t.caller in callers and t.work in works]
+            with self._lock:
+                return not turns or self.store.erase(turns, [each.id for each in self._used()])
+
+        await self._when_idle(erase)
+
+    async def clear(self) -> None:
+        """Delete all records, but for those that are being made."""
+
+        def clear() -> bool:
+            with self._lock:
+                return self.store.clear([tracker.id for tracker in self._used()])
+
+        await self._when_idle(clear)
+
+    async def _when_idle(self, attempt: Callable[[], bool]) -> None:
+        for _ in range(_IDLE_ATTEMPTS):
+            if not self.has_records or await read_in_thread(attempt):
+                return
+            await trio.sleep(_IDLE_PAUSE)
+        raise MeshError(Code.BUSY, "The records for undo are in use. Try again in a moment.")
 
     def catch_up(self, work: str, *, end: bool = False) -> None:
         """Record what a work's runs have changed so far. With `end`, nothing later counts."""

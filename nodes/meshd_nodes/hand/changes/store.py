@@ -248,19 +248,46 @@ class Store:
         )
         return int((pages - free) * each)
 
-    def expire(self, seconds: float, most: int, busy: Iterable[int]) -> None:
+    def expire(self, seconds: float, most: int, busy: Iterable[int]) -> bool:
         """Drop what was not used for `seconds`, and then the oldest until `most` bytes are left.
 
-        Turns that are being recorded stay, and so do the `busy` trees.
+        Turns that are being recorded stay, and so do the `busy` trees. False if it is in use.
         """
         trees = ",".join(map(str, busy))
         with self._lock:
             if self._users or self._read("SELECT 1 FROM applying"):
-                return
+                return False
             self._drop_until(time.time() - seconds, trees)
             while self.size() > most and (uses := self._read(_OLDEST.format(busy=trees))):
                 self._drop_until(uses[len(uses) // 8][0], trees)
             self._db.shrink()
+        return True
+
+    def clear(self, busy: Iterable[int]) -> bool:
+        """`expire` for all that it can take, with the room of the log too."""
+        with self._lock:
+            if done := self.expire(0, 0, busy):
+                self._db.rewrite()
+        return done
+
+    def erase(self, turns: Iterable[int], busy: Iterable[int]) -> bool:
+        """Delete these turns, leaving no trace. False if it is in use, and nothing was done.
+
+        All trees go that are not `busy`, since they have copies of what the turns wrote.
+        """
+        ids, trees = (",".join(map(str, each)) for each in (turns, busy))
+        with self._lock:
+            if self._users or self._read("SELECT 1 FROM applying"):
+                return False
+            with self.transaction():
+                self._write(f"DELETE FROM trees WHERE id NOT IN ({trees})")
+                for table in ("changes", "notes"):
+                    self._write(f"DELETE FROM {table} WHERE turn IN ({ids})")
+            self._drop_until(0, trees)
+            self._db.rewrite()
+            # Last, so that all this is repeated after a crash.
+            self._write(f"DELETE FROM turns WHERE id IN ({ids})")
+        return True
 
     def _drop_until(self, used: float, busy: str) -> None:
         with self.transaction():

@@ -8,7 +8,7 @@ from typing import Final
 
 import trio
 
-from meshd_nodes.hand.ages import Ages
+from meshd_nodes.ages import Ages
 from meshd_nodes.home import replace_file
 from meshd_nodes.limits import MIB, Limits
 
@@ -97,6 +97,17 @@ class OutputStore:
             if folder in self._finished:
                 self.delete(folder)
                 await trio.lowlevel.checkpoint()
+
+    async def clear(self) -> None:
+        """Delete the output of all finished runs, but for what is being read."""
+        for folder in [*self._finished]:
+            if folder in self._finished and all(folder != read for read, _ in self.readers):
+                self.delete(folder)
+                await trio.lowlevel.checkpoint()
+
+    def delete_run(self, name: str) -> None:
+        self.delete(f"{self.folder}{os.sep}{name}")
+        self.delete(self.result_folder(name))
 
     def delete(self, folder: str) -> None:
         self.used -= self._finished.pop(folder, (0, 0))[1]

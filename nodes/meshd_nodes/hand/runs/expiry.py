@@ -9,9 +9,9 @@ import time
 from collections.abc import Iterable
 from typing import Any, Final
 
+from meshd_nodes.ages import Ages
 from meshd_nodes.changes import Changes
-from meshd_nodes.hand.ages import Ages
-from meshd_nodes.mesh.calls.outbox import shortened
+from meshd_nodes.mesh.calls.outbox import ERASED, erased, shortened
 from meshd_nodes.storage.database import Database
 from meshd_protocol.messages.runs import Status
 from meshd_protocol.wire.convert import decode, encode
@@ -21,7 +21,7 @@ _SIZE: Final = " + ".join(
     f"ifnull(length({each}), 0)" for each in ("args", "status", "result", "output")
 )
 _STAYS: Final = (
-    "id, caller, digest, origin, tool, summary, created, state, approved_by, ended, refused"
+    "id, caller, digest, origin, tool, summary, created, state, approved_by, ended, refused, scope"
 )
 
 
@@ -93,6 +93,23 @@ class Expiry:
             self.count()
             runs, freed = zip(*old, strict=True)
             self._database.settle_together(_deletion(runs, sum(freed)))
+
+    def erase(self, runs: list[int]) -> None:
+        """Take all text out of these ended runs now, with their summaries and their index."""
+        self.count()
+        sql, rows, freed = f"SELECT status, {_SIZE} FROM runs WHERE rowid = ?", [], 0
+        for run in runs:
+            ((status, size),) = self._database.read(sql, run)
+            rows.append((ERASED, left := encode(erased(decode(status, Status))), run))
+            freed += size - len(left)
+        self._database.settle_together(
+            {
+                "UPDATE runs SET summary = ?, status = ?, args = NULL, output = NULL,"
+                " result = CASE WHEN result IS NOT NULL THEN x'' END WHERE rowid = ?": rows,
+                "UPDATE expiry SET kept = max(0, kept - ?)": [[freed]],
+                "DELETE FROM words WHERE last >= ?": [[min(runs)]],  # They are indexed again.
+            }
+        )
 
     def _move_cursor(self, cursor: int) -> None:
         sql = "SELECT rowid FROM runs WHERE rowid >= ? ORDER BY rowid LIMIT ?"

@@ -11,6 +11,7 @@ import trio
 from meshd_nodes.hand.output.store import OutputStore
 from meshd_nodes.hand.runs.expiry import Expiry
 from meshd_nodes.hand.runs.run import Run
+from meshd_nodes.mesh.calls.outbox import Erasure
 from meshd_nodes.storage.database import Database
 from meshd_protocol.crypto.digests import summary
 from meshd_protocol.errors import Code
@@ -52,6 +53,7 @@ MIGRATIONS: Final = [
     CREATE TABLE expiring (run INTEGER PRIMARY KEY)
     """,
     "CREATE TABLE words (last INTEGER PRIMARY KEY, rows BLOB NOT NULL, lines BLOB NOT NULL)",
+    "ALTER TABLE runs ADD COLUMN scope TEXT NOT NULL DEFAULT ''",
 ]
 _ARGUMENTS_KEPT: Final = 64 * 1024
 LARGE_RESULT: Final = 1024 * 1024  # The database would take several times as long as a file.
@@ -101,9 +103,9 @@ class Journal:
         args = args if len(args) <= _ARGUMENTS_KEPT else b""
         run.entry.row = self.database.write(
             "INSERT INTO runs (id, caller, digest, origin, tool, summary, created, args, state,"
-            " mark, approved_by) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            " mark, approved_by, scope) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             *(call.id, run.caller, run.digest, call.origin, call.tool, summary(call), time.time()),
-            *(args or None, *progress),
+            *(args or None, *progress, call.scope),
         ).lastrowid
         self.expiry.add(len(args))
 
@@ -137,6 +139,16 @@ class Journal:
         self.expiry.add(len(status) + len(result or b"") + len(output or b""))
         if refused:
             self._bound_refusals(run.caller)
+
+    def erase(self, caller: str, erasure: Erasure) -> list[str]:
+        """Keep only the ids and outcomes of that caller's ended runs. Returns those ids."""
+        sql = "SELECT rowid, scope, id FROM runs WHERE caller = ? AND ended IS NOT NULL"
+        ours = self.database.read(sql, caller)
+        if found := {row: id for row, scope, id in ours if erasure.covers(scope, id)}:
+            self.expiry.erase([*found])
+            self.database.rewrite()
+            self.database.presize_log()
+        return [*found.values()]
 
     def remember(self, run: Run) -> None:
         """Keep a refusal that the disk would not take, so that a repeat is refused too."""

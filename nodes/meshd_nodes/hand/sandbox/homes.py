@@ -11,17 +11,18 @@ import shutil
 import stat
 import subprocess
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Final
 
 import trio
 
+from meshd_nodes.ages import Ages
 from meshd_nodes.files.opening import HANDLE, look
-from meshd_nodes.hand.ages import Ages
 from meshd_nodes.home import Home
 from meshd_nodes.limits import MIB, Limits
 from meshd_nodes.platforms.macos.folders import leftovers
+from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.runs import Call
 
 SCRATCH: Final = {"/tmp": "tmp", "/var/tmp": "var-tmp", "/dev/shm": "shm"}
@@ -111,8 +112,7 @@ class Homes:
         """The call's set, safe from expiry meanwhile. A `fresh` one is new, and is then deleted."""
         top = self._home.private_folders(caller)
         if fresh or call.origin == "model":
-            scope = os.urandom(16) if fresh else os.fsencode(call.scope)
-            top = f"{top.rpartition('-')[0]}-model-{hashlib.sha256(scope).hexdigest()[:16]}"
+            top = self._of_model(caller, os.urandom(16) if fresh else os.fsencode(call.scope))
         self._users[top] += 1
         self._ages.notice()
         try:
@@ -123,7 +123,19 @@ class Homes:
                 for folder in (top, *leftovers(top)):
                     shutil.rmtree(folder, ignore_errors=True)
 
-    async def expire(self) -> None:
+    def _of_model(self, caller: str, scope: bytes) -> str:
+        start = self._home.private_folders(caller).rpartition("-")[0]
+        return f"{start}-model-{hashlib.sha256(scope).hexdigest()[:16]}"
+
+    async def erase(self, caller: str, scopes: Iterable[str]) -> None:
+        """Delete the sets of these conversations, whose runs have ended."""
+        for top in (self._of_model(caller, os.fsencode(scope)) for scope in scopes):
+            if os.path.exists(top):
+                await _delete(top, *leftovers(top))
+            if os.path.exists(top):
+                raise MeshError(Code.STORAGE, f"Cannot delete {top}. Delete it yourself.")
+
+    async def expire(self, *, everything: bool = False) -> None:
         """Delete the models' sets that are old, and then those used longest ago, down to the cap.
 
         Each goes whole, since half a package cache is a broken one.
@@ -134,18 +146,22 @@ class Homes:
         sizes = {top: await _size(top) for top in tops}
         total, oldest = sum(sizes.values()), self._ages.cutoff(self._limits.output_days * 86400)
         for top in sorted(tops, key=used.__getitem__):
-            is_due = used[top] < oldest or total > self._limits.caches_mib * MIB
+            is_due = everything or used[top] < oldest or total > self._limits.caches_mib * MIB
             if is_due and not self._users[top] and os.stat(top).st_mtime == used[top]:
                 total -= sizes[top]
                 os.rename(top, doomed := os.path.join(folder, f"old-model-{secrets.token_hex(8)}"))
-                await _run("chmod", "-R", "u+rwx", doomed)  # Go makes its cache read-only.
-                await _run("rm", "-rf", doomed, *leftovers(top))
+                await _delete(doomed, *leftovers(top))
 
 
 # Commands fill these folders. The system's programs cope with any depth, and follow no link.
 async def _size(path: str) -> int:
     kib = (await _run("du", "-sk", path)).partition(b"\t")[0]
     return int(kib or 0) * 1024
+
+
+async def _delete(top: str, *others: str) -> None:
+    await _run("chmod", "-R", "u+rwx", top)  # Go makes its cache read-only.
+    await _run("rm", "-rf", top, *others)
 
 
 async def _run(*argv: str) -> bytes:

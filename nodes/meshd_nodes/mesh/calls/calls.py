@@ -11,7 +11,7 @@ from typing import Final
 
 import trio
 
-from meshd_nodes.mesh.calls.outbox import Outbox, SentCall, StopKind
+from meshd_nodes.mesh.calls.outbox import ERASED, Erasure, Outbox, SentCall, StopKind
 from meshd_nodes.mesh.calls.outcomes import reconciled, status_of_refusal, status_when_unreachable
 from meshd_nodes.mesh.calls.timed_approvals import TimedApprovals
 from meshd_nodes.mesh.device import Device
@@ -200,6 +200,14 @@ class Calls:
             )
         await self._outbox.database.synced()
         return sent.shown(stale=True)
+
+    async def erase(self, erasure: Erasure) -> None:
+        """Forget the words of these calls, and cancel those that go on, now or on the next link."""
+        self._outbox.erase(erasure)
+        for sent in self._outbox.unsettled.values():
+            if sent.summary == ERASED:
+                self._nursery.start_soon(self._stop_now, sent)
+                self._settle_later(sent)
 
     async def list(self, request: ListJobs, _: ServerChannel) -> Jobs:
         if not request.id:

@@ -4,7 +4,7 @@ import time
 from enum import IntEnum
 from typing import Any, Final
 
-from attrs import define, evolve
+from attrs import define, evolve, frozen
 
 from meshd_nodes.storage.database import Database
 from meshd_protocol.crypto.digests import summary
@@ -33,9 +33,25 @@ MIGRATIONS: Final = [
         UNIQUE (id, peer)
     );
     CREATE INDEX unsettled ON calls (settled) WHERE NOT settled
-    """
+    """,
+    "ALTER TABLE calls ADD COLUMN scope TEXT NOT NULL DEFAULT ''",
 ]
+ERASED: Final = "(its conversation was deleted)"
 _MESSAGE_KEPT: Final = 1000
+
+
+@frozen
+class Erasure:
+    """The calls of deleted conversations: those with one of these scopes or ids.
+
+    The ids are for the calls that 0.1.0 stored, which have no scope.
+    """
+
+    scopes: set[str]
+    ids: set[str]
+
+    def covers(self, scope: str, id: str) -> bool:
+        return scope in self.scopes or (not scope and id in self.ids)
 
 
 class StopKind(IntEnum):
@@ -110,8 +126,8 @@ class Outbox:
         facts = (call.id, peer, digest, epoch, call.tool, summary(call), time.time())
         cursor = self.database.write(
             "INSERT INTO calls (id, peer, digest, epoch, tool, summary, created, detached, piped,"
-            " call) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
-            *(*facts, detached, piped, encode(call)),
+            " call, scope) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+            *(*facts, detached, piped, encode(call), call.scope),
         )
         if not cursor.rowcount:
             return None
@@ -133,7 +149,9 @@ class Outbox:
 
         The first terminal state stays, whatever is heard later.
         """
-        if status.result is not None or status.error:
+        if sent.summary == ERASED:
+            status = erased(status)
+        elif status.result is not None or status.error:
             status = shortened(status)
         if sent.settled or status == sent.status:
             return
@@ -149,6 +167,21 @@ class Outbox:
         """Store that the call is to be cancelled. If that fails, `sent` still says so."""
         sent.stop = max(sent.stop, stop)
         self.database.settle("UPDATE calls SET stop = ? WHERE rowid = ?", sent.stop, sent.row)
+
+    def erase(self, erasure: Erasure) -> None:
+        """Keep only the ids and outcomes of these calls. Those that have not ended are to stop."""
+        rows = []
+        for row, scope, id in self.database.read("SELECT rowid, scope, id FROM calls"):
+            if erasure.covers(scope, id):
+                (sent,) = self._stored("WHERE rowid = ?", row)
+                sent = self.unsettled.get((sent.peer, id), sent)
+                sent.summary, sent.call, sent.stop = ERASED, None, StopKind.YES
+                sent.status = sent.status and erased(sent.status)
+                rows.append((ERASED, sent.stop, sent.status and encode(sent.status), row))
+        if rows:
+            sql = "UPDATE calls SET summary = ?, stop = ?, status = ?, call = NULL WHERE rowid = ?"
+            self.database.settle_together({sql: rows})
+            self.database.rewrite()
 
     def move(self, old: str, new: str) -> None:
         """File the calls to a Hand under the id that it has now."""
@@ -167,6 +200,12 @@ def shortened(status: Status) -> Status:
     if error and len(error.message) > _MESSAGE_KEPT:
         error = Problem(error.code, error.message[:_MESSAGE_KEPT] + "…")
     return evolve(status, result=None, error=error)
+
+
+def erased(status: Status) -> Status:
+    """A status with no text in it."""
+    error = status.error and Problem(status.error.code, ERASED)
+    return evolve(status, result=None, error=error, reason="")
 
 
 def _sent(row: Any) -> SentCall:

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import AsyncIterator, Generator
+from collections.abc import AsyncIterator, Generator, Iterable
 from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from functools import cached_property
 from typing import Final
@@ -128,6 +128,18 @@ class ArtifactStore:
         self._database.settle("DELETE FROM artifacts WHERE id = ?", artifact.id)
         await self._tidy(artifact.delivery)
         return artifact
+
+    def sizes(self) -> dict[str, int]:
+        """The bytes of each conversation's artifacts."""
+        sql = "SELECT conversation, sum(size) FROM artifacts GROUP BY conversation"
+        return dict(self._database.read(sql)) if os.path.exists(self._path) else {}
+
+    async def erase(self, conversations: Iterable[str]) -> None:
+        """Remove all that these conversations have, leaving no trace of their names."""
+        if os.path.exists(self._path):
+            for artifact in [each for id in conversations for each in self.recent(id, -1)]:
+                await self.remove(artifact.id)
+            self._database.rewrite()
 
     @asynccontextmanager
     async def place_for(self, delivery: str) -> AsyncIterator[str]:

@@ -13,7 +13,7 @@ from meshd_protocol.conversation import events
 from meshd_protocol.conversation.events import Event
 from meshd_protocol.conversation.requests import NEXT_TURN
 from meshd_protocol.conversation.state import advance
-from meshd_protocol.errors import MeshError
+from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import well_formed
 
 E = TypeVar("E", bound=Event)
@@ -21,6 +21,10 @@ E = TypeVar("E", bound=Event)
 _CHECKPOINT_EVERY: Final = 64
 _DRAFT_INTERVAL: Final = 1.0
 _OUTPUT_KEPT: Final = 16 * 1024
+
+
+def deleted(id: str) -> MeshError:
+    return MeshError(Code.NOT_FOUND, f"The conversation {id} was deleted. Begin a new one.")
 
 
 @define
@@ -46,6 +50,7 @@ class Conversation:
         self.head = store.head(id)
         self.drafts: dict[str, Draft] = {}
         self.changes = Changes()
+        self.closed = False
         self.on_halt: Callable[[], None] = lambda: None
         self._store = store
         self._checkpointed = self.head.seq
@@ -56,6 +61,8 @@ class Conversation:
         `private` is kept for the model only. `whole` is all of a text that the event has a part of.
         If it cannot be stored, this raises `MeshError` and nothing has changed.
         """
+        if self.closed:
+            raise deleted(self.id)
         before = self.head
         event = evolve(
             event,
@@ -91,6 +98,11 @@ class Conversation:
             draft.saved = now
             with suppress(MeshError):  # The reply's own commit will report it.
                 self._store.save_draft(self.id, message, draft.text)
+        self.changes.announce()
+
+    def close(self) -> None:
+        """Its log has been deleted. Whoever still holds it can add nothing, and is told."""
+        self.closed = True
         self.changes.announce()
 
     def halt(self, who: str = "", *, interrupted: bool = False) -> None:

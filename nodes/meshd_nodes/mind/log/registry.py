@@ -5,7 +5,7 @@ import re
 from weakref import WeakValueDictionary
 
 from meshd_nodes.mesh.device import Device
-from meshd_nodes.mind.log.conversation import Conversation
+from meshd_nodes.mind.log.conversation import Conversation, deleted
 from meshd_nodes.mind.log.store import Store
 from meshd_protocol.conversation.events import Created
 from meshd_protocol.conversation.state import Head
@@ -33,10 +33,17 @@ class ConversationRegistry:
 
     def create(self, request: str, created: Created) -> Conversation:
         """Create the conversation for that request's id, unless it exists."""
+        self.check_not_deleted(request)
         conversation = self.open(conversation_id(request))
         if not conversation.head.seq:
             conversation.append(created)
         return conversation
+
+    def check_not_deleted(self, request: str) -> None:
+        """Refuse the repeat of a request that a deleted conversation had, lest it run again."""
+        if self._store.is_deleted(conversation_id(request)):
+            text = f"The id '{request}' was used in a conversation that was deleted. Use a new one."
+            raise MeshError(Code.CONFLICT, text)
 
     def head(self, id: str) -> Head:
         conversation = self._open.get(id)
@@ -57,13 +64,18 @@ class ConversationRegistry:
             raise MeshError(
                 Code.AMBIGUOUS, f"Several conversations start with '{start}'. Give more."
             )
+        if not ids and self._store.is_deleted(start):
+            raise deleted(start)
         if not ids:
             raise MeshError(
                 Code.NOT_FOUND,
                 f"{self._device.name} has no conversation '{name:.70}'. "
                 "`meshd history` lists them.",
             )
-        return self.open(ids[0])
+        conversation = self.open(ids[0])
+        if self._store.is_deleted(root := conversation.head.root or conversation.id):
+            raise deleted(root)
+        return conversation
 
     def find_root(self, name: str) -> Conversation:
         """`find`, but a subtask is refused."""

@@ -67,7 +67,12 @@ MIGRATIONS: Final = [
         PRIMARY KEY (conversation, id)
     )
     """,
+    """
+    CREATE TABLE deleting (id TEXT PRIMARY KEY, who TEXT NOT NULL);  -- yet to be erased
+    CREATE TABLE deleted (id TEXT PRIMARY KEY) WITHOUT ROWID  -- with hashes of their inputs' ids
+    """,
 ]
+KEPT: Final = "NOT IN (SELECT id FROM deleting)"
 BUSY: Final = "SELECT id FROM conversations WHERE busy"
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from typing import Any, Final
 
-from meshd_nodes.mind.log.schema import BUSY, open_database
+from meshd_nodes.mind.log.schema import BUSY, KEPT, open_database
 from meshd_nodes.storage.database import Database
 from meshd_nodes.storage.files import Disk
 from meshd_protocol.conversation.events import (
@@ -22,6 +22,7 @@ from meshd_protocol.conversation.events import (
 from meshd_protocol.conversation.requests import Match
 from meshd_protocol.conversation.state import Head, advance
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.text import well_formed
 from meshd_protocol.wire.codec import pack, unpack
 from meshd_protocol.wire.convert import decode, encode
 from meshd_protocol.workflows.specs import SpecSet, WorkflowSpec
@@ -60,7 +61,7 @@ class Store:
         if not os.path.exists(self._path):
             return False
         with closing(open_database(self._path, self._disk)) as database:
-            return bool(database.read(BUSY))
+            return bool(database.read(f"{BUSY} UNION ALL SELECT id FROM deleting"))
 
     def add(
         self, event: Event, head: Head, *, with_head: bool, private: object, whole: bytes | None
@@ -131,7 +132,7 @@ class Store:
     def specs(self) -> Iterator[tuple[str, WorkflowSpec]]:
         """Each conversation that has a workflow spec, the latest first, without subtasks."""
         sql = "SELECT conversation FROM events WHERE type = 'brief' AND is_root AND seq = 2"
-        for (id,) in self.database.read(f"{sql} ORDER BY number DESC"):
+        for (id,) in self.database.read(f"{sql} AND conversation {KEPT} ORDER BY number DESC"):
             if spec := self.spec(id):
                 yield id, spec
 
@@ -165,12 +166,13 @@ class Store:
         return decode(rows[0][0], Compacted).through if rows else 0
 
     def recent(self, limit: int, before: float = float("inf")) -> list[str]:
-        sql = "SELECT id FROM conversations WHERE is_root = 1 AND updated < ? ORDER BY updated DESC"
-        return [row[0] for row in self.database.read(f"{sql} LIMIT ?", before, limit)]
+        sql = f"SELECT id FROM conversations WHERE is_root = 1 AND updated < ? AND id {KEPT}"
+        rows = self.database.read(f"{sql} ORDER BY updated DESC LIMIT ?", before, limit)
+        return [row[0] for row in rows]
 
     def last(self) -> list[str]:
         """The conversation that a person last wrote in, as a list of at most one id."""
-        rows = self.database.read("SELECT conversation FROM last")
+        rows = self.database.read(f"SELECT conversation FROM last WHERE conversation {KEPT}")
         return [rows[0][0]] if rows else self.recent(1)
 
     def set_last(self, conversation: str) -> None:
@@ -180,6 +182,9 @@ class Store:
         """Up to two ids with that start, which is enough to tell that it is ambiguous."""
         sql = "SELECT id FROM conversations WHERE id >= ? AND id < ? LIMIT 2"
         return [row[0] for row in self.database.read(sql, start, start + "~")]
+
+    def is_deleted(self, id: str) -> bool:
+        return bool(self.database.read("SELECT 1 FROM deleted WHERE id = ?", well_formed(id)))
 
     def busy(self) -> list[str]:
         """The conversations that have a turn, input or a run outstanding."""
@@ -198,7 +203,7 @@ class Store:
         rows = self.database.read(
             "SELECT conversation, seq, at, snippet(said, 0, '', '', '…', 24) FROM said"
             " JOIN events ON number = said.rowid WHERE said MATCH ? AND ? IN ('', conversation)"
-            " ORDER BY said.rowid DESC LIMIT ?",
+            f" AND conversation {KEPT} ORDER BY said.rowid DESC LIMIT ?",
             *(_query(words, "AND"), conversation, limit),
         )
         return [Match(id, self.checkpoint(id).title, *rest) for id, *rest in rows]

@@ -6,7 +6,7 @@ from typing import Final
 import trio
 
 from meshd_nodes.mesh.rpc.connection import ServerChannel
-from meshd_nodes.mind.log.conversation import Conversation
+from meshd_nodes.mind.log.conversation import Conversation, deleted
 from meshd_nodes.mind.log.store import Store
 from meshd_protocol.conversation.events import Current, Delta, Event, write
 from meshd_protocol.conversation.requests import Subscribe
@@ -42,6 +42,8 @@ class Subscriber:
         caught_up = False
         while True:
             await check_grant()
+            if conversation.closed:
+                raise deleted(conversation.id)
             if (behind := min(end, conversation.head.seq) - self._seq) > 0:
                 records = self._store.records(conversation.id, self._seq, min(behind, _BATCH))
                 self._seq += len(records)
@@ -55,7 +57,7 @@ class Subscriber:
             await self._write([pack(write(event)) for event in news])
             if self._seq >= end:
                 return
-            await conversation.changes.until(self._has_news)
+            await conversation.changes.until(lambda: conversation.closed or self._has_news())
 
     async def _start(self, request: Subscribe) -> None:
         newest, last = self._conversation.head.seq, request.last

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Container
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import Final
@@ -114,6 +115,22 @@ class ScheduleApi:
             rest = f"And {more} more: `meshd schedule list`. " if more else ""
             lines.append(f"{rest}For details: meshd schedule show {troubled[0].plan.name}")
         return [*filter(None, [self._clock().problem]), *lines]
+
+    def writers(self) -> dict[str, list[str]]:
+        """For each conversation, the names of the schedules that may still write into it."""
+        found: dict[str, list[str]] = {}
+        for entry in self._writers():
+            found.setdefault(entry.plan.conversation, []).append(entry.plan.name)
+        return found
+
+    def stop_writers(self, conversations: Container[str]) -> None:
+        for entry in self._writers():
+            if entry.plan.conversation in conversations:
+                self._save(evolve(entry, stopped="has stopped, because its conversation is gone."))
+
+    def _writers(self) -> list[StoredSchedule]:
+        entries = self._store.all() if os.path.exists(self._path) else []
+        return [e for e in entries if e.plan.conversation and e.state in ("active", "paused")]
 
     async def list_all(self, _: Empty, channel: ServerChannel) -> Schedules:
         return Schedules(self._listed(channel) if os.path.exists(self._path) else [])

@@ -99,6 +99,7 @@ class Intake:
         attachments = Attachments(request.attachment, files)
         if files:  # This waits, so it comes before all that is looked up.
             terms += await attachments.prepare(self._window_for(request))
+        self._conversations.check_not_deleted(request.id)
         # A conversation that was created with this id is the one that the input would begin.
         name = request.conversation or conversation_id(request.id)
         begun = request.conversation or self._store.starting_with(name)

@@ -1,6 +1,6 @@
 """One loop for each conversation that has work. It takes input from the queue, a turn at a time."""
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Container, Iterator
 from contextlib import suppress
 from typing import Final
 
@@ -143,6 +143,12 @@ class Loops:
         finally:
             with trio.CancelScope(shield=True):
                 await self._cancel_background(conversation)
+
+    async def ended(self, ids: Container[str]) -> None:
+        """Wait until these conversations and their subtasks have no turn."""
+        await self._changes.until(
+            lambda: not any((each.head.root or each.id) in ids for each in self._looping)
+        )
 
     def stop_peer(self, device: str) -> None:
         """Stop the conversations, turns and runs of a device that was unpaired."""

@@ -11,6 +11,7 @@ from meshd_nodes.face.web.pages import (
     devices,
     runs,
     schedules,
+    storage,
     workflows,
 )
 
@@ -24,6 +25,7 @@ PAGES: Final = {
     "artifacts": artifacts.PAGE,
     "devices": devices.PAGE,
     "audit": audit.PAGE,
+    "storage": storage.PAGE,
 }
 ACTIONS: Final = {
     f"{name}.{action.__name__}": action for name, page in PAGES.items() for action in page.actions

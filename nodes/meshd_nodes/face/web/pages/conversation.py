@@ -18,6 +18,7 @@ from meshd_nodes.face.web.screen import Screen
 from meshd_protocol.conversation.events import Input
 from meshd_protocol.conversation.requests import MODES, Question, Subscribe, TurnState
 from meshd_protocol.crypto.digests import terms
+from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.states import shown_state
 
 
@@ -52,6 +53,15 @@ class ConversationFollower:
         self._settled: str | None = None  # The start of the draft, which need not be drawn again.
 
     async def follow(self) -> None:
+        try:
+            await self._follow()
+        except MeshError as error:
+            if error.code == Code.NOT_FOUND:  # It was deleted.
+                for slot in ("transcript", "draft", "head", "questions", "tasks", "queue"):
+                    self._screen.fill(slot, None)
+            raise
+
+    async def _follow(self) -> None:
         screen, view = self._screen, View()
         with AsyncEvents(screen.mesh, Subscribe(self._id, last=self._last), self._mind) as events:
             async for event in events:
@@ -123,7 +133,9 @@ class ConversationFollower:
         mode = h("select", options(MODES, head.mode), id="mode", aria_label="Mode", **setting)
         used = f"{head.context:,} of {head.window:,} tokens of context in use"
         parent = route("chat", mind=self._mind, id=head.root)
-        return h("h1", head.title or "Untitled"), h(
+        title, edit = head.title or "Untitled", route("storage", mind=self._mind, id=head.id)
+        editable = h("a", title, href=edit, title="Rename or delete")
+        return h("h1", editable if changes else title), h(
             "div.standing",
             badge(shown_state("waiting" if head.inquiry else head.state, stale)),
             self._mind != "local" and h("span", f"on {self._mind}"),
