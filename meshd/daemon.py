@@ -157,8 +157,9 @@ class Daemon:
             restarter.obstacles.append(part.obstacles)
             restarter.pause, restarter.interrupt = part.paused, part.interrupt
             restarter.audited = part.audited
-        if self._mind:
-            restarter.obstacles.append(self._mind.obstacles)
+        if mind := self._mind:
+            restarter.obstacles.append(mind.obstacles)
+            restarter.has_turns = lambda: bool(mind.active)
         self._node.dispatcher.serve(methods.RESTART, restarter.restart)
 
     def _hand_over(self, lock: int, local: LocalSocket, keep: Keep, ids: list[str]) -> Handover:

@@ -56,6 +56,7 @@ class Restarter:
         self.pause: Callable[[], AbstractContextManager[object]] = nullcontext
         self.interrupt: Callable[[], None] = lambda: None
         self.audited: Audited | None = None
+        self.has_turns: Callable[[], bool] = lambda: False
         self._device = node.device
         self._config = config
         self._peers = node.peers
@@ -137,7 +138,8 @@ class Restarter:
 
     async def _try_installed(self) -> None:
         config = self._config
-        running = {"handover": VERSION, "listen": config.listen, "roles": config.roles}
+        needed = [r for r in config.roles if r == "hand" or (r == "mind" and self.has_turns())]
+        running = {"handover": VERSION, "listen": config.listen, "roles": needed}
         with trio.move_on_after(TRIAL_SECONDS):
             try:
                 done = await trio.run_process(

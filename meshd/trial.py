@@ -71,12 +71,15 @@ def _require_handover(config: Config, running: dict[str, Any]) -> None:
             "It cannot take over from this daemon. On that device, run `meshd down` and then "
             "`meshd up`.",
         )
-    if config.listen != running["listen"] or not {*running["roles"]} <= {*config.roles}:
+    dropped = {*running["roles"]} - {*config.roles}
+    if config.listen != running["listen"] or "hand" in dropped:
         raise MeshError(
             Code.BAD_CONFIG,
-            "config.toml has another 'listen' or fewer 'roles' than the daemon, and a restart "
-            "keeps those. On that device, `meshd up` applies them.",
+            "config.toml has another 'listen' than the daemon, or lacks the role hand, and a "
+            "restart keeps those. On that device, `meshd up` applies them.",
         )
+    if dropped:
+        raise MeshError(Code.BUSY, "It would lack the role mind, and conversations are at work.")
 
 
 def _import_all(package: str) -> None:

@@ -3,6 +3,7 @@
 `python -m meshd.upgrade` replaces such a daemon as soon as it has no runs.
 """
 
+import math
 import os
 import subprocess
 import sys
@@ -129,18 +130,25 @@ def _stop_and_start(home: Home, *, force: bool) -> dict[str, Any]:
     return {"release": RELEASE, "runs": 0, "note": note}
 
 
-def _replace_when_idle(home: Home) -> None:
-    """It gives up if anyone else stops or replaces the daemon."""
+def wait_until_idle(home: Home, seconds: float = math.inf) -> bool:
+    """Wait until the daemon has no runs, or for `seconds`. False if it is stopped or replaced."""
+    deadline = time.monotonic() + seconds
     first = ask_daemon(home, "status")
     while first and (status := ask_daemon(home, "status")) and status["pid"] == first["pid"]:
-        if not status["runs"]:
-            try:
-                _stop_and_start(home, force=False)
-                return
-            except MeshError as error:
-                if error.code != Code.BUSY:
-                    sys.exit(f"meshd: {error}")
+        if not status["runs"] or time.monotonic() > deadline:
+            return True
         time.sleep(0.5)
+    return False
+
+
+def _replace_when_idle(home: Home) -> None:
+    while wait_until_idle(home):
+        try:
+            _stop_and_start(home, force=False)
+            return
+        except MeshError as error:
+            if error.code != Code.BUSY:
+                sys.exit(f"meshd: {error}")
 
 
 if __name__ == "__main__":

@@ -284,11 +284,12 @@ def replace(path, old, new):
     path.write_text(path.read_text().replace(old, new, 1))
 
 
-def test_an_upgrade_under_a_running_daemon(new_device, installed):
-    desk = new_device("desk", up=False)
+def test_an_upgrade_under_a_running_daemon(laptop, new_device, installed):
+    desk = new_device("den", up=False)
     usual, desk.env["PYTHONPATH"] = desk.env["PYTHONPATH"], str(installed)
     desk.up().env["PYTHONPATH"] = usual
     assert not desk.request("status")["problems"]
+    pair(laptop, desk, "read")
 
     # Half installed: what the daemon has not imported yet is gone, or of another version.
     installed.rename(aside := installed.with_name("aside"))
@@ -300,9 +301,12 @@ def test_an_upgrade_under_a_running_daemon(new_device, installed):
         run = mesh.start("local", "run", {"command": f"echo up; {UNTIL_GO}", "sandbox": True})
         heard(run)
         assert "meshd restart" in desk.cli("status").stdout
+        eventually(lambda: laptop.sees(desk))
+        assert "Run: meshd restart den" in str(laptop.request("peers.check"))
         assert "meshd restart" in desk.cli("doctor").stdout
-        refusal = desk.cli("restart")
+        settings, refusal = desk.config.read_text(), desk.cli("up", "--name", "other")
         assert refusal.returncode == 1 and "no_such_library" in refusal.stderr
+        assert desk.config.read_text() == settings
         replace(lazy, "no_such_library, ", "")
 
         journal = installed / "meshd_nodes/hand/runs/journal.py"
@@ -330,9 +334,17 @@ def test_an_upgrade_under_a_running_daemon(new_device, installed):
 
 
 @pytest.mark.usefixtures("fresh")
-def test_a_run_cannot_stop_its_daemon_by_mistake(laptop, study):
+def test_a_run_can_rename_its_daemon_but_not_stop_it_by_mistake(laptop, study):
     meshd = " ".join(["env", f"MESHD_HOME={study.state}", f"PYTHONPATH={study.env['PYTHONPATH']}"])
     meshd = " ".join([meshd, *study.command])
     done = laptop.cli("run", "study", "--shell", f"{meshd} down --force")
     assert done.returncode == 1 and "Use `meshd restart`" in done.stderr
+    settings = study.config.read_text()
+    done = laptop.cli("run", "study", "--shell", f"{meshd} up --listen 127.0.0.2:0")
+    assert "could lock you out" in done.stderr and study.config.read_text() == settings
+    done = laptop.cli("run", "study", "--shell", f"{meshd} up --name shed --role hand", check=True)
+    assert "shed is up as hand (" in done.stdout
+    study.config.write_text(settings)  # It comes back under another name than it is asked by.
+    assert "shed now runs" in laptop.cli("restart", "shed", check=True).stdout
+    assert laptop.view_of(study)["name"] == "study"
     assert study.request("status")["pid"] == study.pid

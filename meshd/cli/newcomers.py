@@ -46,11 +46,12 @@ def _describe(asked: Newcomer, hand: str) -> str:
     grant = Grant(access, change.share, approver, change.face or "none", bool(change.relay))
     effect = grant_text(asked.name, grant, "here")
     if asked.replaces:
-        effect = f"It replaces {asked.replaces}, which is unpaired, and gets all that that has."
+        effect = f"The old {asked.replaces} is unpaired, and the new one gets all that it has."
     elif approver or change.approver:
         effect += " It may approve others' calls."
+    who = f"a new {asked.name}" if asked.replaces else asked.name
     lines = (
-        f"{asked.id}  {asked.by} introduces {asked.name} to {hand}",
+        f"{asked.id}  {asked.by} introduces {who} to {hand}",
         f"  If you approve: {effect}",
         f"  Its id, as `meshd status --json` prints it there: {asked.device}",
         f"  meshd approve {asked.id}    meshd deny {asked.id}",

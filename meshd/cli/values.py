@@ -11,6 +11,7 @@ import click
 
 from meshd_nodes.client.blocking import Mesh
 from meshd_nodes.client.endpoint import open_socket
+from meshd_nodes.client.session import Pin, is_group
 from meshd_nodes.home import Home
 from meshd_protocol.errors import MeshError
 
@@ -40,9 +41,10 @@ def full_path(text: str) -> str:
 
 
 def devices_of(mesh: Mesh, target: str) -> tuple[list[str], bool]:
-    """The devices that TARGET names, and whether it names a group."""
-    if "," in target or "@" in target:
-        found = mesh.request("targets", {"peer": target})
+    """The devices that TARGET names, and whether it names a group. `mesh` keeps to them."""
+    pin = mesh.act(Pin, mesh.session, target)
+    if is_group(target):
+        found = mesh.result(pin)
         for warning in found.get("warnings", ()):
             print(f"meshd: {warning}", file=sys.stderr)
         return found["peers"], True

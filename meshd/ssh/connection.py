@@ -13,6 +13,7 @@ import asyncssh
 from meshd.ssh.ports import Ports
 from meshd.ssh.session import Session
 from meshd_nodes.client.asynchronous import AsyncMesh
+from meshd_nodes.client.session import Pin
 from meshd_protocol.errors import MeshError
 from meshd_protocol.ports import endpoint
 from meshd_protocol.text import printable
@@ -47,6 +48,7 @@ async def serve_connection(
         return await tell(str(error))
     except ValueError:
         return await tell("ssh reaches one device. For several, use `meshd run`.")
+    mesh.act(Pin, mesh.session, peer)
     async with asyncio.TaskGroup() as tasks:
         ports = Ports(mesh, peer, tell)
         # ssh may leave before its login. Whoever reads its stderr must not wait for the hang-ups.

@@ -158,6 +158,22 @@ def test_only_a_new_devices_one_peer_widens_its_all(laptop, study, pi, new, modu
     office.close()
 
 
+def test_all_names_and_leaves_out_only_a_hand_that_never_gave_anything(laptop, new):
+    def everyone(target="@all"):
+        found = laptop.request("targets", {"peer": target})
+        return "new" in found["peers"], "paired: new." in "".join(found.get("warnings", ()))
+
+    assert (everyone(), everyone("@all,new")) == ((False, True), (True, False))
+    (note := laptop.home / "note").touch()
+    with laptop.connect() as mesh, pytest.warns(UserWarning, match="@all leaves out.* new"):
+        assert mesh.copy(note, "@all:").state == "succeeded"
+    policy = new.policy.read_text()
+    new.add_rule(effect="allow", peer="laptop", command="uptime")
+    assert everyone() == (True, False)
+    new.policy.write_text(policy)
+    assert everyone() == (True, False)  # Now its refusal fails a command.
+
+
 def test_a_device_that_came_by_a_token_cannot_add_hands(laptop, pi, new):
     error = refusal(pi, "introduce", {"peer": "laptop", "target": "new", "grant": {}})
     assert (error.code, "takes introductions only from" in error.message) == ("denied", True)
@@ -178,6 +194,7 @@ def test_anyone_elses_introduction_waits_for_the_hands_owner(laptop, study, new)
     id = introduce()
     assert refusal(laptop, "answer", {"id": id, "allow": True}).code == "not_found"
     assert "Introductions wait" in problems(study)
+    assert "`meshd approvals` there" in refusal(new, "peer.reach", {"peer": "study"}).message
     assert f"{id}  laptop introduces new to study" in study.cli("approvals").stdout
     study.cli("approve", id, check=True)
     assert study.view_of(new)["gave"]["access"] == "work"
@@ -226,6 +243,11 @@ def test_a_reinstalled_device_takes_the_place_of_the_old_one(laptop, pi, new, mo
     assert scheduled(laptop, "tick") == ("active", "Larder: true", "laptop")
     assert new.view_of(again)["name"] == "kitchen"
     eventually(lambda: new.sees(again))
+    assert "meshd introduce new Larder --access admin" in done["warnings"][-1]
+    new.request("rename", {"peer": "kitchen", "name": "pantry"})
+    with new.connect() as mesh:
+        refused = mesh.run("pantry", ["true"]).error.message
+    assert refused.startswith("pantry refused") and "kitchen" not in refused
     again.close()
 
 

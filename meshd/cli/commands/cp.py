@@ -13,9 +13,9 @@ import click
 from meshd import Done, connect
 from meshd.cli.terminal import output
 from meshd.cli.terminal.results import counted, tell_skipped
-from meshd.cli.values import devices_of
 from meshd_nodes.client.copy import WITHHELD, locate
 from meshd_nodes.client.notices import RunNotices
+from meshd_nodes.client.session import Pin
 from meshd_nodes.client.sync import Sync
 from meshd_protocol.text import one_line, size_text
 
@@ -53,8 +53,9 @@ def cp(sources: tuple[str, ...], destination: str, quiet: bool, **options: Any) 
     with connect() as mesh, ExitStack() as showing:
         sync = Sync(mesh, sources, destination, **options)
         sync.on_state = RunNotices(output.tell).tell
-        if sync.is_group:
-            devices_of(mesh, locate(destination).peer)  # It says whom @all leaves out.
+        sync.on_warning = lambda text: output.tell(f"meshd: {text}")
+        for target in {locate(place).peer for place in (*sources, destination)} - {""}:
+            mesh.act(Pin, mesh.session, target)
         if shown and os.isatty(2) and not sync.is_group:
             sync.on_bytes = showing.enter_context(_bar())
         with closing(sync.outcomes()) as outcomes:

@@ -14,6 +14,7 @@ from meshd_nodes.client.endpoint import open_socket
 from meshd_nodes.client.forward import Forwarding, Interrupted, Ready
 from meshd_nodes.client.notices import RunNotices
 from meshd_nodes.client.outcome import Progress
+from meshd_nodes.client.session import Pin
 from meshd_nodes.home import Home
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.ports import PortMap, parse_map
@@ -56,6 +57,7 @@ def forward(peer: str, ports: tuple[PortMap, ...], reverse: bool, inside: str) -
     meshd forward study 3000 --in last       the server in a model's sandbox
     """
     mesh = connect()
+    mesh.act(Pin, mesh.session, peer)
     forwarding = mesh.act(Forwarding, mesh.session, peer, ports, reverse=reverse, inside=inside)
     while True:
         with mesh:
@@ -98,7 +100,7 @@ def _show_ports(ready: Ready, peer: str, reverse: bool, inside: str) -> None:
 
 
 def _show_interruption(error: MeshError) -> None:
-    text = f"{error} Its connections are closed. The forward goes on once the daemon is back."
+    text = f"{error} Open connections are closed. The forward goes on by itself."
     _remark({"type": "interrupted", "error": error.as_dict()}, text)
 
 

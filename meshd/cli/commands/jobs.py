@@ -11,6 +11,7 @@ from meshd.cli.terminal.keyboard import stdin_kind, window
 from meshd.cli.values import complete_job, complete_peer
 from meshd_nodes.client.blocking import BlockingRun, Mesh
 from meshd_nodes.client.outcome import Done
+from meshd_nodes.client.session import Pin
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.states import TERMINAL, shown_state
 
@@ -166,13 +167,16 @@ def _until_stopped(run: BlockingRun) -> Done:
 
 
 def _peers(mesh: Mesh, id: str, only: str | None) -> list[str]:
-    """The devices on which `id` ran, or `only` that one of them."""
+    """The devices on which `id` ran, or `only` that one of them. `mesh` keeps to them."""
     peers = [job["peer"] for job in mesh.request("call.list", {"id": id})["jobs"]]
     if only:
         (only,) = mesh.request("targets", {"peer": only})["peers"][:1]
         if only not in peers:
             raise MeshError(Code.NOT_FOUND, f"'{id}' ran on {', '.join(peers)}, not on {only}.")
-    return [only] if only else peers
+        peers = [only]
+    for peer in peers:
+        mesh.act(Pin, mesh.session, peer)
+    return peers
 
 
 def _follow(mesh: Mesh, id: str, only: str | None, **watch: Any) -> list[BlockingRun]:

@@ -1,7 +1,12 @@
-"""`uninstall`: taking this device out of the mesh, and removing all that meshd has made on it."""
+"""`uninstall`: taking this device out of the mesh, and removing all that meshd has made on it.
 
+Run as a module, it does so once the daemon has no runs.
+"""
+
+import math
 import os
 import shlex
+import subprocess
 import sys
 import time
 from contextlib import suppress
@@ -11,16 +16,21 @@ import click
 
 from meshd import removal
 from meshd.cli.terminal import output
-from meshd.launch import ask_daemon, start_daemon, stop_daemon
+from meshd.launch import ask_daemon, own_mark, start_daemon, start_detached, stop_daemon
 from meshd.lock import is_locked
 from meshd.services import installed_service
+from meshd.services.base import Service, root_prefix
 from meshd.ssh import config as ssh_config
+from meshd.upgrade import wait_until_idle
 from meshd_nodes.hand.policy.rules import DEFAULT_SHARE
 from meshd_nodes.home import Home
 from meshd_nodes.platforms.marks import MARK_VARIABLE
 from meshd_protocol.errors import Code, MeshError
 
 _EXIT_TIMEOUT: Final = 10.0
+_FORCED_WAIT: Final = 3.0
+_LAST_REPLY: Final = 1.0  # For the caller of the last run to hear how it ended.
+_PENDING: Final = "This is done as soon as this run has ended. The program itself stays installed."
 
 
 @click.command()
@@ -54,7 +64,17 @@ def uninstall(yes: bool, dry_run: bool, delete_files: bool, tell: bool, force: b
         return 0
     if not yes:
         _confirm(plan)
-    _require_idle(home, force)
+    runs = (ask_daemon(home, "status") or {}).get("runs", 0)
+    is_a_run = bool(runs and own_mark())
+    if runs > is_a_run and not force:
+        active = runs - is_a_run
+        raise MeshError(Code.BUSY, f"Runs are active ({active}). Wait for them, or add --force.")
+    if is_a_run:  # Stopping the daemon would end this very command halfway.
+        flags = {"--delete-files": delete_files, "--no-tell": not tell, "--force": force}
+        _leave_to_successor(home, service, [flag for flag in flags if flags[flag]])
+        facts = {"pending": True, "service": service and service.path, "deleted": doomed}
+        output.show({**facts, "kept": kept}, f"{plan}\n{_PENDING}")
+        return 0
     peers = _tell_peers(home) if tell and os.path.exists(home.path("peers.db")) else []
     stop_daemon(home, force=True)  # A run that began just now has lost its caller.
     if service:
@@ -111,15 +131,27 @@ def _confirm(plan: str) -> None:
         raise MeshError(Code.CANCELLED, "Nothing was removed.")
 
 
-def _require_idle(home: Home, force: bool) -> None:
-    if not (runs := (ask_daemon(home, "status") or {}).get("runs")):
-        return
-    if MARK_VARIABLE in os.environ:
+def _leave_to_successor(home: Home, service: Service | None, flags: list[str]) -> None:
+    """Start a process that outlasts this run and the daemon. Nobody will see its errors."""
+    needs_sudo = service and service.system_wide and root_prefix()
+    # In a session of its own, as the successor is, where no password typed here counts.
+    check = ["sudo", "--non-interactive", "true"]
+    if needs_sudo and subprocess.run(check, capture_output=True, start_new_session=True).returncode:
         raise MeshError(
-            Code.BUSY, "Run through meshd, this would stop itself halfway. Run it on the device."
+            Code.DENIED,
+            "Nothing was removed. Its service needs root to remove, and sudo wants a password. "
+            "Run this on the device.",
         )
-    if not force:
-        raise MeshError(Code.BUSY, f"Runs are active ({runs}). Wait for them, or add --force.")
+    del os.environ[MARK_VARIABLE]
+    start_detached(home, [sys.executable, "-P", "-m", __name__, *flags], subprocess.DEVNULL)
+
+
+def _uninstall_when_idle(flags: list[str]) -> None:
+    """It gives up if anyone else stops or replaces the daemon."""
+    patience = _FORCED_WAIT if "--force" in flags else math.inf
+    if wait_until_idle(Home(), patience):
+        time.sleep(_LAST_REPLY)
+        uninstall.main(["--yes", "--force", *flags])
 
 
 def _require_unlocked(home: Home) -> None:
@@ -145,3 +177,7 @@ def _peer_line(peer: dict[str, Any]) -> str:
     if not peer["error"]:
         return f"{peer['name']} was told, and unpairs this device."
     return f"{peer['name']} was not told. {peer['error']['message']}"
+
+
+if __name__ == "__main__":
+    _uninstall_when_idle(sys.argv[1:])

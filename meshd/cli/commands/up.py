@@ -1,7 +1,7 @@
 """`up`, `down` and `status`: starting, stopping and showing this device's daemon."""
 
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -21,6 +21,9 @@ from meshd_nodes.home import Home
 from meshd_nodes.platforms import host
 from meshd_protocol.errors import Code, MeshError
 
+if TYPE_CHECKING:
+    from meshd.config import Config
+
 
 @click.command()
 @click.option("--name", help="What other devices call this one. The default is the host name.")
@@ -34,29 +37,25 @@ def up(
 ) -> None:
     """Start the daemon.
 
-    The options are remembered. A daemon that runs with other options, or with an older
-    config.toml, is restarted, unless it has active runs. One that is not the installed version
-    gives way to that, as with `meshd restart`.
+    The options are remembered. A daemon that has other settings, or is not the installed version,
+    is restarted as by `meshd restart`, and its runs go on. A new --listen, or giving up the role
+    hand, needs a stop: that is refused while runs are active.
     """
     home = Home()
     roles = None if role is None else [*dict.fromkeys(role.lower().replace(",", " ").split())]
     given = {"name": name, "roles": roles, "listen": listen, "discovery": discovery}
     options = {key: value for key, value in given.items() if value is not None}
     running = ask_daemon(home, "status")
-    wanted = _fingerprint(home, options) if options or running else ""
+    wanted = _settings(home, options) if options or running else None
     if foreground:
         host.become(daemon_command(options))
     keep_proxies(home)
-    if not running:
-        start_daemon(home, options)
-    elif not options and _is_outdated(running):
-        _upgrade(home)
-    elif running.get("settings") != wanted:
+    if not (running and wanted):
+        _start(home, options)
+    elif _needs_stop(running, wanted):
+        _stop_and_start(home, options)
+    elif running.get("settings") != wanted.fingerprint or _is_outdated(running):
         _restart(home, options)
-    else:
-        options = {}
-    if options and installed_service(home):
-        _restart(home, {})  # They have worked and are saved, so the service can take over.
     _show_status(home)
 
 
@@ -103,33 +102,64 @@ def _is_outdated(status: dict[str, Any]) -> bool:
     return bool(status.get("outdated") or not status.get("release"))
 
 
-def _upgrade(home: Home) -> None:
-    from meshd.upgrade import restart_here
-
-    try:
-        if note := restart_here(home, force=False).get("note"):
-            output.tell(f"meshd: {note}")
-    except MeshError as error:
-        if error.code != Code.BAD_CONFIG:
-            raise
-        _restart(home, {})  # It has settings that only a stop and a start can apply.
-
-
-def _fingerprint(home: Home, options: dict[str, Any]) -> str:
-    """The fingerprint of the settings that a daemon would have with these options."""
+def _settings(home: Home, options: dict[str, Any]) -> "Config":
+    """The settings that a daemon would have with these options."""
     from meshd.config import load_config
 
     try:
-        return load_config(home, options).fingerprint
+        return load_config(home, options)
     except MeshError as error:
         raise (MeshError(Code.USAGE, str(error)) if error.code == Code.INVALID else error) from None
 
 
+def _needs_stop(running: dict[str, Any], wanted: "Config") -> bool:
+    """Whether the change could put the device out of its peers' reach, which no restart does."""
+    drops_hand = "hand" in running["roles"] and "hand" not in wanted.roles
+    return drops_hand or running["listen"] != wanted.listen
+
+
+def _start(home: Home, options: dict[str, Any]) -> None:
+    start_daemon(home, options)
+    if options and installed_service(home):
+        stop_daemon(home, force=False)
+        start_daemon(home, {})  # They have worked and are saved, so the service can take over.
+
+
 def _restart(home: Home, options: dict[str, Any]) -> None:
-    """Restart the daemon with `options`. If that fails, start it as it was, and raise."""
-    stop_daemon(home, force=False)
+    """Save `options`, and restart with the runs going on. If that is refused, nothing changes."""
+    from meshd.config import config_toml
+    from meshd.upgrade import restart_here
+
+    file = config_toml(home)
+    before = file.text() or ""
+    if options:
+        file.edit(lambda document: document.update(options))
     try:
-        start_daemon(home, options)
+        restarted = restart_here(home, force=False)
+    except MeshError as error:
+        if options and error.code != Code.LOST:  # Then it has started afresh, with them.
+            file.save(before)
+        raise
+    if note := restarted.get("note"):
+        output.tell(f"meshd: {note}")
+
+
+def _stop_and_start(home: Home, options: dict[str, Any]) -> None:
+    """Start the daemon anew with `options`. If that fails, start it as it was, and raise."""
+    try:
+        stop_daemon(home, force=False)
+    except MeshError as error:
+        if error.code != Code.BUSY:
+            raise
+        why = "A new 'listen', or giving up the role hand, needs the daemon to stop."
+        if own_mark():
+            error = MeshError(
+                Code.BUSY,
+                "This command is one of its runs, and could lock you out. Type it on the device.",
+            )
+        raise MeshError(Code.BUSY, f"Nothing was changed. {why} {error}") from None
+    try:
+        _start(home, options)
     except MeshError:
         with suppress(MeshError):  # Options that do not work must not leave it out of reach.
             start_daemon(home, {})

@@ -82,6 +82,7 @@ class Forwarding(Exchange):
 
     def continued_on(self, session: Session) -> "Forwarding":
         """The same forward on the same ports, for a daemon that has restarted."""
+        session.pins |= self.session.pins
         again = Forwarding(
             session, self.peer, self.ports, reverse=self._reverse, inside=self.inside
         )

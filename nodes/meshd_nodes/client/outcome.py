@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.errors import REMEDY, Code, MeshError
 
 
 class Output(NamedTuple):
@@ -37,6 +37,8 @@ class Done:
         self.exit_code: int | None = status.get("exit_code")
         self.result: Any = status.get("result")
         self.error = MeshError(problem["code"], problem["message"]) if problem else None
+        if self.error and self.error.code == Code.DENIED:
+            self.error = MeshError(Code.DENIED, _as_called(peer, self.error.message))
         self.stdout = b""
         self.stderr = b""
 
@@ -59,3 +61,11 @@ class Done:
     def __repr__(self) -> str:
         fields = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
         return f"Done({fields})"
+
+
+def _as_called(peer: str, refusal: str) -> str:
+    """A Hand's refusal has its own name for itself. Put in the one by which it was called."""
+    own, refused, rest = refusal.partition(" refused ")
+    if not refused or " " in own or peer == "local":
+        return refusal
+    return peer + refused + rest.replace(f"{REMEDY}{own}: ", f"{REMEDY}{peer}: ")

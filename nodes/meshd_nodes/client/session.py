@@ -7,7 +7,7 @@ classes would cost a command more than its call.
 from collections import deque
 from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, Final
 
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.wire.codec import pack, unpack
@@ -24,6 +24,9 @@ from meshd_protocol.wire.frames import (
 from meshd_protocol.wire.splitter import Bytes
 from meshd_protocol.wire.streams import Emit
 
+# These name a device in their field `peer`.
+_ADDRESSED: Final = ("call.submit", "call.resume", "call.stop", "forward.open", "peer.reach")
+
 
 class Session:
     """All the open requests of one connection to the daemon.
@@ -34,6 +37,7 @@ class Session:
 
     def __init__(self) -> None:
         self.outgoing = FrameQueue()
+        self.pins: dict[str, str] = {}  # What is sent in place of a device's name. See `Pin`.
         self._reader = FrameReader(message_limit=2**40)  # Our own daemon applies the limit.
         self._numbers = count(1, 2)
         self._open: dict[int, Exchange] = {}
@@ -41,6 +45,9 @@ class Session:
 
     def open(self, exchange: "Exchange", method: str, body: object, device: str = "") -> int:
         """Queue a request, and return its channel's number. With no daemon, it fails at once."""
+        if self.pins and method in _ADDRESSED and isinstance(body, dict):
+            body = {**body, "peer": self.pins.get(body["peer"], body["peer"])}
+        device = self.pins.get(device, device)
         request = pack([method, body, device] if device else [method, body])
         number = next(self._numbers)
         if self._failure:
@@ -129,3 +136,25 @@ class Exchange:
     def abandon(self) -> None:
         """Stop listening, and tell the daemon so. A run that it follows goes on."""
         self.session.abort(self.number)
+
+
+class Pin(Exchange):
+    """Has the session keep to the devices that `target` stands for now, even if they are renamed.
+
+    It is for a session that does one job. Nobody need wait for its reply, which is a `Targets`.
+    """
+
+    def __init__(self, session: Session, target: str) -> None:
+        super().__init__(session)
+        self._target = target
+        self.open("targets", {"peer": target})
+
+    def finish(self, reply: Any) -> None:
+        names = reply["peers"] if is_group(self._target) else [self._target]
+        for name, id in zip(names, reply.get("ids", ()), strict=False):  # 0.1.0 gives no ids.
+            self.session.pins.setdefault(name, f"id:{id}")
+        super().finish(reply)
+
+
+def is_group(target: str) -> bool:
+    return "," in target or "@" in target

@@ -1,5 +1,6 @@
 """All of `meshd cp`: a copy to each device of a target, once or whenever a source changes."""
 
+import warnings
 from collections.abc import Callable, Generator, Sequence
 from functools import partial
 from os import PathLike
@@ -40,6 +41,7 @@ class Sync:
     ) -> None:
         self.on_state: OnState = lambda run, progress: None
         self.on_bytes: Callable[[int, int], None] = lambda moved, wanted: None
+        self.on_warning: Callable[[str], None] = warnings.warn  # Whom `@all` leaves out.
         self._mesh = mesh
         places = [sources] if isinstance(sources, str | PathLike) else sources
         self._sources = list(dict.fromkeys(map(locate, places)))
@@ -100,7 +102,10 @@ class Sync:
     def _copies(self) -> list[Copy]:
         peers = [self._to.peer]
         if self.is_group:
-            peers = self._mesh.request("targets", {"peer": self._to.peer})["peers"]
+            found = self._mesh.request("targets", {"peer": self._to.peer})
+            peers = found["peers"]
+            for warning in found.get("warnings", ()):
+                self.on_warning(warning)
         copies = []
         for peer in peers:
             to = self._to._replace(peer=peer)

@@ -56,7 +56,9 @@ class SourceWatch:
 
     def _note(self, real: str, is_folder: bool) -> None:
         folder, name = os.path.split(real)
-        if self._options.gitignore and name == ".gitignore":
+        # A checkout or an editor can take it away for a moment. Copying its whole folder then
+        # would delete or replace what it protects at the destination.
+        if self._options.gitignore and name == ".gitignore" and _has_content(real):
             real, is_folder = folder, True
         if within(self._source.real, real):
             real, is_folder = self._source.real, True
@@ -108,3 +110,10 @@ class SourceWatch:
                 f"{self._source.real} has more folders than may be watched. Leave some out with "
                 "--exclude or --gitignore, or raise fs.inotify.max_user_watches.",
             )
+
+
+def _has_content(path: str) -> bool:
+    try:
+        return os.lstat(path).st_size > 0
+    except OSError:
+        return False

@@ -57,7 +57,7 @@ class HandRestart:
 
     def interrupt(self) -> None:
         """Stop the runs that their clients repeat. They are obstacles until they have ended."""
-        why = f"meshd on {self._context.device.name} has restarted. Repeat this to go on."
+        why = f"meshd on {self._context.device.name} has restarted."
         for run in [*filter(_can_interrupt, self._runner.live.values())]:
             run.stop(MeshError(Code.INTERRUPTED, why))
 

@@ -69,6 +69,9 @@ class Grants(Protocol):
     async def lists(self, device: str) -> bool:
         """Whether the device has been given anything, even the access `none`."""
 
+    async def is_closed_to(self, device: str) -> bool:
+        """Whether neither a grant nor a rule lets the device make, or ask for, any call."""
+
     async def relabel(self, device: str, name: str) -> None:
         """Have the policy call the device `name`."""
 

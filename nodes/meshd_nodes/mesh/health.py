@@ -1,6 +1,8 @@
 """What is wrong with this device, for its owner and its peers, and asking peers the same."""
 
-from collections.abc import Awaitable, Callable
+import re
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from typing import Final
 
 import trio
@@ -48,19 +50,23 @@ class Health:
         if broken := await self._policy():
             return Problems([*filter(None, [broken, await self._disk()])])
         grant = await self._grants.of(channel.caller.device)
+        closed = await self._grants.is_closed_to(channel.caller.device)
         if grant == Grant(share=grant.share):
-            return Problems()
-        return Problems([*await self.problems(), *await self._grants.prepare(grant)])
+            return Problems([], closed)
+        return Problems([*await self.problems(), *await self._grants.prepare(grant)], closed)
 
-    async def of_peers(self) -> dict[str, list[str]]:
-        """Ask all the peers that are online at once. Returns their problems, by their ids."""
+    async def of_peers(self, peers: Iterable[Peer]) -> dict[str, list[str]]:
+        """Ask those that are online, all at once. Returns their problems, by their ids.
+
+        One that does not confirm `gives_nothing` loses that mark for good.
+        """
         found: dict[str, list[str]] = {}
 
         async def ask(peer: Peer) -> None:
             found[peer.id] = await self._ask(peer)
 
         async with trio.open_nursery() as asking:
-            for peer in self._peers:
+            for peer in peers:
                 asking.start_soon(ask, peer)
         return found
 
@@ -71,10 +77,16 @@ class Health:
             try:
                 reply = await link.connection.request(methods.HEALTH, Empty())
             except MeshError as error:
-                if error.code == Code.UNKNOWN_METHOD:
-                    return ["Its meshd is too old to report problems. Upgrade it."]
-                reply = Problems([f"It did not report its problems. {error}"])
-            return [each[:_LONGEST_PROBLEM] for each in reply.problems[:_MOST_PROBLEMS]]
+                if error.code != Code.UNKNOWN_METHOD:
+                    return [f"It did not report its problems. {error}"[:_LONGEST_PROBLEM]]
+                reply = Problems(["Its meshd is too old to report problems. Upgrade it."])
+            if peer.gives_nothing and not reply.gives_nothing and self._peers.get(peer.id) is peer:
+                peer.gives_nothing = False
+                with suppress(MeshError):
+                    self._peers.add(peer)
+            problems = (each[:_LONGEST_PROBLEM] for each in reply.problems[:_MOST_PROBLEMS])
+            # Typed here as it stands, the remedy would restart this device.
+            return [re.sub("Run: meshd restart$", rf"\g<0> {peer.name}", each) for each in problems]
         return [f"It did not answer within {_REPLY_TIMEOUT:g} s. It may be asleep or overloaded."]
 
     async def _policy(self) -> str:

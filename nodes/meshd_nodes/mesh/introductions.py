@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Final
 
 import trio
+from attrs import evolve
 
 from meshd_nodes.changes import Changes
 from meshd_nodes.mesh.links.links import Link, Links
@@ -94,7 +95,21 @@ class Introducer:
         if old:
             await self._roster.replace(old, new)
         hands = [each for each in self._peers if each is not new and each.roles != ["face"]]
-        return await self._ask_all(new, hands if request.everywhere else [], GrantChange(), keys)
+        asked = await self._ask_all(new, hands if request.everywhere else [], GrantChange(), keys)
+        return evolve(asked, warnings=[*asked.warnings, *self._without_access(new, asked)])
+
+    def _without_access(self, new: Peer, asked: Introductions) -> list[str]:
+        """How to give others their access to a replaced Hand. Only its lost policy knew what."""
+        names = {each.hand for each in asked.hands if each.state != "unknown"}
+        others = [peer for peer in self._peers if peer.name in names]
+        if not others or new.gives_nothing or "hand" not in new.roles:
+            return []
+        others.sort(key=lambda peer: not peer.gives_nothing)  # Those are likely to be laptops.
+        return [
+            f"The new {new.name} does not have the old one's policy, and may give nothing to "
+            f"{', '.join(peer.name for peer in others)}. For each that is to use it, choose one, "
+            f"as in: meshd introduce {others[0].name} {new.name} --access admin"
+        ]
 
     async def give_up(self, request: ByName, _: ServerChannel) -> Dropped:
         """Stop introducing the named device. A Hand that has asked its owner goes on asking."""

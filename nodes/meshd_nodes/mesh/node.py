@@ -224,7 +224,7 @@ class Node:
 
     async def _check(self, request: Empty, channel: ServerChannel) -> PeerList:
         await self.links.wait_for_first_dials()
-        problems = await self.health.of_peers()
+        problems = await self.health.of_peers(self.peers)
         listed = (await self._list(request, channel)).peers
         return PeerList([evolve(each, problems=problems.get(each.id, [])) for each in listed])
 
@@ -264,10 +264,28 @@ class Node:
         return Empty()
 
     async def _targets(self, request: ByName, _: ServerChannel) -> Targets:
-        found = self.peers.targets(request.peer)
+        found, warnings = self.peers.targets(request.peer), []
+        if "@all" in (words := [word.strip() for word in request.peer.split(",")]):
+            others = (word for word in words if word not in ("", "@all"))
+            named = [peer for word in others for peer in self.peers.targets(word)]
+            closed = await self._closed([peer for peer in found if peer not in named])
+            warnings = self._unaccepted()
+            if closed:
+                warnings.append(
+                    "@all leaves out what has given this device no access since it was paired: "
+                    f"{', '.join(peer.name for peer in closed)}."
+                )
+            if not (found := [peer for peer in found if peer not in closed]):
+                raise MeshError(Code.UNKNOWN_PEER, " ".join(["No Hand is left.", *warnings]))
         names = [self.peers.target_name(peer.id) for peer in found]
-        is_all = "@all" in map(str.strip, request.peer.split(","))
-        return Targets(names, self._unaccepted() if is_all else [])
+        return Targets(names, warnings, [peer.id for peer in found])
+
+    async def _closed(self, hands: list[Peer]) -> list[Peer]:
+        """Those that have never given this device anything. Any that is online is asked again."""
+        if marked := [hand for hand in hands if hand.gives_nothing]:
+            await self.links.wait_for_first_dials()
+            await self.health.of_peers(marked)
+        return [hand for hand in marked if hand.gives_nothing]
 
     async def _grant(self, request: ChangeGrant, _: ServerChannel) -> Granted:
         peer = self.peers.named(request.peer)

@@ -62,6 +62,7 @@ class Peer:
     introductions: list[OwedIntroduction] = Factory(list)
     contacts: list[str] = Factory(list)  # The ids of Hands that it has yet to be told of.
     last_contact: float | None = None
+    gives_nothing: bool = False  # As far as is known, it has never let this device make a call.
 
 
 class Peers:
@@ -112,9 +113,14 @@ class Peers:
     def named(self, name: str) -> Peer:
         """The device with that label, in any case, or that id. Raises `unknown_peer`.
 
-        A peer's label wins over this device's own name.
+        A peer's label wins over this device's own name. `id:ID` also finds a device under a later
+        key, or the one that has replaced it.
         """
         wanted = name.casefold()
+        if wanted.startswith("id:"):
+            if heir := self.heir(wanted[3:]):
+                return heir
+            raise MeshError(Code.UNKNOWN_PEER, "The device was unpaired.")
         if wanted == LOCAL:
             return self.own
         for peer in (*self._by_id.values(), self.own):

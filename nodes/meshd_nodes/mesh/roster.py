@@ -114,6 +114,7 @@ class Roster:
         self._announce_rename(new.name, old.name)
         new.name, new.named_here = old.name, old.named_here or not new.own_name
         new.unaccepted = old.unaccepted and new.unaccepted
+        new.gives_nothing &= old.gives_nothing
         new.tags = sorted({*new.tags, *old.tags})
         new.replaced = [*new.replaced, old.id, *old.former_keys, *old.replaced]
         self._links.forget(old)

@@ -208,6 +208,7 @@ class Problems:
     """What a device says is wrong with it, each with its remedy."""
 
     problems: list[str] = Factory(list)
+    gives_nothing: bool = False  # No grant and no rule lets the asker make any call there.
 
 
 @frozen
@@ -223,6 +224,7 @@ class Targets:
 
     peers: list[str]
     warnings: list[str] = Factory(list)
+    ids: list[str] = Factory(list)  # Of `peers`, in their order.
 
 
 @frozen

@@ -53,6 +53,16 @@ def test_all_goes_but_a_persons_files_and_peers_are_told(laptop, study, new_devi
     assert files(pi) - {"asked", "pid"} == before  # Those two are the stand-ins'.
 
 
+def test_a_headless_device_is_uninstalled_through_a_run(laptop, new_device):
+    pair(laptop, shed := new_device("shed"), "admin")
+    env = {name: shed.env[name] for name in ("MESHD_HOME", "PYTHONPATH", "HOME")}
+    with laptop.connect() as mesh:
+        words = [*shed.command, "uninstall", "--yes", "--delete-files"]
+        done = mesh.run("shed", words, env=env)
+    assert done.exit_code == 0 and b"as soon as this run has ended" in done.stdout
+    eventually(lambda: not (shed.state.exists() or is_alive(shed.pid) or laptop.view_of(shed)))
+
+
 def test_what_meshd_did_not_make_stays_and_so_does_a_linked_settings_file(new_device):
     desk = new_device("desk", up=False)
     (dotfile := desk.home / "dotfile.toml").write_text("broken")

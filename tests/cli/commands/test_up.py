@@ -41,7 +41,7 @@ def test_down_needs_force_while_a_run_is_active(new_device):
     desk = new_device("desk")
     client = desk.spawn("run", "local", "--shell", "echo $$; exec sleep 600")
     program = int(client.stdout.readline())
-    for words in (["down"], ["up", "--name", "other"]):
+    for words in (["down"], ["up", "--role", "face"]):
         assert desk.json(*words)["error"]["code"] == "busy"
     assert is_alive(program)
     desk.cli("down", "--force", check=True)

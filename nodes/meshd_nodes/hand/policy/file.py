@@ -141,6 +141,13 @@ class PolicyFile:
         """Whether the policy has a table for the device. Without one, no rule applies to it."""
         return bool((await self.current()).label_of(device, self._device.id))
 
+    async def is_closed_to(self, device: str) -> bool:
+        policy = await self.current()
+        label = policy.label_of(device, self._device.id)
+        opening = (rule for rule in policy.rules if rule.effect != "deny")
+        has_rule = label and any(rule.peer in ("", label) for rule in opening)
+        return policy.of(label).access == "none" and not has_rule
+
     async def relabel(self, device: str, name: str) -> None:
         """Call a device `name` in its table and its rules, unless another has that label."""
         from meshd_nodes.settings.toml_edits import with_table_renamed

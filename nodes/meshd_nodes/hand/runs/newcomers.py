@@ -55,11 +55,16 @@ class NewcomerApi:
         self._deciding = trio.Lock()
         node.on_unpair.append(self.forget)
         node.notices.append(self._problems)
+        node.links.is_introduced = self._waits
 
     def _problems(self) -> list[str]:
         if count := len(self._waiting.rows):
             return [f"Introductions wait for your answer ({count}). Run here: meshd approvals"]
         return []
+
+    def _waits(self, link_key: bytes) -> bool:
+        rows = self._waiting.rows.values()
+        return any(each.introduction.contact.link_key == link_key for each in rows)
 
     async def introduce(self, request: Introduction, channel: ServerChannel) -> Introduced:
         """Decide an introduction, or leave it to the owner. A repeat learns how it stands."""
@@ -161,7 +166,9 @@ class NewcomerApi:
         contact, old = asked.introduction.contact, self._replaced(asked.introduction)
         if not self._peers.get(asked.by) or (asked.introduction.replaces and not old):
             raise MeshError(Code.UNKNOWN_PEER, "A device that it names was unpaired meanwhile.")
-        peer = self._peers.with_key(contact.id) or self._node.roster.stranger(contact, asked.by)
+        if not (peer := self._peers.with_key(contact.id)):
+            peer = self._node.roster.stranger(contact, asked.by)
+            peer.gives_nothing = True
         if peer is self._peers.own or peer.id == asked.by:
             raise MeshError(Code.INVALID, "An introduction names a third device.")
         # Any peer may have told of that id, so only this link key may get the grant.
@@ -195,10 +202,11 @@ class NewcomerApi:
     def _shown(self, id: str, asked: Asked) -> Newcomer:
         contact, old = asked.introduction.contact, self._replaced(asked.introduction)
         known = self._peers.with_key(contact.id)
+        name = known.name if known else self._peers.free_name(contact.name)
         return Newcomer(
             id=id,
             by=self._peers.name_of(asked.by),
-            name=known.name if known else self._peers.free_name(contact.name),
+            name=old.name if old else name,
             device=contact.id,
             grant=asked.introduction.grant,
             replaces=old.name if old else "",

@@ -68,6 +68,8 @@ class Links:
         complete_pairing: Callable[[Peer], Awaitable[None]],
     ) -> None:
         self.changes = Changes()  # A link came or went.
+        # Whether an introduction of the device with that link key waits for the owner.
+        self.is_introduced: Callable[[bytes], bool] = lambda link_key: False
         self.routes = Routes(peers, self._new_route)
         self._device = device
         self._peers = peers
@@ -241,6 +243,11 @@ class Links:
             known = (self._peers.get(each.old) for each in reversed(successions))
             if peer := next((each for each in known if each and each is not self._peers.own), None):
                 await self.registrar.take_new_key(peer, successions)
+        if not peer and self.is_introduced(link_key):
+            raise MeshError(
+                Code.DENIED,
+                "this device's introduction waits for its owner. Run `meshd approvals` there",
+            )
         if not peer:
             raise MeshError(
                 Code.DENIED,

@@ -100,8 +100,9 @@ class CardExchange:
     ) -> Peer:
         """Save the other device as a peer, and dial it. Only its first link gives it `gives`."""
         peer = self._peers.get(card.id) or Peer(
-            card.id, self._peers.free_name(card.name), link_key, sponsor=INVITED
+            card.id, self._peers.free_name(card.name), link_key, sponsor=INVITED, gives_nothing=True
         )
+        peer.gives_nothing &= card.gives.access == "none"
         peer.link_key, peer.promised = link_key, gives
         peer.sponsor, peer.unaccepted = peer.sponsor if invited else "", False
         peer.tags = sorted({*peer.tags, *tags})
