@@ -79,7 +79,8 @@ def test_up_applies_an_edited_file_and_never_ignores_a_misspelt_one(new_device):
         f"{desk.config}, line 5: Unknown key 'runing'. Did you mean 'running'?" in error["message"]
     )
     desk.config.write_text(desk.config.read_text().replace("runing", "running"))
-    assert desk.pid != desk.json("up")["pid"] == desk.json("up")["pid"]
+    before, after = desk.request("status"), desk.json("up")
+    assert before["settings"] != after["settings"] and after["pid"] == desk.pid
 
 
 @pytest.mark.parametrize(
