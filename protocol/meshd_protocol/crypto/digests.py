@@ -20,6 +20,11 @@ def digest(caller: str, call: Call) -> bytes:
     return hashlib.sha256(canonical(facts)).digest()
 
 
+def is_same(one: Call, other: Call) -> bool:
+    """Whether one approval would sign both. An older Hand drops the fields that none signs."""
+    return digest("", one) == digest("", other)
+
+
 def terms(device: str, pending: Pending) -> str:
     """A hash of what a person is shown of a waiting call, on the Hand listed as `device`."""
     how = [pending.folder, pending.sandboxed, pending.online]

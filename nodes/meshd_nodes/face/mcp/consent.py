@@ -17,6 +17,7 @@ from meshd_nodes.face.pending import (
 )
 from meshd_nodes.face.text.approvals import change_first
 from meshd_protocol import methods
+from meshd_protocol.crypto.digests import is_same
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.approvals import ListApprovals
 from meshd_protocol.messages.runs import Call
@@ -55,7 +56,7 @@ class Consent:
         query = ListApprovals(polling=True, id=call.id)
         inboxes = await self._direct.mesh().send(methods.APPROVALS, query)
         listed = pending_in_inboxes(inboxes.hands)
-        return next((each for each in listed if each.pending.call == call), None)
+        return next((each for each in listed if is_same(each.pending.call, call)), None)
 
     async def answer(self, call: PendingCall, reply: object) -> bool:
         """Pass on the reply to a call's form.

@@ -17,7 +17,7 @@ from meshd_nodes.mind.hands.runs import Runs
 from meshd_protocol import methods
 from meshd_protocol.conversation.events import Decided
 from meshd_protocol.conversation.requests import Question
-from meshd_protocol.crypto.digests import approve, digest, summary
+from meshd_protocol.crypto.digests import approve, digest, is_same, summary
 from meshd_protocol.errors import Code, MeshError, changed_since_shown
 from meshd_protocol.messages.approvals import Approval, Decide, Decider, ListPending, Pending
 from meshd_protocol.messages.runs import Call
@@ -115,10 +115,9 @@ class Permission:
     async def _card(self, link: Link, request: ListPending) -> Pending | None:
         inbox = await link.connection.request(methods.APPROVAL_LIST, request)
         # What a person signs is the call as it was sent, whatever the Hand reports.
-        # They are compared by digest, since an older Hand drops the fields that are no part of it.
-        sent = digest(self._node.device.id, self._call)
-        same = (each for each in inbox.pending if digest(each.caller, each.call) == sent)
-        return next((evolve(each, call=self._call) for each in same), None)
+        own, sent = self._node.device.id, self._call
+        same = (each for each in inbox.pending if each.caller == own and is_same(each.call, sent))
+        return next((evolve(each, call=sent) for each in same), None)
 
     async def when_asked(self) -> None:
         """Get an answer to the Hand. Cancel this when the call no longer waits."""
