@@ -25,6 +25,7 @@ from meshd.launch import OUTDATED
 from meshd.lock import hold_lock
 from meshd.logs import log, start_logging
 from meshd.page.keeper import PageKeeper
+from meshd.push.pusher import Pusher
 from meshd.restart import Restarter, is_handed_over, start_afresh, take_handover
 from meshd_nodes import proxies
 from meshd_nodes.hand.policy.file import PolicyFile
@@ -145,8 +146,9 @@ class Daemon:
         self._node.roster.on_rename.append(partial(follow_rename, self._device.home))
         self._page = PageKeeper(self._config.web, self._taken.page if self._taken else 0, nursery)
         self._node.dispatcher.serve(methods.WEB_APPLY, self._apply_web)
-        self._node.health.checks.append(self._page.problem)
-        self._roles = [*self._make_roles(nursery), self._page]
+        pusher = Pusher(self._device, nursery)
+        self._node.health.checks += [self._page.problem, pusher.problem]
+        self._roles = [*self._make_roles(nursery), self._page, pusher]
 
     def _serve_restart(self, lock: int, local: LocalSocket, taken: Handover | None) -> None:
         hand_over = partial(self._hand_over, lock, local)

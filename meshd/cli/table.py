@@ -75,6 +75,7 @@ GROUPS: Final = {
         CommandEntry("status", "up", "Show the daemon."),
         CommandEntry("storage", "storage", "Show what takes room, and free it."),
         CommandEntry("doctor", "doctor", "Find what is wrong, and say how to mend it."),
+        CommandEntry("notify", "notify", "Send notifications to your phone."),
         CommandEntry("web-search", "web_search", "Choose the service that searches the web."),
         CommandEntry("rekey", "rekey", "Give this device a new key."),
         CommandEntry("service", "service", "Start the daemon with the machine."),

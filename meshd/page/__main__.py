@@ -15,7 +15,6 @@ from typing import Final
 
 from meshd.page.settings import WebSettings
 from meshd_nodes.face.web.address import already_served, claim, open_port
-from meshd_nodes.face.web.server import serve
 from meshd_nodes.home import Home
 from meshd_nodes.mesh.transport.addresses import hosts_of
 from meshd_protocol.errors import MeshError
@@ -38,6 +37,8 @@ def main(settings: WebSettings) -> int:
     watched = listening.socket.dup(), listening.hosts
     threading.Thread(target=_end_at_new_address, args=watched, daemon=True).start()
     print("{}", flush=True)
+    from meshd_nodes.face.web.server import serve  # Slow, so not for an attempt that fails.
+
     serve(home, listening)
     return 0
 

@@ -25,6 +25,7 @@ GROUPS = (
     "floors",
     "mind",
     "web",
+    "notifications",
     "resilience",
     "restart",
     "schedules",

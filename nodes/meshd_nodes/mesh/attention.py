@@ -1,6 +1,7 @@
 """Which calls wait for approval on this device, and whether an open Face shows them.
 
 The desktop notifier reads this, to tell the owner of the calls that nobody is looking at.
+What sends notifications to a phone listens here, for those and for other news.
 """
 
 from collections import Counter
@@ -8,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import trio
-from attrs import define
+from attrs import define, frozen
 
 from meshd_nodes.changes import Changes
 from meshd_protocol.messages.approvals import Attend
@@ -25,6 +26,19 @@ class PendingNotice:
     announced: bool = False
 
 
+@frozen(eq=False)
+class Notice:
+    """Something that the owner should hear of, even away from the desk."""
+
+    title: str  # It holds no command, content or secret.
+    detail: str  # It may.
+    page: str  # The web page that shows it, if any, and with which parameters.
+    card: dict[str, str]
+    scope: str = ""
+    waits: Callable[[], bool] | None = None  # For what needs an answer: whether it still does.
+    on_sent: Callable[[], None] = lambda: None
+
+
 class Attention:
     """The pending calls, and the open Faces.
 
@@ -34,11 +48,21 @@ class Attention:
 
     def __init__(self) -> None:
         self.changes = Changes()
+        self.listeners: list[Callable[[Notice], None]] = []  # They must not raise or wait.
         self._pending: dict[tuple[str, str], PendingNotice] = {}
         self._faces: Counter[str] = Counter()
         self._prune_at = 64  # Answered calls are dropped when there are more than this in all.
 
-    def add(self, hand: str, id: str, what: str, scope: str, waits: Callable[[], bool]) -> None:
+    def add(
+        self,
+        hand: str,
+        id: str,
+        what: str,
+        scope: str,
+        waits: Callable[[], bool],
+        *,
+        has_card: bool = True,
+    ) -> None:
         """Note that the call `id` on `hand` waits, for as long as `waits()` is true.
 
         The Hand, the caller and the Mind may each tell of one call. It counts once.
@@ -49,6 +73,19 @@ class Attention:
                 self._forget_answered()
             self._pending[hand, id] = PendingNotice(what, scope, waits)
             self.changes.announce()
+            title = "A call waits for your approval"
+            title, page = (
+                (title, "approvals") if has_card else (f"{title} in `meshd approvals`", "")
+            )
+            self.tell(Notice(title, what, page, {"id": id}, scope, waits))
+
+    def tell(self, notice: Notice) -> None:
+        for listener in self.listeners:
+            listener(notice)
+
+    def is_shown(self, scope: str) -> bool:
+        """Whether an open Face shows what waits in `scope`."""
+        return bool(self._faces[""] or self._faces[scope])
 
     def unseen(self) -> list[PendingNotice]:
         """The pending calls that no open Face shows, and that have not been announced."""
@@ -56,7 +93,7 @@ class Attention:
         return [
             call
             for call in self._pending.values()
-            if not (call.announced or self._faces[""] or self._faces[call.scope])
+            if not (call.announced or self.is_shown(call.scope))
         ]
 
     async def attend(self, request: Attend, _: object) -> Empty:

@@ -34,6 +34,7 @@ from meshd_nodes.mind.tools.toolset import Toolsets
 from meshd_nodes.mind.turns.ending import TurnEnder
 from meshd_nodes.mind.turns.intake import Intake
 from meshd_nodes.mind.turns.loops import Loops
+from meshd_nodes.mind.turns.news import tell_of_end
 from meshd_nodes.mind.turns.runner import TurnRunner
 from meshd_nodes.mind.turns.subtask import Subtasks
 from meshd_nodes.mind.turns.workflow import Workflow
@@ -107,6 +108,7 @@ class Mind:
         deletion.serve()
 
         store.on_open += [loops.recover, deletion.wake]
+        ender.on_end.append(partial(tell_of_end, device.attention, store))
         node.on_unpair.append(loops.stop_peer)
         grants.on_change.append(loops.grants_changed.announce)
         self._store = store

@@ -41,16 +41,22 @@ class Listening:
 def claim(home: Home) -> Published | None:
     """The running server of this device. If there is none, this process takes its lock."""
     os.makedirs(home.path("web"), mode=0o700, exist_ok=True)
-    record = Path(home.path("web", "address.json"))
     lock = private(home.path("web", "lock"), os.O_CREAT | os.O_RDWR)
     if host.try_lock(lock):
-        record.unlink(missing_ok=True)
+        Path(home.path("web", "address.json")).unlink(missing_ok=True)
         return None
     os.close(lock)
+    if not (running := last_published(home)):
+        raise MeshError(Code.BUSY, "`meshd web` is just starting. Try again.")
+    return running
+
+
+def last_published(home: Home) -> Published | None:
+    """Where the page is served, or was last."""
     try:
-        return Published(**json.loads(record.read_bytes()))
-    except FileNotFoundError:
-        raise MeshError(Code.BUSY, "`meshd web` is just starting. Try again.") from None
+        return Published(**json.loads(Path(home.path("web", "address.json")).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return None
 
 
 def already_served(running: Published) -> MeshError:

@@ -141,7 +141,9 @@ class NewcomerApi:
             await self._conclude(self._journal.unrecorded(asked.by, call), State.SUCCEEDED)
         await self._waiting.database.synced()
         device, what = self._node.device, f"introduce {asked.introduction.contact.name}"
-        device.attention.add(device.id, id, f"{device.name}: {what}", "", lambda: id in rows)
+        device.attention.add(
+            device.id, id, f"{device.name}: {what}", "", lambda: id in rows, has_card=False
+        )
 
     async def _accept(self, asked: Asked, approver: str) -> Introduced:
         """Journal the introduction, and then pair with its device and give the grant."""

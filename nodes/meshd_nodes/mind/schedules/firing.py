@@ -15,6 +15,7 @@ from attrs import evolve
 
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.desktop import notify
+from meshd_nodes.mesh.attention import Notice
 from meshd_nodes.mesh.node import Node
 from meshd_nodes.mesh.peers import Peer
 from meshd_nodes.mesh.rpc.connection import Caller
@@ -34,6 +35,7 @@ log = structlog.get_logger()
 _LINK_SECONDS: Final = 60.0  # A machine that has just woken has no network yet.
 _RETRY_PAUSE: Final = 1.0
 _NOTIFIED_LINES, _NOTIFIED_WIDTH = 6, 120
+_NO_FAILURE: Final = ("succeeded", "cancelled", "stopped")  # Who stops it knows.
 _TOLD: Final = {"untold": False}
 Connect = Callable[[Caller], AsyncMesh]
 
@@ -67,6 +69,26 @@ class FiringTask:
             log.exception("firing failed", id=self._firing.id)
             state, reason = "failed", unexpected("The Mind", error).message
         await self._record_until_saved(state=state, reason=reason, ended=time.time())
+        with suppress(MeshError):
+            self._tell()
+
+    def _tell(self) -> None:
+        """Tell the owner of a change, and of a failure unless the firing before failed too."""
+        firing, name = self._firing, self._entry.plan.name
+        tell, card = self._node.device.attention.tell, ("schedules", {"name": name})
+        if not (entry := self._store.with_id(self._entry.id)):
+            return
+        if firing.change:
+            told = partial(self._note_told, entry.changed)
+            tell(Notice(f"The monitor {name} saw a change", firing.change, *card, on_sent=told))
+        earlier = self._store.firings(entry, 2)[1:]
+        if firing.state not in _NO_FAILURE and all(each.state in _NO_FAILURE for each in earlier):
+            tell(Notice(f"The schedule {name} has failed", firing.reason, *card))
+
+    def _note_told(self, changed: float | None) -> None:
+        with suppress(MeshError):
+            if (entry := self._store.with_id(self._entry.id)) and entry.changed == changed:
+                self._store.save(evolve(entry, untold=False))
 
     async def _work(self) -> tuple[str, str]:
         plan = self._entry.plan

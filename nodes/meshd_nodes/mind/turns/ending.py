@@ -3,7 +3,7 @@
 Each call gets its true outcome as its result, so the next request to the model is valid.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from typing import Final
 
@@ -60,6 +60,7 @@ class TurnEnder:
         workflows: Workflows,
         nursery: trio.Nursery,
     ) -> None:
+        self.on_end: list[Callable[[Conversation], None]] = []
         self._store = store
         self._conversations = conversations
         self._runs = runs
@@ -78,6 +79,9 @@ class TurnEnder:
                 await trio.sleep(1)
         self._store.database.sync_soon(self._nursery)
         self._runs.watch(conversation)
+        for tell in self.on_end:
+            with suppress(MeshError):  # The turn has ended all the same.
+                tell(conversation)
 
     async def _end(self, conversation: Conversation, ending: TurnOutcome) -> None:
         if ending.state is TurnState.STOPPED and conversation.head.state is TurnState.RUNNING:

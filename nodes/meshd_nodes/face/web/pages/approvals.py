@@ -19,12 +19,11 @@ from meshd_nodes.face.pending import answer as answer_request
 from meshd_nodes.face.text import approvals
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.page import ActionResult, Page
-from meshd_nodes.face.web.parts import as_json, button, empty, live, problem, sheet
+from meshd_nodes.face.web.parts import as_json, button, empty, live, problem, route, sheet
 from meshd_nodes.face.web.screen import Screen, WebSite
 from meshd_protocol import methods
 from meshd_protocol.crypto.digests import without_basis
 from meshd_protocol.messages.approvals import HandInbox, ListApprovals, Standing
-from meshd_protocol.messages.links import Empty
 from meshd_protocol.wire.convert import require
 
 VIA: Final = "browser"
@@ -76,8 +75,8 @@ def card(screen: Screen, call: PendingCall, answering: Answering | None, note: s
     )
 
 
-async def _inboxes(screen: Screen) -> list[HandInbox]:
-    return (await screen.mesh.send(methods.APPROVALS, ListApprovals(polling=True))).hands
+async def _inboxes(screen: Screen, id: str = "") -> list[HandInbox]:
+    return (await screen.mesh.send(methods.APPROVALS, ListApprovals(id=id, polling=True))).hands
 
 
 async def count(screen: Screen) -> str:
@@ -85,29 +84,36 @@ async def count(screen: Screen) -> str:
     return str(sum(len(hand.pending) + hand.left_out for hand in await _inboxes(screen)) or "")
 
 
-def show(screen: Screen, request: Empty) -> None:
-    screen.fill("page", sheet("Approvals", live("approvals")))
-    screen.poll("approvals", partial(_draw, screen))
+@frozen
+class WhichCall:
+    id: str = ""  # Empty for all.
 
 
-async def _draw(screen: Screen) -> Content:
+def show(screen: Screen, request: WhichCall) -> None:
+    back = request.id and h("a.back", "← All approvals", href=route("approvals"))
+    screen.fill("page", sheet("Approvals", back, live("approvals", request.id)))
+    screen.poll("approvals", partial(_draw, screen, request.id))
+
+
+async def _draw(screen: Screen, only: str) -> Content:
     failures, timed, more = [], [], 0
     cards: dict[str, Content] = {}
-    inboxes = await _inboxes(screen)
+    inboxes = await _inboxes(screen, only)
     own = {hand.peer: hand for hand in inboxes}  # What a Mind relays for a Hand comes before it.
     for hand in inboxes:
         key = ("approvals", hand.peer)
         if hand.error:
             failures.append(h("p", f"Could not ask {hand.peer}: {hand.error.message}"))
-        elif hand is own[hand.peer]:
+        elif hand is own[hand.peer] and not only:
             screen.site.last_heard[key] = hand
-        known = screen.site.last_heard.get(key, hand) if hand.error else hand
+        known = screen.site.last_heard.get(key, hand) if hand.error and not only else hand
         for call in pending_in_inboxes([known]):
             if (same := without_basis(call.terms)) not in cards:
                 cards[same] = _waiting(screen, hand, call)
         timed += [_timed_row(screen, hand.peer, each) for each in known.standing]
         more += hand.left_out
-    nothing = "Nothing on the Hands that answered" if failures else "Nothing waits for approval"
+    nothing = "That call no longer waits" if only else "Nothing waits for approval"
+    nothing = "Nothing on the Hands that answered" if failures else nothing
     return (
         bool(failures) and h("div.problem", failures, id="unasked"),
         [*cards.values()] or empty(nothing),

@@ -1,0 +1,1 @@
+"""Notifications that reach a phone, through Apprise."""
