@@ -94,7 +94,7 @@ class Models:
     def settings(self, label=""):
         return ModelSettings("openai", "simulated")
 
-    async def reply(self, settings, prompt, on_text, on_retry):
+    async def reply(self, settings, prompt, on_text, on_retry, on_void):
         await trio.lowlevel.checkpoint()
         world, talk = self._world, self._world.history.talk
         world.model_requests.append(trio.current_time())
