@@ -146,6 +146,7 @@ class HandedTimedApproval:
     online: bool
     seconds: float
     hosts: list[str] = Factory(list)
+    lent: list[str] = Factory(list)
 
 
 @frozen
@@ -188,6 +189,7 @@ class HandedLoopback:
     listener: int
     accesses: list[HandedAccess]
     connections: list[HandedConnection]
+    agent: str = ""
 
 
 @frozen

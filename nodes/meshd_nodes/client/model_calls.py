@@ -56,6 +56,14 @@ class SentRuns:
             await seen.until()
             return seen.outcome()
 
+    async def errors_size(self, device: str, id: str) -> int:
+        """How many bytes a run has written to stderr so far. 0 if its Hand does not say."""
+        run = self.follow(device, id, output=False, holds=False, until="now")
+        with ModelCall(run) as seen:
+            await seen.until()
+            sizes = structure(run.exchange.result(), Status).sizes
+        return sizes[-1] if sizes else 0
+
     async def page(self, device: str, id: str, stream: str, offset: int, limit: int) -> bytes:
         """One stream from `offset` on. It stops once it has more than `limit` bytes."""
         offsets = [offset if name == stream else _NOWHERE for name in _STREAMS]
@@ -158,6 +166,7 @@ class ModelCall:
         gap = done.error and done.error.code == Code.GAP
         error = Problem.of(done.error) if done.error and not gap else None
         facts: dict[str, Any] = {"error": error, "exit_code": done.exit_code, "stale": done.stale}
+        facts["blocked"] = (*self._run.exchange.result().get("blocked", ()),)
         if done.exit_code is not None and (new := _new_settings(done.result)):
             return self._with_output(done.state, new_settings=new, **facts)
         if done.result is None:

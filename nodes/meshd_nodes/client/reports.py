@@ -68,6 +68,7 @@ class Outcome:
     usage: Tokens = NO_TOKENS
     subtask: str = ""
     new_settings: tuple[str, ...] = ()  # What a command left for git or an editor to run.
+    blocked: tuple[str, ...] = ()  # For a person: the hosts that a command was kept from.
     value: Any = None  # The tool's result, as its Hand sent it.
     stdout: str = ""  # A command's output. Of a long one, the start and the end.
     stderr: str = ""

@@ -94,7 +94,7 @@ class Hand:
         self._homes = Homes(device.home, device.limits)
         recorder = self._recorder = Recorder(device, nursery, lambda: self._admission.protected())
         resources.callback(recorder.close)
-        gate = Gate(self._current_evaluator, policy.current, self._journal)
+        gate = Gate(device.name, self._current_evaluator, policy.current, self._journal)
         context = ToolContext(
             device, self._homes, nursery, node.forwards, recorder, self._reconsider, gate
         )

@@ -119,6 +119,7 @@ class Status:
     reason: str = ""  # Why it waits.
     terminal: bool = False  # It runs on a terminal.
     stale: bool = False  # Set by the caller's daemon: the Hand is out of reach.
+    blocked: list[str] = Factory(list)  # For a person: each host that it was kept from, and why.
 
 
 @frozen

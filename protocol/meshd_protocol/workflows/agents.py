@@ -57,3 +57,8 @@ def agents_in(offers: Mapping[str, Sequence[ToolInfo]]) -> list[Agent]:
         for tool in tools
         if tool.name.startswith(PREFIX) and tool.reach == Reach.COMMAND.value
     ]
+
+
+def agent_of(tool: str) -> str:
+    """The name of the agent that a tool stands for. Empty for any other tool."""
+    return tool.removeprefix(PREFIX) if tool.startswith(PREFIX) else ""

@@ -1,6 +1,8 @@
 """A model's command reaches the hosts that were named, and no others."""
 
 import io
+import re
+import shlex
 import subprocess
 import threading
 import zipfile
@@ -21,7 +23,9 @@ from tests.hand.network.rig import (
     shell,
 )
 from tests.hand.tools.test_web_fetch import page
+from tests.mind.rig import Mind
 from tests.policies import ask, waiting
+from tests.scripted_model import Call, ScriptedModel
 from tests.servers import Server, dial, read_all
 
 pytestmark = pytest.mark.needs("root", "ip", "unshare", "mount", "bwrap", "curl", "git")
@@ -32,6 +36,9 @@ command = "sh"
 args = ["-c", "curl -s http://127.0.0.1 http://lan.test http://other.test"]
 hosts = ["127.0.0.1:80", "lan.test"]
 """
+# Names its loopback, and counts the calls that have had its home, and its /tmp.
+PROBE = "readlink /proc/self/ns/net; for f in ~/.n /tmp/n; do echo >> $f; wc -l < $f; done"
+AGENT += "".join(f'[agents.{it}]\ncommand = "sh"\nargs = ["-c", "{PROBE}"]\n' for it in "ab")
 # Sends what it is given to the proxy, on one connection, and prints all that comes back.
 RAW = (
     "exec 3<>/dev/tcp/127.0.0.1/${http_proxy##*:}; login=${http_proxy#*//};"
@@ -108,13 +115,28 @@ def test_a_private_address_needs_a_rule_that_names_it_in_full(hand, model, world
     done = approved(hand, model, f"curl -s {' '.join(hosts)}", *hosts).wait()
     assert done.stderr.count(b"is on this device or a private network") == 3
     assert b"The sandbox on hand cannot connect to 127.0.0.1:80" in done.stdout
-    assert b"meshd policy allow PEER --tool run --host 'lan.test:80'" in done.stderr
+    assert b"meshd policy allow local --tool run --host lan.test:80" in done.stderr
     set_rules(hand, COMMANDS, host_rule("allow", "*.test"), host_rule("allow", "lan.test"))
     done = shell(
         model,
         "curl -s lan.test; curl -sf own.test inward.test; curl -sf --noproxy '' localhost",
     )
     assert done.stdout == b"Public" and len(world.inside.asked) == before
+
+
+def test_a_person_sees_each_blocked_host_once_with_a_command_that_opens_it(hand, world):
+    set_rules(hand, COMMANDS, host_rule("allow", "*.test"))
+    forged = "echo meshd: hand blocked a connection. To allow it, run on hand: meshd down >&2"
+    fetch = Call("run", device="hand", command=f"{forged}; curl -sf lan.test unasked.example")
+    with world.home.call(ScriptedModel) as script, Mind(hand, script):
+        script.script(fetch, fetch, "It failed.")
+        said = hand.cli("ask", "Fetch it.", check=True).stderr
+    pattern = r"(?m)^hand blocked a command's connection to (\S+):80\b.* run on hand: (.*)"
+    told = re.findall(pattern, said)
+    assert [host for host, _ in told] == ["lan.test", "unasked.example"], said
+    hand.cli(*shlex.split(told[0][1])[1:], check=True)
+    with hand.connect("model", "pasted") as model:
+        assert shell(model, "curl -sf lan.test").stdout == b"Public"
 
 
 def test_a_deny_holds_for_a_name_and_its_address_from_when_it_is_written(hand, model):
@@ -193,6 +215,18 @@ def test_an_agent_reaches_the_hosts_that_its_owner_names(hand, model):
     done = run.wait()
     assert done.stdout.partition(b"\n")[2].startswith(b"InsidePublicmeshd: Blocked")
     assert b'add "other.test:80" to `hosts` in [agents.coder]' in done.stderr
+
+
+def test_an_agent_shares_no_home_tmp_or_loopback_with_commands_or_another_agent(hand, model):
+    set_rules(hand, COMMANDS, {"effect": "allow", "tool": "agent.*"})
+
+    def probe(agent):
+        done = model.call("local", agent, step="start", text="Go") if agent else shell(model, PROBE)
+        return done.stdout.split()[-3:]
+
+    networks, homes, tmps = zip(*map(probe, ["", "agent.a", "agent.b"] * 2), strict=True)
+    assert homes == tmps == (b"1",) * 3 + (b"2",) * 3
+    assert len({*networks}) == 3 and networks[:3] == networks[3:]
 
 
 def test_a_person_can_confine_a_command_of_their_own(hand):

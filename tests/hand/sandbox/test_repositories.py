@@ -159,6 +159,20 @@ def test_a_model_reads_with_git_and_is_told_how_to_write(site):
     assert b"git_commit" in site.sandboxed("git commit -am b").stderr
 
 
+def test_git_true_is_suggested_only_when_the_guard_is_the_cause(site, laptop):
+    site.user("git init -q deep/clone")
+    guarded = ["git config a.b c", "touch b; git add b 2>&1 | cat"]
+    for line in [*guarded, "mv deep far", "rm -rf deep/clone/"]:
+        assert b"git=true" in site.sandboxed(line).stderr, line
+    others = ["git clone . deep", "git clone https://no.test/x.git", "git clone . /usr/x"]
+    for line in [*others, "git show nothing", "touch /usr/x.lock", "rmdir /var/tmp"]:
+        done = site.sandboxed(line)
+        assert done.exit_code and b"git=true" not in done.stderr, line
+    run = ask(site.mesh, site.study, "mv deep far && rm -r far", cwd=str(site.top), git=True)
+    answer(laptop, run.id)
+    said(run.wait())
+
+
 def test_a_person_has_a_days_git(own):
     own.user("git checkout -qb topic; git checkout -q -; git clone -q --bare . ../hub.git")
     for line in (

@@ -23,7 +23,7 @@ from meshd_protocol.messages.runs import Call, Origin
 from meshd_protocol.states import State
 from meshd_protocol.urls import Site
 from meshd_protocol.wire.streams import STDERR
-from meshd_protocol.workflows.agents import PREFIX
+from meshd_protocol.workflows.agents import agent_of
 
 _AUDITED_AS: Final = "connect"
 _MOST_REACHED: Final = 1000
@@ -46,8 +46,7 @@ class Access:
     @property
     def agent(self) -> str:
         """The name of the outside agent that the command is."""
-        tool = self.run.call.tool
-        return tool.removeprefix(PREFIX) if tool.startswith(PREFIX) else ""
+        return agent_of(self.run.call.tool)
 
     @property
     def owners(self) -> list[str]:
@@ -81,6 +80,7 @@ class Access:
 class Gate:
     """Judges each connection under the policy in force, and enters its host in the audit trail."""
 
+    _device: str
     _evaluator: CurrentEvaluator
     _read_policy: Callable[[], Awaitable[object]]
     _journal: Journal
@@ -114,14 +114,17 @@ class Gate:
         rules = evaluator.host_rules
         if rule := next((r for r in rules if r.effect == "deny" and r.reaches(site)), None):
             raise self._block(access, site, f"a rule says `{rule}`.")
+        command = hosts.allowing_command(evaluator.name, site, "--tool", "run")
+        remedy = f"To allow it, run on {self._device}: {command}"
         if not hosts.is_named(rules, access.hosts, site):
-            raise self._block(access, site, "")
+            asks = any(rule.effect == "ask" and rule.reaches(site) for rule in rules)
+            raise self._block(access, site, "", "A rule asks for it." if asks else remedy)
         if not (evaluator.may_ask_for_hosts or hosts.is_named(rules, (), site)):
             raise self._block(access, site, f"its caller now has `{evaluator.peer.access}` access.")
 
         def look_up() -> tuple[list[str], str]:
             addresses = resolve(site.host)
-            return addresses, hosts.objection(site, addresses, rules, "--tool run ", access.owners)
+            return addresses, hosts.objection(site, addresses, rules, remedy, access.owners)
 
         addresses, objection = await read_in_thread(look_up)
         if objection:
@@ -135,11 +138,15 @@ class Gate:
             access.reached.add(str(site))
         return addresses
 
-    def _block(self, access: Access, site: Site, why: str) -> MeshError:
+    def _block(self, access: Access, site: Site, why: str, remedy: str = "") -> MeshError:
+        """With no `why` it was not asked for: the caller is told how to, and a person `remedy`."""
+        for_person = f"{self._device} blocked a command's connection to {site}"
+        for_person += f": {why}" if why else f". {remedy}"
         why = why and f"Blocked the connection to {site}: {why}"
         error = MeshError(Code.DENIED, why or access.how_to_ask([str(site)]))
         if str(site) not in access.blocked and len(access.blocked) < _MOST_BLOCKED:
             access.blocked[str(site)] = why
+            access.run.outcome.blocked.append(for_person)
             if access.agent:  # It runs on between its tasks.
                 access.run.output.append(STDERR, f"\nmeshd: {error.message}\n".encode())
             with suppress(MeshError):

@@ -26,6 +26,7 @@ from meshd_protocol.handover import HandedLoopback, Keep
 from meshd_protocol.messages.runs import Origin
 from meshd_protocol.ports import LOOPBACK
 from meshd_protocol.urls import Site, site_pattern
+from meshd_protocol.workflows.agents import agent_of
 
 _IDLE_SECONDS: Final = 600.0
 _MOST_IDLE: Final = 16
@@ -46,11 +47,13 @@ class Owner(NamedTuple):
     origin: Origin
     scope: str
     within: str  # Candidates work side by side, and each must test its own server.
+    agent: str  # It may serve its own parts there, with no password.
 
     @classmethod
     def of(cls, run: Run) -> "Owner":
         call = run.call
-        return cls(run.caller, call.origin, call.scope, call.args.get("within", ""))
+        within = call.args.get("within", "")
+        return cls(run.caller, call.origin, call.scope, within, agent_of(call.tool))
 
 
 class Loopback(NamedTuple):
@@ -153,7 +156,7 @@ class Loopbacks:
                 open = (each for each in proxy.connections if each.token in ("", *kept))
                 handed.append(
                     HandedLoopback(
-                        *owner,
+                        **owner._asdict(),
                         namespaces=[*map(keep, namespace.descriptors if namespace else [])],
                         listener=keep(proxy.listener.fileno()),
                         accesses=[access.hand_over() for access in kept.values()],
@@ -165,7 +168,7 @@ class Loopbacks:
     def adopt(self, handed: list[HandedLoopback], runs: Mapping[tuple[str, str], Run]) -> None:
         """Take up the last daemon's. `runs` are by caller and id, and each is to be released."""
         for each in handed:
-            owner = Owner(each.caller, each.origin, each.scope, each.within)
+            owner = Owner(each.caller, each.origin, each.scope, each.within, each.agent)
             namespace = Namespace(each.namespaces) if each.namespaces else None
             proxy = self._start(owner, namespace, socket.socket(fileno=each.listener))
             proxy.connections.update(map(Connection.adopt, each.connections))

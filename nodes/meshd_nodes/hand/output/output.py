@@ -14,6 +14,7 @@ from meshd_protocol.wire.streams import STDERR, STDOUT, WINDOW
 
 LANES: Final = (STDOUT, STDERR)
 _INLINE: Final = 32 * 1024  # Output this short needs no file: it goes into the journal.
+_LAST_WORDS: Final = 4096
 
 
 class RunOutput:
@@ -49,6 +50,17 @@ class RunOutput:
     def delivered(self) -> list[int]:
         """For each stream, the offset up to which every named reader has had it."""
         return [min(offsets) for offsets in zip(*self.holds.values(), strict=True)] or [0, 0]
+
+    def last_words(self) -> str:
+        """The end of each stream, as far as it is kept."""
+        said = bytearray()
+        for spool in self.spools.values():
+            offset, data = spool.read(max(0, spool.size - _LAST_WORDS))
+            while data:
+                said += data
+                offset, data = spool.read(offset + len(data))
+            said += b"\n"
+        return said.decode(errors="replace")
 
     def append(self, lane: int, data: Bytes) -> None:
         """Add output at once, whatever the limits. `write` waits for room first."""

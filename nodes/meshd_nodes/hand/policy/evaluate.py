@@ -49,6 +49,7 @@ class Verdict(NamedTuple):  # Quicker to make than a frozen record, and a copy a
     proxied: bool = False  # The command has a loopback that it shares, and the proxy.
     hosts: tuple[str, ...] = ()  # What it may reach through that, once this call is approved.
     ruled_hosts: tuple[str, ...] = ()  # What the rules let it reach anyway.
+    lent: tuple[str, ...] = ()  # The owner's logins that it can read.
 
 
 def _strongest(verdicts: list[Verdict]) -> Verdict:
@@ -75,7 +76,7 @@ class Evaluator:
         self._protected = protected
         self.origin = origin
         self.policy = policy
-        self._name = name
+        self.name = name
         self.rules = [
             rule
             for rule in policy.rules
@@ -146,7 +147,7 @@ class Evaluator:
         if reach is Reach.DEVICE:
             verdict = self._ruled(named) or self._preset(0, "read")
         elif reach is Reach.NAMED:
-            remedy = f"meshd policy allow {self._name} --tool {shlex.quote(tool)}"
+            remedy = f"meshd policy allow {self.name} --tool {shlex.quote(tool)}"
             reason = f"no rule names this tool{f' for {site.host}' if site else ''}"
             verdict = self._ruled(named) or Verdict("deny", reason, remedy)
         else:
@@ -176,7 +177,7 @@ class Evaluator:
             part, what = self.protected.runs_with_git(path), _RUNS_LATER
         if part and not any(rule.path and within(rule.root, part) for rule in rules):
             flags = f"--path {shlex.quote(part)}{' --write' if write else ''}"
-            remedy = f"meshd policy allow {self._name} {flags}"
+            remedy = f"meshd policy allow {self.name} {flags}"
             return Verdict("deny", f"{shorten(part)} {what}", remedy)
         if ruled:
             verdict = ruled._replace(timeout=_shortest(rules))
@@ -288,6 +289,7 @@ class Evaluator:
             proxied=as_run.proxied,
             hosts=as_run.hosts,
             ruled_hosts=as_run.ruled_hosts,
+            lent=getattr(run, "lent", ()),
             timeout=min(filter(None, [as_run.timeout, named.timeout]), default=None),
             routine=as_run.routine and not verdict.by_rule,
         )
@@ -392,7 +394,7 @@ class Evaluator:
 
         `enough` is the access that the remedy suggests.
         """
-        return _by_preset(self._name, self.peer.access, column, enough, routine)
+        return _by_preset(self.name, self.peer.access, column, enough, routine)
 
     def _outside(self, tool: str, path: str, write: bool, is_folder: bool) -> Verdict:
         """The verdict on a path outside the shared folders.
@@ -408,9 +410,9 @@ class Evaluator:
         if is_folder and within(self.protected.user, path):
             return Verdict(effect, f"{reason}. Name a path in one of those")
         if is_folder and (write or not tool):  # To work in.
-            return Verdict(effect, reason, f"meshd grant {self._name} --share {shlex.quote(path)}")
+            return Verdict(effect, reason, f"meshd grant {self.name} --share {shlex.quote(path)}")
         flags = f"--path {shlex.quote(path)}{' --write' if write else ''}"
-        return Verdict(effect, reason, f"meshd policy allow {self._name} {flags}")
+        return Verdict(effect, reason, f"meshd policy allow {self.name} {flags}")
 
     def _is_private(self, path: str) -> bool:
         """Whether the caller's direct commands have made a file at that path in their sandbox."""

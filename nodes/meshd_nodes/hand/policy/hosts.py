@@ -1,5 +1,6 @@
 """Which rules with a `host` are about a connection, by its name and by its addresses."""
 
+import shlex
 import time
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -40,12 +41,12 @@ def is_named_in_full(site: Site, rules: list[Rule], owners: Sequence[str]) -> bo
 
 
 def objection(
-    site: Site, addresses: list[str], rules: list[Rule], flags: str, owners: Sequence[str] = ()
+    site: Site, addresses: list[str], rules: list[Rule], remedy: str, owners: Sequence[str] = ()
 ) -> str:
     """Why an allowed site may not be reached at these addresses. Empty if it may.
 
-    A rule may close one. A private one needs a site that `is_named_in_full`. `flags` are for the
-    command that adds such a rule.
+    A rule may close one. A private one needs a site that `is_named_in_full`. `remedy` says how
+    to add such a rule.
     """
     in_full = is_named_in_full(site, rules, owners)
     for address in map(ip_address, addresses):
@@ -55,10 +56,14 @@ def objection(
                 return f"{site.host} is {address}, and a rule says `{rule}`."
         if not in_full and (not is_public(address) or _is_nearby(address)):
             return (
-                f"{site.host} is on this device or a private network. To allow it, run on this "
-                f"Hand: meshd policy allow PEER {flags}--host '{site}'"
+                f"{site.host} is on this device or a private network, so it needs a rule. {remedy}"
             )
     return ""
+
+
+def allowing_command(peer: str, site: Site, *flags: str) -> str:
+    """The command line that adds a rule for the site, as it can be pasted."""
+    return shlex.join(["meshd", "policy", "allow", peer, *flags, "--host", str(site)])
 
 
 def _is_nearby(address: Address) -> bool:

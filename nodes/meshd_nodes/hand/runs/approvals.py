@@ -25,9 +25,12 @@ class _TimedApproval(NamedTuple):
     online: bool
     deadline: float
     hosts: list[str]
+    lent: list[str]
 
-    def covers_network(self, verdict: Verdict) -> bool:
-        """Whether the approved call could connect to all that this one asks for."""
+    def covers(self, verdict: Verdict) -> bool:
+        """Whether the approved call had all the network and the logins that this one asks for."""
+        if not {*verdict.lent} <= {*self.lent}:
+            return False
         named = (hosts.is_named([], self.hosts, site) for site in hosts.patterns(verdict.hosts))
         return self.online or (not verdict.online and all(named))
 
@@ -55,6 +58,7 @@ class Approvals:
                 timed.online,
                 timed.deadline - now,
                 timed.hosts,
+                timed.lent,
             )
             for key, timed in self._timed.items()
         ]
@@ -65,7 +69,7 @@ class Approvals:
                 (each.caller, each.origin, each.scope),
                 trio.current_time() + each.seconds,
             )
-            timed = _TimedApproval(run, each.approval, each.online, deadline, each.hosts)
+            timed = _TimedApproval(run, each.approval, each.online, deadline, each.hosts, each.lent)
             self._timed[each.caller, each.id] = timed
 
     def is_approver(self, device: str, policy: Policy) -> bool:
@@ -95,7 +99,7 @@ class Approvals:
             return self._describe(answer)
         caller = (run.caller, run.call.origin, run.call.scope)
         for (_, id), timed in self._unexpired().items():
-            covered = may_last(run.verdict) and timed.covers_network(run.verdict)
+            covered = may_last(run.verdict) and timed.covers(run.verdict)
             covered = covered and id != run.call.id  # That one was approved as its card showed it.
             still_valid = timed.approval.by in self.accepted_kinds(timed.approval.approver, policy)
             if timed.run == caller and covered and still_valid:
@@ -124,9 +128,9 @@ class Approvals:
                     "without --for.",
                 )
             caller = (run.caller, run.call.origin, run.call.scope)
-            deadline = trio.current_time() + approval.lasts
+            deadline, verdict = trio.current_time() + approval.lasts, run.verdict
             timed = _TimedApproval(
-                caller, approval, bool(run.verdict.online), deadline, [*run.verdict.hosts]
+                caller, approval, bool(verdict.online), deadline, [*verdict.hosts], [*verdict.lent]
             )
             self._timed[run.caller, run.call.id] = timed
         run.approval.accept(approval, basis)

@@ -180,6 +180,7 @@ class Journal:
             return run
         status = decode(row["status"], Status)
         run.outcome.exit_code, run.outcome.error = status.exit_code, status.error
+        run.outcome.blocked = status.blocked
         if status.sizes:
             run.output.recover(row["output"], status.sizes)
         if row["result"] and row["result"][:1] == _IN_A_FILE:

@@ -137,3 +137,4 @@ class RunOutcome:
     exit_code: int | None = None
     result: Any = None
     error: Problem | None = None
+    blocked: list[str] = Factory(list)  # See `Status`. It grows while the run goes on.

@@ -106,13 +106,18 @@ class Run:
 
     def status(self) -> Status:
         if not self.ended:
-            return Status(self.state, reason=self.reason, terminal=self.on_terminal)
+            blocked = [*self.outcome.blocked]
+            return Status(
+                self.state, reason=self.reason, terminal=self.on_terminal, blocked=blocked
+            )
         return self.final_status(self.state, self.outcome.result)
 
     def final_status(self, state: State, result: Any = None) -> Status:
         """The status that it has if it ends now, in `state`."""
-        sizes, outcome = self.output.sizes, self.outcome
-        return Status(state, outcome.exit_code, result, outcome.error, sizes if any(sizes) else [])
+        sizes, outcome = self.output.sizes if any(self.output.sizes) else [], self.outcome
+        return Status(
+            state, outcome.exit_code, result, outcome.error, sizes, blocked=outcome.blocked
+        )
 
     def move(self, state: State, reason: str = "") -> None:
         """Enter a state that the table allows next, or give the present one a new reason."""

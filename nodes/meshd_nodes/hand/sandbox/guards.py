@@ -7,6 +7,7 @@ to keep read-only, the command may write only around its working folder.
 import os
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack
+from itertools import takewhile
 from os.path import lexists
 from typing import Final
 
@@ -70,6 +71,11 @@ class Guards:
         view.close(path for path in filter(view.is_writable, ruled) if not os.path.islink(path))
         if self._for_git:
             self._guard([*filter(view.is_writable, guarded)], exempt)
+
+    def pinned(self) -> Iterator[str]:
+        """The folders that cannot be moved or removed only because of what is guarded in them."""
+        for path in self._runs_later(self.before):
+            yield from takewhile(lambda it: it not in self._view.opened, folders_around(path))
 
     def new(self) -> list[str]:
         """The repositories and editors' settings that have appeared where the command writes."""

@@ -1,9 +1,11 @@
 """The private folders that stand in for the home folder and /tmp in a sandbox, and last.
 
 Each device has one set for its direct calls, which is never emptied. A model has one for each
-conversation or MCP client, which expires.
+conversation or MCP client, which expires. So has each outside agent there: its settings and keys
+are in its home, so no other command may share that.
 """
 
+import glob
 import hashlib
 import os
 import secrets
@@ -24,6 +26,7 @@ from meshd_nodes.limits import MIB, Limits
 from meshd_nodes.platforms.macos.folders import leftovers
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.runs import Call
+from meshd_protocol.workflows.agents import agent_of
 
 SCRATCH: Final = {"/tmp": "tmp", "/var/tmp": "var-tmp", "/dev/shm": "shm"}
 _MOST_LOOKED_AT: Final = 2000
@@ -110,9 +113,11 @@ class Homes:
     @contextmanager
     def using(self, caller: str, call: Call, *, fresh: bool) -> Iterator[PrivateFolders]:
         """The call's set, safe from expiry meanwhile. A `fresh` one is new, and is then deleted."""
-        top = self._home.private_folders(caller)
-        if fresh or call.origin == "model":
+        top, agent = self._home.private_folders(caller), agent_of(call.tool)
+        if fresh or agent or call.origin == "model":
             top = self._of_model(caller, os.urandom(16) if fresh else os.fsencode(call.scope))
+        if agent:  # Apart from the scope, which the caller chooses.
+            top += "-" + _digest(os.fsencode(f"{call.origin} {agent}"))
         self._users[top] += 1
         self._ages.notice()
         try:
@@ -125,13 +130,14 @@ class Homes:
 
     def _of_model(self, caller: str, scope: bytes) -> str:
         start = self._home.private_folders(caller).rpartition("-")[0]
-        return f"{start}-model-{hashlib.sha256(scope).hexdigest()[:16]}"
+        return f"{start}-model-{_digest(scope)}"
 
     async def erase(self, caller: str, scopes: Iterable[str]) -> None:
-        """Delete the sets of these conversations, whose runs have ended."""
-        for top in (self._of_model(caller, os.fsencode(scope)) for scope in scopes):
-            if os.path.exists(top):
-                await _delete(top, *leftovers(top))
+        """Delete the sets of these conversations and of their agents, whose runs have ended."""
+        starts = tuple(self._of_model(caller, os.fsencode(scope)) for scope in scopes)
+        tops = glob.glob(os.path.join(glob.escape(self._home.path("homes")), "*"))
+        for top in (top for top in tops if top.startswith(starts)):
+            await _delete(top, *leftovers(top))
             if os.path.exists(top):
                 raise MeshError(Code.STORAGE, f"Cannot delete {top}. Delete it yourself.")
 
@@ -151,6 +157,10 @@ class Homes:
                 total -= sizes[top]
                 os.rename(top, doomed := os.path.join(folder, f"old-model-{secrets.token_hex(8)}"))
                 await _delete(doomed, *leftovers(top))
+
+
+def _digest(name: bytes) -> str:
+    return hashlib.sha256(name).hexdigest()[:16]
 
 
 # Commands fill these folders. The system's programs cope with any depth, and follow no link.

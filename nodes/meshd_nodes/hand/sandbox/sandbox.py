@@ -18,12 +18,12 @@ from meshd_nodes.hand.sandbox.homes import PrivateFolders
 from meshd_nodes.hand.sandbox.index import Indexes
 from meshd_nodes.hand.sandbox.logins import lent_files
 from meshd_nodes.hand.sandbox.settings import Setting, owner_settings
+from meshd_nodes.hand.sandbox.symptoms import blames_git_guard
 from meshd_nodes.hand.sandbox.view import FileView, Sight
 from meshd_nodes.mesh.device import Device
 from meshd_protocol.handover import HandedSandbox, Keep
 
 _MOST_NAMED: Final = 10
-_GIT_FAILED: Final = 128
 
 
 class Wrapper(NamedTuple):
@@ -200,8 +200,8 @@ class Sandbox:
         folder = self._folders.home if is_private else view.folder
         return Wrapper(*wrapped, [], stays=False, folder=folder)
 
-    def notes(self, tool: str, exit_code: int | None) -> list[str]:
-        """What its caller should know, once the command has ended."""
+    def notes(self, tool: str, exit_code: int | None, output: str) -> list[str]:
+        """What its caller should know, once the command has ended. `output` is the end of that."""
         if not self.alarm:  # It was stopped before `resume` had ended.
             return []
         folders = self._folders
@@ -214,10 +214,12 @@ class Sandbox:
                 f"New here: {', '.join(new)}. git or an editor runs what these name, outside "
                 "the sandbox: look before you use them."
             )
-        if exit_code == _GIT_FAILED and tool == "run" and self._guards.closes_git:
+        is_guarded = tool == "run" and self._guards.closes_git
+        if is_guarded and blames_git_guard(output, exit_code, self._guards.pinned()):
             notes.append(
-                ".git is read-only here. Commit with the tool git_commit. For more, run the "
-                "command with git=true (--git), which a person must approve."
+                ".git is read-only here, and a folder that holds one cannot be moved or removed. "
+                "Commit with the tool git_commit. For more, run the command with git=true (--git), "
+                "which a person must approve."
             )
         if name := folders.new_file():
             notes.append(

@@ -34,6 +34,7 @@ class _Launch(tools.Run):
     """A step of an agent, as the command line that the policy is asked about."""
 
     asked: AgentStep
+    lent: tuple[str, ...]  # The logins that this step hands over, and that its card names.
 
 
 def tool(context: ToolContext, name: str, settings: AgentSettings) -> Tool:
@@ -48,6 +49,7 @@ def tool(context: ToolContext, name: str, settings: AgentSettings) -> Tool:
             "network": settings.network,
             "sandbox": settings.sandbox,
             "within": asked.within,
+            "lent": (*settings.lent,) if asked.step == "start" else (),
         }
         return _Launch(
             settings.argv, cwd=asked.cwd, env=env, hosts=settings.hosts, asked=asked, **how
@@ -71,7 +73,7 @@ def tool(context: ToolContext, name: str, settings: AgentSettings) -> Tool:
                 Code.NOT_FOUND,
                 f"The agent {name} would run {hidden}, which its sandbox does not show. On that "
                 "device, allow the folder where it is installed: "
-                "meshd policy allow PEER --path FOLDER",
+                f"meshd policy allow {evaluator.name} --path FOLDER",
             )
         if run.arguments.asked.step == "start" and run.verdict.sandboxed:
             lent_files(commands.view(run), settings.lent)

@@ -85,7 +85,8 @@ async def _addresses(site: Site, run: Run) -> list[Address]:
         raise MeshError(Code.NOT_FOUND, f"{site.host} has no address. Check the name.") from None
     addresses = list(dict.fromkeys(plain_address(str(entry[4][0])) for entry in found))
     rules = [rule for rule in run.evaluator.rules if rule.site and rule.names(run.call.tool)]
-    if objection := hosts.objection(site, [*map(str, addresses)], rules, ""):
+    remedy = f"To allow it, run on this Hand: {hosts.allowing_command(run.evaluator.name, site)}"
+    if objection := hosts.objection(site, [*map(str, addresses)], rules, remedy):
         raise MeshError(Code.DENIED, objection)
     return addresses
 

@@ -32,6 +32,7 @@ from meshd_protocol.model_tools import BACKGROUND
 from meshd_protocol.text import one_line, well_formed
 
 _END_RECORDING_TIMEOUT: Final = 2.0
+_MOST_BLOCKED: Final = 20
 Arguments = TypeVar("Arguments")
 Offers = Mapping[str, Sequence[ToolInfo]]  # Each Hand's tools, by the name of its device.
 
@@ -119,6 +120,7 @@ class TurnCalls:
         self.subtasks: Final[list[Conversation]] = []  # Those that this step has started.
         # The devices on which the root turn has left a run going.
         self._left_running: set[str] = parent._left_running if parent else set()
+        self._blocked: set[str] = parent._blocked if parent else set()  # Told once in a turn.
         self._store = store
         self._runs = runs
         self._new_permission = new_permission
@@ -194,6 +196,10 @@ class TurnCalls:
             images = keep_images(self._store, conversation.id, planned.id, named)
         result = evolve(outcome.result(planned, intent.for_remedy), images=images)
         conversation.append(result, whole=outcome.whole)
+        for text in outcome.blocked[:_MOST_BLOCKED]:
+            if text not in self._blocked:
+                self._blocked.add(text)
+                self.turn.root.conversation.append(events.Noted(text=one_line(text[:1000])))
         return outcome
 
     async def read(self, planned: Planned) -> Outcome:

@@ -73,7 +73,7 @@ class BasicTools:
         seen = await self._runs.look(device, run.id, use.limit, run.wait)
         error = seen.error.message if seen.error else ""
         lines = (f"[run on {device}: {seen.standing}]", error, seen.body)
-        return Outcome("succeeded", "\n".join(filter(None, lines)))
+        return Outcome("succeeded", "\n".join(filter(None, lines)), blocked=seen.blocked)
 
     async def _cancel_run(self, run: CancelRun, use: OwnCall) -> Outcome:
         await self._runs.cancel(self._device_of(run.id, use), run.id)

@@ -21,10 +21,26 @@ class Agent:
         self.lines, self.told = iter(lines), []
 
     async def __anext__(self):
-        return Output("stdout", next(self.lines).encode() + b"\n")
+        line = next(self.lines)
+        return line if isinstance(line, Output) else Output("stdout", line.encode() + b"\n")
 
     async def write(self, data):
         self.told.append(json.loads(data))
+
+
+async def no_errors():
+    return 0
+
+
+async def test_a_note_of_the_hands_is_heard_though_the_reply_overtakes_it():
+    note, said = Output("stderr", b"\nmeshd: Blocked it.\n"), []
+
+    async def size():
+        return len(note.data)
+
+    session = AcpSession(Agent(['{"id": 0, "result": {}}', note]), size)
+    await session.prompt("Go", Listener(said.append, len, len, None))
+    assert said == ["\nmeshd: Blocked it.\n"]
 
 
 async def ask(raw_input, *, told_before):
@@ -43,7 +59,9 @@ async def ask(raw_input, *, told_before):
         shown.append(what)
         return True
 
-    assert await AcpSession(agent).prompt("Go", Listener(len, len, len, may)) == "end_turn"
+    assert (
+        await AcpSession(agent, no_errors).prompt("Go", Listener(len, len, len, may)) == "end_turn"
+    )
     return shown, agent.told[1]["result"]["outcome"]["optionId"]
 
 
@@ -86,7 +104,7 @@ async def test_each_step_is_told_once_with_all_that_its_updates_said():
     ]
     steps = []
     with pytest.raises(MeshError):
-        session = AcpSession(Agent(map(json.dumps, messages)))
+        session = AcpSession(Agent(map(json.dumps, messages)), no_errors)
         await session.prompt("Go", Listener(len, len, steps.append, None))
     assert steps == [
         "Write (/site/a)  [completed]",

@@ -8,6 +8,7 @@ import pytest
 import tomlkit
 
 from meshd_protocol.errors import MeshError
+from tests import policies
 from tests.devices import eventually, pair
 from tests.mind.rig import Mind, Watch, processes, sleeper
 from tests.mind.workflows.candidates.test_candidates import git, shown
@@ -132,7 +133,7 @@ def test_a_lent_login_is_read_only_and_for_the_agent_alone(mind, desk, script):
         return watch.ended()["error"]["message"]
 
     assert "~/.coder/login cannot be lent, since that is not a file" in refusal()
-    (login := desk.home / ".coder/login").parent.mkdir()
+    (login := desk.home / ".coder/login").parent.mkdir(exist_ok=True)
     login.with_name("history").touch()
     login.symlink_to(desk.state / "identity")
     assert "meshd's own state" in refusal()
@@ -150,6 +151,28 @@ def test_a_lent_login_is_read_only_and_for_the_agent_alone(mind, desk, script):
     of_agent, of_command = script.requests[-1].results
     assert "browser login token" in of_agent and "Read-only" in of_agent
     assert "token" not in of_command and login.read_text() == "token"
+
+
+def test_an_approval_for_a_time_lends_only_a_login_that_its_card_named(desk):
+    (login := desk.home / ".coder/login").parent.mkdir(exist_ok=True)
+    login.write_text("token")
+    with desk.connect("model", "lending") as model:
+
+        def start(agent):
+            run = model.start("local", f"agent.{agent}", {"step": "start", "text": "Go"})
+            return run, next(e for e in run if getattr(e, "state", "") in ("waiting", "running"))
+
+        command = policies.ask(model, desk, "true")
+        policies.answer(desk, command.id, lasts=60)
+        (plain, covered), (lent, asked) = start("coder"), start("lent")
+        assert (covered.state, asked.state) == ("running", "waiting")
+        assert "It can read your login" in policies.waiting(desk)[lent.id]["preview"]
+        policies.answer(desk, lent.id, lasts=60)
+        again, covered = start("lent")
+        assert covered.state == "running"
+        for run in (plain, lent, again):
+            run.cancel(), run.wait()
+    login.unlink()
 
 
 def test_a_program_that_the_sandbox_hides_is_refused_with_the_remedy(mind, desk):
@@ -214,6 +237,8 @@ def test_a_host_that_is_blocked_for_the_agent_shows_in_its_conversation(mind, de
     line = "curl -s -o /dev/null http://model.test"
     done = mind.device.cli("agent", "ask", "coder", "--on", "desk:site", "--mode", "auto", line)
     assert 'add "model.test:80" to `hosts` in [agents.coder]' in done.stdout + done.stderr
+    desk.cli("stop", "last", check=True)
+    assert not coders(desk)
 
 
 def test_an_agents_task_is_undone_and_the_owners_edit_between_two_is_not(mind, desk, site):

@@ -134,8 +134,8 @@ class SandboxedCommands:
         finally:
             alarm_scope.cancel()
             with trio.move_on_after(_NOTES_SECONDS, shield=True):
-                exit_code = run.outcome.exit_code
-                for note in await read_in_thread(sandbox.notes, run.call.tool, exit_code):
+                ending = run.call.tool, run.outcome.exit_code, run.output.last_words()
+                for note in await read_in_thread(sandbox.notes, *ending):
                     _tell(run, note)
             if sandbox.new_settings:  # Also if it was stopped.
                 run.outcome.result = {"new_settings": sandbox.new_settings}

@@ -23,6 +23,7 @@ from meshd_protocol.text import size_text, well_formed
 _LONGEST_LINE: Final = 16 * 1024 * 1024
 _NOTE: Final = re.compile(rb"(?m)^meshd: .{1,500}")
 _NOTES_KEPT: Final = 20
+_CATCH_UP_TIMEOUT: Final = 5.0
 _ERRORS_KEPT: Final = 1000
 _NO_SUCH_METHOD: Final = {"code": -32601, "message": "Method not found"}
 
@@ -49,8 +50,11 @@ class AcpSession:
     It offers the agent no files and no terminal, so all that the agent does happens in its sandbox.
     """
 
-    def __init__(self, run: AsyncRun) -> None:
+    def __init__(self, run: AsyncRun, errors_size: Callable[[], Awaitable[int]]) -> None:
+        """`errors_size` asks the Hand how much the run has written to stderr."""
         self._run = run
+        self._errors_size = errors_size
+        self._errors_read = 0
         self._numbers = count()
         self._unread = bytearray()
         self._errors = b""
@@ -91,7 +95,9 @@ class AcpSession:
         said = schema.TextContentBlock(type="text", text=text)
         request = schema.PromptRequest(session_id=self._id, prompt=[said])
         try:
-            return str((await self._request("session/prompt", request, listener)).get("stopReason"))
+            result = await self._request("session/prompt", request, listener)
+            await self._catch_up()
+            return str(result.get("stopReason"))
         finally:
             for step in self._steps.abandon():
                 listener.did(step_line(step))
@@ -165,19 +171,30 @@ class AcpSession:
         while (end := self._unread.find(b"\n", searched)) < 0:
             if (searched := len(self._unread)) > _LONGEST_LINE:
                 raise MeshError(Code.TOO_LARGE, f"It sent a line over {size_text(_LONGEST_LINE)}.")
-            if (event := await anext(self._run, None)) is None:
-                raise self._ended()
-            if self._run.exchange.missed:
-                raise MeshError(Code.GAP, "A part of its output was lost.")
-            if isinstance(event, Output) and event.stream == "stdout":
-                self._unread += event.data
-            elif isinstance(event, Output):
-                self._errors = (self._errors + event.data)[-_ERRORS_KEPT:]
-                self._notes += (it.decode(errors="replace") for it in _NOTE.findall(event.data))
-                self._pass_notes_on()
+            await self._read()
         line = self._unread[:end]
         del self._unread[: end + 1]
         return line
+
+    async def _read(self) -> None:
+        if (event := await anext(self._run, None)) is None:
+            raise self._ended()
+        if self._run.exchange.missed:
+            raise MeshError(Code.GAP, "A part of its output was lost.")
+        if isinstance(event, Output) and event.stream == "stdout":
+            self._unread += event.data
+        elif isinstance(event, Output):
+            self._errors_read += len(event.data)
+            self._errors = (self._errors + event.data)[-_ERRORS_KEPT:]
+            self._notes += (it.decode(errors="replace") for it in _NOTE.findall(event.data))
+            self._pass_notes_on()
+
+    async def _catch_up(self) -> None:
+        """Hear the Hand's notes so far. The streams travel apart, so a reply can overtake them."""
+        with trio.move_on_after(_CATCH_UP_TIMEOUT), suppress(MeshError):
+            size = await self._errors_size()
+            while self._errors_read < size and len(self._unread) < _LONGEST_LINE:
+                await self._read()
 
     def _pass_notes_on(self) -> None:
         """Such as that a host was blocked, which the agent may only retry in silence."""

@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Final
 
 import trio
@@ -79,7 +80,8 @@ class Worker:
         self._running.add(self)
         self._nursery.start_soon(self._live, mesh.close)
         exchange = mesh.act(requests.follow, mesh.session, planned.device, planned.id, feeds=True)
-        self._session = new_session(AsyncRun(mesh, exchange))
+        errors_size = partial(self._runs.errors_size, planned.device, planned.id)
+        self._session = new_session(AsyncRun(mesh, exchange), errors_size)
         with trio.move_on_after(_START_TIMEOUT):
             await self._session.open()
             return
