@@ -205,7 +205,7 @@ def shortened(status: Status) -> Status:
 def erased(status: Status) -> Status:
     """A status with no text in it."""
     error = status.error and Problem(status.error.code, ERASED)
-    return evolve(status, result=None, error=error, reason="")
+    return evolve(status, result=None, error=error, reason="", blocked=[])
 
 
 def _sent(row: Any) -> SentCall:

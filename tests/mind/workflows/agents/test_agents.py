@@ -233,12 +233,18 @@ def test_it_needs_no_model_and_a_stop_says_that_it_was_ended(mind, desk):
 
 
 @pytest.mark.needs("curl")
-def test_a_host_that_is_blocked_for_the_agent_shows_in_its_conversation(mind, desk, site):
-    line = "curl -s -o /dev/null http://model.test"
+def test_a_host_that_is_blocked_for_the_agent_shows_in_its_conversation_and_goes_with_it(
+    mind, desk, site
+):
+    line = "touch ~/.key; curl -s -o /dev/null http://model.test"
     done = mind.device.cli("agent", "ask", "coder", "--on", "desk:site", "--mode", "auto", line)
     assert 'add "model.test:80" to `hosts` in [agents.coder]' in done.stdout + done.stderr
     desk.cli("stop", "last", check=True)
     assert not coders(desk)
+    (key,) = desk.state.glob("homes/*/home/.key")
+    desk.cli("history", "last", "--delete", "--yes", check=True)
+    assert not key.exists()
+    assert not any(b"model.test" in each.read_bytes() for each in desk.state.glob("*.db*"))
 
 
 def test_an_agents_task_is_undone_and_the_owners_edit_between_two_is_not(mind, desk, site):
