@@ -129,8 +129,9 @@ async def test_a_doubled_key_that_closes_a_list_does_not_reach_the_chat(laptop, 
 @on_asyncio
 async def test_a_row_that_has_moved_takes_no_click_and_keeps_the_cursor(laptop, model):
     with Mind(laptop) as mind:
-        old, aimed, top = (mind.ask(f"Topic {n}") for n in range(3))
-        assert old.ended() and aimed.ended() and top.ended()
+        mind.ask("Topic 0").ended()  # One at a time, since the list is in the order of their ends.
+        (aimed := mind.ask("Topic 1")).ended()
+        mind.ask("Topic 2").ended()
         async with chatting(laptop, size=WIDE) as you:
             place, unmoved = await you.aim("Topic 1"), await you.aim("+ New on")
             await you.press("ctrl+l", "down", "down")
