@@ -7,6 +7,7 @@ import trio
 from attrs import asdict
 
 from meshd import connect_async
+from meshd.cli.terminal import output
 from meshd_nodes.face.changes import Review
 from meshd_protocol.messages.links import Problem
 
@@ -14,11 +15,11 @@ T = TypeVar("T")
 
 
 def ask(work: Callable[..., Awaitable[T]], *arguments: object) -> T:
-    """Do `work`, which is given a connection to the daemon first."""
+    """Do `work`, which is given a connection to the daemon first, and `tell` for its waits."""
 
     async def connected() -> T:
         async with connect_async() as mesh:
-            return await work(mesh, *arguments)
+            return await work(mesh, *arguments, tell=output.tell)
 
     try:
         return trio.run(connected)

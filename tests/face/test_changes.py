@@ -1,6 +1,8 @@
 """`meshd diff` and `meshd undo`, and the same in the chat and on the page."""
 
+import os
 import shutil
+import signal
 from contextlib import closing
 from types import SimpleNamespace
 
@@ -78,7 +80,43 @@ def test_turns_are_shown_and_undone_on_every_device(mind, model, laptop, study, 
     assert done.returncode == 1 and "shed: not undone. It is offline." in done.stdout
     assert "restore  study:~/shared/a" in done.stdout
     assert [(study.shared / name).read_text() for name in "ac"] == ["old\n", "mine"]
+    listed = laptop.cli("diff")
+    assert listed.returncode == 1 and "shed could not be asked" in listed.stderr
     laptop.request("unpair", {"peer": "shed"})
+
+
+@pytest.mark.needs("git")
+def test_undo_says_what_it_leaves_before_and_after(mind, model, laptop, study):
+    line = "git init -q lib; touch lib/file; echo new > a"
+    turn(mind, model, Call("run", device="study", command=line))
+    (study.shared / "a").write_text("mine")
+    plan, outcome = laptop.cli("undo", "last", "--partial", check=True).stdout.split("\nstudy: ")
+    assert "leave    study:~/shared/lib/  (it still holds .git)" in plan
+    assert "leave    study:~/shared/lib/.git/" in plan and plan.count("delete") == 1
+    assert outcome.startswith("1 file undone, 3 left: ") and "lib still holds .git" in outcome
+    assert "never writes in .git" in outcome and os.listdir(study.shared / "lib") == [".git"]
+    shutil.rmtree(study.shared / "lib")
+    again = laptop.cli("undo", "last", "--partial")
+    assert again.returncode == 1 and "remains: study:~/shared/a has changed since." in again.stderr
+
+
+@on_asyncio
+async def test_a_silent_hand_is_awaited_by_name_until_its_link_is_lost(
+    mind, model, laptop, new_device
+):
+    pair(laptop, barn := new_device("barn"), "work")
+    set_policy(barn, {laptop: "work"}, *FREE)
+    place = OpenConversation("local", turn(mind, model, write("a", "a", "barn")).id)
+    async with chatting(laptop, place=place, size=(120, 40)) as person:
+        await person.sees("Done.")
+        os.kill(barn.pid, signal.SIGSTOP)
+        try:
+            await person.press("f3")
+            await person.sees("Waiting for barn…")
+        finally:
+            barn.kill()
+        await person.sees("barn could not be asked. It is offline.")
+    laptop.request("unpair", {"peer": "barn"})
 
 
 async def test_an_mcp_clients_work_is_listed_and_undone(mind, laptop, study):

@@ -83,11 +83,11 @@ def undo(
     changes.require_possible(shown, redo=redo, partial=in_part)
     if dry_run:
         output.show(as_plain(shown), "")
-        return 0
+        return int(any(device.error for device in shown.devices))
     asks = sys.stdin.isatty() and not (yes or output.as_json)
     if asks and not click.confirm(text.question(shown, redo=redo), err=True):
         raise MeshError(Code.CANCELLED, "Nothing was changed.")
-    results = ask(partial(changes.undo, redo=redo, partial=in_part, tell=output.tell), shown)
+    results = ask(partial(changes.undo, redo=redo, partial=in_part), shown)
     plain = [each._asdict() | {"error": plain_error(each.error)} for each in results]
     lines = [text.outcome(each, redo=redo) for each in results]
     if not redo and any(each.changed for each in results):
@@ -105,8 +105,9 @@ def _list(mind: str) -> int:
         for w in works
     ]
     headings = ("ID", "WHEN", "TURNS", "FILES", "DEVICES", "WHAT")
-    table = output.table(headings, rows) if rows else "No model has changed a file lately."
+    nothing = "No change is known." if unable else "No model has changed a file lately."
+    table = output.table(headings, rows) if rows else nothing
     output.show([each._asdict() for each in works], table)
     for line in text.caveats(unable):
         output.tell(line)
-    return 0
+    return int(bool(unable))

@@ -381,9 +381,16 @@ class AsyncRun:
         try:
             return requests.gather(self.exchange, [event async for event in self])
         finally:
-            if owns and not self.exchange.finished:
-                self._mesh.act(requests.cancel, self.exchange)
-            self._mesh.act(self.exchange.abandon)
+            if owns:
+                self.drop()
+            else:
+                self.abandon()
+
+    def drop(self) -> None:
+        """Stop following it, and cancel it if it has not ended."""
+        if not self.exchange.finished:
+            self._mesh.act(requests.cancel, self.exchange)
+        self.abandon()
 
     def abandon(self) -> None:
         """Stop following it. The run goes on."""

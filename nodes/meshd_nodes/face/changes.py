@@ -17,15 +17,19 @@ from meshd_protocol.conversation.requests import ByConversation, ListConversatio
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.changes import ChangedFile, RecordedChanges, TurnInfo, Turns
 from meshd_protocol.messages.links import Empty, Problem
+from meshd_protocol.text import one_line
 from meshd_protocol.wire.convert import structure
 
 T = TypeVar("T")
 R = TypeVar("R")
+Tell = Callable[[str], None]  # Hears what is awaited, each time that this changes.
 MCP: Final = "mcp"  # The id of an MCP client's work starts with it.
 LAST: Final = 0
 ALL: Final = -1
 _ANSWER_SECONDS: Final = 120.0
+_QUIET_SECONDS: Final = 1.0
 _MOST_NAMED: Final = 10
+_OFFLINE: Final = Problem(Code.UNREACHABLE, "It is offline.")
 _NOTHING: Final = RecordedChanges()
 _STRANGER: Final = Problem(
     Code.UNKNOWN_PEER, "This device has no such peer. Pair with it, or ask on the Mind's device."
@@ -67,6 +71,15 @@ class Review:
     def having(self, standing: str) -> list[tuple[str, ChangedFile]]:
         return [(device, file) for device, file in self.files if file.standing == standing]
 
+    def due(self, *, redo: bool) -> list[tuple[str, ChangedFile]]:
+        """The files that an undo, or a redo, would change."""
+        return [each for each in self.having("undone" if redo else "changed") if not each[1].stays]
+
+    def left(self, *, redo: bool) -> list[tuple[str, ChangedFile]]:
+        """The files that it should change, and would not."""
+        staying = (each for each in self.having("undone" if redo else "changed") if each[1].stays)
+        return [*self.having("conflict"), *staying, *self.having("unkept")]
+
 
 class WorkRow(NamedTuple):
     """A conversation or an MCP client that has changed files."""
@@ -85,14 +98,22 @@ class Undone(NamedTuple):
     device: str
     changed: int = 0
     left: int = 0
+    why: str = ""  # Names what is left, and the cause for each.
     error: Problem | None = None
 
 
-async def list_works(mesh: AsyncMesh, mind: str) -> tuple[list[WorkRow], list[DeviceChanges]]:
+def _untold(text: str) -> None:
+    pass
+
+
+async def list_works(
+    mesh: AsyncMesh, mind: str, *, tell: Tell = _untold
+) -> tuple[list[WorkRow], list[DeviceChanges]]:
     """The latest first, and the Hands that could not say."""
-    devices, titles, rows = await _ask_all(mesh), {}, dict[str, WorkRow]()
+    devices, titles, rows = await _ask_all(mesh, tell), {}, dict[str, WorkRow]()
     with suppress(MeshError):  # A device with no Mind can have MCP clients.
-        listed = await mesh.send(methods.MIND_LIST, ListConversations(500), mind)
+        listing = mesh.send(methods.MIND_LIST, ListConversations(500), mind)
+        listed = await _awaited(listing, tell, lambda: _waiting_for(["the Mind"]))
         titles = {each.id: each.title for each in listed.conversations}
     seen = set[tuple[str, str]]()
     for device in devices:
@@ -109,13 +130,16 @@ async def list_works(mesh: AsyncMesh, mind: str) -> tuple[list[WorkRow], list[De
     return sorted(rows.values(), key=lambda row: row.age), [d for d in devices if d.error]
 
 
-async def review(mesh: AsyncMesh, mind: str, name: str, number: int = LAST) -> Review:
+async def review(
+    mesh: AsyncMesh, mind: str, name: str, number: int = LAST, *, tell: Tell = _untold
+) -> Review:
     """`name` is a conversation's or an MCP client's, and `number` a turn's, `LAST` or `ALL`."""
     unable: list[DeviceChanges] = []
     if name.strip().lower().startswith(MCP):
-        work, unable = await _mcp_turns(mesh, name.strip().lower())
+        work, unable = await _mcp_turns(mesh, name.strip().lower(), tell)
     else:
-        work = await mesh.send(methods.MIND_TURNS, ByConversation(name), mind)
+        listing = mesh.send(methods.MIND_TURNS, ByConversation(name), mind)
+        work = await _awaited(listing, tell, lambda: _waiting_for(["the Mind"]))
     count = len(work.turns)
     if number > count or not count:
         text = f"{work.conversation} has no turn {max(number, 1)}. It has {count}."
@@ -129,7 +153,7 @@ async def review(mesh: AsyncMesh, mind: str, name: str, number: int = LAST) -> R
     if strangers := [name for name, id in wanted.items() if id not in {h.id for h in hands}]:
         unable += [DeviceChanges(name, "", error=_STRANGER) for name in strangers]
         asked += [hand for hand in hands if hand.online and hand not in asked]  # If renamed.
-    devices = await _each(asked, lambda hand: _ask(mesh, hand, work=work.conversation, **which))
+    devices = await _ask_each(mesh, asked, tell, work=work.conversation, **which)
     devices = [each for each in devices if each.id in wanted.values() or each.changes.files]
     changed = {each.turn for device in devices for each in device.changes.turns if each.files}
     unasked = {id for each in work.turns for id in each.devices.values()} - {d.id for d in devices}
@@ -142,10 +166,12 @@ async def review(mesh: AsyncMesh, mind: str, name: str, number: int = LAST) -> R
     return Review(work.conversation, turn, number, count, running, [*devices, *unable], others)
 
 
-async def review_all(mesh: AsyncMesh, mind: str, conversation: str) -> Review | str:
+async def review_all(
+    mesh: AsyncMesh, mind: str, conversation: str, *, tell: Tell = _untold
+) -> Review | str:
     """All that a conversation has changed, or why that is not known, for a report on it."""
     try:
-        return await review(mesh, mind, conversation, ALL)
+        return await review(mesh, mind, conversation, ALL, tell=tell)
     except MeshError as error:
         return error.message
 
@@ -156,21 +182,33 @@ def require_possible(shown: Review, *, redo: bool, partial: bool) -> None:
         text = f"That turn is still running. Stop it first: meshd stop {shown.work}"
         raise MeshError(Code.BUSY, text)
     if (conflicts := shown.having("conflict")) and not partial:
-        named = [f"{device}:{file.path} {file.remark}" for device, file in conflicts[:_MOST_NAMED]]
-        more = f"; and {len(conflicts) - len(named):,} more" if len(conflicts) > len(named) else ""
-        raise MeshError(
-            Code.CONFLICT,
-            f"Nothing was changed: {'; '.join(named)}{more}. If a later turn did that, undo it "
-            "first. To leave those files and do the rest: --partial",
-        )
-    if shown.having("undone" if redo else "changed"):
+        text = f"Nothing was changed: {_named(conflicts)}."
+        if shown.turn and shown.number < shown.turns:
+            text += " If a later turn did that, undo it first."
+        if redo and shown.number > 1:
+            text += " If an earlier turn is undone, redo it first."
+        if shown.due(redo=redo):
+            text += " To leave those files and do the rest: --partial"
+        raise MeshError(Code.CONFLICT, text)
+    if shown.due(redo=redo):
         return
     for device in shown.devices:
         if device.error:
             text = f"Nothing was changed. {device.name} could not be asked."
             raise MeshError(device.error.code, f"{text} {device.error.message}")
-    hint = " It is undone already, and --redo takes that back." if shown.having("undone") else ""
-    raise MeshError(Code.NOT_FOUND, f"There is nothing to {'redo' if redo else 'undo'}.{hint}")
+    verb, is_undone = "redo" if redo else "undo", not redo and shown.due(redo=True)
+    if left := shown.left(redo=redo):
+        text = f"Nothing was changed, since {verb} must leave all that remains: {_named(left)}."
+        hint = " The rest is undone already, and --redo takes that back." if is_undone else ""
+        raise MeshError(Code.CONFLICT, text + hint)
+    hint = " It is undone already, and --redo takes that back." if is_undone else ""
+    raise MeshError(Code.NOT_FOUND, f"There is nothing to {verb}.{hint}")
+
+
+def _named(left: list[tuple[str, ChangedFile]]) -> str:
+    named = [f"{name}:{file.path} {file.stays or file.remark}" for name, file in left[:_MOST_NAMED]]
+    more = len(left) - len(named)
+    return "; ".join(named) + (f"; and {more:,} more" if more else "")
 
 
 async def undo(
@@ -179,9 +217,9 @@ async def undo(
     *,
     redo: bool = False,
     partial: bool = False,
-    tell: Callable[[str], None] = lambda text: None,
+    tell: Tell = _untold,
 ) -> list[Undone]:
-    """Take back just what was `shown`, on each device that can. `tell` hears of a wait."""
+    """Take back just what was `shown`, on each device that can."""
     require_possible(shown, redo=redo, partial=partial)
     args = {"work": shown.work, "redo": redo, "partial": partial}
     args |= {"turn": shown.turn.id} if shown.turn else {}
@@ -193,20 +231,28 @@ async def undo(
             as_shown = args | {"revision": device.changes.revision}
             async for event in (run := mesh.start(device.id, "apply_changes", as_shown)):
                 if isinstance(event, Progress) and event.stale:
-                    tell(f"{device.name} is out of reach. Waiting for it.")
+                    awaited[device.name] = f"{device.name} is offline. It goes on when it is back."
                 elif isinstance(event, Progress) and event.state == "waiting":
-                    tell(f"{device.name} waits for an approver: meshd approve {run.id}")
+                    how = f"meshd approve {run.id}"
+                    awaited[device.name] = f"{device.name} waits for an approver: {how}"
+                else:
+                    awaited[device.name] = _waiting_for([device.name])
             done = run.exchange.done()
-            return Undone(device.name, int(done["changed"]), int(done["left"]))
+            counts = int(done["changed"]), int(done["left"])
+            return Undone(device.name, *counts, str(done.result.get("why", "")))
         except MeshError as error:
             return Undone(device.name, error=Problem.of(error))
+        finally:
+            del awaited[device.name]
 
-    return await _each((d for d in shown.devices if d.error or d.changes.files), on)
+    devices = [each for each in shown.devices if each.error or each.changes.files]
+    awaited = {each.name: _waiting_for([each.name]) for each in devices if not each.error}
+    return await _awaited(_each(devices, on), tell, lambda: " ".join(awaited.values()))
 
 
-async def _mcp_turns(mesh: AsyncMesh, name: str) -> tuple[Turns, list[DeviceChanges]]:
+async def _mcp_turns(mesh: AsyncMesh, name: str, tell: Tell) -> tuple[Turns, list[DeviceChanges]]:
     """An MCP client's turns, as the Hands know them, and the Hands that could not say."""
-    devices = await _ask_all(mesh)
+    devices = await _ask_all(mesh, tell)
     known = [(device, turn) for device in devices for turn in device.changes.turns if turn.files]
     found = sorted(
         (each for each in known if each[1].work.startswith(name)), key=lambda e: -e[1].age
@@ -238,25 +284,39 @@ async def _hands(mesh: AsyncMesh) -> list[_Hand]:
     return [_Hand(own.name, own.id, True), *hands] if "hand" in own.roles else hands
 
 
-async def _ask_all(mesh: AsyncMesh) -> list[DeviceChanges]:
+async def _ask_all(mesh: AsyncMesh, tell: Tell) -> list[DeviceChanges]:
     """Each Hand's latest turns. One that gives this device no access has none for it."""
+    hands = await _hands(mesh)
+    found = await _ask_each(mesh, [hand for hand in hands if hand.online], tell)
+    found += [DeviceChanges(h.name, h.id, error=_OFFLINE) for h in hands if not h.online]
+    return [each for each in found if not (each.error and each.error.code == Code.DENIED)]
+
+
+async def _ask_each(
+    mesh: AsyncMesh, hands: list[_Hand], tell: Tell, **args: Any
+) -> list[DeviceChanges]:
+    """One that is offline is dialled once more, in case it has just come back."""
+    awaited, offline = [*hands], [hand for hand in hands if not hand.online]
 
     async def ask(hand: _Hand) -> DeviceChanges:
-        if hand.online:
-            return await _ask(mesh, hand)
-        return DeviceChanges(hand.name, hand.id, error=Problem(Code.UNREACHABLE, "It is offline."))
+        found = await _ask(mesh, hand, **args)
+        awaited.remove(hand)
+        if found.error == _OFFLINE:
+            offline.append(hand)
+        return found
 
-    found = await _each(await _hands(mesh), ask)
-    return [each for each in found if not (each.error and each.error.code == Code.DENIED)]
+    def describe() -> str:
+        known = [f"{hand.name} is offline." for hand in hands if hand in offline]
+        return " ".join([*known, _waiting_for(hand.name for hand in awaited)])
+
+    return await _awaited(_each(hands, ask), tell, describe)
 
 
 async def _ask(mesh: AsyncMesh, hand: _Hand, **args: Any) -> DeviceChanges:
     problem = Problem(Code.UNREACHABLE, f"It did not answer within {_ANSWER_SECONDS:g} s.")
     try:
         with anyio.move_on_after(_ANSWER_SECONDS):
-            if (done := await mesh.call(hand.id, "show_changes", args)).error:
-                raise done.error
-            return DeviceChanges(hand.name, hand.id, structure(done.result, RecordedChanges))
+            return DeviceChanges(hand.name, hand.id, await _recorded(mesh, hand, args))
     except MeshError as error:
         problem = Problem.of(error)
     if problem.code == Code.UNKNOWN_TOOL:
@@ -264,6 +324,45 @@ async def _ask(mesh: AsyncMesh, hand: _Hand, **args: Any) -> DeviceChanges:
     elif problem.code == Code.UNREACHABLE and not hand.online:
         problem = Problem(problem.code, f"It is offline. {problem.message}")
     return DeviceChanges(hand.name, hand.id, error=problem)
+
+
+async def _recorded(mesh: AsyncMesh, hand: _Hand, args: dict[str, Any]) -> RecordedChanges:
+    """Unlike an ordinary call, it gives up when the link is lost."""
+    run = mesh.start(hand.id, "show_changes", args)
+    try:
+        async for event in run:
+            if isinstance(event, Progress) and event.stale:
+                raise _OFFLINE.error()
+    finally:
+        run.drop()
+    if (done := run.exchange.done()).error:
+        raise done.error
+    return structure(done.result, RecordedChanges)
+
+
+def _waiting_for(names: Iterable[str]) -> str:
+    return f"Waiting for {', '.join(names)}…"
+
+
+async def _awaited(work: Awaitable[R], tell: Tell, describe: Callable[[], str]) -> R:
+    """The result of `work`. While it is slow to come, `tell` hears each new description."""
+
+    async def narrate() -> None:
+        said = ""
+        while True:
+            await anyio.sleep(_QUIET_SECONDS)
+            if said != (said := describe()):
+                tell(one_line(said))
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(narrate)
+        try:
+            return await work
+        except MeshError as error:  # Raised here, it would be wrapped in a group.
+            failure = error
+        finally:
+            tasks.cancel_scope.cancel()
+    raise failure
 
 
 async def _each(devices: Iterable[T], work: Callable[[T], Awaitable[R]]) -> list[R]:

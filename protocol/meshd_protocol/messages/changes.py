@@ -20,6 +20,7 @@ class ChangedFile:
     added: int = 0  # Lines.
     removed: int = 0
     diff: str = ""
+    stays: str = ""  # Why a folder will not go: in an undo if it is `changed`, or else in a redo.
 
 
 @frozen

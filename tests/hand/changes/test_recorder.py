@@ -155,7 +155,8 @@ def test_a_file_that_has_changed_since_is_refused_by_name(work, site):
     assert error.code == "conflict" and "site/b has changed since" in error.message
     assert "lib/c was also edited" in error.message and tree(site) == before
     assert work.undo(revision=0).error.code == "conflict"
-    assert work.undo(partial=True).result == {"changed": 1, "left": 2}
+    done = work.undo(partial=True)
+    assert (done["changed"], done["left"]) == (1, 2) and "site/b has changed since" in done["why"]
     assert tree(site) == before | {"a": (before["a"][0], LINES.encode())}
 
 
@@ -304,6 +305,41 @@ def test_a_patch_that_is_killed_is_completed_and_can_be_undone(shed, laptop):
 def test_a_patch_that_makes_a_file_beneath_a_file_changes_nothing(work, site):
     done = work.call("apply_changes", path="site", patch=adding("new", "new/file"))
     assert done.error.code == "conflict" and not (site / "new").exists()
+
+
+def test_a_folder_that_cannot_go_is_named_and_not_counted(work, site):
+    work.run("mkdir -p new/deep; touch new/deep/made; rm -r lib", cwd="site")
+    (site / "new/deep/mine").touch()
+    stays = {path: each["stays"] for path, each in work.shown().items() if "stays" in each}
+    assert stays == {"site/new/": "still holds deep", "site/new/deep/": "still holds mine"}
+    done = work.undo()
+    assert (done["changed"], done["left"]) == (3, 2) and "deep still holds mine" in done["why"]
+    (site / "lib/mine").touch()
+    assert work.shown()["site/lib/"]["stays"] == "still holds mine"
+    done = work.undo(redo=True)
+    assert (done["changed"], done["why"]) == (2, "~/shared/site/lib still holds mine.")
+
+
+def test_all_turns_are_undone_and_redone_from_wherever_single_undos_have_left_them(work, site):
+    def turn(name, line):
+        with work.caller.connect("model", work.id) as mesh:
+            call = {"peer": work.hand.name, "id": new_id(), "tool": "run", "turn": name}
+            call |= {"args": {"command": line, "cwd": "site"}, "watch": {"output": False}}
+            assert mesh.request("call.submit", call)["exit_code"] == 0
+
+    before = tree(site)
+    turn("1", "echo soy > a; echo x > new; sed -i s/^2$/two/ b")
+    (site / "b").write_text((site / "b").read_text().replace("10\n", "mine\n"))
+    before["b"] = (before["b"][0], LINES.replace("10\n", "mine\n").encode())
+    turn("2", "echo rice > a")
+    assert work.undo(turn="2")["changed"] == 1
+    turn("3", "echo oat > a; rm new; echo end >> b")
+    after = tree(site)
+    assert work.undo(turn="3")["changed"] == 3
+    assert work.undo(redo=True)["changed"] == 3 and tree(site) == after
+    assert work.undo(turn="3")["changed"] == 3
+    assert work.undo()["changed"] == 3 and tree(site) == before
+    assert not work.undo(redo=True).error and tree(site) == after
 
 
 def test_bad_arguments_are_refused(work):

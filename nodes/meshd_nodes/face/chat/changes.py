@@ -16,7 +16,9 @@ def changes_sheet(chat: Chat) -> Sheet:
 
     async def read(mesh: AsyncMesh) -> str:
         nonlocal shown
-        shown = await changes.review(mesh, place.mind, place.conversation, number)
+        shown = await changes.review(
+            mesh, place.mind, place.conversation, number, tell=sheet.awaits
+        )
         return text.report(shown)
 
     async def step(by: int, _: AsyncMesh) -> str:
@@ -26,14 +28,14 @@ def changes_sheet(chat: Chat) -> Sheet:
         return ""
 
     def question(redo: bool) -> str:
-        can = shown and not shown.running and shown.having("undone" if redo else "changed")
+        can = shown and not shown.running and shown.due(redo=redo)
         return text.question(shown, redo=redo) if shown and can else ""
 
     async def undo(redo: bool, mesh: AsyncMesh) -> str:
         if not shown:
             return ""
         # The question has said how many files it leaves, and the sheet names them.
-        results = await changes.undo(mesh, shown, redo=redo, partial=True)
+        results = await changes.undo(mesh, shown, redo=redo, partial=True, tell=sheet.awaits)
         return " ".join(text.outcome(each, redo=redo) for each in results)
 
     keys = {
@@ -42,4 +44,5 @@ def changes_sheet(chat: Chat) -> Sheet:
         "p": Key("previous turn", partial(step, -1), repeats=True),
         "n": Key("next turn", partial(step, 1), repeats=True),
     }
-    return Sheet(chat, "Changes", read, keys)
+    sheet: Sheet = Sheet(chat, "Changes", read, keys)
+    return sheet

@@ -75,7 +75,7 @@ class Sheet(Modal[None]):
     DEFAULT_CSS = """
     Sheet { align: center middle; }
     Sheet > Vertical { width: 110; max-width: 96%; height: 90%; border: round $primary; }
-    Sheet VerticalScroll, Sheet #told { padding: 0 1; }
+    Sheet VerticalScroll, Sheet #awaited, Sheet #told { padding: 0 1; }
     Sheet #told { background: $surface; }
     """
 
@@ -83,12 +83,13 @@ class Sheet(Modal[None]):
         super().__init__()
         self._chat, self._heading, self._read, self._keys = chat, title, read, keys
         self._body, self._told = Static(), Static(id="told")
+        self._awaited = Static(id="awaited")
         self._turn = anyio.Lock()
         self._asked: Key | None = None
         self.single_keys = ["y", *(name for name, key in keys.items() if not key.repeats)]
 
     def compose(self) -> ComposeResult:
-        frame = Vertical(VerticalScroll(self._body), self._told)
+        frame = Vertical(self._awaited, VerticalScroll(self._body), self._told)
         frame.border_title = Text(one_line(self._heading))
         labels = (f"{key} {each.label}" for key, each in self._keys.items())
         frame.border_subtitle = " · ".join([*labels, "Esc close"])
@@ -96,7 +97,13 @@ class Sheet(Modal[None]):
 
     def on_mount(self) -> None:
         self._told.display = False
+        self.awaits("Loading…")
         self.run_worker(self._do(None))
+
+    def awaits(self, text: str) -> None:
+        """Say what the reading, or a key's work, waits for. It is shown until that has ended."""
+        self._awaited.update(Text(text, "dim"))
+        self._awaited.display = True
 
     def on_key(self, event: events.Key) -> None:
         asked, self._asked = self._asked, None
@@ -125,6 +132,7 @@ class Sheet(Modal[None]):
                 self._body.update(Text(await self._read(self._chat.mesh())))
             except MeshError as error:
                 self._tell(Text(printable(error.message), "red"))
+            self._awaited.display = False
 
     def _tell(self, text: Text) -> None:
         self._told.update(text)

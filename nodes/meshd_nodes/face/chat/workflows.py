@@ -98,7 +98,7 @@ class _ChosenWorkflow:
 
         async def read(mesh: AsyncMesh) -> str:
             mission = await mesh.send(methods.MISSION_SHOW, ByConversation(id), mind)
-            diff = report_or_cause(await review_all(mesh, mind, id))
+            diff = report_or_cause(await review_all(mesh, mind, id, tell=sheet.awaits))
             return printable(workflows.mission_report(mission, diff))
 
         async def pause(mesh: AsyncMesh) -> str:
@@ -110,7 +110,8 @@ class _ChosenWorkflow:
             return workflows.mission_standing(mission)
 
         keys = {"p": Key("pause", pause), "r": Key("resume", resume), "o": Key("open", self._open)}
-        return Sheet(self.chat, "Mission", read, keys)
+        sheet: Sheet = Sheet(self.chat, "Mission", read, keys)
+        return sheet
 
     def trial(self) -> Sheet:
         keys = {

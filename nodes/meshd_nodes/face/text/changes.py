@@ -27,7 +27,8 @@ def size(shown: Review) -> str:
         others = ", ".join(map(str, shown.other_turns[-10:]))
         return "No change is recorded." + (f" Other turns to look at: {others}." if others else "")
     added, removed = sum(file.added for file in files), sum(file.removed for file in files)
-    return f"{_count(len(files))}, +{added:,} -{removed:,}"
+    paths = {(device, file.path) for device, file in shown.files}
+    return f"{_count(len(paths))}, +{added:,} -{removed:,}"
 
 
 def counts(file: ChangedFile) -> str:
@@ -37,8 +38,12 @@ def counts(file: ChangedFile) -> str:
 def remark(file: ChangedFile) -> str:
     """What a person should know of a file besides its diff."""
     if file.standing == "unkept":
-        return one_line(f"cannot be restored: it {file.remark}")
+        verb = "undone" if file.kind == "added" else "restored"
+        return one_line(f"cannot be {verb}: it {file.remark}")
     said = [one_line(f"it {file.remark}")] if file.remark else []
+    if file.stays:
+        verb = "a redo" if file.standing == "undone" else "an undo"
+        said.append(one_line(f"{verb} leaves it: it {file.stays}"))
     return ", ".join(["undone", *said] if file.standing == "undone" else said)
 
 
@@ -76,18 +81,19 @@ def report_or_cause(shown: Review | str) -> str:
 def plan(shown: Review, *, redo: bool) -> str:
     """What an undo or a redo will do with each file, and what it cannot."""
     lines, verbs = [title(shown), ""], _REDOING if redo else _UNDOING
-    for device, file in shown.files:
-        if file.standing == ("undone" if redo else "changed"):
-            lines.append(_row(verbs[file.kind], device, file, file.remark and f"it {file.remark}"))
-        elif file.standing in ("conflict", "unkept"):
-            lines.append(_row("leave", device, file, remark(file)))
+    for device, file in shown.due(redo=redo):
+        lines.append(_row(verbs[file.kind], device, file, file.remark and f"it {file.remark}"))
+    for device, file in shown.left(redo=redo):
+        lines.append(
+            _row("leave", device, file, f"it {file.stays}" if file.stays else remark(file))
+        )
     return "\n".join([*lines, *(() if shown.files else [size(shown)]), *caveats(shown.devices)])
 
 
 def question(shown: Review, *, redo: bool) -> str:
-    files = shown.having("undone" if redo else "changed")
+    files = shown.due(redo=redo)
     devices = one_line(", ".join(dict.fromkeys(device for device, _ in files)))
-    left = len(shown.having("conflict")) + len(shown.having("unkept"))
+    left = len(shown.left(redo=redo))
     leaves = f", and leave {left:,} as {'it is' if left == 1 else 'they are'}" if left else ""
     return f"{'Redo' if redo else 'Undo'} {_count(len(files))} on {devices}{leaves}?"
 
@@ -96,8 +102,8 @@ def outcome(result: Undone, *, redo: bool) -> str:
     verb = "redone" if redo else "undone"
     if result.error:
         return one_line(f"{result.device}: not {verb}. {result.error.message}")
-    left = f", {result.left:,} left" if result.left else ""
-    return one_line(f"{result.device}: {_count(result.changed)} {verb}{left}.")
+    left = f", {result.left:,} left: {result.why}" if result.left else "."
+    return one_line(f"{result.device}: {_count(result.changed)} {verb}{left}")
 
 
 def _row(what: str, device: str, file: ChangedFile, said: str) -> str:

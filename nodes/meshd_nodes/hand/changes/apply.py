@@ -5,6 +5,7 @@ say that the set has begun, and files are renamed into place. After a crash, `fi
 a set that had not begun, and completes one that had.
 """
 
+import errno
 import hashlib
 import os
 import stat
@@ -32,12 +33,14 @@ class ChangeSet:
     """Changes whose contents are in the store, as they stand against the files now.
 
     Each is `done` already, `ready`, or in `conflicts` with why, which completes "it ...".
+    A folder that is to go, but holds what is not, is in `staying` with the names of that.
     """
 
     def __init__(self, store: Store, changes: Sequence[Change], *, resumed: bool = False) -> None:
         self.done: list[Change] = []
         self.ready: list[Change] = []
         self.conflicts: dict[str, str] = {}
+        self.staying: dict[str, list[str]] = {}
         self._store = store
         self._resumed = resumed
         self._facts: dict[str, os.stat_result | None] = {}
@@ -48,10 +51,13 @@ class ChangeSet:
                 except (OSError, MeshError) as error:
                     self.conflicts[change.path] = f"cannot be read: {_cause(error)}"
             ready = {change.path: change for change in self.ready}
-            for change in self.ready:
+            self._spare_folders(cursor, ready)
+            for change in [*ready.values()]:
                 if why := self._obstacle(cursor, change, ready):
                     self.conflicts[change.path] = why
                     del ready[change.path]
+            if self.conflicts:  # What has just been left keeps its folders too.
+                self._spare_folders(cursor, ready)
         self.ready = [*ready.values()]
 
     def apply(self, id: str, check: Callable[[], None], turn: int | None = None) -> None:
@@ -96,6 +102,15 @@ class ChangeSet:
         else:
             self.conflicts[path] = CHANGED
 
+    def _spare_folders(self, cursor: Cursor, ready: dict[str, Change]) -> None:
+        """Move the folders that would not be empty from `ready` to `staying`."""
+        for path, before, after, _ in reversed([*ready.values()]):
+            if _is_folder(before) and not after:
+                with suppress(OSError):  # Its removal will tell.
+                    if names := _remaining(cursor, path, ready):
+                        self.staying[path] = names
+                        del ready[path]
+
     def _obstacle(self, cursor: Cursor, change: Change, ready: Mapping[str, Change]) -> str:
         """What would keep a change from being made, once those above it have been."""
         path, before, after, _ = change
@@ -109,11 +124,9 @@ class ChangeSet:
             folder, name = cursor.at(above)
             if above not in ready and not fs.access(name, os.W_OK | os.X_OK, dir_fd=folder):
                 return "is in a read-only folder"
-            if _is_folder(before) and after and not after.is_folder:
-                with listable(*cursor.at(path)) as opened:
-                    inside = (ready.get(os.path.join(path, name)) for name in fs.listdir(opened))
-                if not all(each and not each.after for each in inside):
-                    return "is now a folder with other files in it"
+            becomes_file = _is_folder(before) and after and not after.is_folder
+            if becomes_file and _remaining(cursor, path, ready):
+                return "is now a folder with other files in it"
         except OSError as error:
             return f"cannot be reached: {_cause(error)}"
         return ""
@@ -179,9 +192,13 @@ class ChangeSet:
     def _remove(self, cursor: Cursor, path: str, before: Version) -> None:
         folder, name = cursor.at(path)
         if before.is_folder:
-            with suppress(OSError):  # It holds what is not ours to remove.
+            try:
                 fs.rmdir(name, dir_fd=folder)
                 self._facts[path] = None
+            except OSError as error:
+                if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                    raise
+                self.staying[path] = _remaining(cursor, path, {})
         elif self._is_untouched(cursor, path):
             fs.unlink(name, dir_fd=folder)
             self._facts[path] = None
@@ -222,6 +239,13 @@ def _clear(id: str, changes: Sequence[Change]) -> None:
                 with suppress(OSError):
                     fs.unlink(part, dir_fd=cursor.at(os.path.join(folder, part))[0])
                     break
+
+
+def _remaining(cursor: Cursor, path: str, ready: Mapping[str, Change]) -> list[str]:
+    """The names in a folder that none of the `ready` changes removes."""
+    with listable(*cursor.at(path)) as opened:
+        inside = {name: ready.get(os.path.join(path, name)) for name in fs.listdir(opened)}
+    return sorted(name for name, change in inside.items() if not change or change.after)
 
 
 def _part(id: str, path: str) -> str:

@@ -10,7 +10,7 @@ from typing import Any, Final, NamedTuple
 import trio
 
 from meshd_nodes.files.paths import prefix_of
-from meshd_nodes.hand.changes.versions import Change, Version
+from meshd_nodes.hand.changes.versions import REPOSITORY, Change, Version
 from meshd_nodes.storage.database import Database
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.wire.codec import pack, unpack
@@ -154,9 +154,10 @@ class Store:
                 self._write("DELETE FROM files WHERE tree = ? AND path = ?", *where)
 
     def unkept_folders(self, tree: int) -> list[tuple[str, str]]:
+        """With why. No `.git` is among them: one is worth a word only when it comes or goes."""
         sql = "SELECT path, unkept FROM files INDEXED BY unkept WHERE tree = ? AND unkept != ''"
         rows = self._read(f"{sql} AND mode BETWEEN 16384 AND 20479", tree)  # S_IFDIR
-        return [(os.fsdecode(path), why) for path, why in rows]
+        return [(os.fsdecode(path), why) for path, why in rows if why != REPOSITORY]
 
     # Turns.
 

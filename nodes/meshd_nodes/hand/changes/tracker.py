@@ -127,7 +127,7 @@ class Tracker:
             self._heard.add(self.tracked.top)
         elif name in ("", ".gitignore"):
             self._heard.add(folder)
-        elif not _is_left_out(name):
+        elif not name.startswith(SCRATCH_PREFIX):
             self._heard.add(os.path.join(folder, name))
 
     def _update(
@@ -189,11 +189,17 @@ class Tracker:
             if path != top and path in self._mounts:  # Even a look at it could hang.
                 found.new[path] = Version(stat.S_IFDIR, unkept=versions.MOUNT)
                 return False
+            if path != top and _is_git(os.path.basename(path)):  # Only that it is there.
+                with Cursor() as cursor, suppress(OSError):
+                    if facts := versions.facts_at(cursor, path):
+                        kind = stat.S_IFMT(facts.st_mode)
+                        found.new[path] = Version(kind, unkept=versions.REPOSITORY)
+                return False
             return self._is_open(path)
 
         def among(folder: str, names: list[str]) -> list[str]:
             above = os.path.join(start, *folder.split("/")[1:], "")
-            return [name for name in names if not _is_left_out(name) and is_tracked(above + name)]
+            return [n for n in names if not n.startswith(SCRATCH_PREFIX) and is_tracked(above + n)]
 
         def wants(path: str, _: str, facts: os.stat_result) -> bool:
             is_folder, known = stat.S_ISDIR(facts.st_mode), old.get(path)
@@ -294,11 +300,6 @@ class Tracker:
         if protected.runs_later(path):  # A sandbox keeps it read-only, and so would an undo.
             return False
         return not any(rule.covers(path) for rule in self._rules)
-
-
-def _is_left_out(name: str) -> bool:
-    """A repository's own folder, and meshd's scratch folders and half-written files."""
-    return _is_git(name) or name.startswith(SCRATCH_PREFIX)
 
 
 def _is_git(name: str) -> bool:

@@ -21,6 +21,7 @@ TOO_LARGE: Final = "is too large to keep"
 UNREADABLE: Final = "could not be read"
 SPECIAL: Final = "is no ordinary file"
 MOUNT: Final = "is on another machine"
+REPOSITORY: Final = "is git's own, and undo never writes in .git"
 MOVED_IN: Final = "was moved here from where nothing is recorded"
 
 _READINGS: Final = 3

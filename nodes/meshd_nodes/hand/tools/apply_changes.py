@@ -59,7 +59,7 @@ class _Applier:
                 f"Applies in {one_line(run.verdict.path)}:\n", asked.patch, ""
             )
         with store.using():
-            changes = self._recorded(asked, run, store, {}) if may_read else []
+            changes = self._recorded(asked, run, store, {}, {}) if may_read else []
         lines = (f"{_verb(change)} {one_line(change.path)}\n" for change in changes)
         what = "Makes again" if asked.redo else "Takes back"
         return self._files.preview(
@@ -67,14 +67,14 @@ class _Applier:
         )
 
     def _apply(self, asked: ApplyChanges, run: Run) -> dict[str, Any]:
-        store, refused = self._recorder.store, Refusals()
+        store, refused, left = self._recorder.store, Refusals(), Refusals()
         self._recorder.settled.wait()
         with store.using():
             if asked.patch:
                 changes = [*self._patched(asked, run, store, refused)]
             else:
                 self._recorder.catch_up(asked.work, end=True)
-                changes = self._recorded(asked, run, store, refused)
+                changes = self._recorded(asked, run, store, refused, left)
             changing = ChangeSet(store, [c for c in changes if _is_allowed(run, c.path, refused)])
             if (refused := refused | changing.conflicts) and not asked.partial:
                 is_denied = all(why.startswith(_MAY_NOT) for why in refused.values())
@@ -85,14 +85,17 @@ class _Applier:
                 turn = store.turn(run.caller, call.scope, call.turn)
             with self._recorder.apart(change.path for change in changing.ready):
                 changing.apply(run.name, trio.from_thread.check_cancelled, turn)
-            made = [change for change in changing.ready if change.path not in changing.conflicts]
+        made = {c.path for c in changing.ready} - {*changing.conflicts, *changing.staying}
         if changing.conflicts and not asked.partial:
             named = _named(changing.conflicts)
             raise MeshError(Code.CONFLICT, f"All else was changed on {self._name}, but {named}")
-        return {"changed": len(made), "left": len(refused | changing.conflicts)}
+        if asked.work:  # A patch asks for no folder to go.
+            left |= show_changes.why_staying(run, changing)
+        left |= refused | changing.conflicts
+        return {"changed": len(made), "left": len(left)} | ({"why": _named(left)} if left else {})
 
     def _recorded(
-        self, asked: ApplyChanges, run: Run, store: Store, refused: Refusals
+        self, asked: ApplyChanges, run: Run, store: Store, refused: Refusals, unkept: Refusals
     ) -> list[Change]:
         """A turn's changes, in the direction that is asked for, less what cannot be restored."""
         if run.call.origin == "model":
@@ -107,9 +110,11 @@ class _Applier:
             store.turn(turn.caller, turn.work, turn.turn)  # What it replaces is kept from now.
         for net in show_changes.net_of(store, turns):
             change = net.change
-            if change.unkept or not show_changes.may_read(run, change.path, "list_dir"):
+            if not show_changes.may_read(run, change.path, "list_dir"):
                 continue
-            if net.is_tangled:
+            if change.unkept:
+                unkept[change.path] = change.unkept
+            elif net.is_tangled:
                 refused[change.path] = show_changes.TANGLED
             else:
                 changes.append(change if asked.redo else change.reversed())

@@ -1,5 +1,6 @@
 """The `show_changes` tool: what a model's turns have changed, as far as the caller may read it."""
 
+import os
 import stat
 import time
 from collections import defaultdict
@@ -44,7 +45,7 @@ def turns_for(run: Run, store: Store, work: str, turn: str | None) -> list[Turn]
 
 
 def net_of(store: Store, turns: list[Turn]) -> list[Net]:
-    return net_changes(store, (change for turn in turns for change in store.changes(turn.id)))
+    return net_changes(store, (store.changes(turn.id) for turn in turns))
 
 
 def may_read(run: Run, path: str, tool: str = "read_file") -> bool:
@@ -52,6 +53,16 @@ def may_read(run: Run, path: str, tool: str = "read_file") -> bool:
     verdict = run.evaluator.path(tool, path, write=False)
     answers_itself = verdict.effect == "ask" and not verdict.by_rule and run.evaluator.is_person
     return verdict.effect == "allow" or answers_itself
+
+
+def why_staying(run: Run, changes: ChangeSet) -> dict[str, str]:
+    """For each folder that does not go, what completes "it ..."."""
+    reasons = {}
+    for path, names in changes.staying.items():
+        named = [n for n in names[:_MOST_NAMED] if may_read(run, os.path.join(path, n), "list_dir")]
+        others = ["other files"] if len(named) < len(names) or not names else []
+        reasons[path] = f"still holds {', '.join([*named, *others])}"
+    return reasons
 
 
 def hunks_of(store: Store, change: Change) -> str:
@@ -87,7 +98,7 @@ def _show(recorder: Recorder, room: int, asked: ShowChanges, run: Run) -> Any:
         found = net_of(store, turns)
         nets = [net for net in found if may_read(run, net.change.path, "list_dir")]
         files, notes = _files(run, store, nets, room), _notes(run, store, turns)
-    if hidden := len(found) - len(nets):
+    if hidden := len({net.change.path for net in found} - {net.change.path for net in nets}):
         notes.append(f"Left out, since you may not read them: {hidden:,} changed files.")
     if more := len(nets) - len(files):
         notes.append(f"Too many to list: {more:,} more changed files (limits.message_mib).")
@@ -97,13 +108,16 @@ def _show(recorder: Recorder, room: int, asked: ShowChanges, run: Run) -> Any:
 def _files(run: Run, store: Store, nets: list[Net], room: int) -> list[ChangedFile]:
     sound = [net.change for net in nets if not (net.is_tangled or net.change.unkept)]
     undoing = ChangeSet(store, [change.reversed() for change in sound])
-    undone = {change.path for change in undoing.done}
+    undone = {change.reversed() for change in undoing.done}
+    # A folder stays in a redo only for what is in it, so only removals need a look.
+    redoing = ChangeSet(store, [change for change in undone if not change.after])
+    staying = {False: why_staying(run, undoing), True: why_staying(run, redoing)}
     files, rows_left = [], room
     for net in nets:
         path, before, after, unsure = change = net.change
         if (rows_left := rows_left - _ROW_BYTES - len(path)) < 0:
             break
-        standing: Standing = "undone" if path in undone else "changed"
+        standing: Standing = "undone" if change in undone else "changed"
         remark = _UNSURE if unsure else ""
         if change.unkept:
             standing, remark = "unkept", change.unkept
@@ -122,7 +136,8 @@ def _files(run: Run, store: Store, nets: list[Net], room: int) -> list[ChangedFi
         is_folder = all(each.is_folder for each in (before, after) if each)
         shown = slashed(shorten(path)) + ("/" if is_folder else "")
         kind: Any = "added" if not before else "modified" if after else "deleted"
-        files.append(ChangedFile(shown, kind, standing, remark, added, removed, text))
+        stays = staying[change in undone].get(path, "") if standing != "conflict" else ""
+        files.append(ChangedFile(shown, kind, standing, remark, added, removed, text, stays))
     return files
 
 

@@ -2,6 +2,7 @@
 
 import re
 import time
+from functools import partial
 from typing import Final
 
 from attrs import frozen
@@ -53,8 +54,12 @@ def show(screen: Screen, request: WhichChanges) -> None:
     screen.follow("changes", draw)
 
 
+def _say(screen: Screen, awaited: str) -> None:
+    screen.fill("changes", h("p.note", awaited))
+
+
 async def _list(screen: Screen, request: WhichChanges) -> Content:
-    works, unable = await changes.list_works(screen.mesh, request.mind)
+    works, unable = await changes.list_works(screen.mesh, request.mind, tell=partial(_say, screen))
     rows = [
         h(
             "a.item",
@@ -70,7 +75,8 @@ async def _list(screen: Screen, request: WhichChanges) -> Content:
 
 
 async def _one(screen: Screen, request: WhichChanges) -> Content:
-    shown = await changes.review(screen.mesh, request.mind, request.id, int(request.turn))
+    number, tell = int(request.turn), partial(_say, screen)
+    shown = await changes.review(screen.mesh, request.mind, request.id, number, tell=tell)
     to = {"mind": request.mind, "id": shown.work}
     steps = (("Previous turn", shown.number - 1), ("Next turn", shown.number + 1))
     turns = [(label, n) for label, n in steps if shown.turn and 1 <= n <= shown.turns]
@@ -84,8 +90,8 @@ async def _one(screen: Screen, request: WhichChanges) -> Content:
         parts.asking_button(
             label, text.question(shown, redo=redo), "changes.undo", **which, redo=redo
         )
-        for label, redo, standing in (("Undo", False, "changed"), ("Redo", True, "undone"))
-        if screen.operator and shown.having(standing) and not shown.running
+        for label, redo in (("Undo", False), ("Redo", True))
+        if screen.operator and shown.due(redo=redo) and not shown.running
     ]
     head = h("header", h("h2", text.title(shown)))
     card = h("div.card", head, h("p", parts.dotted(*links)), h("div.buttons", buttons))
