@@ -100,7 +100,9 @@ def test_it_starts_over_if_the_source_changed_in_between(held):
 
 
 def test_it_starts_over_if_the_source_changes_meanwhile(held):
-    held.source.write_bytes(os.urandom(SIZE // 2))
+    with held.source.open("r+b") as file:  # Emptied first, it could rightly be copied while empty.
+        file.write(os.urandom(SIZE // 2))
+        file.truncate()
     held.release()
     assert held.outcome()["state"] == "succeeded" and held.is_exact()
 
