@@ -143,7 +143,7 @@ def test_it_cannot_approve_or_signal_the_daemon(sh, laptop, study):
 
 def test_a_write_lasts_or_fails(sh, laptop, study):
     places = "~/b/x ~/.config/x /tmp/x /var/tmp/x /dev/shm/x"
-    done = sh(f"mkdir -p ~/b ~/.config; for f in {places}; do echo kept > $f; done; sleep 0.1")
+    done = sh(f"mkdir -p ~/b ~/.config; for f in {places}; do echo kept > $f; done")
     (note,) = done.stderr.decode().splitlines()
     assert "~/b/x is in this caller's private home" in note
     assert Path(note.rpartition(" it is ")[2]).read_text() == "kept\n"

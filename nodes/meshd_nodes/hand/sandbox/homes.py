@@ -35,8 +35,9 @@ _MOST_LOOKED_AT: Final = 2000
 class PrivateFolders:
     """One set: a home and temporary folders. Commands write there, so no link is followed."""
 
-    def __init__(self, top: str) -> None:
+    def __init__(self, top: str, reported: dict[str, int]) -> None:
         self.top = top
+        self._reported = reported  # When `new_file` last found one, for each set.
         self.home = os.path.join(top, "home")
         self.notes: list[str] = []  # For the caller.
         self.since = 0
@@ -44,8 +45,13 @@ class PrivateFolders:
     def create(self) -> None:
         if not os.path.isdir(self.top):
             os.makedirs(self.top, mode=0o700, exist_ok=True)
+        # That clock is coarse: the last command's files may bear the time at which this starts.
+        self.since = max(self._touch(), self._reported.pop(self.top, 0) + 1)
+
+    def _touch(self) -> int:
+        """Mark the set as used, and return the time by the file system's own clock."""
         os.utime(self.top)
-        self.since = os.stat(self.top).st_ctime_ns  # By the file system's own clock.
+        return os.stat(self.top).st_ctime_ns
 
     def open(self, name: str) -> int:
         """A handle for the home or another of the folders, which is made if it is missing."""
@@ -84,6 +90,7 @@ class PrivateFolders:
                     if each.is_dir(follow_symlinks=False):
                         (waiting.appendleft if is_new else waiting.append)(each.path)
                     elif is_new and each.is_file(follow_symlinks=False):
+                        self._reported[self.top] = self._touch()
                         return os.path.relpath(each.path, self.home)
         return ""
 
@@ -96,6 +103,7 @@ class Homes:
         self._limits = limits
         self._users = Counter[str]()
         self._ages = Ages()
+        self._reported: dict[str, int] = {}
 
     def hand_over(self, old: str, new: str) -> None:
         """Give the folders of a device's direct commands to its new id, unless that has its own."""
@@ -121,7 +129,7 @@ class Homes:
         self._users[top] += 1
         self._ages.notice()
         try:
-            yield PrivateFolders(top)
+            yield PrivateFolders(top, self._reported)
         finally:
             self._users -= Counter([top])
             if fresh:
