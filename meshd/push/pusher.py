@@ -7,7 +7,7 @@ from typing import Final
 import trio
 
 from meshd.logs import log
-from meshd.push.settings import PushSettings, is_set, load
+from meshd.push.settings import PUSH_FILE, PushSettings
 from meshd_nodes.changes import Changes
 from meshd_nodes.mesh.attention import Notice
 from meshd_nodes.mesh.device import Device
@@ -45,7 +45,7 @@ class Pusher:
 
     async def problem(self) -> str:
         try:
-            settings = load(self._device.home)
+            settings = PUSH_FILE.load(self._device.home)
         except MeshError as error:
             return f"Notifications are not sent. {error}"
         if not self._failure or self._failure[0] != settings:
@@ -53,7 +53,7 @@ class Pusher:
         return f"A notification could not be sent. {self._failure[1]} To try it: meshd notify test"
 
     def _take(self, notice: Notice) -> None:
-        if is_set(self._device.home):
+        if PUSH_FILE.is_set(self._device.home):
             self._unsent.append((trio.current_time(), notice))
             self._arrivals.announce()
 
@@ -98,7 +98,7 @@ class Pusher:
 
         home, settings = self._device.home, None
         with suppress(MeshError):  # `problem` tells of it.
-            settings = load(home)
+            settings = PUSH_FILE.load(home)
         if not settings:
             return True
         try:

@@ -9,7 +9,7 @@ import trio
 
 from meshd.push import message
 from meshd.push.pusher import Pusher
-from meshd.push.settings import PushSettings, save
+from meshd.push.settings import PUSH_FILE, PushSettings
 from meshd_nodes.home import Home
 from meshd_nodes.mesh.attention import Attention, Notice
 from meshd_nodes.mind.turns.news import tell_of_end
@@ -91,7 +91,7 @@ async def phone(tmp_path, nursery, monkeypatch):
         home=Home(tmp_path), name="desk", attention=Attention(), got=[], down=False
     )
     monkeypatch.setattr(message, "deliver", deliver)
-    save(phone.home, PushSettings("ntfy://topic", details=True))
+    PUSH_FILE.save(phone.home, PushSettings("ntfy://topic", details=True))
     phone.pusher = Pusher(phone, nursery)
     await phone.pusher.start()
     return phone

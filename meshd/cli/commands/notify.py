@@ -10,7 +10,7 @@ from attrs import evolve
 
 from meshd.cli.terminal import output
 from meshd.launch import keep_proxies
-from meshd.push.settings import PushSettings, forget, load, save
+from meshd.push.settings import PUSH_FILE, PushSettings
 from meshd_nodes.home import Home
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.urls import site_of
@@ -63,12 +63,12 @@ def show() -> None:
 @output.json_option
 def off() -> None:
     """Send no more, and delete the address."""
-    forget(Home())
+    PUSH_FILE.forget(Home())
     output.show({}, "No address for notifications is set now.")
 
 
 def _settings() -> PushSettings:
-    if not (settings := load(Home())):
+    if not (settings := PUSH_FILE.load(Home())):
         raise MeshError(Code.NOT_FOUND, "No address is set. Give one: meshd notify set")
     return settings
 
@@ -94,7 +94,7 @@ def _try(settings: PushSettings) -> None:
     home = Home()
     notice = Notice("Notifications from meshd arrive here", "", "approvals", {})
     trio.run(deliver, settings, compose(home, settings, load_config(home, {}).name, [notice]))
-    save(home, evolve(settings, tried=time.time()))
+    PUSH_FILE.save(home, evolve(settings, tried=time.time()))
     _show(settings, "A test message was sent. ")
 
 

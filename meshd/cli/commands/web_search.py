@@ -7,13 +7,7 @@ import click
 
 from meshd.cli.terminal import output
 from meshd.launch import keep_proxies
-from meshd_nodes.hand.tools.web_search.settings import (
-    SearchSettings,
-    ServiceName,
-    forget,
-    load,
-    save,
-)
+from meshd_nodes.hand.tools.web_search.settings import SEARCH_FILE, SearchSettings, ServiceName
 from meshd_nodes.home import Home
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.tools import WebSearch
@@ -50,7 +44,7 @@ def choose(url: str | None, service: ServiceName) -> None:
     settings = SearchSettings(service, url, _key() if service == "brave" else "")
     trio.run(search, settings, WebSearch("weather", limit=1))
     home = Home()
-    save(home, settings)
+    SEARCH_FILE.save(home, settings)
     keep_proxies(home)  # The daemon must reach the service as this command did.
     _show(settings, "\nTo let a device use it: meshd policy allow PEER --tool web_search")
 
@@ -59,7 +53,7 @@ def choose(url: str | None, service: ServiceName) -> None:
 @output.json_option
 def show() -> None:
     """Show the service. Exits with 1 if none is set."""
-    if not (settings := load(Home())):
+    if not (settings := SEARCH_FILE.load(Home())):
         raise MeshError(Code.NOT_FOUND, "No search service is set. See: meshd web-search set -h")
     _show(settings)
 
@@ -68,7 +62,7 @@ def show() -> None:
 @output.json_option
 def off() -> None:
     """Forget the service, and delete its key."""
-    forget(Home())
+    SEARCH_FILE.forget(Home())
     output.show({}, "No search service is set now.")
 
 

@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
-from meshd_nodes.hand.tools.web_search.settings import SearchSettings, forget, save
+from meshd_nodes.hand.tools.web_search.settings import SEARCH_FILE, SearchSettings
 from meshd_nodes.home import Home
 from meshd_protocol import methods
 from meshd_protocol.errors import MeshError
@@ -57,7 +57,7 @@ def services(laptop):
     with Site() as site:
         site.pages = Services(site)
         yield site.pages
-    forget(Home(str(laptop.state)))
+    SEARCH_FILE.forget(Home(str(laptop.state)))
     laptop.policy.write_text(before)
 
 
@@ -121,7 +121,7 @@ def test_the_key_goes_to_the_service_and_nowhere_else(laptop, services):
 
 @pytest.fixture
 def searxng(laptop, services):
-    save(Home(str(laptop.state)), SearchSettings("searxng", f"{services.url}/search"))
+    SEARCH_FILE.save(Home(str(laptop.state)), SearchSettings("searxng", f"{services.url}/search"))
     laptop.add_rule(effect="allow", tool="web_search")
     return services
 

@@ -1,21 +1,16 @@
 """Which search service this Hand asks. The file holds a key, so it lies with the state."""
 
-import json
-import os
 from contextlib import suppress
 from ipaddress import ip_address
 from typing import Final, Literal
 
 from attrs import field, frozen
 
-from meshd_nodes.home import Home, replace_file
-from meshd_protocol.errors import Code, MeshError
+from meshd_nodes.settings.secret_file import SecretFile
 from meshd_protocol.urls import site_of
-from meshd_protocol.wire.convert import require, structure, unstructure
+from meshd_protocol.wire.convert import require
 
 ServiceName = Literal["searxng", "brave"]
-
-_FILE: Final = "web-search.json"
 
 
 @frozen
@@ -43,30 +38,4 @@ class SearchSettings:
         return site.host == "localhost"
 
 
-def load(home: Home) -> SearchSettings | None:
-    """None if no service is set. An error never quotes the file."""
-    try:
-        with open(home.path(_FILE), "rb") as file:
-            return structure(json.load(file), SearchSettings)
-    except FileNotFoundError:
-        return None
-    except (OSError, ValueError, MeshError):
-        text = f"{home.path(_FILE)} cannot be read. Make it anew there: meshd web-search set"
-        raise MeshError(Code.BAD_CONFIG, text) from None
-
-
-def is_set(home: Home) -> bool:
-    return os.path.exists(home.path(_FILE))
-
-
-def save(home: Home, settings: SearchSettings) -> None:
-    try:
-        home.create()
-        replace_file(home.path(_FILE), json.dumps(unstructure(settings)).encode())
-    except OSError as error:
-        raise MeshError(Code.STORAGE, f"Cannot write {home.path(_FILE)}: {error}.") from None
-
-
-def forget(home: Home) -> None:
-    with suppress(FileNotFoundError):
-        os.unlink(home.path(_FILE))
+SEARCH_FILE: Final = SecretFile("web-search.json", SearchSettings, "meshd web-search set")

@@ -5,7 +5,7 @@ from typing import Any
 from meshd_nodes.hand.runs.run import Run
 from meshd_nodes.hand.runs.toolbox import Tool, built_in
 from meshd_nodes.hand.tools.context import ToolContext
-from meshd_nodes.hand.tools.web_search.settings import SearchSettings, is_set, load
+from meshd_nodes.hand.tools.web_search.settings import SEARCH_FILE, SearchSettings
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.tools import WebSearch
 
@@ -14,7 +14,7 @@ def tool(context: ToolContext) -> Tool:
     device = context.device
 
     def settings() -> SearchSettings:
-        if found := load(device.home):
+        if found := SEARCH_FILE.load(device.home):
             return found
         text = f"{device.name} has no search service. To set one, run there: meshd web-search set"
         raise MeshError(Code.BAD_CONFIG, text)
@@ -27,4 +27,6 @@ def tool(context: ToolContext) -> Tool:
 
         return {"results": await search(settings(), asked, run.verdict.timeout)}
 
-    return built_in("web_search", perform, check=check, is_set_up=lambda: is_set(device.home))
+    return built_in(
+        "web_search", perform, check=check, is_set_up=lambda: SEARCH_FILE.is_set(device.home)
+    )
