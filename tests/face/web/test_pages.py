@@ -9,7 +9,7 @@ from meshd_nodes.face.web.page import Page
 from meshd_nodes.face.web.pages import PAGES
 from meshd_nodes.face.web.parts import live, sheet
 from meshd_nodes.face.web.passes import Pass
-from meshd_nodes.face.web.screen import WebSite
+from meshd_nodes.face.web.screen import Location, WebSite
 from meshd_nodes.face.web.stream import Stream
 from meshd_nodes.home import Home
 from meshd_protocol import methods
@@ -37,5 +37,5 @@ async def test_a_page_needs_only_its_module_and_a_place_in_the_list(laptop, monk
     slots, drawn = {}, anyio.Event()
     monkeypatch.setitem(PAGES, "daemon", Page("Daemon", "M4 12h16", show))
     site, browser = WebSite(Home(laptop.state)), Pass("b", "observer", 0, 0)
-    await Stream(site, browser, lambda: True, "daemon", Empty())({}, receive, send)
+    await Stream(site, browser, lambda: True, Location("daemon"), Empty())({}, receive, send)
     assert 'href="#/daemon"' in slots["pages"] and slots["daemon"] == f"<p>pid {laptop.pid}</p>"

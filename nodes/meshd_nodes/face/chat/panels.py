@@ -3,24 +3,26 @@
 A panel gets its data from `chat.polls.watch(fetch)`, which keeps the last answer through a failure.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import ClassVar, Final
+from typing import ClassVar, Final, TypeVar
 
 from rich.text import Text
 
 from meshd_nodes.face.chat.chat import Chat, fresh_place
 from meshd_nodes.face.chat.choices import Choices, Row
 from meshd_nodes.face.chat.storage import OpenConversation
+from meshd_nodes.face.text import states
+from meshd_nodes.face.text.cuts import Window
 from meshd_protocol.conversation.requests import Summary, TurnState
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import one_line
 
+T = TypeVar("T")
 _NO_ACCESS: Final = (Code.DENIED, Code.UNREACHABLE, Code.NO_DAEMON)
 _MARKS: Final = {
-    TurnState.RUNNING: ("●", "cyan"),
-    TurnState.STOPPING: ("●", "yellow"),
-    **dict.fromkeys((TurnState.FAILED, TurnState.EXHAUSTED, TurnState.INTERRUPTED), ("✗", "red")),
+    **dict.fromkeys((TurnState.RUNNING, TurnState.STOPPING), "●"),
+    **dict.fromkeys((TurnState.FAILED, TurnState.EXHAUSTED, TurnState.INTERRUPTED), "✗"),
 }
 
 
@@ -41,6 +43,20 @@ class Panel(Choices):
 
     def rows(self) -> Iterator[Row]:
         raise NotImplementedError
+
+    def paged(self, window: Window, found: Sequence[T], row: Callable[[T], Row]) -> Iterator[Row]:
+        """The rows that `window` shows of `found`, and one that says what is left out, for more."""
+
+        def more() -> None:
+            window.shown = window.wider
+            self.highlighted = (self.highlighted or 1) - 1  # The new rows come below the cursor.
+            self.chat.polls.hurry()
+            self.redraw()
+
+        yield from map(row, found[: window.shown])
+        if note := window.left_out(len(found)):
+            line = Text(f"  {note} {'More…' if window.can_widen else ''}", "dim")
+            yield Row(f"more {id(window)}", line, more if window.can_widen else None, wraps=True)
 
     def redraw(self) -> None:
         rows, width = list(self.rows()), self.size.width - 1
@@ -79,23 +95,21 @@ class ConversationsPanel(Panel):
             yield Row(mind, heading, begin)
             if poll.failure:
                 yield failure_row(mind, poll.failure)
-            for summary in poll.value or ():
-                place = OpenConversation(mind, summary.id)
-                yield Row(str(place), self._line(place, summary), partial(self.chat.open, place))
-            if len(poll.value or ()) >= polls.limit:
-                yield Row(f"{mind} more", Text("  Older…", "dim"), polls.list_more)
+            yield from self.paged(polls.windows[mind], poll.value or (), partial(self._row, mind))
 
     def _begin(self, mind: str) -> None:
         self.chat.open(fresh_place(mind))
 
-    def _line(self, place: OpenConversation, summary: Summary) -> Text:
+    def _row(self, mind: str, summary: Summary) -> Row:
+        place = OpenConversation(mind, summary.id)
         is_open = place == self.chat.place
         if is_open and self.chat.view.head.id:
             summary = self.chat.view.head.summary()
-        waits = summary.questions or summary.asks
-        mark = ("?", "bold yellow") if waits else _MARKS.get(summary.state, (" ", ""))
+        state = states.turn_state(summary)
+        mark = _MARKS.get(summary.state, " ") if state == summary.state else "?"
         title = one_line(summary.title or summary.id)
-        return Text.assemble(mark, " ", (title, "bold blue" if is_open else ""))
+        line = Text.assemble((f"{mark} ", states.colour(state)), (title, "bold blue" * is_open))
+        return Row(str(place), line, partial(self.chat.open, place))
 
 
 class DevicesPanel(Panel):

@@ -1,5 +1,6 @@
 """What the chat asks for again and again: devices, conversations and approvals."""
 
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Final, TypeVar
@@ -9,6 +10,7 @@ from attrs import frozen
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.face.connection import DaemonConnection
 from meshd_nodes.face.polling import Poll, Poller
+from meshd_nodes.face.text.cuts import Window
 from meshd_protocol import methods
 from meshd_protocol.conversation.requests import ListConversations, Summary
 from meshd_protocol.errors import Code, MeshError
@@ -18,7 +20,6 @@ from meshd_protocol.messages.links import Empty
 T = TypeVar("T")
 _INTERVAL: Final = 2.0
 _QUERY_TIMEOUT: Final = 10.0
-_PAGE, _MOST = 50, 10_000
 
 
 @frozen
@@ -38,7 +39,7 @@ class ChatPolls(Poller):
 
     def __init__(self, daemon: DaemonConnection, on_change: Callable[[], None]) -> None:
         super().__init__()
-        self.limit = _PAGE  # Of each Mind's conversations.
+        self.windows = defaultdict[str, Window](lambda: Window(most=10_000))  # By Mind.
         self.conversations: dict[str, Poll[list[Summary]]] = {}
         self._daemon = daemon
         self._on_change = on_change
@@ -49,10 +50,6 @@ class ChatPolls(Poller):
         """Keep the answer to a query current, and have the chat redrawn when it changes."""
         poll = Poll(lambda: fetch(self._daemon.mesh()), self._on_change, _INTERVAL, _QUERY_TIMEOUT)
         return self.add(poll)
-
-    def list_more(self) -> None:
-        self.limit = min(self.limit * 4, _MOST)
-        self.hurry()
 
     def name_of(self, mind: str) -> str:
         """A Mind's name for a person, which is this device's name for "local"."""
@@ -75,9 +72,8 @@ class ChatPolls(Poller):
     async def _conversations(self, mind: str, mesh: AsyncMesh) -> list[Summary]:
         if any(peer.name == mind and not peer.online for peer in (self.devices.value or [])[1:]):
             raise MeshError(Code.UNREACHABLE, "It is out of reach.")  # Asking would dial it.
-        return (
-            await mesh.send(methods.MIND_LIST, ListConversations(self.limit), mind)
-        ).conversations
+        latest = ListConversations(self.windows[mind].limit)
+        return (await mesh.send(methods.MIND_LIST, latest, mind)).conversations
 
 
 async def _inboxes(mesh: AsyncMesh) -> list[HandInbox]:

@@ -17,7 +17,7 @@ from meshd_nodes.face.chat.panels import Panel, failure_row
 from meshd_nodes.face.chat.presses import Modal
 from meshd_nodes.face.chat.storage import OpenConversation
 from meshd_protocol.errors import MeshError
-from meshd_protocol.text import one_line, printable
+from meshd_protocol.text import one_line, printable, prose
 
 T = TypeVar("T")
 Work = Callable[[AsyncMesh], Awaitable[str]]
@@ -137,3 +137,12 @@ class Sheet(Modal[None]):
     def _tell(self, text: Text) -> None:
         self._told.update(text)
         self._told.display = True
+
+
+def text_sheet(chat: Chat, title: str, text: str) -> Sheet:
+    """A sheet with all of a text that is shown cut."""
+
+    async def read(_: AsyncMesh) -> str:
+        return prose(text)
+
+    return Sheet(chat, title, read, {})

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable
 from typing import Any, Final, get_type_hints
 
-from attrs import Factory, asdict, frozen
+from attrs import asdict, frozen
 from starlette.applications import Starlette
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
@@ -20,7 +20,7 @@ from meshd_nodes.face.web.guard import Guard
 from meshd_nodes.face.web.page import ActionResult
 from meshd_nodes.face.web.pages import ACTIONS, PAGES
 from meshd_nodes.face.web.passes import BROWSER_SECONDS, Pass
-from meshd_nodes.face.web.screen import WebSite
+from meshd_nodes.face.web.screen import Location, WebSite
 from meshd_nodes.face.web.stream import Stream
 from meshd_protocol.errors import Code, MeshError, nearest
 from meshd_protocol.text import printable, size_text
@@ -44,12 +44,6 @@ class _NotAdmitted(MeshError):
 @frozen
 class _Enter:
     link: str
-
-
-@frozen
-class _Open:
-    page: str
-    parameters: dict[str, str] = Factory(dict)
 
 
 class _Routes:
@@ -84,14 +78,14 @@ class _Routes:
 
     async def stream(self, request: Request) -> Response:
         browser, secret = self._browser(request), self._secret(request)
-        wanted = structure(await _body(request, _LARGEST_OTHER), _Open)
+        wanted = structure(await _body(request, _LARGEST_OTHER), Location)
         if not (page := PAGES.get(wanted.page)):
             unknown = f"There is no page '{wanted.page:.70}'.{nearest(wanted.page, PAGES)}"
             raise MeshError(Code.NOT_FOUND, unknown)
         parameters = _request_of(page.show, wanted.parameters)
         site = self._site
         site.keys[browser.id] = request.headers.get("meshd-key", "")
-        return Stream(site, browser, lambda: site.passes.find(secret), wanted.page, parameters)
+        return Stream(site, browser, lambda: site.passes.find(secret), wanted, parameters)
 
     async def artifact(self, request: Request) -> Response:
         cookie = request.cookies.get(self._cookie(request), "")

@@ -2,24 +2,20 @@
 
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Final
 from urllib.parse import urlencode
 
+from meshd_nodes.face.text import states
+from meshd_nodes.face.text.cuts import cut
 from meshd_nodes.face.web.markup import Content, Html, h
+from meshd_nodes.face.web.prose import plain
 from meshd_protocol.messages.links import Problem
 
-_ARGUMENTS_SHOWN: Final = 4000
-_TONES: Final = {
-    **dict.fromkeys(("succeeded", "done", "online", "active", "complete", "passed"), "good"),
-    **dict.fromkeys(("running", "stopping", "queued", "planned", "working"), "busy"),
-    **dict.fromkeys(("waiting", "stale", "held", "exhausted", "interrupted"), "warn"),
-    **dict.fromkeys(("outdated", "unfinished"), "warn"),
-    **dict.fromkeys(("failed", "timed_out", "lost", "rejected", "expired", "unreachable"), "bad"),
-}
+_MOST_SENT: Final = 1024 * 1024  # Characters of one text.
 
 
-def route(page: str, **parameters: object) -> str:
+def route(page: str, /, **parameters: object) -> str:
     """The address of a page, without the parameters that are empty."""
     query = urlencode({name: value for name, value in parameters.items() if value})
     return f"#/{page}?{query}" if query else f"#/{page}"
@@ -64,8 +60,7 @@ def options(choices: Iterable[str], chosen: str) -> Content:
 
 
 def badge(state: str, detail: str = "") -> Html:
-    text = state.replace("_", " ") + (f" · {detail}" if detail else "")
-    return h(f"span.badge.{_TONES.get(state, 'plain')}", text)
+    return h(f"span.badge.{states.tone(state)}", dotted(states.word(state), detail))
 
 
 def run_badge(state: str, exit_code: int | None) -> Html:
@@ -90,12 +85,38 @@ def facts(*pairs: tuple[str, Content]) -> Html:
     return h("dl.facts", [(h("dt", name), h("dd", value)) for name, value in pairs if value])
 
 
-def arguments(args: dict[str, Any]) -> Html:
-    """The start of a call's arguments, for a record of it. An approval shows them whole."""
-    text = as_json(args)
-    if (excess := len(text) - _ARGUMENTS_SHOWN) > 0:
-        text = f"{text[:_ARGUMENTS_SHOWN]}\n… and {excess:,} more characters"
-    return h("pre.arguments", h("code", text), tabindex=0)
+def verbatim(text: str) -> Html:
+    return h("span.verbatim", plain(text))
+
+
+def block(text: str) -> Html:
+    return h("pre", h("code", plain(text)))
+
+
+def long_text(
+    text: str,
+    draw: Callable[[str], Content] = verbatim,
+    *,
+    lines: int = 12,
+    characters: int = 1000,
+    elsewhere: str = "",
+) -> Content:
+    """`text` as `draw` shows it. If it is long, its start, which says what follows and opens.
+
+    Even opened it ends after a million characters, and then says so, and `elsewhere` to get all.
+    """
+    start, rest = cut(text, lines, characters)
+    if not rest:
+        return draw(text)
+    most, beyond = cut(text, _MOST_SENT, _MOST_SENT)
+    labels = h("span.closed", f"Show {rest}"), h("span.opened", "Show less")
+    end = beyond and h("p.note", f"The page leaves out {beyond}. {elsewhere}")
+    return h("div.long", h("div", draw(start)), h("details", h("summary", labels), draw(most), end))
+
+
+def arguments(args: dict[str, Any]) -> Content:
+    """A call's arguments, for a record of it. An approval shows them whole."""
+    return long_text(as_json(args), block, lines=16, characters=2000)
 
 
 def as_json(value: object) -> str:

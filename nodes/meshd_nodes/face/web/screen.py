@@ -10,6 +10,7 @@ from weakref import WeakSet
 
 import anyio
 from anyio.abc import TaskGroup
+from attrs import Factory, frozen
 
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.face.polling import Poll, Poller
@@ -24,6 +25,14 @@ Drawing: TypeAlias = "Content | Callable[[], Content]"
 Patch: TypeAlias = tuple[str, str, str]  # A slot, an entry of it or "" for all of it, and HTML.
 _POLL_INTERVAL: Final = 1.0
 _RETRY: Final = 1.0
+
+
+@frozen
+class Location:
+    """What the address bar asks for."""
+
+    page: str
+    parameters: dict[str, str] = Factory(dict)
 
 
 class WebSite:
@@ -46,8 +55,11 @@ class WebSite:
 class Screen:
     """What a page's `show` draws on. Its tasks and its connection end with the browser's stream."""
 
-    def __init__(self, site: WebSite, browser: Pass, mesh: AsyncMesh, tasks: TaskGroup) -> None:
+    def __init__(
+        self, site: WebSite, browser: Pass, location: Location, mesh: AsyncMesh, tasks: TaskGroup
+    ) -> None:
         self.site = site
+        self.location = location
         self.browser = browser
         self.operator = browser.rights == "operator"
         self.mesh = mesh

@@ -17,7 +17,7 @@ from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.pages import PAGES
 from meshd_nodes.face.web.parts import route, slot
 from meshd_nodes.face.web.passes import Pass
-from meshd_nodes.face.web.screen import Screen, WebSite
+from meshd_nodes.face.web.screen import Location, Screen, WebSite
 from meshd_protocol import methods
 from meshd_protocol.errors import MeshError, root_cause
 from meshd_protocol.messages.links import Empty
@@ -35,12 +35,17 @@ class Stream(Response):
     """
 
     def __init__(
-        self, site: WebSite, browser: Pass, admitted: Callable[[], object], page: str, request: Any
+        self,
+        site: WebSite,
+        browser: Pass,
+        admitted: Callable[[], object],
+        to: Location,
+        request: Any,
     ) -> None:
         self._site = site
         self._browser = browser
         self._admitted = admitted
-        self._page, self._request = page, request
+        self._location, self._page, self._request = to, to.page, request
         self._mesh = AsyncMesh(open_socket(site.home))  # Closing it ends all that the page follows.
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -66,7 +71,7 @@ class Stream(Response):
                 await send({"type": "http.response.start", "status": 200, "headers": [kind]})
                 tasks.start_soon(until_closed)
                 tasks.start_soon(until_shut_out)
-                screen = Screen(self._site, self._browser, self._mesh, tasks)
+                screen = Screen(self._site, self._browser, self._location, self._mesh, tasks)
                 self._open(screen)
                 if screen.operator:  # Its page stands in for desktop notifications.
                     hold_notifications(self._mesh)

@@ -11,6 +11,7 @@ from meshd_nodes.face.web.downloads import image_type, link
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.page import Page
 from meshd_nodes.face.web.pages.minds import sheet_of_mind
+from meshd_nodes.face.web.paging import Pager
 from meshd_nodes.face.web.prose import plain
 from meshd_nodes.face.web.screen import Screen
 from meshd_protocol import methods
@@ -18,7 +19,6 @@ from meshd_protocol.messages.links import ById
 from meshd_protocol.text import size_text
 from meshd_protocol.workflows.artifacts import Artifact, ListArtifacts
 
-_LISTED: Final = 500
 _LARGEST_IMAGE: Final = 32 * 1024 * 1024
 
 
@@ -40,22 +40,22 @@ def show(screen: Screen, request: WhichArtifact) -> None:
 
 
 async def _list(screen: Screen, mind: str) -> Content:
-    reply = await screen.mesh.send(methods.ARTIFACT_LIST, ListArtifacts(limit=_LISTED), mind)
-    if not (found := reply.artifacts):
-        return parts.empty("No artifacts yet", "Ask in chat to have a file delivered.")
-    rows = (
-        h(
-            "a.item",
-            h("strong.what", each.name),
-            h("span.note", size_text(each.size)),
-            h("span.about", parts.dotted(parts.moment(each.at), f"{each.device}:{each.path}")),
-            id=f"artifact-{each.id}",
-            href=parts.route("artifacts", mind=mind, id=each.id),
-        )
-        for each in found
+    pager = Pager(screen, "artifacts", most=10_000)
+    reply = await screen.mesh.send(methods.ARTIFACT_LIST, ListArtifacts(limit=pager.limit), mind)
+    beyond = "Each conversation has links to its own."
+    rows = pager.list(reply.artifacts, partial(_row, mind), beyond=beyond)
+    return rows or parts.empty("No artifacts yet", "Ask in chat to have a file delivered.")
+
+
+def _row(mind: str, each: Artifact) -> Content:
+    return h(
+        "a.item",
+        h("strong.what", each.name),
+        h("span.note", size_text(each.size)),
+        h("span.about", parts.dotted(parts.moment(each.at), f"{each.device}:{each.path}")),
+        id=f"artifact-{each.id}",
+        href=parts.route("artifacts", mind=mind, id=each.id),
     )
-    more = len(found) == _LISTED and h("p.note", "`meshd artifacts --limit` lists older ones.")
-    return h("div.list", rows), more
 
 
 async def _one(screen: Screen, which: WhichArtifact, previews: dict[str, Content]) -> Content:

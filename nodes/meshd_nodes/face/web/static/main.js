@@ -4,6 +4,7 @@
 import "./actions.js";
 import "./composer.js";
 import "./keys.js";
+import "./place.js";
 import "./presses.js";
 import { offerEntry, shutOut } from "./door.js";
 import { hasKey } from "./server.js";
@@ -40,7 +41,7 @@ addEventListener("storage", ({ key }) => key === "key" && route()); // Another t
 addEventListener("click", ({ target }) => {
   const link = target.closest("a");
   if (link?.id === "tab-chat") link.href = recall("chat") ?? "#/chat";
-  link?.closest(":popover-open")?.hidePopover();
+  if (!link?.matches("[data-more]")) link?.closest(":popover-open")?.hidePopover();
 });
 
 addEventListener("patched", () => {
