@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sysconfig
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -23,26 +24,27 @@ def rows(rig):
         (copy := tree / path.relative_to(packages)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, copy)
     count = sum(len(names) for _, _, names in os.walk(tree))
+    (rig.study.shared / "line").write_text("A line.\n")
+    one_file = rig.meshd("call", "study", "grep", "pattern=line", "path=line")
     for pattern in PATTERNS:
         ours = ("call", "study", "grep", f"pattern={pattern}", "path=tree", "limit=5000")
         line = shlex.join([program("rg"), "-n", "--hidden", "-e", pattern, str(tree)])
         theirs = [*rig.ssh.command, "study", line]
         found = subprocess.run(theirs, stdin=subprocess.DEVNULL, capture_output=True, check=True)
         assert len(rig.laptop.json(*ours)["result"]["matches"]) == found.stdout.count(b"\n")
-        times = in_turns(rig.meshd(*ours), rig.action(theirs), rounds=5)
+        floor = partial(_only_read_and_match, one_file, tree, pattern)
+        times = in_turns(rig.meshd(*ours), rig.action(theirs), floor, rounds=5)
         work = f"`grep`, {count:,} real files, `{pattern}`".replace("|", "\\|")
         yield against(work, times[0], "ssh with ripgrep", times[1], 1.5)
-    ours, floor = in_turns(
-        lambda: rig.mesh.call("study", "grep", pattern=PATTERNS[0], path="tree")["matches"],
-        lambda: _only_read_and_match(tree, PATTERNS[0]),
-        rounds=5,
-    )
-    yield against("The first of these, from Python", ours, "floor, with no checks", floor)
+        yield against(
+            "floor: one call, and only reading and matching", times[2], "the same", times[1]
+        )
 
 
-def _only_read_and_match(tree, pattern):
+def _only_read_and_match(call, tree, pattern):
     import re2
 
+    call()
     search = re2.compile(pattern.encode()).search
     for _, _, names, folder in os.fwalk(tree):
         for name in names:
