@@ -105,8 +105,8 @@ def ask(
         model=chosen_model(model, mind),
         attended=is_attended(),
     )
-    space = LARGEST_ATTACHMENT - len(attachment.encode()) - sum(len(each.data) for each in files)
-    if files := files + [File(**each) for each in read_files(attach, space)]:
+    piped = [attachment.encode(), *(each.data for each in files)]
+    if files := files + [File(**each) for each in read_files(attach, piped)]:
         return follow_turn(methods.MIND_ATTACH, SendFiles(send, files), send.id, mind)
     return follow_turn(methods.MIND_SEND, send, send.id, mind)
 

@@ -20,12 +20,27 @@ _MARKS: Final = {
 Path = str | os.PathLike[str]
 
 
-def read_files(paths: Iterable[Path], space: int = LARGEST_ATTACHMENT) -> list[dict[str, Any]]:
-    """The `File`s of a `conversation.attach`, as plain values, in `space` bytes together.
+def check_total(name: str, size: int, image_count: int) -> None:
+    """Raise if one input cannot take this much. `name` is the file that was added last."""
+    from meshd_protocol.conversation.requests import MOST_IMAGES  # The records are slow to load.
+
+    if size > LARGEST_ATTACHMENT:
+        limit = size_text(LARGEST_ATTACHMENT)
+        raise MeshError(Code.TOO_LARGE, f"With {name}, over {limit} is attached. {_INSTEAD}")
+    if image_count > MOST_IMAGES:
+        raise MeshError(Code.TOO_LARGE, f"Attach at most {MOST_IMAGES} images at a time.")
+
+
+def too_large(name: str) -> MeshError:
+    return MeshError(Code.TOO_LARGE, f"{name} is over {size_text(images.LARGEST_FILE)}. {_INSTEAD}")
+
+
+def read_files(paths: Iterable[Path], beside: Iterable[bytes] = ()) -> list[dict[str, Any]]:
+    """The `File`s of a `conversation.attach`, as plain values, that fit `beside` others.
 
     It blocks. Raises a `MeshError` that names the first file that cannot be attached.
     """
-    files = []
+    files, contents = [], list(beside)
     for path in (os.fspath(each) for each in paths):
         try:
             with open(os.path.expanduser(path), "rb") as file:
@@ -34,9 +49,9 @@ def read_files(paths: Iterable[Path], space: int = LARGEST_ATTACHMENT) -> list[d
             code = Code.NOT_FOUND if isinstance(error, FileNotFoundError) else Code.INVALID
             hint = "It takes a file on this device. Name any other in the question."
             raise MeshError(code, f"Cannot attach {path}: {error.strerror}. {hint}") from None
-        if (space := space - len(data)) < 0:
-            limit = size_text(LARGEST_ATTACHMENT)
-            raise MeshError(Code.TOO_LARGE, f"With {path}, over {limit} is attached. {_INSTEAD}")
+        contents.append(data)
+        image_count = sum(bool(images.format_of(each)) for each in contents)
+        check_total(path, sum(map(len, contents)), image_count)
         files.append({"name": os.path.basename(path), "data": data})
     return files
 
@@ -46,8 +61,7 @@ def converted(name: str, data: bytes) -> bytes:
     if images.format_of(data):
         return images.prepare(name, data).data
     if len(data) > images.LARGEST_FILE:
-        limit = size_text(images.LARGEST_FILE)
-        raise MeshError(Code.TOO_LARGE, f"{name} is over {limit}. {_INSTEAD}")
+        raise too_large(name)
     return (_pdf_text if data.startswith(b"%PDF-") else _text)(name, data).encode()
 
 

@@ -82,7 +82,18 @@ def test_an_observer_reads_every_page_and_runs_no_action(web, laptop):
             assert json.loads(response.readline())["patches"]
     for action in ACTIONS:
         assert status(web, f"/do/{action}", INPUT, **observer) == 403
+        assert status(web, f"/upload/{action}", INPUT, **observer) == 403
     assert "Hello" not in laptop.cli("history").stdout
+
+
+def test_an_upload_gives_an_action_bytes(web, operator):
+    body = b'{"name": "a.txt"}\n' + "one\ntwo".encode("utf-16")
+    with web.request("/upload/chat.convert", body, **operator) as response:
+        assert response.read() == b"one\ntwo"
+    assert status(web, "/upload/chat.convert", body) == 401
+    unmatched = json.dumps({**INPUT, "files": [{"name": "a", "size": 9}]}).encode() + b"\nshort"
+    for bad in (b"", b"[]\n", b"\xff\n", unmatched):
+        assert status(web, "/upload/chat.send", bad, **operator) == 400
 
 
 def test_revoking_ends_an_open_stream_and_only_that_browsers(web, laptop, operator):

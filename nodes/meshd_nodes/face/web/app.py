@@ -17,16 +17,18 @@ from meshd_nodes.client.endpoint import open_socket
 from meshd_nodes.face.web.assets import asset_routes
 from meshd_nodes.face.web.downloads import download, show_image
 from meshd_nodes.face.web.guard import Guard
-from meshd_nodes.face.web.page import ActionResult
+from meshd_nodes.face.web.page import Action, ActionResult
 from meshd_nodes.face.web.pages import ACTIONS, PAGES
 from meshd_nodes.face.web.passes import BROWSER_SECONDS, Pass
 from meshd_nodes.face.web.screen import Location, WebSite
 from meshd_nodes.face.web.stream import Stream
+from meshd_nodes.images import LARGEST_FILE
 from meshd_protocol.errors import Code, MeshError, nearest
 from meshd_protocol.text import printable, size_text
 from meshd_protocol.wire.convert import structure
 
 _LARGEST_ACTION: Final = 16 * 1024 * 1024
+_LARGEST_UPLOAD: Final = LARGEST_FILE + 1024 * 1024
 _LARGEST_OTHER: Final = 16 * 1024
 # The browser asks again after 503, since what it asked for may or may not have happened.
 _STATUSES: Final[dict[str, int]] = {
@@ -96,18 +98,34 @@ class _Routes:
         return await show_image(self._site, cookie, request.query_params)
 
     async def act(self, request: Request) -> Response:
+        action = self._action(request)
+        return await self._run(request, action, await _body(request, _LARGEST_ACTION))
+
+    async def upload(self, request: Request) -> Response:
+        """An action whose record has `data`: the bytes that follow the line with its JSON."""
+        action = self._action(request)
+        line, _, data = (await _bytes(request, _LARGEST_UPLOAD)).partition(b"\n")
+        return await self._run(
+            request, action, {**structure(_json(line), dict[str, Any]), "data": data}
+        )
+
+    def _action(self, request: Request) -> Action:
         self._require_operator(request)
         if not (action := ACTIONS.get(request.path_params["action"])):
             raise MeshError(Code.NOT_FOUND, "There is no such action. Reload the page.")
-        arguments = _request_of(action, await _body(request, _LARGEST_ACTION))
+        return action
+
+    async def _run(self, request: Request, action: Action, plain: object) -> Response:
+        arguments = _request_of(action, plain)
         self._require_operator(request)  # It may have been revoked while its body came.
         try:
             async with AsyncMesh(open_socket(self._site.home)) as mesh:
-                return JSONResponse(
-                    asdict(await action(self._site, mesh, arguments) or ActionResult())
-                )
+                result = await action(self._site, mesh, arguments) or ActionResult()
         finally:
             self._site.refresh()
+        if isinstance(result, bytes):
+            return Response(result, media_type="application/octet-stream")
+        return JSONResponse(asdict(result))
 
     def _cookie(self, request: Request) -> str:
         """The cookie's name, which differs from those of other meshd pages on the same host."""
@@ -134,6 +152,7 @@ def application(site: WebSite, hosts: frozenset[str]) -> ASGIApp:
         Route("/enter", routes.enter, methods=["POST"]),
         Route("/stream", routes.stream, methods=["POST"]),
         Route("/do/{action}", routes.act, methods=["POST"]),
+        Route("/upload/{action}", routes.upload, methods=["POST"]),
         Route("/artifact", routes.artifact),
         Route("/image", routes.image),
         *asset_routes(),
@@ -148,11 +167,19 @@ def _request_of(handler: Callable[..., Any], plain: object) -> Any:
 
 
 async def _body(request: Request, limit: int) -> object:
+    return _json(await _bytes(request, limit))
+
+
+async def _bytes(request: Request, limit: int) -> bytes:
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
         if len(body) > limit:
             raise MeshError(Code.TOO_LARGE, f"That is over {size_text(limit)}. Send less.")
+    return bytes(body)
+
+
+def _json(body: bytes) -> object:
     try:
         return json.loads(body)
     except (ValueError, RecursionError):

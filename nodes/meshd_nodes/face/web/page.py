@@ -18,7 +18,8 @@ class ActionResult:
 
 
 # It takes a record, whose class is the annotation of its `request`. Only an operator may run one.
-Action: TypeAlias = Callable[[WebSite, AsyncMesh, Any], Awaitable[ActionResult | None]]
+# Through upload.js, the record's `data` gets bytes, and the action may reply with bytes.
+Action: TypeAlias = Callable[[WebSite, AsyncMesh, Any], Awaitable[ActionResult | bytes | None]]
 
 
 @frozen

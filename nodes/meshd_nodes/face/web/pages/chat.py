@@ -4,15 +4,16 @@ import re
 from typing import Final, Literal
 
 import anyio
-from attrs import frozen
+from attrs import Factory, frozen
 
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.run import new_id
+from meshd_nodes.face.inputs import sending
 from meshd_nodes.face.pending import Decision, PendingCall
 from meshd_nodes.face.pending import answer as answer_request
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.page import ActionResult, Page
-from meshd_nodes.face.web.pages import sidebar
+from meshd_nodes.face.web.pages import attachments, sidebar
 from meshd_nodes.face.web.pages.approvals import VIA
 from meshd_nodes.face.web.pages.conversation import (
     ConversationFollower,
@@ -39,6 +40,7 @@ from meshd_protocol.text import well_formed
 from meshd_protocol.wire.convert import require
 
 _SEND_TIMEOUT: Final = 5.0
+_SLOWEST_LINK: Final = 25_000  # Bytes a second.
 
 
 @frozen
@@ -133,6 +135,8 @@ class InputForm:
     model: str = ""
     interject: bool = False
     again: bool = False  # An earlier try may have been saved, so it cannot fail as never sent.
+    files: list[attachments.Part] = Factory(list)
+    data: bytes = b""
 
 
 async def send(_: WebSite, mesh: AsyncMesh, request: InputForm) -> ActionResult:
@@ -146,10 +150,9 @@ async def send(_: WebSite, mesh: AsyncMesh, request: InputForm) -> ActionResult:
         model=request.model,
         attended=True,
     )
-    with anyio.move_on_after(_SEND_TIMEOUT):
-        saved = await mesh.send_until_answered(
-            methods.MIND_SEND, message, request.mind, reached=request.again
-        )
+    outgoing = sending(message, attachments.split(request.files, request.data))
+    with anyio.move_on_after(_SEND_TIMEOUT + len(request.data) / _SLOWEST_LINK):
+        saved = await mesh.send_until_answered(*outgoing, request.mind, reached=request.again)
         opened = route("chat", mind=request.mind, id=saved.conversation)
         return ActionResult(go="" if request.conversation else opened)
     raise MeshError(Code.LINK_LOST, f"The Mind on {request.mind} is out of reach.")
@@ -225,5 +228,5 @@ PAGE: Final = Page(
     "Chat",
     "M5 4h14a2 2 0 0 1 2 2v9a2 2 0 0 1-2 2h-8l-5 4v-4H5a2 2 0 0 1-2-2V6a2 2 0 0 1 2-2z",
     show,
-    [send, choose, stop, resume, drop, mode, compact, answer],
+    [send, attachments.convert, choose, stop, resume, drop, mode, compact, answer],
 )
