@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 LARGEST_FILE: Final = 32 * 2**20
 SIGNATURE_SIZE: Final = 16
+MOST_IMAGES: Final = 20  # In one input, one result, and one request to a model.
 MOST_PIXELS: Final = 1920 * 1080
 _MOST_DECODED: Final = 50_000_000
 _LONGEST_EDGE: Final = 2000  # Anthropic's limit for a request with many images.
@@ -60,6 +61,11 @@ def format_of(start: bytes) -> str:
 def check_size(name: str, size: int) -> None:
     if size > LARGEST_FILE:
         raise _too_large(name, "32 MiB")
+
+
+def check_count(count: int) -> None:
+    if count > MOST_IMAGES:
+        raise MeshError(Code.TOO_LARGE, f"Attach at most {MOST_IMAGES} images at a time.")
 
 
 def prepare(name: str, data: bytes, most_pixels: int = MOST_PIXELS) -> Picture:

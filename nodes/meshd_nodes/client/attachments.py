@@ -22,13 +22,10 @@ Path = str | os.PathLike[str]
 
 def check_total(name: str, size: int, image_count: int) -> None:
     """Raise if one input cannot take this much. `name` is the file that was added last."""
-    from meshd_protocol.conversation.requests import MOST_IMAGES  # The records are slow to load.
-
     if size > LARGEST_ATTACHMENT:
         limit = size_text(LARGEST_ATTACHMENT)
         raise MeshError(Code.TOO_LARGE, f"With {name}, over {limit} is attached. {_INSTEAD}")
-    if image_count > MOST_IMAGES:
-        raise MeshError(Code.TOO_LARGE, f"Attach at most {MOST_IMAGES} images at a time.")
+    images.check_count(image_count)
 
 
 def too_large(name: str) -> MeshError:

@@ -8,8 +8,7 @@ import anyio
 from attrs import evolve
 
 from meshd_nodes.client.reports import Outcome
-from meshd_nodes.images import MOST_PIXELS, Picture, prepare
-from meshd_protocol.conversation.requests import MOST_IMAGES
+from meshd_nodes.images import MOST_IMAGES, MOST_PIXELS, Picture, prepare
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import size_text
 

@@ -11,7 +11,6 @@ from meshd_protocol.wire.convert import require
 
 Mode = Literal["strict", "normal", "review", "auto"]
 MODES: Final[tuple[Mode, ...]] = get_args(Mode)  # From the tightest to the loosest.
-MOST_IMAGES: Final = 20  # In one input, one result, and one request to a model.
 
 
 def loosens(mode: Mode, current: Mode) -> bool:

@@ -5,11 +5,11 @@ from typing import Final
 
 from attrs import evolve
 
+from meshd_nodes.images import MOST_IMAGES
 from meshd_nodes.limits import MIB
 from meshd_nodes.mind.models.failures import ImagesRefused
 from meshd_nodes.mind.models.records import Image, Message, ModelReply, Prompt, Text
 from meshd_nodes.mind.models.settings import ModelSettings
-from meshd_protocol.conversation.requests import MOST_IMAGES
 
 _MOST_BYTES: Final = 12 * MIB  # In base64 that is 16, and Gemini takes a request of 20 MB.
 _STEP: Final = 8  # Old images go this many at a time, since each change voids a provider's cache.

@@ -7,9 +7,9 @@ from typing import Final
 import trio
 
 from meshd_nodes.client.reports import Clip
-from meshd_nodes.images import Picture, format_of, prepare
+from meshd_nodes.images import Picture, check_count, format_of, prepare
 from meshd_nodes.mind.models.records import PIXELS_PER_TOKEN
-from meshd_protocol.conversation.requests import MOST_IMAGES, File
+from meshd_protocol.conversation.requests import File
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import one_line, well_formed
 from meshd_protocol.wire.codec import canonical
@@ -49,8 +49,7 @@ class Attachments:
 
     def _prepare(self, window: int) -> bytes:
         count = sum(bool(format_of(file.data)) for file in self._files)
-        if count > MOST_IMAGES:
-            raise MeshError(Code.TOO_LARGE, f"Attach at most {MOST_IMAGES} images at a time.")
+        check_count(count)
         for file in self._files:
             name = one_line(well_formed(file.name))[-200:]
             if format_of(file.data):
