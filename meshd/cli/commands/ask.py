@@ -16,6 +16,7 @@ from meshd_nodes import images
 from meshd_nodes.client.attachments import LARGEST_ATTACHMENT, converted, read_files
 from meshd_nodes.client.blocking import Mesh
 from meshd_nodes.client.events import Events
+from meshd_nodes.client.inputs import sending
 from meshd_nodes.client.run import new_id
 from meshd_nodes.face.view import View, apply
 from meshd_protocol import methods
@@ -26,7 +27,6 @@ from meshd_protocol.conversation.requests import (
     File,
     Mode,
     Send,
-    SendFiles,
     StopTurn,
     Subscribe,
     TurnState,
@@ -106,9 +106,8 @@ def ask(
         attended=is_attended(),
     )
     piped = [attachment.encode(), *(each.data for each in files)]
-    if files := files + [File(**each) for each in read_files(attach, piped)]:
-        return follow_turn(methods.MIND_ATTACH, SendFiles(send, files), send.id, mind)
-    return follow_turn(methods.MIND_SEND, send, send.id, mind)
+    files += [File(**each) for each in read_files(attach, piped)]
+    return follow_turn(*sending(send, files), send.id, mind)
 
 
 @click.command()

@@ -7,8 +7,8 @@ import anyio
 from attrs import Factory, frozen
 
 from meshd_nodes.client.asynchronous import AsyncMesh
+from meshd_nodes.client.inputs import sending
 from meshd_nodes.client.run import new_id
-from meshd_nodes.face.inputs import sending
 from meshd_nodes.face.pending import Decision, PendingCall
 from meshd_nodes.face.pending import answer as answer_request
 from meshd_nodes.face.web.markup import Content, h

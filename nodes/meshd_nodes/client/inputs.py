@@ -1,4 +1,4 @@
-"""The input that a Face sends for a person."""
+"""Input for a Mind as records, with files or without."""
 
 from typing import Any
 
