@@ -1,13 +1,49 @@
 // An element with `data-follows` shows its end, unless the person has scrolled up in it.
+// If it also has `data-holds`, its content then stays as it is, since a log loses its first lines.
 
 const scrolledUp = new WeakSet();
+const postponed = new Map(); // For each element that holds still, its latest change.
 const lastTop = new WeakMap();
 const distanceToEnd = (each) => each.scrollHeight - each.scrollTop - each.clientHeight;
 
 export function followEnds() {
   for (const each of document.querySelectorAll("[data-follows]")) {
-    if (!scrolledUp.has(each)) each.scrollTop = each.scrollHeight;
+    if (scrolledUp.has(each) || each.closest("details:not([open])")) continue;
+    each.scrollTop = each.scrollHeight;
+    lastTop.set(each, each.scrollTop);
   }
+}
+
+function isBeingRead(element) {
+  const selection = getSelection();
+  return scrolledUp.has(element) || (!selection.isCollapsed && element.contains(selection.anchorNode));
+}
+
+// Whether `change` has to wait, because the person is reading `element`. It is then made later.
+export function postpones(element, change) {
+  const waits = "holds" in element.dataset && isBeingRead(element);
+  if (waits) postponed.set(element, change);
+  else postponed.delete(element);
+  return waits;
+}
+
+function catchUp() {
+  for (const [element, change] of postponed) {
+    if (!element.isConnected) postponed.delete(element);
+    else if (!isBeingRead(element)) {
+      change();
+      followEnds();
+    }
+  }
+}
+
+function goToEnd(log) {
+  scrolledUp.delete(log);
+  getSelection().removeAllRanges();
+  log.focus({ preventScroll: true });
+  log.removeAttribute("data-held");
+  catchUp();
+  followEnds();
 }
 
 export const startFollowing = (scroller) => scrolledUp.delete(scroller);
@@ -26,12 +62,15 @@ function noteScroll({ target }) {
   if (distanceToEnd(target) < 8) scrolledUp.delete(target);
   else if (target.scrollTop < lastTop.get(target)) scrolledUp.add(target);
   lastTop.set(target, target.scrollTop);
+  if (!("holds" in target.dataset)) return;
+  target.toggleAttribute("data-held", scrolledUp.has(target));
+  catchUp();
 }
 
 // What a person has just unfolded is not scrolled out of sight.
 function noteUnfolding(summary) {
   const scroller = summary.closest("[data-follows]");
-  if (!scroller) return;
+  if (!scroller) return followEnds();
   const above = summary.getBoundingClientRect().top - scroller.getBoundingClientRect().top;
   if (above < distanceToEnd(scroller)) scrolledUp.add(scroller);
   followEnds();
@@ -40,7 +79,9 @@ function noteUnfolding(summary) {
 addEventListener("click", ({ target }) => {
   const summary = target.closest("summary");
   if (summary) requestAnimationFrame(() => noteUnfolding(summary));
+  if (target.matches("[data-to-end]")) goToEnd(target.previousSibling);
 });
+document.addEventListener("selectionchange", catchUp);
 addEventListener("scroll", noteScroll, true);
 addEventListener("resize", followEnds);
 addEventListener("input", () => requestAnimationFrame(followEnds));
