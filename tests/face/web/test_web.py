@@ -407,7 +407,7 @@ def test_a_run_shows_its_log_as_it_comes_and_is_cancelled_in_a_flood(visit, lapt
     expect(page.locator("#log")).to_contain_text("99999\n100000")
     assert len(page.locator("#log").text_content()) < 200_000
     (study.shared / "more").touch()
-    expect(page.locator("#log .stderr")).to_have_text(r"<i>\x1b[1m")
+    expect(page.locator("#log .stderr")).to_have_text("<i>")
     (study.shared / "flood").touch()
     expect(page.locator("#log")).to_contain_text("endless\nendless")
     press(page, "Cancel")

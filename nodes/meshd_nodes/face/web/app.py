@@ -14,6 +14,7 @@ from starlette.types import ASGIApp
 
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.endpoint import open_socket
+from meshd_nodes.face.web import run_log
 from meshd_nodes.face.web.assets import asset_routes
 from meshd_nodes.face.web.downloads import download, show_image
 from meshd_nodes.face.web.guard import Guard
@@ -93,6 +94,10 @@ class _Routes:
         cookie = request.cookies.get(self._cookie(request), "")
         return await download(self._site, cookie, request.query_params)
 
+    async def log(self, request: Request) -> Response:
+        cookie = request.cookies.get(self._cookie(request), "")
+        return await run_log.download(self._site, cookie, request.query_params)
+
     async def image(self, request: Request) -> Response:
         cookie = request.cookies.get(self._cookie(request), "")
         return await show_image(self._site, cookie, request.query_params)
@@ -154,6 +159,7 @@ def application(site: WebSite, hosts: frozenset[str]) -> ASGIApp:
         Route("/do/{action}", routes.act, methods=["POST"]),
         Route("/upload/{action}", routes.upload, methods=["POST"]),
         Route("/artifact", routes.artifact),
+        Route("/log", routes.log),
         Route("/image", routes.image),
         *asset_routes(),
     ]

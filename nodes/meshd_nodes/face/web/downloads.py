@@ -38,20 +38,21 @@ def image_type(name: str) -> str:
 def link(screen: Screen, mind: str, artifact: Artifact) -> str:
     """The signed address from which this screen's browser can download an artifact."""
     which = {"mind": mind, "id": artifact.id, "delivery": artifact.delivery}
-    return _signed(screen, "/artifact", which)
+    return signed(screen, "/artifact", which)
 
 
 def image_link(screen: Screen, mind: str, conversation: str, id: str) -> str:
     """The signed address of an image in a conversation."""
-    return _signed(screen, "/image", {"mind": mind, "conversation": conversation, "id": id})
+    return signed(screen, "/image", {"mind": mind, "conversation": conversation, "id": id})
 
 
-def _signed(screen: Screen, path: str, which: dict[str, str]) -> str:
+def signed(screen: Screen, path: str, which: dict[str, str]) -> str:
+    """The address of `path` with these parameters, for this screen's browser alone."""
     signature = _signature(screen.site.keys[screen.browser.id], path, *which.values())
     return f"{path}?{urlencode({**which, 'browser': screen.browser.id, 'signed': signature})}"
 
 
-def _admit(site: WebSite, cookie: str, query: QueryParams, *which: str) -> Callable[[], None]:
+def admit(site: WebSite, cookie: str, query: QueryParams, *which: str) -> Callable[[], None]:
     """Check a link's signature and its browser. Returns the check of the browser, to repeat."""
     key = site.keys.get(query.get("browser", ""), "")
 
@@ -68,7 +69,7 @@ def _admit(site: WebSite, cookie: str, query: QueryParams, *which: str) -> Calla
 
 async def show_image(site: WebSite, cookie: str, query: QueryParams) -> Response:
     mind, conversation, id = (query.get(name, "") for name in ("mind", "conversation", "id"))
-    _admit(site, cookie, query, "/image", mind, conversation, id)
+    admit(site, cookie, query, "/image", mind, conversation, id)
     async with AsyncMesh(open_socket(site.home)) as mesh:
         image = await mesh.send(methods.MIND_IMAGE, ReadImage(conversation, id), mind)
     return Response(image.data, media_type=image.type)
@@ -77,20 +78,14 @@ async def show_image(site: WebSite, cookie: str, query: QueryParams) -> Response
 async def download(site: WebSite, cookie: str, query: QueryParams) -> Response:
     """Check a signed link, and stream its artifact for as long as the browser has access."""
     mind, id, delivery = (query.get(name, "") for name in ("mind", "id", "delivery"))
-    check = _admit(site, cookie, query, "/artifact", mind, id, delivery)
+    check = admit(site, cookie, query, "/artifact", mind, id, delivery)
     async with AsyncMesh(open_socket(site.home)) as mesh:
         artifact = await mesh.send(methods.ARTIFACT_FIND, ById(id), mind)
     if artifact.delivery != delivery:
         raise MeshError(Code.CONFLICT, f"{artifact.name} was delivered anew. Reload the page.")
-    headers = {
-        "content-disposition": f"attachment; filename*=UTF-8''{quote(one_line(artifact.name), '')}",
-        "content-length": str(artifact.size),
-        "cache-control": "no-store",
-    }
-    kind = image_type(artifact.name) or "application/octet-stream"
-    return _ArtifactResponse(
-        _content(site, artifact, mind, check), headers=headers, media_type=kind
-    )
+    response = Attachment(artifact.name, _content(site, artifact, mind, check))
+    response.headers["content-length"] = str(artifact.size)
+    return response
 
 
 async def _content(
@@ -102,12 +97,18 @@ async def _content(
             yield piece
 
 
-class _ArtifactResponse(StreamingResponse):
+class Attachment(StreamingResponse):
+    """A file that the browser saves under `name`."""
+
+    def __init__(self, name: str, content: AsyncIterator[bytes]) -> None:
+        saved = {"content-disposition": f"attachment; filename*=UTF-8''{quote(one_line(name), '')}"}
+        super().__init__(content, 200, saved, image_type(name) or "application/octet-stream")
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             await super().__call__(scope, receive, send)
         except* MeshError:
-            pass  # It ends short of its length, so the browser shows it as failed.
+            pass  # It is left unfinished, so the browser shows it as failed.
 
 
 def _signature(key: str, *which: str) -> str:

@@ -16,7 +16,7 @@ _EFFECTS: Final = ("bold", "dim", "italic", "underline", "strike", "reverse")
 def log_view(output: str | Log, download: str = "", *, at_end: bool = True) -> Content:
     """Output as a terminal shows it. It holds still while a person scrolls up or selects in it.
 
-    `download` is the address of all of it, from `log_download.link`. Without `at_end`, it opens
+    `download` is the address of all of it, from `run_log.link`. Without `at_end`, it opens
     at its start.
     """
     log = Log(output) if isinstance(output, str) else output

@@ -67,7 +67,9 @@ async def _follow_from_end(screen: Screen, slot: str, peer: str, id: str) -> boo
     done = followed.exchange.done()
     screen.site.refresh()
     if done.result is not None and done.exit_code is None:  # A tool, not a program.
-        result = parts.long_text(parts.as_json(done.result), parts.block, lines=200, characters=9000)
+        result = parts.long_text(
+            parts.as_json(done.result), parts.block, lines=200, characters=9000
+        )
         screen.fill(slot, result)
     if done.error and done.error.code == Code.GAP:
         screen.fill(f"{slot}-problem", parts.problem(done.error.message))
@@ -94,7 +96,7 @@ async def download(site: WebSite, cookie: str, query: QueryParams) -> Response:
 async def _content(
     site: WebSite, peer: str, id: str, check: Callable[[], None]
 ) -> AsyncIterator[bytes]:
-    """What the Hand no longer has is named where it is missing, so that no file passes for whole."""
+    """What the Hand no longer has is named where it is missing, so that it is not overlooked."""
     async with AsyncMesh(open_socket(site.home)) as mesh:
         run, missed = await mesh.follow(id, peer, holds=False, until="now"), 0
         async for event in run:

@@ -1,6 +1,6 @@
 // Putting the server's HTML on the screen, without disturbing what the person is doing.
 
-import { followEnds, keepingPlace, startFollowing } from "./scroll.js";
+import { followEnds, keepingPlace, postpones, startFollowing } from "./scroll.js";
 
 const BROWSERS_OWN = new Set(["aria-disabled", "open", "style"]); // Attributes.
 const asServerWrote = { createHTML: (html) => html };
@@ -33,7 +33,7 @@ function morph(old, fresh) {
     else if (fresh.length > old.length) old.appendData(fresh.data.slice(old.length));
     return;
   }
-  if (old.isEqualNode(fresh)) return;
+  if (postpones(old, () => morph(old, fresh)) || old.isEqualNode(fresh)) return;
   const keepsContent = "slot" in fresh.dataset && fresh.dataset.slot === old.dataset.slot;
   if (fresh.dataset.follows !== old.dataset.follows) startFollowing(old);
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
