@@ -137,10 +137,11 @@ def test_what_is_excluded_or_ignored_is_neither_copied_nor_deleted(mirror):
 
 
 def test_delete_keeps_what_either_policy_protects(mirror):
+    make(mirror.source, "new")
     make(mirror.target, ".ssh/key", "old/.aws/key", "old/f")
     done = mirror.copy(delete=True)
     assert (done["error"], done["deleted"]) == (None, 1)
-    assert names(mirror.target) == {".ssh", ".ssh/key", "old", "old/.aws", "old/.aws/key"}
+    assert names(mirror.target) - {"new"} == {".ssh", ".ssh/key", "old", "old/.aws", "old/.aws/key"}
 
 
 def test_a_file_that_may_not_be_read_is_not_deleted_and_lends_no_chunks(up):
@@ -348,6 +349,28 @@ def test_a_watch_follows_saves_renames_and_deletions(mirror):
         eventually(lambda: (copy / "skip/f").read_text() == "watched now")
 
 
+def test_an_empty_source_deletes_nothing(mirror):
+    make(mirror.target, "d/f", "f.log")
+    for dry_run in (True, False):
+        result = mirror.copy(delete=True, dry_run=dry_run)
+        assert (result["deleted"], result["changes"], result["skipped_count"]) == (0, [], 1)
+        assert "not mounted" in result["error"].message and "rm -r" in result["error"].message
+    assert not mirror.copy(delete=True, exclude=["d", "*.log"])["error"]
+    assert names(mirror.target) == {"d", "d/f", "f.log"}
+    make(mirror.source, "d/")
+    assert not mirror.copy(delete=True)["error"] and names(mirror.target) == {"d"}
+
+
+def test_a_watch_mirrors_a_source_that_was_empty_once_it_holds_something(up):
+    make(up.target, "old")
+    with closing(up.mesh.watch(*up.ends, delete=True)) as outcomes:
+        assert next(outcomes).error and names(up.target) == {"old"}
+        make(up.source, "new")
+        eventually(lambda: names(up.target) == {"new"})
+        (up.source / "new").unlink()  # Seen to go, so no drive is missing.
+        eventually(lambda: not names(up.target))
+
+
 def test_a_watch_catches_up_with_a_device_that_was_away(laptop, study, nas):
     (note := laptop.home / "note").write_text("one")
     client = laptop.spawn("cp", "--watch", "note", "study,nas:", text=True)
@@ -375,6 +398,7 @@ def test_a_watch_ends_when_its_source_is_no_longer_allowed(mesh, laptop, study):
 @pytest.mark.needs("root", "unshare")
 def test_delete_keeps_a_folder_that_is_mounted_from_the_same_disk(mesh, study, laptop):
     down = Mirror(mesh, study, laptop)
+    make(down.source, "new")
     make(down.target, "old/uploads/", "old/f")
     make(outside := down.target.with_suffix(".outside"), "precious")
     line = f'mount --bind "{outside}" "{down.target}/old/uploads"; exec "$@"'

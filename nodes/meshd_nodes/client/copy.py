@@ -36,7 +36,7 @@ from meshd_protocol.wire.copy import (
 
 WITHHELD: Final = "Nothing was deleted, since not all of the source could be read."
 _COUNTS: Final = ("files", "bytes", "resumed", "unchanged", "folders", "links", "skipped_count")
-_NEW_COUNTS: Final = ("reused", "sparse", "deleted", "kept")  # Release 0.1.0 gives none.
+_NEW_COUNTS: Final = ("reused", "sparse", "deleted", "kept", "empty_sources")  # Not in 0.1.0.
 # These lead to the file that a stream is redirected to, which a copy would replace.
 _STREAM: Final = re.compile(r"/+(dev/std(in|out|err)|(dev|proc/[^/]+)/fd/\d+)")
 

@@ -120,11 +120,13 @@ class Watch:
         It gives up if the very first copy is refused, or if someone cancels one.
         """
         delay, due, is_first = 0.0, 0.0, True
+        postponed: list[str] = []  # An empty source is mirrored once it holds something again.
         while not self._stopped.wait(max(delay, due - _BURST - time.monotonic())):
             if not (paths := self._take(copy)):
                 return None
             due = max(due, time.monotonic()) + 1
-            done = copy.perform(paths)
+            done = copy.perform(paths := sorted({*paths, *postponed}))
+            postponed = paths if done.result["empty_sources"] else []
             failures = {each["code"] for each in done.result["failures"]}
             if failures & _FINAL or (is_first and failures - _PASSING):
                 return self._report(done)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from meshd_nodes.files.exchange import CopyExchange, lasting_identity
 from meshd_nodes.files.lookalikes import appearance
@@ -20,6 +20,11 @@ from meshd_nodes.platforms.files import fs
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.wire import copy
 from meshd_protocol.wire.copy import Entry
+
+_EMPTY_SOURCE: Final = (
+    "Its source is empty, as a drive that is not mounted would be, so nothing in it was deleted. "
+    "To empty it on purpose, remove it with `rm -r`, and copy again."
+)
 
 
 class _Folder(NamedTuple):
@@ -39,7 +44,8 @@ class Deletions:
     """Notes a copy's surplus while entries arrive, and deletes it when told to.
 
     It keeps whatever `admit` refuses for its real path and kind, what either end excludes, other
-    file systems, the source itself, and the folders that hold any of these.
+    file systems, the source itself, and the folders that hold any of these. It also keeps the whole
+    copy of a source that is empty, and tells `omit` of that.
     """
 
     def __init__(
@@ -51,6 +57,7 @@ class Deletions:
     ) -> None:
         self.deleted = 0
         self.kept = 0
+        self.empty_sources: set[str] = set()  # Whose copies were kept for that reason.
         self._selection = selection
         self._admit = admit
         self._omit = omit
@@ -58,6 +65,7 @@ class Deletions:
         self._open: list[_Folder] = []
         self._surplus: list[tuple[str, str]] = []  # Real paths and paths, but none beneath another.
         self._sources: set[str] = set()
+        self._empty: dict[str, str] = {}  # The real path of each empty source's copy, by name.
         self._holding: set[str] = set()  # Real paths that stay, and the folders above them.
         self._spared = "\0"  # The last folder that the sender spared.
 
@@ -99,6 +107,8 @@ class Deletions:
         with Cursor() as cursor:
 
             def remove(each: _Found) -> None:
+                if (source := each.path.partition("/")[0]) in self._empty:
+                    return self._keep_for_empty(source, each.real)
                 try:
                     if dry_run:
                         slash = "/" if each.path[-1] == "/" else ""
@@ -136,10 +146,13 @@ class Deletions:
         return lasting_identity(folder) in self._sources
 
     def _close(self, folder: _Folder) -> None:
+        path = folder.prefix[:-1]
+        if not folder.offered and "/" not in path and self._selection.covers_all_of(path):
+            self._empty[path] = folder.real
         try:
             with Cursor() as cursor, listable(*cursor.at(folder.real)) as opened:
                 others = [name for name in fs.listdir(opened) if name not in folder.offered]
-                others = self._selection.among(folder.prefix[:-1], others)
+                others = self._selection.among(path, others)
                 for name in _distinct(opened, others, folder.offered):
                     self._surplus.append((prefix_of(folder.real) + name, folder.prefix + name))
         except OSError as error:
@@ -183,6 +196,12 @@ class Deletions:
                     remove(name, dir_fd=folder)
                 finally:
                     fs.fchmod(sealed, stat.S_IMODE(facts.st_mode))
+
+    def _keep_for_empty(self, source: str, real: str) -> None:
+        self._hold(real)
+        if source not in self.empty_sources:
+            self.empty_sources.add(source)
+            self._omit(self._empty[source], MeshError(Code.INVALID, _EMPTY_SOURCE))
 
     def _keep(self, real: str) -> None:
         self.kept += 1

@@ -147,6 +147,7 @@ class _Receiver:
             else:
                 again = True
         counts = {"deleted": deletions.deleted, "kept": deletions.kept}
+        counts["empty_sources"] = len(deletions.empty_sources)
         return {**counts, "withheld": is_withheld, "again": again}
 
     def _admit_deletion(self, real: str, kind: str) -> None:

@@ -58,6 +58,10 @@ class Selection:
         below = (path.partition("/")[2] or f"\0/{path}") + ("/" if is_folder else "")
         return not all(takes(below) for takes in self._filters)
 
+    def covers_all_of(self, folder: str) -> bool:
+        """Whether every name in a folder is in question, and not `only` some."""
+        return folder not in self._ways
+
     def among(self, folder: str, names: Sequence[str]) -> list[str]:
         """Those of a folder's names that are in question, in order. The sources are in ""."""
         wanted = self._ways.get(folder)
