@@ -12,6 +12,7 @@ from meshd import connect
 from meshd.cli.terminal import output
 from meshd.cli.values import complete_peer, complete_target, duration
 from meshd_nodes.client.blocking import Mesh
+from meshd_nodes.face.text.states import word
 from meshd_protocol import methods
 from meshd_protocol.messages.admin import Audit, AuditEntry, AuditQuery, MergeTrails, Trail
 from meshd_protocol.messages.links import LOCAL
@@ -126,7 +127,7 @@ def _row(entry: AuditEntry) -> tuple[str, ...]:
         entry.hand,
         entry.id,
         f"{entry.peer} (model)" if entry.origin == "model" else entry.peer,
-        entry.state + (f" ({detail})" if detail and detail != entry.state else ""),
+        word(entry.state) + (f" ({detail})" if detail and detail != entry.state else ""),
         entry.approved_by or "",
         f"{entry.tool} {entry.summary}",
     )

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from typing import Final
 
 import click
 
@@ -15,6 +16,8 @@ from meshd.encoding import as_typed
 from meshd_nodes.client.events import Events
 from meshd_nodes.face.text import storage
 from meshd_nodes.face.text.blocks import markdown
+from meshd_nodes.face.text.cuts import Window, cut
+from meshd_nodes.face.text.states import turn_state
 from meshd_nodes.face.view import ModelAnswer, ToolUse, View, apply
 from meshd_protocol import methods
 from meshd_protocol.conversation.events import Current, Delta, Event, Reachable
@@ -31,6 +34,9 @@ from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import one_line, printable, well_formed
 from meshd_protocol.wire.convert import unstructure
 
+_MOST: Final = 1000
+_TITLE_WIDTH: Final = 30
+
 
 @click.command()
 @click.argument("conversation", default="", shell_complete=complete_conversation)
@@ -38,7 +44,7 @@ from meshd_protocol.wire.convert import unstructure
     "--search",
     type=as_typed,
     metavar="WORDS",
-    help="Find what was said, in one conversation or all.",
+    help="Find the conversations with all the words, or the messages of one.",
 )
 @click.option(
     "--export",
@@ -47,7 +53,7 @@ from meshd_protocol.wire.convert import unstructure
 )
 @click.option(
     "--limit",
-    type=click.IntRange(1, 1000),
+    type=click.IntRange(1, _MOST),
     metavar="N",
     help="List N conversations or matches (50), or print about the last N events of one.",
 )
@@ -84,12 +90,16 @@ def history(
     if export == "markdown" and output.as_json:
         raise MeshError(Code.USAGE, "--export markdown does not go with --json. Leave one out.")
     with connect() as mesh:
+        window = Window(limit or 50, most=_MOST + 1)
         if search is not None:
-            query = Search(search, conversation, limit or 50)
-            _show_matches(mesh.send(methods.MIND_SEARCH, query, mind).matches)
+            query = Search(search, conversation, min(window.limit, _MOST))
+            found = mesh.send(methods.MIND_SEARCH, query, mind).matches
+            _show_matches(found[: window.shown], titled=not conversation)
+            _say_left_out(window, len(found))
         elif not conversation:
-            latest = ListConversations(limit or 50)
-            _show_list(mesh.send(methods.MIND_LIST, latest, mind).conversations)
+            latest = mesh.send(methods.MIND_LIST, ListConversations(window.limit), mind)
+            _show_list(latest.conversations[: window.shown])
+            _say_left_out(window, len(latest.conversations))
         else:
             with Events(mesh, Subscribe(conversation, last=limit, follow=False), mind) as events:
                 if export == "jsonl" or output.as_json:
@@ -133,23 +143,23 @@ def _show_list(found: list[Summary]) -> None:
 
 
 def _state(summary: Summary) -> str:
-    facts: list[str] = [summary.state]
-    if summary.questions:
-        facts.append("needs approval")
-    if summary.asks:
-        facts.append("needs an answer")
-    if summary.queued:
-        facts.append(f"{summary.queued} queued")
-    return ", ".join(facts)
+    return turn_state(summary) + (f", {summary.queued} queued" if summary.queued else "")
 
 
-def _show_matches(found: list[Match]) -> None:
-    rows = [
-        (each.conversation, output.moment(each.at), " ".join(each.excerpt.split()))
-        for each in found
-    ]
-    text = output.table(("ID", "WHEN", "TEXT"), rows) if rows else "Nothing matches."
-    output.show(unstructure(found), text)
+def _show_matches(found: list[Match], *, titled: bool) -> None:
+    headings = ["ID", "WHEN", "TEXT"]
+    rows = [[m.conversation, output.moment(m.at), " ".join(m.excerpt.split())] for m in found]
+    if titled:
+        headings.insert(2, "TITLE")
+        for row, each in zip(rows, found, strict=True):
+            start, rest = cut(each.title, 1, _TITLE_WIDTH)
+            row.insert(2, f"{start}…" if rest else start)
+    output.show(unstructure(found), output.table(headings, rows) if rows else "Nothing matches.")
+
+
+def _say_left_out(window: Window, found: int) -> None:
+    if (note := window.left_out(found)) and not output.as_json:
+        output.tell(f"{note} {'--limit lists more.' if window.can_widen else 'Try --search.'}")
 
 
 def _while_linked(events: Events, mind: str) -> Iterator[Event]:
@@ -181,13 +191,13 @@ def _print(events: Iterator[Event], *, whole: bool) -> None:
             console.print(markdown(text), "")
         elif text:
             print(text, end="\n\n")
-    facts = [head.state, f"{head.mode} mode", head.spent.text]
+    facts = [turn_state(head.summary()), f"{head.mode} mode", head.spent.text]
     if head.model:
         facts.insert(1, head.model)
     if head.queue:
         facts.append(f"{len(head.queue)} queued")
     if head.inquiry:
-        facts.append(f"waits for an answer by `meshd ask --in {head.id}`")
+        facts.append(f"answer with `meshd ask --in {head.id}`")
     if head.questions:
         facts.append(f"{len(head.questions)} for `meshd approvals`")
     print(one_line(f"{head.id}: {', '.join(facts)}"))

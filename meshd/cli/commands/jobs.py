@@ -12,6 +12,7 @@ from meshd.cli.values import complete_job, complete_peer
 from meshd_nodes.client.blocking import BlockingRun, Mesh
 from meshd_nodes.client.outcome import Done
 from meshd_nodes.client.session import Pin
+from meshd_nodes.face.text.states import word
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.states import TERMINAL, shown_state
 
@@ -37,7 +38,7 @@ def jobs(id: str | None, limit: int, here: bool) -> None:
         found = [*map(_flat, mesh.request("call.list", {"id": id or "", "limit": limit})["jobs"])]
     rows = (
         (
-            *(job["id"], job["peer"], job["state"]),
+            *(job["id"], job["peer"], word(job["state"])),
             "" if job["exit_code"] is None else job["exit_code"],
             output.moment(job["created"]),
             _what(job),
@@ -124,7 +125,7 @@ def cancel(id: str, on: str | None, here: bool, caller: str | None) -> None:
             done = Done(id, peer, mesh.result(stop))
             if not (done.stale or done.state in TERMINAL):
                 done = _until_stopped(mesh.follow(id, peer, holds=False, output=False))
-            text = f"{id} on {peer}: {done.state}."
+            text = f"{id} on {peer}: {word(done.state)}."
             if done.stale:
                 text += " The cancel is stored, and is sent when the link is back."
             record = {"id": id, "peer": peer, "state": done.state, "stale": done.stale}
@@ -138,7 +139,7 @@ def _list_here(id: str | None) -> None:
         (
             run["id"],
             f"{run['peer']} (model)" if run["origin"] == "model" else run["peer"],
-            run["state"],
+            word(run["state"]),
             output.moment(run["created"]) if run["created"] else "",
             _what(run),
         )

@@ -15,6 +15,7 @@ from meshd_nodes.client.blocking import BlockingRun, Mesh
 from meshd_nodes.client.notices import RunNotices
 from meshd_nodes.client.outcome import Done, Output, Progress
 from meshd_nodes.client.run import FollowedRun
+from meshd_nodes.face.text.states import word
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.states import STALE, shown_state
 from meshd_protocol.text import printable
@@ -193,4 +194,4 @@ class RunFollower:
 
 
 def _how(done: Done) -> str:
-    return f"exit {done.exit_code}" if done.exit_code and not done.error else done.state
+    return f"exit {done.exit_code}" if done.exit_code and not done.error else word(done.state)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Final
 
 from meshd.cli.terminal import output
 from meshd_nodes.face.text.blocks import markdown, settled_length
+from meshd_nodes.face.text.states import word
 from meshd_nodes.face.text.tasks import changed_lines, inquiry_text, progress
 from meshd_nodes.face.view import (
     Doubt,
@@ -35,7 +36,8 @@ def call_line(use: ToolUse) -> str:
     """One line with a call's device, tool and summary, and how it stands."""
     what = " ".join(filter(None, (use.device and f"{use.device}:", use.tool, use.summary)))
     code = f"exit {use.exit_code}" if use.exit_code else ""
-    return one_line(f"{what}  [{', '.join(filter(None, (use.shown_state, code, use.decided)))}]")
+    facts = ", ".join(filter(None, (word(use.shown_state), code, use.decided)))
+    return one_line(f"{what}  [{facts}]")
 
 
 def as_text(item: Item) -> str:

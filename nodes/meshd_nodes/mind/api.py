@@ -7,6 +7,7 @@ from meshd_nodes.mind.approvals.inbox import ApprovalInbox
 from meshd_nodes.mind.log.conversation import Conversation
 from meshd_nodes.mind.log.images import read_image
 from meshd_nodes.mind.log.registry import ConversationRegistry
+from meshd_nodes.mind.log.search import search
 from meshd_nodes.mind.log.store import Store
 from meshd_nodes.mind.log.subscription import Subscriber
 from meshd_nodes.mind.log.turns import turns_of
@@ -75,7 +76,7 @@ class ConversationApi:
 
     async def search(self, request: asked.Search, _: ServerChannel) -> asked.Matches:
         within = request.conversation and self._conversations.find(request.conversation).id
-        return asked.Matches(self._store.search(request.words, within, request.limit))
+        return asked.Matches(await search(self._store, request.words, within, request.limit))
 
     async def subscribe(self, request: asked.Subscribe, channel: ServerChannel) -> Empty:
         async def check_grant() -> None:

@@ -36,11 +36,18 @@ class Database:
     """
 
     def __init__(
-        self, path: str, migrations: Sequence[str], *, disk: Disk = Files, if_too_new: str = ""
+        self,
+        path: str,
+        migrations: Sequence[str],
+        *,
+        disk: Disk = Files,
+        if_too_new: str = "",
+        functions: Sequence[Callable[[str], str]] = (),
     ) -> None:
         """Open the database at `path` on `disk`, and run the migrations that it has not had.
 
         `if_too_new` edits a schema that a newer SQLite wrote, so that this one can read it.
+        The migrations may call `functions` by their names.
         """
         self._path = path
         self._has_reserve = False
@@ -52,6 +59,8 @@ class Database:
             self._db = self._files.connection
             self._db.row_factory = sqlite3.Row
             try:
+                for function in functions:
+                    self._db.create_function(function.__name__, 1, function)
                 self._migrate(migrations)
             except BaseException:
                 self.close()

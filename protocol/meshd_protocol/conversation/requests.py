@@ -326,7 +326,7 @@ class Subscribe:
 
 @frozen
 class Search:
-    """Asks for the input and replies that have all these words, in one conversation or in all."""
+    """Asks for the conversations that have all these words, or for one's messages that do."""
 
     words: str
     conversation: str = ""

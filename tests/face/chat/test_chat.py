@@ -458,7 +458,7 @@ async def test_the_task_list_is_shown_and_a_question_is_answered_or_withdrawn(la
         await person.until(lambda: not person.chat.busy)
         await person.say("2")
         await person.until(lambda: len(model.requests) == 3 and not person.chat.busy)
-        await person.sees("waiting for your answer")
+        await person.sees("waiting for an answer")
         await person.press("escape")
-        await person.sees("The question was withdrawn.", without="waiting for your answer")
+        await person.sees("The question was withdrawn.", without="waiting for an answer")
     assert model.requests[2].said[-1] == "2"

@@ -55,7 +55,7 @@ def test_a_question_ends_the_turn_outlasts_a_crash_and_the_next_input_answers(ne
     with Mind(device) as mind:
         watch = Watch(mind, watch.id, last=0)
         assert watch.until(lambda view: view.head.inquiry).options == ["SQLite", "Postgres"]
-        assert "needs an answer" in device.cli("history").stdout
+        assert "waiting for an answer" in device.cli("history").stdout
         watch.say("2")
         assert watch.ended()["text"] == "So be it." and not watch.view.head.inquiry
     sent = script.requests[-1]

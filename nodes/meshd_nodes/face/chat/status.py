@@ -6,6 +6,7 @@ from rich.text import Text
 
 from meshd_nodes.face.chat.chat import Chat
 from meshd_nodes.face.chat.items import plain
+from meshd_nodes.face.text import states
 from meshd_nodes.face.text.tasks import progress, task_lines
 from meshd_protocol.conversation.requests import TurnState
 from meshd_protocol.text import one_line
@@ -76,14 +77,13 @@ def state(chat: Chat) -> Text:
         return Text("sending the stop", "yellow")
     if chat.failure:
         return Text("not up to date", "red")
-    if head.questions:
-        return Text("waiting for you", "yellow")
-    if head.inquiry:
-        return Text("waiting for your answer", "yellow")
+    word = states.turn_state(head.summary())
+    if word != head.state:
+        return Text(word, states.colour(word))
     if head.in_turn:
-        return Text(f"● {head.state}", "cyan" if head.state is TurnState.RUNNING else "yellow")
+        return Text(f"● {word}", states.colour(word))
     running = f" · {len(head.calls)} in the background" if head.calls else ""
-    return Text("" if head.state is TurnState.IDLE else f"{head.state}{running}", "dim")
+    return Text("" if head.state is TurnState.IDLE else f"{word}{running}", "dim")
 
 
 def usage(chat: Chat) -> Text:

@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from meshd_nodes.mind.log.words import spaced
 from meshd_nodes.storage.database import Database
 from meshd_nodes.storage.files import Disk, Files
 
@@ -71,6 +72,16 @@ MIGRATIONS: Final = [
     CREATE TABLE deleting (id TEXT PRIMARY KEY, who TEXT NOT NULL);  -- yet to be erased
     CREATE TABLE deleted (id TEXT PRIMARY KEY) WITHOUT ROWID  -- with hashes of their inputs' ids
     """,
+    """
+    CREATE INDEX spoken ON events (number, conversation) WHERE words IS NOT NULL;
+    CREATE TEMP TABLE unspaced AS
+        SELECT number FROM events WHERE words IS NOT NULL AND words != spaced(ifnull(words, ''));
+    INSERT INTO said (said, rowid, words)
+        SELECT 'delete', number, words FROM events WHERE number IN unspaced;
+    UPDATE events SET words = spaced(words) WHERE number IN unspaced;
+    INSERT INTO said (rowid, words) SELECT number, words FROM events WHERE number IN unspaced;
+    DROP TABLE unspaced
+    """,
 ]
 KEPT: Final = "NOT IN (SELECT id FROM deleting)"
 BUSY: Final = "SELECT id FROM conversations WHERE busy"
@@ -80,4 +91,4 @@ def open_database(path: str, disk: Disk = Files) -> Database:
     """Open or create `mind.db`, migrated to today's tables."""
     # An old SQLite cannot even drop the trigger of 0.1.0. Its migration then makes it anew.
     without_trigger = "DELETE FROM sqlite_master WHERE name = 'list' AND sql LIKE '%CONFLICT DO%'"
-    return Database(path, MIGRATIONS, disk=disk, if_too_new=without_trigger)
+    return Database(path, MIGRATIONS, disk=disk, if_too_new=without_trigger, functions=[spaced])

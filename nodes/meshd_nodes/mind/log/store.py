@@ -1,12 +1,12 @@
 """The conversations and notes on disk."""
 
 import os
-import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from typing import Any, Final
 
 from meshd_nodes.mind.log.schema import BUSY, KEPT, open_database
+from meshd_nodes.mind.log.words import phrases, spaced
 from meshd_nodes.storage.database import Database
 from meshd_nodes.storage.files import Disk
 from meshd_protocol.conversation.events import (
@@ -16,10 +16,10 @@ from meshd_protocol.conversation.events import (
     Input,
     Reply,
     Result,
+    TitleSet,
     read,
     write,
 )
-from meshd_protocol.conversation.requests import Match
 from meshd_protocol.conversation.state import Head, advance
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import well_formed
@@ -28,7 +28,6 @@ from meshd_protocol.wire.convert import decode, encode
 from meshd_protocol.workflows.specs import SpecSet, WorkflowSpec
 
 _PAGE: Final = 256
-_SEARCH_WORDS: Final = 32
 
 
 class Store:
@@ -70,6 +69,7 @@ class Store:
         # New work is refused on a full disk, while there is still room to record how the old ends.
         is_new_work = isinstance(event, Created | Input) or getattr(event, "calls", None)
         words = event.text if isinstance(event, Input | Reply) and not head.root else ""
+        words = spaced(event.title if isinstance(event, TitleSet) else words)
         (self.database.write if is_new_work else self.database.settle)(
             "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             *(event.conversation, event.seq, event.type, event.message, event.at),
@@ -199,15 +199,6 @@ class Store:
         rows = self.database.read("SELECT draft FROM conversations WHERE id = ?", conversation)
         return unpack(rows[0][0]) if rows and rows[0][0] else None
 
-    def search(self, words: str, conversation: str, limit: int) -> list[Match]:
-        rows = self.database.read(
-            "SELECT conversation, seq, at, snippet(said, 0, '', '', '…', 24) FROM said"
-            " JOIN events ON number = said.rowid WHERE said MATCH ? AND ? IN ('', conversation)"
-            f" AND conversation {KEPT} ORDER BY said.rowid DESC LIMIT ?",
-            *(_query(words, "AND"), conversation, limit),
-        )
-        return [Match(id, self.checkpoint(id).title, *rest) for id, *rest in rows]
-
     def save_note(self, title: str, text: str) -> None:
         with self.database.transaction():
             self.database.write("DELETE FROM notes WHERE title = ?", title)
@@ -218,12 +209,4 @@ class Store:
         if not words.strip():
             return self.database.read("SELECT * FROM notes ORDER BY rowid DESC LIMIT ?", limit)
         sql = "SELECT * FROM notes WHERE notes MATCH ? ORDER BY rank LIMIT ?"
-        return self.database.read(sql, _query(words, "OR"), limit)
-
-
-def _query(words: str, joiner: str) -> str:
-    """Each word is quoted, so that none of it is FTS5 syntax. It also matches as a prefix."""
-    found = [" ".join(re.findall(r"\w+", word)) for word in words.split()[:_SEARCH_WORDS]]
-    if not any(found):
-        raise MeshError(Code.INVALID, "Give at least one word or number to search for.")
-    return f" {joiner} ".join(f'"{phrase}"*' for phrase in found if phrase)
+        return self.database.read(sql, " OR ".join(phrases(words.split())), limit)
