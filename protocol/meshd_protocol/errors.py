@@ -104,3 +104,10 @@ def changed_since_shown(id: str) -> MeshError:
         f"What waits under the id '{id}' has changed since it was shown, so it was not approved. "
         "Answer its new card, which `meshd approvals` shows too.",
     )
+
+
+def changed_elsewhere(what: str) -> MeshError:
+    """The refusal of an edit that began from what is no longer stored."""
+    return MeshError(
+        Code.CONFLICT, f"{what} was changed or removed since it was read. Edit it as it is now."
+    )

@@ -123,14 +123,24 @@ from meshd_protocol.workflows.candidates import ByCandidate, Diff, Order, Trial,
 from meshd_protocol.workflows.missions import Amend, Mission, Missions, StartMission
 from meshd_protocol.workflows.projects import (
     AskProject,
+    Browse,
+    EditProject,
+    EditTeam,
     Named,
+    Names,
     Passages,
     Projects,
     RunTeam,
     SearchProject,
     Teams,
 )
-from meshd_protocol.workflows.schedules import AddSchedule, BySchedule, ScheduleDetail, Schedules
+from meshd_protocol.workflows.schedules import (
+    AddSchedule,
+    BySchedule,
+    EditSchedule,
+    ScheduleDetail,
+    Schedules,
+)
 from meshd_protocol.workflows.specs import Latest, Project, Team
 
 Request = TypeVar("Request")
@@ -303,13 +313,16 @@ MISSION_LIST = Method("mission.list", Latest, Missions, OBSERVER, forwarded=True
 
 # From a Face to a Mind: projects.
 PROJECT_SAVE = Method("project.save", Project, Project, OPERATOR, forwarded=True)
+PROJECT_EDIT = Method("project.edit", EditProject, Project, OPERATOR, forwarded=True)
 PROJECT_REMOVE = Method("project.remove", Named, Project, OPERATOR, forwarded=True)
 PROJECT_LIST = Method("project.list", Empty, Projects, OBSERVER, forwarded=True)
 PROJECT_SEARCH = Method("project.search", SearchProject, Passages, OPERATOR, forwarded=True)
 PROJECT_ASK = Method("project.ask", AskProject, Saved, OPERATOR, forwarded=True)
+PLACE_LIST = Method("place.list", Browse, Names, OPERATOR, forwarded=True)
 
 # From a Face to a Mind: teams.
 TEAM_SAVE = Method("team.save", Team, Team, OPERATOR, forwarded=True)
+TEAM_EDIT = Method("team.edit", EditTeam, Team, OPERATOR, forwarded=True)
 TEAM_REMOVE = Method("team.remove", Named, Team, OPERATOR, forwarded=True)
 TEAM_LIST = Method("team.list", Empty, Teams, OBSERVER, forwarded=True)
 TEAM_RUN = Method("team.run", RunTeam, Saved, OPERATOR, forwarded=True)
@@ -329,6 +342,7 @@ AGENT_ASK = Method("agent.ask", AskAgent, Saved, OPERATOR, forwarded=True)
 SCHEDULE_LIST = Method("schedule.list", Empty, Schedules, OBSERVER, forwarded=True)
 SCHEDULE_SHOW = Method("schedule.show", BySchedule, ScheduleDetail, OBSERVER, forwarded=True)
 SCHEDULE_ADD = Method("schedule.add", AddSchedule, ScheduleDetail, OPERATOR, forwarded=True)
+SCHEDULE_EDIT = Method("schedule.edit", EditSchedule, ScheduleDetail, OPERATOR, forwarded=True)
 SCHEDULE_PAUSE = Method("schedule.pause", BySchedule, ScheduleDetail, OPERATOR, forwarded=True)
 SCHEDULE_RESUME = Method("schedule.resume", BySchedule, ScheduleDetail, OPERATOR, forwarded=True)
 SCHEDULE_REMOVE = Method("schedule.remove", BySchedule, ScheduleDetail, OPERATOR, forwarded=True)

@@ -3,7 +3,7 @@
 from attrs import frozen
 
 from meshd_protocol.conversation.requests import Send
-from meshd_protocol.workflows.specs import Project, Team
+from meshd_protocol.workflows.specs import Place, Project, Team
 
 
 @frozen
@@ -18,6 +18,28 @@ class Projects:
     """All of a Mind's projects, by name."""
 
     projects: list[Project]
+
+
+@frozen
+class EditProject:
+    """Saves a project in place of `before`, unless that has changed. With none, it adds one."""
+
+    project: Project
+    before: Project | None = None
+
+
+@frozen
+class Browse:
+    """Asks for the folders within `place`, or with none for the Hands."""
+
+    place: Place | None = None
+
+
+@frozen
+class Names:
+    """The reply to `Browse`."""
+
+    names: list[str]
 
 
 @frozen
@@ -58,6 +80,14 @@ class Teams:
     """All of a Mind's teams, by name."""
 
     teams: list[Team]
+
+
+@frozen
+class EditTeam:
+    """Saves a team in place of `before`, unless that has changed. With none, it adds one."""
+
+    team: Team
+    before: Team | None = None
 
 
 @frozen

@@ -60,6 +60,14 @@ class AddSchedule:
 
 
 @frozen
+class EditSchedule:
+    """Gives a schedule another plan, unless its present one is no longer `before`."""
+
+    plan: Plan
+    before: Plan
+
+
+@frozen
 class BySchedule:
     """A request that names a schedule, and says how much of its past to return."""
 

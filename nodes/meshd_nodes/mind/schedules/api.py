@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import Final
@@ -18,13 +18,13 @@ from meshd_nodes.mind.schedules.clock import Clock
 from meshd_nodes.mind.schedules.commands import rehearse
 from meshd_nodes.mind.schedules.entry import StoredSchedule
 from meshd_nodes.mind.schedules.store import MIGRATIONS, ScheduleStore
-from meshd_nodes.mind.schedules.timing import in_words, next_due
 from meshd_nodes.mind.turns.intake import Intake
 from meshd_nodes.storage.database import Database
+from meshd_nodes.timing import in_words, next_due
 from meshd_protocol import methods, tools
 from meshd_protocol.conversation.state import title_from
 from meshd_protocol.crypto.digests import summary
-from meshd_protocol.errors import Code, MeshError, nearest
+from meshd_protocol.errors import Code, MeshError, changed_elsewhere, nearest
 from meshd_protocol.messages.links import Empty
 from meshd_protocol.messages.runs import Call
 from meshd_protocol.text import one_line, well_formed
@@ -33,6 +33,7 @@ from meshd_protocol.wire.convert import structure, unstructure
 from meshd_protocol.workflows.schedules import (
     AddSchedule,
     BySchedule,
+    EditSchedule,
     Plan,
     Schedule,
     ScheduleDetail,
@@ -61,6 +62,7 @@ class ScheduleApi:
 
     def serve(self, dispatcher: Dispatcher) -> None:
         dispatcher.serve(methods.SCHEDULE_ADD, self.add)
+        dispatcher.serve(methods.SCHEDULE_EDIT, self.edit)
         dispatcher.serve(methods.SCHEDULE_SHOW, self.show)
         dispatcher.serve(methods.SCHEDULE_PAUSE, self.pause)
         dispatcher.serve(methods.SCHEDULE_RESUME, self.resume)
@@ -141,21 +143,31 @@ class ScheduleApi:
     async def add(self, request: AddSchedule, channel: ServerChannel) -> ScheduleDetail:
         if entry := self._added_before(request, channel):
             return await self._detail(entry)
-        plan, hands, warnings = request.plan, [], []
-        if len(canonical(unstructure(plan))) > _LARGEST_PLAN:
-            raise MeshError(Code.TOO_LARGE, "A schedule can hold 64 KiB. Put the rest in a file.")
-        next_due(plan, 0, time.time())
-        if plan.target:
-            hands = self._hands(plan, channel)
-            warnings = await self._rehearse(plan, hands)
-        if plan.ask:
-            conversation = self._intake.check(plan.conversation, plan.mode, plan.model, channel)
-            plan = evolve(plan, ask=well_formed(plan.ask), conversation=conversation)
+        plan, devices, warnings = await self._checked(request.plan, channel)
         if not (entry := self._added_before(request, channel)):  # The Hands took their time.
-            devices, now = [self._node.peers.named(hand.id).id for hand in hands], time.time()
+            now = time.time()
             due = next_due(plan, int(now), now)
             entry = StoredSchedule(request.id, plan, channel.caller.device, devices, int(now), due)
             self._save(entry)
+        return evolve(await self._detail(entry), warnings=warnings)
+
+    async def edit(self, request: EditSchedule, channel: ServerChannel) -> ScheduleDetail:
+        before = request.before
+        name = before.name if self._store.named(before.name) else request.plan.name  # A repeat.
+        entry = self._to_change(name, channel)
+        kept = entry.devices if request.plan.target == entry.plan.target else []
+        plan, devices, warnings = await self._checked(request.plan, channel, kept)
+        entry = self._to_change(name, channel)  # The Hands took their time.
+        if entry.plan != plan:
+            self._require_editable(entry, before, plan)
+            if kept:
+                devices = entry.devices
+            # A command is this device's own, which another's unpairing must not stop.
+            owner = self._own if plan.target else entry.owner
+            entry = evolve(entry.edited(plan, devices, time.time()), owner=owner)
+            same = (plan.args, plan.monitor) == (before.args, before.monitor)
+            self._store.revise(entry, same_command=same)
+            self._clock().changes.announce()
         return evolve(await self._detail(entry), warnings=warnings)
 
     async def show(self, request: BySchedule, channel: ServerChannel) -> ScheduleDetail:
@@ -185,6 +197,42 @@ class ScheduleApi:
         self._store.remove(entry)
         self._clock().forget(entry)
         return evolve(await self._detail(entry), firings=firings)
+
+    async def _checked(
+        self, plan: Plan, channel: ServerChannel, kept: Sequence[str] = ()
+    ) -> tuple[Plan, list[str], list[str]]:
+        """The plan as it is to be stored, its Hands' keys, and warnings. Raises if it cannot fire.
+
+        The keys of `kept` stand for its target, whatever that names by now.
+        """
+        hands, warnings = [], []
+        if len(canonical(unstructure(plan))) > _LARGEST_PLAN:
+            raise MeshError(Code.TOO_LARGE, "A schedule can hold 64 KiB. Put the rest in a file.")
+        next_due(plan, 0, time.time())
+        if plan.target:
+            hands = self._hands(evolve(plan, target=",".join(kept) or plan.target), channel)
+            warnings = await self._rehearse(plan, hands)
+        if plan.ask:
+            conversation = self._intake.check(plan.conversation, plan.mode, plan.model, channel)
+            plan = evolve(plan, ask=well_formed(plan.ask), conversation=conversation)
+        return plan, [self._node.peers.named(hand.id).id for hand in hands], warnings
+
+    def _require_editable(self, entry: StoredSchedule, before: Plan, plan: Plan) -> None:
+        it = f"The schedule {before.name}"
+        if entry.plan != before:
+            raise changed_elsewhere(it)
+        if entry.stopped:
+            raise MeshError(Code.INVALID, f"{it} {entry.stopped} Remove it and add it anew.")
+        if (other := self._store.named(plan.name)) and other.id != entry.id:
+            raise MeshError(Code.CONFLICT, f"Another schedule has the name {plan.name}.")
+        if plan.runs and plan.runs < entry.fired:
+            remedy = f"Allow {entry.fired} or more, or pause it."
+            raise MeshError(Code.INVALID, f"{it} has had more than {plan.runs} firings. {remedy}")
+        retimed = evolve(before, cron=plan.cron, zone=plan.zone, every=plan.every, runs=plan.runs)
+        if entry.firing and evolve(retimed, name=plan.name) != plan:
+            # After a crash an open firing is done again, and must then be the same.
+            remedy = "Save again once that has ended, or pause it and cancel the firing."
+            raise MeshError(Code.BUSY, f"{it} is firing, so only its times can change. {remedy}")
 
     def _added_before(self, request: AddSchedule, channel: ServerChannel) -> StoredSchedule | None:
         """The schedule that this request has already added. Raises if it cannot be added."""

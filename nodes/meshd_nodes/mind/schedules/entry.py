@@ -7,7 +7,7 @@ from typing import Final, Self
 
 from attrs import evolve, frozen
 
-from meshd_nodes.mind.schedules.timing import next_due
+from meshd_nodes.timing import next_due
 from meshd_protocol.workflows.schedules import Firing, Plan, ScheduleState
 
 _SLIGHT: Final = 3 * 3600  # cron, too, takes a larger change of the clock for a correction.
@@ -93,6 +93,15 @@ class StoredSchedule:
     def resumed(self, now: float) -> Self:
         """No longer paused. What fell due during the pause is not made up for."""
         return evolve(self._due_at(next_due(self.plan, self.added, now)), paused=False)
+
+    def edited(self, plan: Plan, devices: list[str], now: float) -> Self:
+        """With another plan. It keeps its next time, unless its times change or had run out."""
+        old, entry = self.plan, evolve(self, plan=plan, devices=devices)
+        if (plan.cron, plan.zone, plan.every) != (old.cron, old.zone, old.every):
+            entry = evolve(entry, added=int(now))
+        elif self.fired != old.runs:
+            return entry
+        return evolve(entry._due_at(next_due(plan, entry.added, now)), former=0)
 
     def without(self, device: str, name: str) -> Self:
         """After `device` was unpaired. It stops if that was its owner or its only Hand."""

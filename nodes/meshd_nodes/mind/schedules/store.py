@@ -66,7 +66,7 @@ class ScheduleStore:
     def save(self, entry: StoredSchedule) -> None:
         self.database.write(
             "INSERT INTO schedules VALUES (?1, ?2, ?3, ?4, ?5)"
-            " ON CONFLICT (id) DO UPDATE SET wakes = ?3, troubled = ?4, record = ?5",
+            " ON CONFLICT (id) DO UPDATE SET name = ?2, wakes = ?3, troubled = ?4, record = ?5",
             *(entry.id, entry.plan.name.casefold(), entry.wakes, bool(entry.problem)),
             encode(entry),
         )
@@ -86,6 +86,13 @@ class ScheduleStore:
             write("DELETE FROM firings WHERE schedule = ? AND number <= ?", id, oldest)
             for device, observation in observations.items():
                 write("REPLACE INTO sights VALUES (?, ?, ?)", id, device, encode(observation))
+
+    def revise(self, entry: StoredSchedule, *, same_command: bool) -> None:
+        """Save an edit. What another command has shown is nothing for a monitor to compare with."""
+        with self.database.transaction():
+            self.save(entry)
+            if not same_command:
+                self.database.write("DELETE FROM sights WHERE schedule = ?", entry.id)
 
     def remove(self, entry: StoredSchedule) -> None:
         self.database.settle("DELETE FROM schedules WHERE id = ?", entry.id)

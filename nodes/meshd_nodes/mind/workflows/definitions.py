@@ -1,9 +1,10 @@
 """The projects and teams that a Mind knows by name."""
 
+from collections.abc import Callable
 from typing import TypeVar
 
 from meshd_nodes.mind.log.store import Store
-from meshd_protocol.errors import Code, MeshError, nearest
+from meshd_protocol.errors import Code, MeshError, changed_elsewhere, nearest
 from meshd_protocol.wire.convert import decode, encode
 from meshd_protocol.workflows.specs import Project, Team
 
@@ -26,15 +27,45 @@ def named(store: Store, kind: type[D], name: str) -> D:
 
 async def save(store: Store, record: D) -> D:
     """Store it in place of any of the same name. It is on the disk when this returns."""
-    row = (type(record).__name__, record.name.lower(), encode(record))
-    store.database.write("INSERT OR REPLACE INTO definitions VALUES (?, ?, ?)", *row)
+    _write(store, record)
+    await store.database.synced()
+    return record
+
+
+async def replace(store: Store, before: D | None, record: D, shown: Callable[[D], D]) -> D:
+    """Store it in place of `before`, which may have another name, and of nothing else.
+
+    A repeat changes nothing. Records are compared as `shown` gives them, with today's names.
+    """
+    kind, name = type(record), record.name.lower()
+    known, word = {e.name.lower(): shown(e) for e in every(store, kind)}, kind.__name__.lower()
+    replaced = known.pop(before.name.lower(), None) if before else None
+    if (replaced or known.get(name)) != record:
+        if name in known:
+            taken = f"Another {word} has the name {record.name}. Edit that one, or choose anew."
+            raise MeshError(Code.CONFLICT, taken)
+        if before and replaced != shown(before):
+            raise changed_elsewhere(f"The {word} {before.name}")
+        with store.database.transaction():
+            if before:
+                _delete(store, kind, before.name)
+            _write(store, record)
     await store.database.synced()
     return record
 
 
 async def remove(store: Store, kind: type[D], name: str) -> D:
     record = named(store, kind, name)
-    sql = "DELETE FROM definitions WHERE kind = ? AND name = ?"
-    store.database.write(sql, kind.__name__, name.lower())
+    _delete(store, kind, name)
     await store.database.synced()
     return record
+
+
+def _write(store: Store, record: D) -> None:
+    row = (type(record).__name__, record.name.lower(), encode(record))
+    store.database.write("INSERT OR REPLACE INTO definitions VALUES (?, ?, ?)", *row)
+
+
+def _delete(store: Store, kind: type[D], name: str) -> None:
+    sql = "DELETE FROM definitions WHERE kind = ? AND name = ?"
+    store.database.write(sql, kind.__name__, name.lower())

@@ -68,7 +68,7 @@ def workflow_table(
     return {
         "plain": Workflow(  # A question in a project, or another workflow's subtask.
             run=in_workspace(run_plain),
-            serve=ProjectApi(peers, store, reader, specs).serve,
+            serve=ProjectApi(peers, store, catalogue, reader, specs).serve,
             resumable=True,
         ),
         "mission": Workflow(

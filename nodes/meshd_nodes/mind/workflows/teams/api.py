@@ -1,6 +1,7 @@
 """The `team.*` methods."""
 
 from collections.abc import Callable
+from functools import partial
 
 from attrs import evolve
 
@@ -14,7 +15,7 @@ from meshd_nodes.mind.workflows.specs import Specs
 from meshd_protocol import methods
 from meshd_protocol.conversation.requests import Saved
 from meshd_protocol.messages.links import Empty
-from meshd_protocol.workflows.projects import Named, RunTeam, Teams
+from meshd_protocol.workflows.projects import EditTeam, Named, RunTeam, Teams
 from meshd_protocol.workflows.specs import Place, Team, WorkflowSpec
 
 
@@ -28,12 +29,18 @@ class TeamApi:
 
     def serve(self, dispatcher: Dispatcher) -> None:
         dispatcher.serve(methods.TEAM_SAVE, self.save)
+        dispatcher.serve(methods.TEAM_EDIT, self.edit)
         dispatcher.serve(methods.TEAM_REMOVE, self.remove)
         dispatcher.serve(methods.TEAM_LIST, self.list)
         dispatcher.serve(methods.TEAM_RUN, self.run)
 
     async def save(self, team: Team, _: ServerChannel) -> Team:
         return await definitions.save(self._store, self._with_devices(team, current))
+
+    async def edit(self, request: EditTeam, _: ServerChannel) -> Team:
+        team = self._with_devices(request.team, current)
+        as_shown = partial(self._with_devices, find=shown)
+        return await definitions.replace(self._store, request.before, team, as_shown)
 
     async def remove(self, request: Named, _: ServerChannel) -> Team:
         return await definitions.remove(self._store, Team, request.name)

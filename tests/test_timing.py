@@ -9,7 +9,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from meshd_nodes.mind.schedules.entry import StoredSchedule
-from meshd_nodes.mind.schedules.timing import next_due
+from meshd_nodes.timing import next_due
 from meshd_protocol.errors import MeshError
 from meshd_protocol.workflows.schedules import Plan
 
