@@ -97,6 +97,7 @@ class ModelCall:
         self._call = call
         self._submitted = submitted
         self._clips = {name: Clip(limit) for name in _STREAMS}
+        self._both = Clip(limit)
         self._decoders = {
             name: codecs.getincrementaldecoder("utf-8")("replace") for name in _STREAMS
         }
@@ -144,6 +145,7 @@ class ModelCall:
                     return True
                 continue
             self._clips[event.stream].add(event.data)
+            self._both.add(event.data)
             if self.on_data:
                 self.on_data(event)
             if self.on_output:
@@ -196,6 +198,8 @@ class ModelCall:
         if err.size:
             stderr = err.text(self._run.id, for_errors, "stderr")
             body = "\n".join(filter(None, (stdout.removesuffix("\n"), "[stderr]", stderr)))
+        if out.size and err.size:
+            facts["interleaved"] = self._both.text("", self._limit)
         return Outcome(state, body, stdout=stdout, stderr=stderr, **facts)
 
 

@@ -31,7 +31,8 @@ class Clip:
     def text(self, id: str, limit: int, stream: str = "", offset: int = 0) -> str:
         """At most about `limit` bytes. A cut is marked, with how to read what is left out.
 
-        `offset` is where this output starts in all that `id` stands for.
+        `offset` is where this output starts in all that `id` stands for. Text for a person has no
+        `id`, and only says how much is left out.
         """
         whole = self._start.decode(errors="replace")
         if self.size <= limit and len(whole.encode()) <= limit:
@@ -39,7 +40,8 @@ class Clip:
         start, end = fitting(self._start, limit // 2), fitting(self._end[::-1], limit // 2)[::-1]
         offset += len(start)
         more = f'{WAY_TO_THE_REST}{id}", offset={offset}{stream and f", stream={stream!r}"})'
-        left_out = f"\n[{self.size - len(start) - len(end)} bytes left out. For them: {more}]\n"
+        way = id and f" For them: {more}"
+        left_out = f"\n[{self.size - len(start) - len(end)} bytes left out.{way}]\n"
         return start.decode(errors="replace") + left_out + end.decode(errors="replace")
 
 
@@ -72,6 +74,7 @@ class Outcome:
     value: Any = None  # The tool's result, as its Hand sent it.
     stdout: str = ""  # A command's output. Of a long one, the start and the end.
     stderr: str = ""
+    interleaved: str = ""  # If it has both, the two in the order in which they came.
     images: tuple[str, ...] = ()  # In base64, until `blocks.with_pictures` takes them.
 
     @classmethod
@@ -89,8 +92,8 @@ class Outcome:
 
     @property
     def output(self) -> str:
-        """What a command printed: stdout, and then stderr."""
-        return "\n".join(filter(None, (self.stdout.removesuffix("\n"), self.stderr)))
+        """What a command printed, as a person would have seen it."""
+        return self.interleaved or self.stdout.removesuffix("\n") or self.stderr
 
     @property
     def standing(self) -> str:
@@ -130,6 +133,7 @@ class Outcome:
             stale=self.stale,
             exit_code=self.exit_code,
             text="\n".join(filter(None, lines)),
+            interleaved=self.interleaved,
             error=error,
             usage=self.usage,
             subtask=self.subtask,

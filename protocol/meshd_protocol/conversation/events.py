@@ -186,6 +186,7 @@ class Result(Progress):
     error: Problem | None = None
     usage: Tokens = NO_TOKENS
     images: list[StoredImage] = Factory(list)
+    interleaved: str = ""  # For people: a command's stdout and stderr in order, if it has both.
 
 
 @frozen(kw_only=True)

@@ -63,8 +63,8 @@ def test_the_order_outlasts_the_run_a_restart_and_a_crash(new_device):
     expected = [b"a\n", b"b\n", b"0\n", b"d\n", b"e\n"]
     for id, last in (("ended", "true"), ("live", "sleep 600")):
         with box.connect() as mesh:
-            args = {"command": line + last, "stdin": "stream"}
-            run = mesh.start("local", "run", args, id=id, detach=True)
+            args = {"command": line + last}
+            run = mesh.start("local", "run", args, id=id, feeds=True, piped=False)
             for end in expected:  # Each step waits until the last has been read.
                 next(each for each in run if isinstance(each, Output) and each.data.endswith(end))
                 run.write(b"\n")

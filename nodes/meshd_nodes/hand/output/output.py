@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Final
 
 from meshd_nodes.changes import Changes
+from meshd_nodes.hand.output.order import Order
 from meshd_nodes.hand.output.screen import Screen
 from meshd_nodes.hand.output.spool import Spool
 from meshd_nodes.hand.output.store import OutputStore
+from meshd_nodes.home import private
 from meshd_protocol.wire.codec import pack, unpack
 from meshd_protocol.wire.splitter import Bytes
 from meshd_protocol.wire.streams import STDERR, STDOUT, WINDOW
@@ -30,6 +33,7 @@ class RunOutput:
     ) -> None:
         self._folder = folder = f"{store.folder}{os.sep}{name}"
         self.spools = {STDOUT: Spool(folder, STDOUT), STDERR: Spool(folder, STDERR)}
+        self.order = Order()
         self.transient = False  # Kept only until it is delivered, and never on disk.
         # For each named reader, the offsets that it has used. "" waits for the first reader.
         self.holds: dict[str, list[int]] = {"": [0, 0]} if held else {}
@@ -38,6 +42,7 @@ class RunOutput:
         self.keeps_up: Callable[[], bool] | None = None
         self.screen = Screen(self.spools[STDOUT]) if terminal else None
         self._name = name
+        self._order_file = f"{folder}{os.sep}order"  # Until the run ends, and the journal has it.
         self._store = store
         self._changes = changes
         self._has_spilled = False
@@ -69,6 +74,8 @@ class RunOutput:
         if len(spool.tail) > _INLINE:
             self._spill(spool)
         spool.tail.append(data)
+        if lane == STDERR:
+            self.order.note_stderr(*self.sizes)
         if self.screen:
             self.screen.read_on()
         self._changes.announce()
@@ -83,9 +90,12 @@ class RunOutput:
 
     def spill(self) -> None:
         """Move what is in memory to the disk."""
-        for spool in self.spools.values():
-            if spool.tail:
-                self._spill(spool)
+        unsaved = [spool for spool in self.spools.values() if spool.tail]
+        for spool in unsaved:
+            self._spill(spool)
+        if unsaved and all(self.sizes) and not self.transient:
+            with suppress(OSError), open(self._order_file, "wb", opener=private) as file:
+                file.write(self.order.pack())
 
     def hold(self, reader: str, offsets: list[int]) -> None:
         """Keep what lies past `offsets`, which the reader goes on to update.
@@ -140,19 +150,23 @@ class RunOutput:
 
     def _for_journal(self) -> bytes:
         tails = [[spool.tail.start, b"".join(spool.tail.chunks)] for spool in self.spools.values()]
-        return pack([tails, self.delivered])
+        return pack([tails, self.delivered, self.order.pack()])
 
     def recover(self, kept: bytes | None, sizes: list[int] | None) -> None:
         """Take up what `close` gave, and the files. `sizes` is None if it was never closed."""
         tails: list[Any] = [[size, b""] for size in sizes] if sizes else [[None, b""]] * 2
         if kept:
-            tails, self.holds[""] = unpack(kept)
+            tails, self.holds[""], *order = unpack(kept)
+            self.order = Order(*order)
+        else:
+            self._recover_order()
         for spool, (start, tail) in zip(self.spools.values(), tails, strict=True):
             spool.recover(start, tail)
 
     def adopt(self, tails: list[bytes], sizes: list[int], holds: dict[str, list[int]]) -> None:
         """Go on with a live run's output. Its `tails` were in the last daemon's memory."""
         self.holds = holds
+        self._recover_order()
         for spool, tail, size in zip(self.spools.values(), tails, sizes, strict=True):
             if size:
                 spool.recover(size - len(tail), tail)
@@ -160,6 +174,10 @@ class RunOutput:
         if on_disk := self._on_disk():
             self._has_spilled = True
             self._store.adopt(self._folder, on_disk)
+
+    def _recover_order(self) -> None:
+        with suppress(OSError), open(self._order_file, "rb") as file:
+            self.order = Order(file.read())
 
     def _on_disk(self) -> int:
         return self.spools[STDOUT].on_disk + self.spools[STDERR].on_disk

@@ -1,6 +1,7 @@
 """One output stream of a run: older bytes in segment files, the newest in memory."""
 
 import os
+import sys
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -88,16 +89,18 @@ class Spool:
                 return True
         return False
 
-    def read(self, offset: int) -> tuple[int, Bytes]:
-        """The first bytes that are kept at or after `offset`, and where they start."""
+    def read(self, offset: int, before: int = sys.maxsize) -> tuple[int, Bytes]:
+        """Where the first bytes start that are kept from `offset` on, and those up to `before`."""
         for start, end in self.segments if offset < self.tail.start else ():
             if offset < end:
-                at = max(offset, start)
+                if (at := max(offset, start)) >= before:
+                    return at, b""
+                size = min(MAX_CHUNK, end - at, before - at)
                 with suppress(OSError), open(self._path(start), "rb", buffering=0) as file:
-                    if data := host.read_at(file.fileno(), min(MAX_CHUNK, end - at), at - start):
+                    if data := host.read_at(file.fileno(), size, at - start):
                         return at, data
         at = max(offset, self.tail.start)
-        return at, self.tail.at(at)[:MAX_CHUNK]
+        return at, self.tail.at(at)[: min(MAX_CHUNK, max(0, before - at))]
 
     def _path(self, start: int) -> str:
         return os.path.join(self._folder, f"{self._lane}.{start}")

@@ -129,19 +129,18 @@ class _Follower:
             self._channel.note(run.status())
 
     def _send_output(self, ends: list[int]) -> bool:
-        """Send what the windows allow. True when all is sent."""
-        has_all = True
-        for lane, sender, end in zip(LANES, self._senders, ends, strict=True):
-            while sender.sent < end and sender.room:
-                # On a slow link, the output of many runs waits in their spools, not in memory.
-                if not self._channel.connection.has_room(self.advance):
-                    return False
-                self._send_chunk(lane, sender)
-            has_all = has_all and sender.sent >= end
-        return has_all
+        """Send what the windows allow, in the order in which it came. True when all is sent."""
+        while due := self._run.output.order.next([each.sent for each in self._senders], ends):
+            lane, before = due
+            sender = self._senders[LANES.index(lane)]
+            # On a slow link, the output of many runs waits in their spools, not in memory.
+            if not (sender.room and self._channel.connection.has_room(self.advance)):
+                return False
+            self._send_chunk(lane, sender, before)
+        return True
 
-    def _send_chunk(self, lane: int, sender: Sender) -> None:
-        sender.send_chunk(*self._run.output.spools[lane].read(sender.sent))
+    def _send_chunk(self, lane: int, sender: Sender, before: int) -> None:
+        sender.send_chunk(*self._run.output.spools[lane].read(sender.sent, before))
 
     def _acknowledge(self, index: int, offset: int) -> None:
         self._senders[index].acknowledge(offset)
@@ -240,8 +239,8 @@ class _ScreenFollower(_Follower):
         if redraw.partial and self._is_writer():
             self._nursery.start_soon(_have_it_drawn_whole, self._run)
 
-    def _send_chunk(self, lane: int, sender: Sender) -> None:
-        offset, data = self._run.output.spools[lane].read(sender.sent)
+    def _send_chunk(self, lane: int, sender: Sender, before: int) -> None:
+        offset, data = self._run.output.spools[lane].read(sender.sent, before)
         sender.send_chunk(offset, data[: min(sender.room, _LONGEST_FRAME)])
         self._paces[LANES.index(lane)].sent(sender.sent, trio.current_time())
 
