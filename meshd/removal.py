@@ -17,7 +17,14 @@ _DATABASES: Final = ("peers", "calls", "journal", "mind", "schedules", "artifact
 _FILES: Final = (
     *("config.toml", "policy.toml", "policy.draft.toml", "model.toml", "keys.toml"),
     *("identity", "proxies.json", "logon-task.xml", "endpoint", "socket", "port", "lock"),
-    *("web-search.json", "notify.json", "meshd.log", "meshd.log.[0-9]", "crash.log"),
+    *(
+        "web-search.json",
+        "notify.json",
+        "transcription.toml",
+        "meshd.log",
+        "meshd.log.[0-9]",
+        "crash.log",
+    ),
     *(f"{name}.db{end}" for name in _DATABASES for end in ("", "-wal", "-shm", "-reserve")),
 )
 _FOLDERS: Final = ("output", "masks", "caches", "chat", "web", "ssh", "trial", "digests", "changes")

@@ -66,6 +66,7 @@ GROUPS: Final = {
         CommandEntry("project", "project", "Name a folder, with its instructions and skills."),
         CommandEntry("team", "team", "Have named agents work on one task."),
         CommandEntry("agent", "agent", "Hand work to a coding agent on a device."),
+        CommandEntry("notes", "notes", "Type or dictate notes, with a running summary."),
         CommandEntry("schedule", "schedule", "Run a command or ask a question at set times."),
     ),
     "This device": (

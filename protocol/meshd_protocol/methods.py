@@ -121,6 +121,7 @@ from meshd_protocol.workflows.artifacts import (
 )
 from meshd_protocol.workflows.candidates import ByCandidate, Diff, Order, Trial, Trials, Try
 from meshd_protocol.workflows.missions import Amend, Mission, Missions, StartMission
+from meshd_protocol.workflows.notes import CatchUp, Dictate
 from meshd_protocol.workflows.projects import (
     AskProject,
     Browse,
@@ -337,6 +338,13 @@ CANDIDATES_LIST = Method("candidates.list", Latest, Trials, OBSERVER, forwarded=
 # From a Face to a Mind: other agents.
 AGENT_LIST = Method("agent.list", Empty, Agents, OBSERVER, forwarded=True)
 AGENT_ASK = Method("agent.ask", AskAgent, Saved, OPERATOR, forwarded=True)
+
+# From a Face to a Mind: live notes.
+NOTES_START = Method("notes.start", Create, Summary, OPERATOR, forwarded=True)
+NOTES_DICTATE = Method("notes.dictate", Dictate, Saved, OPERATOR, forwarded=True)
+NOTES_RESUME = Method("notes.resume", CatchUp, Saved, OPERATOR, forwarded=True)
+NOTES_FIND = Method("notes.find", ByConversation, Summary, OBSERVER, forwarded=True)
+NOTES_LIST = Method("notes.list", Latest, Conversations, OBSERVER, forwarded=True)
 
 # From a Face to a Mind: schedules.
 SCHEDULE_LIST = Method("schedule.list", Empty, Schedules, OBSERVER, forwarded=True)

@@ -175,7 +175,7 @@ def _try_and_save(
             return
         provider, url, name = offer.provider, offer.url, offer.name
     settings = choice.proposed(home, provider, url or "", name or "", alias)
-    session = _ServerSession(home, settings.base_url, key_stdin)
+    session = ServerSession(home, settings.base_url, key_stdin)
     if settings.name == choice.UNNAMED:
         name = _name(session, settings)
         settings = choice.proposed(home, settings.provider, settings.url, name, alias)
@@ -210,7 +210,7 @@ def _price_text(price: "Price") -> str:
     return f"${price.input:g} in, ${price.output:g} out"
 
 
-class _ServerSession:
+class ServerSession:
     """Requests to one server, with a key that is asked for when it is needed."""
 
     def __init__(self, home: Home, url: str, key_stdin: bool) -> None:
@@ -284,7 +284,7 @@ def _offer(home: Home, verb: str) -> Any:
     return None
 
 
-def _name(session: _ServerSession, settings: "ModelSettings") -> str:
+def _name(session: ServerSession, settings: "ModelSettings") -> str:
     """The server's only model, or the one that a person picks."""
     from meshd_nodes.mind.models.discovery import model_names
 

@@ -22,6 +22,7 @@ from meshd_protocol.messages.links import Problem
 from meshd_protocol.messages.runs import Call
 from meshd_protocol.states import shown_state
 from meshd_protocol.text import one_line, size_text
+from meshd_protocol.workflows.notes import Transcribed
 
 _PAGE: Final = 128  # Items are kept in pages, so that an event copies one page and not all.
 _OUTPUT_KEPT: Final = 32 * 1024
@@ -250,6 +251,8 @@ def _updated(view: View, event: Event) -> list[Item]:
     if isinstance(event, events.Delivered):
         said = (view.find(Said, id) for id in event.inputs)
         return [evolve(each, delivered=True) for each in said if each]
+    if isinstance(event, Transcribed) and (dictated := view.find(Said, event.message)):
+        return [evolve(dictated, text=event.text or "[silence]")]
     if not isinstance(event, events.Progress | events.Decided):
         return []
     if not (use := view.find(ToolUse, event.message)):

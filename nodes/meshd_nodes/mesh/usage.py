@@ -18,7 +18,7 @@ from meshd_protocol.messages.storage import DiskUsage, Free, Freeable, StoredPar
 
 # Each part's entries, and what it is. An entry belongs to the first that it matches.
 _PARTS: Final = {
-    "conversations": (["mind.db*"], "Conversations, their images, and the model's notes"),
+    "conversations": (["mind.db*"], "Conversations and notes, with images and dictation"),
     "artifacts": (["artifacts*"], "Files that a model delivered"),
     "output": (["output"], "Long output and results of runs"),
     "undo": (["changes"], "Copies of files, for diff and undo"),

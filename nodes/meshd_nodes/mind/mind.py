@@ -23,7 +23,7 @@ from meshd_nodes.mind.hands.overviews import Overviews
 from meshd_nodes.mind.hands.runs import Runs
 from meshd_nodes.mind.log.registry import ConversationRegistry
 from meshd_nodes.mind.log.store import Store
-from meshd_nodes.mind.models import Models
+from meshd_nodes.mind.models import Models, transcription
 from meshd_nodes.mind.schedules.api import ScheduleApi
 from meshd_nodes.mind.settings import MindSettings
 from meshd_nodes.mind.tools.calls import TurnCalls
@@ -92,8 +92,19 @@ class Mind:
         toolsets.add(BasicTools(store, catalogue, runs).all())
         toolsets.add([SEND_FILE])
         toolsets.add([deliver_tool(peers, artifacts), subtasks.tool, *long_work_tools(store)])
+        transcribe = partial(transcription.transcribe, device.home, model_client)
         workflows |= workflow_table(
-            peers, store, conversations, catalogue, runs, rules, loops, intake, subtasks, nursery
+            peers,
+            store,
+            conversations,
+            catalogue,
+            runs,
+            rules,
+            loops,
+            intake,
+            subtasks,
+            transcribe,
+            nursery,
         )
         for workflow in workflows.values():
             toolsets.add(workflow.tools)

@@ -18,6 +18,7 @@ from meshd_protocol.conversation.requests import (
 )
 
 _TITLE_LENGTH: Final = 80
+_UNDELIVERED: Final = 128  # The latest only, since each checkpoint holds them.
 
 
 @frozen
@@ -117,7 +118,7 @@ def _changes(head: Head, event: Event) -> dict[str, Any]:
         case events.Taken():
             taken = _dequeued(head, id)
             if not any(each.compact for each in head.queue if each.message == id):
-                taken |= {"undelivered": [*head.undelivered, id], "inquiry": None}
+                taken |= {"undelivered": [*head.undelivered, id][-_UNDELIVERED:], "inquiry": None}
             if isinstance(event, events.Started):
                 return {**taken, "turn": id, "state": TurnState.RUNNING, "interrupted": False}
             return taken

@@ -50,7 +50,7 @@ async def compact(
     transcript = "\n\n".join(
         [*let_go, *(_as_transcript(each) for group in old for each in group.messages)]
     )
-    summary, usage = await _summarise(
+    summary, usage = await summarise(
         ask, before.summary if before else "", transcript, window, round(space * _SUMMARY)
     )
     size = (
@@ -95,11 +95,16 @@ def _as_transcript(message: Message) -> str:
     return "\n".join([*lines, *(f"CALL: {call.name} {call.arguments}" for call in message.calls)])
 
 
-async def _summarise(
-    ask: AskModel, summary: str, transcript: str, window: int, longest: int
+async def summarise(
+    ask: AskModel,
+    summary: str,
+    transcript: str,
+    window: int,
+    longest: int,
+    instructions: str = _INSTRUCTIONS,
 ) -> tuple[str, Tokens]:
     """Add the transcript to the summary, in pieces that each fit the window."""
-    system, usage = _INSTRUCTIONS.format(words=max(50, min(1500, longest // 8))), Tokens()
+    system, usage = instructions.format(words=max(50, min(1500, longest // 8))), Tokens()
     rest, piece = transcript.encode(errors="replace"), round(window * BYTES_PER_TOKEN * _PIECE)
     while rest:
         so_far = f"<summary-so-far>\n{summary}\n</summary-so-far>\n" if summary else ""

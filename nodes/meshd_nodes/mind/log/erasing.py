@@ -66,6 +66,7 @@ def drop(store: Store, ids: list[str]) -> None:
             " WHERE conversation = ? AND words IS NOT NULL": each,
             "DELETE FROM events WHERE conversation = ?": each,
             "DELETE FROM images WHERE conversation = ?": each,
+            "DELETE FROM recordings WHERE conversation = ?": each,
             "DELETE FROM last WHERE conversation = ?": each,
             "DELETE FROM conversations WHERE id = ?": each,
         }
@@ -80,9 +81,10 @@ def finish(store: Store, ids: Iterable[str]) -> None:
 
 
 async def sizes(store: Store) -> Counter[str]:
-    """The bytes of each conversation's events and images, with its subtasks'."""
+    """The bytes of each conversation's events, images and recordings, with its subtasks'."""
     found, read = Counter[str](), store.database.read
-    for table, size in (("events", _EVENT_SIZE), ("images", "length(data)")):
+    for table in ("events", "images", "recordings"):
+        size = _EVENT_SIZE if table == "events" else "length(data)"
         sql = f"SELECT conversation, sum({size}) FROM {table} WHERE rowid > ? AND rowid <= ?"
         for start in range(0, read(f"SELECT max(rowid) FROM {table}")[0][0] or 0, _ROWS_AT_ONCE):
             found.update(dict(read(f"{sql} GROUP BY +conversation", start, start + _ROWS_AT_ONCE)))

@@ -73,6 +73,19 @@ MIGRATIONS: Final = [
     CREATE TABLE deleted (id TEXT PRIMARY KEY) WITHOUT ROWID  -- with hashes of their inputs' ids
     """,
     """
+    CREATE TABLE recordings (
+        conversation TEXT NOT NULL,
+        id TEXT NOT NULL,
+        aside INTEGER NOT NULL DEFAULT 0,  -- the server has refused it
+        data BLOB NOT NULL,
+        PRIMARY KEY (conversation, id)
+    );
+    CREATE TRIGGER unrecord AFTER INSERT ON events WHEN new.type = 'transcribed' BEGIN
+        DELETE FROM recordings WHERE conversation = new.conversation AND id = new.message;
+    END;
+    CREATE INDEX summaries ON events (conversation, seq) WHERE type = 'summarised'
+    """,
+    """
     CREATE INDEX spoken ON events (number, conversation) WHERE words IS NOT NULL;
     CREATE TEMP TABLE unspaced AS
         SELECT number FROM events WHERE words IS NOT NULL AND words != spaced(ifnull(words, ''));

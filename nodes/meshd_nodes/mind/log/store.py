@@ -25,9 +25,11 @@ from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import well_formed
 from meshd_protocol.wire.codec import pack, unpack
 from meshd_protocol.wire.convert import decode, encode
+from meshd_protocol.workflows.notes import Transcribed
 from meshd_protocol.workflows.specs import SpecSet, WorkflowSpec
 
 _PAGE: Final = 256
+_SEARCHED: Final = (Input.type, Reply.type, Transcribed.type)
 
 
 class Store:
@@ -68,7 +70,7 @@ class Store:
         """Store an event, and with `with_head` a checkpoint. Only `Conversation` calls this."""
         # New work is refused on a full disk, while there is still room to record how the old ends.
         is_new_work = isinstance(event, Created | Input) or getattr(event, "calls", None)
-        words = event.text if isinstance(event, Input | Reply) and not head.root else ""
+        words = getattr(event, "text", "") if event.type in _SEARCHED and not head.root else ""
         words = spaced(event.title if isinstance(event, TitleSet) else words)
         (self.database.write if is_new_work else self.database.settle)(
             "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",

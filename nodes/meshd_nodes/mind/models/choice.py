@@ -37,7 +37,7 @@ def proposed(
     hosts = {service.url.split("/")[2]: service.provider for service in SERVICES.values()}
     provider = provider or next((hosts[part] for part in url.split("/") if part in hosts), "openai")
     try:
-        settings = ModelSettings(provider, name.strip() or UNNAMED, _tidy(url.strip(), provider))
+        settings = ModelSettings(provider, name.strip() or UNNAMED, tidy(url.strip(), provider))
     except ShapeError as error:
         raise MeshError(Code.USAGE, error.message) from None
     for known in models:
@@ -48,7 +48,7 @@ def proposed(
     return evolve(settings, alias=alias, window=_WINDOWS.get(settings.base_url, settings.window))
 
 
-def _tidy(url: str, provider: Provider) -> str:
+def tidy(url: str, provider: Provider) -> str:
     """The base URL, from a bare address or the URL of one request. Empty for the provider's own."""
     if not url:
         return ""

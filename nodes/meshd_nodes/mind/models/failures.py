@@ -109,7 +109,7 @@ def refusal(
     """
     url = settings.base_url
     whole = json.dumps(body, default=str)[:20_000]
-    said = quoted(_message(body), key)
+    said = quoted(message_in(body), key)
     if status == 401 or _WRONG_KEY.search(whole):  # What the server said may quote a part of it.
         return wrong_key(settings, key)
     if status == 402 or _NO_CREDIT.search(whole):
@@ -167,13 +167,13 @@ def quoted(text: str, key: str) -> str:
     return text if not text or text.endswith((".", "?", "!")) else f"{text}."
 
 
-def _message(body: object) -> str:
+def message_in(body: object) -> str:
     """The words in an error's body. Empty if it has none, or is a web page."""
     match body:
         case [first, *_]:
-            return _message(first)
+            return message_in(first)
         case {"error": inner} | {"message": inner} | {"detail": inner}:
-            return _message(inner)
+            return message_in(inner)
     return body if isinstance(body, str) and not body.lstrip().startswith("<") else ""
 
 

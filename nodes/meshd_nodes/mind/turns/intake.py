@@ -19,7 +19,7 @@ from meshd_nodes.mind.models import Models, ModelSettings
 from meshd_nodes.mind.settings import MindSettings
 from meshd_nodes.mind.turns.attachments import Attachments
 from meshd_nodes.mind.turns.loops import Loops
-from meshd_nodes.mind.turns.workflow import Workflows
+from meshd_nodes.mind.turns.workflow import Workflow, Workflows
 from meshd_protocol.conversation import events
 from meshd_protocol.conversation import requests as asked
 from meshd_protocol.conversation.requests import Mode, Saved, loosens
@@ -119,7 +119,8 @@ class Intake:
                     f"{input.conversation}. Repeat that exactly, or choose a new id.",
                 )
         else:
-            needs_model = compact or (needs_model and self._needs_model(conversation, before))
+            workflow = self._workflow(conversation, before)
+            needs_model = compact or (needs_model and (not workflow or workflow.needs_model))
             input = self._queue(
                 request,
                 conversation,
@@ -181,7 +182,8 @@ class Intake:
         )
         created = events.Created(mode=mode, sender=sender)
         conversation = conversation or self._conversations.create(request.id, created)
-        if not request.scheduled:
+        workflow = self._workflow(conversation, before)
+        if not request.scheduled and (not workflow or workflow.converses):
             self._store.set_last(conversation.id)
         images = keep_images(self._store, conversation.id, request.id, attachments.pictures)
         for event in before:
@@ -190,13 +192,12 @@ class Intake:
         self._loops.wake(conversation)
         return input
 
-    def _needs_model(
+    def _workflow(
         self, conversation: Conversation | None, before: Sequence[events.Event]
-    ) -> bool:
+    ) -> Workflow | None:
         stored = self._store.spec(conversation.id) if conversation else None
         spec = next((event.brief for event in before if isinstance(event, SpecSet)), stored)
-        workflow = self._workflows.get(spec.kind) if spec else None
-        return workflow is None or workflow.needs_model
+        return self._workflows.get(spec.kind) if spec else None
 
     def _model(self, label: str, *, optional: bool) -> ModelSettings | None:
         try:

@@ -36,5 +36,7 @@ def tell_of_end(attention: Attention, store: Store, conversation: Conversation) 
     elif (spec := store.spec(head.id)) and spec.kind == "mission":
         if not head.ready:  # Or it goes on with that input.
             attention.tell(Notice(f"A mission {how}", head.title, "work", {"mission": head.id}))
+    elif spec and spec.kind == "notes":
+        return  # Their turns last as long as the person goes on.
     elif (asked := store.input(head.turn)) and time.time() - asked[0].at >= _LONG_SECONDS:
         attention.tell(Notice(f"A long turn {how}", head.title, "chat", card))

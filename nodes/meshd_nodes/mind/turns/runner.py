@@ -171,7 +171,8 @@ class TurnRunner:
                 raise MeshError(
                     Code.VERSION, f"This meshd has no workflow '{spec.kind:.70}'. Upgrade it."
                 )
-            turn.context.projection.catch_up()  # A review reads the user's words from it.
+            if self._workflows[spec.kind].converses:
+                turn.context.projection.catch_up()  # A review reads the user's words from it.
             await self._workflows[spec.kind].run(turn, spec)
         else:
             await turn.equip()

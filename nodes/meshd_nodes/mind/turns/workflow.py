@@ -31,6 +31,8 @@ class Workflow:
     # Whether `run` keeps nothing outside the log before and between its calls of `converse`, so
     # that after a restart it can begin again. If not, a restart waits for its turn.
     resumable: bool = False
+    # If not, its input is no question: `last` never means it, and no model sees its history.
+    converses: bool = True
 
 
 Workflows = Mapping[str, Workflow]  # By the `kind` of a spec.

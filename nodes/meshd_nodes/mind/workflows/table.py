@@ -23,6 +23,8 @@ from meshd_nodes.mind.workflows.candidates.apply import after_stop
 from meshd_nodes.mind.workflows.candidates.turn import CandidatesTurn
 from meshd_nodes.mind.workflows.mission.api import MissionApi
 from meshd_nodes.mind.workflows.mission.turn import run_mission
+from meshd_nodes.mind.workflows.notes.api import NotesApi
+from meshd_nodes.mind.workflows.notes.turn import NotesTurn, Transcribe, take_queue
 from meshd_nodes.mind.workflows.projects.api import ProjectApi
 from meshd_nodes.mind.workflows.projects.workspace import enter_workspace
 from meshd_nodes.mind.workflows.reader import Reader
@@ -42,6 +44,7 @@ def workflow_table(
     loops: Loops,
     intake: Intake,
     subtasks: Subtasks,
+    transcribe: Transcribe,
     nursery: trio.Nursery,
 ) -> dict[str, Workflow]:
     """Every workflow, by the `kind` in its spec."""
@@ -84,6 +87,14 @@ def workflow_table(
             run=in_workspace(run_candidates),
             serve=CandidatesApi(peers, store, intake, reader, specs).serve,
             after_stop=partial(after_stop, store),
+        ),
+        "notes": Workflow(
+            run=lambda turn, _: NotesTurn(store, transcribe, turn).run(),
+            serve=NotesApi(store, conversations, intake, specs).serve,
+            after_stop=take_queue,
+            needs_model=False,
+            resumable=True,
+            converses=False,
         ),
         "agent": Workflow(
             run=delegation.run,  # An agent reads its folder's AGENTS.md by itself.

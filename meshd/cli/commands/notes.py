@@ -1,0 +1,231 @@
+"""`notes`: typed and dictated notes, with a running summary."""
+
+import hashlib
+import io
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any, BinaryIO
+
+import click
+
+from meshd import connect
+from meshd.cli import workflows
+from meshd.cli.commands.mission import start as start_mission
+from meshd.cli.commands.notes_server import server
+from meshd.cli.options import mind_flag, mind_option
+from meshd.cli.terminal import output
+from meshd.encoding import as_typed
+from meshd_nodes.client.blocking import Mesh
+from meshd_nodes.client.events import Events
+from meshd_nodes.client.recordings import recordings
+from meshd_nodes.client.run import new_id
+from meshd_nodes.face.text import notes as text_of
+from meshd_protocol import methods
+from meshd_protocol.conversation.events import Current
+from meshd_protocol.conversation.requests import ByConversation, Create, Send, StopTurn, Subscribe
+from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.wire.convert import ShapeError, unstructure
+from meshd_protocol.workflows.notes import CatchUp, Dictate, Notebook
+from meshd_protocol.workflows.specs import Latest
+
+
+@click.group()
+@output.json_option
+def notes() -> None:
+    """Type or dictate notes. They are stored at once, and a summary follows them.
+
+    \b
+    meshd notes start Kitchen
+    meshd notes add last Ask about the tiles
+    meshd notes dictate last memo.wav
+    meshd notes show last > kitchen.md
+    """
+
+
+notes.add_command(server)
+
+
+@notes.command()
+@click.argument("title", type=as_typed, nargs=-1)
+@workflows.id_option
+@mind_option
+@output.json_option
+def start(title: tuple[str, ...], id: str | None, mind: str) -> None:
+    """Begin new notes, and print their id."""
+    begun = workflows.send(methods.NOTES_START, Create(id or new_id(), " ".join(title)), mind)
+    output.show({"id": begun.id}, begun.id)
+    if not output.as_json:
+        output.tell(f"To type notes: meshd notes add {begun.id}{mind_flag(mind)}")
+
+
+@notes.command()
+@workflows.id_argument
+@click.argument("text", type=as_typed, nargs=-1)
+@workflows.id_option
+@mind_option
+@output.json_option
+def add(conversation: str, text: tuple[str, ...], id: str | None, mind: str) -> None:
+    """Store a note. Without TEXT, each line of stdin is one, and is stored as it comes."""
+    with connect() as mesh:
+        conversation = _find(mesh, conversation, mind)
+        for note_id, line in zip(_ids(id), [" ".join(text)] if text else _lines(), strict=False):
+            mesh.send_until_answered(methods.MIND_SEND, Send(note_id, line, conversation), mind)
+            output.show({"conversation": conversation, "id": note_id}, "")
+
+
+@notes.command()
+@workflows.id_argument
+@click.argument("file", type=click.File("rb"))
+@click.option("-d", "--detach", is_flag=True, help="Return once the audio is stored.")
+@workflows.id_option
+@mind_option
+@output.json_option
+def dictate(conversation: str, file: BinaryIO, detach: bool, id: str | None, mind: str) -> int:
+    """Store an audio file, or with - stdin, and print its words once it is transcribed."""
+    file = file if file.seekable() else io.BytesIO(file.read())
+    with connect() as mesh:
+        conversation, ids = _find(mesh, conversation, mind), []
+        for note_id, audio in zip(_ids(id), recordings(file), strict=False):
+            try:
+                request = Dictate(note_id, conversation, audio)
+            except ShapeError as error:
+                raise MeshError(Code.INVALID, f"Cannot dictate that file. {error}") from None
+            mesh.send_until_answered(methods.NOTES_DICTATE, request, mind)
+            ids.append(note_id)
+        notebook = _read(mesh, conversation, mind, awaited=() if detach else ids)
+    made = [notebook.notes[each] for each in ids]
+    words = "\n".join(note.text for note in made if note.text)
+    output.show({"conversation": conversation, "notes": unstructure(made)}, words)
+    if detach or not any(note.waits for note in made):
+        return 0
+    _tell_backlog(notebook, mind)
+    return 1
+
+
+@notes.command()
+@workflows.id_argument
+@click.option("-w", "--wait", is_flag=True, help="First let transcripts and summary catch up.")
+@mind_option
+@output.json_option
+def show(conversation: str, wait: bool, mind: str) -> None:
+    """Print the summary and all the notes, as Markdown."""
+    with connect() as mesh:
+        _show(_read(mesh, _find(mesh, conversation, mind), mind, settled=wait), mind)
+
+
+@notes.command()
+@workflows.id_argument
+@mind_option
+@output.json_option
+def stop(conversation: str, mind: str) -> None:
+    """End the requests to the model and the transcription server. Every note stays."""
+    with connect() as mesh:
+        request = StopTurn(_find(mesh, conversation, mind))
+        stopped = mesh.send_until_answered(methods.MIND_STOP, request, mind)
+    output.show(unstructure(stopped), f"To go on: meshd notes resume {stopped.id}{mind_flag(mind)}")
+
+
+@notes.command()
+@workflows.id_argument
+@mind_option
+@output.json_option
+def resume(conversation: str, mind: str) -> int:
+    """Transcribe and summarise what a stop or a failure has left, and print the notes."""
+    with connect() as mesh:
+        request = CatchUp(new_id(), _find(mesh, conversation, mind))
+        mesh.send_until_answered(methods.NOTES_RESUME, request, mind)
+        notebook = _read(mesh, request.conversation, mind, settled=True)
+    _show(notebook, mind)
+    return int(bool(notebook.waiting or notebook.problem))
+
+
+@notes.command("list")
+@click.option("-n", "--limit", type=click.IntRange(1, 999), default=50, help="How many.")
+@mind_option
+@output.json_option
+def list_notes(limit: int, mind: str) -> None:
+    """List the latest notes."""
+    found = workflows.send(methods.NOTES_LIST, Latest(limit + 1), mind).conversations
+    rows = [(each.id, output.moment(each.updated), each.title) for each in found[:limit]]
+    nothing = "No notes yet. To begin some: meshd notes start"
+    text = output.table(("ID", "UPDATED", "TITLE"), rows) if rows else nothing
+    output.show(unstructure(found[:limit]), text)
+    if found[limit:]:
+        output.tell("There are more. To list them, raise --limit.")
+
+
+@click.pass_context
+def _as_mission(context: click.Context, /, conversation: str, **given: Any) -> int:
+    with connect() as mesh:
+        notebook = _read(mesh, _find(mesh, conversation, given["mind"]), given["mind"])
+    if complaint := text_of.unfit_for_mission(notebook):
+        raise MeshError(Code.CONFLICT, complaint)
+    goal = text_of.goal(notebook, " ".join(given.pop("text")))
+    return int(context.invoke(start_mission, text=(goal,), **given))
+
+
+notes.add_command(
+    click.Command(
+        "mission",
+        callback=_as_mission,
+        params=[
+            click.Argument(["conversation"], metavar="ID"),
+            click.Argument(["text"], type=as_typed, nargs=-1),
+            *(each for each in start_mission.params if isinstance(each, click.Option)),
+        ],
+        help="Start a mission to do what the notes ask for, or to do TEXT with them.",
+    )
+)
+
+
+def _find(mesh: Mesh, name: str, mind: str) -> str:
+    """The whole id, so that `last` cannot come to mean other notes halfway."""
+    return mesh.send_until_answered(methods.NOTES_FIND, ByConversation(name), mind).id
+
+
+def _ids(chosen: str | None) -> Iterator[str]:
+    """An id for each note. With the same `--id` they are the same."""
+    id = chosen or new_id()
+    while True:
+        yield id
+        id = hashlib.sha256(id.encode()).hexdigest()[:24]
+
+
+def _lines() -> Iterator[str]:
+    if sys.stdin.isatty():
+        output.tell("Each line is stored as a note. Ctrl-D ends.")
+    return filter(None, (line.decode("utf-8-sig", "replace").strip() for line in sys.stdin.buffer))
+
+
+def _read(
+    mesh: Mesh, id: str, mind: str, *, awaited: Iterable[str] = (), settled: bool = False
+) -> Notebook:
+    """The notes, once those `awaited` have their words, or with `settled` once work has ended."""
+    notebook, is_current = Notebook(), False
+    with Events(mesh, Subscribe(id), mind) as events:
+        for event in events:
+            notebook.add(event)
+            is_current = is_current or isinstance(event, Current)
+            waits = settled or any(each in notebook.waiting for each in awaited)
+            if is_current and not (waits and (notebook.head.in_turn or notebook.head.ready)):
+                break
+    return notebook
+
+
+def _show(notebook: Notebook, mind: str) -> None:
+    facts = {
+        **unstructure(notebook.head.summary()),
+        "summary": notebook.summary,
+        "summarised": notebook.is_summarised,
+        "error": unstructure(notebook.problem),
+        "notes": unstructure([note for note in notebook.notes.values() if text_of.words(note)]),
+    }
+    output.show(facts, lambda: text_of.markdown(notebook))
+    _tell_backlog(notebook, mind)
+
+
+def _tell_backlog(notebook: Notebook, mind: str) -> None:
+    if (left := text_of.backlog(notebook)) and not output.as_json:
+        why = f"\n{notebook.problem.message}" if notebook.problem else ""
+        again = f"\nTo go on: meshd notes resume {notebook.head.id}{mind_flag(mind)}"
+        output.tell(left + why + ("" if notebook.head.in_turn else again))

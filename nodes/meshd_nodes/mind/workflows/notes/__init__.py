@@ -1,0 +1,1 @@
+"""Live notes: typed or dictated, stored at once, and followed by a summary."""

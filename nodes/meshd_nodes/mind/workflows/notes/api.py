@@ -1,0 +1,86 @@
+"""The `notes.*` methods. A typed note is an ordinary `conversation.send`."""
+
+import hashlib
+import time
+
+from attrs import evolve
+
+from meshd_nodes.mesh.rpc.connection import ServerChannel
+from meshd_nodes.mesh.rpc.dispatch import Dispatcher
+from meshd_nodes.mind.log.registry import ConversationRegistry
+from meshd_nodes.mind.log.store import Store
+from meshd_nodes.mind.turns.intake import Intake
+from meshd_nodes.mind.workflows.notes.recordings import Recordings
+from meshd_nodes.mind.workflows.specs import Specs
+from meshd_protocol import methods
+from meshd_protocol.conversation.events import Resumed
+from meshd_protocol.conversation.requests import (
+    ByConversation,
+    Conversations,
+    Create,
+    Saved,
+    Send,
+    Summary,
+)
+from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.workflows.notes import CatchUp, Dictate, Dictated
+from meshd_protocol.workflows.specs import Latest, SpecSet, WorkflowSpec
+
+
+class NotesApi:
+    """Starts and finds notes, and stores dictation. All is on the disk before it is answered."""
+
+    def __init__(
+        self, store: Store, conversations: ConversationRegistry, intake: Intake, specs: Specs
+    ) -> None:
+        self._store = store
+        self._conversations = conversations
+        self._intake = intake
+        self._specs = specs
+
+    def serve(self, dispatcher: Dispatcher) -> None:
+        dispatcher.serve(methods.NOTES_START, self.start)
+        dispatcher.serve(methods.NOTES_DICTATE, self.dictate)
+        dispatcher.serve(methods.NOTES_RESUME, self.resume)
+        dispatcher.serve(methods.NOTES_FIND, self.find)
+        dispatcher.serve(methods.NOTES_LIST, self.list)
+
+    async def start(self, request: Create, channel: ServerChannel) -> Summary:
+        title = request.title.strip() or time.strftime("Notes of %Y-%m-%d %H:%M")
+        conversation = self._intake.create(evolve(request, title=title), channel)
+        if conversation.head.seq == 1:
+            conversation.append(SpecSet(brief=WorkflowSpec("notes")))
+        elif self._store.spec(conversation.id) != WorkflowSpec("notes"):
+            raise MeshError(Code.CONFLICT, f"The id '{request.id}' began another conversation.")
+        await self._store.database.synced()
+        return conversation.head.summary()
+
+    async def dictate(self, request: Dictate, channel: ServerChannel) -> Saved:
+        id, conversation = request.id, self._specs.find(request.conversation, "notes").id
+        recordings = Recordings(self._store, conversation)
+        if not self._store.input(id):
+            recordings.keep(id, request.audio)
+        try:
+            return await self._intake.accept(
+                Send(id, "[dictation]", conversation),
+                channel,
+                before=[Dictated(message=id, hold=request.hold)],
+                terms=hashlib.sha256(request.audio).digest(),
+            )
+        except MeshError:
+            if not self._store.input(id):
+                recordings.remove(id)
+            raise
+
+    async def resume(self, request: CatchUp, channel: ServerChannel) -> Saved:
+        conversation = self._specs.find(request.conversation, "notes").id
+        Recordings(self._store, conversation).bring_back()
+        send = Send(request.id, "[resume]", conversation)
+        return await self._intake.accept(send, channel, before=[Resumed(message=request.id)])
+
+    async def find(self, request: ByConversation, _: ServerChannel) -> Summary:
+        return self._specs.find(request.conversation, "notes").head.summary()
+
+    async def list(self, request: Latest, _: ServerChannel) -> Conversations:
+        found = self._specs.latest("notes", request.limit)
+        return Conversations([self._conversations.head(id).summary() async for id in found])

@@ -1,0 +1,136 @@
+"""Live notes on a Mind, with a scripted model and transcription server."""
+
+import pytest
+
+from meshd_nodes.client.run import new_id
+from meshd_nodes.face.view import ModelAnswer, Said
+from meshd_protocol.conversation.events import read
+from meshd_protocol.errors import MeshError
+from meshd_protocol.workflows.notes import Notebook
+from tests.devices import eventually
+from tests.mind.rig import Mind, Watch
+from tests.mind.workflows.rig import restarted
+from tests.scripted_model import Stall, Status
+from tests.scripted_whisper import ScriptedWhisper, speech
+
+
+@pytest.fixture
+def whisper(mind):
+    with ScriptedWhisper() as server:
+        server.install(mind.device.state)
+        yield server
+    (mind.device.state / "transcription.toml").unlink()
+
+
+def begin(mind):
+    return Watch(mind, mind.mesh.request("notes.start", {"id": new_id()}, mind.name)["id"])
+
+
+def call(watch, method, **body):
+    body = {"id": new_id(), "conversation": watch.id, **body}
+    return watch.mind.mesh.request(f"notes.{method}", body, watch.mind.name)
+
+
+def settled(watch, saved):
+    """The notebook, once the work that follows that input has ended."""
+    watch.until(lambda v: v.head.seq > saved["seq"] and not (v.head.in_turn or v.head.ready))
+    notebook = Notebook()
+    for event in watch.events:
+        notebook.add(read(event))
+    return notebook
+
+
+def texts(notebook):
+    return [note.text for note in notebook.notes.values()]
+
+
+def test_a_burst_is_stored_while_the_model_stalls_and_each_note_is_sent_to_it_once(mind, script):
+    script.script("An answer.", stall := Stall(), "All of them.")
+    other = mind.ask()
+    other.ended()
+    watch, lines = begin(mind), [f"note {n}." for n in range(130)]  # More than a queue holds.
+    watch.say("First.", id=(first := new_id()))
+    assert stall.reached.wait(30)
+    saved = [watch.say(line) for line in lines][-1]
+    watch.say("First.", id=first)
+    stall.release()
+    notebook = settled(watch, saved)
+    assert texts(notebook) == ["First.", *lines]
+    assert (notebook.summary, notebook.is_summarised) == ("All of them.", True)
+    _, _, last = script.requests
+    assert not last.tools
+    assert "Released." in last.said[0]
+    assert "First." not in last.said[0]
+    assert "\n\n".join(lines) in last.said[0]
+    assert watch.view.head.spent.output > 0
+    assert mind.request("turns", conversation="last")["conversation"] == other.id
+    with pytest.raises(MeshError, match="not among"):
+        call(other, "dictate", audio=speech("Astray."))
+
+
+def test_a_stop_closes_both_requests_and_a_resume_finds_all(mind, script, whisper):
+    script.script(thinking := Stall(), "Both.", "Both.")
+    whisper.script(hearing := Stall())
+    watch = begin(mind)
+    call(watch, "dictate", audio=speech("Spoken."))
+    watch.say("Typed.")
+    assert thinking.reached.wait(30)
+    assert hearing.reached.wait(30)
+    watch.request("stop")
+    assert watch.ended()["state"] == "stopped"
+    assert script.requests[0].closed.wait(30)
+    eventually(lambda: whisper.closed)
+    held = settled(watch, call(watch, "dictate", audio=speech("Late."), hold=True))
+    assert (len(held.waiting), len(whisper.requests), len(script.requests)) == (2, 1, 1)
+    notebook = settled(watch, call(watch, "resume"))
+    assert texts(notebook) == ["Spoken.", "Typed.", "Late."]
+    assert notebook.is_summarised
+    assert [each.text for each in watch.items(Said)][:3] == texts(notebook)
+    assert watch.items(ModelAnswer)[-1].text == "Both."
+
+
+def test_failures_lose_nothing_and_a_refused_recording_holds_up_no_other(mind, script, whisper):
+    whisper.script(Status(503), Status(415, "No such format"))
+    watch = begin(mind)
+    notebook = settled(watch, call(watch, "dictate", audio=speech("One.")))
+    assert "(503)" in notebook.problem.message
+    notebook = settled(watch, call(watch, "dictate", audio=speech("Two.")))
+    assert (texts(notebook), notebook.summary) == (["", "Two."], "")
+    assert "No such format" in notebook.problem.message
+    script.otherwise = "Summed up."
+    settled(watch, watch.say("Three."))
+    assert "Two.\n\nThree." in script.requests[-1].said[0]
+    assert len(whisper.requests) == 3
+    notebook = settled(watch, call(watch, "resume"))
+    assert (texts(notebook), notebook.problem) == (["One.", "Two.", "Three."], None)
+    assert "One." in script.requests[-1].said[0]
+
+
+def test_dictation_outlasts_a_crash_with_nothing_set_and_is_found_and_erased(new_device):
+    def on_disk(words):
+        return any(words in file.read_bytes() for file in desk.state.glob("mind.db*"))
+
+    desk = new_device("desk")
+    with Mind(desk) as mind, ScriptedWhisper() as whisper:
+        watch, spoken = begin(mind), {"id": new_id(), "audio": speech("Zebra crossing.")}
+        notebook = settled(watch, saved := call(watch, "dictate", **spoken))
+        assert "meshd notes server" in notebook.problem.message
+        whisper.install(desk.state)
+        whisper.script(stall := Stall())
+        watch.say("Typed.")
+        assert stall.reached.wait(30)
+        watch = restarted(desk, watch)
+        assert call(watch, "dictate", **spoken) == saved
+        with pytest.raises(MeshError, match="other input"):
+            call(watch, "dictate", id=spoken["id"], audio=speech("Else."))
+        notebook = settled(watch, call(watch, "resume"))
+        assert (texts(notebook), notebook.problem) == (["Zebra crossing.", "Typed."], None)
+        assert [m["conversation"] for m in mind.request("search", words="zebra")["matches"]] == [
+            watch.id
+        ]
+        call(watch, "dictate", audio=speech("Quagga " * 50_000), hold=True)
+        assert 350_000 < mind.request("sizes")["largest"][0]["size"] < 400_000
+        assert on_disk(b"Quagga")
+        watch.request("delete")
+        assert not on_disk(b"Quagga")
+        assert not on_disk(b"Zebra")
