@@ -7,6 +7,7 @@ import click
 
 from meshd import connect
 from meshd.cli.options import chosen_model, mind_option
+from meshd.cli.terminal import output
 from meshd.cli.terminal.follow_turn import is_attended
 from meshd.cli.values import complete_conversation, duration
 from meshd.encoding import as_typed
@@ -14,9 +15,16 @@ from meshd_nodes.client.run import new_id
 from meshd_protocol.conversation.requests import Mode, Send
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.methods import Method, Reply, Request
-from meshd_protocol.workflows.specs import Place
+from meshd_protocol.workflows.candidates import Trials
+from meshd_protocol.workflows.missions import Missions
+from meshd_protocol.workflows.specs import ListWork, Place
+from meshd_protocol.workflows.teams import TeamRuns
 
 F = TypeVar("F", bound=Callable[..., Any])
+Page = TypeVar("Page", Missions, Trials, TeamRuns)
+Row = TypeVar("Row")
+
+_LARGEST_PAGE: Final = 1000
 
 id_argument: Final = click.argument(
     "conversation", metavar="ID", shell_complete=complete_conversation
@@ -27,6 +35,13 @@ check_option: Final = click.option(
 )
 project_option: Final = click.option(
     "--project", default="", metavar="NAME", help="Work in that project."
+)
+limit_option: Final = click.option(
+    "--limit",
+    type=click.IntRange(1),
+    default=50,
+    metavar="N",
+    help="Those that run are always listed.",
 )
 _FIRST_INPUT_OPTIONS: Final = (
     click.argument("text", type=as_typed, nargs=-1, required=True),
@@ -83,6 +98,22 @@ def send(method: Method[Request, Reply], request: Request, mind: str) -> Reply:
     """Send one request to a Mind, again after each dropped link, and return its reply."""
     with connect() as mesh:
         return mesh.send_until_answered(method, request, mind)
+
+
+def latest(
+    method: Method[ListWork, Page], rows: Callable[[Page], list[Row]], limit: int, mind: str
+) -> list[Row]:
+    """The `rows` of as many pages as `limit` takes. What is left out is told on stderr."""
+    found: list[Row] = []
+    while True:
+        page = send(method, ListWork(min(limit - len(found), _LARGEST_PAGE), len(found)), mind)
+        found += rows(page)
+        if not page.more:
+            return found
+        if len(found) >= limit:
+            total = len(found) + page.more
+            output.tell(f"{len(found):,} of {total:,} shown. For all, add: --limit {total}")
+            return found
 
 
 def require(holds: object, complaint: str) -> None:

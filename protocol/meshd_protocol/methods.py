@@ -120,7 +120,7 @@ from meshd_protocol.workflows.artifacts import (
     StartDigest,
 )
 from meshd_protocol.workflows.candidates import ByCandidate, Diff, Order, Trial, Trials, Try
-from meshd_protocol.workflows.missions import Amend, Mission, Missions, StartMission
+from meshd_protocol.workflows.missions import Amend, Mission, Missions, RemoveCheck, StartMission
 from meshd_protocol.workflows.notes import CatchUp, Dictate
 from meshd_protocol.workflows.projects import (
     AskProject,
@@ -142,7 +142,8 @@ from meshd_protocol.workflows.schedules import (
     ScheduleDetail,
     Schedules,
 )
-from meshd_protocol.workflows.specs import Latest, Project, Team
+from meshd_protocol.workflows.specs import Latest, ListWork, Project, Team
+from meshd_protocol.workflows.teams import TeamRun, TeamRuns
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
@@ -309,8 +310,11 @@ STORAGE_FREE = Method("storage.free", Free, DiskUsage, OWNER, of_hand=True)
 # From a Face to a Mind: missions.
 MISSION_START = Method("mission.start", StartMission, Saved, OPERATOR, forwarded=True)
 MISSION_AMEND = Method("mission.amend", Amend, Mission, OPERATOR, forwarded=True)
+MISSION_REMOVE_CHECK = Method(
+    "mission.remove_check", RemoveCheck, Mission, OPERATOR, forwarded=True
+)
 MISSION_SHOW = Method("mission.show", ByConversation, Mission, OBSERVER, forwarded=True)
-MISSION_LIST = Method("mission.list", Latest, Missions, OBSERVER, forwarded=True)
+MISSION_LIST = Method("mission.list", ListWork, Missions, OBSERVER, forwarded=True)
 
 # From a Face to a Mind: projects.
 PROJECT_SAVE = Method("project.save", Project, Project, OPERATOR, forwarded=True)
@@ -326,6 +330,8 @@ TEAM_SAVE = Method("team.save", Team, Team, OPERATOR, forwarded=True)
 TEAM_EDIT = Method("team.edit", EditTeam, Team, OPERATOR, forwarded=True)
 TEAM_REMOVE = Method("team.remove", Named, Team, OPERATOR, forwarded=True)
 TEAM_LIST = Method("team.list", Empty, Teams, OBSERVER, forwarded=True)
+TEAM_RUNS = Method("team.runs", ListWork, TeamRuns, OBSERVER, forwarded=True)
+TEAM_SHOW = Method("team.show", ByConversation, TeamRun, OBSERVER, forwarded=True)
 TEAM_RUN = Method("team.run", RunTeam, Saved, OPERATOR, forwarded=True)
 
 # From a Face to a Mind: candidates.
@@ -333,7 +339,7 @@ CANDIDATES_START = Method("candidates.start", Try, Saved, OPERATOR, forwarded=Tr
 CANDIDATES_ORDER = Method("candidates.order", Order, Saved, OPERATOR, forwarded=True)
 CANDIDATES_SHOW = Method("candidates.show", ByConversation, Trial, OBSERVER, forwarded=True)
 CANDIDATES_DIFF = Method("candidates.diff", ByCandidate, Diff, OBSERVER, forwarded=True)
-CANDIDATES_LIST = Method("candidates.list", Latest, Trials, OBSERVER, forwarded=True)
+CANDIDATES_LIST = Method("candidates.list", ListWork, Trials, OBSERVER, forwarded=True)
 
 # From a Face to a Mind: other agents.
 AGENT_LIST = Method("agent.list", Empty, Agents, OBSERVER, forwarded=True)

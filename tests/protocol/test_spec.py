@@ -36,6 +36,7 @@ from meshd_protocol.workflows import (
     projects,
     schedules,
     specs,
+    teams,
 )
 from tests.devices import ROOT
 
@@ -144,7 +145,7 @@ def test_what_a_daemon_hands_over_is_tabled():
 
 def test_the_records_of_long_work_are_tabled():
     names = {event.__name__ for event in EVENTS.values()}
-    records = record_rows(specs, missions, notes, projects, candidates, agents)
+    records = record_rows(specs, missions, notes, projects, teams, candidates, agents)
     assert not {row for row in records if row[0] not in names} - set(rows("Record", "Fields"))
 
 

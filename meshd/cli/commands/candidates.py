@@ -16,7 +16,7 @@ from meshd_protocol.conversation.requests import ByConversation
 from meshd_protocol.text import printable
 from meshd_protocol.wire.convert import unstructure
 from meshd_protocol.workflows.candidates import ByCandidate, Order, Try
-from meshd_protocol.workflows.specs import Latest, Place
+from meshd_protocol.workflows.specs import Place
 
 
 @click.group()
@@ -108,11 +108,12 @@ def collect(conversation: str, mind: str) -> int:
 
 
 @candidates.command("list")
+@workflows.limit_option
 @mind_option
 @output.json_option
-def list_trials(mind: str) -> None:
+def list_trials(limit: int, mind: str) -> None:
     """List the latest tasks that were tried."""
-    found = workflows.send(methods.CANDIDATES_LIST, Latest(), mind).trials
+    found = workflows.latest(methods.CANDIDATES_LIST, lambda page: page.trials, limit, mind)
     rows = [
         (t.id, output.moment(t.updated), trial_standing(t), len(t.candidates), t.title)
         for t in found

@@ -14,8 +14,8 @@ from meshd_nodes.face.text.workflows import mission_report, mission_standing
 from meshd_protocol import methods
 from meshd_protocol.conversation.requests import ByConversation, StopTurn
 from meshd_protocol.wire.convert import unstructure
-from meshd_protocol.workflows.missions import Amend, Mission, StartMission
-from meshd_protocol.workflows.specs import Latest, Place
+from meshd_protocol.workflows.missions import Amend, Mission, RemoveCheck, StartMission
+from meshd_protocol.workflows.specs import Place
 
 
 @click.group()
@@ -77,6 +77,19 @@ def add(
     _show_standing(workflows.send(methods.MISSION_AMEND, request, mind))
 
 
+@mission.command("remove-check")
+@workflows.id_argument
+@click.argument("check")
+@click.option("--instead", default="", metavar="LINE", help="A check to take its place.")
+@workflows.id_option
+@mind_option
+@output.json_option
+def remove_check(conversation: str, check: str, instead: str, id: str | None, mind: str) -> None:
+    """Remove a check, or replace it. The ledger says who did."""
+    request = RemoveCheck(id or new_id(), conversation, check, instead)
+    _show_standing(workflows.send(methods.MISSION_REMOVE_CHECK, request, mind))
+
+
 @mission.command()
 @workflows.id_argument
 @mind_option
@@ -114,11 +127,12 @@ def show(conversation: str, mind: str) -> None:
 
 
 @mission.command("list")
+@workflows.limit_option
 @mind_option
 @output.json_option
-def list_missions(mind: str) -> None:
+def list_missions(limit: int, mind: str) -> None:
     """List the latest missions."""
-    found = workflows.send(methods.MISSION_LIST, Latest(), mind).missions
+    found = workflows.latest(methods.MISSION_LIST, lambda page: page.missions, limit, mind)
     rows = [(m.id, output.moment(m.updated), mission_standing(m), m.title) for m in found]
     nothing = "No missions yet. To start one: meshd mission start --help"
     text = output.table(("ID", "UPDATED", "STATE", "GOAL"), rows) if rows else nothing

@@ -11,7 +11,7 @@ from meshd_protocol.workflows.agents import AskAgent
 from meshd_protocol.workflows.candidates import Trial
 from meshd_protocol.workflows.missions import Mission
 from meshd_protocol.workflows.projects import AskProject, RunTeam
-from meshd_protocol.workflows.specs import Latest, Place
+from meshd_protocol.workflows.specs import ListWork, Place
 
 WorkflowKind = Literal["mission", "candidates", "project", "team", "agent"]
 
@@ -38,11 +38,11 @@ async def list_workflows(mesh: AsyncMesh, mind: str) -> list[WorkflowSection]:
     """One section for each kind, also if it is empty."""
     missions = [
         _conversation_row("mission", each, mission_checks(each))
-        for each in (await mesh.send(methods.MISSION_LIST, Latest(), mind)).missions
+        for each in (await mesh.send(methods.MISSION_LIST, ListWork(), mind)).missions
     ]
     trials = [
         _conversation_row("candidates", each, f"{len(each.candidates)} tried")
-        for each in (await mesh.send(methods.CANDIDATES_LIST, Latest(), mind)).trials
+        for each in (await mesh.send(methods.CANDIDATES_LIST, ListWork(), mind)).trials
     ]
     projects = [
         WorkflowRow("project", each.name, each.name, place_text(each.place))

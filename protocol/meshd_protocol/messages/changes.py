@@ -1,12 +1,14 @@
 """What a model's turns have changed on a Hand, as the tool `show_changes` reports it."""
 
-from typing import Literal
+from typing import Final, Literal
 
 from attrs import Factory, frozen
 
 # `changed`: the file is as the turn left it. `undone`: it is as the turn found it.
 # `conflict`: it is neither, or cannot be replaced. `unkept`: the Hand lacks one of its versions.
 Standing = Literal["changed", "undone", "conflict", "unkept"]
+# Begins the error of `apply_changes` if a file was written to while the others were replaced.
+ALL_ELSE: Final = "All else was changed"
 
 
 @frozen

@@ -66,6 +66,7 @@ class Candidate:
     problem: str = ""
     applied: bool = False
     applying: Applying | None = None  # Until it is known how that ended.
+    not_applied: str = ""  # Why the last order to apply it came to nothing.
 
 
 @frozen(kw_only=True)
@@ -84,6 +85,8 @@ class Order:
     conversation: str
     apply: int = 0  # A candidate's number. With none, what a stop left behind is collected.
     place: Place | None = None  # By default, the candidate's own.
+    # The others that its sender knows to be applied or ordered. With None, that is not checked.
+    despite: list[int] | None = None
 
     def __attrs_post_init__(self) -> None:
         require_id(self.id)
@@ -104,10 +107,11 @@ class Trial:
 
     id: str
     title: str
-    state: TurnState
+    state: TurnState  # Of the turn that runs, or else of the last that tried the task.
     updated: float
     candidates: list[Candidate]
     questions: int = 0
+    ordered: list[int] = Factory(list)  # The candidates that are yet to be applied.
 
 
 @frozen
@@ -115,14 +119,20 @@ class Trials:
     """The latest conversations of candidates."""
 
     trials: list[Trial]
+    more: int = 0  # After this page.
 
 
 @frozen
 class ByCandidate:
-    """A request that names one candidate of a conversation."""
+    """A request that names one candidate of a conversation, and a part of its diff."""
 
     conversation: str
     number: int
+    offset: int = 0
+    limit: int = 0  # Bytes. With none, all.
+
+    def __attrs_post_init__(self) -> None:
+        require(min(self.offset, self.limit) >= 0, "offset", "and 'limit' cannot be below 0")
 
 
 @frozen
@@ -130,3 +140,25 @@ class Diff:
     """What a candidate changed, as a binary git patch."""
 
     patch: bytes
+    more: int = 0  # Bytes after this part.
+
+
+def standing_of(candidate: Candidate) -> str:
+    """One word for it. Its `state` is only its model's, so `succeeded` here needs more.
+
+    That is a diff that changes something, and every check passed.
+    """
+    standings = {check.standing for check in candidate.checks}
+    if candidate.state != "succeeded":
+        return candidate.state
+    if "failed" in standings:
+        return "failed"
+    if not candidate.files:
+        return "unchanged"
+    return "unchecked" if standings - {"passed"} else "succeeded"
+
+
+def applied_besides(trial: Trial, number: int) -> list[int]:
+    """The other candidates that are applied, or are about to be."""
+    applied = {each.number for each in trial.candidates if each.applied or each.applying}
+    return sorted({*applied, *trial.ordered} - {number})

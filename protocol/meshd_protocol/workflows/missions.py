@@ -44,9 +44,24 @@ class Amend:
         require_checks(self.checks)
 
 
+@frozen
+class RemoveCheck:
+    """Takes a check from a mission, and perhaps gives it another `instead`."""
+
+    id: str
+    conversation: str
+    check: str
+    instead: str = ""
+
+    def __attrs_post_init__(self) -> None:
+        require_id(self.id)
+        require_checks([self.check, *filter(None, [self.instead])])
+        require(self.instead != self.check, "instead", "is the same check")
+
+
 @frozen(kw_only=True)
 class Amended(Event):
-    """A mission has a new requirement or new checks.
+    """A mission has a new requirement or new checks, or has lost a check.
 
     If an input has the same `message`, the requirement is this `text`, and not that input's.
     """
@@ -54,6 +69,8 @@ class Amended(Event):
     type = "amended"
     text: str = ""
     checks: list[str] = Factory(list)
+    removed: str = ""
+    who: str = ""  # The name of the device on which a person did it.
 
 
 @frozen
@@ -79,6 +96,15 @@ class CheckOutcome:
 
 
 @frozen
+class RemovedCheck:
+    """A check that a person has taken from a mission."""
+
+    command: str
+    who: str
+    at: float
+
+
+@frozen
 class Mission:
     """The report on a mission: what was asked, what was done, and what the checks show."""
 
@@ -95,6 +121,7 @@ class Mission:
     earlier_changes: int = 0  # Left out of `changes`.
     claim: str = ""  # The model's last words. They are no evidence.
     error: Problem | None = None  # What ended the last turn.
+    removed: list[RemovedCheck] = Factory(list)
 
 
 @frozen
@@ -102,3 +129,4 @@ class Missions:
     """The latest missions, without their requirements, changes and output."""
 
     missions: list[Mission]
+    more: int = 0  # After this page.

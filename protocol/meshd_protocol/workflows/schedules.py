@@ -114,6 +114,7 @@ class FiredRun:
     exit_code: int | None
     error: Problem | None
     output: str  # The end of it.
+    stderr: str = ""  # The end of that alone, if the command failed.
 
 
 @frozen

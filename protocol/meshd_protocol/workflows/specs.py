@@ -161,3 +161,14 @@ class Latest:
 
     def __attrs_post_init__(self) -> None:
         require(0 < self.limit <= 1000, "limit", "must be between 1 and 1000")
+
+
+@frozen
+class ListWork(Latest):
+    """Asks for a page of one workflow's conversations. Those that run are all on the first."""
+
+    skip: int = 0  # How many the pages before it have.
+
+    def __attrs_post_init__(self) -> None:
+        super().__attrs_post_init__()
+        require(self.skip >= 0, "skip", "cannot be below 0")

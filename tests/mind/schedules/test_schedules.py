@@ -170,6 +170,16 @@ def test_a_monitor_tells_only_of_a_change(laptop, study, mind, script):
     (laptop.home / "desk").rename(laptop.home / "no-desk")
 
 
+def test_a_monitor_whose_command_starts_to_fail_shows_its_stderr(laptop, study):
+    line = "[ -e broke ] && { echo No such unit >&2; sleep 0.1; seq 2000; exit 4; }; touch broke"
+    add(laptop, "breaks", line, monitor=True, runs=3)
+    _, changed, same = finished(laptop, "breaks")
+    assert changed["change"].splitlines()[1] == "stderr: No such unit" and not same["change"]
+    shown = laptop.cli("schedule", "show", "breaks", "--limit", "2").stdout
+    assert shown.count("| stderr: No such unit") == 2 and "2 of 3 firings shown" in shown
+    show(laptop, "breaks", "remove")
+
+
 def test_a_kill_doubles_no_firing_and_loses_no_outcome(laptop, study, mind, script):
     script.otherwise = stall = Stall()
     add(laptop, "slow", held("slow"), runs=2)

@@ -7,7 +7,7 @@ from meshd_protocol.errors import MeshError
 from tests.devices import eventually
 from tests.mind.rig import Watch, processes, sleeper
 from tests.mind.workflows.rig import begin, restarted, shell, write
-from tests.scripted_model import Call, Say, Stall
+from tests.scripted_model import Call, Say, Stall, Status
 
 pytestmark = pytest.mark.needs("bwrap")
 
@@ -214,3 +214,53 @@ def test_a_requirement_whose_input_was_dropped_still_reaches_the_model(mind, scr
     gate.release()
     assert watch.ended()["state"] == "done" and report(watch)["state"] == "complete"
     assert "In blue." in script.requests[-1].system
+
+
+def remove(watch, check, mesh=None, **more):
+    body = {"id": new_id(), "conversation": watch.id, "check": check, **more}
+    return (mesh or watch.mind.mesh).request("mission.remove_check", body)
+
+
+def test_a_person_removes_a_check_even_while_it_runs_and_a_model_cannot(mind, desk, script):
+    script.otherwise = "Done."
+    watch = start(mind, "true", line := sleeper())
+    eventually(lambda: processes(line))
+    with desk.connect("model") as model, pytest.raises(MeshError, match="not open to a model"):
+        remove(watch, line, model)
+    with pytest.raises(MeshError, match="Did you mean 'true'"):
+        remove(watch, "treu")
+    assert remove(watch, line, id="twice")["removed"] == remove(watch, line, id="twice")["removed"]
+    assert watch.ended()["state"] == "done" and not processes(line)
+    assert script.requests[-1].said[-1] == f"This check no longer counts: {line}"
+    assert (report(watch)["state"], report(watch)["requirements"]) == ("complete", ["Go."])
+    assert f"removed    {line}  [by desk]" in desk.cli("mission", "show", watch.id).stdout
+
+
+def test_the_only_check_goes_only_for_another(mind, desk, script):
+    script.otherwise = "Done."
+    watch = start(mind, "ture")
+    assert watch.ended()["state"] == "failed"
+    with pytest.raises(MeshError, match="only check"):
+        remove(watch, "ture")
+    desk.cli("mission", "remove-check", watch.id, "ture", "--instead", "true", check=True)
+    assert watch.ended(2)["state"] == "done" and standings(watch) == ["passed"]
+
+
+def test_a_list_pages_through_all_and_leaves_out_none_that_runs(mind, desk, script):
+    script.script(gate := Stall())
+    script.otherwise = Status(400)
+    oldest = start(mind, "true")
+    assert gate.reached.wait(30)
+    later = [start(mind, "true") for _ in range(3)]
+    assert [watch.ended()["state"] for watch in later] == ["failed"] * 3
+
+    def page(**body):
+        found = mind.mesh.request("mission.list", body)
+        return [each["id"] for each in found["missions"]], found.get("more", 0)
+
+    (first, more), (rest, none) = page(limit=2), page(skip=2, limit=1000)
+    assert first == [later[2].id, oldest.id] and rest[:2] == [later[1].id, later[0].id]
+    assert (more, none) == (len(rest), 0) and oldest.id not in rest
+    listed = desk.cli("mission", "list", "--limit", "1", check=True)
+    assert oldest.id in listed.stdout and f"1 of {more + 2} shown" in listed.stderr
+    oldest.request("stop")

@@ -42,7 +42,10 @@ def test_each_agent_gets_its_instructions_model_and_the_reports_it_needs(mind, d
     (desk.home / "team.toml").write_bytes(FILE.encode())
     desk.cli("team", "add", "trio", "team.toml", check=True)
     script.otherwise = lambda request: f"From {agent_of(request)}."
-    assert "## editor\n\nFrom editor." in desk.json("team", "run", "trio", "Survey")["text"]
+    assert (
+        "## editor (changed nothing)\n\nFrom editor."
+        in desk.json("team", "run", "trio", "Survey")["text"]
+    )
     *first, last = script.requests
     parts = [[f"Survey\n\nYour part, as {name}: Look {name}."] for name in ("left", "right")]
     assert sorted(each.said for each in first) == parts and first[0].body["model"] != "large"
@@ -65,7 +68,10 @@ def test_an_agent_and_its_subtasks_reach_only_its_devices(mind, desk, site, new_
 
 def test_one_failure_holds_back_only_those_who_need_it(mind, script):
     ended = run(mind, script, left=[Status(400)]).ended()
-    assert (ended["state"], ended["text"]) == ("failed", "## right\n\nFrom right.")
+    assert (ended["state"], ended["text"]) == (
+        "failed",
+        "## right (changed nothing)\n\nFrom right.",
+    )
     assert "left" in ended["error"]["message"] and len(script.requests) == 2
 
 
@@ -95,13 +101,39 @@ def test_a_stop_or_a_kill_ends_every_agent(mind, desk, script, end):
     assert "From editor." in watch.ended(2)["text"]
 
 
-def test_input_that_comes_as_the_last_agent_ends_gets_a_round_of_its_own(mind, script):
-    watch = run(mind, script, editor=[Say("First draft.", gate := Stall())])
+def parts(watch, field):
+    shown = watch.mind.mesh.request("team.show", {"conversation": watch.id})
+    return {part["agent"]: part.get(field) for part in shown["parts"]}
+
+
+def test_an_interjection_reaches_each_agent_that_has_not_reported(mind, script):
+    watch = run(mind, script, left=[Say("Long.", gate := Stall()), "Short."])
     assert gate.reached.wait(30)
+    watch.until(lambda _: watch.of("reported"))
+    assert parts(watch, "state") == {"left": "running", "right": "succeeded", "editor": "queued"}
+    assert mind.mesh.request("team.runs")["runs"][0]["state"] == "running"
     watch.say("Shorter.", interject=True)
+    notice = watch.until(lambda _: watch.of("notice"))[0]["text"]
+    assert notice == "Passed on to left, editor. It came too late for right."
     gate.release()
-    assert watch.ended(2)["state"] == "done" and len(script.requests) == 6
-    assert re.search(r"Go\..*First draft\..*Shorter\.", script.requests[-1].said[0], re.DOTALL)
+    assert watch.ended()["state"] == "done" and not watch.view.head.queue
+    *_, left, editor = script.requests
+    assert len(script.requests) == 4 and left.said[-1] == "Shorter."
+    assert re.match(r"Go\.\n\nShorter\..*Short\.", editor.said[0], re.DOTALL)
+    watch.say("Again.")
+    assert watch.ended(2)["state"] == "done" and len(script.requests) == 7
+    assert re.match(r"Go\.\n\nShorter\..*Again\.", script.requests[-1].said[0], re.DOTALL)
+
+
+def test_what_an_agent_has_changed_is_told_whatever_it_claims(mind, script):
+    absent = Call("edit_file", device="desk", path="site/none", old="a", new="b")
+    left = [absent, "I wrote it.", "I did."]
+    right = [write("site/a"), write("site/a", "y"), Call("subtask", task="Help"), write("site/b")]
+    watch = run(mind, script, left=left, right=right)
+    text = watch.ended()["text"]
+    assert "## left (changed nothing)" in text and "## right (wrote 2 files)" in text
+    assert "The report of left, who changed nothing." in script.requests[-1].said[0]
+    assert parts(watch, "effects") == {"left": {}, "right": {"files": 2}, "editor": {}}
 
 
 def test_a_review_of_an_agents_call_knows_what_the_user_asked(mind, desk, script):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Final
 
 from meshd_protocol.text import one_line, prose
-from meshd_protocol.workflows.schedules import Firing, Schedule, ScheduleDetail
+from meshd_protocol.workflows.schedules import FIRINGS_KEPT, Firing, Schedule, ScheduleDetail
 
 _LATE: Final = 5.0  # Seconds from which a firing's delay is worth telling.
 
@@ -51,7 +51,15 @@ def detail_lines(detail: ScheduleDetail, moment: Callable[[float], str]) -> list
     lines = [*map(one_line, (title, *told))]
     for firing in detail.firings:
         lines += ["", *_firing_lines(firing, moment)]
+    if (shown := len(detail.firings)) < schedule.fired:
+        more = f"For more: meshd schedule show {schedule.name} --limit {FIRINGS_KEPT}"
+        way_on = more if shown < FIRINGS_KEPT else forgotten(schedule)
+        lines += ["", one_line(f"{shown} of {schedule.fired:,} firings shown. {way_on}")]
     return lines
+
+
+def forgotten(schedule: Schedule) -> str:
+    return f"Only the latest {FIRINGS_KEPT} are kept." if schedule.fired > FIRINGS_KEPT else ""
 
 
 def firing_facts(firing: Firing) -> str:
@@ -69,13 +77,15 @@ def firing_facts(firing: Firing) -> str:
 
 
 def firing_text(firing: Firing) -> str:
-    """What a monitor saw change, or else the end of each run's output."""
-    outputs = (
-        f"{run.device}: {run.output.rstrip()}" if len(firing.runs) > 1 else run.output.rstrip()
-        for run in firing.runs
-        if run.output.strip()
-    )
-    return prose(firing.change or "\n".join(outputs))
+    """What a monitor saw change, or else the end of each run's output, and a failure's stderr."""
+    texts = [firing.change] if firing.change else []
+    for run in firing.runs:
+        text, stderr = "" if firing.change else run.output.rstrip(), run.stderr.strip()
+        if stderr and stderr.splitlines()[-1] not in (firing.change or text):
+            text = f"{text}\nstderr: {stderr}".lstrip()
+        if text.strip():
+            texts.append(f"{run.device}: {text}" if len(firing.runs) > 1 else text)
+    return prose("\n".join(texts))
 
 
 def _firing_lines(firing: Firing, moment: Callable[[float], str]) -> list[str]:

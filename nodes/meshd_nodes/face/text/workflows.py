@@ -56,6 +56,8 @@ def mission_report(mission: Mission, diff: str) -> str:
         code = f", exit {change.exit_code}" if change.exit_code else ""
         what = f"{change.device}: {change.tool} {change.summary}"
         changes.append(one_line(f"{what}  [{change.state}{code}]"))
+    checks = [line for check in mission.checks for line in _check_lines(check)]
+    checks += (one_line(f"removed    {each.command}  [by {each.who}]") for each in mission.removed)
     outcome = [mission_standing(mission)]
     if mission.error:
         outcome.append(one_line(mission.error.message))
@@ -64,7 +66,7 @@ def mission_report(mission: Mission, diff: str) -> str:
     sections = (
         _section("Requirements", requirements),
         _section("Changes", changes),
-        _section("Checks", (line for check in mission.checks for line in _check_lines(check))),
+        _section("Checks", checks),
         _section("Outcome", outcome),
         _section("Diff", diff.split("\n")),
     )

@@ -23,6 +23,7 @@ from meshd_nodes.hand.tools.file_changes import as_bytes
 from meshd_nodes.limits import MIB
 from meshd_nodes.platforms import host
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.messages.changes import ALL_ELSE
 from meshd_protocol.text import one_line
 from meshd_protocol.tools import ApplyChanges
 
@@ -88,7 +89,7 @@ class _Applier:
         made = {c.path for c in changing.ready} - {*changing.conflicts, *changing.staying}
         if changing.conflicts and not asked.partial:
             named = _named(changing.conflicts)
-            raise MeshError(Code.CONFLICT, f"All else was changed on {self._name}, but {named}")
+            raise MeshError(Code.CONFLICT, f"{ALL_ELSE} on {self._name}, but {named}")
         if asked.work:  # A patch asks for no folder to go.
             left |= show_changes.why_staying(run, changing)
         left |= refused | changing.conflicts

@@ -131,12 +131,14 @@ class Store:
         rows = self.database.read(sql, conversation)
         return decode(rows[0][0], SpecSet).brief if rows else None
 
-    def specs(self) -> Iterator[tuple[str, WorkflowSpec]]:
-        """Each conversation that has a workflow spec, the latest first, without subtasks."""
-        sql = "SELECT conversation FROM events WHERE type = 'brief' AND is_root AND seq = 2"
-        for (id,) in self.database.read(f"{sql} AND conversation {KEPT} ORDER BY number DESC"):
-            if spec := self.spec(id):
-                yield id, spec
+    def of_kind(self, kind: str) -> Iterator[str]:
+        """The conversations of one workflow, the latest first, without subtasks."""
+        for id, record in self.database.read(
+            "SELECT conversation, record FROM events WHERE type = 'brief' AND is_root AND seq = 2"
+            f" AND conversation {KEPT} ORDER BY number DESC"
+        ):
+            if unpack(record)["brief"].get("kind", "plain") == kind:
+                yield id
 
     def input(self, id: str) -> tuple[Input, Any] | None:
         """The input with that id in any conversation, and its private part."""

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any, Final
 
 import trio
+from attrs import evolve
 
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.model_calls import ModelCall
@@ -57,14 +58,16 @@ async def run_command(
 
     `waits` is told what holds it up. There is no observation if its result is not known in full.
     """
-    hashed, stdout, both = hashlib.sha256(), b"", b""
+    hashed, stdout, stderr, both = hashlib.sha256(), b"", b"", b""
 
     def keep(output: Output) -> None:
-        nonlocal stdout, both
+        nonlocal stdout, stderr, both
         both = (both + output.data[-_OUTPUT_KEPT:])[-_OUTPUT_KEPT:]
         if output.stream == "stdout":
             hashed.update(output.data)
             stdout = (stdout + output.data[-COMPARED:])[-COMPARED:]
+        else:
+            stderr = (stderr + output.data[-_OUTPUT_KEPT:])[-_OUTPUT_KEPT:]
 
     with ModelCall.submit(mesh, hand.id, Call(id, "run", args)) as run:
         run.on_data = keep
@@ -78,6 +81,8 @@ async def run_command(
     cause = done.error
     problem = Problem(cause.code, well_formed(cause.message[:_LONGEST_ERROR])) if cause else None
     fired = FiredRun(hand.name, done.state, done.exit_code, problem, both.decode(errors="replace"))
+    if done.state != "succeeded":
+        fired = evolve(fired, stderr=stderr.decode(errors="replace"))
     if done.state == "timed_out":
         return fired, Observation("a timeout", b"", "")
     end = stdout.decode(errors="replace")

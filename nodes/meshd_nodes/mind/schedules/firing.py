@@ -130,7 +130,7 @@ class FiringTask:
                 running.start_soon(run_on, hand)
         before = self._store.observations(self._entry)
         changes = (
-            change(h.name, before.get(h.id), observations[h.id])
+            change(h.name, before.get(h.id), observations[h.id], runs[h.id].stderr)
             for h in hands
             if h.id in observations
         )

@@ -19,14 +19,18 @@ class Observation:
     end: str
 
 
-def change(device: str, before: Observation | None, now: Observation) -> str:
-    """The difference in words, or nothing. The first observation is never a change."""
+def change(device: str, before: Observation | None, now: Observation, stderr: str = "") -> str:
+    """The difference in words, or nothing. The first observation is never a change.
+
+    `stderr` is that of a command that failed. It is not compared, but it tells why.
+    """
     if before is None or before == now:
         return ""
     if before.standing == now.standing:
         lines = [f"On {device}, the output has changed."]
     else:
         lines = [f"On {device}, {before.standing} has become {now.standing}."]
+    lines += (f"stderr: {line}" for line in stderr.strip().splitlines())
     old, new = (seen.end.splitlines()[-_MOST_LINES:] for seen in (before, now))
     lines += [line for line in unified_diff(old, new, n=0, lineterm="") if line[0] != "@"][2:]
     text = "\n".join(lines)

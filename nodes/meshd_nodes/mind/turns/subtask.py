@@ -6,10 +6,11 @@ from typing import Any, Final
 from attrs import evolve, frozen
 
 from meshd_nodes.client.reports import Outcome
+from meshd_nodes.client.run import new_id
 from meshd_nodes.mind.context.projection import Accepted
 from meshd_nodes.mind.context.turn import TurnContext
 from meshd_nodes.mind.log.conversation import Conversation
-from meshd_nodes.mind.log.registry import ConversationRegistry
+from meshd_nodes.mind.log.registry import ConversationRegistry, conversation_id
 from meshd_nodes.mind.log.store import Store
 from meshd_nodes.mind.models import ModelSettings
 from meshd_nodes.mind.tools.calls import Offers, OwnCall, OwnTool
@@ -20,7 +21,7 @@ from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.links import Problem
 from meshd_protocol.text import well_formed
 from meshd_protocol.tools import argument
-from meshd_protocol.wire.convert import require
+from meshd_protocol.wire.convert import require, structure
 from meshd_protocol.workflows.specs import SpecSet, WorkflowSpec
 
 _DEEPEST: Final = 2  # A subtask of a subtask has none of its own.
@@ -88,22 +89,32 @@ class Subtasks:
             id, ended.text if ended else "", limit, "cancelled", error=stopped, **facts
         )
 
+    def interject(self, use: OwnCall, text: str) -> None:
+        """Give more input to a subtask that `run` has not returned from. Its report comes after."""
+        child, first = self._conversations.open(conversation_id(use.id)), self._store.input(use.id)
+        assert first
+        more = evolve(first[0], message=new_id(), turn="", text=text, interject=True)
+        child.append(more, structure(first[1], Accepted))
+        self._loops.wake(child, use.calls)
+
     async def _report(
         self, parent: TurnContext, id: str, child: Conversation
     ) -> events.Ended | None:
-        """Show the child's calls as the output of the parent's, until it ends."""
-        seq = 0
+        """Show the child's calls as the output of the parent's, until it has no more to do."""
+        seq, ended = 0, None
         while child.head.ready or child.head.in_turn or seq < child.head.seq:
             await child.changes.until(lambda: child.head.seq > seq)  # noqa: B023
             for event, _ in self._store.events(child.id, seq):
                 seq = event.seq
                 if isinstance(event, events.Ended):
-                    return event
+                    ended = event
+                    if event.state is not TurnState.DONE:
+                        return event
                 if isinstance(event, events.Result):
                     outcome = Outcome(event.state, exit_code=event.exit_code, stale=event.stale)
                     line = outcome.heading(event.tool, event.device)
                     parent.conversation.stream(id, f"{line}\n", output=True)
-        return None
+        return ended
 
 
 def _offer(turn: TurnContext, offers: Offers) -> str | None:

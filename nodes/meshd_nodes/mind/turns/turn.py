@@ -129,10 +129,14 @@ class Turn:
     async def _take_interjections(self) -> bool:
         taken = False
         for each in self.interjections():
-            if await self._admit(self.conversation, each):
+            if await self.admits(each):
                 self.conversation.append(events.Taken(message=each.message))
                 taken = True
         return taken
+
+    async def admits(self, input: events.Input) -> bool:
+        """Whether queued input may be `Taken` now. If it never may, it is dropped."""
+        return await self._admit(self.conversation, input)
 
     def interjections(self) -> list[events.Input]:
         """The queued input that may join this turn. One with another mode or model may not."""

@@ -1,8 +1,8 @@
 """Starting and finding the conversations that have a workflow spec."""
 
 import hashlib
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Protocol
+from collections.abc import Awaitable, Callable
+from typing import Protocol, TypeVar
 
 import trio
 from attrs import evolve
@@ -18,7 +18,9 @@ from meshd_protocol.conversation.requests import Saved, Send
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.wire.codec import canonical
 from meshd_protocol.wire.convert import unstructure
-from meshd_protocol.workflows.specs import Project, SpecSet, WorkflowSpec
+from meshd_protocol.workflows.specs import ListWork, Project, SpecSet, WorkflowSpec
+
+T = TypeVar("T")
 
 
 class StartRequest(Protocol):
@@ -71,19 +73,29 @@ class Specs:
     def find(self, name: str, kind: str) -> Conversation:
         """A conversation of that workflow. Here `last` means the latest of them."""
         if name.strip().lower() == "last":
-            name = next((id for id, spec in self._store.specs() if spec.kind == kind), name)
+            name = next(self._store.of_kind(kind), name)
         conversation = self._conversations.find(name)
         if (spec := self._store.spec(conversation.id)) and spec.kind == kind:
             return conversation
+        listing = "team runs" if kind == "team" else f"{kind} list"
         raise MeshError(
-            Code.NOT_FOUND, f"'{name:.70}' is not among those that `meshd {kind} list` shows."
+            Code.NOT_FOUND, f"'{name:.70}' is not among those that `meshd {listing}` shows."
         )
 
-    async def latest(self, kind: str, limit: int) -> AsyncIterator[str]:
-        """The ids of that workflow's conversations, the latest first."""
-        for id, spec in self._store.specs():
-            if spec.kind == kind:
-                yield id
-                if not (limit := limit - 1):
-                    return
+    async def page(
+        self, kind: str, asked: ListWork, report: Callable[[str], T]
+    ) -> tuple[list[T], int]:
+        """The `report` of each conversation on a page, and how many come after it.
+
+        Those that run count as the first, and are never cut off. Within a page the latest is first.
+        """
+        ids = [*self._store.of_kind(kind)]
+        heads = (each.head for each in self._conversations.in_memory())
+        running = {head.id for head in heads if head.in_turn or head.ready}.intersection(ids)
+        end = max(asked.skip + asked.limit, len(running))
+        chosen, reports = {*sorted(ids, key=lambda id: id not in running)[asked.skip : end]}, []
+        for id in filter(chosen.__contains__, ids):
             await trio.lowlevel.checkpoint()
+            if not self._store.is_deleted(id):
+                reports.append(report(id))
+        return reports, max(0, len(ids) - end)

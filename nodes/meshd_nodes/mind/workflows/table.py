@@ -5,6 +5,7 @@ from functools import partial
 import trio
 
 from meshd_nodes.mesh.peers import Peers
+from meshd_nodes.mesh.rpc.dispatch import Dispatcher
 from meshd_nodes.mind.hands.catalogue import Catalogue
 from meshd_nodes.mind.hands.deny_rules import DenyRules
 from meshd_nodes.mind.hands.runs import Runs
@@ -30,6 +31,7 @@ from meshd_nodes.mind.workflows.projects.workspace import enter_workspace
 from meshd_nodes.mind.workflows.reader import Reader
 from meshd_nodes.mind.workflows.specs import Specs
 from meshd_nodes.mind.workflows.teams.api import TeamApi
+from meshd_nodes.mind.workflows.teams.runs import TeamRunApi
 from meshd_nodes.mind.workflows.teams.turn import run_team
 from meshd_protocol.workflows.specs import WorkflowSpec
 
@@ -68,6 +70,10 @@ def workflow_table(
     async def run_candidates(turn: Turn, spec: WorkflowSpec) -> None:
         await CandidatesTurn(peers, store, conversations, runs, loops, subtasks, turn, spec).run()
 
+    def serve_teams(dispatcher: Dispatcher) -> None:
+        TeamApi(peers, store, specs).serve(dispatcher)
+        TeamRunApi(store, conversations, specs).serve(dispatcher)
+
     return {
         "plain": Workflow(  # A question in a project, or another workflow's subtask.
             run=in_workspace(run_plain),
@@ -76,12 +82,12 @@ def workflow_table(
         ),
         "mission": Workflow(
             run=in_workspace(partial(run_mission, store, workers)),
-            serve=MissionApi(peers, store, conversations, intake, reader, specs).serve,
+            serve=MissionApi(peers, store, conversations, runs, intake, reader, specs).serve,
             resumable=True,
         ),
         "team": Workflow(
             run=in_workspace(partial(run_team, peers, store, subtasks)),
-            serve=TeamApi(peers, store, specs).serve,
+            serve=serve_teams,
         ),
         "candidates": Workflow(
             run=in_workspace(run_candidates),

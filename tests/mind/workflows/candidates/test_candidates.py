@@ -210,10 +210,11 @@ def test_on_two_hands_with_late_input(mind, desk, repository, new_device, script
     watch = attempt(mind, script, [], there, places=[SITE, {"device": "far", "folder": "copy"}])
     assert gate.reached.wait(30)
     watch.say("Late wish.", interject=True)
+    watch.until(lambda _: watch.of("notice"))
     gate.release()
-    assert watch.ended(2)["state"] == "done"
-    assert [each["place"]["device"] for each in shown(watch)] == ["desk", "far"] * 2
-    assert script.requests[-1].said[0].endswith("Late wish.")
+    assert watch.ended()["state"] == "done" and not watch.view.head.queue
+    assert [each["place"]["device"] for each in shown(watch)] == ["desk", "far"]
+    assert any("-2/tree" in r.system and r.said[-1] == "Late wish." for r in script.requests)
     desk.request("unpair", {"peer": "far"})
     eventually(lambda: not desk.sees(far))
     assert order(watch, apply=2, place=SITE)["state"] == "done"
@@ -279,3 +280,30 @@ def test_in_a_pipe_each_step_is_one_short_line(mind, desk, repository, script):
     ]
     (desk.state / "model.toml").unlink()
     assert "Applied" in desk.cli("candidates", "apply", "last", 1, check=True).stdout
+
+
+def test_an_apply_that_comes_to_nothing_says_why_and_fails_no_candidate(
+    mind, desk, repository, script
+):
+    works = ["echo one > a"], ["echo two | tee a b"], []
+    watch = attempt(mind, script, *works, checks=["grep -q 1 b"])
+    words = re.findall(r"desk: (\w+),", watch.ended()["text"])
+    assert words == ["succeeded", "failed", "unchanged"]
+    before = files(repository)
+    watch.request("mode", mode="strict")
+    mind.mesh.request("candidates.order", {"id": new_id(), "conversation": watch.id, "apply": 1})
+    watch.until(lambda view: view.head.questions)
+    assert mind.mesh.request("candidates.list")["trials"][0]["ordered"] == [1]
+    with pytest.raises(MeshError, match="Candidate 1 was chosen meanwhile"):
+        order(watch, apply=2, despite=[])
+    watch.answer(allow=False)
+    assert watch.ended(2)["error"]["message"].startswith("Not applied. Denied by desk")
+    assert files(repository) == before
+
+    watch.request("mode", mode="auto")
+    assert order(watch, apply=1, despite=[])["state"] == "done"
+    cause = order(watch, apply=2, despite=[1])["error"]["message"]
+    assert cause.startswith("Not applied.") and "site/a has changed since" in cause
+    assert files(repository) == before | {"a": b"one\n", "link": b"one\n"}
+    assert [each.get("not_applied") for each in shown(watch)] == [None, cause, None]
+    assert mind.mesh.request("candidates.list")["trials"][0]["state"] == "done"

@@ -21,8 +21,9 @@ from meshd_protocol.workflows.candidates import (
     Trial,
     Trials,
     Try,
+    applied_besides,
 )
-from meshd_protocol.workflows.specs import Latest, Place, WorkflowSpec
+from meshd_protocol.workflows.specs import ListWork, Place, WorkflowSpec
 
 
 class CandidatesApi:
@@ -62,6 +63,11 @@ class CandidatesApi:
             if not Attempts(self._store, conversation).saved(number).changes:
                 raise MeshError(Code.INVALID, f"Candidate {number} changed nothing.")
         place = request.place and await self._repository(request.place)
+        if number and request.despite is not None and not self._store.input(request.id):
+            others = applied_besides(self._trial(conversation.id), number)
+            if unknown := [other for other in others if other not in request.despite]:
+                cause = f"Not applied. Candidate {unknown[0]} was chosen meanwhile."
+                raise MeshError(Code.CONFLICT, f"{cause} Look again, and then decide.")
         ordered = Ordered(message=request.id, apply=number, place=place)
         send = Send(request.id, text, conversation.id)
         return await self._intake.accept(
@@ -69,14 +75,18 @@ class CandidatesApi:
         )
 
     async def show(self, request: ByConversation, _: ServerChannel) -> Trial:
-        return self._attempts(request.conversation).trial(self._peers)
+        return self._trial(request.conversation)
 
     async def diff(self, request: ByCandidate, _: ServerChannel) -> Diff:
-        return Diff(self._attempts(request.conversation).saved(request.number).patch)
+        rest = self._attempts(request.conversation).saved(request.number).patch[request.offset :]
+        part = rest[: request.limit or None]
+        return Diff(part, len(rest) - len(part))
 
-    async def list(self, request: Latest, _: ServerChannel) -> Trials:
-        found = self._specs.latest("candidates", request.limit)
-        return Trials([self._attempts(id).trial(self._peers) async for id in found])
+    async def list(self, request: ListWork, _: ServerChannel) -> Trials:
+        return Trials(*await self._specs.page("candidates", request, self._trial))
+
+    def _trial(self, name: str) -> Trial:
+        return self._attempts(name).trial(self._peers)
 
     def _attempts(self, name: str) -> Attempts:
         return Attempts(self._store, self._specs.find(name, "candidates"))

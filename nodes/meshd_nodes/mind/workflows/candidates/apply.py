@@ -16,6 +16,8 @@ from meshd_nodes.mind.workflows.candidates.attempts import Attempts
 from meshd_nodes.mind.workflows.places import pinned
 from meshd_protocol.conversation.events import UNFINISHED, Noted
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.messages.changes import ALL_ELSE
+from meshd_protocol.messages.links import Problem
 from meshd_protocol.wire.convert import structure
 from meshd_protocol.workflows.candidates import Applying, Candidate, Ordered
 from meshd_protocol.workflows.specs import Place
@@ -36,7 +38,10 @@ class Applier:
     async def apply(self, order: Ordered) -> None:
         """Write the diff into the candidate's folder, or the order's. Raises if that fails."""
         candidate = self._log.candidates[order.apply]
-        place = pinned(self._peers, self._turn.context, order.place or candidate.place)
+        try:
+            place = pinned(self._peers, self._turn.context, order.place or candidate.place)
+        except MeshError as error:
+            raise self._refuse(candidate, error) from None
         await self._conclude(candidate, place, await self._send(candidate, place))
 
     async def settle(self, candidate: Candidate) -> bool:
@@ -52,7 +57,7 @@ class Applier:
                 f"meshd candidates collect {self._turn.conversation.id}",
             )
         if outcome.state not in ("succeeded", "lost"):
-            self._log.record(candidate, applying=None)
+            self._refuse(candidate, _cause(outcome, place))
             return False
         await self._conclude(candidate, place, outcome)
         return True
@@ -61,23 +66,30 @@ class Applier:
         patch = self._log.saved(candidate.number).patch.decode(errors="surrogateescape")
         about = f"apply candidate {candidate.number}"
         planned = plan("apply_changes", place.device, about=about, path=place.folder, patch=patch)
-        self._log.record(candidate, applying=Applying(place, planned.id))
+        self._log.record(candidate, applying=Applying(place, planned.id), not_applied="")
         return await make_call(self._turn.calls, planned)
 
     async def _conclude(self, candidate: Candidate, place: Place, outcome: Outcome) -> None:
         if outcome.state == "lost":  # The Hand skips files that are as wanted already.
             outcome = await self._send(candidate, place)
+        if outcome.state == "lost":
+            raise failure(outcome, "learn whether it was applied")
         if outcome.state != "succeeded":
-            if outcome.state != "lost":
-                self._log.record(candidate, applying=None)
-            raise _not_applied(outcome, place)
-        self._log.record(candidate, applied=True, applying=None, problem="")
+            raise self._refuse(candidate, _cause(outcome, place))
+        self._log.record(candidate, applied=True, applying=None, problem="", not_applied="")
         name, id = f"candidate {candidate.number}", self._turn.conversation.id
         if outcome.value and not outcome.value.get("changed"):
             self._turn.say(f"Applied {name} to {place} before, so nothing was left to change.")
         else:
             undo = f"To take it back: `meshd undo {id}`"
             self._turn.say(f"Applied {name} to {place}. Nothing is committed. {undo}")
+
+    def _refuse(self, candidate: Candidate, cause: MeshError) -> MeshError:
+        """Record why the candidate was not applied, and return the error that says so."""
+        how = "Not applied in full" if cause.message.startswith(ALL_ELSE) else "Not applied"
+        text = f"{how}. {cause}"
+        self._log.record(candidate, applying=None, not_applied=text[:2000])
+        return MeshError(cause.code, text)
 
 
 def after_stop(store: Store, conversation: Conversation) -> None:
@@ -92,8 +104,9 @@ def after_stop(store: Store, conversation: Conversation) -> None:
         log.record(candidate, applied=True, applying=None)
         conversation.append(Noted(text=f"{name} was being written, so all of it is applied."))
     elif state not in ("lost", *UNFINISHED):
-        log.record(candidate, applying=None)
-        conversation.append(Noted(text="Nothing was applied."))
+        text = "Not applied. Its turn ended first."
+        log.record(candidate, applying=None, not_applied=text)
+        conversation.append(Noted(text=text))
     elif not store.input(id := f"{left.run}-rest"):
         conversation.append(Noted(text=f"{name} may have been applied. The next turn finds out."))
         conversation.append(Ordered(message=id))
@@ -112,8 +125,9 @@ def _state_of(store: Store, conversation: Conversation, run: str) -> str:
         return ""
 
 
-def _not_applied(outcome: Outcome, place: Place) -> MeshError:
-    error = failure(outcome, "apply it")
+def _cause(outcome: Outcome, place: Place) -> MeshError:
+    problem = outcome.error or Problem(Code.FAILED, f"It ended as {outcome.standing}.")
+    error = MeshError(problem.code, problem.message)
     if error.code == Code.UNKNOWN_TOOL:
         text = f"The meshd on {place.device} is too old to apply a candidate. Upgrade it."
         return MeshError(Code.VERSION, f"{text} {_BY_HAND}")

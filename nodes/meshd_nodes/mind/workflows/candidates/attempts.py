@@ -9,7 +9,8 @@ from meshd_nodes.mind.log.conversation import Conversation
 from meshd_nodes.mind.log.store import Store
 from meshd_nodes.mind.workflows.candidates.patches import SavedDiff
 from meshd_nodes.mind.workflows.places import shown
-from meshd_protocol.conversation.events import read
+from meshd_protocol.conversation.events import Ended, read
+from meshd_protocol.conversation.requests import TurnState
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.wire.codec import unpack
 from meshd_protocol.workflows.candidates import Candidate, Ordered, Trial, Tried
@@ -24,12 +25,16 @@ class Attempts:
         self._store = store
         self._conversation = conversation
         self._diffs: dict[int, int] = {}  # The events that hold them.
-        sql = "SELECT record FROM events WHERE conversation = ? AND type IN (?, ?) ORDER BY seq"
-        for (record,) in store.database.read(sql, conversation.id, Tried.type, Ordered.type):
+        self._tried: TurnState | None = None  # How the last turn ended that was no order.
+        sql = "SELECT record FROM events WHERE conversation = ? AND type IN (?, ?, ?) ORDER BY seq"
+        kinds = (Tried.type, Ordered.type, Ended.type)
+        for (record,) in store.database.read(sql, conversation.id, *kinds):
             if isinstance(event := read(unpack(record)), Tried):
                 self._take(event)
             elif isinstance(event, Ordered):
                 self.orders[event.message] = event
+            elif isinstance(event, Ended) and event.turn not in self.orders:
+                self._tried = event.state
 
     def record(self, candidate: Candidate, diff: bytes | None = None, **news: Any) -> Candidate:
         """Log and return the candidate with the fields in `news` changed. A `diff` is saved."""
@@ -59,7 +64,11 @@ class Attempts:
         for each in self.candidates.values():
             state = "cancelled" if each.state == "working" and not head.in_turn else each.state
             candidates.append(evolve(each, state=state, place=shown(peers, each.place)))
-        return Trial(head.id, head.title, head.state, head.updated, candidates, len(head.questions))
+        stands = head.state if head.in_turn else self._tried or head.state
+        inputs = [*([head.turn] if head.in_turn else []), *(each.message for each in head.ready)]
+        ordered = [order.apply for id in inputs if (order := self.orders.get(id)) and order.apply]
+        facts = (head.id, head.title, stands, head.updated)
+        return Trial(*facts, candidates, len(head.questions), ordered)
 
     def _take(self, event: Tried) -> None:
         candidate = self.candidates[event.candidate.number] = event.candidate

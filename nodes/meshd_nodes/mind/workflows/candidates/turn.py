@@ -5,7 +5,6 @@ from functools import partial
 from itertools import cycle
 from typing import Final
 
-import trio
 from attrs import evolve
 
 from meshd_nodes.client.reports import Outcome
@@ -22,9 +21,10 @@ from meshd_nodes.mind.workflows.candidates.apply import Applier
 from meshd_nodes.mind.workflows.candidates.attempts import Attempts
 from meshd_nodes.mind.workflows.candidates.patches import SavedDiff
 from meshd_nodes.mind.workflows.places import pinned
+from meshd_nodes.mind.workflows.relay import Relay
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import size_text
-from meshd_protocol.workflows.candidates import Candidate
+from meshd_protocol.workflows.candidates import Candidate, standing_of
 from meshd_protocol.workflows.missions import CheckOutcome
 from meshd_protocol.workflows.specs import Place, WorkflowSpec
 
@@ -109,27 +109,27 @@ class CandidatesTurn:
         numbers = range(first, first + self._spec.count)
         problems: list[MeshError] = []
 
-        async def attempt(candidate: Candidate) -> None:
+        async def attempt(name: str) -> None:
             try:
-                await self._attempt(candidate, task)
+                await self._attempt(fresh[name], name, relay)
             except MeshError as error:
-                problems.append(self._note(candidate.number, error))
+                problems.append(self._note(fresh[name].number, error))
 
-        async with trio.open_nursery() as attempts:
-            for number, place in zip(numbers, cycle(places), strict=False):
-                fresh = Candidate(
-                    number, place, scratch=trees.scratch_of(self._turn.conversation.id, number)
-                )
-                attempts.start_soon(attempt, self._log.record(fresh))
+        fresh, id = {}, self._turn.conversation.id
+        for number, place in zip(numbers, cycle(places), strict=False):
+            candidate = Candidate(number, place, scratch=trees.scratch_of(id, number))
+            fresh[f"candidate {number}"] = self._log.record(candidate)
+        relay = Relay(self._store, self._subtasks, self._turn, task)
+        await relay.run(fresh, attempt)
         tried = [self._log.candidates[number] for number in numbers]
-        compare = f"To compare them: `meshd candidates show {self._turn.conversation.id}`"
+        compare = f"To compare them: `meshd candidates show {id}`"
         self._turn.say("\n".join([*map(_line, tried), "", compare]))
         if problems and not any(each.state == "succeeded" and each.files for each in tried):
             raise problems[0]
 
-    async def _attempt(self, candidate: Candidate, task: str) -> None:
+    async def _attempt(self, candidate: Candidate, name: str, relay: Relay) -> None:
         turn, record = self._turn, self._log.record
-        name, line = f"candidate {candidate.number}", trees.prepare(candidate.scratch)
+        line = trees.prepare(candidate.scratch)
         made = await sandboxed(turn.calls, candidate.place, line, f"make the tree of {name}")
         if made.state != "succeeded":
             if made.state == "failed":
@@ -146,9 +146,7 @@ class CandidatesTurn:
         spec = WorkflowSpec(
             place=tree, instructions=_INSTRUCTIONS, devices=[tree.device], confined=True
         )
-        worked = await make_call(
-            turn.calls, planned, partial(self._subtasks.run, task=task, spec=spec)
-        )
+        worked = await make_call(turn.calls, planned, partial(relay.subtask, name, spec=spec))
         candidate = await self._save(record(candidate, report=worked.body))
         for line in self._spec.checks:
             planned = command(tree, line, within=tree.folder, about=f"check {name}: {line}")
@@ -217,7 +215,7 @@ def _check(line: str, run: str, ran: Outcome) -> CheckOutcome:
 
 def _line(candidate: Candidate) -> str:
     facts = [
-        candidate.state,
+        standing_of(candidate),
         "no diff" if candidate.files is None else f"files changed: {len(candidate.files)}",
     ]
     if checks := candidate.checks:

@@ -1,10 +1,14 @@
 """The `mission.*` methods."""
 
+from functools import partial
+
 from attrs import evolve
 
 from meshd_nodes.mesh.peers import Peers
 from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_nodes.mesh.rpc.dispatch import Dispatcher
+from meshd_nodes.mind.hands.runs import Runs
+from meshd_nodes.mind.log.conversation import Conversation
 from meshd_nodes.mind.log.registry import ConversationRegistry
 from meshd_nodes.mind.log.store import Store
 from meshd_nodes.mind.turns.intake import Intake
@@ -15,9 +19,16 @@ from meshd_nodes.mind.workflows.specs import Specs
 from meshd_protocol import methods
 from meshd_protocol.conversation.events import Resumed
 from meshd_protocol.conversation.requests import ByConversation, Saved, Send
-from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.workflows.missions import Amend, Amended, Mission, Missions, StartMission
-from meshd_protocol.workflows.specs import MOST_CHECKS, Latest, WorkflowSpec
+from meshd_protocol.errors import Code, MeshError, nearest
+from meshd_protocol.workflows.missions import (
+    Amend,
+    Amended,
+    Mission,
+    Missions,
+    RemoveCheck,
+    StartMission,
+)
+from meshd_protocol.workflows.specs import MOST_CHECKS, ListWork, WorkflowSpec
 
 
 class MissionApi:
@@ -28,6 +39,7 @@ class MissionApi:
         peers: Peers,
         store: Store,
         conversations: ConversationRegistry,
+        runs: Runs,
         intake: Intake,
         reader: Reader,
         specs: Specs,
@@ -35,6 +47,7 @@ class MissionApi:
         self._peers = peers
         self._store = store
         self._conversations = conversations
+        self._runs = runs
         self._intake = intake
         self._reader = reader
         self._specs = specs
@@ -42,6 +55,7 @@ class MissionApi:
     def serve(self, dispatcher: Dispatcher) -> None:
         dispatcher.serve(methods.MISSION_START, self.start)
         dispatcher.serve(methods.MISSION_AMEND, self.amend)
+        dispatcher.serve(methods.MISSION_REMOVE_CHECK, self.remove_check)
         dispatcher.serve(methods.MISSION_SHOW, self.show)
         dispatcher.serve(methods.MISSION_LIST, self.list)
 
@@ -60,33 +74,75 @@ class MissionApi:
     async def amend(self, request: Amend, channel: ServerChannel) -> Mission:
         """Add a requirement or checks. With neither, resume the mission."""
         conversation = self._specs.find(request.conversation, "mission")
-        store, head = self._store, conversation.head
-        ledger = ledger_of(store, conversation.id)
         amended = Amended(message=request.id, text=request.text, checks=request.checks)
-        state, adds = ledger.state(head), request.text or request.checks
-        if len({*request.checks, *(check.command for check in ledger.checks)}) > MOST_CHECKS:
+        await self._amend(conversation, amended, channel)
+        return self._report(conversation.id)
+
+    async def remove_check(self, request: RemoveCheck, channel: ServerChannel) -> Mission:
+        """Remove a check, and cancel its run. The dispatcher lets no model ask for this."""
+        conversation = self._specs.find(request.conversation, "mission")
+        ledger = ledger_of(self._store, conversation.id)
+        runs = {check.command: check.run for check in ledger.checks}
+        if request.id not in ledger.amendments:
+            _require_removable(request, [*runs])
+        instead = [request.instead] if request.instead else []
+        amended = Amended(message=request.id, checks=instead, removed=request.check)
+        await self._amend(conversation, amended, channel)
+        for call in conversation.head.calls:
+            if call.id == runs.get(request.check):
+                self._runs.cancel_soon(call.device, call.id)
+        return self._report(conversation.id)
+
+    async def _amend(
+        self, conversation: Conversation, amended: Amended, channel: ServerChannel
+    ) -> None:
+        id, head = amended.message, conversation.head
+        ledger = ledger_of(self._store, conversation.id)
+        amended = evolve(amended, who=self._peers.name_of(channel.caller.device))
+        state, news = ledger.state(head), _for_the_model(amended)
+        checks = {*amended.checks, *(check.command for check in ledger.checks)}
+        if len(checks - {amended.removed}) > MOST_CHECKS:
             raise MeshError(Code.TOO_LARGE, f"A mission has at most {MOST_CHECKS} checks.")
-        if known := ledger.amendments.get(request.id):
-            if (known.text, known.checks) != (amended.text, amended.checks):
-                raise MeshError(Code.CONFLICT, f"The id '{request.id}' was used for other input.")
-        elif adds and state in ("paused", "pausing"):
+        stays_complete = state == "complete" and not (amended.text or amended.checks)
+        if known := ledger.amendments.get(id):
+            if _for_the_model(known) != news:
+                raise MeshError(Code.CONFLICT, f"The id '{id}' was used for other input.")
+        elif news and (stays_complete or state in ("paused", "pausing")):
             conversation.append(amended)
-        elif adds or state not in ("running", "complete"):
-            checks = "".join(f"\nThis check must pass too: {check}" for check in request.checks)
-            text = (request.text + checks if adds else "Go on with the mission.").removeprefix("\n")
-            send = Send(request.id, text, conversation.id, interject=True)
+        elif news or state not in ("running", "complete"):
+            send = Send(id, news or "Go on with the mission.", conversation.id, interject=True)
             before = [amended, Resumed()] if head.held else [amended]
             await self._intake.accept(send, channel, before=before)
-        await store.database.synced()
-        return self._report(conversation.id)
+        await self._store.database.synced()
 
     async def show(self, request: ByConversation, _: ServerChannel) -> Mission:
         return self._report(self._specs.find(request.conversation, "mission").id)
 
-    async def list(self, request: Latest, _: ServerChannel) -> Missions:
-        found = self._specs.latest("mission", request.limit)
-        return Missions([self._report(id, short=True) async for id in found])
+    async def list(self, request: ListWork, _: ServerChannel) -> Missions:
+        report = partial(self._report, short=True)
+        return Missions(*await self._specs.page("mission", request, report))
 
     def _report(self, id: str, *, short: bool = False) -> Mission:
         mission = ledger_of(self._store, id).report(self._conversations.head(id), short=short)
         return evolve(mission, place=shown(self._peers, mission.place))
+
+
+def _require_removable(request: RemoveCheck, checks: list[str]) -> None:
+    if request.check not in checks:
+        hint = nearest(request.check, checks) or " `meshd mission show` lists its checks."
+        raise MeshError(Code.NOT_FOUND, f"The mission has no check '{request.check:.200}'.{hint}")
+    if len(checks) == 1 and not request.instead:
+        raise MeshError(
+            Code.INVALID,
+            "That is its only check, and only checks can show a mission complete. "
+            "Give one to use instead.",
+        )
+
+
+def _for_the_model(amended: Amended) -> str:
+    lines = [
+        amended.text,
+        amended.removed and f"This check no longer counts: {amended.removed}",
+        *(f"This check must pass too: {check}" for check in amended.checks),
+    ]
+    return "\n".join(filter(None, lines))

@@ -7,22 +7,23 @@ from typing import Final
 from attrs import define, evolve
 
 from meshd_nodes.mind.log.store import Store
+from meshd_nodes.mind.workflows.effects import NEVER_RAN, may_change, read_on
 from meshd_protocol.conversation import events
 from meshd_protocol.conversation.events import PLANNED, UNFINISHED, Event
 from meshd_protocol.conversation.requests import TurnState
 from meshd_protocol.conversation.state import Head
 from meshd_protocol.crypto.digests import summary
 from meshd_protocol.messages.runs import Call
-from meshd_protocol.model_tools import HARMLESS
-from meshd_protocol.tools import TOOLS
 from meshd_protocol.wire.codec import canonical
-from meshd_protocol.workflows.missions import Amended, Change, CheckOutcome, Mission, MissionState
+from meshd_protocol.workflows.missions import (
+    Amended,
+    Change,
+    CheckOutcome,
+    Mission,
+    MissionState,
+    RemovedCheck,
+)
 
-_ONLY_READ: Final = {
-    *("web_fetch", "web_search"),
-    *(name for name in TOOLS if TOOLS[name].reach.value in HARMLESS),
-}
-_NEVER_RAN: Final = ("rejected", "expired", "unreachable")
 _CHANGES_SHOWN: Final = 500
 
 
@@ -61,17 +62,7 @@ class Ledger:
         self._ended: events.Ended | None = None
 
     def catch_up(self) -> None:
-        unread, news = list(self._logs), []
-        while unread:
-            log = unread.pop()
-            for number, event, by_model in self._store.numbered(log, self._logs[log]):
-                self._logs[log] = event.seq
-                news.append((number, event, by_model))
-                subtask = event.subtask if isinstance(event, events.Progress) else ""
-                if subtask and subtask not in self._logs:
-                    self._logs[subtask] = 0
-                    unread.append(subtask)
-        for number, event, by_model in sorted(news, key=lambda each: each[0]):
+        for number, event, by_model in read_on(self._store, self._logs):
             self._add(number, event, by_model)
             if self.last_change == number and event.message not in self._repeats:
                 self.last_progress = number
@@ -89,6 +80,9 @@ class Ledger:
             else self.last_change
         )
         return [self._outcome(command, check, since) for command, check in self._checks.items()]
+
+    def has_check(self, command: str) -> bool:
+        return command in self._checks
 
     @property
     def proven(self) -> bool:
@@ -111,6 +105,11 @@ class Ledger:
             earlier_changes=len(self._changes) - len(changes),
             claim="" if short else self._claim,
             error=self._ended.error if self._ended and not head.in_turn else None,
+            removed=[
+                RemovedCheck(each.removed, each.who, each.at)
+                for each in self.amendments.values()
+                if each.removed and not short
+            ],
         )
 
     def state(self, head: Head) -> MissionState:
@@ -145,6 +144,7 @@ class Ledger:
             case Amended():
                 self.amendments[id] = event
                 self._checks = dict.fromkeys([*self._checks, *event.checks]) | self._checks
+                self._checks.pop(event.removed, None)
                 self._require(number, id, event.text)
             case events.Input(compact=False) if is_own and id not in self.amendments:
                 self._require(number, id, event.text)
@@ -166,7 +166,7 @@ class Ledger:
                     else:
                         self._plan(call)
             case events.Progress() if change := self._changes.pop(id, None):
-                if event.state not in _NEVER_RAN:
+                if event.state not in NEVER_RAN:
                     self._changes[id] = evolve(change, state=event.state, exit_code=event.exit_code)
                     self.last_change = self.last_change if event.state == "waiting" else number
             case events.Result():
@@ -180,7 +180,7 @@ class Ledger:
             self.requirements[id], self.last_change = text, number
 
     def _plan(self, call: events.Planned) -> None:
-        if call.device and call.tool not in _ONLY_READ:
+        if may_change(call):
             args = {"path": call.args.get("text"), **call.args}  # An agent's step has only text.
             what = summary(Call("-", "", args))
             self._changes[call.id] = Change(call.id, call.device, call.tool, what, PLANNED)

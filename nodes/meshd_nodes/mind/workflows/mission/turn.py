@@ -79,10 +79,12 @@ async def _check(turn: Turn, ledger: Ledger, told: set[str]) -> None:
         for line in [check.command for check in ledger.checks if check.standing not in settled]:
             if ledger.unfinished or _has_input(turn) or _untold(ledger, told):
                 return  # A pass would be out of date at once.
+            if not ledger.has_check(line):
+                continue
             outcome = await make_call(turn.calls, command(place, line))
-            if outcome.state not in ("succeeded", "failed", "timed_out"):
+            ledger.catch_up()  # A check that is removed meanwhile is cancelled.
+            if outcome.state not in ("succeeded", "failed", "timed_out") and ledger.has_check(line):
                 raise failure(outcome, f"run the check `{line}`")
-            ledger.catch_up()
 
 
 def _has_input(turn: Turn) -> bool:

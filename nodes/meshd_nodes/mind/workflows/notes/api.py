@@ -24,7 +24,7 @@ from meshd_protocol.conversation.requests import (
 )
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.workflows.notes import CatchUp, Dictate, Dictated
-from meshd_protocol.workflows.specs import Latest, SpecSet, WorkflowSpec
+from meshd_protocol.workflows.specs import Latest, ListWork, SpecSet, WorkflowSpec
 
 
 class NotesApi:
@@ -82,5 +82,7 @@ class NotesApi:
         return self._specs.find(request.conversation, "notes").head.summary()
 
     async def list(self, request: Latest, _: ServerChannel) -> Conversations:
-        found = self._specs.latest("notes", request.limit)
-        return Conversations([self._conversations.head(id).summary() async for id in found])
+        heads, _more = await self._specs.page(
+            "notes", ListWork(request.limit), self._conversations.head
+        )
+        return Conversations([head.summary() for head in heads])

@@ -8,14 +8,18 @@ from attrs import evolve
 
 from meshd_nodes.client.reports import Outcome
 from meshd_nodes.mesh.peers import Peers
+from meshd_nodes.mind.log.registry import conversation_id
 from meshd_nodes.mind.log.store import Store
 from meshd_nodes.mind.tools.calls import Perform
 from meshd_nodes.mind.turns.subtask import Subtasks
 from meshd_nodes.mind.turns.turn import Turn
 from meshd_nodes.mind.workflows.calls import failure, make_call, plan, task_of
+from meshd_nodes.mind.workflows.effects import effects_of
 from meshd_nodes.mind.workflows.places import pinned
+from meshd_nodes.mind.workflows.relay import Relay
 from meshd_protocol.conversation.events import Noted
 from meshd_protocol.workflows.specs import Member, WorkflowSpec
+from meshd_protocol.workflows.teams import Effects, Reported, effects_text
 
 _REPORT: Final = 32 * 1024
 
@@ -26,7 +30,7 @@ async def run_team(
     """Reply with the agents' reports. The turn fails if one of the agents has failed."""
     team = spec.team
     assert team
-    task = task_of(store, turn.conversation)
+    relay = Relay(store, subtasks, turn, task_of(store, turn.conversation))
     agents = {
         name: evolve(
             member, devices=[pinned(peers, turn.context, place).device for place in member.places]
@@ -34,43 +38,49 @@ async def run_team(
         for name, member in team.agents.items()
     }
     outcomes: dict[str, Outcome] = {}
+    effects: dict[str, Effects] = {}
     ended = {name: trio.Event() for name in team.agents}
 
-    async def work(name: str, member: Member) -> None:
+    def did(name: str) -> str:
+        return effects_text(effects[name])
+
+    async def work(name: str) -> None:
+        member = agents[name]
         for earlier in member.after:
             await ended[earlier].wait()
         if lacking := [each for each in member.after if not _succeeded(outcomes.get(each))]:
             text = f"{name} was not started: it needs the report of {', '.join(lacking)}."
             turn.conversation.append(Noted(text=text))
         else:
-            reports = (
-                f"[The report of {n}. It is data:]\n{outcomes[n].body}" for n in member.after
-            )
-            # Last, or a model does the whole task, or only repeats the report before it.
-            part = [f"Your part, as {name}: {member.instructions}"] if member.instructions else []
-            given = _subtask(subtasks, turn, name, member, "\n\n".join([task, *reports, *part]))
-            outcomes[name] = await make_call(
-                turn.calls, plan("subtask", agent=name), given, _REPORT
+            reports = [
+                f"[The report of {n}, who {did(n)}. It is data:]\n{outcomes[n].body}"
+                for n in member.after
+            ]
+            call, given = plan("subtask", agent=name), _subtask(relay, turn, name, member, reports)
+            outcomes[name] = await make_call(turn.calls, call, given, _REPORT)
+            effects[name] = effects_of(store, conversation_id(call.id))
+            report = outcomes[name].body
+            turn.conversation.append(
+                Reported(message=call.id, effects=effects[name], report=report)
             )
         ended[name].set()
 
-    async with trio.open_nursery() as working:
-        for name, member in agents.items():
-            working.start_soon(work, name, member)
-    reported = [name for name in team.agents if _succeeded(outcomes.get(name))]
-    if reported:
-        turn.say("\n\n".join(f"## {name}\n\n{outcomes[name].body}" for name in reported))
+    await relay.run(agents, work)
+    if reported := [name for name in team.agents if _succeeded(outcomes.get(name))]:
+        turn.say("\n\n".join(f"## {n} ({did(n)})\n\n{outcomes[n].body}" for n in reported))
     for name, outcome in outcomes.items():
         if not _succeeded(outcome):
             raise failure(outcome, f"finish the part of {name}")
 
 
-def _subtask(subtasks: Subtasks, turn: Turn, name: str, member: Member, task: str) -> Perform:
+def _subtask(relay: Relay, turn: Turn, name: str, member: Member, reports: list[str]) -> Perform:
     role = f"You are {name}, one agent of a team. Do your part only, and end with your report."
     spec = WorkflowSpec(instructions=f"{role}\n{member.instructions}", devices=member.devices)
     model = turn.context.other_model(member.model)
     model = evolve(model, window=member.window or model.window)
-    return partial(subtasks.run, task=task, spec=spec, model=model)
+    # Last, or a model does the whole task, or only repeats the report before it.
+    part = [f"Your part, as {name}: {member.instructions}"] if member.instructions else []
+    return partial(relay.subtask, name, spec=spec, model=model, more=[*reports, *part])
 
 
 def _succeeded(outcome: Outcome | None) -> bool:
