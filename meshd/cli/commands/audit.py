@@ -1,9 +1,7 @@
 """`audit`: the calls that this Hand, or others, were asked to make."""
 
 import time
-from collections.abc import Iterator
 from datetime import datetime
-from typing import Final
 
 import click
 from attrs import evolve
@@ -12,6 +10,7 @@ from meshd import connect
 from meshd.cli.terminal import output
 from meshd.cli.values import complete_peer, complete_target, duration
 from meshd_nodes.client.blocking import Mesh
+from meshd_nodes.face.text.audit import caller, remarks
 from meshd_nodes.face.text.states import word
 from meshd_protocol import methods
 from meshd_protocol.messages.admin import Audit, AuditEntry, AuditQuery, MergeTrails, Trail
@@ -19,8 +18,6 @@ from meshd_protocol.messages.links import LOCAL
 from meshd_protocol.states import State
 from meshd_protocol.text import one_line
 from meshd_protocol.wire.convert import structure, unstructure
-
-_NOTABLE_SKEW: Final = 5.0
 
 
 def _moment(text: str) -> float:
@@ -89,7 +86,7 @@ def audit(
 
     failed = any(trail.error for trail in trails)
     output.show(unstructure(entries), table if entries else "" if failed else "No calls.")
-    for remark in _remarks(trails):
+    for remark in remarks(trails):
         output.tell(f"meshd: {one_line(remark)}")
     return int(failed)
 
@@ -109,24 +106,13 @@ def _merged(mesh: Mesh, on: str, query: AuditQuery) -> tuple[list[AuditEntry], l
     return [entry for page in pages for entry in page], trails
 
 
-def _remarks(trails: list[Trail]) -> Iterator[str]:
-    for trail in trails:
-        if abs(trail.ahead) >= _NOTABLE_SKEW:
-            how = f"{abs(trail.ahead):.0f} s {'ahead' if trail.ahead > 0 else 'behind'}"
-            yield f"The clock of {trail.hand} is {how}. Times are shown by this device's."
-        if trail.error:
-            yield f"Calls on {trail.hand} are missing. {trail.error.message}"
-    if names := ", ".join(trail.hand for trail in trails if trail.only_own):
-        yield f"Only this device's calls are shown for {names}, where it is not an approver."
-
-
 def _row(entry: AuditEntry) -> tuple[str, ...]:
     detail = entry.error.code if entry.error else entry.exit_code
     return (
         output.moment(entry.created),
         entry.hand,
         entry.id,
-        f"{entry.peer} (model)" if entry.origin == "model" else entry.peer,
+        caller(entry.peer, entry.origin),
         word(entry.state) + (f" ({detail})" if detail and detail != entry.state else ""),
         entry.approved_by or "",
         f"{entry.tool} {entry.summary}",

@@ -38,7 +38,7 @@ def jobs(id: str | None, limit: int, here: bool) -> None:
         found = [*map(_flat, mesh.request("call.list", {"id": id or "", "limit": limit})["jobs"])]
     rows = (
         (
-            *(job["id"], job["peer"], word(job["state"])),
+            *(job["id"], job.get("former_name") or job["peer"], word(job["state"])),
             "" if job["exit_code"] is None else job["exit_code"],
             output.moment(job["created"]),
             _what(job),

@@ -21,6 +21,7 @@ MIGRATIONS: Final = [
     CREATE TABLE tokens (id TEXT PRIMARY KEY, record BLOB NOT NULL);       -- yet to be used
     CREATE TABLE newcomers (id TEXT PRIMARY KEY, record BLOB NOT NULL)     -- wait for the owner
     """,
+    "CREATE TABLE unpaired (id TEXT PRIMARY KEY, name TEXT NOT NULL)",  # For the audit trail.
 ]
 INVITED: Final = "invitation"
 _ADDRESSES_KEPT: Final = 12
@@ -79,6 +80,7 @@ class Peers:
         self.own = Peer(own_id, own_name, b"", former_keys=[*former_keys])
         stored = database.load(lambda row: decode(row[0], Peer), "SELECT record FROM peers")
         self._by_id = {peer.id: peer for peer in stored}
+        self._unpaired: dict[str, str] = dict(database.load(tuple, "SELECT id, name FROM unpaired"))
 
     def __iter__(self) -> Iterator[Peer]:
         return iter(list(self._by_id.values()))
@@ -102,6 +104,23 @@ class Peers:
         """A name to show: the device's label, or the start of its id if it is not paired."""
         peer = self.with_key(id)
         return peer.name if peer else id[:12]
+
+    def former_name(self, id: str) -> str:
+        """Such as `pi (unpaired)`, for a device that was paired and no longer is. Else empty."""
+        name = not self.with_key(id) and self._unpaired.get(id)
+        return f"{name} (unpaired)" if name else ""
+
+    def ever_named(self, name: str) -> list[str]:
+        """The ids of the device with that name, or else of unpaired ones. Raises as `named`."""
+        try:
+            peer = self.named(name)
+        except MeshError:
+            wanted = name.casefold().removesuffix(" (unpaired)")
+            had = [id for id, former in self._unpaired.items() if former.casefold() == wanted]
+            if ids := [id for id in had if not self.with_key(id)]:
+                return ids
+            raise
+        return [peer.id, *peer.former_keys]
 
     def target_name(self, id: str) -> str:
         """A name that `named` takes back to this device, whatever its peers are called."""
@@ -192,13 +211,22 @@ class Peers:
         with self._database.transaction():
             self._database.write("DELETE FROM peers WHERE id = ?", id)
             self._database.write("REPLACE INTO peers VALUES (?, ?)", peer.id, encode(peer))
+            if (old := self._by_id[id]) is not peer:
+                self._keep_name(old)
         del self._by_id[id]
         self._by_id[peer.id] = peer
 
     async def remove(self, peer: Peer) -> None:
         self._database.settle("DELETE FROM peers WHERE id = ?", peer.id)
         self._by_id.pop(peer.id, None)
+        with suppress(MeshError):  # A full disk must not hold up an unpairing.
+            self._keep_name(peer)
         await self._database.synced()
+
+    def _keep_name(self, peer: Peer) -> None:
+        for id in (peer.id, *peer.former_keys):
+            self._unpaired[id] = peer.name
+            self._database.write("REPLACE INTO unpaired VALUES (?, ?)", id, peer.name)
 
     def _group(self, tag: str) -> list[Peer]:
         group = self.hands() if tag == "all" else [peer for peer in self if tag in peer.tags]

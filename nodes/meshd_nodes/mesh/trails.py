@@ -45,6 +45,8 @@ class TrailMerger:
             with suppress(MeshError):
                 query = evolve(query, peer=self._peers.named(query.peer).id)
         hands = self._peers.targets(request.on)
+        if len(hands) > 1:  # Each Hand has its own numbers.
+            query = evolve(query, before=None)
         readers = [_Reader(hand, self._links, query) for hand in hands]
         async with trio.open_nursery() as asking:
             for reader in readers:
@@ -93,7 +95,7 @@ class _Reader:
         ahead = 0.0 if sent <= theirs <= received else theirs - (sent + received) / 2
         self.trail = evolve(self.trail, ahead=ahead)
         since, until = (_moved(each, ahead) for each in (self._query.since, self._query.until))
-        self._query = evolve(self._query, since=since, until=until, before=None)
+        self._query = evolve(self._query, since=since, until=until)
         await self.read_on(self._query.limit)
 
     async def read_on(self, wanted: int) -> None:

@@ -338,6 +338,7 @@ class HandRun:
     summary: str
     state: State
     created: float | None
+    number: int | None = None  # Of its entry in the audit trail.
 
 
 @frozen

@@ -221,6 +221,7 @@ class Job:
     summary: str
     created: float
     status: Status
+    former_name: str = ""  # If `peer` is no longer paired, and so is only the start of an id.
 
 
 @frozen

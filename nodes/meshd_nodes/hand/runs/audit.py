@@ -44,9 +44,9 @@ class AuditApi:
         viewer, name = channel.caller.device, query.peer.casefold()
         grant = await self._grant(viewer)
         if grant.approver:
-            entries = await self._find(query, self._caller(query.peer))
+            entries = await self._find(query, self._callers(query.peer))
         elif viewer.startswith(name) or name == self._peers.name_of(viewer).casefold():
-            entries = await self._find(query, viewer)
+            entries = await self._find(query, [viewer])
         else:
             entries = []  # An error would tell which names this Hand knows.
         if grant.access != "admin":
@@ -60,22 +60,23 @@ class AuditApi:
             return await self._policy.of(viewer)
         return Grant()
 
-    def _caller(self, name: str) -> str:
-        """The id, or the start of it, that a query's `peer` stands for."""
+    def _callers(self, name: str) -> list[str]:
+        """The ids, or the start of one, that a query's `peer` stands for."""
         try:
-            return name and self._peers.named(name).id
+            return self._peers.ever_named(name) if name else []
         except MeshError:
-            if len(name) >= 12 and name.isalnum():  # An unpaired device shows as such a start.
-                return name
+            if len(name) >= 12 and name.isalnum():  # A device with no known name shows as that.
+                return [name]
             raise
 
-    async def _find(self, query: AuditQuery, caller: str) -> list[AuditEntry]:
+    async def _find(self, query: AuditQuery, callers: list[str]) -> list[AuditEntry]:
         states = f" {' '.join(query.states)} " if query.states else None
+        whose = "".join(f" {caller}" for caller in callers) or None
         conditions: dict[str, object] = {
             "created >= ?": query.since,
             "created <= ?": query.until,
             "instr(?, ' ' || state || ' ')": states,
-            "instr(caller, ?) = 1": caller or None,
+            f"instr(?, ' ' || substr(caller, 1, {len(callers[0]) if callers else 0:d}))": whose,
         }
         used = {sql: value for sql, value in conditions.items() if value is not None}
         words, limit = words_of(query.search), min(query.limit, AUDIT_PAGE)
@@ -112,7 +113,7 @@ class AuditApi:
         return AuditEntry(
             **{key: row[key] for key in same},
             number=row["rowid"],
-            peer=self._peers.name_of(row["caller"]),
+            peer=self._peers.former_name(row["caller"]) or self._peers.name_of(row["caller"]),
             args=row["args"] and unpack(row["args"]),
             exit_code=status.exit_code,
             error=status.error,

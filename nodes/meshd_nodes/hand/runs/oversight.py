@@ -55,4 +55,6 @@ class OversightApi:
         rows = self._journal.database.read(sql, run.entry.row)
         created, text = rows[0] if rows else (None, summary(run.call))
         call, peer = run.call, self._peers.name_of(run.caller)
-        return HandRun(call.id, peer, call.origin, call.tool, text, run.state, created)
+        return HandRun(
+            call.id, peer, call.origin, call.tool, text, run.state, created, run.entry.row
+        )

@@ -221,7 +221,8 @@ class Calls:
         peer = self._peers.get(sent.peer)
         status = sent.shown(stale=not (peer and self._links.standing(peer)))
         name = self._peers.target_name(sent.peer)
-        return Job(sent.id, name, sent.tool, sent.summary, sent.created, status)
+        former = self._peers.former_name(sent.peer)
+        return Job(sent.id, name, sent.tool, sent.summary, sent.created, status, former)
 
     async def _follow(
         self, peer: Peer, sent: SentCall, watch: Watch, client: ServerChannel, *, sync: bool = False

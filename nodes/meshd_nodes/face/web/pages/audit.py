@@ -46,7 +46,14 @@ def show(screen: Screen, request: Filter) -> None:
     search = {"placeholder": "Search commands and paths", "aria_label": "Search", "maxlength": 1000}
     filters = h(
         "form.filters",
-        h("input", type="search", name="search", value=request.search, autocapitalize="off", **search),
+        h(
+            "input",
+            type="search",
+            name="search",
+            value=request.search,
+            autocapitalize="off",
+            **search,
+        ),
         parts.slot("audit-choices"),
         id="audit-filters",
         role="search",
@@ -73,9 +80,13 @@ class _Trails:
         trails, wanted = await self._read(), self._wanted
         notes = [*remarks(trails)]
         if not self._screen.operator:
-            notes.append("An observer sees only what was asked of this device. Its own calls are under Runs.")
+            notes.append(
+                "An observer sees only what was asked of this device. Its own calls are under Runs."
+            )
         newest = h("a", "Go to the newest", href=self._route(""))
-        since = wanted.until and h("p.note", "Up to ", parts.moment(float(wanted.until)), ". ", newest)
+        since = wanted.until and h(
+            "p.note", "Up to ", parts.moment(float(wanted.until)), ". ", newest
+        )
         shown = self._entries[: self._pager.shown]
         older = bool(shown) and h("a.button", "Older", href=self._route(f"{shown[-1].created:f}"))
         listed = self._pager.list(self._entries, self._row, beyond=older)
