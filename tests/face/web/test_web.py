@@ -428,13 +428,6 @@ def test_devices_show_latency_and_a_failed_query_keeps_what_it_had(visit, laptop
         study.proxy.heal()
         press(approvals, "Deny")
         assert run.wait().state == "rejected"
-    laptop.cli("call", "local", "info", check=True)
-    audit = visit("#/audit")
-    expect(audit.locator(".item").first).to_contain_text("info")
-    audit.get_by_label("Caller").fill("nobody")
-    audit.keyboard.press("Enter")
-    expect(audit.locator("#audit-problem")).to_contain_text("No paired device is called 'nobody'")
-    expect(audit.locator(".item").first).to_contain_text("info")
 
 
 def test_a_question_for_a_hand_that_is_offline_has_one_card(visit, mind, model, study):

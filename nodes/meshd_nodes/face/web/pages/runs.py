@@ -54,7 +54,7 @@ def show(screen: Screen, request: WhichRun) -> None:
     screen.fill("page", h("div.sheet.run", back, about, parts.live("log", subject)))
     screen.poll("run", partial(_about, screen, request))
     screen.follow("run", partial(_show_subject, screen, request))
-    screen.follow("log", partial(run_log.follow, screen, "log", request.peer, request.id))
+    screen.follow("log", partial(_show_log, screen, request))
 
 
 async def _list(screen: Screen, pager: Pager) -> Content:
@@ -65,7 +65,7 @@ async def _list(screen: Screen, pager: Pager) -> Content:
     found = [_sent(job, own.name) for job in jobs]
     if "hand" in own.roles:  # Its calls to itself are among the jobs.
         live = (await mesh.send(methods.HAND_RUNS, Empty())).runs
-        found += (_received(run) for run in live if run.peer != own.name)
+        found += (_live(screen, run) for run in live if run.peer != own.name)
         numbers = {run.number for run in live}
         entries = await calls.read_trail(screen, LOCAL, AuditQuery(limit=pager.limit + len(live)))
         found += (_received(e) for e in entries if e.caller != own.id and e.number not in numbers)
@@ -109,6 +109,11 @@ def _received(run: HandRun | AuditEntry) -> _Listed:
     return _Listed(run.state in TERMINAL, run.created, row)
 
 
+def _live(screen: Screen, run: HandRun) -> _Listed:
+    listed, cancel = _received(run), screen.operator and calls.cancel_button(run.id, run.peer)
+    return listed._replace(row=h("div.live", listed.row, cancel, id=f"live-{run.peer}-{run.id}"))
+
+
 async def _job(screen: Screen, run: WhichRun) -> Job:
     for job in (await screen.mesh.send(methods.CALL_LIST, ListJobs(run.id))).jobs:
         if job.peer == run.peer:
@@ -129,6 +134,12 @@ async def _show_subject(screen: Screen, run: WhichRun) -> None:
             address = parts.route("audit", hand=run.peer, entry=entry.number)
             details = h("a.back", "Arguments and approval", href=address)
             screen.fill("run-subject", (calls.heading(job.tool, job.summary, entry.args), details))
+
+
+async def _show_log(screen: Screen, run: WhichRun) -> None:
+    if former := (await _job(screen, run)).former_name:
+        return screen.fill("log", h("p.note", f"Its output is on {former}."))
+    return await run_log.follow(screen, "log", run.peer, run.id)
 
 
 async def _about(screen: Screen, run: WhichRun) -> Content:
