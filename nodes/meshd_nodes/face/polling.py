@@ -1,7 +1,7 @@
 """Keeping the answer to a query current by asking again, for the chat and the web page."""
 
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Generic, TypeVar
 
 import anyio
@@ -76,3 +76,17 @@ class Poller:
     def hurry(self) -> None:
         for poll in self._polls:
             poll.hurry()
+
+
+class Absences:
+    """Notices that devices have come back, so that the errors about them can go."""
+
+    def __init__(self, on_return: Callable[[str], None]) -> None:
+        self._on_return = on_return
+        self._away: set[str] = set()
+
+    def hear(self, online: Mapping[str, bool]) -> None:
+        """Take in, by name, whether devices are within reach now."""
+        before, self._away = self._away, {name for name in online if not online[name]}
+        for name in before & (online.keys() - self._away):
+            self._on_return(name)

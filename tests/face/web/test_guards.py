@@ -152,9 +152,6 @@ def test_only_a_browser_that_came_over_tls_outlasts_the_server(tmp_path):
         ("/enter", b"[" * 9000, "not JSON"),
         ("/enter", b" " * 20000, "over 16 KiB"),
         ("/enter", {"link": "\ud800"}, "meshd web link"),
-        ("/stream", {"page": "chta"}, "Did you mean 'chat'"),
-        ("/stream", {"page": "chat", "parameters": {"last": "-1"}}, "'last'"),
-        ("/stream", {"page": "audit", "parameters": {"before": "x"}}, "'before'"),
         ("/do/chat.sned", {}, "no such action"),
         ("/do/chat.send", {**INPUT, "text": 7}, "'text'"),
         ("/do/chat.send", {**INPUT, "text": "x" * 300_000}, "input_kib"),
@@ -162,7 +159,7 @@ def test_only_a_browser_that_came_over_tls_outlasts_the_server(tmp_path):
         ("/do/chat.answer", {"mind": "local", "terms": "0", "allow": True}, "Nothing was signed"),
         ("/do/approvals.answer", {"id": "a", "terms": "", "allow": True}, "'terms'"),
     ],
-    ids=range(13),
+    ids=range(10),
 )
 def test_bad_input_gets_its_cause(web, operator, path, body, words):
     with web.request(path, body, **operator) as response:

@@ -17,7 +17,7 @@ from meshd_protocol.messages.links import Empty
 
 
 async def test_a_page_needs_only_its_module_and_a_place_in_the_list(laptop, monkeypatch):
-    def show(screen, request):
+    def show(screen, request: Empty):
         async def draw():
             return h("p", f"pid {(await screen.mesh.send(methods.STATUS, Empty())).pid}")
 
@@ -37,5 +37,5 @@ async def test_a_page_needs_only_its_module_and_a_place_in_the_list(laptop, monk
     slots, drawn = {}, anyio.Event()
     monkeypatch.setitem(PAGES, "daemon", Page("Daemon", "M4 12h16", show))
     site, browser = WebSite(Home(laptop.state)), Pass("b", "observer", 0, 0)
-    await Stream(site, browser, lambda: True, Location("daemon"), Empty())({}, receive, send)
+    await Stream(site, browser, lambda: True, Location("daemon"))({}, receive, send)
     assert 'href="#/daemon"' in slots["pages"] and slots["daemon"] == f"<p>pid {laptop.pid}</p>"

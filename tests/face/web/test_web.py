@@ -342,7 +342,7 @@ def test_the_draft_and_the_conversation_outlast_a_resize_and_the_page(visit, min
     press(page, "Conversations")
     page.get_by_label("Search conversations").fill("narwhal")
     page.keyboard.press("Enter")
-    expect(page.locator("#mind-local .row")).to_have_text(["About narwhals" * 2])
+    expect(page.locator("#mind-local .excerpt")).to_have_text(["About narwhals"])
     page.close()
     page = visit("")
     expect(page.locator("#head h1")).to_have_text("About narwhals")
@@ -506,11 +506,15 @@ def test_a_link_survives_a_preview_works_once_and_is_revoked(stranger, web, lapt
     again = stranger.new_page()
     again.goto(link)
     press(again, "Enter")
-    expect(again.get_by_text("This link has been used")).to_be_visible()
+    expect(again.locator("#toast")).to_contain_text("this browser is in already")
+    expect(again.locator("#head h1")).to_have_text("Watch this")
     (id,) = (each["id"] for each in laptop.json("web", "list") if each["rights"] == "observer")
     laptop.cli("web", "revoke", id, check=True)
     expect(page.get_by_text("This browser has no access")).to_be_visible()
     expect(page.locator("main")).to_be_empty()
+    again.goto(link)
+    press(again, "Enter")
+    expect(again.get_by_text("This link has been used")).to_be_visible()
 
 
 def test_another_server_on_this_machine_gets_nothing_to_enter_with(visit, web, elsewhere):

@@ -68,7 +68,7 @@ class Chat:
         self.refusal = ""  # Why the last thing that the person did has failed.
         self.mode: Mode | None = None  # Chosen for a conversation that is yet to begin.
         self.model = ""  # Chosen for the next input. The conversation keeps it from then on.
-        self.polls = ChatPolls(daemon, lambda: self.on_change())
+        self.polls = ChatPolls(daemon, lambda: self.on_change(), self._came_back)
         self._daemon = daemon
         self._storage = storage
         self._saved_draft = self.draft
@@ -236,6 +236,10 @@ class Chat:
             with suppress(MeshError):
                 await self._daemon.mesh().send(methods.ATTEND, Attend())
             await anyio.sleep(_RETRY)
+
+    def _came_back(self, name: str) -> None:
+        if name in self.refusal:
+            self.refusal = ""
 
     def _post(self, request: Outgoing) -> None:
         self._outbox.add(self.place, request)

@@ -9,7 +9,7 @@ from attrs import frozen
 
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.face.connection import DaemonConnection
-from meshd_nodes.face.polling import Poll, Poller
+from meshd_nodes.face.polling import Absences, Poll, Poller
 from meshd_nodes.face.text.cuts import Window
 from meshd_protocol import methods
 from meshd_protocol.conversation.requests import ListConversations, Summary
@@ -35,25 +35,43 @@ class DeviceRow:
 
 
 class ChatPolls(Poller):
-    """The chat's polls: the devices, the pending calls, and each Mind's conversations."""
+    """The chat's polls: the devices, the pending calls, and each Mind's conversations.
 
-    def __init__(self, daemon: DaemonConnection, on_change: Callable[[], None]) -> None:
+    `on_return` hears the name of a device that is back within reach, or "" for its own daemon.
+    """
+
+    def __init__(
+        self,
+        daemon: DaemonConnection,
+        on_change: Callable[[], None],
+        on_return: Callable[[str], None],
+    ) -> None:
         super().__init__()
         self.windows = defaultdict[str, Window](lambda: Window(most=10_000))  # By Mind.
         self.conversations: dict[str, Poll[list[Summary]]] = {}
         self._daemon = daemon
         self._on_change = on_change
-        self.devices = self.watch(self._devices)
+        self._absences = Absences(on_return)
+        self.devices = self.watch(self._devices, self._devices_changed)
         self.inboxes = self.watch(_inboxes)
 
-    def watch(self, fetch: Callable[[AsyncMesh], Awaitable[T]]) -> Poll[T]:
+    def watch(
+        self, fetch: Callable[[AsyncMesh], Awaitable[T]], changed: Callable[[], None] | None = None
+    ) -> Poll[T]:
         """Keep the answer to a query current, and have the chat redrawn when it changes."""
-        poll = Poll(lambda: fetch(self._daemon.mesh()), self._on_change, _INTERVAL, _QUERY_TIMEOUT)
-        return self.add(poll)
+        changed = changed or self._on_change
+        return self.add(
+            Poll(lambda: fetch(self._daemon.mesh()), changed, _INTERVAL, _QUERY_TIMEOUT)
+        )
 
     def name_of(self, mind: str) -> str:
         """A Mind's name for a person, which is this device's name for "local"."""
         return self.devices.value[0].name if mind == "local" and self.devices.value else mind
+
+    def _devices_changed(self) -> None:
+        peers = {each.name: each.online for each in self.devices.value or ()}
+        self._absences.hear({**peers, "": not self.devices.failure})
+        self._on_change()
 
     async def _devices(self, mesh: AsyncMesh) -> list[DeviceRow]:
         """This device and then its peers. It starts a poll for each Mind that is new."""

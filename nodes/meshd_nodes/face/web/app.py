@@ -2,8 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable
-from typing import Any, Final, get_type_hints
+from typing import Any, Final
 
 from attrs import asdict, frozen
 from starlette.applications import Starlette
@@ -18,13 +17,13 @@ from meshd_nodes.face.web import run_log
 from meshd_nodes.face.web.assets import asset_routes
 from meshd_nodes.face.web.downloads import download, show_image
 from meshd_nodes.face.web.guard import Guard
-from meshd_nodes.face.web.page import Action, ActionResult
-from meshd_nodes.face.web.pages import ACTIONS, PAGES
+from meshd_nodes.face.web.page import Action, ActionResult, request_of
+from meshd_nodes.face.web.pages import ACTIONS
 from meshd_nodes.face.web.passes import BROWSER_SECONDS, Pass
 from meshd_nodes.face.web.screen import Location, WebSite
 from meshd_nodes.face.web.stream import Stream
 from meshd_nodes.images import LARGEST_FILE
-from meshd_protocol.errors import Code, MeshError, nearest
+from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import printable, size_text
 from meshd_protocol.wire.convert import structure
 
@@ -82,13 +81,9 @@ class _Routes:
     async def stream(self, request: Request) -> Response:
         browser, secret = self._browser(request), self._secret(request)
         wanted = structure(await _body(request, _LARGEST_OTHER), Location)
-        if not (page := PAGES.get(wanted.page)):
-            unknown = f"There is no page '{wanted.page:.70}'.{nearest(wanted.page, PAGES)}"
-            raise MeshError(Code.NOT_FOUND, unknown)
-        parameters = _request_of(page.show, wanted.parameters)
         site = self._site
         site.keys[browser.id] = request.headers.get("meshd-key", "")
-        return Stream(site, browser, lambda: site.passes.find(secret), wanted, parameters)
+        return Stream(site, browser, lambda: site.passes.find(secret), wanted)
 
     async def artifact(self, request: Request) -> Response:
         cookie = request.cookies.get(self._cookie(request), "")
@@ -121,7 +116,7 @@ class _Routes:
         return action
 
     async def _run(self, request: Request, action: Action, plain: object) -> Response:
-        arguments = _request_of(action, plain)
+        arguments = request_of(action, plain)
         self._require_operator(request)  # It may have been revoked while its body came.
         try:
             async with AsyncMesh(open_socket(self._site.home)) as mesh:
@@ -165,11 +160,6 @@ def application(site: WebSite, hosts: frozenset[str]) -> ASGIApp:
     ]
     failures = dict.fromkeys((MeshError, OSError, ClientDisconnect), _refuse)
     return Guard(Starlette(routes=table, exception_handlers=failures), hosts)
-
-
-def _request_of(handler: Callable[..., Any], plain: object) -> Any:
-    """Build the record that `handler` declares as its `request`."""
-    return structure(plain, get_type_hints(handler)["request"])
 
 
 async def _body(request: Request, limit: int) -> object:

@@ -1,12 +1,13 @@
 """What a page is. pages/__init__.py lists them."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, get_type_hints
 
 from attrs import Factory, frozen
 
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.face.web.screen import Screen, WebSite
+from meshd_protocol.wire.convert import structure
 
 
 @frozen
@@ -33,3 +34,8 @@ class Page:
     show: Callable[[Screen, Any], None]
     actions: list[Action] = Factory(list)
     badge: Callable[[Screen], Awaitable[str]] | None = None  # Beside its title, on every page.
+
+
+def request_of(handler: Callable[..., Any], plain: object) -> Any:
+    """Build the record that a page's `show`, or an action, declares as its `request`."""
+    return structure(plain, get_type_hints(handler)["request"])

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Final, TypeVar
 
 from meshd_nodes.face.text.cuts import Window
 from meshd_nodes.face.web.markup import Content, h
@@ -10,6 +10,12 @@ from meshd_nodes.face.web.parts import route
 from meshd_nodes.face.web.screen import Screen
 
 T = TypeVar("T")
+_SHOWN: Final = "-shown"
+
+
+def lengths(screen: Screen) -> dict[str, str]:
+    """The parameters that say how long the page's lists are, for a link that keeps them so."""
+    return {name: n for name, n in screen.location.parameters.items() if name.endswith(_SHOWN)}
 
 
 class Pager:
@@ -20,7 +26,7 @@ class Pager:
     """
 
     def __init__(self, screen: Screen, name: str, first: int = 50, most: int = 1000) -> None:
-        self._location, self._name, self._parameter = screen.location, name, f"{name}-shown"
+        self._location, self._name, self._parameter = screen.location, name, name + _SHOWN
         asked = self._location.parameters.get(self._parameter, "")
         self._window = Window(int(asked) if re.fullmatch("[1-9][0-9]{0,8}", asked) else first, most)
         self.shown, self.limit = self._window.shown, self._window.limit

@@ -13,13 +13,15 @@ from anyio.abc import TaskGroup
 from attrs import Factory, frozen
 
 from meshd_nodes.client.asynchronous import AsyncMesh
-from meshd_nodes.face.polling import Poll, Poller
+from meshd_nodes.face.polling import Absences, Poll, Poller
 from meshd_nodes.face.text.card_changes import CardChanges
 from meshd_nodes.face.web.markup import Content, Html, render
 from meshd_nodes.face.web.parts import problem
 from meshd_nodes.face.web.passes import Pass, Passes
 from meshd_nodes.home import Home
+from meshd_protocol import methods
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.messages.links import Empty
 
 Drawing: TypeAlias = "Content | Callable[[], Content]"
 Patch: TypeAlias = tuple[str, str, str]  # A slot, an entry of it or "" for all of it, and HTML.
@@ -64,6 +66,7 @@ class Screen:
         self.operator = browser.rights == "operator"
         self.mesh = mesh
         self.changes = CardChanges()
+        self.returned: list[str] = []  # Devices that are back, which the browser is yet to hear.
         self._tasks = tasks
         self._due: dict[str, dict[str, Drawing]] = {}
         self._sent: dict[str, str] = {}
@@ -71,6 +74,9 @@ class Screen:
         self._poller = Poller()
         self._poller.start(tasks)
         site.pollers.add(self._poller)
+        self._return = anyio.Event()
+        self._absences = Absences(self._came_back)
+        self._poller.add(Poll(self._look_at_links, lambda: None, 2 * _POLL_INTERVAL))
 
     def fill(self, slot: str, drawing: Drawing) -> None:
         """Replace all that a slot holds. A function is called only when a frame is sent."""
@@ -116,6 +122,10 @@ class Screen:
         """Take away the failure that is shown above a slot."""
         self.fill(f"{slot}-problem", None)
 
+    async def next_return(self) -> None:
+        """Wait until a device that is out of reach has come back."""
+        await self._return.wait()
+
     async def patches(self, timeout: float) -> list[Patch]:
         """Wait up to `timeout` for changes, and return what the browser has to apply."""
         with anyio.move_on_after(timeout):
@@ -130,6 +140,16 @@ class Screen:
                 if not entry:
                     self._sent[slot] = html
         return patches
+
+    async def _look_at_links(self) -> None:
+        peers = (await self.mesh.send(methods.PEERS, Empty())).peers
+        self._absences.hear({peer.name: peer.online for peer in peers})
+
+    def _came_back(self, name: str) -> None:
+        self.returned.append(name)
+        self._news.set()
+        self._return.set()
+        self._return = anyio.Event()
 
     def _show_failure(self, slot: str, error: MeshError) -> None:
         if error.code == Code.NO_DAEMON:

@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Final
+from typing import Final
 
 import anyio
 from starlette.responses import Response
@@ -13,13 +13,15 @@ from starlette.types import Receive, Scope, Send
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.endpoint import open_socket
 from meshd_nodes.face.pending import hold_notifications
-from meshd_nodes.face.web.markup import Content, h
+from meshd_nodes.face.web.markup import h
+from meshd_nodes.face.web.page import request_of
 from meshd_nodes.face.web.pages import PAGES
-from meshd_nodes.face.web.parts import route, slot
+from meshd_nodes.face.web.parts import empty, route, sheet
 from meshd_nodes.face.web.passes import Pass
 from meshd_nodes.face.web.screen import Location, Screen, WebSite
+from meshd_nodes.face.web.tabs import tabs
 from meshd_protocol import methods
-from meshd_protocol.errors import MeshError, root_cause
+from meshd_protocol.errors import Code, MeshError, nearest, root_cause
 from meshd_protocol.messages.links import Empty
 
 _FRAME: Final = 0.008
@@ -35,17 +37,12 @@ class Stream(Response):
     """
 
     def __init__(
-        self,
-        site: WebSite,
-        browser: Pass,
-        admitted: Callable[[], object],
-        to: Location,
-        request: Any,
+        self, site: WebSite, browser: Pass, admitted: Callable[[], object], location: Location
     ) -> None:
         self._site = site
         self._browser = browser
         self._admitted = admitted
-        self._location, self._page, self._request = to, to.page, request
+        self._location = location
         self._mesh = AsyncMesh(open_socket(site.home))  # Closing it ends all that the page follows.
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -80,7 +77,8 @@ class Stream(Response):
                     patches = await screen.patches(_HEARTBEAT)
                     cost = time.process_time() - began
                     if self._admitted():
-                        cost += await write({"patches": patches}) / _LAYOUT_RATE
+                        back, screen.returned = screen.returned, []
+                        cost += await write({"patches": patches, "back": back}) / _LAYOUT_RATE
                     await anyio.sleep(min(max(_FRAME, cost), _CHECK))  # Costly frames come slower.
         except* MeshError as errors:
             last = {"problem": root_cause(errors)}
@@ -91,21 +89,21 @@ class Stream(Response):
             name = (await screen.mesh.send(methods.STATUS, Empty())).name
             screen.fill("identity", (h("strong", name), h("span", screen.browser.rights)))
 
-        screen.fill("pages", [self._tab(name) for name in PAGES])
-        PAGES[self._page].show(screen, self._request)
+        screen.fill("pages", tabs(self._location.page))
+        try:
+            _show(screen, self._location)
+        except MeshError as error:
+            way_on = h("a", "Go to the chat", href=route("chat"))
+            nothing = empty("There is nothing at this address", error.message, " ", way_on)
+            screen.fill("page", sheet("Not found", nothing))
         screen.follow("identity", identify)
         for name, page in PAGES.items():
             if page.badge:
                 screen.poll(f"{name}-badge", partial(page.badge, screen), every=2)
 
-    def _tab(self, name: str) -> Content:
-        page = PAGES[name]
-        return h(
-            "a",
-            h("svg", h("path", d=page.icon), viewBox="0 0 24 24", aria_hidden="true"),
-            h("span", page.title),
-            slot(f"{name}-badge", selector="span.count"),
-            id=f"tab-{name}",
-            href=route(name),
-            aria_current=name == self._page and "page",
-        )
+
+def _show(screen: Screen, location: Location) -> None:
+    if not (page := PAGES.get(location.page)):
+        unknown = f"There is no page '{location.page:.70}'.{nearest(location.page, PAGES)}"
+        raise MeshError(Code.NOT_FOUND, unknown)
+    page.show(screen, request_of(page.show, location.parameters))

@@ -1,6 +1,7 @@
 """The approvals page: the pending calls of every Hand. An answer carries its card's digest."""
 
 from functools import partial
+from itertools import groupby
 from typing import Final
 
 from attrs import frozen
@@ -39,7 +40,12 @@ Answering = tuple[str, dict[str, str]]  # The action that answers a card, and it
 
 
 def diff_lines(lines: list[str]) -> Content:
-    return [h(_LINES.get(line[:1], "span"), line, "\n") for line in lines]
+    runs = groupby(lines, lambda line: _LINES.get(line[:1], "span"))
+    return [h(kind, "\n".join(run), "\n") for kind, run in runs]
+
+
+def diff_block(patch: str) -> Content:
+    return h("pre.preview", h("code", diff_lines(patch.removesuffix("\n").split("\n"))))
 
 
 def card(screen: Screen, call: PendingCall, answering: Answering | None, note: str = "") -> Content:
@@ -136,7 +142,7 @@ def _timed_row(screen: Screen, device: str, approval: Standing) -> Content:
     scope = f" ({approval.scope})" if approval.scope else ""
     return h(
         "div.item",
-        h("span.what", f"{approval.caller_name}{scope} on {device}"),
+        h("span", f"{approval.caller_name}{scope} on {device}"),
         screen.operator and button("Revoke", "approvals.revoke", id=approval.id, peer=device),
         h("span.about", f"for {approvals.span(approval.expires_in)} more"),
         id=f"cover-{device}-{approval.id}",

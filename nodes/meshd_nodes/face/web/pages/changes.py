@@ -5,7 +5,7 @@ import time
 from functools import partial
 from typing import Final
 
-from attrs import frozen
+from attrs import asdict, evolve, frozen
 
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.run import new_id
@@ -15,7 +15,8 @@ from meshd_nodes.face.text import changes as text
 from meshd_nodes.face.web import parts
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.page import ActionResult, Page
-from meshd_nodes.face.web.pages.approvals import diff_lines
+from meshd_nodes.face.web.pages.approvals import diff_block
+from meshd_nodes.face.web.paging import Pager
 from meshd_nodes.face.web.screen import Screen, WebSite
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.changes import ChangedFile
@@ -23,7 +24,7 @@ from meshd_protocol.text import one_line
 from meshd_protocol.wire.convert import require
 
 _OPEN_FILES: Final = 20
-_LISTED: Final = 1000
+_MOST_LISTED: Final = 5000
 
 
 @frozen
@@ -38,15 +39,23 @@ class WhichChanges:
 
 
 def show(screen: Screen, request: WhichChanges) -> None:
-    """Each look is a call in the Hands' audit trails, so this page asks once and does not poll."""
+    """Each look is a call in the Hands' audit trails, so this page does not poll.
+
+    It asks once, and again when a device has come back.
+    """
 
     async def draw() -> None:
-        try:
-            screen.fill("changes", await (_one if request.id else _list)(screen, request))
-        except MeshError as error:
-            if error.code == Code.NO_DAEMON:
-                raise
-            screen.fill("changes", parts.problem(error.message))
+        while True:
+            try:
+                screen.fill("changes", await (_one if request.id else _list)(screen, request))
+            except MeshError as error:
+                if error.code == Code.NO_DAEMON:
+                    raise
+                again = parts.route("changes", **asdict(evolve(request, after=new_id())))
+                screen.fill(
+                    "changes", (parts.problem(error.message), h("a", "Try again", href=again))
+                )
+            await screen.next_return()
 
     back = h("a.back", "← All changes", href=parts.route("changes", mind=request.mind))
     live = parts.live("changes", f"{request.mind}/{request.id}/{request.turn}")
@@ -60,18 +69,20 @@ def _say(screen: Screen, awaited: str) -> None:
 
 async def _list(screen: Screen, request: WhichChanges) -> Content:
     works, unable = await changes.list_works(screen.mesh, request.mind, tell=partial(_say, screen))
-    rows = [
-        h(
+
+    def row(each: changes.WorkRow) -> Content:
+        return h(
             "a.item",
             h("strong.what", one_line(each.title or each.id)),
             h("span.note", f"{each.files:,} changed"),
             h("span.about", parts.dotted(parts.moment(time.time() - each.age), *each.devices)),
+            id=f"work-{each.id}",
             href=parts.route("changes", mind=request.mind, id=each.id),
         )
-        for each in works
-    ]
+
+    rows = Pager(screen, "works", most=_MOST_LISTED).list(works, row, total=len(works))
     nothing = parts.empty("No changes", "What a model or an MCP client changes is listed here.")
-    return h("div.list", rows) if rows else nothing, [h("p.note", t) for t in text.caveats(unable)]
+    return rows or nothing, [h("p.note", t) for t in text.caveats(unable)]
 
 
 async def _one(screen: Screen, request: WhichChanges) -> Content:
@@ -100,14 +111,17 @@ async def _one(screen: Screen, request: WhichChanges) -> Content:
 
 def files_of(screen: Screen, shown: Review) -> Content:
     """An observer gets the names only: the lines may hold what no conversation shows."""
-    files, is_open = shown.files[:_LISTED], len(shown.files) <= _OPEN_FILES
-    rows = [_file(device, file, screen.operator, is_open) for device, file in files]
-    more = len(shown.files) - len(files)
+    is_open, elsewhere = len(shown.files) <= _OPEN_FILES, f"`meshd diff {shown.work}` lists all."
+    rows = Pager(screen, "changed-files", 200, _MOST_LISTED).list(
+        shown.files,
+        lambda each: _file(*each, screen.operator, is_open),
+        total=len(shown.files),
+        beyond=elsewhere,
+    )
     return (
         h("p.note", text.size(shown)),
-        [h("p.note", each) for each in text.caveats(shown.devices)],
-        rows and h("div.list", rows, id="changed-files"),
-        more > 0 and h("p.note", f"`meshd diff {shown.work}` shows {more:,} more."),
+        [h("p.note", t) for t in text.caveats(shown.devices)],
+        rows,
     )
 
 
@@ -120,7 +134,7 @@ def _file(device: str, file: ChangedFile, with_lines: bool, is_open: bool) -> Co
     )
     if not (with_lines and file.diff):
         return h("div.item", line)
-    lines = h("pre.preview.output", h("code", diff_lines(text.diff_lines(file))), tabindex=0)
+    lines = parts.long_text(file.diff, diff_block, lines=60, characters=6000)
     return h("details", h("summary.item", line), h("div", lines), open=is_open)
 
 

@@ -51,12 +51,10 @@ class Where:
     id: str = ""  # Empty for a new conversation.
     last: str = "150"  # About how many events to show.
     find: str = ""
-    listed: str = "40"
 
     def __attrs_post_init__(self) -> None:
         require(re.fullmatch("[0-9a-f]*", self.id), "id", "is not a conversation's")
-        for name in ("last", "listed"):
-            require(re.fullmatch("[1-9][0-9]{0,9}", getattr(self, name)), name, "is not a count")
+        require(re.fullmatch("[1-9][0-9]{0,9}", self.last), "last", "is not a count")
 
 
 def show(screen: Screen, request: Where) -> None:
@@ -96,8 +94,8 @@ def show(screen: Screen, request: Where) -> None:
         screen.follow("transcript", conversation.follow)
     else:
         _show_new(screen, request.mind)
-    listing = sidebar.Sidebar(screen, request.mind, request.id, request.find, int(request.listed))
-    screen.poll("conversations", listing.draw)
+    listing = sidebar.Sidebar(screen, request.mind, request.id, request.find)
+    screen.poll("conversations", listing.draw, every=5 if request.find else 1)
 
 
 def _show_new(screen: Screen, mind: str) -> None:

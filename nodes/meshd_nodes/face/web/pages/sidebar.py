@@ -1,11 +1,15 @@
 """Beside the chat: the conversations of every Mind that this device may use, and the devices."""
 
+from functools import partial
 from typing import Final
 
 import anyio
 from attrs import frozen
 
+from meshd_nodes.face.text.search import split_at
+from meshd_nodes.face.text.states import turn_state
 from meshd_nodes.face.web.markup import Content, h
+from meshd_nodes.face.web.paging import Pager, lengths
 from meshd_nodes.face.web.parts import badge, moment, problem, route
 from meshd_nodes.face.web.screen import Screen
 from meshd_protocol import methods
@@ -21,7 +25,6 @@ from meshd_protocol.messages.admin import PeerInfo
 from meshd_protocol.messages.links import Empty
 
 _MIND_TIMEOUT: Final = 2.0
-_MOST_LISTED: Final = 10000
 
 
 def search_box(mind: str, id: str, words: str) -> Content:
@@ -45,7 +48,6 @@ class Sidebar:
     mind: str
     id: str
     words: str
-    limit: int
 
     async def draw(self) -> Content:
         mesh = self.screen.mesh
@@ -69,15 +71,19 @@ class Sidebar:
         """One Mind's part. If it does not answer, its last list stays, under the cause."""
         heard, key, failure = self.screen.site.last_heard, ("conversations", mind), ""
         matches, not_ours = None, False
+        latest = Pager(self.screen, f"latest-{mind}", 40, most=10_000)
+        found = Pager(self.screen, f"found-{mind}", 20)
         try:
             if not online:
                 raise MeshError(Code.UNREACHABLE, f"{name} is offline.")
             with anyio.fail_after(_MIND_TIMEOUT):
-                mesh, query = self.screen.mesh, ListConversations(min(self.limit, _MOST_LISTED))
-                heard[key] = (await mesh.send(methods.MIND_LIST, query, mind)).conversations
+                send = self.screen.mesh.send
                 if self.words.strip():
-                    found = await mesh.send(methods.MIND_SEARCH, Search(self.words), mind)
-                    matches = found.matches
+                    search = Search(self.words, limit=found.limit)
+                    matches = (await send(methods.MIND_SEARCH, search, mind)).matches
+                else:
+                    query = ListConversations(latest.limit)
+                    heard[key] = (await send(methods.MIND_LIST, query, mind)).conversations
         except TimeoutError:
             failure = f"{name} does not answer."
         except MeshError as error:
@@ -86,12 +92,13 @@ class Sidebar:
                 heard.pop(key, None)
         if not_ours and key not in heard and mind not in (self.mind, "local"):
             return None  # Most peers are Minds that this device has no grant for.
-        rows: Content = [self._row(mind, each) for each in heard.get(key, ())]
-        if matches is not None:
-            rows = [self._match(mind, each) for each in matches] or h("p.note", "Nothing matches.")
-        elif len(heard.get(key, ())) >= self.limit < _MOST_LISTED:
-            more = route("chat", mind=self.mind, id=self.id, listed=self.limit * 5)
-            rows = rows, h("a.row.note", "Show older", href=more)
+        if matches is None:
+            row, beyond = partial(self._row, mind), "A search finds the rest."
+            rows = latest.list(heard.get(key, [])[: latest.limit], row, beyond=beyond, frame="div")
+        else:
+            row_of, beyond = partial(self._match, mind), "More words narrow the search."
+            rows = found.list(matches, row_of, beyond=beyond, frame="div")
+            rows = rows or h("p.note", "Nothing matches.")
         new = h("a.button", "+ New", href=route("chat", mind=mind), aria_label=f"New on {name}")
         return h(
             "section",
@@ -102,9 +109,8 @@ class Sidebar:
         )
 
     def _row(self, mind: str, each: Summary) -> Content:
-        quiet = each.state in (TurnState.DONE, TurnState.IDLE)
-        waits = each.questions or each.asks
-        state = badge("waiting") if waits else not quiet and badge(each.state)
+        word = turn_state(each)
+        state = word not in (TurnState.DONE, TurnState.IDLE) and badge(word)
         return h(
             "a.row",
             h("span.title", each.title or "Untitled"),
@@ -115,17 +121,26 @@ class Sidebar:
                 each.queued > 0 and f"{each.queued} queued",
             ),
             id=f"conversation-{mind}-{each.id}",
-            href=route("chat", mind=mind, id=each.id),
+            href=route("chat", mind=mind, id=each.id, **lengths(self.screen)),
             aria_current=(mind, each.id) == (self.mind, self.id) and "true",
         )
 
     def _match(self, mind: str, match: Match) -> Content:
+        to = {"mind": mind, "id": match.conversation, "at": match.seq, "find": self.words}
         return h(
             "a.row",
-            h("span.title", match.title),
-            h("span.about", match.excerpt),
-            href=route("chat", mind=mind, id=match.conversation, find=self.words),
+            h("span.title", match.title or "Untitled"),
+            h("span.excerpt", _marked(" ".join(match.excerpt.split()), self.words)),
+            h("span.about", moment(match.at)),
+            id=f"match-{mind}-{match.conversation}-{match.seq}",
+            href=route("chat", **to, **lengths(self.screen)),
+            aria_current=(mind, match.conversation) == (self.mind, self.id) and "true",
         )
+
+
+def _marked(text: str, words: str) -> Content:
+    pieces = split_at(text, words)
+    return [h("mark", piece) if n % 2 else piece for n, piece in enumerate(pieces)]
 
 
 def _device(peer: PeerInfo) -> Content:

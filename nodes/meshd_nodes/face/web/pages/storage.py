@@ -10,15 +10,15 @@ from meshd_nodes.face.text import storage as text
 from meshd_nodes.face.web import parts
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.page import ActionResult, Page
+from meshd_nodes.face.web.paging import Pager
 from meshd_nodes.face.web.screen import Screen, WebSite
 from meshd_protocol import methods
 from meshd_protocol.conversation.requests import ByConversation, SetTitle
 from meshd_protocol.messages.links import Empty
-from meshd_protocol.messages.storage import Free, Freeable, StoredPart
+from meshd_protocol.messages.storage import ConversationSize, Free, Freeable, StoredPart
 from meshd_protocol.text import size_text, well_formed
 from meshd_protocol.workflows.specs import Latest
 
-_LISTED: Final = 30
 _EVERY: Final = 60.0  # Measuring reads all that is stored.
 
 
@@ -63,20 +63,21 @@ def _part(screen: Screen, part: StoredPart) -> Content:
 async def _largest(screen: Screen) -> Content:
     if "mind" not in (await screen.mesh.send(methods.STATUS, Empty())).roles:
         return None
-    sizes = await screen.mesh.send(methods.MIND_SIZES, Latest(_LISTED))
-    rows = [
-        h(
-            "a.item",
-            h("strong.what", each.title or "Untitled"),
-            h("span.note", size_text(each.size)),
-            h("span.about", parts.moment(each.updated)),
-            id=f"size-{each.id}",
-            href=parts.route("storage", id=each.id),
-        )
-        for each in sizes.largest
-    ]
-    heading = h("h2", f"The largest conversations ({len(rows)} of {sizes.count:,})")
-    return bool(rows) and (heading, h("div.list", rows)), h("p.note", text.retention(sizes))
+    pager = Pager(screen, "largest", 30)
+    sizes = await screen.mesh.send(methods.MIND_SIZES, Latest(pager.limit))
+    rows = pager.list(sizes.largest, _conversation, total=sizes.count)
+    return rows and (h("h2", "The largest conversations"), rows), h("p.note", text.retention(sizes))
+
+
+def _conversation(each: ConversationSize) -> Content:
+    return h(
+        "a.item",
+        h("strong.what", each.title or "Untitled"),
+        h("span.note", size_text(each.size)),
+        h("span.about", parts.moment(each.updated)),
+        id=f"size-{each.id}",
+        href=parts.route("storage", id=each.id),
+    )
 
 
 async def _one(screen: Screen, which: Which) -> Content:

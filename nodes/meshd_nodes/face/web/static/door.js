@@ -1,6 +1,7 @@
 // Getting in, and being shut out.
 
-import { enter } from "./server.js";
+import { tell } from "./actions.js";
+import { enter, post } from "./server.js";
 
 const button = document.getElementById("enter");
 const box = document.getElementById("door-link");
@@ -31,19 +32,36 @@ export function shutOut() {
   showDoor("This browser has no access. For a link, run: meshd web link", false);
 }
 
+// A link is kept for this tab until it is used, so that a reload does not lose it.
+export const keptLink = () => sessionStorage.getItem("link");
+
+export function keepLink(link) {
+  if (link === null) sessionStorage.removeItem("link");
+  else sessionStorage.setItem("link", link);
+}
+
+async function isIn() {
+  const response = await post("/stream", { page: "" }).catch(() => null);
+  response?.body.cancel();
+  return response !== null;
+}
+
 // It takes a press, because some link previews run a page's scripts.
-export function offerEntry(link, entered) {
+export function offerEntry(entered) {
   showDoor("This link works once, and lets this browser in.", true);
   button.focus();
   button.onclick = async () => {
     button.disabled = true;
-    try {
-      await enter(link);
+    const failure = await enter(keptLink()).catch((error) => error);
+    if (!failure?.passing) keepLink(null);
+    if (!failure) {
       entered();
-    } catch (failure) {
+    } else if (!failure.passing && (await isIn())) {
+      entered();
+      tell("That link no longer works, but this browser is in already.");
+    } else {
       showDoor(failure.message, failure.passing);
-    } finally {
-      button.disabled = false;
     }
+    button.disabled = false;
   };
 }

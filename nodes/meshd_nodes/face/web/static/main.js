@@ -6,7 +6,7 @@ import "./composer.js";
 import "./keys.js";
 import "./place.js";
 import "./presses.js";
-import { offerEntry, shutOut } from "./door.js";
+import { keepLink, keptLink, offerEntry, shutOut } from "./door.js";
 import { hasKey } from "./server.js";
 import { close, open } from "./stream.js";
 
@@ -15,13 +15,18 @@ function route() {
   if (link) {
     // Out of the address bar and this tab's history, before anything else.
     history.replaceState(null, "", "/");
+    keepLink(link[1]);
+  } else if (location.hash.startsWith("#/")) {
+    keepLink(null);
+    remember("route", location.hash);
+  }
+  if (keptLink() !== null) {
     close();
-    return offerEntry(link[1], route);
+    return offerEntry(route);
   }
   if (!hasKey()) return shutOut();
   if (!location.hash.startsWith("#/")) history.replaceState(null, "", recall("route") ?? "#/chat");
   const [, page, query] = location.hash.match(/^#\/([^?]*)\??(.*)/);
-  remember("route", location.hash);
   if (page === "chat") remember("chat", location.hash);
   document.getElementById("door").hidden = true;
   document.getElementById("app").hidden = false;
@@ -36,7 +41,11 @@ function remember(name, value) {
 }
 
 addEventListener("hashchange", route);
-addEventListener("storage", ({ key }) => key === "key" && route()); // Another tab has entered.
+addEventListener("storage", ({ key }) => {
+  if (key !== "key") return;
+  keepLink(null); // Another tab has entered.
+  route();
+});
 
 addEventListener("click", ({ target }) => {
   const link = target.closest("a");

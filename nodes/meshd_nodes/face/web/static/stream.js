@@ -2,6 +2,7 @@
 
 import { shutOut } from "./door.js";
 import { drawer } from "./frames.js";
+import { cameBack } from "./recovery.js";
 import { Failure, noAnswer, pause, post } from "./server.js";
 
 const SILENCE = 10_000; // The server says something every 3 s.
@@ -53,9 +54,11 @@ async function listen(page, stopped, draw) {
       if (stopped.aborted) break;
       clearTimeout(timer);
       timer = setTimeout(giveUp, SILENCE);
-      const { patches, problem } = JSON.parse(line);
+      const { patches, back, problem } = JSON.parse(line);
       if (problem) throw new Failure(503, problem);
+      if (banner.textContent) cameBack("");
       banner.textContent = "";
+      back?.forEach(cameBack);
       draw(patches ?? []);
     }
     throw noAnswer();
