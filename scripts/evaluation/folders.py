@@ -87,10 +87,49 @@ FIRMWARE = {
     "build/old.bin": "stale\n",
 }
 
+THESIS = {
+    "main.tex": (
+        "\\documentclass[11pt]{report}\n\\title{Bees in Cities}\n\\begin{document}\n"
+        "\\input{chapters/intro}\n\\input{chapters/methods}\n\\end{document}\n"
+    ),
+    "chapters/intro.tex": "Wild bees are in decline.\nWe studied teh parks of Ghent in 2024.\n",
+    "chapters/methods.tex": "We set 48 pan traps.\nSamples were kept in ethanol.\n",
+    "refs.bib": "@book{michener,\n  title = {The Bees of the World},\n  year = {2007}\n}\n",
+    "deadlines.md": "- abstract: 3 March\n- first draft: 19 May\n- defence: 2 October\n",
+    "species.txt": "Osmia\nBombus\nAndrena\nBombus\nColletes\n",
+    "analysis/params.ini": "[model]\nseed = 7\niterations = 2000\nverbose = no\n",
+    "analysis/mean.py": "counts = [12, 30, 18, 44]\nprint('mean', sum(counts) / len(counts))\n",
+    "analysis/plot.py": "DPI = 150\n\n\ndef draw_map(sites):\n    return sorted(sites)\n",
+    "counts/april.csv": "site,bees\nzuid,12\ncitadel,30\n",
+    "counts/june.csv": "site,bees\nzuid,41\ncitadel,67\n",
+    "main.aux": "\\relax\n",
+    "scratch.txt": "ideas that led nowhere\n",
+}
+
+DESK = {
+    "hosts.txt": "alpha 10.0.0.4\nbeta 10.0.0.9\n",
+    "oncall.md": "# On call\n\nThis week: the storage team.\nPager: 555-0163\n",
+    "motd.txt": "Maintenance on Sunday.\n",
+}
+
+SERVER = {
+    "compose.yml": "services:\n  db:\n    image: postgres:15\n    restart: never\n",
+    "cron/backup.sh": "#!/bin/sh\nKEEP_DAYS=14\necho keeping $KEEP_DAYS days of backups\n",
+    "cron/health.sh": "#!/bin/sh\necho disk at 83 percent\n",
+    "etc/allowlist": "10.0.0.4\n10.0.0.7\n",
+    "etc/redis.conf": "bind 127.0.0.1\nmaxmemory 256mb\nappendonly yes\n",
+    "app/Worker.java": "class Worker {\n  int retries = 3;\n  void drainQueue() {}\n}\n",
+    "app/routes.rb": "get '/status'\npost '/upload'\n",
+    "var/jobs.log": "ok import\nok resize\nERROR invoice: out of memory\nok mail\n",
+    "var/app.pid": "4120\n",
+}
+
 # Each setting gives the Hands their folders. The Mind is on the laptop.
 SETTINGS = {
     "shop": {"laptop": SHOP},
     "papers": {"laptop": PAPERS},
     "site": {"laptop": NOTES, "study": SITE},
     "firmware": {"laptop": NOTES, "study": FIRMWARE},
+    "thesis": {"laptop": THESIS},
+    "server": {"laptop": DESK, "study": SERVER},
 }

@@ -7,6 +7,7 @@ gives a model runs only the others, and reads no transcript or single result of 
 import hashlib
 from typing import NamedTuple
 
+from evaluation import more_tasks
 from evaluation.folders import FIRMWARE, NOTES, PAPERS, SHOP
 from evaluation.judging import Task, equals, gains, has, swaps
 
@@ -251,12 +252,15 @@ class Entry(NamedTuple):
     unseen: bool
 
 
-def _entries(**settings):
+def _entries(settings, *, hides):
     for setting, kinds in settings.items():
         for kind, tasks in kinds.items():
             unseen = min(tasks, key=lambda task: hashlib.sha256(task.text.encode()).digest())
             for number, task in enumerate(tasks, 1):
-                yield Entry(f"{setting}.{kind}.{number}", setting, kind, task, task is unseen)
+                yield Entry(
+                    f"{setting}.{kind}.{number}", setting, kind, task, hides and task is unseen
+                )
 
 
-ENTRIES = list(_entries(shop=_SHOP, papers=_PAPERS, site=_SITE, firmware=_FIRMWARE))
+_TASKS = {"shop": _SHOP, "papers": _PAPERS, "site": _SITE, "firmware": _FIRMWARE}
+ENTRIES = [*_entries(_TASKS, hides=True), *_entries(more_tasks.TASKS, hides=False)]
