@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import meshd
+from meshd_nodes.client.attachments import converted
 from meshd_nodes.face.chat.items import Drawing
 from meshd_nodes.face.view import ToolUse
 from meshd_protocol.errors import MeshError
@@ -194,3 +195,12 @@ def test_an_image_of_an_own_tool_is_shown_and_outlasts_a_restart(new_device, scr
         "[Image 1: 300x400.]",
         "[Not shown: Image 2 is not valid base64.]",
     ]
+
+
+def test_a_pdf_that_takes_too_long_is_refused(monkeypatch):
+    monkeypatch.setattr("meshd_nodes.client.attachments._PDF_SECONDS", 0.5)
+    slow = PDF.replace(b"Length 28", b"Length 20000028").replace(
+        b"BT ", b"q Q " * 5_000_000 + b"BT "
+    )
+    with pytest.raises(MeshError, match=r"slow\.pdf takes over 0\.5 seconds"):
+        converted("slow.pdf", slow)

@@ -1,8 +1,8 @@
 """Reading the files that go with a question. Each becomes a scaled image, or UTF-8 text."""
 
 import codecs
-import io
 import os
+import sys
 from collections.abc import Iterable
 from typing import Any, Final
 
@@ -11,6 +11,7 @@ from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import size_text, well_formed
 
 LARGEST_ATTACHMENT: Final = 15 * 1024 * 1024  # All together, so that they fit a message.
+_PDF_SECONDS: Final = 60.0
 _INSTEAD: Final = "Put it on a device with `meshd cp`, and name it in the question instead."
 _MARKS: Final = {
     "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
@@ -75,21 +76,22 @@ def _text(name: str, data: bytes) -> str:
 
 
 def _pdf_text(name: str, data: bytes) -> str:
-    import logging
+    import json
+    import subprocess
 
-    from pypdf import PdfReader
-
-    logging.getLogger("pypdf").setLevel(logging.CRITICAL)  # It remarks on each flaw that it mends.
-    pages, size = [], 0
+    reader = [sys.executable, "-P", "-m", "meshd_nodes.client.pdf", str(LARGEST_ATTACHMENT)]
     try:
-        for page in PdfReader(io.BytesIO(data)).pages:
-            pages.append(page.extract_text().strip())
-            if (size := size + len(pages[-1])) > LARGEST_ATTACHMENT:  # A small file can hold more.
-                break
-    except Exception:  # A damaged file fails in many ways.
+        done = subprocess.run(
+            reader, input=data, capture_output=True, timeout=_PDF_SECONDS, check=True
+        )
+    except subprocess.TimeoutExpired:
+        why = f"takes over {_PDF_SECONDS:g} seconds to read. Attach only the pages that matter."
+        raise MeshError(Code.TOO_LARGE, f"{name} {why}") from None
+    except subprocess.CalledProcessError:
         why = "is a PDF that is damaged or needs a password. Print it to a new one."
         raise MeshError(Code.INVALID, f"{name} {why}") from None
-    if size > LARGEST_ATTACHMENT:
+    pages = json.loads(done.stdout)
+    if sum(map(len, pages)) > LARGEST_ATTACHMENT:  # A small file can hold more.
         limit = size_text(LARGEST_ATTACHMENT)
         raise MeshError(Code.TOO_LARGE, f"{name} has over {limit} of text. {_INSTEAD}")
     if not any(pages):
