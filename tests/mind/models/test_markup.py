@@ -124,3 +124,10 @@ async def test_no_unknown_finish_reason_counts_as_done(ask, model, provider, rea
     assert (await ask(provider)).message.text == "Whole."
     model.otherwise = Say(Call("look"), finish=reason)
     assert reason in (await ask.error(provider)).message
+
+
+async def test_once_a_model_has_started_in_a_thought_none_is_streamed_again(ask, model):
+    model.script(*["Hm.\n</think>\n\nFour."] * 2, "Five.")
+    await ask("openai")
+    for answer in ("Four.", "Five."):
+        assert (await ask("openai")).message.text == "".join(ask.shown) == answer

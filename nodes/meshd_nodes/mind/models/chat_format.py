@@ -17,7 +17,13 @@ from meshd_nodes.mind.models.encoding import (
     result_text,
 )
 from meshd_nodes.mind.models.failures import Transient, gave_up
-from meshd_nodes.mind.models.markup import Miswritten, TextGate, split_calls, without_reasoning
+from meshd_nodes.mind.models.markup import (
+    Miswritten,
+    TextGate,
+    split_calls,
+    starts_in_thought,
+    without_reasoning,
+)
 from meshd_nodes.mind.models.records import (
     ContentPart,
     Image,
@@ -130,7 +136,11 @@ class ChatDraft(ReplyDraft):
                 self.stop = _stop(reason, choice.get("native_finish_reason") or "")
                 self._has_called |= reason == "tool_calls"
 
+    def expect_thought(self) -> None:
+        self._gate.await_end_of_thought()
+
     def reply(self, prompt: Prompt, request_size: int, max_output: int) -> ModelReply:
+        self.started_in_thought = starts_in_thought("".join(self.text), prompt)
         text = without_reasoning("".join(self.text), prompt)
         if self.stop == "done" and not self.calls:
             try:

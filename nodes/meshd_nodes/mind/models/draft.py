@@ -50,6 +50,7 @@ class ReplyDraft(ABC):
         self.length = 0  # Characters of text so far.
         self.calls: list[DraftCall] = []
         self.usage = Usage()
+        self.started_in_thought = False  # Its text began with unmarked reasoning. `reply` sets it.
         self.stop: Stop | None = None  # None until the server has said that the reply is whole.
 
     @abstractmethod
@@ -59,6 +60,9 @@ class ReplyDraft(ABC):
     @abstractmethod
     def reasoning(self) -> Iterator[tuple[Json, int, int]]:
         """Each block of reasoning, with the number of characters and of calls before it."""
+
+    def expect_thought(self) -> None:  # noqa: B027
+        """Stream no text until a thought has ended, in a format that can have one in its text."""
 
     def say(self, text: str) -> None:
         """Add text to the reply, and pass it to `on_text`."""

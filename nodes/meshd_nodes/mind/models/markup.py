@@ -14,6 +14,7 @@ from meshd_nodes.mind.models.encoding import Json
 from meshd_nodes.mind.models.records import Prompt
 
 _THOUGHTS: Final = {"<think>": "</think>", "<thought>": "</thought>", "[THINK]": "[/THINK]"}
+_BARE_END: Final = "\n</think>\n"
 _OPENERS: Final = ("<tool_call>", "<|tool_call|>", "<|python_tag|>", "[TOOL_CALLS]", "<function=")
 _JSON_OPENERS: Final = ('{"', "{\n", "{ ", "[{")  # Only as the whole of a reply.
 _OPENER: Final = "|".join(map(re.escape, _OPENERS))
@@ -45,6 +46,10 @@ class TextGate:
         self._held = ""
         self._thought_ends = ""  # The mark that is waited for.
         self._has_thought = self._is_shut = False
+
+    def await_end_of_thought(self) -> None:
+        """Take the text for reasoning from its start. If that never ends, `finish` passes it on."""
+        self._thought_ends, self._has_thought = _BARE_END, True
 
     def add(self, text: str) -> None:
         if self._is_shut:
@@ -95,9 +100,14 @@ def without_reasoning(text: str, prompt: Prompt) -> str:
     if mark := _end_of_thought(text.lstrip()):
         return text.partition(mark)[2].lstrip()
     # Some templates write the opening tag themselves, so that the reply has only the closing one.
-    thought, mark, answer = text.partition("\n</think>\n")
+    thought, mark, answer = text.partition(_BARE_END)
     is_quoted = not mark or "<think>" in thought or thought.count("```") % 2
     return text if is_quoted or _was_shown(prompt, "</think>") else answer.lstrip()
+
+
+def starts_in_thought(text: str, prompt: Prompt) -> bool:
+    """Whether the text starts with reasoning that has no opening tag."""
+    return not _end_of_thought(text.lstrip()) and without_reasoning(text, prompt) != text
 
 
 def split_calls(text: str, prompt: Prompt) -> tuple[str, list[DraftCall]]:

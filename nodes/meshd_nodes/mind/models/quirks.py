@@ -90,10 +90,11 @@ _QUIRKS: Final[dict[Callable[[Json], None], str]] = {
 
 
 class Quirks:
-    """What one model's refusals have shown, for as long as the daemon runs."""
+    """What one model's refusals and replies have shown, for as long as the daemon runs."""
 
     def __init__(self) -> None:
         self.known: frozenset[Callable[[Json], None]] = frozenset()
+        self.starts_in_thought = False  # Its template opens the reasoning, and the reply ends it.
 
     def mend(self, body: bytes) -> bytes:
         """The body of a request, as this model takes it."""

@@ -75,11 +75,16 @@ class ModelServer:
         MeshError. Cancelling closes the connection at once. `on_void` gets the usage so far then.
         """
         draft = _format_of(settings).draft(settings.source, on_text)
+        quirks = self._quirks[settings.name]
+        if quirks.starts_in_thought:
+            draft.expect_thought()
         try:
             return await self._request(settings, prompt, draft)
         except BaseException:
             on_void(draft.usage)
             raise
+        finally:
+            quirks.starts_in_thought |= draft.started_in_thought
 
     async def _request(
         self, settings: ModelSettings, prompt: Prompt, draft: ReplyDraft
