@@ -29,7 +29,7 @@ from meshd_nodes.mind.settings import MindSettings
 from meshd_nodes.mind.tools.calls import TurnCalls
 from meshd_nodes.mind.tools.long_work import long_work_tools
 from meshd_nodes.mind.tools.own_tools import BasicTools
-from meshd_nodes.mind.tools.send_file import SEND_FILE
+from meshd_nodes.mind.tools.send_file import send_file_tool
 from meshd_nodes.mind.tools.toolset import Toolsets
 from meshd_nodes.mind.turns.ending import TurnEnder
 from meshd_nodes.mind.turns.intake import Intake
@@ -90,7 +90,7 @@ class Mind:
         schedules = ScheduleApi(node, intake, nursery, resources)
 
         toolsets.add(BasicTools(store, catalogue, runs).all())
-        toolsets.add([SEND_FILE])
+        toolsets.add([send_file_tool(node.peers)])
         toolsets.add([deliver_tool(peers, artifacts), subtasks.tool, *long_work_tools(store)])
         transcribe = partial(transcription.transcribe, device.home, model_client)
         workflows |= workflow_table(

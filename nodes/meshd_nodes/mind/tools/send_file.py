@@ -1,12 +1,14 @@
 """The `send_file` tool: a read on one Hand and a write on another, so no model retypes a file."""
 
+from functools import partial
 from typing import Final
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from meshd_nodes.client.reports import Outcome
 from meshd_nodes.client.run import new_id
 from meshd_nodes.limits import MIB
+from meshd_nodes.mesh.peers import Peers
 from meshd_nodes.mind.tools.calls import Intent, OwnCall, OwnTool
 from meshd_protocol.conversation.events import Planned, Reply
 from meshd_protocol.errors import Code, MeshError
@@ -26,7 +28,14 @@ class SendFile:
     new_path: str = argument("")
 
 
-async def _send(file: SendFile, use: OwnCall) -> Outcome:
+def send_file_tool(peers: Peers) -> OwnTool[SendFile]:
+    send = partial(_send, peers)
+    return OwnTool("send_file", SendFile, send, lambda _, offers: "" if len(offers) > 1 else None)
+
+
+async def _send(peers: Peers, file: SendFile, use: OwnCall) -> Outcome:
+    source, target = (peers.named(each).name for each in (file.from_device, file.to_device))
+    file = evolve(file, from_device=source, to_device=target)
     calls, workspace = use.calls, use.calls.workspace
     for device in (file.from_device, file.to_device):
         workspace.require(device)
@@ -45,8 +54,3 @@ async def _send(file: SendFile, use: OwnCall) -> Outcome:
     # Logged as a reply that the model never sees, so stops and crashes treat it as any call.
     use.turn.conversation.append(Reply(message=new_id(), calls=[write]))
     return await calls.make(Intent(write), use.limit)
-
-
-SEND_FILE: Final = OwnTool(
-    "send_file", SendFile, _send, lambda turn, offers: "" if len(offers) > 1 else None
-)
