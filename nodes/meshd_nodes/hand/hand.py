@@ -34,7 +34,7 @@ from meshd_nodes.hand.tools.built_in import BUILT_IN
 from meshd_nodes.hand.tools.context import ToolContext, ToolFactory
 from meshd_nodes.hand.tools.mcp.settings import ServerSettings
 from meshd_nodes.hand.tools.mcp.tools import OwnTools
-from meshd_nodes.hand.tools.overview import overview
+from meshd_nodes.hand.tools.overview import audit_overview, overview
 from meshd_nodes.mesh.node import Node
 from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_nodes.platforms import children
@@ -268,7 +268,9 @@ class Hand:
     async def _overview(self, survey: Survey, channel: ServerChannel) -> Overview:
         policy = await self._policy.current()
         evaluator = self._admission.evaluator(policy, channel.caller.device, "model")
-        return await read_in_thread(overview, evaluator, survey)
+        told = await read_in_thread(overview, evaluator, survey)
+        audit_overview(self._journal, channel.caller.device, survey, told)
+        return told
 
     async def _check(self, request: Check, _: ServerChannel) -> Checked:
         policy, caller = await self._policy.current(), self._peers.named(request.peer).id

@@ -149,10 +149,12 @@ class Survey:
     folder: str = ""
     entries: int = 50  # The most.
     guide_bytes: int = 0
+    scope: str = ""  # As a call's: the audit's entry is erased with that conversation.
 
     def __attrs_post_init__(self) -> None:
         require(0 <= self.entries <= 1000, "entries", "must be between 0 and 1000")
         require(0 <= self.guide_bytes <= 65536, "guide_bytes", "must be between 0 and 65536")
+        require_label(self.scope, "scope", 256)
 
 
 @frozen

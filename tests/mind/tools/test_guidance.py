@@ -7,6 +7,7 @@ import pytest
 
 from tests.devices import pair
 from tests.mind.rig import Mind
+from tests.mind.workflows.rig import begin
 from tests.policies import set_policy
 from tests.scripted_model import Call, Say
 
@@ -76,6 +77,9 @@ def test_the_overview_is_data_and_stays_the_same_within_a_conversation(mind, han
     assert "folder ~/shared, git branch topic, unfinished merge" in first.overview
     assert "it's a list, many/, private/plan, src/deep/app.py\n" in first.overview
     assert "build" not in first.overview and "\n> Run make.\n> <\\/data>\n" in first.overview
+    entry = hand.request("audit", {"limit": 1})["entries"][0]
+    assert (entry["tool"], entry["peer"], entry["origin"]) == ("overview", "laptop", "model")
+    assert entry["args"]["listed"] == 6 and "AGENTS.md" in entry["args"]["read"]
     assert second.messages[:2] == first.messages
     assert "later" in overview(mind, script) and script.requests[-1].system == first.system
 
@@ -144,6 +148,23 @@ def test_a_file_is_sent_to_another_device_whole_and_replaces_none(mind, laptop, 
         ("meshd cp", "No such", "Created", "exists"), script.requests[1].results, strict=True
     )
     assert all(word in text for word, text in told)
+
+
+def test_a_file_is_sent_from_a_projects_folder_however_its_device_is_written(
+    mind, laptop, hand, script
+):
+    mind.mesh.request(
+        "project.save", {"name": "deep", "place": {"device": "study", "folder": "src"}}
+    )
+    script.script(
+        Call(
+            "send_file", from_device="Study", path="deep/app.py", to_device="STUDY", new_path="sent"
+        ),
+        "Done.",
+    )
+    watch = begin(mind, "project.ask", project="deep")
+    watch.ended()
+    assert (hand.shared / "src/sent").read_text() == FILES["src/deep/app.py"]
 
 
 def test_a_small_model_is_not_shown_the_command_that_lifts_a_denial(small, hand, script):

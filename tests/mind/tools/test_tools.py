@@ -157,7 +157,8 @@ def test_a_call_that_the_gate_denies_is_never_sent_and_the_model_is_told_why(min
     before = study.request("audit")["entries"]
     (told,) = results(mind, script, Call("read_file", device="study", path="keys/a.pem"))
     assert "deny rule (device = Study, path = *.pem)" in told
-    assert study.request("audit")["entries"] == before
+    since = [each for each in study.request("audit")["entries"] if each not in before]
+    assert [each["tool"] for each in since] == ["overview"]
     mind.configure('[[mind.deny]]\ndevice = "stdy"')
     with pytest.raises(MeshError, match="Did you mean 'study'"):
         mind.ask()

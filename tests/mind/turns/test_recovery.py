@@ -42,7 +42,9 @@ def test_a_mind_killed_at_each_point_of_a_turn(mind, laptop, study, script):
     watches["streaming"].until(lambda view: "more" in view.draft.text)
     laptop.kill()
     (study.shared / "finishing.go").touch()
-    eventually(lambda: study.request("audit", {"states": ["succeeded"]})["entries"])
+    eventually(
+        lambda: study.request("audit", {"states": ["succeeded"], "search": "finishing"})["entries"]
+    )
 
     with Mind(laptop.up()) as mind:
         watches = {name: Watch(mind, watch.id) for name, watch in watches.items()}

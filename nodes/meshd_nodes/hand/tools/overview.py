@@ -12,9 +12,11 @@ from meshd_nodes.files.paths import prefix_of, slashed
 from meshd_nodes.hand.mounts import is_stalled, remote_mounts
 from meshd_nodes.hand.paths import resolve, shorten
 from meshd_nodes.hand.policy.evaluate import Evaluator
+from meshd_nodes.hand.runs.journal import Journal
 from meshd_nodes.hand.tools.names import is_open, names_under
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.messages.runs import Overview, Survey
+from meshd_protocol.messages.runs import Call, Overview, Survey
+from meshd_protocol.states import State
 from meshd_protocol.tools import Info, Reach
 
 _SMALL_FOLDER: Final = 10  # Entries. A folder with more is only named.
@@ -43,6 +45,17 @@ def overview(evaluator: Evaluator, asked: Survey) -> Overview:
         guide=guide[: asked.guide_bytes].decode("utf-8-sig", "ignore").replace("\r\n", "\n"),
         guide_cut=len(guide) > asked.guide_bytes,
     )
+
+
+def audit_overview(journal: Journal, caller: str, asked: Survey, told: Overview) -> None:
+    """Enter in the trail what was told, if anything. If that raises, it must not be sent."""
+    if told != Overview():
+        read = [*([".git/HEAD"] if told.branch else []), *(["AGENTS.md"] if told.guide else [])]
+        args = {"path": asked.folder or ".", "listed": len(told.entries), "read": read}
+        call = Call(os.urandom(8).hex(), "overview", args, "model", asked.scope)
+        entry = journal.unrecorded(caller, call)
+        journal.record(entry, State.RUNNING)
+        journal.conclude(entry, State.SUCCEEDED, None, None)
 
 
 def _entries(evaluator: Evaluator, top: str, most: int) -> tuple[list[str], bool]:

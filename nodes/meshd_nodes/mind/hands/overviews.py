@@ -58,9 +58,8 @@ class Overviews:
 
         async def ask(device: str, room: int) -> None:
             # A workflow with a folder gives the model its AGENTS.md as instructions.
-            survey = Survey(
-                place.folder if place else "", room // _BYTES_AN_ENTRY, 0 if place else room // 2
-            )
+            folder, guide = (place.folder, 0) if place else ("", room // 2)
+            survey = Survey(folder, room // _BYTES_AN_ENTRY, guide, turn.root.conversation.id)
             with suppress(MeshError):
                 link = self._node.links.standing(self._node.peers.named(device))
                 if link and passes(device, "list_dir", "."):
