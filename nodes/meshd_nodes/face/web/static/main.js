@@ -3,6 +3,7 @@
 
 import "./actions.js";
 import "./composer.js";
+import "./filters.js";
 import "./keys.js";
 import "./place.js";
 import "./presses.js";
