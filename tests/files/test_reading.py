@@ -116,7 +116,7 @@ def test_a_delta_makes_the_new_file_and_costs_little_for_each_edit(tmp_path_fact
     (folder / "new").write_bytes(new)
     with reading(folder / "old") as theirs, reading(folder / "new") as ours:
         basis = delta.Basis(theirs, len(new), len(OLD))
-        chunks = list(delta.cut(ours, 0, chunk_size(len(new), len(OLD))))
+        chunks = [chunk for chunk, _ in delta.cut(ours, 0, chunk_size(len(new), len(OLD)))]
         plan = list(delta.stretches(chunks, basis.hashes))
         made = (
             b"".join(basis.pieces(s.first, s.chunks)) if s.chunks else new[s.start : s.end]

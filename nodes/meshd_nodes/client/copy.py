@@ -196,14 +196,14 @@ class Copy:
         options = order.options._asdict()
         receiving = {**order._asdict(), **options, "options": None}
         if not peer:
-            from meshd_nodes.files.sending import send  # Each end's code takes time to load.
-
             sources = [
                 CopySource(os.path.realpath(each.path), name_of(each.path)) for each in group
             ]
             with self.runs.pipe(
                 to.peer, "copy_to", receiving, meter.from_receiver, meter.from_sender
             ) as end:
+                from meshd_nodes.files.sending import send  # It loads while the Hand gets ready.
+
                 return _received(end, lambda: send(end, sources, order.options, unguarded, home))
         with self.runs.pipe(
             peer, "copy_from", {"path": path, **options}, meter.from_sender, meter.from_receiver

@@ -8,10 +8,13 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Final, NamedTuple
 
+from xxhash import xxh3_64_intdigest as checksum
+
 from meshd_nodes.files.reading import PIECE, Reading
 from meshd_nodes.platforms.files import fs
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.wire.copy import CHUNK_HASH, MOST_CHUNKS, chunk_size, malformed
+from meshd_protocol.wire.splitter import Bytes
 
 _SMALLEST: Final = 1024 * 1024  # Less is sent in the time that asking takes.
 
@@ -39,8 +42,8 @@ def is_worthwhile(size: int, old_size: int) -> bool:
     return min(size, old_size) >= max(_SMALLEST, size // 32)
 
 
-def cut(reading: Reading, start: int, average: int) -> Iterator[Chunk]:
-    """The chunks of a file from `start` on. Holes are in none."""
+def cut(reading: Reading, start: int, average: int) -> Iterator[tuple[Chunk, Bytes]]:
+    """The chunks of a file from `start` on, each with its content. Holes are in none."""
     from blake3 import blake3
     from pyfastcdc import FastCDC
 
@@ -54,7 +57,7 @@ def cut(reading: Reading, start: int, average: int) -> Iterator[Chunk]:
             found = list(cutter.cut_buf(data))
             for each in found if offset + length == end else found[:-1]:  # The last was cut short.
                 first, offset = offset, offset + each.length
-                yield Chunk(first, offset, blake3(each.data).digest(CHUNK_HASH))
+                yield Chunk(first, offset, blake3(each.data).digest(CHUNK_HASH)), each.data
 
 
 def stretches(ours: list[Chunk], theirs: bytes) -> Iterator[Stretch]:
@@ -80,17 +83,16 @@ class Basis:
 
     def __init__(self, old: Reading, size: int, old_size: int) -> None:
         self._file = old.file
-        self._chunks = list(islice(cut(old, 0, chunk_size(size, old_size)), MOST_CHUNKS))
-        self.hashes = b"".join(chunk.hash for chunk in self._chunks)
+        found = islice(cut(old, 0, chunk_size(size, old_size)), MOST_CHUNKS)
+        self._chunks = [(chunk, checksum(data)) for chunk, data in found]
+        self.hashes = b"".join(chunk.hash for chunk, _ in self._chunks)
 
     def pieces(self, first: int, count: int) -> Iterator[bytes]:
         """The content of some chunks. Raises if it is no longer what was hashed."""
-        from blake3 import blake3
-
         if not 0 <= first < first + count <= len(self._chunks):
             raise malformed("it names a chunk that was not listed")
-        for start, end, hash in self._chunks[first : first + count]:
+        for (start, end, _), expected in self._chunks[first : first + count]:
             data = fs.pread(self._file, end - start, start)
-            if blake3(data).digest(CHUNK_HASH) != hash:
+            if checksum(data) != expected:
                 raise changed_meanwhile()
             yield data

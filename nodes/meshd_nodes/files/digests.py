@@ -66,12 +66,12 @@ class Digests:
             self._remember(reading.facts, digest)
         return digest
 
-    def is_worth_having(self, reading: Reading) -> bool:
+    def is_worth_having(self, file: int, facts: os.stat_result) -> bool:
         """Whether to hash a file that is being copied, which spares the next copy reading it."""
-        if self._table is None or reading.size > _LARGEST_IN_PASSING:
+        if self._table is None or facts.st_size > _LARGEST_IN_PASSING:
             return False
-        if (device := reading.facts.st_dev) not in self._is_local:
-            self._is_local[device] = is_on_local_disk(reading.file)
+        if (device := facts.st_dev) not in self._is_local:
+            self._is_local[device] = is_on_local_disk(file)
         return self._is_local[device]
 
     def written(self, facts: os.stat_result, digest: bytes) -> None:

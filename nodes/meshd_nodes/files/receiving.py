@@ -343,7 +343,7 @@ class _Receiver:
                     start, _, mode, mtime = assembly.header
                     whole = part.complete(mode & _FILE_MODE, mtime)
                     self._counts["resumed"] += start
-                    digest = self._digest_of_new(Reading(part.file, whole, self._exchange.check))
+                    digest = self._digest_of_new(part.file, whole)
         except (OSError, MeshError) as error:
             self._omit(wanted.real, error)
             assembly.pass_over()
@@ -351,10 +351,10 @@ class _Receiver:
             self._arrivals.add(wanted.real, whole, digest)
         return assembly.kind, assembly.body
 
-    def _digest_of_new(self, reading: Reading) -> bytes:
-        with suppress(OSError):
-            if self._digests.is_worth_having(reading):
-                return reading.digest(reading.size)
+    def _digest_of_new(self, file: int, facts: os.stat_result) -> bytes:
+        if self._digests.is_worth_having(file, facts):
+            with suppress(OSError):
+                return Reading(file, facts, self._exchange.check).digest(facts.st_size)
         return b""
 
     def _require_replaceable(self, real: str, entry: Entry, old: os.stat_result | None) -> None:

@@ -173,7 +173,8 @@ class _Sender:
                     return self._exchange.say(copy.SAME)
                 if self._options.dry_run:
                     return self._exchange.say(copy.DIFFERENT)
-                remembers = self._digests.is_worth_having(reading) and reading.witness()
+                is_worth_it = self._digests.is_worth_having(reading.file, reading.facts)
+                remembers = is_worth_it and reading.witness()
                 self._send_file(real, reading, want)
                 if reading.is_consistent():
                     if remembers:
@@ -218,7 +219,8 @@ class _Sender:
         self._exchange.say(copy.DESCRIBE)
         self._exchange.flush()  # Both ends cut at the same time.
         try:
-            ours = list(delta.cut(reading, start, copy.chunk_size(reading.size, old_size)))
+            average = copy.chunk_size(reading.size, old_size)
+            ours = [chunk for chunk, _ in delta.cut(reading, start, average)]
         finally:
             theirs = self._hear(copy.CHUNKS)[1][0]
         return delta.stretches(ours, theirs)

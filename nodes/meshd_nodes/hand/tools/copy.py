@@ -5,7 +5,7 @@ import os
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Final, TypeVar
 
 import trio
 
@@ -32,6 +32,7 @@ from meshd_protocol.wire.splitter import Bytes
 from meshd_protocol.wire.streams import STDOUT
 
 T = TypeVar("T")
+_HOP: Final = 2 * PIECE  # What a thread reads or writes for each wait on the event loop.
 
 
 def copy_from_tool(context: ToolContext) -> Tool:
@@ -169,13 +170,21 @@ class _Pipe:
 
     def __init__(self, run: Run) -> None:
         self._run = run
+        self._loop = trio.lowlevel.current_trio_token()
+        self._ahead = 0  # Bytes written since it last waited for room.
         run.output.transient = True
 
     def read(self) -> list[Bytes]:
         return self.on_loop(self._read)
 
     def write(self, chunks: list[bytes]) -> None:
-        self.on_loop(partial(self._write, chunks))
+        """The thread goes on with its work while the loop sends this."""
+        self.check()
+        if self._ahead >= _HOP:
+            self._ahead = 0
+            self.on_loop(self._run.output.room)
+        self._ahead += sum(map(len, chunks))
+        self._loop.run_sync_soon(self._append, chunks)
 
     def check(self) -> None:
         trio.from_thread.check_cancelled()
@@ -199,10 +208,10 @@ class _Pipe:
         while chunk := await self._run.input.read():
             chunks.append(chunk)
             size += len(chunk)
-            if size >= 2 * PIECE or not self._run.input.stdin.unread:
+            if size >= _HOP or not self._run.input.stdin.unread:
                 break
         return chunks
 
-    async def _write(self, chunks: list[bytes]) -> None:
-        for chunk in chunks:
-            await self._run.output.write(STDOUT, chunk)
+    def _append(self, chunks: list[bytes]) -> None:
+        for chunk in chunks if not self._run.ended else ():  # A thread may have been left behind.
+            self._run.output.append(STDOUT, chunk)
