@@ -45,16 +45,16 @@ def _copies(rig):
     rig.study.grant(rig.laptop, share=[str(disk)])
     source, copy = disk / "large", disk / "copy"
     write_large(source)
-    direct, hopping, theirs = in_turns(
-        copier(rig, source, copy, hop=False),
-        copier(rig, source, copy, hop=True),
-        scp(rig, source, f"study:{copy}"),
-        rounds=5,
-        before=lambda: copy.unlink(missing_ok=True),
-        check=rig.same(source, copy),
-    )
-    yield against("bare copy of 1 GiB", direct, "scp, aes128-gcm", theirs, show=rate)
-    yield against("the same, from a client", hopping, "scp, aes128-gcm", theirs, show=rate)
+    for way, ends in (("to", (source, f"study:{copy}")), ("from", (f"study:{source}", copy))):
+        bare, theirs = in_turns(
+            copier(rig, "new", source, copy, fetch=way == "from"),
+            scp(rig, *ends),
+            rounds=5,
+            before=lambda: copy.unlink(missing_ok=True),
+            check=rig.same(source, copy),
+        )
+        work = f"bare copy of 1 GiB {way} the server"
+        yield against(work, bare, "scp, aes128-gcm", theirs, show=rate)
     copy.unlink()
     yield _cpu(rig, "CPU to copy 1 GiB", rig.meshd("cp", source, f"study:{copy}"), 1, _children_cpu)
 

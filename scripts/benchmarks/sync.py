@@ -5,18 +5,15 @@ import json
 import os
 import shlex
 import shutil
-import stat
 import subprocess
 import sysconfig
 import time
 from pathlib import Path
 
+from benchmarks.bare_copy import copier, remember
 from benchmarks.bulk import write_large
 from benchmarks.rig import program
 from benchmarks.timing import Row, Times, against, cpu_seconds, in_turns, timed, within
-from meshd_nodes.files.delta import cut
-from meshd_nodes.files.reading import Reading
-from meshd_protocol.wire.copy import chunk_size
 
 FILES = 11_000
 MIB = 2**20
@@ -60,36 +57,14 @@ def _new_tree(rig, tree, work):
     ours, theirs, bare = in_turns(
         rig.meshd("cp", "-r", f"{tree}/.", f"study:{copy}"),
         rsync(rig, f"{tree}/", f"study:{copy}"),
-        _bare_writer(tree, copy),
+        copier(rig, "new", tree, copy),
         rounds=3,
         before=lambda: shutil.rmtree(copy, ignore_errors=True),
         check=rig.same(tree, copy),
     )
     shutil.rmtree(copy)
     yield against(work, ours, "rsync", theirs, 2)
-    yield against("floor: Python only writes it, from memory", bare, "rsync", theirs)
-
-
-def _bare_writer(tree, copy):
-    """An action that makes the system calls of a receiver, with no start, link, checks or sync."""
-    entries = [
-        (str(copy / path.relative_to(tree)), path.read_bytes() if path.is_file() else None)
-        for path in (tree, *sorted(tree.rglob("*")))
-    ]
-
-    def write():
-        for path, content in entries:
-            if content is None:
-                os.mkdir(path)
-                continue
-            file = os.open(f"{path}.part", os.O_WRONLY | os.O_CREAT | os.O_EXCL)
-            os.write(file, content)
-            os.utime(file, ns=(0, 0))
-            os.fchmod(file, 0o644)
-            os.close(file)
-            os.rename(f"{path}.part", path)
-
-    return write
+    yield against("floor: a bare copy of it", bare, "rsync", theirs)
 
 
 def _unchanged_tree(rig, tree):
@@ -100,19 +75,13 @@ def _unchanged_tree(rig, tree):
     )
     actions[0]()
     first = Times([timed(actions[0])])
-    (empty := tree.with_suffix(".empty")).touch()
-    start = rig.meshd("cp", empty, f"study:{empty}.copy")
-    ours, theirs, bare = in_turns(*actions, lambda: (start(), _look_at(tree)), rounds=5)
+    for top in (tree, copy):
+        remember(str(top))
+    ours, theirs, bare = in_turns(*actions, copier(rig, "unchanged", tree, copy), rounds=5)
     rig.same(tree, copy)()
     yield against("the same, unchanged: the first repeat", first, "rsync", theirs)
     yield against("the same, unchanged: later ones", ours, "rsync", theirs, 1.5)
-    yield against("floor: a copy of one file, and an lstat of each", bare, "rsync", theirs)
-
-
-def _look_at(folder):
-    for entry in os.scandir(folder):
-        if stat.S_ISDIR(entry.stat(follow_symlinks=False).st_mode):
-            _look_at(entry.path)
+    yield against("floor: a bare comparison", bare, "rsync", theirs)
 
 
 def _insertion(rig, folder):
@@ -123,24 +92,16 @@ def _insertion(rig, folder):
     ours, theirs, bare = in_turns(
         rig.meshd("cp", new, f"study:{copy}"),
         rsync(rig, str(new), f"study:{copy}"),
-        lambda: _bare_delta(old, new, copy),
+        copier(rig, "changed", new, copy),
         rounds=3,
         before=lambda: shutil.copyfile(old, copy),
         check=rig.same(new, copy),
     )
     yield against("8 bytes inserted in 256 MiB", ours, "rsync", theirs, 2)
-    yield against("floor: one end's cuts and hashes, and a local copy", bare, "rsync", theirs)
+    yield against("floor: a bare copy of the changed chunks", bare, "rsync", theirs)
     shutil.copyfile(old, copy)
     sent = rig.mesh.copy(new, f"study:{copy}")["bytes"] / (256 * MIB)
     yield Row("of its bytes, sent", f"{sent:.3%}", goal="under 1%", met=sent < 0.01)
-
-
-def _bare_delta(old, new, copy):
-    """What must happen one after the other, if the old file is to stay whole until the end."""
-    with old.open("rb") as file:
-        reading = Reading(file.fileno(), os.fstat(file.fileno()), lambda: None)
-        list(cut(reading, 0, chunk_size(reading.size, reading.size)))
-    os.replace(shutil.copyfile(new, copy.with_suffix(".part")), copy)
 
 
 def _watch(rig, tree):
