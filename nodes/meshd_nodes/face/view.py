@@ -26,6 +26,8 @@ from meshd_protocol.workflows.notes import Transcribed
 
 _PAGE: Final = 128  # Items are kept in pages, so that an event copies one page and not all.
 _OUTPUT_KEPT: Final = 32 * 1024
+_SUMMARY: Final = 300  # Characters.
+_ASIDE: Final = (events.Input, events.Dropped, events.ModeSet, events.TitleSet)  # From a turn.
 _SHOWN_OTHERWISE: Final = ("set_tasks", "ask_user")  # As a `TaskChange` and a `ModelQuestion`.
 
 
@@ -46,6 +48,15 @@ class Said(Item):
     attached: int = 0
     delivered: bool = False
     images: tuple[StoredImage, ...] = ()
+    files: tuple[str, ...] = ()  # The names of the texts among what is `attached`.
+
+    @property
+    def attached_text(self) -> str:
+        """What came with it apart from images, in words, or nothing."""
+        if not self.attached:
+            return ""
+        size = size_text(self.attached)
+        return f"attached {', '.join(self.files)}, {size}" if self.files else f"attached {size}"
 
 
 @frozen
@@ -87,10 +98,14 @@ class ToolUse(Item):
     def summary(self) -> str:
         """One line that says what the call is about."""
         if self.about:
-            return one_line(f"({self.about:.300})")
+            return f"({_shortened(self.about)})"
         values = (self.args.get("task"), *self.args.values())
         words = (value for value in values if isinstance(value, str))
-        return summary(Call("-", "", self.args)) or one_line(next(words, "")[:300])
+        return summary(Call("-", "", self.args)) or _shortened(next(words, ""))
+
+
+def _shortened(text: str) -> str:
+    return one_line(text[:_SUMMARY] + "…" * (len(text) > _SUMMARY))
 
 
 @frozen
@@ -159,6 +174,8 @@ class View:
     changed: tuple[Item, ...] = ()  # By the last event.
     draft: ModelAnswer | None = None
     pages: tuple[tuple[Item, ...], ...] = ()
+    input: events.Input | None = None  # Of the latest turn, unless that began before `after`.
+    since: float = 0.0  # When that turn last moved on, by the Mind's clock.
 
     @property
     def items(self) -> list[Item]:
@@ -175,7 +192,7 @@ def apply(view: View, event: Event) -> View:
     """The view after one more event. A stored event that it has had already changes nothing."""
     match event:
         case Snapshot():
-            return View(event.head, after=event.seq)
+            return View(event.head, after=event.seq, since=event.head.updated)
         case events.Reachable():
             return evolve(view, stale=event.stale, current=False, changed=())
         case events.Current():
@@ -191,7 +208,11 @@ def apply(view: View, event: Event) -> View:
     if event.seq <= view.head.seq:
         return evolve(view, changed=())
     after = _with(view, _added(view.head, event), _updated(view, event))
-    after = evolve(after, head=advance(view.head, event))
+    since = view.since if isinstance(event, _ASIDE) else event.at
+    after = evolve(after, head=advance(view.head, event), since=since)
+    if isinstance(event, events.Started):
+        begun = (each for each in view.head.queue if each.message == event.message)
+        after = evolve(after, input=next(begun, None))
     if view.draft and isinstance(event, events.Reply | events.Retry | events.Ended):
         kept = isinstance(event, events.Reply) and event.text and event.message == view.draft.id
         void = () if kept else (evolve(view.draft, state="void"),)
@@ -206,10 +227,7 @@ def _added(head: Head, event: Event) -> list[Item]:
         case events.Taken():
             taken = [each for each in head.queue if each.message == id and not each.compact]
             chosen = (f"The model is {each.model}." for each in taken if each.chosen)
-            said = [
-                Said(id, turn, each.text, each.sender_name, each.attached, images=(*each.images,))
-                for each in taken
-            ]
+            said = [_said(each, turn) for each in taken]
             return [*said, *(Notice(str(event.seq), turn, text) for text in chosen)]
         case events.Reply():
             uses = [
@@ -244,6 +262,11 @@ def _added(head: Head, event: Event) -> list[Item]:
         case _:
             return []
     return [Notice(str(event.seq), turn, text)]
+
+
+def _said(input: events.Input, turn: str) -> Said:
+    said = Said(input.message, turn, input.text, input.sender_name, input.attached)
+    return evolve(said, images=(*input.images,), files=(*input.files,))
 
 
 def _updated(view: View, event: Event) -> list[Item]:

@@ -1,6 +1,7 @@
 """The chat page: its frame, and what a person can do in a conversation."""
 
 import re
+from functools import partial
 from typing import Final, Literal
 
 import anyio
@@ -13,10 +14,11 @@ from meshd_nodes.face.pending import Decision, PendingCall
 from meshd_nodes.face.pending import answer as answer_request
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.page import ActionResult, Page
-from meshd_nodes.face.web.pages import attachments, sidebar
+from meshd_nodes.face.web.pages import attachments, minds, sidebar
 from meshd_nodes.face.web.pages.approvals import VIA
 from meshd_nodes.face.web.pages.conversation import (
     ConversationFollower,
+    Part,
     question_terms,
     send_button,
 )
@@ -50,25 +52,31 @@ class Where:
     mind: str = "local"
     id: str = ""  # Empty for a new conversation.
     last: str = "150"  # About how many events to show.
+    at: str = ""  # The event to open at, which a search has found. `last` are then those before it.
+    later: str = "150"  # And these are after it.
     find: str = ""
 
     def __attrs_post_init__(self) -> None:
         require(re.fullmatch("[0-9a-f]*", self.id), "id", "is not a conversation's")
-        require(re.fullmatch("[1-9][0-9]{0,9}", self.last), "last", "is not a count")
+        for name in ("last", "later"):
+            require(re.fullmatch("[1-9][0-9]{0,9}", getattr(self, name)), name, "is not a count")
+        require(re.fullmatch("[0-9]{0,10}", self.at), "at", "is not an event's number")
 
 
 def show(screen: Screen, request: Where) -> None:
     subject = f"{request.mind}/{request.id}"
     menu = h("button.menu", "☰", popovertarget="sidebar", aria_label="Conversations")
     reading = (
+        live("instead", subject),
         slot("transcript", subject),
         slot("draft", subject, "div.answer"),
         slot("questions", subject),
+        slot("working", subject),
     )
     main = (
         h("header", menu, slot("head", subject)),
         slot("transcript-problem", subject, role="alert"),
-        h("div.scroller", h("div.column", reading), id="reading", data_follows=subject, tabindex=0),
+        h("div.scroller", h("div.column", reading), id="reading", data_follows=subject + request.at, tabindex=0),
         h(
             "div.dock",
             slot("tasks", subject),
@@ -88,10 +96,10 @@ def show(screen: Screen, request: Where) -> None:
     screen.fill("page", h("div.chat", aside, h("section", main), id="chat"))
     models = ModelPicker(screen, request.mind)
     if request.id:
-        conversation = ConversationFollower(
-            screen, models, request.mind, request.id, int(request.last)
-        )
+        part = Part(int(request.last), int(request.at or 0), int(request.later))
+        conversation = ConversationFollower(screen, models, request.mind, request.id, part)
         screen.follow("transcript", conversation.follow)
+        screen.follow("working", conversation.tick)
     else:
         _show_new(screen, request.mind)
     listing = sidebar.Sidebar(screen, request.mind, request.id, request.find)
@@ -99,6 +107,8 @@ def show(screen: Screen, request: Where) -> None:
 
 
 def _show_new(screen: Screen, mind: str) -> None:
+    if mind == "local":
+        screen.poll("instead", partial(minds.instead_of_local, screen), every=2)
     screen.fill("head", h("h1", "New conversation", mind != "local" and f" on {mind}"))
     if not screen.operator:
         return screen.fill("transcript", empty("Choose a conversation to read"))
@@ -114,7 +124,9 @@ def _composer(screen: Screen, where: Where, subject: str) -> Content:
     text = h("textarea", id="text", rows=1, placeholder="Ask in words…", aria_label="Message")
     return slot("unsent", "kept by the browser"), h(
         "form.composer",
+        slot("attached", "kept by the browser", "ul.previews", aria_label="Attached"),
         text,
+        attachments.pickers(),
         slot("models", subject),
         slot("controls", subject),
         id="composer",

@@ -1,25 +1,31 @@
 """Following the open conversation: events go through `apply`, and what changed is drawn again."""
 
+import json
 from functools import partial
 
+import anyio
+from attrs import frozen
+
 from meshd_nodes.client.events import AsyncEvents
+from meshd_nodes.face.excerpts import Excerpt, excerpt
+from meshd_nodes.face.text.states import turn_state
+from meshd_nodes.face.text.turns import MindClock, retry, waiting
 from meshd_nodes.face.pending import PendingCall
 from meshd_nodes.face.text.blocks import settled_length
+from meshd_nodes.face.text.cuts import cut
 from meshd_nodes.face.text.tasks import progress, task_lines
-from meshd_nodes.face.view import ModelAnswer, TaskChange, View, apply
-from meshd_nodes.face.web.downloads import image_link
+from meshd_nodes.face.view import Item, ModelAnswer, TaskChange, View, apply
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.pages import transcript
 from meshd_nodes.face.web.pages.approvals import card
 from meshd_nodes.face.web.pages.models import ModelPicker
-from meshd_nodes.face.web.parts import asking_button, badge, button, doing, options, problem, route
+from meshd_nodes.face.web.parts import asking_button, badge, button, doing, long_text, options, problem, route
 from meshd_nodes.face.web.prose import markdown, plain
 from meshd_nodes.face.web.screen import Screen
 from meshd_protocol.conversation.events import Input
 from meshd_protocol.conversation.requests import MODES, Question, Subscribe, TurnState
 from meshd_protocol.crypto.digests import terms
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.states import shown_state
 
 
 def send_button(label: str = "Send") -> Content:
@@ -35,20 +41,29 @@ def _standing(view: View) -> object:
     return view.head.state, len(view.head.questions), bool(view.head.inquiry)
 
 
+@frozen
+class Part:
+    """Which events to show: about the `last` ones, or as many before `at`, and the `later` ones."""
+
+    last: int
+    at: int
+    later: int
+
+
 class ConversationFollower:
     """Keeps the slots of the chat page current with one conversation.
 
     After the first frame it sends only the items that an event has changed.
     """
 
-    def __init__(self, screen: Screen, models: ModelPicker, mind: str, id: str, last: int) -> None:
+    def __init__(self, screen: Screen, models: ModelPicker, mind: str, id: str, part: Part) -> None:
         self._models = models
         self._screen = screen
-        self._mind, self._id, self._last = mind, id, last
+        self._mind, self._id, self._part = mind, id, part
         self._to = {"mind": mind, "conversation": id}
-        self._entry = partial(
-            transcript.entry, mind=mind, image_link=partial(image_link, screen, mind, id)
-        )
+        self._entries = transcript.Entries(screen, mind, id)
+        self._found: Excerpt | None = None
+        self._clock = MindClock()
         self._view = View()
         self._settled: str | None = None  # The start of the draft, which need not be drawn again.
 
@@ -57,14 +72,30 @@ class ConversationFollower:
             await self._follow()
         except MeshError as error:
             if error.code == Code.NOT_FOUND:  # It was deleted.
+                self._view = View()
                 for slot in ("transcript", "draft", "head", "questions", "tasks", "queue"):
                     self._screen.fill(slot, None)
             raise
 
+    async def tick(self) -> None:
+        """Keep counting how long the turn has waited."""
+        while True:
+            await anyio.sleep(1)
+            if self._view.head.in_turn:
+                self._screen.fill("working", self._working)
+
     async def _follow(self) -> None:
-        screen, view = self._screen, View()
-        with AsyncEvents(screen.mesh, Subscribe(self._id, last=self._last), self._mind) as events:
+        screen, part, view = self._screen, self._part, View()
+        wanted = Subscribe(self._id, last=part.last)
+        if part.at:
+            self._found = await excerpt(
+                screen.mesh, self._mind, self._id, part.at, part.last, part.later
+            )
+            if self._found.reaches_end:
+                wanted = Subscribe(self._id, after=part.at, last=part.last)
+        with AsyncEvents(screen.mesh, wanted, self._mind) as events:
             async for event in events:
+                self._clock.note(event)
                 before, view = view, apply(view, event)
                 if view.current:
                     self._view = view
@@ -76,19 +107,15 @@ class ConversationFollower:
                         screen.fill("head", partial(self._head, stale=True))
 
     def _draw(self, before: View) -> None:
-        screen, view = self._screen, self._view
+        screen, view, found = self._screen, self._view, self._found
         if not before.current:
-            self._settled = None
             screen.mended("transcript")
-            screen.fill("transcript", partial(self._whole, view))
-        else:
-            for item in view.changed:
-                is_draft = isinstance(item, ModelAnswer) and item.state in ("streaming", "void")
-                if not (is_draft or isinstance(item, TaskChange)):
-                    draw = partial(self._entry, item)
-                    screen.put("transcript", transcript.entry_id(item), draw)
-        if view.draft is not before.draft or not before.current:
-            self._draw_draft(view.draft.text if view.draft else "")
+        if not found or found.reaches_end:
+            self._draw_transcript(before)
+        elif not before.current:
+            screen.fill("transcript", partial(self._whole, found.view))
+            screen.fill("draft", self._later)
+        screen.fill("working", self._working)
         if view.head is not before.head or not before.current:
             screen.fill("head", self._head)
             screen.fill("questions", self._questions)
@@ -96,11 +123,22 @@ class ConversationFollower:
             screen.fill("queue", self._queue)
             screen.fill("controls", self._controls)
             self._models.show(view.head.model)
-            waits = "A call waits for approval." if view.head.questions else ""
-            waits = waits or ("The model has a question." if view.head.inquiry else "")
-            screen.fill("announcement", waits or f"The turn is {view.head.state}.")
+            screen.fill("announcement", f"The turn is {turn_state(view.head.summary())}.")
         if before.current and _standing(view) != _standing(before):
             screen.site.refresh()  # For the lists beside it.
+
+    def _draw_transcript(self, before: View) -> None:
+        screen, view = self._screen, self._view
+        if not before.current:
+            self._settled = None
+            screen.fill("transcript", partial(self._whole, view))
+        else:
+            for item in view.changed:
+                is_draft = isinstance(item, ModelAnswer) and item.state in ("streaming", "void")
+                if not (is_draft or isinstance(item, TaskChange)):
+                    screen.put("transcript", transcript.entry_id(item), partial(self._entry, item))
+        if view.draft is not before.draft or not before.current:
+            self._draw_draft(view.draft.text if view.draft else "")
 
     def _draw_draft(self, text: str) -> None:
         """Draw the answer that is streaming. Its whole blocks are sent only once."""
@@ -120,11 +158,26 @@ class ConversationFollower:
             put(end, len(text))
 
     def _whole(self, view: View) -> Content:
-        more = route("chat", mind=self._mind, id=self._id, last=self._last * 3)
+        more = self._with(last=self._part.last * 3)
         return (
             view.after > 0 and h("a.button.earlier", "Show earlier", href=more, id="earlier"),
             [self._entry(item) for item in view.items if item is not view.draft],
         )
+
+    def _entry(self, item: Item) -> Content:
+        return self._entries.draw(item, is_match=bool(self._found and self._found.is_match(item)))
+
+    def _later(self) -> Content:
+        more = h("a.button", "Show later", href=self._with(later=self._part.later * 3), id="later")
+        end = h("a.button", "Go to the end", href=self._with(at=0, last=0, later=0), id="to-end")
+        return h("p.more", "The conversation goes on.", more, end)
+
+    def _with(self, **changed: int) -> str:
+        return route("chat", **{**self._screen.location.parameters, **changed})
+
+    def _working(self) -> Content:
+        words = waiting(self._view, self._clock.now())
+        return words and h("p.working", words)
 
     def _head(self, *, stale: bool = False) -> Content:
         head = self._view.head
@@ -137,7 +190,7 @@ class ConversationFollower:
         editable = h("a", title, href=edit, title="Rename or delete")
         return h("h1", editable if changes else title), h(
             "div.standing",
-            badge(shown_state("waiting" if head.inquiry else head.state, stale)),
+            badge(turn_state(head.summary(), stale=stale)),
             self._mind != "local" and h("span", f"on {self._mind}"),
             head.root and h("a", "part of a conversation", href=parent),
             mode if changes else h("span", f"{head.mode} mode"),
@@ -149,10 +202,14 @@ class ConversationFollower:
         )
 
     def _questions(self) -> Content:
-        head = self._view.head
-        works = head.in_turn and not head.questions
-        cards = [*map(self._question, head.questions)]
-        return cards, self._options(), works and h("div.working", id="working")
+        return [*map(self._question, self._view.head.questions)], self._options(), self._retry()
+
+    def _retry(self) -> Content:
+        """composer.js sends it as it does typed input, with the model that is chosen."""
+        if not (self._screen.operator and (again := retry(self._view))):
+            return None
+        input = json.dumps({"id": again.id, "text": again.text})
+        return h("button", "Retry", id="retry", type="button", data_input=input)
 
     def _options(self) -> Content:
         inquiry = self._view.head.inquiry
@@ -183,12 +240,14 @@ class ConversationFollower:
 
     def _queued(self, input: Input) -> Content:
         held = input.message in self._view.head.held
-        sure = f"Remove this from the queue? {' '.join(input.text[:300].split())}"
+        start, rest = cut(input.text, 3, 300)
+        sure = f"Remove this from the queue? {' '.join(start.split())}{rest and f' … ({rest})'}"
+        names = ", ".join([*(image.name for image in input.images), *input.files])
         drop = asking_button("Remove", sure, "chat.drop", "quiet", **self._to, value=input.message)
         return h(
             "div.queued",
             badge("held" if held else "queued", "interjects" if input.interject else ""),
-            h("span", plain(input.text[:300])),
+            h("div.words", long_text(input.text, plain, lines=2, characters=120), h("p.note", names)),
             self._screen.operator and drop,
             id=f"queued-{input.message}",
         )

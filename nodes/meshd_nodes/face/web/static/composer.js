@@ -1,8 +1,12 @@
 // The message box. Each conversation has a draft, which outlasts the page.
 
 import { tell } from "./actions.js";
+import { leaveMatch } from "./arrival.js";
+import { filesOf, forget, setFiles, showFiles } from "./attachments.js";
+import { choicesOf, forgetChoices, forgetIfGone } from "./choices.js";
 import { flush, outbox, submit, unsent, withdraw } from "./outbox.js";
 import { followEnds, startFollowing } from "./scroll.js";
+import { showUnsent } from "./unsent.js";
 
 const byId = (id) => document.getElementById(id);
 const hasKeyboard = matchMedia("(pointer: fine)");
@@ -26,7 +30,13 @@ function loadDraft() {
   if (!box || (loaded.box === box && loaded.key === key)) return;
   const carried = justBegun && loaded.box === box ? box.value : "";
   if (carried) localStorage.removeItem(loaded.key);
-  [loaded, justBegun] = [{ box, key }, false];
+  const place = { ...box.form.dataset };
+  if (justBegun && loaded.box === box) {
+    setFiles(place, [...filesOf(place), ...filesOf(loaded.place)]);
+    setFiles(loaded.place, []);
+  }
+  [loaded, justBegun] = [{ box, key, place }, false];
+  showFiles();
   setText(carried || (localStorage.getItem(key) ?? ""));
   if (hasKeyboard.matches && !byId("find").matches(":focus")) box.focus();
   flush();
@@ -37,44 +47,45 @@ function giveBack(input) {
   const text = [input.text, localStorage.getItem(key)].filter(Boolean).join("\n\n");
   if (isOpen(input)) setText(text);
   else localStorage.setItem(key, text);
+  setFiles(input, [...(input.files ?? []), ...filesOf(input)]);
 }
 
-function send(interject) {
-  const form = byId("composer");
-  const text = byId("text").value;
-  if (!text.trim()) return;
-  const { mind, conversation } = form.dataset;
-  if (!conversation && (justBegun || unsent().some(isOpen))) {
-    return tell("The first message is not saved yet. Send this one when it is.");
-  }
+function giveUp(input) {
+  withdraw(input);
+  giveBack(input);
+  tell("It may have been saved before the connection broke. Look before you send it again.");
+}
+
+// `fields` are those of the open conversation's next input.
+function post(fields) {
+  const { mind, conversation } = byId("composer").dataset;
   tell("");
-  const { mode, model } = form.elements;
-  submit({ mind, conversation, text, interject, mode: mode?.value ?? "", model: model?.value ?? "" });
-  setText("");
+  submit({ mind, conversation, ...choicesOf({ mind, conversation }), ...fields });
+  leaveMatch();
   startFollowing(byId("reading"));
   followEnds();
 }
 
-function showUnsent() {
-  const element = (tag, className, textContent) =>
-    Object.assign(document.createElement(tag), { className, textContent });
-  const rows = unsent().filter(isOpen).map((input) => {
-    const row = element("div", "queued unsent", "");
-    const stop = element("button", "quiet", "Stop trying");
-    stop.onclick = () => {
-      withdraw(input);
-      giveBack(input);
-      tell("It may have been saved before the connection broke. Look before you send it again.");
-    };
-    row.append(element("span", "badge warn", "not saved yet"), element("span", "", input.text), stop);
-    return row;
-  });
-  byId("unsent")?.replaceChildren(...rows);
+function send(interject) {
+  const place = byId("composer").dataset;
+  const files = filesOf(place);
+  const typed = byId("text").value;
+  const text = typed.trim() ? typed : files.map(({ name }) => name).join(", ");
+  if (!text) return;
+  if (!place.conversation && (justBegun || unsent().some(isOpen))) {
+    return tell("The first message is not saved yet. Send this one when it is.");
+  }
+  if (document.querySelector("#attached .problem")) return tell("First remove the file that cannot be attached.");
+  setText("");
+  setFiles(place, []);
+  post({ text, interject, files });
 }
 
-outbox.addEventListener("changed", showUnsent);
+outbox.addEventListener("changed", () => showUnsent(unsent().filter(isOpen), giveUp));
 
 outbox.addEventListener("saved", ({ detail: { input, go } }) => {
+  forgetChoices(input);
+  input.files?.forEach(forget);
   if (!(go && isOpen(input))) return;
   justBegun = true;
   location.hash = go;
@@ -82,6 +93,7 @@ outbox.addEventListener("saved", ({ detail: { input, go } }) => {
 
 outbox.addEventListener("refused", ({ detail: { input, failure } }) => {
   giveBack(input);
+  if (isOpen(input)) forgetIfGone(input);
   tell(failure.message, true);
 });
 
@@ -96,6 +108,8 @@ addEventListener("storage", ({ key, newValue }) => {
 addEventListener("submit", ({ target, submitter }) => {
   if (target.id === "composer") send(submitter?.id === "interject");
 });
+
+addEventListener("click", ({ target }) => target.id === "retry" && post(JSON.parse(target.dataset.input)));
 
 addEventListener("keydown", (event) => {
   if (event.target.id !== "text" || event.key !== "Enter" || event.isComposing) return;

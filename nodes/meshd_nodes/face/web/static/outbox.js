@@ -1,14 +1,16 @@
 // Input stays in the browser's storage until the Mind has saved it. It is sent again under the
 // same id, by this tab or any other, and so is there once.
 
-import { ask, newId, pause } from "./server.js";
+import { prepare } from "./files.js";
+import { ask, Failure, newId, pause } from "./server.js";
+import { upload } from "./upload.js";
 
 const PREFIX = "unsent ";
 const sending = new Set();
 const store = (input) => localStorage.setItem(PREFIX + input.id, JSON.stringify(input));
 const isKept = (input) => localStorage.getItem(PREFIX + input.id) !== null;
 
-// Hears `changed`, `saved` and `refused`.
+// Hears `changed`, `progress`, `saved` and `refused`.
 export const outbox = new EventTarget();
 const announce = (type, detail) => outbox.dispatchEvent(new CustomEvent(type, { detail }));
 
@@ -18,7 +20,7 @@ export function unsent() {
 }
 
 export function submit(fields) {
-  store({ ...fields, id: newId(), again: false });
+  store({ id: newId(), ...fields, again: false });
   flush();
 }
 
@@ -38,9 +40,11 @@ async function sendInOrder(mind) {
   sending.add(mind);
   try {
     for (let input; (input = unsent().find((each) => each.mind === mind)); ) {
+      const contents = await prepare(input.files ?? []);
+      if (!isKept(input)) continue;
       store({ ...input, again: true });
       try {
-        const { go } = await ask("/do/chat.send", input);
+        const { go } = await (contents.length ? sendWithFiles(input, contents) : ask("/do/chat.send", input));
         withdraw(input);
         announce("saved", { input, go });
       } catch (failure) {
@@ -55,6 +59,24 @@ async function sendInOrder(mind) {
     }
   } finally {
     sending.delete(mind);
+  }
+}
+
+async function sendWithFiles(input, contents) {
+  const files = input.files.map(({ name }, index) => {
+    const { data, problem } = contents[index];
+    if (problem) throw new Failure(400, `The message was not sent, since ${name} cannot go with it.`);
+    return { name, size: data.byteLength };
+  });
+  const wanted = new AbortController();
+  const check = () => isKept(input) || wanted.abort();
+  const onProgress = (sent) => announce("progress", { input, sent });
+  const data = new Blob(contents.map((each) => each.data));
+  outbox.addEventListener("changed", check, { signal: wanted.signal });
+  try {
+    return JSON.parse(await (await upload("chat.send", { ...input, files }, data, { onProgress, signal: wanted.signal })).text());
+  } finally {
+    wanted.abort();
   }
 }
 
