@@ -95,6 +95,11 @@ class ToolUse(Item):
         return shown_state(self.state, self.stale)
 
     @property
+    def prints(self) -> bool:
+        """Whether its output is a command's, which is meant for a terminal."""
+        return self.tool in ("run", "start_run", "check_run")
+
+    @property
     def summary(self) -> str:
         """One line that says what the call is about."""
         if self.about:

@@ -1,10 +1,11 @@
 """The state of the chat and all that a person can do in it, with no screen."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Final
 
 import anyio
+import anyio.to_thread
 from anyio.abc import TaskGroup
 from attrs import evolve
 
@@ -13,9 +14,13 @@ from meshd_nodes.client.events import AsyncEvents
 from meshd_nodes.client.run import new_id
 from meshd_nodes.face.chat.outbox import InputOutbox
 from meshd_nodes.face.chat.polls import ChatPolls
-from meshd_nodes.face.chat.storage import ChatStorage, OpenConversation, Outgoing, Unsent
+from meshd_nodes.face.chat.storage import Attached, ChatStorage, Extras, OpenConversation, Outgoing, Unsent
 from meshd_nodes.face.connection import DaemonConnection
 from meshd_nodes.face.pending import Decision, PendingCall, answer, pending_in_inboxes
+from meshd_nodes.client.attachments import read_files
+from meshd_nodes.face.excerpts import Excerpt, excerpt
+from meshd_nodes.face.minds import default_mind
+from meshd_nodes.face.text.turns import MindClock, retry
 from meshd_nodes.face.view import View, apply
 from meshd_protocol import methods
 from meshd_protocol.conversation.events import Delta
@@ -23,6 +28,7 @@ from meshd_protocol.conversation.requests import (
     ByConversation,
     Compact,
     Drop,
+    File,
     Mode,
     NamedModel,
     Send,
@@ -66,13 +72,15 @@ class Chat:
         self.draft = storage.draft(place)
         self.failure = ""  # Why the view is not being kept current.
         self.refusal = ""  # Why the last thing that the person did has failed.
-        self.mode: Mode | None = None  # Chosen for a conversation that is yet to begin.
-        self.model = ""  # Chosen for the next input. The conversation keeps it from then on.
+        self.extras = storage.extras(place)
+        self.found: Excerpt | None = None  # If it was opened at a search's match.
+        self.clock = MindClock()
         self.polls = ChatPolls(daemon, lambda: self.on_change(), self._came_back)
         self._daemon = daemon
         self._storage = storage
         self._saved_draft = self.draft
-        self._depth = _FIRST_EVENTS
+        self._at = 0
+        self._depth = self._later = _FIRST_EVENTS  # Events before the end or `_at`, and after it.
         self._answered: set[object] = set()
         self._taking_back = False
         self._outbox = InputOutbox(daemon, storage)
@@ -102,6 +110,11 @@ class Chat:
         return [each for each in here if each.id not in known]
 
     @property
+    def shown(self) -> View:
+        """What the transcript holds: the conversation's end, or an earlier part with a match."""
+        return self.found.view if self.found and not self.found.reaches_end else self.view
+
+    @property
     def busy(self) -> bool:
         return self.view.head.in_turn or bool(self.unsent)
 
@@ -116,12 +129,17 @@ class Chat:
         self._answered &= {call.key for call in found}
         return [call for call in found if call.key not in self._answered]
 
-    def open(self, place: OpenConversation) -> None:
-        """Leave the open conversation for another. Each keeps its own draft."""
+    def open(self, place: OpenConversation, at: int = 0) -> None:
+        """Leave the open conversation for another, at its end or at the event `at`.
+
+        Each keeps its own draft.
+        """
         self.save_draft()
-        self.view, self.mode, self._depth = View(), None, _FIRST_EVENTS
+        self.view, self.found, self._at = View(), None, at
+        self._depth = self._later = _FIRST_EVENTS
         self.draft = self._saved_draft = self._storage.draft(place)
-        self.failure = self.refusal = self.model = ""
+        self.extras = self._storage.extras(place)
+        self.failure = self.refusal = ""
         self._go(place)
 
     def load_earlier(self) -> None:
@@ -129,8 +147,21 @@ class Chat:
 
         It subscribes again from further back, since a later event may change an earlier item.
         """
-        if self.view.after and self._depth <= self.view.head.seq - self.view.after:
-            self._depth = 3 * (self.view.head.seq - self.view.after)
+        loaded = (self._at or self.view.head.seq) - self.shown.after
+        if self.shown.after and self._depth <= loaded:
+            self._depth = 3 * loaded
+            self._go(self.place)
+
+    def load_later(self) -> None:
+        """Show more of what follows a match."""
+        loaded = self.shown.head.seq - self._at
+        if self.shown is not self.view and self._later <= loaded:
+            self._later = 3 * loaded
+            self._go(self.place)
+
+    def leave_match(self) -> None:
+        if self._at:
+            self.found, self._at, self._depth = None, 0, _FIRST_EVENTS
             self._go(self.place)
 
     def complain(self, why: str) -> None:
@@ -145,11 +176,32 @@ class Chat:
 
     def send(self, *, interject: bool = False) -> None:
         """Queue the draft as input. With `interject` it joins the running turn."""
-        if text := self.draft.strip("\n").rstrip():
+        extras = self.extras
+        if text := self.draft.strip("\n").rstrip() or ", ".join(it.name for it in extras.files):
             self.draft = self.refusal = ""
-            send = Send(new_id(), text, interject=interject, mode=self.mode, model=self.model)
-            self._post(evolve(send, attended=True))
+            send = Send(new_id(), text, interject=interject, mode=extras.mode, model=extras.model)
+            self._post(evolve(send, attended=True), extras.files)
+            self._choose(evolve(extras, files=[]))
             self.save_draft()
+            self.leave_match()
+
+    def retry(self) -> None:
+        """Take up the last turn, if it ended early."""
+        if not self.unsent and (again := retry(self.view)):
+            self.refusal = ""
+            self._post(evolve(again, model=self.extras.model))
+            self.leave_match()
+
+    async def attach(self, paths: list[str]) -> None:
+        """Add files to the draft. Unlike the other methods, it waits, and raises if it cannot."""
+        beside = [self._storage.load(each).data for each in self.extras.files]
+        read = await anyio.to_thread.run_sync(read_files, paths, beside, abandon_on_cancel=True)
+        kept = [self._storage.keep(File(well_formed(it["name"]), it["data"])) for it in read]
+        self._choose(evolve(self.extras, files=self.extras.files + kept))
+
+    def detach(self, file: Attached) -> None:
+        self._choose(evolve(self.extras, files=[it for it in self.extras.files if it != file]))
+        self._storage.discard([file])
 
     def stop(self) -> None:
         """Stop the running turn, or else the next one.
@@ -171,8 +223,7 @@ class Chat:
         if self.place.conversation:
             self._tell_mind(methods.MIND_MODE, SetMode(self.place.conversation, mode))
         else:
-            self.mode = mode
-            self.on_change()
+            self._choose(evolve(self.extras, mode=mode))
 
     def rename(self, title: str | None) -> None:
         if title and title.strip():
@@ -183,7 +234,7 @@ class Chat:
         """Drop the draft of a conversation that this chat has deleted, and begin a new one."""
         if place == self.place:
             self.open(fresh_place(place.mind))
-        self._storage.save_draft(place, "")
+        self._storage.discard_draft(place)
 
     def choose_model(self, offer: Callable[[list[NamedModel]], object]) -> None:
         """Ask the Mind for its models, and give them to `offer`."""
@@ -199,8 +250,7 @@ class Chat:
         self._attempt(fetch)
 
     def set_model(self, name: str | None) -> None:
-        self.model = name or self.model
-        self.on_change()
+        self._choose(evolve(self.extras, model=name or self.extras.model))
 
     def resume(self) -> None:
         """Let the input that a stop has held run."""
@@ -217,6 +267,8 @@ class Chat:
             finally:
                 self._taking_back = False
             self._give_back(place, "" if last.compact else last.text)
+            if last.attached or last.images:
+                self.complain("Its files did not come back with it. Attach them again.")
 
         if self.view.head.queue and not self._taking_back:  # Up may be held down.
             place, last, self._taking_back = self.place, self.view.head.queue[-1], True
@@ -241,8 +293,14 @@ class Chat:
         if name in self.refusal:
             self.refusal = ""
 
-    def _post(self, request: Outgoing) -> None:
-        self._outbox.add(self.place, request)
+    def _choose(self, extras: Extras) -> None:
+        if extras != self.extras:
+            self.extras = extras
+            self._storage.save_extras(self.place, extras)
+            self.on_change()
+
+    def _post(self, request: Outgoing, files: Sequence[Attached] = ()) -> None:
+        self._outbox.add(self.place, request, files)
         self.on_change()
 
     def _tell_mind(self, method: Method[Request, Summary], request: Request) -> None:
@@ -268,25 +326,30 @@ class Chat:
         if self.place == fresh:
             self._storage.save_draft(made, self.draft)
             self._storage.save_draft(fresh, "")
-            self._saved_draft, self.mode = self.draft, None
+            self._storage.save_extras(fresh, Extras())
+            self._saved_draft, self.extras = self.draft, evolve(self.extras, mode=None)
+            self._storage.save_extras(made, self.extras)
             self._go(made)
 
     def _settled(self, unsent: Unsent, refusal: MeshError | None) -> None:
         """Take in the Mind's reply to a request of the outbox. Refused input becomes a draft."""
         if refusal and unsent.method == "send":
-            self._give_back(unsent.place, unsent.text)
+            self._give_back(unsent.place, unsent.text, unsent.files)
         if refusal:
             where = "" if unsent.place == self.place else "In another conversation: "
             self.complain(f"{where}{refusal}")
         self.polls.hurry()
         self.on_change()
 
-    def _give_back(self, place: OpenConversation, text: str) -> None:
-        """Put `text` at the start of that conversation's draft."""
+    def _give_back(self, place: OpenConversation, text: str, files: Sequence[Attached] = ()) -> None:
+        """Put `text` and `files` at the start of that conversation's draft."""
         if evolve(place, fresh="") == evolve(self.place, fresh=""):
             self.draft = "\n".join(filter(None, (text, self.draft)))
             self.save_draft()
+            self._choose(evolve(self.extras, files=[*files, *self.extras.files]))
         else:
+            extras = self._storage.extras(place)
+            self._storage.save_extras(place, evolve(extras, files=[*files, *extras.files]))
             draft = self._storage.draft(place)
             self._storage.save_draft(place, "\n".join(filter(None, (text, draft))))
 
@@ -297,7 +360,29 @@ class Chat:
         self._storage.save_place(place)
         if place.conversation:
             self._tasks.start_soon(self._stay_subscribed, place, self._subscription)
+        elif place.mind == "local":
+            self._tasks.start_soon(self._find_mind, self._subscription)
         self.on_change()
+
+    async def _find_mind(self, scope: anyio.CancelScope) -> None:
+        """If this device is no Mind, move the draft to one that it may use, once there is one."""
+        with scope:
+            while True:
+                try:
+                    mind = await default_mind(self.mesh())
+                    break
+                except MeshError as error:
+                    self.failure = error.message
+                    self.on_change()
+                await anyio.sleep(_RETRY)
+            self.failure = ""
+            if mind != "local" and not scope.cancel_called:
+                left, text, files = self.place, self.draft, self.extras.files
+                self.draft, self.extras = "", Extras()
+                self._storage.save_extras(left, self.extras)
+                self.open(fresh_place(mind))
+                self._give_back(self.place, text, files)
+            self.on_change()
 
     async def _stay_subscribed(self, place: OpenConversation, scope: anyio.CancelScope) -> None:
         with scope:
@@ -307,7 +392,7 @@ class Chat:
                 except MeshError as error:
                     if not scope.cancel_called:
                         if error.code == Code.NOT_FOUND:  # It was deleted.
-                            self.view = View()
+                            self.view, self.found = View(), None
                         self.failure = error.message
                         self.on_change()
                 await anyio.sleep(_RETRY)
@@ -318,17 +403,22 @@ class Chat:
         What is on the screen stays there until the new view has caught up.
         """
         view, wanted = View(), Subscribe(place.conversation, last=self._depth)
+        found = None
+        if at := self._at:
+            found = await excerpt(self.mesh(), place.mind, place.conversation, at, self._depth, self._later)
+            wanted = evolve(wanted, after=at) if found.reaches_end else evolve(wanted, last=_FIRST_EVENTS)
         with AsyncEvents(self._daemon.mesh(), wanted, place.mind) as events:
             async for event in events:
                 if scope.cancel_called:  # Events that have arrived already come with no wait.
                     return
                 view = apply(view, event)
+                self.clock.note(event)
                 if view.stale:
                     self.failure = f"{place.mind} is out of reach. Its turn, if any, goes on there."
                 elif view.current:
-                    self.view, self.failure = view, ""
-                    if self.model == view.head.model and not self.unsent:
-                        self.model = ""  # Another Face may choose from here on.
+                    self.view, self.found, self.failure = view, found, ""
+                    if self.extras.model == view.head.model and not self.unsent:
+                        self._choose(evolve(self.extras, model=""))  # Another Face may choose now.
                 else:
                     continue
                 self.on_token() if isinstance(event, Delta) else self.on_change()

@@ -15,6 +15,8 @@ from rich.theme import Theme
 from textual.strip import Strip
 
 from meshd_nodes.face.text.blocks import markdown, settled_length
+from meshd_nodes.face.text.log import Log
+from meshd_nodes.face.text.states import colour, word
 from meshd_nodes.face.text.tasks import inquiry_text
 from meshd_nodes.face.view import (
     Ending,
@@ -33,13 +35,6 @@ from meshd_protocol.text import one_line, printable, prose, size_text
 _LIVE_LINES: Final = 3
 _UNFOLDED_LIVE_LINES: Final = 200  # They are rendered again with each piece of output.
 _LONG_BLOCK: Final = 1500  # Characters that are quick to render again for each token.
-_STATE_COLOURS: Final = {
-    **dict.fromkeys((*UNFINISHED, "stale"), "yellow"),
-    "planned": "dim",
-    "running": "cyan",
-    "succeeded": "green",
-    "cancelled": "dim",
-}
 _THEME: Final = Theme(
     {
         **{f"markdown.h{level}": "bold" for level in range(1, 7)},
@@ -92,6 +87,12 @@ def _written(text: str) -> Text:
     return Text(prose(text).expandtabs(4))
 
 
+def _printed(output: str) -> Text:
+    text = Log(output).text()
+    text.rstrip()
+    return text
+
+
 def _image_lines(item: Said | ToolUse) -> list[Text]:
     return [Text(image_line(image), "dim") for image in item.images]
 
@@ -109,19 +110,19 @@ class Drawing:
     def item(self, item: Item, *, unfolded: bool = False, chosen: bool = False) -> list[Strip]:
         match item:
             case Said():
-                notes = [f"attached {size_text(item.attached)}"] if item.attached else []
+                notes = [one_line(item.attached_text)] if item.attached else []
                 if not item.delivered:
                     notes.append("not yet seen by the model")
                 who = Text.assemble(
                     (one_line(item.sender_name), "bold blue"), *((f" · {n}", "dim") for n in notes)
                 )
                 said = [who, _written(item.text), *_image_lines(item)]
-                return self.lines(Text("\n").join(said), "▌ ", "blue")
+                return self.lines(Text("\n").join(said), "▌ ", "yellow" if chosen else "blue")
             case ModelAnswer(state="streaming"):
                 return self._streaming(item.text)
             case ModelAnswer():
                 cut = self.lines(Text("[cut short]", "dim")) if item.state == "cut" else []
-                return self._markdown(item.text) + cut
+                return self._markdown(item.text, "▌ " if chosen else "  ") + cut
             case ToolUse():
                 images = (line for it in _image_lines(item) for line in self.lines(it, "  │ "))
                 return [
@@ -136,10 +137,10 @@ class Drawing:
             case Ending(state=TurnState.DONE):
                 return []
             case Ending():
-                colour = "yellow" if item.state is TurnState.STOPPED else "red"
+                style = "yellow" if item.state is TurnState.STOPPED else "red"
                 why = plain(f" {item.error.message}" if item.error else "")
                 return self.lines(
-                    Text.assemble((f"{item.state.title()}.", colour), why), "■ ", colour
+                    Text.assemble((f"{item.state.title()}.", style), why), "■ ", style
                 )
         return []
 
@@ -150,10 +151,10 @@ class Drawing:
         rendered = self._console.render_lines(shown, options, pad=False)
         return [Strip([edge, *line]) for line in rendered]
 
-    def _markdown(self, text: str) -> list[Strip]:
+    def _markdown(self, text: str, margin: str = "  ") -> list[Strip]:
         shown = markdown(text, code_theme="ansi_dark" if self.dark else "ansi_light")
         shown.elements = _ELEMENTS  # type: ignore[misc]
-        return self.lines(_Trimmed(shown))
+        return self.lines(_Trimmed(shown), margin, "yellow")
 
     def _streaming(self, text: str) -> list[Strip]:
         """The lines of an unfinished answer, at a cost that does not grow with it.
@@ -174,9 +175,9 @@ class Drawing:
         return self._settled_lines + self._start[1] + end
 
     def _call_line(self, use: ToolUse, unfolded: bool, chosen: bool) -> Strip:
-        state, colour = use.shown_state, _STATE_COLOURS.get(use.shown_state, "red")
+        state, style = word(use.shown_state), colour(use.shown_state)
         code = f", exit {use.exit_code}" if use.exit_code else ""
-        ending = Text(one_line(f"  {state}{code}"), colour)
+        ending = Text(one_line(f"  {state}{code}"), style)
         line = Text.assemble(
             (one_line(f"{use.device} " if use.device else ""), "magenta"),
             (one_line(use.tool), "bold"),
@@ -184,13 +185,14 @@ class Drawing:
             style="reverse" if chosen else "",
         )
         line.truncate(max(1, self.width - 2 - ending.cell_len), overflow="ellipsis")
-        return self.lines(Text.assemble(line, ending), "▾ " if unfolded else "▸ ", colour)[0]
+        return self.lines(Text.assemble(line, ending), "▾ " if unfolded else "▸ ", style)[0]
 
     def _call_body(self, use: ToolUse, unfolded: bool) -> list[Strip]:
         if unfolded:
             return self.lines(Text("\n").join(_details(use)), "  │ ")
-        excerpt = use.error.message if use.error else use.output[-1000:].rstrip()
-        lines = self.lines(plain(excerpt, "dim"), "  │ ") if excerpt else []
+        excerpt = plain(use.error.message) if use.error else _printed(use.output[-1000:])
+        excerpt.stylize("dim")
+        lines = self.lines(excerpt, "  │ ") if excerpt else []
         return lines[:_LIVE_LINES] if use.error else lines[-_LIVE_LINES:]
 
 
@@ -204,4 +206,4 @@ def _details(use: ToolUse) -> Iterator[Text]:
     # A result's first line repeats the call's.
     live = "\n".join(use.output.split("\n")[-_UNFOLDED_LIVE_LINES:])
     if output := live if use.result is None else use.result.partition("\n")[2]:
-        yield plain(output.rstrip("\n"))
+        yield _printed(output) if use.prints else plain(output.rstrip("\n"))

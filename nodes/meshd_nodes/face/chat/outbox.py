@@ -1,16 +1,17 @@
 """Input and stops on their way to a Mind: saved first, then sent in order until acknowledged."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Final
 
 import anyio
 from anyio.abc import TaskGroup
 from attrs import evolve
 
-from meshd_nodes.face.chat.storage import ChatStorage, OpenConversation, Outgoing, Unsent
+from meshd_nodes.face.chat.storage import Attached, ChatStorage, OpenConversation, Outgoing, Unsent
 from meshd_nodes.face.connection import DaemonConnection
-from meshd_protocol.conversation.requests import Saved
+from meshd_protocol.conversation.requests import Saved, Send
+from meshd_nodes.client.inputs import sending
 from meshd_protocol.errors import Code, MeshError
 
 _RETRY: Final = 0.5
@@ -38,9 +39,9 @@ class InputOutbox:
         for each in self.unsent:
             self._wake(each.place.mind)
 
-    def add(self, place: OpenConversation, request: Outgoing) -> None:
+    def add(self, place: OpenConversation, request: Outgoing, files: Sequence[Attached] = ()) -> None:
         number = max([time.time_ns(), *(each.number + 1 for each in self.unsent)])
-        self.unsent.append(Unsent.of(number, place, request))
+        self.unsent.append(evolve(Unsent.of(number, place, request), files=[*files]))
         self._storage.save_unsent(self.unsent[-1])
         self._wake(place.mind)
 
@@ -63,15 +64,22 @@ class InputOutbox:
                 if error.code == Code.NO_DAEMON:
                     await anyio.sleep(_RETRY)
                     continue
-                refusal = error
+                if not first.files or self._storage.is_kept(first):  # Or another chat has sent it.
+                    refusal = error
             self.unsent.remove(first)
             self.on_settled(first, refusal)
             self._storage.forget(first)
+            if not refusal:
+                self._storage.discard(first.files)
         self._busy.discard(mind)
 
     async def _send(self, unsent: Unsent) -> Any:
         mesh, mind = self._daemon.mesh(), unsent.place.mind
-        return await mesh.send_until_answered(*unsent.request(), mind, reached=True)
+        method, request = unsent.request()
+        if isinstance(request, Send):
+            files = [*map(self._storage.load, unsent.files)]
+            return await mesh.send_until_answered(*sending(request, files), mind, reached=True)
+        return await mesh.send_until_answered(method, request, mind, reached=True)
 
     def _move(self, first: Unsent, made: OpenConversation) -> None:
         """Address what was typed after `first` to the conversation that `first` has begun."""

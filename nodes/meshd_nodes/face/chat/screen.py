@@ -14,6 +14,8 @@ from textual.widgets import Static
 from meshd_nodes.face.chat import status
 from meshd_nodes.face.chat.approval import DECISIONS, CardWidget
 from meshd_nodes.face.chat.artifacts import ArtifactsPanel
+from meshd_nodes.face.chat.attachments import AttachForm
+from meshd_nodes.face.chat.waiting import waiting_lines, waiting_sheet
 from meshd_nodes.face.chat.changes import changes_sheet
 from meshd_nodes.face.chat.chat import Chat, fresh_place
 from meshd_nodes.face.chat.composer import Composer, typeable
@@ -63,6 +65,10 @@ class ChatScreen(Screen[None]):
             ("f3", "changes", "Show or undo the turn's changes"),
             ("shift+tab", "mode", "Choose the mode"),
             ("f2", "model", "Choose the model"),
+            ("f4", "attach", "Attach a file"),
+            ("f5", "retry", "Retry a turn that ended early"),
+            ("f6", "queue", "Show the whole queue"),
+            ("ctrl+end", "end", "Go to the conversation's end"),
             ("pageup", "page(-1)", "Scroll up"),
             ("pagedown", "page(1)", "Scroll down"),
         )
@@ -71,7 +77,7 @@ class ChatScreen(Screen[None]):
     def __init__(self, chat: Chat) -> None:
         super().__init__()
         self.chat = chat
-        self.transcript = Transcript(chat.load_earlier)
+        self.transcript = Transcript(chat.load_earlier, chat.load_later)
         self.card = CardWidget()
         self.composer = Composer()
         self._panels = [panel(chat) for panel in PANELS]
@@ -100,6 +106,7 @@ class ChatScreen(Screen[None]):
     def on_mount(self) -> None:
         self._show_draft()
         self.set_interval(_SAVE_INTERVAL, self.chat.save_draft)
+        self.set_interval(1, lambda: self._lines["state"].show(status.state(self.chat)))
         self.app.theme_changed_signal.subscribe(self, lambda _: self.chat.on_change())
         self.watch(self, "focused", self.chat.on_change)
         self.watch(self._lines["keys"], "virtual_size", self.chat.on_change)
@@ -127,6 +134,20 @@ class ChatScreen(Screen[None]):
     def action_take_back(self) -> None:
         self.chat.take_back()
 
+    def action_attach(self) -> None:
+        self.app.push_screen(AttachForm(self.chat))
+
+    def action_retry(self) -> None:
+        self.chat.retry()
+        self.transcript.to_end()
+
+    def action_queue(self) -> None:
+        self.app.push_screen(waiting_sheet(self.chat))
+
+    def action_end(self) -> None:
+        self.chat.leave_match()
+        self.transcript.to_end()
+
     def action_resume(self) -> None:
         self.chat.resume()
 
@@ -139,11 +160,11 @@ class ChatScreen(Screen[None]):
 
     def action_mode(self) -> None:
         head = self.chat.view.head
-        choice = ModeChoice(head.mode if head.id else self.chat.mode)
+        choice = ModeChoice(head.mode if head.id else self.chat.extras.mode)
         self.app.push_screen(choice, lambda mode: self.chat.set_mode(mode) if mode else None)
 
     def action_model(self) -> None:
-        chat, current = self.chat, self.chat.model or self.chat.view.head.model
+        chat, current = self.chat, self.chat.extras.model or self.chat.view.head.model
         chat.choose_model(
             lambda models: self.app.push_screen(ModelChoice(models, current), chat.set_model)
         )
@@ -227,20 +248,21 @@ class ChatScreen(Screen[None]):
     def _redraw(self) -> None:
         chat, lines, due, self._due = self.chat, self._lines, self._due, set()
         if "all" not in due:
-            return self.transcript.show(chat.view)
+            return self.transcript.show(chat.shown, chat.found)
         self._show_draft()
-        self.transcript.show(chat.view, status.greeting(chat))
+        self.transcript.show(chat.shown, chat.found, status.greeting(chat))
         self.card.show(chat.pending)
         for panel in self._panels:
             panel.redraw()
         focus = "" if self.focused is self.composer else "panel"
         focus = "transcript" if self.focused is self.transcript else focus
+        width = lines["keys"].size.width or self.size.width - 2
         lines["title"].show(status.title(chat))
         lines["trouble"].show(status.trouble(chat), hide_if_empty=True)
         lines["tasks"].show(status.tasks(chat), hide_if_empty=True)
-        lines["queue"].show(status.queue(chat), hide_if_empty=True)
+        lines["queue"].show(waiting_lines(chat, width - 2), hide_if_empty=True)
         lines["state"].show(status.state(chat))
         lines["usage"].show(status.usage(chat))
         lines["keys"].show(
-            status.keys(chat, focus, lines["keys"].size.width or self.size.width - 2)
+            status.keys(chat, focus, width)
         )

@@ -8,12 +8,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Final, Literal, Self, TypeVar
 
-from attrs import frozen
+from attrs import Factory, frozen
 
 from meshd_nodes.home import Home, replace_file
 from meshd_protocol import methods
-from meshd_protocol.conversation.requests import Compact, Send, StopTurn
-from meshd_protocol.errors import MeshError
+from meshd_protocol.conversation.requests import Compact, File, Mode, Send, StopTurn
+from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.text import one_line, size_text
+from meshd_nodes.client.run import new_id
 from meshd_protocol.methods import Method
 from meshd_protocol.wire.convert import structure, unstructure
 
@@ -41,6 +43,28 @@ class OpenConversation:
 
 
 @frozen
+class Attached:
+    """A file of a draft or of unsent input. The chat keeps a copy, as a Mind takes it."""
+
+    id: str
+    name: str
+    size: int
+
+    @property
+    def label(self) -> str:
+        return one_line(f"{self.name}, {size_text(self.size)}")
+
+
+@frozen
+class Extras:
+    """What goes with a draft."""
+
+    mode: Mode | None = None  # For a conversation that is yet to begin.
+    model: str = ""  # The conversation keeps it from then on.
+    files: list[Attached] = Factory(list)
+
+
+@frozen
 class Unsent:
     """A request that the Mind has not acknowledged. Sending it again does no harm."""
 
@@ -48,6 +72,7 @@ class Unsent:
     place: OpenConversation
     method: _MethodName
     body: dict[str, Any]
+    files: list[Attached] = Factory(list)
 
     @classmethod
     def of(cls, number: int, place: OpenConversation, request: Outgoing) -> Self:
@@ -93,12 +118,46 @@ class ChatStorage:
     def save_draft(self, place: OpenConversation, text: str) -> None:
         self._write(_draft_name(place), text or None)
 
+    def extras(self, place: OpenConversation) -> Extras:
+        return _read(self._folder / f"{_draft_name(place)}-extras", Extras) or Extras()
+
+    def save_extras(self, place: OpenConversation, extras: Extras) -> None:
+        self._write(f"{_draft_name(place)}-extras", unstructure(extras) or None)
+
+    def discard_draft(self, place: OpenConversation) -> None:
+        self.discard(self.extras(place).files)
+        self.save_extras(place, Extras())
+        self.save_draft(place, "")
+
+    def keep(self, file: File) -> Attached:
+        attached = Attached(new_id(), file.name, len(file.data))
+        try:
+            self._replace(f"file-{attached.id}", file.data)
+        except OSError as error:
+            why = f"Cannot keep {file.name} in {self._folder}: {error.strerror}."
+            raise MeshError(Code.FAILED, why) from None
+        return attached
+
+    def load(self, attached: Attached) -> File:
+        try:
+            return File(attached.name, (self._folder / f"file-{attached.id}").read_bytes())
+        except OSError:
+            why = f"The chat no longer has {attached.name}. Remove it, and attach it again."
+            raise MeshError(Code.NOT_FOUND, why) from None
+
+    def discard(self, files: list[Attached]) -> None:
+        for each in files:
+            self._write(f"file-{each.id}", None)
+
     def unsent(self) -> list[Unsent]:
         found = (_read(path, Unsent) for path in self._folder.glob("unsent-*.json"))
         return sorted(filter(None, found), key=lambda each: each.number)
 
     def save_unsent(self, unsent: Unsent) -> None:
         self._write(f"unsent-{unsent.number}.json", unstructure(unsent))
+
+    def is_kept(self, unsent: Unsent) -> bool:
+        return (self._folder / f"unsent-{unsent.number}.json").exists()
 
     def forget(self, unsent: Unsent) -> None:
         self._write(f"unsent-{unsent.number}.json", None)
@@ -108,10 +167,13 @@ class ChatStorage:
         try:
             if value is None:
                 return path.unlink(missing_ok=True)
-            os.makedirs(self._folder, mode=0o700, exist_ok=True)
-            replace_file(str(path), json.dumps(value).encode())
+            self._replace(name, json.dumps(value).encode())
         except OSError as error:  # A full disk must not keep anyone from stopping a turn.
             self.on_failure(f"What you type will not outlast this chat. {path}: {error.strerror}.")
+
+    def _replace(self, name: str, content: bytes) -> None:
+        os.makedirs(self._folder, mode=0o700, exist_ok=True)
+        replace_file(str(self._folder / name), content)
 
 
 def _draft_name(place: OpenConversation) -> str:

@@ -15,6 +15,7 @@ from textual.strip import Strip
 
 from meshd_nodes.face.chat.items import Drawing
 from meshd_nodes.face.chat.presses import GuardedApp
+from meshd_nodes.face.excerpts import Excerpt
 from meshd_nodes.face.view import Item, ToolUse, View
 
 _BATCH: Final = 30  # Items.
@@ -47,9 +48,11 @@ class Transcript(ScrollView, can_focus=True):
         Binding("enter,space", "fold", "Fold or unfold"),
     ]
 
-    def __init__(self, load_earlier: Callable[[], None]) -> None:
+    def __init__(self, load_earlier: Callable[[], None], load_later: Callable[[], None]) -> None:
         super().__init__()
-        self._load_earlier = load_earlier
+        self._load_earlier, self._load_later = load_earlier, load_later
+        self._found: Excerpt | None = None
+        self._match: Key | None = None
         self._view, self._greeting = View(), Text()
         self._drawing = Drawing(0, dark=True)
         self._drawn: dict[Key, _Drawn] = {}
@@ -61,10 +64,13 @@ class Transcript(ScrollView, can_focus=True):
         self._toggled: set[Key] = set()
         self._chosen: Key | None = None
 
-    def show(self, view: View, greeting: Text | None = None) -> None:
-        if view.head.id != self._view.head.id:
+    def show(self, view: View, found: Excerpt | None, greeting: Text | None = None) -> None:
+        """With `found`, it opens at that match."""
+        match = next(map(_key, filter(found.is_match, view.items)), None) if found else None
+        if view.head.id != self._view.head.id or match != self._match:
             self._drawn, self._starts = {}, []
-            self._toggled, self._chosen, self._at_end = set(), None, True
+            self._toggled, self._chosen, self._at_end = set(), None, not match
+        self._found, self._match = found, match
         self._view, self._greeting = view, self._greeting if greeting is None else greeting
         self._lay_out()
 
@@ -110,8 +116,8 @@ class Transcript(ScrollView, can_focus=True):
     def watch_scroll_y(self, old_value: float, new_value: float) -> None:
         super().watch_scroll_y(old_value, new_value)
         if not self._placing and new_value <= self.max_scroll_y:
-            self._at_end = new_value == self.max_scroll_y
-            if new_value < self.size.height:
+            self._at_end = new_value == self.max_scroll_y and not self._goes_on
+            if new_value < self.size.height or self._goes_on:
                 self.call_later(self._lay_out)
 
     def render_line(self, y: int) -> Strip:
@@ -127,6 +133,11 @@ class Transcript(ScrollView, can_focus=True):
 
     def get_selection(self, selection: Selection) -> tuple[str, str]:
         return selection.extract("\n".join(row.text.rstrip() for row in self._rows)), "\n"
+
+    @property
+    def _goes_on(self) -> bool:
+        """Whether the conversation has items after those of the view."""
+        return bool(self._found and not self._found.reaches_end)
 
     def _calls_in_sight(self) -> dict[int, Key]:
         """The visible tool calls, by the line of each one's heading."""
@@ -147,13 +158,13 @@ class Transcript(ScrollView, can_focus=True):
             return
         keys, top, calls = list(self._drawn), self.scroll_offset.y, self._calls_in_sight()
         index = max(0, bisect_right(self._starts, top) - 1)
-        anchor, within = (keys[index], top - self._starts[index]) if keys else (None, 0)
+        anchor, within = (keys[index], top - self._starts[index]) if keys else (self._match, -1)
         if (width, dark) != (self._drawing.width, self._drawing.dark):
             self._drawing, self._drawn = Drawing(width, dark=dark), {}
         items = self._view.items
         count = _BATCH
-        if not self._at_end and keys:
-            first = next((n for n, item in enumerate(items) if _key(item) == keys[0]), 0)
+        if not self._at_end and (start := keys[0] if keys else self._match):
+            first = next((n for n, item in enumerate(items) if _key(item) == start), 0)
             count = len(items) - first
         while True:
             self._draw(items[max(0, len(items) - count) :])
@@ -165,6 +176,8 @@ class Transcript(ScrollView, can_focus=True):
             count += _BATCH
         if top < self.size.height:
             self._load_earlier()
+        elif top >= end - self.size.height:
+            self._load_later()
         self._placing = True
         self.virtual_size = Size(width, len(self._rows))
         self.scroll_target_y = self.scroll_y = min(top, end)
@@ -178,7 +191,7 @@ class Transcript(ScrollView, can_focus=True):
         after_call = False
         for item in items:
             key = _key(item)
-            how = (self._all_unfolded != (key in self._toggled), key == self._chosen)
+            how = (self._all_unfolded != (key in self._toggled), key in (self._chosen, self._match))
             drawn = known.get(key)
             if not drawn or drawn.how != how or (drawn.item is not item and drawn.item != item):
                 drawn = _Drawn(item, how, self._drawing.item(item, unfolded=how[0], chosen=how[1]))

@@ -25,8 +25,6 @@ from meshd_nodes.face.web.parts import arguments, badge, block, dotted, long_tex
 from meshd_nodes.face.web.prose import markdown, plain
 from meshd_protocol.conversation.requests import StoredImage, TurnState
 
-_PRINTING: Final = ("run", "start_run", "check_run")
-
 
 def entry_id(item: Item) -> str:
     return f"{type(item).__name__}-{item.id.encode(errors='replace').hex()}"
@@ -104,7 +102,7 @@ class Entries:
 
     def _output(self, use: ToolUse) -> Content:
         text = use.output if use.result is None else use.result
-        if use.tool not in _PRINTING:
+        if not use.prints:
             return h("pre.output", h("code", plain(text)), tabindex=0)
         is_ours = self.mind == "local" and use.device and use.state != PLANNED
         download = run_log.link(self.screen, use.device, use.id) if is_ours else ""
