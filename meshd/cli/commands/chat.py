@@ -6,7 +6,7 @@ from functools import partial
 
 import click
 
-from meshd import connect
+from meshd import connect, connect_async
 from meshd.cli.options import mind_option
 from meshd.cli.terminal import output
 from meshd.cli.values import complete_conversation
@@ -33,6 +33,8 @@ def chat(conversation: str | None, new: bool, mind: str) -> int:
     if new and conversation:
         raise MeshError(Code.USAGE, "Give a conversation or --new, not both.")
     gc.disable()  # Start-up makes no garbage worth the search.
+    import anyio
+
     from meshd_nodes.face.chat.app import ChatApp
     from meshd_nodes.face.chat.chat import Chat, fresh_place
     from meshd_nodes.face.chat.storage import ChatStorage, OpenConversation
@@ -44,6 +46,8 @@ def chat(conversation: str | None, new: bool, mind: str) -> int:
         if mind:
             mind = _only(mesh.send(methods.TARGETS, ByName(mind)).peers)
         mind = mind or (place.mind if place and not conversation else "local")
+        if conversation and mind == "local":
+            mind = anyio.run(_default_mind)
         if conversation or not (new or (place and place.mind == mind)):
             found = _find(mesh, mind, conversation)
             place = OpenConversation(mind, found) if found else None
@@ -54,6 +58,13 @@ def chat(conversation: str | None, new: bool, mind: str) -> int:
     gc.enable()
     app.run()
     return app.return_code or 0
+
+
+async def _default_mind() -> str:
+    from meshd_nodes.face.minds import default_mind
+
+    async with connect_async() as mesh:
+        return await default_mind(mesh)
 
 
 def _only(minds: list[str]) -> str:

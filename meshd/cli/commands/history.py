@@ -125,7 +125,7 @@ def _delete(conversation: str, mind: str, yes: bool) -> None:
         if not yes:
             confirm("\n".join([storage.question(held), *storage.aftermath(held)]))
         mesh.send(methods.MIND_DELETE, ByConversation(held.id), mind)
-    ChatStorage(Home()).save_draft(OpenConversation(mind or "local", held.id), "")
+    ChatStorage(Home()).discard_draft(OpenConversation(mind or "local", held.id))
     done = one_line(f"Deleted {held.id}, “{held.title}”.")
     output.show(unstructure(held), "\n".join([done, *storage.aftermath(held)]))
 

@@ -85,6 +85,7 @@ class ToolUse(Item):
     output: str = ""  # The end of it, while it runs.
     output_start: int = 0
     result: str | None = None  # What the model was told.
+    interleaved: str = ""  # A command's stdout and stderr in their order, if it had both.
     decided: str = ""
     subtask: str = ""
     about: str = ""
@@ -294,7 +295,7 @@ def _updated(view: View, event: Event) -> list[Item]:
     use = evolve(use, exit_code=event.exit_code, subtask=event.subtask or use.subtask)
     if isinstance(event, events.Result):
         use = evolve(use, result=event.text, error=event.error, output="", output_start=0)
-        use = evolve(use, images=(*event.images,))
+        use = evolve(use, images=(*event.images,), interleaved=event.interleaved)
     return [use]
 
 

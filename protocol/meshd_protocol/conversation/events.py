@@ -89,6 +89,7 @@ class Input(Event):
     chosen: bool = False  # Its sender named the model, which later input then gets too.
     attended: bool = False
     images: list[StoredImage] = Factory(list)
+    files: list[str] = Factory(list)  # The names of the texts among what is `attached`.
 
 
 @frozen(kw_only=True)
@@ -295,7 +296,7 @@ class Reachable(Event):
 
 @frozen(kw_only=True)
 class Current(Event):
-    """All that was stored has been sent. It comes once in a subscription."""
+    """All that was stored has been sent. It comes once in a subscription, with the time."""
 
     type = "current"
 

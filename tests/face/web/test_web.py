@@ -258,7 +258,7 @@ def test_a_call_folds_open_to_live_output_all_by_keyboard(visit, model, study):
     expect(page.locator("#reading")).to_be_focused()
     for key in ("Tab", "Enter"):
         page.keyboard.press(key)
-    output = page.locator(".call .output")
+    output = page.locator(".call .log pre")
     expect(output).to_have_text("tick")
     (study.shared / "go").touch()
     expect(state(page)).to_have_text("done")
@@ -565,7 +565,7 @@ def test_the_task_list_is_shown_and_a_question_is_answered_or_withdrawn(visit, m
     expect(page.locator(".inquiry p")).to_have_text(f"Which? {AS_TEXT}")
     page.locator("#task-list summary").click()
     expect(page.locator("#task-list li")).to_have_text(["✓ Read", f"▸ {AS_TEXT}", "· Test"])
-    expect(state(page)).to_have_text("waiting")
+    expect(state(page)).to_have_text("waiting for an answer")
     expect(page.locator(".ending")).to_have_count(1)
     press(page, "SQLite")
     expect(page.locator(".ending")).to_have_count(2)

@@ -40,7 +40,7 @@ def completed(typed: str) -> str:
     """A path, continued for as long as all that start with it agree."""
     start = os.path.expanduser(typed)
     found = [each + os.sep * os.path.isdir(each) for each in glob.glob(f"{glob.escape(start)}*")]
-    rest = os.path.commonprefix(found)[len(start) :]
+    rest = os.path.commonprefix(found)[len(start) :]  # noqa: RUF071
     return typed + rest if rest.isprintable() else typed
 
 
@@ -93,9 +93,9 @@ class AttachForm(Modal[None]):
         if event.value.strip() and not self._reading:
             self._reading = True
             self._told.update(Text("Reading…", "dim"))
-            self.run_worker(self._attach(event.value.strip()))
+            self.run_worker(self._add(event.value.strip()))
 
-    async def _attach(self, typed: str) -> None:
+    async def _add(self, typed: str) -> None:
         try:
             await self._chat.attach(paths_in(typed))
             self.dismiss()

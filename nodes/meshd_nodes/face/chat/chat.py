@@ -10,16 +10,23 @@ from anyio.abc import TaskGroup
 from attrs import evolve
 
 from meshd_nodes.client.asynchronous import AsyncMesh
+from meshd_nodes.client.attachments import read_files
 from meshd_nodes.client.events import AsyncEvents
 from meshd_nodes.client.run import new_id
 from meshd_nodes.face.chat.outbox import InputOutbox
 from meshd_nodes.face.chat.polls import ChatPolls
-from meshd_nodes.face.chat.storage import Attached, ChatStorage, Extras, OpenConversation, Outgoing, Unsent
+from meshd_nodes.face.chat.storage import (
+    Attached,
+    ChatStorage,
+    Extras,
+    OpenConversation,
+    Outgoing,
+    Unsent,
+)
 from meshd_nodes.face.connection import DaemonConnection
-from meshd_nodes.face.pending import Decision, PendingCall, answer, pending_in_inboxes
-from meshd_nodes.client.attachments import read_files
 from meshd_nodes.face.excerpts import Excerpt, excerpt
 from meshd_nodes.face.minds import default_mind
+from meshd_nodes.face.pending import Decision, PendingCall, answer, pending_in_inboxes
 from meshd_nodes.face.text.turns import MindClock, retry
 from meshd_nodes.face.view import View, apply
 from meshd_protocol import methods
@@ -341,7 +348,9 @@ class Chat:
         self.polls.hurry()
         self.on_change()
 
-    def _give_back(self, place: OpenConversation, text: str, files: Sequence[Attached] = ()) -> None:
+    def _give_back(
+        self, place: OpenConversation, text: str, files: Sequence[Attached] = ()
+    ) -> None:
         """Put `text` and `files` at the start of that conversation's draft."""
         if evolve(place, fresh="") == evolve(self.place, fresh=""):
             self.draft = "\n".join(filter(None, (text, self.draft)))
@@ -405,8 +414,14 @@ class Chat:
         view, wanted = View(), Subscribe(place.conversation, last=self._depth)
         found = None
         if at := self._at:
-            found = await excerpt(self.mesh(), place.mind, place.conversation, at, self._depth, self._later)
-            wanted = evolve(wanted, after=at) if found.reaches_end else evolve(wanted, last=_FIRST_EVENTS)
+            found = await excerpt(
+                self.mesh(), place.mind, place.conversation, at, self._depth, self._later
+            )
+            wanted = (
+                evolve(wanted, after=at)
+                if found.reaches_end
+                else evolve(wanted, last=_FIRST_EVENTS)
+            )
         with AsyncEvents(self._daemon.mesh(), wanted, place.mind) as events:
             async for event in events:
                 if scope.cancel_called:  # Events that have arrived already come with no wait.

@@ -28,9 +28,8 @@ from meshd_nodes.face.view import (
     ToolUse,
     image_line,
 )
-from meshd_protocol.conversation.events import UNFINISHED
 from meshd_protocol.conversation.requests import TurnState
-from meshd_protocol.text import one_line, printable, prose, size_text
+from meshd_protocol.text import one_line, printable, prose
 
 _LIVE_LINES: Final = 3
 _UNFOLDED_LIVE_LINES: Final = 200  # They are rendered again with each piece of output.
@@ -205,5 +204,5 @@ def _details(use: ToolUse) -> Iterator[Text]:
         yield plain(note, "dim italic")
     # A result's first line repeats the call's.
     live = "\n".join(use.output.split("\n")[-_UNFOLDED_LIVE_LINES:])
-    if output := live if use.result is None else use.result.partition("\n")[2]:
+    if output := live if use.result is None else use.interleaved or use.result.partition("\n")[2]:
         yield _printed(output) if use.prints else plain(output.rstrip("\n"))

@@ -8,10 +8,10 @@ import anyio
 from anyio.abc import TaskGroup
 from attrs import evolve
 
+from meshd_nodes.client.inputs import sending
 from meshd_nodes.face.chat.storage import Attached, ChatStorage, OpenConversation, Outgoing, Unsent
 from meshd_nodes.face.connection import DaemonConnection
 from meshd_protocol.conversation.requests import Saved, Send
-from meshd_nodes.client.inputs import sending
 from meshd_protocol.errors import Code, MeshError
 
 _RETRY: Final = 0.5
@@ -39,7 +39,9 @@ class InputOutbox:
         for each in self.unsent:
             self._wake(each.place.mind)
 
-    def add(self, place: OpenConversation, request: Outgoing, files: Sequence[Attached] = ()) -> None:
+    def add(
+        self, place: OpenConversation, request: Outgoing, files: Sequence[Attached] = ()
+    ) -> None:
         number = max([time.time_ns(), *(each.number + 1 for each in self.unsent)])
         self.unsent.append(evolve(Unsent.of(number, place, request), files=[*files]))
         self._storage.save_unsent(self.unsent[-1])

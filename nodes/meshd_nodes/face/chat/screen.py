@@ -15,7 +15,6 @@ from meshd_nodes.face.chat import status
 from meshd_nodes.face.chat.approval import DECISIONS, CardWidget
 from meshd_nodes.face.chat.artifacts import ArtifactsPanel
 from meshd_nodes.face.chat.attachments import AttachForm
-from meshd_nodes.face.chat.waiting import waiting_lines, waiting_sheet
 from meshd_nodes.face.chat.changes import changes_sheet
 from meshd_nodes.face.chat.chat import Chat, fresh_place
 from meshd_nodes.face.chat.composer import Composer, typeable
@@ -24,6 +23,7 @@ from meshd_nodes.face.chat.modes import ModeChoice
 from meshd_nodes.face.chat.panels import ConversationsPanel, DevicesPanel, Panel
 from meshd_nodes.face.chat.schedules import SchedulesPanel
 from meshd_nodes.face.chat.transcript import Transcript
+from meshd_nodes.face.chat.waiting import waiting_lines, waiting_sheet
 
 PANELS: Final[tuple[type[Panel], ...]] = (
     ConversationsPanel,
@@ -263,6 +263,4 @@ class ChatScreen(Screen[None]):
         lines["queue"].show(waiting_lines(chat, width - 2), hide_if_empty=True)
         lines["state"].show(status.state(chat))
         lines["usage"].show(status.usage(chat))
-        lines["keys"].show(
-            status.keys(chat, focus, width)
-        )
+        lines["keys"].show(status.keys(chat, focus, width))

@@ -8,10 +8,10 @@ from meshd_nodes.face.chat.chat import Chat
 from meshd_nodes.face.chat.items import plain
 from meshd_nodes.face.text import states
 from meshd_nodes.face.text.tasks import progress, task_lines
+from meshd_nodes.face.text.turns import retry, waiting
 from meshd_protocol.conversation.requests import TurnState
 from meshd_protocol.text import one_line
 
-_QUEUE_LINES: Final = 4
 _TASK_LINES: Final = 4
 
 
@@ -49,28 +49,6 @@ def tasks(chat: Chat) -> Text:
     return Text("\n").join([Text(progress(listed), "dim"), *lines])
 
 
-def queue(chat: Chat) -> Text:
-    """The last few inputs that wait in the Mind's queue or are on their way to it."""
-    head = chat.view.head
-    waiting = [
-        (
-            "held" if each.message in head.held else "joining" if each.interject else "queued",
-            each.text,
-        )
-        for each in head.queue
-    ]
-    waiting += (
-        ("sending", each.text or each.method) for each in chat.unsent if each.method != "stop"
-    )
-    lines = [
-        Text.assemble((f"{state:7}  ", "yellow"), one_line(" ".join(text[:300].split())))
-        for state, text in waiting[-_QUEUE_LINES:]
-    ]
-    if len(waiting) > _QUEUE_LINES:
-        lines.insert(0, Text(f"{len(waiting) - _QUEUE_LINES} more before these", "dim"))
-    return Text("\n").join(lines)
-
-
 def state(chat: Chat) -> Text:
     head = chat.view.head
     if any(each.method == "stop" for each in chat.unsent):
@@ -81,16 +59,17 @@ def state(chat: Chat) -> Text:
     if word != head.state:
         return Text(word, states.colour(word))
     if head.in_turn:
-        return Text(f"● {word}", states.colour(word))
+        awaited = waiting(chat.view, chat.clock.now())
+        return Text.assemble((f"● {word}", states.colour(word)), (f"  {awaited}", "dim"))
     running = f" · {len(head.calls)} in the background" if head.calls else ""
     return Text("" if head.state is TurnState.IDLE else f"{word}{running}", "dim")
 
 
 def usage(chat: Chat) -> Text:
     head = chat.view.head
-    mode = head.mode if head.id else chat.mode
+    mode = head.mode if head.id else chat.extras.mode
     parts = [Text(f"{mode} mode", "yellow" if mode == "auto" else "dim")] if mode else []
-    if model := chat.model or head.model:
+    if model := chat.extras.model or head.model:
         parts.insert(0, Text(one_line(model), "dim"))
     if head.spent.charged:
         parts.append(Text(head.spent.text, "dim"))
@@ -104,10 +83,12 @@ def keys(chat: Chat, focus: str, width: int) -> Text:
     head = chat.view.head
     hints = {"enter": "queue", "^S": "interject", "esc": "stop"} if chat.busy else {"enter": "send"}
     hints |= {"enter": "answer", "esc": "stop"} if head.inquiry else {}
+    hints |= {"F5": "retry"} if retry(chat.view) else {}
+    hints |= {"^End": "latest"} if chat.shown is not chat.view else {}
     hints |= {"^G": "resume"} if head.held else {}
     hints |= {"↑": "take back"} if head.queue and not chat.draft else {}
     hints |= {"^L": "list", "^N": "new", "^O": "output", "⇧tab": "mode", "^J": "new line"}
-    hints |= {"F2": "model", "F3": "diff"}
+    hints |= {"F2": "model", "F3": "diff", "F4": "attach"}
     if focus == "transcript":
         hints = {"↑↓": "choose a call", "enter": "fold", "^O": "fold all", "esc": "back"}
     elif focus == "panel":

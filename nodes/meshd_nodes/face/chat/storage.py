@@ -10,13 +10,13 @@ from typing import Any, Final, Literal, Self, TypeVar
 
 from attrs import Factory, frozen
 
+from meshd_nodes.client.run import new_id
 from meshd_nodes.home import Home, replace_file
 from meshd_protocol import methods
 from meshd_protocol.conversation.requests import Compact, File, Mode, Send, StopTurn
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.text import one_line, size_text
-from meshd_nodes.client.run import new_id
 from meshd_protocol.methods import Method
+from meshd_protocol.text import one_line, size_text
 from meshd_protocol.wire.convert import structure, unstructure
 
 T = TypeVar("T")

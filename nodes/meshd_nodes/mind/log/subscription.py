@@ -1,5 +1,6 @@
 """Streaming a conversation's events to one subscriber."""
 
+import time
 from collections.abc import Awaitable, Callable
 from typing import Final
 
@@ -52,7 +53,7 @@ class Subscriber:
                 continue
             news = self._deltas() if self._seq == conversation.head.seq else []
             if not caught_up:
-                news.append(self._stamped(Current))
+                news.append(self._stamped(Current, at=time.time()))
             caught_up = True
             await self._write([pack(write(event)) for event in news])
             if self._seq >= end:

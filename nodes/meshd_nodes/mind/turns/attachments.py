@@ -24,6 +24,7 @@ class Attachments:
 
     def __init__(self, piped: str, files: Sequence[File]) -> None:
         self.pictures: list[tuple[str, Picture]] = []
+        self.names: list[str] = []  # Of the files that are texts.
         self._files = files
         self._texts = [("", piped.encode(errors="replace"))] if piped else []  # With headings.
 
@@ -60,6 +61,7 @@ class Attachments:
                 file.data.decode()
             except UnicodeDecodeError:
                 raise MeshError(Code.INVALID, f"{name} is neither an image nor UTF-8.") from None
+            self.names.append(name)
             gap = "\n\n" if self._texts else ""
             self._texts.append((f"{gap}[File: {name}]\n", file.data))
         return hashlib.sha256(canonical([[it.name, it.data] for it in self._files])).digest()

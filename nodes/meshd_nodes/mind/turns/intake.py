@@ -176,6 +176,7 @@ class Intake:
             tokens=tokens,
             seconds=seconds,
             attached=len(attachment),
+            files=attachments.names,
         )
         input = evolve(
             input, interject=request.interject, compact=compact, attended=request.attended

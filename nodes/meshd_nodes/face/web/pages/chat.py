@@ -76,7 +76,13 @@ def show(screen: Screen, request: Where) -> None:
     main = (
         h("header", menu, slot("head", subject)),
         slot("transcript-problem", subject, role="alert"),
-        h("div.scroller", h("div.column", reading), id="reading", data_follows=subject + request.at, tabindex=0),
+        h(
+            "div.scroller",
+            h("div.column", reading),
+            id="reading",
+            data_follows=subject + request.at,
+            tabindex=0,
+        ),
         h(
             "div.dock",
             slot("tasks", subject),

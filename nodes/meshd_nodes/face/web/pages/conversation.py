@@ -8,18 +8,27 @@ from attrs import frozen
 
 from meshd_nodes.client.events import AsyncEvents
 from meshd_nodes.face.excerpts import Excerpt, excerpt
-from meshd_nodes.face.text.states import turn_state
-from meshd_nodes.face.text.turns import MindClock, retry, waiting
 from meshd_nodes.face.pending import PendingCall
 from meshd_nodes.face.text.blocks import settled_length
 from meshd_nodes.face.text.cuts import cut
+from meshd_nodes.face.text.states import turn_state
 from meshd_nodes.face.text.tasks import progress, task_lines
+from meshd_nodes.face.text.turns import MindClock, retry, waiting
 from meshd_nodes.face.view import Item, ModelAnswer, TaskChange, View, apply
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.pages import transcript
 from meshd_nodes.face.web.pages.approvals import card
 from meshd_nodes.face.web.pages.models import ModelPicker
-from meshd_nodes.face.web.parts import asking_button, badge, button, doing, long_text, options, problem, route
+from meshd_nodes.face.web.parts import (
+    asking_button,
+    badge,
+    button,
+    doing,
+    long_text,
+    options,
+    problem,
+    route,
+)
 from meshd_nodes.face.web.prose import markdown, plain
 from meshd_nodes.face.web.screen import Screen
 from meshd_protocol.conversation.events import Input
@@ -247,7 +256,11 @@ class ConversationFollower:
         return h(
             "div.queued",
             badge("held" if held else "queued", "interjects" if input.interject else ""),
-            h("div.words", long_text(input.text, plain, lines=2, characters=120), h("p.note", names)),
+            h(
+                "div.words",
+                long_text(input.text, plain, lines=2, characters=120),
+                h("p.note", names),
+            ),
             self._screen.operator and drop,
             id=f"queued-{input.message}",
         )

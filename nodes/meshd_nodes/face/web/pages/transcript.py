@@ -1,7 +1,5 @@
 """How each item of a conversation looks."""
 
-from typing import Final
-
 from attrs import frozen
 
 from meshd_nodes.face.view import (
@@ -18,11 +16,20 @@ from meshd_nodes.face.view import (
 from meshd_nodes.face.web import run_log
 from meshd_nodes.face.web.downloads import image_link
 from meshd_nodes.face.web.log_view import log_view
+from meshd_nodes.face.web.markup import Content, h
+from meshd_nodes.face.web.parts import (
+    arguments,
+    badge,
+    block,
+    dotted,
+    long_text,
+    problem,
+    route,
+    run_badge,
+)
+from meshd_nodes.face.web.prose import markdown, plain
 from meshd_nodes.face.web.screen import Screen
 from meshd_protocol.conversation.events import PLANNED
-from meshd_nodes.face.web.markup import Content, h
-from meshd_nodes.face.web.parts import arguments, badge, block, dotted, long_text, problem, route, run_badge
-from meshd_nodes.face.web.prose import markdown, plain
 from meshd_protocol.conversation.requests import StoredImage, TurnState
 
 
@@ -101,7 +108,7 @@ class Entries:
         )
 
     def _output(self, use: ToolUse) -> Content:
-        text = use.output if use.result is None else use.result
+        text = use.output if use.result is None else use.interleaved or use.result
         if not use.prints:
             return h("pre.output", h("code", plain(text)), tabindex=0)
         is_ours = self.mind == "local" and use.device and use.state != PLANNED

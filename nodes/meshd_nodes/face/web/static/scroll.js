@@ -47,6 +47,7 @@ function goToEnd(log) {
 }
 
 export const startFollowing = (scroller) => scrolledUp.delete(scroller);
+export const stopFollowing = (scroller) => scrolledUp.add(scroller);
 
 // What was at the top stays where it is when earlier entries come in above it.
 export function keepingPlace(slot, change) {
