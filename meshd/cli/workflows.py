@@ -15,13 +15,15 @@ from meshd_nodes.client.run import new_id
 from meshd_protocol.conversation.requests import Mode, Send
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.methods import Method, Reply, Request
+from meshd_protocol.wire.convert import unstructure
 from meshd_protocol.workflows.candidates import Trials
-from meshd_protocol.workflows.missions import Missions
+from meshd_protocol.workflows.missions import Mission, Missions
 from meshd_protocol.workflows.specs import ListWork, Place
-from meshd_protocol.workflows.teams import TeamRuns
+from meshd_protocol.workflows.teams import TeamRun, TeamRuns
 
 F = TypeVar("F", bound=Callable[..., Any])
 Page = TypeVar("Page", Missions, Trials, TeamRuns)
+Work = TypeVar("Work", Mission, TeamRun)
 Row = TypeVar("Row")
 
 _LARGEST_PAGE: Final = 1000
@@ -114,6 +116,17 @@ def latest(
             total = len(found) + page.more
             output.tell(f"{len(found):,} of {total:,} shown. For all, add: --limit {total}")
             return found
+
+
+def show_with_diff(work: Work, report: Callable[[Work, str], str], mind: str) -> None:
+    """Print the `report` on a conversation, with all that it has changed."""
+    from meshd.cli.changes import as_plain, ask
+    from meshd_nodes.face.changes import review_all
+    from meshd_nodes.face.text.changes import report_or_cause
+
+    shown = ask(review_all, mind, work.id)
+    plain = {"diff": None if isinstance(shown, str) else as_plain(shown)}
+    output.show(unstructure(work) | plain, lambda: report(work, report_or_cause(shown)))
 
 
 def require(holds: object, complaint: str) -> None:

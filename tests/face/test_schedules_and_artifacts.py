@@ -19,6 +19,7 @@ expect.set_options(timeout=45_000)
 
 HOSTILE = "[bold]m[/] <img src=x onerror=alert(1)>\x1b[2J"
 AS_TEXT = r"[bold]m[/] <img src=x onerror=alert(1)>\x1b[2J"
+PRINTED = HOSTILE.removesuffix("\x1b[2J")  # A log obeys or drops an escape.
 FILES = {
     "chart.png": b64decode(
         "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
@@ -56,7 +57,7 @@ def place(laptop):
 async def test_in_the_chat_a_schedule_shows_its_failure_as_text_and_can_be_paused(laptop, place):
     async with chatting(laptop, size=(120, 40)) as person:
         await person.click("✗ backup")
-        await person.sees(f"| {AS_TEXT}", "laptop: exit code 3")
+        await person.sees(f"| {PRINTED}", "laptop: exit code 3")
         await person.press("escape")
         await person.click("● web")
         await person.sees("active monitor")
@@ -118,8 +119,7 @@ def follow(page, *names):
 @pytest.mark.needs("chromium")
 def test_on_the_page_a_schedule_shows_its_failure_as_text_and_can_be_paused(page, laptop):
     follow(page, "Schedules", "backup")
-    page.locator("summary").click()
-    expect(page.locator("details pre")).to_have_text(AS_TEXT)
+    expect(page.locator("details[open] pre")).to_have_text(PRINTED)
     expect(page.locator(".card .problem")).to_contain_text("laptop: exit code 3")
     follow(page, "All schedules", "web")
     page.get_by_role("button", name="Pause").click()

@@ -8,14 +8,15 @@ import click
 from meshd.cli import workflows
 from meshd.cli.options import mind_option, model_option
 from meshd.cli.terminal import output
+from meshd.cli.terminal.confirm import confirm, yes_option
 from meshd.cli.terminal.follow_turn import follow_turn
 from meshd_nodes.client.run import new_id
-from meshd_nodes.face.text.workflows import trial_report, trial_standing
+from meshd_nodes.face.text.workflows import apply_question, trial_report, trial_standing
 from meshd_protocol import methods
 from meshd_protocol.conversation.requests import ByConversation
 from meshd_protocol.text import printable
 from meshd_protocol.wire.convert import unstructure
-from meshd_protocol.workflows.candidates import ByCandidate, Order, Try
+from meshd_protocol.workflows.candidates import ByCandidate, Order, Try, applied_besides
 from meshd_protocol.workflows.specs import Place
 
 
@@ -88,12 +89,18 @@ def diff(conversation: str, number: int, mind: str) -> None:
 @click.option(
     "--on", "place", type=workflows.place, metavar="PEER:FOLDER", help="Another repository."
 )
+@yes_option
 @workflows.id_option
 @mind_option
 @output.json_option
-def apply(conversation: str, number: int, place: Place | None, id: str | None, mind: str) -> int:
+def apply(
+    conversation: str, number: int, place: Place | None, yes: bool, id: str | None, mind: str
+) -> int:
     """Apply a candidate's diff, unless one of its files has changed since."""
-    order = Order(id or new_id(), conversation, number, place)
+    trial = workflows.send(methods.CANDIDATES_SHOW, ByConversation(conversation), mind)
+    if applied_besides(trial, number) and not yes:
+        confirm(apply_question(trial, number), "Not applied.")
+    order = Order(id or new_id(), trial.id, number, place)
     return follow_turn(methods.CANDIDATES_ORDER, order, order.id, mind)
 
 

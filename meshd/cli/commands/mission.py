@@ -116,14 +116,8 @@ def resume(conversation: str, mind: str) -> None:
 @output.json_option
 def show(conversation: str, mind: str) -> None:
     """Print a mission's requirements, changes, checks, outcome and diff."""
-    from meshd.cli.changes import as_plain, ask
-    from meshd_nodes.face.changes import review_all
-    from meshd_nodes.face.text.changes import report_or_cause
-
     found = workflows.send(methods.MISSION_SHOW, ByConversation(conversation), mind)
-    shown = ask(review_all, mind, found.id)
-    plain = {"diff": None if isinstance(shown, str) else as_plain(shown)}
-    output.show(unstructure(found) | plain, lambda: mission_report(found, report_or_cause(shown)))
+    workflows.show_with_diff(found, mission_report, mind)
 
 
 @mission.command("list")

@@ -8,9 +8,10 @@ from meshd.cli import workflows
 from meshd.cli.options import mind_option, model_option
 from meshd.cli.terminal import output
 from meshd.cli.terminal.follow_turn import follow_turn
-from meshd_nodes.face.text.workflows import team_text
+from meshd_nodes.face.text.workflows import team_report, team_standing, team_text
 from meshd_nodes.settings.tomlfile import TomlFile
 from meshd_protocol import methods
+from meshd_protocol.conversation.requests import ByConversation
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.links import Empty
 from meshd_protocol.wire.convert import unstructure
@@ -77,3 +78,26 @@ def run(name: str, project: str, mind: str, **given: Any) -> int:
     """Give a team a task, and print its reports. Ctrl-C stops every agent."""
     send = workflows.first_input(**given, mind=mind)
     return follow_turn(methods.TEAM_RUN, RunTeam(send, name, project), send.id, mind)
+
+
+@team.command()
+@workflows.limit_option
+@mind_option
+@output.json_option
+def runs(limit: int, mind: str) -> None:
+    """List the latest tasks that teams were given."""
+    found = workflows.latest(methods.TEAM_RUNS, lambda page: page.runs, limit, mind)
+    rows = [(r.id, output.moment(r.updated), team_standing(r), r.title) for r in found]
+    nothing = "No team has run yet. To start one: meshd team run --help"
+    text = output.table(("ID", "UPDATED", "STATE", "TASK"), rows) if rows else nothing
+    output.show(unstructure(found), text)
+
+
+@team.command()
+@workflows.id_argument
+@mind_option
+@output.json_option
+def show(conversation: str, mind: str) -> None:
+    """Print how each agent's part of a task stands, and the team's diff."""
+    found = workflows.send(methods.TEAM_SHOW, ByConversation(conversation), mind)
+    workflows.show_with_diff(found, team_report, mind)

@@ -3,7 +3,14 @@
 from typing import Literal, NamedTuple
 
 from meshd_nodes.client.asynchronous import AsyncMesh
-from meshd_nodes.face.text.workflows import mission_checks, place_text, team_text
+from meshd_nodes.face.text.states import work_state
+from meshd_nodes.face.text.workflows import (
+    mission_checks,
+    parts_text,
+    place_text,
+    team_text,
+    trial_text,
+)
 from meshd_protocol import methods
 from meshd_protocol.conversation.requests import Saved, Send
 from meshd_protocol.messages.links import Empty
@@ -12,8 +19,9 @@ from meshd_protocol.workflows.candidates import Trial
 from meshd_protocol.workflows.missions import Mission
 from meshd_protocol.workflows.projects import AskProject, RunTeam
 from meshd_protocol.workflows.specs import ListWork, Place
+from meshd_protocol.workflows.teams import TeamRun
 
-WorkflowKind = Literal["mission", "candidates", "project", "team", "agent"]
+WorkflowKind = Literal["mission", "candidates", "team_run", "project", "team", "agent"]
 
 
 class WorkflowRow(NamedTuple):
@@ -41,8 +49,12 @@ async def list_workflows(mesh: AsyncMesh, mind: str) -> list[WorkflowSection]:
         for each in (await mesh.send(methods.MISSION_LIST, ListWork(), mind)).missions
     ]
     trials = [
-        _conversation_row("candidates", each, f"{len(each.candidates)} tried")
+        _conversation_row("candidates", each, trial_text(each))
         for each in (await mesh.send(methods.CANDIDATES_LIST, ListWork(), mind)).trials
+    ]
+    runs = [
+        _conversation_row("team_run", each, parts_text(each))
+        for each in (await mesh.send(methods.TEAM_RUNS, ListWork(), mind)).runs
     ]
     projects = [
         WorkflowRow("project", each.name, each.name, place_text(each.place))
@@ -59,6 +71,7 @@ async def list_workflows(mesh: AsyncMesh, mind: str) -> list[WorkflowSection]:
     return [
         WorkflowSection("mission", "Missions", "meshd mission start", missions),
         WorkflowSection("candidates", "Candidates", "meshd candidates try", trials),
+        WorkflowSection("team_run", "Teams at work", "meshd team run", runs),
         WorkflowSection("project", "Projects", "meshd project add", projects),
         WorkflowSection("team", "Teams", "meshd team add", teams),
         WorkflowSection("agent", "Agents", "[agents.NAME] in a Hand's config.toml", agents),
@@ -78,6 +91,8 @@ async def give_task(
     return await mesh.send(methods.PROJECT_ASK, AskProject(task, key), mind)
 
 
-def _conversation_row(kind: WorkflowKind, work: Mission | Trial, about: str) -> WorkflowRow:
-    state = "waiting" if work.questions else work.state
+def _conversation_row(
+    kind: WorkflowKind, work: Mission | Trial | TeamRun, about: str
+) -> WorkflowRow:
+    state = work_state(work.state, work.questions)
     return WorkflowRow(kind, work.id, work.title, about, state, work.updated)

@@ -14,20 +14,21 @@ from meshd_protocol.text import one_line
 
 
 class TitleForm(Modal[str]):
-    """A dialogue that returns the new title."""
+    """A dialogue that returns one edited line, such as a title."""
 
     DEFAULT_CSS = """
     TitleForm { align: center middle; }
     TitleForm Input { width: 90; max-width: 96%; }
     """
 
-    def __init__(self, current: str) -> None:
+    def __init__(self, current: str, label: str = "Title") -> None:
         super().__init__()
+        self._label = label
         self._current = one_line(current)
 
     def compose(self) -> ComposeResult:
         field = Input(self._current)
-        field.border_title, field.border_subtitle = "Title", "Enter save · Esc close"
+        field.border_title, field.border_subtitle = self._label, "Enter save · Esc close"
         yield field
 
     def on_input_submitted(self, event: Input.Submitted) -> None:

@@ -8,15 +8,18 @@ from typing import Final
 from rich.text import Text
 
 from meshd_nodes.client.asynchronous import AsyncMesh
+from meshd_nodes.face import firings
+from meshd_nodes.face.chat.chat import Chat
 from meshd_nodes.face.chat.choices import Row
 from meshd_nodes.face.chat.sheet import Key, Listing, Sheet
 from meshd_nodes.face.chat.storage import OpenConversation
-from meshd_nodes.face.text.schedules import detail_lines
+from meshd_nodes.face.firings import OpenFiring
+from meshd_nodes.face.text.schedules import STILL_RUNS, detail_lines
 from meshd_protocol import methods
 from meshd_protocol.messages.links import Empty
 from meshd_protocol.methods import Method
 from meshd_protocol.text import one_line
-from meshd_protocol.workflows.schedules import BySchedule, Schedule, ScheduleDetail
+from meshd_protocol.workflows.schedules import FIRINGS_KEPT, BySchedule, Schedule, ScheduleDetail
 
 _MARKS: Final = {"active": ("● ", "green"), "paused": ("○ ", "yellow")}
 
@@ -39,18 +42,47 @@ class SchedulesPanel(Listing[Schedule]):
             yield Row(each.name, line, partial(self._open, self.chat.place.mind, each.name))
 
     def _open(self, mind: str, name: str) -> None:
-        async def read(mesh: AsyncMesh) -> str:
-            detail = await mesh.send(methods.SCHEDULE_SHOW, BySchedule(name, seen=True), mind)
-            return "\n".join(detail_lines(detail, _moment))
+        self.app.push_screen(ScheduleReport(self.chat, mind, name).sheet)
 
-        async def change(method: Method[BySchedule, ScheduleDetail], mesh: AsyncMesh) -> str:
-            return f"It is {(await mesh.send(method, BySchedule(name), mind)).schedule.state}."
 
+class ScheduleReport:
+    """One schedule with its firings. Once it is removed, what of it still runs."""
+
+    def __init__(self, chat: Chat, mind: str, name: str) -> None:
+        self._mind, self._name = mind, name
+        self._is_removed = False
+        self._open: OpenFiring | None = None
         keys = {
-            "p": Key("pause", partial(change, methods.SCHEDULE_PAUSE)),
-            "r": Key("resume", partial(change, methods.SCHEDULE_RESUME)),
+            "p": Key("pause", partial(self._change, methods.SCHEDULE_PAUSE)),
+            "r": Key("resume", partial(self._change, methods.SCHEDULE_RESUME)),
+            "c": Key("cancel firing", self._cancel),
+            "x": Key("remove", self._remove, lambda: f"Remove the schedule {name} for good?"),
         }
-        self.app.push_screen(Sheet(self.chat, "Schedule", read, keys))
+        self.sheet = Sheet(chat, "Schedule", self._read, keys)
+
+    async def _read(self, mesh: AsyncMesh) -> str:
+        if self._is_removed:
+            runs = self._open and await firings.still_runs(mesh, self._open)
+            more = f" {STILL_RUNS} Press c to cancel it." if runs else ""
+            return one_line(f"Removed {self._name}.{more}")
+        query = BySchedule(self._name, FIRINGS_KEPT, seen=True)
+        detail = await mesh.send(methods.SCHEDULE_SHOW, query, self._mind)
+        self._open = firings.open_firing(self._mind, detail)
+        return "\n".join(detail_lines(detail, _moment))
+
+    async def _change(self, method: Method[BySchedule, ScheduleDetail], mesh: AsyncMesh) -> str:
+        detail = await mesh.send(method, BySchedule(self._name), self._mind)
+        return f"It is {detail.schedule.state}."
+
+    async def _remove(self, mesh: AsyncMesh) -> str:
+        detail = await mesh.send(methods.SCHEDULE_REMOVE, BySchedule(self._name), self._mind)
+        self._is_removed, self._open = True, firings.open_firing(self._mind, detail)
+        return "It fires no more."
+
+    async def _cancel(self, mesh: AsyncMesh) -> str:
+        told = await firings.cancel(mesh, self._open) if self._open else "No firing is running."
+        self._open = None
+        return told
 
 
 def _moment(seconds: float) -> str:

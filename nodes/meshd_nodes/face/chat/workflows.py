@@ -9,24 +9,17 @@ from textual.containers import Vertical
 from textual.screen import ModalScreen
 from textual.widgets import Input, Static
 
-from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.run import new_id
-from meshd_nodes.face.changes import review_all
 from meshd_nodes.face.chat.chat import Chat
 from meshd_nodes.face.chat.choices import Choices, Row
 from meshd_nodes.face.chat.items import plain
 from meshd_nodes.face.chat.presses import Modal
-from meshd_nodes.face.chat.sheet import Key, Sheet
+from meshd_nodes.face.chat.reports import REPORTS
 from meshd_nodes.face.chat.storage import OpenConversation
-from meshd_nodes.face.text import workflows
-from meshd_nodes.face.text.changes import report_or_cause
 from meshd_nodes.face.workflows import WorkflowRow, WorkflowSection, give_task, list_workflows
-from meshd_protocol import methods
-from meshd_protocol.conversation.requests import ByConversation, Send, StopTurn
+from meshd_protocol.conversation.requests import Send
 from meshd_protocol.errors import MeshError
-from meshd_protocol.text import one_line, printable, well_formed
-from meshd_protocol.workflows.candidates import ByCandidate, Order
-from meshd_protocol.workflows.missions import Amend
+from meshd_protocol.text import one_line, well_formed
 
 
 class WorkList(Modal[None]):
@@ -79,88 +72,29 @@ class WorkList(Modal[None]):
 
     def _open(self, entry: WorkflowRow) -> None:
         chosen = _ChosenWorkflow(self.app, self._chat, self._mind, entry)
-        sheet = {"mission": chosen.mission, "candidates": chosen.trial}.get(entry.kind)
-        self.app.push_screen(sheet() if sheet else TaskForm(chosen))
+        if report := REPORTS.get(entry.kind):
+            self.app.push_screen(
+                report(self.app, self._chat, self._mind, entry.key, chosen.go).sheet
+            )
+        else:
+            self.app.push_screen(TaskForm(chosen))
 
 
 class _ChosenWorkflow:
-    """What can be done with one row of the list: its sheet and keys, or giving it a task."""
+    """What can be done with one row of the list: giving it a task, or opening it."""
 
     def __init__(self, app: App[Any], chat: Chat, mind: str, entry: WorkflowRow) -> None:
         self.chat, self.entry = chat, entry
         self._app, self._mind = app, mind
-        self._shown = 0  # The candidate whose diff is on the sheet.
-        self._with_diffs: list[int] = []
         self._ids: dict[tuple[str, str], str] = {}  # A task that is sent again starts once.
-
-    def mission(self) -> Sheet:
-        id, mind = self.entry.key, self._mind
-
-        async def read(mesh: AsyncMesh) -> str:
-            mission = await mesh.send(methods.MISSION_SHOW, ByConversation(id), mind)
-            diff = report_or_cause(await review_all(mesh, mind, id, tell=sheet.awaits))
-            return printable(workflows.mission_report(mission, diff))
-
-        async def pause(mesh: AsyncMesh) -> str:
-            await mesh.send(methods.MIND_STOP, StopTurn(id), mind)
-            return "Asked to pause."
-
-        async def resume(mesh: AsyncMesh) -> str:
-            mission = await mesh.send(methods.MISSION_AMEND, Amend(new_id(), id), mind)
-            return workflows.mission_standing(mission)
-
-        keys = {"p": Key("pause", pause), "r": Key("resume", resume), "o": Key("open", self._open)}
-        sheet: Sheet = Sheet(self.chat, "Mission", read, keys)
-        return sheet
-
-    def trial(self) -> Sheet:
-        keys = {
-            "d": Key("next diff", self._next_diff, repeats=True),
-            "a": Key("apply", self._apply, question=self._apply_question),
-            "c": Key("collect", self._order),
-            "o": Key("open", self._open),
-        }
-        return Sheet(self.chat, "Candidates", self._read_trial, keys)
 
     async def start(self, text: str, folder: str = "") -> None:
         task = Send(self._ids.setdefault((text, folder), new_id()), text, attended=True)
         kind, key = self.entry.kind, self.entry.key
         saved = await give_task(self.chat.mesh(), self._mind, kind, key, task, folder)
-        self._go(saved.conversation)
+        self.go(saved.conversation)
 
-    async def _read_trial(self, mesh: AsyncMesh) -> str:
-        id, mind = self.entry.key, self._mind
-        if self._shown:
-            diff = await mesh.send(methods.CANDIDATES_DIFF, ByCandidate(id, self._shown), mind)
-            return plain(workflows.diff_text(diff.patch)).plain
-        trial = await mesh.send(methods.CANDIDATES_SHOW, ByConversation(id), mind)
-        self._with_diffs = [each.number for each in trial.candidates if each.files]
-        return printable(workflows.trial_report(trial))
-
-    async def _next_diff(self, _: AsyncMesh) -> str:
-        self._shown = next((number for number in self._with_diffs if number > self._shown), 0)
-        return f"The diff of candidate {self._shown}." if self._shown else "All the candidates."
-
-    def _apply_question(self) -> str:
-        return workflows.apply_question(self._shown) if self._shown else ""
-
-    async def _apply(self, mesh: AsyncMesh) -> str:
-        if not self._shown:
-            return "First choose a diff, with d."
-        return await self._order(mesh, self._shown)
-
-    async def _order(self, mesh: AsyncMesh, apply: int = 0) -> str:
-        """Apply a candidate, or with 0 collect the diffs, and open the conversation to watch."""
-        await mesh.send(
-            methods.CANDIDATES_ORDER, Order(new_id(), self.entry.key, apply), self._mind
-        )
-        return await self._open(mesh)
-
-    async def _open(self, _: AsyncMesh) -> str:
-        self._go(self.entry.key)
-        return ""
-
-    def _go(self, conversation: str) -> None:
+    def go(self, conversation: str) -> None:
         def close_all() -> None:
             while isinstance(self._app.screen, ModalScreen):
                 self._app.pop_screen()

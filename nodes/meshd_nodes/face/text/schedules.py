@@ -4,9 +4,11 @@ import shlex
 from collections.abc import Callable
 from typing import Final
 
-from meshd_protocol.text import one_line, prose
+from meshd_nodes.face.text.log import Log
+from meshd_protocol.text import one_line
 from meshd_protocol.workflows.schedules import FIRINGS_KEPT, Firing, Schedule, ScheduleDetail
 
+STILL_RUNS: Final = "Its last firing still runs."
 _LATE: Final = 5.0  # Seconds from which a firing's delay is worth telling.
 
 
@@ -77,7 +79,10 @@ def firing_facts(firing: Firing) -> str:
 
 
 def firing_text(firing: Firing) -> str:
-    """What a monitor saw change, or else the end of each run's output, and a failure's stderr."""
+    """What a monitor saw change, or else the end of each run's output, and a failure's stderr.
+
+    It is raw, for a `Log`.
+    """
     texts = [firing.change] if firing.change else []
     for run in firing.runs:
         text, stderr = "" if firing.change else run.output.rstrip(), run.stderr.strip()
@@ -85,7 +90,7 @@ def firing_text(firing: Firing) -> str:
             text = f"{text}\nstderr: {stderr}".lstrip()
         if text.strip():
             texts.append(f"{run.device}: {text}" if len(firing.runs) > 1 else text)
-    return prose("\n".join(texts))
+    return "\n".join(texts)
 
 
 def _firing_lines(firing: Firing, moment: Callable[[float], str]) -> list[str]:
@@ -93,4 +98,5 @@ def _firing_lines(firing: Firing, moment: Callable[[float], str]) -> list[str]:
     told = [f"{moment(firing.due)}  {state}  {firing.id}"]
     told += (f"  {line}" for line in firing.reason.splitlines())
     # Each line of the output is marked, so that none can pose as ours.
-    return [*map(one_line, told), *(f"  | {line}" for line in firing_text(firing).splitlines())]
+    output = Log(firing_text(firing)).text().plain.splitlines()
+    return [*map(one_line, told), *(f"  | {line}" for line in output)]

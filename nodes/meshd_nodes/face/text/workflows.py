@@ -1,23 +1,24 @@
 """The wording of missions, candidates, projects and teams, which all Faces share."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Final
 
+from meshd_nodes.face.text.log import Log
+from meshd_nodes.face.text.states import word, work_state
 from meshd_protocol.text import one_line, prose
-from meshd_protocol.workflows.candidates import Candidate, FileChange, Trial
+from meshd_protocol.workflows.candidates import (
+    Candidate,
+    FileChange,
+    Trial,
+    applied_besides,
+    standing_of,
+)
 from meshd_protocol.workflows.missions import CheckOutcome, Mission
 from meshd_protocol.workflows.specs import Place, Team
+from meshd_protocol.workflows.teams import Effects, Part, TeamRun, effects_text
 
 _OUTPUT_LINES: Final = 12
-_DIFF_SHOWN: Final = 64 * 1024
-
-
-def diff_text(patch: bytes) -> str:
-    """The start of a candidate's diff, with a note if there is more."""
-    text = patch[:_DIFF_SHOWN].decode(errors="replace")
-    if len(patch) > _DIFF_SHOWN:
-        text += "\n[It goes on. `meshd candidates diff` prints all.]"
-    return text
 
 
 def place_text(place: Place) -> str:
@@ -33,9 +34,17 @@ def team_text(team: Team) -> str:
     return one_line(", ".join(agents))
 
 
+def checks_text(checks: Sequence[CheckOutcome]) -> str:
+    passed = sum(check.standing == "passed" for check in checks)
+    return f"{passed} of {len(checks)} checks pass"
+
+
 def mission_checks(mission: Mission) -> str:
-    passed = sum(check.standing == "passed" for check in mission.checks)
-    return f"{passed} of {len(mission.checks)} checks pass"
+    return checks_text(mission.checks)
+
+
+def check_question(command: str) -> str:
+    return f"Remove the check `{one_line(command)}`? The mission can then be complete without it."
 
 
 def mission_standing(mission: Mission) -> str:
@@ -73,8 +82,30 @@ def mission_report(mission: Mission, diff: str) -> str:
     return "\n\n".join([f"Mission {mission.id} on {place_text(mission.place)}", *sections])
 
 
-def apply_question(number: int) -> str:
-    return f"Apply candidate {number}? It changes the files in its diff."
+def apply_question(trial: Trial, number: int) -> str:
+    """It names what speaks against applying that candidate."""
+    lines = [f"Apply candidate {number}? It changes the files in its diff."]
+    checks = (check for each in trial.candidates if each.number == number for check in each.checks)
+    if any(check.standing != "passed" for check in checks):
+        lines.append("Not all of its checks have passed.")
+    if others := ", ".join(map(str, applied_besides(trial, number))):
+        lines.append(
+            f"You have already applied candidate {others}, so this one would come on top. "
+            f"To have only this one, undo that first: meshd undo {trial.id}"
+        )
+    return " ".join(lines)
+
+
+def trial_text(trial: Trial) -> str:
+    """How many candidates there are, and what came of them."""
+    standings = Counter(map(standing_of, trial.candidates))
+    applied = (f"candidate {each.number} applied" for each in trial.candidates if each.applied)
+    return ", ".join([*(f"{count} {word}" for word, count in standings.items()), *applied])
+
+
+def candidate_text(candidate: Candidate) -> str:
+    checks = checks_text(candidate.checks) if candidate.checks else ""
+    return ", ".join(filter(None, (checks, candidate_size(candidate))))
 
 
 def candidate_title(candidate: Candidate) -> str:
@@ -94,12 +125,14 @@ def file_size(file: FileChange) -> str:
     return "binary" if file.added is None else f"+{file.added} -{file.removed}"
 
 
-def unfinished_apply(candidate: Candidate) -> str:
-    """A warning if applying the candidate has begun and not ended, or else nothing."""
+def applying_text(trial: Trial, candidate: Candidate) -> str:
+    """That the candidate is being applied, or that this was cut short, or else nothing."""
+    if candidate.number in trial.ordered:
+        return "It is being applied."
     if not candidate.applying:
         return ""
     where = place_text(candidate.applying.place)
-    return f"Applying it to {where} has not ended. If that was cut short: meshd candidates collect"
+    return f"It may have been applied to {where}. To find out: meshd candidates collect {trial.id}"
 
 
 def trial_standing(trial: Trial) -> str:
@@ -110,30 +143,66 @@ def trial_standing(trial: Trial) -> str:
 def trial_report(trial: Trial) -> str:
     """Each candidate's files, checks and report, for a terminal."""
     title = one_line(f"{trial.id}, {trial_standing(trial)}: {trial.title}")
-    return "\n\n".join([title, *map(_candidate_section, trial.candidates)])
+    return "\n\n".join([title, *(_candidate_section(trial, each) for each in trial.candidates)])
 
 
-def _state(work: Mission | Trial) -> str:
-    return f"{work.state}, needs approval" if work.questions else str(work.state)
+def part_state(part: Part) -> str:
+    """An agent that has only spoken has not `succeeded` at anything that the Mind could see."""
+    if part.state != "succeeded" or part.effects is None:
+        return part.state
+    return effects_text(part.effects) if part.effects == Effects() else "reported"
 
 
-def _candidate_section(candidate: Candidate) -> str:
+def part_text(part: Part) -> str:
+    """What an agent has done, unless its state says so, and whom it comes after."""
+    did = effects_text(part.effects) if part.effects else ""
+    after = f"after {', '.join(part.after)}" if part.after else ""
+    return ", ".join(filter(None, ("" if did == part_state(part) else did, after)))
+
+
+def parts_text(run: TeamRun) -> str:
+    """A team's name, and how far its agents are."""
+    reported = [part for part in run.parts if part.state == "succeeded"]
+    text = f"{run.team}, {len(reported)} of {len(run.parts)} agents reported"
+    is_idle = all(part.effects == Effects() for part in run.parts)
+    return f"{text}, changed nothing" if is_idle else text
+
+
+def team_standing(run: TeamRun) -> str:
+    return f"{_state(run)}, {parts_text(run)}"
+
+
+def team_report(run: TeamRun, diff: str) -> str:
+    """Each agent's state and report, and the team's `diff`, for a terminal."""
+    sections = [one_line(f"{run.id}, {team_standing(run)}: {run.title}")]
+    for part in run.parts:
+        heading = ", ".join(filter(None, (word(part_state(part)), part_text(part))))
+        cause = [one_line(part.error.message)] if part.error else []
+        sections.append("\n  ".join([f"{part.agent}: {heading}", *cause, *_quoted(part.report)]))
+    return "\n\n".join([*sections, _section("Diff", diff.split("\n"))])
+
+
+def _state(work: Mission | Trial | TeamRun) -> str:
+    return work_state(work.state, work.questions)
+
+
+def _candidate_section(trial: Trial, candidate: Candidate) -> str:
     lines = [one_line(f"{file_size(file):9}  {file.path}") for file in candidate.files or ()]
     lines += (line for check in candidate.checks for line in _check_lines(check))
     if candidate.scratch:
         lines.append(one_line(f"Its folder is still there: {candidate.scratch}"))
-    if candidate.applying:
-        lines.append(unfinished_apply(candidate))
-    if candidate.problem:
-        lines.append(one_line(candidate.problem))
+    remarks = applying_text(trial, candidate), candidate.not_applied, candidate.problem
+    lines += map(one_line, filter(None, remarks))
     if report := _quoted(candidate.report):
         lines += ["Its report:", *report]
-    state = f"{candidate.state}, applied" if candidate.applied else candidate.state
+    state = standing_of(candidate) + (", applied" if candidate.applied else "")
     return _section(f"{candidate_title(candidate)}: {state}, {candidate_size(candidate)}", lines)
 
 
 def _check_lines(check: CheckOutcome) -> list[str]:
-    output = _quoted(check.text)[-_OUTPUT_LINES:] if check.standing != "passed" else []
+    output = _quoted(Log(check.text).text().plain) if check.standing != "passed" else []
+    if (earlier := len(output) - _OUTPUT_LINES) > 0:
+        output = [f"  ({earlier} earlier lines: meshd logs {check.run})", *output[earlier:]]
     return [one_line(f"{check.standing:9}  {check.command}"), *output]
 
 

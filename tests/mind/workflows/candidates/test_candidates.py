@@ -176,7 +176,7 @@ def test_git_stays_in_the_sandbox_and_asks_as_a_model_does(mind, desk, repositor
     mind.configure('deny = [{path = ".env"}]')
     watch = attempt(mind, script, [], mode="normal")
     watch.question()
-    assert "running, needs approval" in desk.cli("candidates", "list").stdout
+    assert "waiting for approval" in desk.cli("candidates", "list").stdout
     for word in ("clone", "diff-index", "rm -rf"):
         pending = watch.answer().pending
         assert word in pending.call.args["command"] and pending.call.args["sandbox"]
@@ -293,7 +293,7 @@ def test_an_apply_that_comes_to_nothing_says_why_and_fails_no_candidate(
     watch.request("mode", mode="strict")
     mind.mesh.request("candidates.order", {"id": new_id(), "conversation": watch.id, "apply": 1})
     watch.until(lambda view: view.head.questions)
-    assert mind.mesh.request("candidates.list")["trials"][0]["ordered"] == [1]
+    assert "It is being applied." in desk.cli("candidates", "show", watch.id).stdout
     with pytest.raises(MeshError, match="Candidate 1 was chosen meanwhile"):
         order(watch, apply=2, despite=[])
     watch.answer(allow=False)

@@ -6,22 +6,19 @@ from typing import Final
 from attrs import frozen
 
 from meshd_nodes.client.asynchronous import AsyncMesh
-from meshd_nodes.face.text.schedules import firing_facts, firing_text, plan_facts, progress
+from meshd_nodes.face.text.schedules import plan_facts, progress
 from meshd_nodes.face.web import parts
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.page import ActionResult, Page
+from meshd_nodes.face.web.pages import firings
 from meshd_nodes.face.web.pages.minds import sheet_of_mind
-from meshd_nodes.face.web.prose import plain
 from meshd_nodes.face.web.screen import Screen, WebSite
 from meshd_protocol import methods
 from meshd_protocol.messages.links import Empty
 from meshd_protocol.workflows.schedules import (
     BySchedule,
-    Firing,
     Schedule,
 )
-
-_FIRINGS: Final = 30
 
 
 @frozen
@@ -36,7 +33,8 @@ def show(screen: Screen, request: WhichSchedule) -> None:
         back = h("a.back", "← All schedules", href=parts.route("schedules", mind=request.mind))
         screen.fill("page", parts.sheet(request.name, back, live))
     else:
-        sheet_of_mind(screen, "schedules", request.mind, live)
+        sheet_of_mind(screen, "schedules", request.mind, (parts.live("left-running"), live))
+        screen.poll("left-running", partial(firings.left_running, screen, request.mind))
     screen.poll("schedules", partial(_one if request.name else _list, screen, request), every=2)
 
 
@@ -70,8 +68,7 @@ def _about(schedule: Schedule) -> Content:
 
 
 async def _one(screen: Screen, which: WhichSchedule) -> Content:
-    query = BySchedule(which.name, _FIRINGS, seen=screen.operator)
-    detail = await screen.mesh.send(methods.SCHEDULE_SHOW, query, which.mind)
+    detail, listed = await firings.read(screen, which.mind, which.name)
     schedule, state = detail.schedule, detail.schedule.state
     to = {"mind": which.mind, "name": which.name}
     sure = f"Remove the schedule {which.name}? This cannot be undone."
@@ -81,7 +78,6 @@ async def _one(screen: Screen, which: WhichSchedule) -> Content:
         state == "active" and parts.button("Pause", "schedules.pause", **to),
         state == "paused" and parts.button("Resume", "schedules.resume", **to),
     )
-    firings = [_firing(which.mind, each) for each in detail.firings]
     return (
         h(
             "div.card",
@@ -90,26 +86,8 @@ async def _one(screen: Screen, which: WhichSchedule) -> Content:
             parts.problem(schedule.problem and f"It {schedule.problem}"),
             screen.operator and h("div.buttons", buttons),
         ),
-        h("div.list", firings) if firings else h("p.note", "It has not fired yet."),
+        listed,
     )
-
-
-def _firing(mind: str, firing: Firing) -> Content:
-    summary = h(
-        "summary.item",
-        h("span.what", parts.moment(firing.due)),
-        parts.badge(firing.state),
-        h("span.about", parts.dotted(firing_facts(firing), firing.reason)),
-    )
-    conversation, text = firing.conversation, firing_text(firing)
-    details = h(
-        "div",
-        parts.facts(("Id", firing.id)),
-        text and h("pre.output", plain(text), tabindex=0),
-        conversation
-        and h("a", "Open its conversation", href=parts.route("chat", mind=mind, id=conversation)),
-    )
-    return h("details", summary, details, id=f"firing-{firing.id}")
 
 
 async def pause(_: WebSite, mesh: AsyncMesh, request: WhichSchedule) -> None:
@@ -121,9 +99,9 @@ async def resume(_: WebSite, mesh: AsyncMesh, request: WhichSchedule) -> None:
 
 
 async def remove(_: WebSite, mesh: AsyncMesh, request: WhichSchedule) -> ActionResult:
-    await mesh.send(methods.SCHEDULE_REMOVE, BySchedule(request.name), request.mind)
-    return ActionResult(f"Removed {request.name}.", parts.route("schedules", mind=request.mind))
+    detail = await mesh.send(methods.SCHEDULE_REMOVE, BySchedule(request.name), request.mind)
+    return firings.removed(request.mind, detail)
 
 
 _ICON: Final = "M12 3a9 9 0 1 0 0 18a9 9 0 1 0 0-18M12 7v5l3.5 2"
-PAGE: Final = Page("Schedules", _ICON, show, [pause, resume, remove])
+PAGE: Final = Page("Schedules", _ICON, show, [pause, resume, remove, firings.cancel])

@@ -14,32 +14,19 @@ from meshd_nodes.face.web.pages import workflow_reports
 from meshd_nodes.face.web.pages.minds import sheet_of_mind
 from meshd_nodes.face.web.screen import Screen, WebSite
 from meshd_nodes.face.workflows import WorkflowRow, give_task, list_workflows
-from meshd_protocol import methods
-from meshd_protocol.conversation.requests import Saved, Send, StopTurn
+from meshd_protocol.conversation.requests import Saved, Send
 from meshd_protocol.text import well_formed
-from meshd_protocol.workflows.candidates import Order
-from meshd_protocol.workflows.missions import Amend
 
 
 @frozen
 class WhichWorkflow:
     mind: str = "local"
-    mission: str = ""
-    candidates: str = ""
 
 
 def show(screen: Screen, request: WhichWorkflow) -> None:
-    mind, id = request.mind, request.mission or request.candidates
-    live = parts.live("work", f"{mind}/{id}")
-    if not id:
-        sheet_of_mind(screen, "work", mind, live)
-        return screen.poll("work", partial(_overview, screen, mind), every=3)
-    back = h("a.back", "← All work", href=parts.route("work", mind=mind))
-    screen.fill("page", parts.sheet("Mission" if request.mission else "Candidates", back, live))
-    if request.mission:
-        screen.poll("work", partial(workflow_reports.mission_page, screen, mind, id, {}), every=2)
-    else:
-        screen.poll("work", partial(workflow_reports.trial_page, screen, mind, id, {}), every=2)
+    if not workflow_reports.show(screen, mind := request.mind):
+        sheet_of_mind(screen, "work", mind, parts.live("work", f"{mind}/"))
+        screen.poll("work", partial(_overview, screen, mind), every=3)
 
 
 async def _overview(screen: Screen, mind: str) -> Content:
@@ -88,36 +75,8 @@ async def start(_: WebSite, mesh: AsyncMesh, request: StartForm) -> ActionResult
     return _open_conversation(request.mind, saved)
 
 
-@frozen
-class AmendForm:
-    mind: str
-    id: str
-    text: str = ""
-    check: str = ""
-    apply: int = 0
-    once: str = Factory(new_id)
-
-
-async def pause(_: WebSite, mesh: AsyncMesh, request: AmendForm) -> None:
-    await mesh.send(methods.MIND_STOP, StopTurn(request.id), request.mind)
-
-
-async def amend(_: WebSite, mesh: AsyncMesh, request: AmendForm) -> None:
-    """Add a requirement or a check to a mission. With nothing to add, resume it."""
-    checks = [request.check] if request.check else []
-    amendment = Amend(request.once, request.id, request.text, checks)
-    await mesh.send(methods.MISSION_AMEND, amendment, request.mind)
-
-
-async def order(_: WebSite, mesh: AsyncMesh, request: AmendForm) -> ActionResult:
-    """Apply a candidate, or with none collect the diffs, and open the conversation to watch."""
-    wanted = Order(request.once, request.id, request.apply)
-    saved = await mesh.send(methods.CANDIDATES_ORDER, wanted, request.mind)
-    return _open_conversation(request.mind, saved)
-
-
 def _open_conversation(mind: str, saved: Saved) -> ActionResult:
     return ActionResult(go=parts.route("chat", mind=mind, id=saved.conversation))
 
 
-PAGE: Final = Page("Work", "M6 21V4h12l-2.5 4L18 12H6", show, [start, pause, amend, order])
+PAGE: Final = Page("Work", "M6 21V4h12l-2.5 4L18 12H6", show, [start, *workflow_reports.ACTIONS])

@@ -130,7 +130,7 @@ class Ledger:
     def _outcome(self, command: str, check: _Check | None, since: int) -> CheckOutcome:
         if not (check and check.result):
             return CheckOutcome(command, run=check.run if check else "")
-        outcome = CheckOutcome(command, "failed", check.run, check.result.text)
+        outcome = CheckOutcome(command, "failed", check.run, _printed(check.result))
         if check.began < since or self.unfinished:
             return evolve(outcome, standing="outdated")
         if check.result.state == "succeeded":
@@ -187,6 +187,12 @@ class Ledger:
             asked = hashlib.sha256(canonical([call.device, call.tool, call.args])).digest()
             if self._first_calls.setdefault(asked, call.id) != call.id:
                 self._repeats.add(call.id)
+
+
+def _printed(result: events.Result) -> str:
+    """The text of a result, but with a command's two streams in the order in which they came."""
+    heading = result.text.partition("\n")[0]
+    return f"{heading}\n{result.interleaved}" if result.interleaved else result.text
 
 
 _remembered: Final = lru_cache(maxsize=64)(Ledger)
