@@ -32,15 +32,18 @@ def _past_calls():
         yield call.id, summary(call), pack(call.args), now - ENTRIES + n
 
 
-def _fill(hand, calls):
-    """Add them as copies of the real run that its journal has."""
+def fill_journal(hand):
+    """Add them as copies of the real run that its journal has, and wait until they are indexed."""
+    hand.cli("down", check=True)
     with closing(sqlite3.connect(hand.state / "journal.db")) as db, db:
         same = "caller, digest, origin, tool, state, mark, approved_by, status"
         db.executemany(
             f"INSERT INTO runs (id, summary, args, created, ended, {same})"
             f" SELECT ?1, ?2, ?3, ?4, ?4, {same} FROM runs WHERE rowid = 1",
-            calls,
+            _past_calls(),
         )
+    hand.up()
+    eventually(lambda: _is_idle([hand]))
 
 
 def _is_idle(hands):
@@ -53,13 +56,9 @@ def rows(rig):
     hands = [rig.hand(f"hand{number}") for number in range(HANDS)]
     rig.meshd("run", "@all", "true")()
     first, *others = hands
+    fill_journal(first)
     for hand in hands:
         rig.meshd("down", device=hand)()
-    _fill(first, _past_calls())
-    # A Hand indexes calls a few seconds after they are made, and these all came at once.
-    first.up()
-    eventually(lambda: _is_idle([first]))
-    rig.meshd("down", device=first)()
     for hand in others:
         shutil.copy(first.state / "journal.db", hand.state)
     for hand in hands:

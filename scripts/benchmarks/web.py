@@ -3,7 +3,9 @@
 import time
 from contextlib import closing
 
+from benchmarks import crowded
 from benchmarks.mind import Held
+from benchmarks.painting import PAINTED, opening
 from benchmarks.rig import program
 from benchmarks.timing import Times, in_turns, within
 from tests.browsers import Web, chromium
@@ -14,21 +16,6 @@ EVENTS = 10_000
 TOKENS = 150
 PARAGRAPH = "A **long** answer has `code`, a [link](https://example.com) and plain words. " * 4
 LONG = "\n\n".join([PARAGRAPH] * 100)
-
-# Resolves, with the clock time, once the frame that first holds `text` has been painted.
-PAINTED = """([selector, text]) => { window.painted = new Promise((done) => {
-    const look = () => {
-        if (!document.querySelector(selector)?.textContent.includes(text)) return;
-        observer.disconnect();
-        requestAnimationFrame(() => {
-            const channel = new MessageChannel();
-            channel.port1.onmessage = () => done(Date.now() / 1000);
-            channel.port2.postMessage(0);
-        });
-    };
-    const observer = new MutationObserver(look);
-    observer.observe(document, { subtree: true, childList: true, characterData: true });
-}) }"""
 
 
 def rows(rig):
@@ -50,13 +37,18 @@ def rows(rig):
     context = rig.enter_context(chromium()).new_context(viewport={"width": 1440, "height": 900})
     web.enter(context).close()
     for name, watch in (("a short conversation", short), (f"{EVENTS:,} events", long)):
-        times = Times(_opening(context, web, watch) for _ in range(9))
+        url = f"{web.url}#/chat?id={watch.id}"
+        times = Times(
+            opening(context, url, "main:has(#send)", "The last answer.") for _ in range(9)
+        )
         yield within(f"the page is usable, on {name}", times, 1)
     page = context.new_page()
     page.goto(f"{web.url}#/chat?id={long.id}")
     for name, before in ((f"{EVENTS:,} events", ""), ("those and 30 kB of this answer", LONG)):
         times = _tokens(page, model, long, before)
         yield within(f"a token, from the model to the page, after {name}", times, 0.05)
+    page.close()
+    yield from crowded.rows(rig, context)
 
 
 def _conversation(mind, model, events):
@@ -77,15 +69,6 @@ def _conversation(mind, model, events):
     watch.say("Finish.")
     watch.ended()
     return watch
-
-
-def _opening(context, web, watch):
-    """From the navigation of a new tab, to the last answer painted above the message box."""
-    with closing(context.new_page()) as page:
-        page.add_init_script(f"({PAINTED})(['main:has(#send)', 'The last answer.'])")
-        began = time.time()
-        page.goto(f"{web.url}#/chat?id={watch.id}", wait_until="commit")
-        return page.evaluate("painted") - began
 
 
 def _tokens(page, model, watch, before):
