@@ -56,7 +56,7 @@ def heading(tool: str, summary: str, args: dict[str, object] | None) -> Content:
     """What a call is about: all of it, unless its arguments are no longer known."""
     whole = subject(args) if args else summary
     cut = whole.endswith(CUT) and not args
-    title = parts.long_text(what(tool, whole), _code, lines=3, characters=160)
+    title = parts.long_text(what(tool, whole), _code, lines=3, characters=100)
     return (
         h("div.subject", title, role="heading", aria_level=1),
         cut and h("p.note", "This is only its start. The rest is not at hand."),

@@ -1,6 +1,6 @@
 // Putting the server's HTML on the screen, without disturbing what the person is doing.
 
-import { followEnds, keepingPlace, postpones, startFollowing } from "./scroll.js";
+import { followEnds, keepingPlace, notePlaces, postpones, startFollowing } from "./scroll.js";
 
 const BROWSERS_OWN = new Set(["aria-disabled", "open", "style"]); // Attributes.
 const asServerWrote = { createHTML: (html) => html };
@@ -9,6 +9,7 @@ const policy = window.trustedTypes?.createPolicy("meshd", asServerWrote) ?? asSe
 // A patch is a slot's id, then the id of an entry in it or "" for all of it, then HTML.
 export function applyPatches(patches) {
   const focused = document.activeElement;
+  notePlaces();
   for (const [slotId, entryId, html] of patches) {
     const slot = document.getElementById(slotId);
     if (!slot) continue;

@@ -5,10 +5,11 @@ const scrolledUp = new WeakSet();
 const postponed = new Map(); // For each element that holds still, its latest change.
 const lastTop = new WeakMap();
 const distanceToEnd = (each) => each.scrollHeight - each.scrollTop - each.clientHeight;
+const followers = () => document.querySelectorAll("[data-follows]:not(details:not([open]) *)");
 
 export function followEnds() {
-  for (const each of document.querySelectorAll("[data-follows]")) {
-    if (scrolledUp.has(each) || each.closest("details:not([open])")) continue;
+  for (const each of followers()) {
+    if (scrolledUp.has(each)) continue;
     each.scrollTop = each.scrollHeight;
     lastTop.set(each, each.scrollTop);
   }
@@ -58,13 +59,22 @@ export function keepingPlace(slot, change) {
   if (anchor?.isConnected) scroller.scrollTop += anchor.getBoundingClientRect().top - before;
 }
 
+function notePlace(scroller) {
+  const moved = scroller.scrollTop - lastTop.get(scroller);
+  if (distanceToEnd(scroller) < (moved > 0 ? 8 : 2)) scrolledUp.delete(scroller);
+  else if (moved < 0) scrolledUp.add(scroller);
+  lastTop.set(scroller, scroller.scrollTop);
+  if ("holds" in scroller.dataset) scroller.toggleAttribute("data-held", scrolledUp.has(scroller));
+}
+
+// A scroll event comes a frame late, and a change meanwhile must not undo the person's move.
+export function notePlaces() {
+  for (const each of followers()) if (each.scrollTop !== lastTop.get(each)) notePlace(each);
+}
+
 function noteScroll({ target }) {
   if (!target.matches?.("[data-follows]")) return;
-  if (distanceToEnd(target) < 8) scrolledUp.delete(target);
-  else if (target.scrollTop < lastTop.get(target)) scrolledUp.add(target);
-  lastTop.set(target, target.scrollTop);
-  if (!("holds" in target.dataset)) return;
-  target.toggleAttribute("data-held", scrolledUp.has(target));
+  notePlace(target);
   catchUp();
 }
 
