@@ -178,8 +178,7 @@ class _Pipe:
         return self.on_loop(self._read)
 
     def write(self, chunks: list[bytes]) -> None:
-        """The thread goes on with its work while the loop sends this."""
-        self.check()
+        """The thread goes on with its work while the loop sends this. A later call meets a stop."""
         if self._ahead >= _HOP:
             self._ahead = 0
             self.on_loop(self._run.output.room)
@@ -213,5 +212,6 @@ class _Pipe:
         return chunks
 
     def _append(self, chunks: list[bytes]) -> None:
-        for chunk in chunks if not self._run.ended else ():  # A thread may have been left behind.
-            self._run.output.append(STDOUT, chunk)
+        if not (self._run.scope.cancel_called or self._run.ended):
+            for chunk in chunks:
+                self._run.output.append(STDOUT, chunk)
