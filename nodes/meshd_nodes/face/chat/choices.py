@@ -1,7 +1,7 @@
 """A list to choose from, whose rows may come, go and move while a person aims at one."""
 
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 from rich.text import Text
 from textual import events, getters
@@ -9,6 +9,9 @@ from textual.widgets import OptionList
 from textual.widgets.option_list import Option
 
 from meshd_nodes.face.chat.presses import GuardedApp, Lines
+from meshd_nodes.face.text.cuts import Window
+
+T = TypeVar("T")
 
 
 class Row(NamedTuple):
@@ -18,6 +21,7 @@ class Row(NamedTuple):
     text: Text
     choose: Callable[[], object] | None = None
     wraps: bool = False
+    stays: bool = False  # Choosing it does not leave the list.
 
 
 class _Option(Option):
@@ -52,11 +56,31 @@ class Choices(OptionList):
         self.scroll_target_y = self.scroll_y = scrolled
         self.app.changed_lines(self, before, self._keys_in_sight())
 
+    def paged(self, window: Window, found: Sequence[T], row: Callable[[T], Row]) -> Iterator[Row]:
+        """The rows that `window` shows of `found`, and one that says what is left out, for more."""
+
+        def more() -> None:
+            window.shown = window.wider
+            self.highlighted = (self.highlighted or 1) - 1  # The new rows come below the cursor.
+            self.widened()
+
+        yield from map(row, found[: window.shown])
+        if note := window.left_out(len(found)):
+            line = Text(f"  {note} {'More…' if window.can_widen else ''}", "dim")
+            choose = more if window.can_widen else None
+            yield Row(f"more {id(window)}", line, choose, wraps=True, stays=True)
+
+    def widened(self) -> None:
+        """Fetch and show the rows that the person has asked for. A list that is `paged` has it."""
+        raise NotImplementedError
+
     def on_click(self, event: events.Click) -> None:
         self.app.takes(event)
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         if isinstance(event.option, _Option) and event.option.row.choose:
+            if event.option.row.stays:
+                event.stop()
             event.option.row.choose()
 
     def _keys_in_sight(self) -> Lines:

@@ -3,9 +3,9 @@
 A panel gets its data from `chat.polls.watch(fetch)`, which keeps the last answer through a failure.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
-from typing import ClassVar, Final, TypeVar
+from typing import ClassVar, Final
 
 from rich.text import Text
 
@@ -13,12 +13,10 @@ from meshd_nodes.face.chat.chat import Chat, fresh_place
 from meshd_nodes.face.chat.choices import Choices, Row
 from meshd_nodes.face.chat.storage import OpenConversation
 from meshd_nodes.face.text import states
-from meshd_nodes.face.text.cuts import Window
 from meshd_protocol.conversation.requests import Summary, TurnState
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import one_line
 
-T = TypeVar("T")
 _NO_ACCESS: Final = (Code.DENIED, Code.UNREACHABLE, Code.NO_DAEMON)
 _MARKS: Final = {
     **dict.fromkeys((TurnState.RUNNING, TurnState.STOPPING), "●"),
@@ -44,19 +42,9 @@ class Panel(Choices):
     def rows(self) -> Iterator[Row]:
         raise NotImplementedError
 
-    def paged(self, window: Window, found: Sequence[T], row: Callable[[T], Row]) -> Iterator[Row]:
-        """The rows that `window` shows of `found`, and one that says what is left out, for more."""
-
-        def more() -> None:
-            window.shown = window.wider
-            self.highlighted = (self.highlighted or 1) - 1  # The new rows come below the cursor.
-            self.chat.polls.hurry()
-            self.redraw()
-
-        yield from map(row, found[: window.shown])
-        if note := window.left_out(len(found)):
-            line = Text(f"  {note} {'More…' if window.can_widen else ''}", "dim")
-            yield Row(f"more {id(window)}", line, more if window.can_widen else None, wraps=True)
+    def widened(self) -> None:
+        self.chat.polls.hurry()
+        self.redraw()
 
     def redraw(self) -> None:
         rows, width = list(self.rows()), self.size.width - 1

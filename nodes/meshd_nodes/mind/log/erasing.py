@@ -12,9 +12,6 @@ from meshd_protocol.conversation.events import Created, Planned, Reply
 from meshd_protocol.wire.convert import decode
 
 _ROWS_AT_ONCE: Final = 5000
-_EVENT_SIZE: Final = " + ".join(
-    f"ifnull(length({each}), 0)" for each in ("record", "head", "private", "words", "whole")
-)
 
 
 def mark(store: Store, ids: Iterable[str], who: str) -> None:
@@ -82,10 +79,10 @@ def finish(store: Store, ids: Iterable[str]) -> None:
 
 async def sizes(store: Store) -> Counter[str]:
     """The bytes of each conversation's events, images and recordings, with its subtasks'."""
-    found, read = Counter[str](), store.database.read
-    for table in ("events", "images", "recordings"):
-        size = _EVENT_SIZE if table == "events" else "length(data)"
-        sql = f"SELECT conversation, sum({size}) FROM {table} WHERE rowid > ? AND rowid <= ?"
+    read = store.database.read
+    found = Counter(dict(read("SELECT id, size FROM conversations")))
+    for table in ("images", "recordings"):
+        sql = f"SELECT conversation, sum(length(data)) FROM {table} WHERE rowid > ? AND rowid <= ?"
         for start in range(0, read(f"SELECT max(rowid) FROM {table}")[0][0] or 0, _ROWS_AT_ONCE):
             found.update(dict(read(f"{sql} GROUP BY +conversation", start, start + _ROWS_AT_ONCE)))
             await trio.lowlevel.checkpoint()

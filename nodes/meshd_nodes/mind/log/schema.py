@@ -6,6 +6,13 @@ from meshd_nodes.mind.log.words import spaced
 from meshd_nodes.storage.database import Database
 from meshd_nodes.storage.files import Disk, Files
 
+_SIZE: Final = " + ".join(
+    f"ifnull(length({each}), 0)" for each in ("record", "head", "private", "words", "whole")
+)
+_MEASURE: Final = f"""UPDATE conversations SET (size, measured) = (
+    SELECT size + ifnull(sum({_SIZE}), 0), ifnull(max(seq), measured)
+    FROM events WHERE conversation = id AND seq > measured
+)"""
 MIGRATIONS: Final = [
     """
     CREATE TABLE conversations (
@@ -85,7 +92,7 @@ MIGRATIONS: Final = [
     END;
     CREATE INDEX summaries ON events (conversation, seq) WHERE type = 'summarised'
     """,
-    """
+    f"""
     CREATE INDEX spoken ON events (number, conversation) WHERE words IS NOT NULL;
     CREATE TEMP TABLE unspaced AS
         SELECT number FROM events WHERE words IS NOT NULL AND words != spaced(ifnull(words, ''));
@@ -93,7 +100,19 @@ MIGRATIONS: Final = [
         SELECT 'delete', number, words FROM events WHERE number IN unspaced;
     UPDATE events SET words = spaced(words) WHERE number IN unspaced;
     INSERT INTO said (rowid, words) SELECT number, words FROM events WHERE number IN unspaced;
-    DROP TABLE unspaced
+    DROP TABLE unspaced;
+
+    -- The bytes of its events up to the number `measured`, which is its last checkpoint.
+    ALTER TABLE conversations ADD size INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE conversations ADD measured INTEGER NOT NULL DEFAULT 0;
+    {_MEASURE};
+    DROP TRIGGER list;
+    CREATE TRIGGER list AFTER INSERT ON events WHEN new.head IS NOT NULL BEGIN
+        INSERT INTO conversations (id, is_root, updated, busy)
+        VALUES (new.conversation, new.is_root, new.at, new.busy)
+        ON CONFLICT (id) DO UPDATE SET updated = new.at, busy = new.busy;
+        {_MEASURE} WHERE id = new.conversation;
+    END
     """,
 ]
 KEPT: Final = "NOT IN (SELECT id FROM deleting)"
