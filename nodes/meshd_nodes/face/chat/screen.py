@@ -22,6 +22,7 @@ from meshd_nodes.face.chat.models import ModelChoice
 from meshd_nodes.face.chat.modes import ModeChoice
 from meshd_nodes.face.chat.panels import ConversationsPanel, DevicesPanel, Panel
 from meshd_nodes.face.chat.schedules import SchedulesPanel
+from meshd_nodes.face.chat.search import SearchScreen
 from meshd_nodes.face.chat.transcript import Transcript
 from meshd_nodes.face.chat.waiting import waiting_lines, waiting_sheet
 
@@ -60,6 +61,7 @@ class ChatScreen(Screen[None]):
             ("ctrl+r", "answer('deny')", "Refuse the call"),
             ("ctrl+g", "resume", "Resume the queue"),
             ("ctrl+l", "panels", "Conversations and devices"),
+            ("ctrl+f", "search", "Search conversations"),
             ("ctrl+n", "new", "New conversation"),
             ("ctrl+o", "unfold", "Fold or unfold all calls"),
             ("f3", "changes", "Show or undo the turn's changes"),
@@ -154,6 +156,10 @@ class ChatScreen(Screen[None]):
     def action_new(self) -> None:
         self.chat.open(fresh_place(self.chat.place.mind))
         self._back_to_composer()
+
+    def action_search(self) -> None:
+        self._back_to_composer()
+        self.app.push_screen(SearchScreen(self.chat))
 
     def action_unfold(self) -> None:
         self.transcript.unfold_all()

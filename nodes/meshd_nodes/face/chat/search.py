@@ -7,7 +7,7 @@ from typing import Final
 
 import anyio
 from rich.text import Text
-from textual import events
+from textual import events, work
 from textual.app import ComposeResult
 from textual.containers import Vertical
 from textual.widgets import Input
@@ -29,10 +29,10 @@ _TYPING: Final = 0.15  # Seconds without a key, after which it searches.
 
 class _Results(Choices):
     can_focus = False  # The keys stay with the field.
-    on_more: Callable[[], None]
+    ask_again: Callable[[], object]
 
     def widened(self) -> None:
-        self.on_more()
+        self.ask_again()
 
 
 class SearchScreen(Modal[None]):
@@ -49,7 +49,7 @@ class SearchScreen(Modal[None]):
         super().__init__()
         self._chat, self._words = chat, ""
         self._results = _Results()
-        self._results.on_more = self._search
+        self._results.ask_again = self._search
         self._windows = defaultdict[str, Window](lambda: Window(20))
         self._found: dict[str, list[Match] | MeshError] = {}
 
@@ -74,10 +74,8 @@ class SearchScreen(Modal[None]):
         elif event.key == "down":
             self._results.action_cursor_down()
 
-    def _search(self) -> None:
-        self.run_worker(self._ask_all, exclusive=True)
-
-    async def _ask_all(self) -> None:
+    @work(exclusive=True)
+    async def _search(self) -> None:
         await anyio.sleep(_TYPING)
         if not self._words:
             return self._results.show([])

@@ -1,0 +1,33 @@
+"""The chat's lists and search say what they leave out, and its errors do not stay."""
+
+from tests.face.chat.rig import chatting, on_asyncio
+from tests.mind.rig import Mind
+from tests.scripted_model import ScriptedModel
+
+
+@on_asyncio
+async def test_more_conversations_a_search_and_a_daemon_that_comes_back(laptop):
+    with ScriptedModel() as model, Mind(laptop, model) as mind:
+        model.script("来週は東京です。")
+        (trip := mind.ask("Plan the trip")).ended()
+        for number in range(50):
+            mind.request("create", id=f"empty{number}", title=f"Empty {number}")
+    async with chatting(laptop) as person:
+        await person.press("ctrl+l")
+        await person.sees("Empty 49")
+        await person.press("end")
+        await person.sees("50 shown, and there are more. More…")
+        await person.press("enter")
+        await person.sees("Plan the trip", "Empty 0", without="More…")
+        await person.press("escape", "ctrl+f", *"trip")
+        await person.sees("On laptop", "Plan the trip")
+        await person.press("enter")
+        await person.sees("来週は東京です。")
+        assert person.chat.place.conversation == trip.id
+
+        laptop.kill()
+        await person.sees("meshd up")
+        await person.press("f2")
+        await person.until(lambda: person.chat.refusal and person.chat.polls.devices.failure)
+        laptop.up()
+        await person.sees("done", without="meshd up")
