@@ -1,0 +1,180 @@
+"""What the page and the chat report of long work that goes wrong, or that goes on."""
+
+import re
+from contextlib import closing
+from types import SimpleNamespace
+
+import pytest
+from playwright.sync_api import expect
+
+from meshd_nodes.face.chat.reports import REPORTS
+from tests.browsers import Web, chromium, new_context
+from tests.devices import eventually
+from tests.face.chat.rig import chatting, on_asyncio
+from tests.mind.rig import Mind, processes, sleeper
+from tests.mind.workflows.candidates.test_candidates import SITE, attempt, git, order
+from tests.mind.workflows.rig import begin, govern
+from tests.scripted_model import ScriptedModel, Stall
+
+pytestmark = pytest.mark.needs("bwrap", "git")
+expect.set_options(timeout=45_000)
+
+AGENTS = {"writer": {"instructions": ""}, "editor": {"instructions": "", "after": ["writer"]}}
+LONG = f"seq -f '{'Row of the table, ' * 8}%g' 1000 > table; echo three > a"
+
+
+@pytest.fixture(scope="module")
+def work(module_device):
+    """Three candidates of which the first is applied, and a team whose editor is at work."""
+    govern(desk := module_device("desk", up=False))
+    (site := desk.shared / "site").mkdir()
+    git(site, "init", "-q"), git(site, "commit", "--allow-empty", "-qm", "Start")
+    with ScriptedModel() as model, Mind(desk.up(), model) as mind:
+        works = ["echo one > a"], ["echo two > b"], [LONG]
+        trial = attempt(mind, model, *works, checks=["cat a"])
+        assert trial.ended() and order(trial, apply=1)["state"] == "done"
+        model.script("I have written the page.", gate := Stall())
+        model.otherwise = "Done."
+        mind.mesh.request("team.save", {"name": "docs", "agents": AGENTS})
+        team = begin(mind, "team.run", "Document the flags", team="docs")
+        assert gate.reached.wait(45)
+        yield SimpleNamespace(desk=desk, mind=mind, trial=trial, team=team)
+
+
+def mistyped(work):
+    watch = begin(work.mind, "mission.start", place=SITE, checks=["ture", "flase"])
+    assert watch.ended()["state"] == "failed"
+    return watch
+
+
+def firing(work, name):
+    """The command of a schedule's firing that goes on."""
+    plan = {"name": name, "every": 1, "target": "local", "args": {"command": (line := sleeper())}}
+    work.desk.request("schedule.add", {"id": name, "plan": plan})
+    eventually(lambda: processes(line))
+    return line
+
+
+def report(person, kind, id):
+    app = person.app
+    app.push_screen(REPORTS[kind](app, app.chat, "local", id, lambda _: None).sheet)
+
+
+@on_asyncio
+async def test_in_the_chat_checks_are_mended_and_a_removed_schedules_firing_is_cancelled(work):
+    watch, line = mistyped(work), firing(work, "chatted")
+    async with chatting(work.desk, size=(120, 50)) as person:
+        report(person, "mission", watch.id)
+        await person.sees("failed     flase")
+        await person.press("c", "e")
+        await person.sees("Enter save")
+        await person.press(*"true", "enter")
+        await person.sees("removed    ture  [by desk]")
+        await person.press("c", "x")
+        await person.sees("Remove the check `flase`?")
+        await person.press("y")
+        await person.sees("removed    flase  [by desk]")
+        await person.press("escape")
+
+        await person.click("● chatted")
+        await person.sees("x remove")
+        await person.press("x")
+        await person.sees("Remove the schedule chatted")
+        await person.press("y")
+        await person.sees("Removed chatted. Its last firing still runs.")
+        await person.press("c")
+        await person.sees("being cancelled", without="still runs")
+    eventually(lambda: not processes(line))
+
+
+@on_asyncio
+async def test_in_the_chat_a_team_is_watched_and_a_long_diff_is_read_to_its_end(work):
+    async with chatting(work.desk, size=(120, 50)) as person:
+        report(person, "team_run", work.team.id)
+        await person.sees("writer: changed nothing", "editor: running")
+        await person.press("escape")
+        report(person, "candidates", work.trial.id)
+        await person.sees("Candidate 2 on desk:site: failed")
+        await person.press("d", "d", "d")
+        await person.sees("Press m for the next")
+        await person.press("m")
+        await person.sees("Press m for the first")
+        await person.press("a")
+        await person.sees("You have already applied candidate 1")
+
+
+# These come last: while Playwright is open, its thread can run no other event loop.
+
+
+@pytest.fixture(scope="module")
+def page(work):
+    phone = {"viewport": {"width": 390, "height": 844}, "has_touch": True}
+    with (
+        closing(Web(work.desk)) as web,
+        chromium() as browser,
+        closing(new_context(browser, **phone)) as tabs,
+    ):
+        tabs.set_default_timeout(45_000)
+        yield web.enter(tabs)
+
+
+def go(page, route):
+    page.goto(f"{page.url.partition('#')[0]}#/{route}")
+
+
+def tap(within, name):
+    within.get_by_role("button", name=name, exact=True).tap()
+
+
+@pytest.mark.needs("chromium")
+def test_on_the_page_a_check_is_replaced_and_one_removed(page, work):
+    go(page, f"work?mission={mistyped(work).id}")
+    first, second = (page.locator("#checks details", has_text=each) for each in ("ture", "flase"))
+    tap(second, "Remove")
+    tap(page, "Yes, remove")
+    expect(first.get_by_role("button")).not_to_contain_text(["Remove"])
+    expect(page.locator("#outcome .badge")).to_have_text("unfinished")
+    first.get_by_label("The check").fill("true")
+    tap(first, "Replace")
+    expect(page.locator("#outcome .badge")).to_have_text("complete")
+    expect(page.locator("#checks .about")).to_contain_text(["Removed by desk"] * 2)
+
+
+@pytest.mark.needs("chromium")
+def test_on_the_page_a_running_team_is_listed_with_what_its_agents_did(page):
+    go(page, "work")
+    page.get_by_role("link", name=re.compile("Document the flags.*running")).tap()
+    expect(page.locator(".card header .badge")).to_have_text(["changed nothing", "running"])
+
+
+@pytest.mark.needs("chromium")
+def test_on_the_page_candidates_are_compared_and_a_second_apply_asks(page, work):
+    go(page, f"work?candidates={work.trial.id}")
+    badges = page.locator(".candidates header .badge")
+    expect(badges).to_have_text(["succeeded · applied", "failed", "succeeded"])
+    page.get_by_role("link", name="Next part").tap()
+    expect(page.locator("#diff-3")).to_contain_text("table, 1000")
+    tap(page.locator("#candidate-3"), "Apply")
+    expect(page.locator("#confirm-text")).to_contain_text("already applied candidate 1")
+    tap(page, "Yes, apply")
+    expect(page.locator("#transcript")).to_contain_text("Not applied.")
+    page.go_back()
+    expect(page.locator("#candidate-3 .problem")).to_contain_text("site/a is now in the way")
+    expect(page.locator("#outcome .badge")).to_have_text("done")
+    page.set_viewport_size({"width": 1440, "height": 900})
+    boxes = [page.locator(f"#candidate-{number}").bounding_box() for number in (1, 2, 3)]
+    assert len({box["y"] for box in boxes}) == 1 and boxes[0]["width"] > 340
+    assert page.locator("#diff-1").bounding_box()["width"] > 1000
+
+
+@pytest.mark.needs("chromium")
+def test_on_the_page_a_removed_schedules_firing_is_cancelled(page, work):
+    line = firing(work, "paged")
+    work.desk.request("schedule.pause", {"name": "paged"})
+    go(page, "schedules?name=paged")
+    tap(page, "Remove")
+    tap(page, "Yes, remove")
+    expect(page.locator("#removed")).to_contain_text("still runs")
+    tap(page.locator("#removed"), "Cancel the firing")
+    expect(page.locator("#removed")).to_contain_text("has ended")
+    assert not processes(line)
