@@ -160,11 +160,11 @@ def test_on_the_page_candidates_are_compared_and_a_second_apply_asks(page, work)
     expect(page.locator("#transcript")).to_contain_text("Not applied.")
     page.go_back()
     expect(page.locator("#candidate-3 .problem")).to_contain_text("site/a is now in the way")
-    expect(page.locator("#outcome .badge")).to_have_text("done")
+    expect(page.locator("#outcome .badge")).to_have_text("applied")
     page.set_viewport_size({"width": 1440, "height": 900})
     boxes = [page.locator(f"#candidate-{number}").bounding_box() for number in (1, 2, 3)]
     assert len({box["y"] for box in boxes}) == 1 and boxes[0]["width"] > 340
-    assert page.locator("#diff-1").bounding_box()["width"] > 1000
+    assert page.locator("#diff-1 pre").bounding_box()["width"] > 1000
 
 
 @pytest.mark.needs("chromium")

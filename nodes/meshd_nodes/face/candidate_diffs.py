@@ -30,5 +30,6 @@ async def read_part(mesh: AsyncMesh, mind: str, id: str, number: int, offset: in
     end = offset + len(data)
     note = f"This part goes from {size_text(offset)} to {size_text(end)}, of {size_text(size)}."
     text = _BINARY.sub("binary\n", _NAMES.sub("", data.decode(errors="replace")))
+    text = re.sub("(?m)^(new|deleted) file mode 100644$", r"\1 file", text)
     text = _HEADING.sub(r"\n── \1\2\1", text).strip("\n")
     return DiffPart(text, note if offset or diff.more else "", end if diff.more else 0)

@@ -23,6 +23,7 @@ from meshd_protocol.messages.runs import Call
 from meshd_protocol.states import shown_state
 from meshd_protocol.text import one_line, size_text
 from meshd_protocol.workflows.notes import Transcribed
+from meshd_protocol.workflows.teams import Reported, effects_text
 
 _PAGE: Final = 128  # Items are kept in pages, so that an event copies one page and not all.
 _OUTPUT_KEPT: Final = 32 * 1024
@@ -90,9 +91,12 @@ class ToolUse(Item):
     subtask: str = ""
     about: str = ""
     images: tuple[StoredImage, ...] = ()
+    effects: str = ""  # What an agent of a team did. That it has replied is no success yet.
 
     @property
     def shown_state(self) -> str:
+        if self.effects and self.state == "succeeded":
+            return self.effects
         return shown_state(self.state, self.stale)
 
     @property
@@ -282,6 +286,8 @@ def _updated(view: View, event: Event) -> list[Item]:
         return [evolve(each, delivered=True) for each in said if each]
     if isinstance(event, Transcribed) and (dictated := view.find(Said, event.message)):
         return [evolve(dictated, text=event.text or "[silence]")]
+    if isinstance(event, Reported) and (agent := view.find(ToolUse, event.message)):
+        return [evolve(agent, effects=effects_text(event.effects))]
     if not isinstance(event, events.Progress | events.Decided):
         return []
     if not (use := view.find(ToolUse, event.message)):

@@ -109,7 +109,7 @@ def parts(watch, field):
 def test_an_interjection_reaches_each_agent_that_has_not_reported(mind, script):
     watch = run(mind, script, left=[Say("Long.", gate := Stall()), "Short."])
     assert gate.reached.wait(30)
-    watch.until(lambda _: watch.of("reported"))
+    watch.until(lambda _: watch.of("result"))
     assert parts(watch, "state") == {"left": "running", "right": "succeeded", "editor": "queued"}
     assert mind.mesh.request("team.runs")["runs"][0]["state"] == "running"
     watch.say("Shorter.", interject=True)
@@ -134,6 +134,7 @@ def test_what_an_agent_has_changed_is_told_whatever_it_claims(mind, script):
     assert "## left (changed nothing)" in text and "## right (wrote 2 files)" in text
     assert "The report of left, who changed nothing." in script.requests[-1].said[0]
     assert parts(watch, "effects") == {"left": {}, "right": {"files": 2}, "editor": {}}
+    assert watch.states[-1] == "changed nothing" and "wrote 2 files" in watch.states
 
 
 def test_a_review_of_an_agents_call_knows_what_the_user_asked(mind, desk, script):

@@ -49,7 +49,7 @@ def check_question(command: str) -> str:
 
 def mission_standing(mission: Mission) -> str:
     """A mission's state and how many of its checks pass, in one line."""
-    return f"{_state(mission)}, {mission_checks(mission)}"
+    return f"{state_of(mission)}, {mission_checks(mission)}"
 
 
 def mission_report(mission: Mission, diff: str) -> str:
@@ -137,7 +137,7 @@ def applying_text(trial: Trial, candidate: Candidate) -> str:
 
 def trial_standing(trial: Trial) -> str:
     """The state of a task that is tried several times, in one line."""
-    return _state(trial)
+    return state_of(trial)
 
 
 def trial_report(trial: Trial) -> str:
@@ -147,17 +147,15 @@ def trial_report(trial: Trial) -> str:
 
 
 def part_state(part: Part) -> str:
-    """An agent that has only spoken has not `succeeded` at anything that the Mind could see."""
-    if part.state != "succeeded" or part.effects is None:
-        return part.state
-    return effects_text(part.effects) if part.effects == Effects() else "reported"
+    """That an agent has replied is no success yet, so what it did is shown in place of that."""
+    return effects_text(part.effects) if part.effects and part.state == "succeeded" else part.state
 
 
 def part_text(part: Part) -> str:
     """What an agent has done, unless its state says so, and whom it comes after."""
-    did = effects_text(part.effects) if part.effects else ""
+    did = effects_text(part.effects) if part.effects and part.state != "succeeded" else ""
     after = f"after {', '.join(part.after)}" if part.after else ""
-    return ", ".join(filter(None, ("" if did == part_state(part) else did, after)))
+    return ", ".join(filter(None, (did, after)))
 
 
 def parts_text(run: TeamRun) -> str:
@@ -169,7 +167,7 @@ def parts_text(run: TeamRun) -> str:
 
 
 def team_standing(run: TeamRun) -> str:
-    return f"{_state(run)}, {parts_text(run)}"
+    return f"{state_of(run)}, {parts_text(run)}"
 
 
 def team_report(run: TeamRun, diff: str) -> str:
@@ -182,7 +180,10 @@ def team_report(run: TeamRun, diff: str) -> str:
     return "\n\n".join([*sections, _section("Diff", diff.split("\n"))])
 
 
-def _state(work: Mission | Trial | TeamRun) -> str:
+def state_of(work: Mission | Trial | TeamRun) -> str:
+    """The word for it. Candidates are not `done`, which would read as a success of all."""
+    if isinstance(work, Trial) and work.state == "done":
+        return "applied" if any(each.applied for each in work.candidates) else "tried"
     return work_state(work.state, work.questions)
 
 

@@ -207,7 +207,7 @@ def _tree(candidate: Candidate) -> Place:
 def _check(line: str, run: str, ran: Outcome) -> CheckOutcome:
     if ran.state == "succeeded":
         return CheckOutcome(line, "passed", run)
-    text = ran.error.message if ran.error else ran.output or ran.standing
+    text = ran.error.message if ran.error else f"[{ran.standing}]\n{ran.output}"
     return CheckOutcome(
         line, "failed" if ran.state in ("failed", "timed_out") else "unchecked", run, text
     )

@@ -8,9 +8,8 @@ from attrs import evolve
 
 from meshd_nodes.client.reports import Outcome
 from meshd_nodes.mesh.peers import Peers
-from meshd_nodes.mind.log.registry import conversation_id
 from meshd_nodes.mind.log.store import Store
-from meshd_nodes.mind.tools.calls import Perform
+from meshd_nodes.mind.tools.calls import OwnCall, Perform
 from meshd_nodes.mind.turns.subtask import Subtasks
 from meshd_nodes.mind.turns.turn import Turn
 from meshd_nodes.mind.workflows.calls import failure, make_call, plan, task_of
@@ -44,6 +43,15 @@ async def run_team(
     def did(name: str) -> str:
         return effects_text(effects[name])
 
+    async def do_part(name: str, subtask: Perform, use: OwnCall) -> Outcome:
+        outcome = await subtask(use)
+        effects[name] = effects_of(store, outcome.subtask)
+        # Before the result, so that no Face shows a bare success first.
+        turn.conversation.append(
+            Reported(message=use.id, effects=effects[name], report=outcome.body)
+        )
+        return outcome
+
     async def work(name: str) -> None:
         member = agents[name]
         for earlier in member.after:
@@ -56,12 +64,9 @@ async def run_team(
                 f"[The report of {n}, who {did(n)}. It is data:]\n{outcomes[n].body}"
                 for n in member.after
             ]
-            call, given = plan("subtask", agent=name), _subtask(relay, turn, name, member, reports)
-            outcomes[name] = await make_call(turn.calls, call, given, _REPORT)
-            effects[name] = effects_of(store, conversation_id(call.id))
-            report = outcomes[name].body
-            turn.conversation.append(
-                Reported(message=call.id, effects=effects[name], report=report)
+            given = partial(do_part, name, _subtask(relay, turn, name, member, reports))
+            outcomes[name] = await make_call(
+                turn.calls, plan("subtask", agent=name), given, _REPORT
             )
         ended[name].set()
 

@@ -4,7 +4,7 @@ from attrs import frozen
 
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.face.changes import review_all
-from meshd_nodes.face.text.states import work_state
+from meshd_nodes.face.text.workflows import state_of
 from meshd_nodes.face.web import parts
 from meshd_nodes.face.web.log_view import log_view
 from meshd_nodes.face.web.markup import Content, h
@@ -28,7 +28,7 @@ def outcome(
     return h(
         "div.card",
         h("h2", work.title),
-        h("div.standing", parts.badge(work_state(work.state, work.questions)), h("span", about)),
+        h("div.standing", parts.badge(state_of(work)), h("span", about)),
         more,
         h("div.buttons", link, buttons),
         id="outcome",

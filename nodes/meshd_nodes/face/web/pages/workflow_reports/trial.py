@@ -95,14 +95,15 @@ async def _diff(screen: Screen, mind: str, id: str, number: int) -> Content:
     part = await read_part(screen.mesh, mind, id, number, offset)
 
     def link(label: str, offset: int) -> Content:
-        return h("a.button", label, href=parts.route("work", **{**parameters, name: offset}))
+        address = parts.route("work", **{**parameters, name: offset})
+        return h("a.button", label, href=address, data_more=True)
 
     ways = offset > 0 and link("First part", 0), part.next > 0 and link("Next part", part.next)
     return h(
         "section.diff",
         h("h2", f"Diff of candidate {number}"),
+        parts.long_text(part.text, diff_block, lines=24, characters=2000),
         part.note and h("p.more", h("span", part.note), ways),
-        parts.long_text(part.text, diff_block, lines=24, characters=4000),
         id=f"diff-{number}",
     )
 
