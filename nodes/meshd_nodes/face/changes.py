@@ -109,7 +109,7 @@ def _untold(text: str) -> None:
 async def list_works(
     mesh: AsyncMesh, mind: str, *, tell: Tell = _untold
 ) -> tuple[list[WorkRow], list[DeviceChanges]]:
-    """The latest first, and the Hands that could not say."""
+    """The latest first, and the Hands that could not say, or not say all."""
     devices, titles, rows = await _ask_all(mesh, tell), {}, dict[str, WorkRow]()
     with suppress(MeshError):  # A device with no Mind can have MCP clients.
         listing = mesh.send(methods.MIND_LIST, ListConversations(500), mind)
@@ -127,7 +127,8 @@ async def list_works(
                 devices=[*dict.fromkeys((*row.devices, device.name))],
             )
             seen.add((each.work, each.turn))
-    return sorted(rows.values(), key=lambda row: row.age), [d for d in devices if d.error]
+    lacking = [each for each in devices if each.error or each.changes.notes]
+    return sorted(rows.values(), key=lambda row: row.age), lacking
 
 
 async def review(

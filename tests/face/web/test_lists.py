@@ -99,6 +99,8 @@ def test_a_search_opens_at_its_match_and_a_long_diff_opens_whole(page, laptop, m
     expect(shown).not_to_contain_text("+20000")
     page.get_by_text("Show 19,941 more lines").tap()
     expect(shown).to_contain_text("+20000")
+    expect(page.get_by_text("Show less")).not_to_be_in_viewport()  # The text has not jumped.
+    assert page.locator("pre:visible").bounding_box()["width"] > 300
 
 
 def test_a_waiting_turn_has_one_word_and_a_timed_approval_shows_its_device(

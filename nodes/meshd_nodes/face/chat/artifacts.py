@@ -9,9 +9,11 @@ from rich.text import Text
 
 from meshd_nodes.client.artifacts import PREVIEWED, ArtifactSource, pieces_async, preview, save
 from meshd_nodes.client.asynchronous import AsyncMesh
+from meshd_nodes.face.chat.chat import Chat
 from meshd_nodes.face.chat.choices import Row
 from meshd_nodes.face.chat.sheet import Key, Listing, Sheet
 from meshd_nodes.face.chat.storage import OpenConversation
+from meshd_nodes.face.text.cuts import Window
 from meshd_protocol import methods
 from meshd_protocol.text import one_line, size_text
 from meshd_protocol.workflows.artifacts import Artifact, ArtifactStart, ListArtifacts, StartDigest
@@ -20,17 +22,23 @@ from meshd_protocol.workflows.artifacts import Artifact, ArtifactStart, ListArti
 class ArtifactsPanel(Listing[Artifact]):
     heading = "Artifacts"
 
+    def __init__(self, chat: Chat) -> None:
+        self._window = Window(most=10_000)
+        super().__init__(chat)
+
     async def fetch(self, mesh: AsyncMesh, place: OpenConversation) -> list[Artifact]:
         if not place.conversation:
             return []
-        query = ListArtifacts(place.conversation, limit=1000)
+        query = ListArtifacts(place.conversation, self._window.limit)
         return (await mesh.send(methods.ARTIFACT_LIST, query, place.mind)).artifacts
 
     def rows(self) -> Iterator[Row]:
         yield from self.failure_rows()
-        for each in self.listed:
-            line = Text.assemble(one_line(each.name), (f" {size_text(each.size)}", "dim"))
-            yield Row(each.id, line, partial(self._open, self.chat.place.mind, each))
+        yield from self.paged(self._window, self.listed, self._row)
+
+    def _row(self, each: Artifact) -> Row:
+        line = Text.assemble(one_line(each.name), (f" {size_text(each.size)}", "dim"))
+        return Row(each.id, line, partial(self._open, self.chat.place.mind, each))
 
     def _open(self, mind: str, artifact: Artifact) -> None:
         keys = {"s": Key("save in this folder", partial(_save, mind, artifact))}

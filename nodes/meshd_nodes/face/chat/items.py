@@ -14,6 +14,7 @@ from rich.text import Text
 from rich.theme import Theme
 from textual.strip import Strip
 
+from meshd_nodes.face.chat.cuts import long_text
 from meshd_nodes.face.text.blocks import markdown, settled_length
 from meshd_nodes.face.text.log import Log
 from meshd_nodes.face.text.states import colour, word
@@ -189,10 +190,14 @@ class Drawing:
     def _call_body(self, use: ToolUse, unfolded: bool) -> list[Strip]:
         if unfolded:
             return self.lines(Text("\n").join(_details(use)), "  │ ")
-        excerpt = plain(use.error.message) if use.error else _printed(use.output[-1000:])
+        if use.error:
+            most = {"lines": _LIVE_LINES, "characters": (_LIVE_LINES - 1) * self.width}
+            excerpt = long_text(use.error.message, "^O", **most)
+        else:
+            excerpt = _printed(use.output[-1000:])
         excerpt.stylize("dim")
         lines = self.lines(excerpt, "  │ ") if excerpt else []
-        return lines[:_LIVE_LINES] if use.error else lines[-_LIVE_LINES:]
+        return lines if use.error else lines[-_LIVE_LINES:]
 
 
 def _details(use: ToolUse) -> Iterator[Text]:
@@ -202,7 +207,9 @@ def _details(use: ToolUse) -> Iterator[Text]:
     subtask = use.subtask and f"Its own conversation: meshd chat {use.subtask}"
     for note in filter(None, (use.decided, use.reason, subtask)):
         yield plain(note, "dim italic")
-    # A result's first line repeats the call's.
     live = "\n".join(use.output.split("\n")[-_UNFOLDED_LIVE_LINES:])
+    if use.result is None and (use.output_start or live != use.output):
+        yield plain("Earlier output is left out. `meshd logs` prints all.", "dim italic")
+    # A result's first line repeats the call's.
     if output := live if use.result is None else use.interleaved or use.result.partition("\n")[2]:
         yield _printed(output) if use.prints else plain(output.rstrip("\n"))

@@ -4,9 +4,11 @@ from collections.abc import Iterable, Iterator
 from typing import Final
 
 from meshd_nodes.face.changes import DeviceChanges, Review, Undone
+from meshd_protocol.conversation.state import title_from
 from meshd_protocol.messages.changes import ChangedFile
 from meshd_protocol.text import one_line, printable
 
+_OTHER_TURNS: Final = 10
 _UNDOING: Final = {"added": "delete", "modified": "restore", "deleted": "restore"}
 _REDOING: Final = {"added": "create", "modified": "change", "deleted": "delete"}
 
@@ -16,7 +18,7 @@ def title(shown: Review) -> str:
         return one_line(f"All turns of {shown.work}")
     which = f"Turn {shown.number} of {shown.turns} in {shown.work}"
     running = ", still running" if shown.running else ""
-    return one_line(f"{which}{running}: {' '.join(shown.turn.text.split()):.80}".rstrip(": "))
+    return one_line(f"{which}{running}: {title_from(shown.turn.text)}".rstrip(": "))
 
 
 def size(shown: Review) -> str:
@@ -24,7 +26,8 @@ def size(shown: Review) -> str:
     if not (files := [file for _, file in shown.files]):
         if any(device.error for device in shown.devices):
             return "No change is known."
-        others = ", ".join(map(str, shown.other_turns[-10:]))
+        others = "…, " * (len(shown.other_turns) > _OTHER_TURNS)
+        others += ", ".join(map(str, shown.other_turns[-_OTHER_TURNS:]))
         return "No change is recorded." + (f" Other turns to look at: {others}." if others else "")
     added, removed = sum(file.added for file in files), sum(file.removed for file in files)
     paths = {(device, file.path) for device, file in shown.files}

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Final
 
 from meshd_nodes.face.text.log import Log
+from meshd_nodes.face.text.states import word
 from meshd_protocol.text import one_line
 from meshd_protocol.workflows.schedules import FIRINGS_KEPT, Firing, Schedule, ScheduleDetail
 
@@ -94,7 +95,7 @@ def firing_text(firing: Firing) -> str:
 
 
 def _firing_lines(firing: Firing, moment: Callable[[float], str]) -> list[str]:
-    state = ", ".join(filter(None, (firing.state, firing_facts(firing))))
+    state = ", ".join(filter(None, (word(firing.state), firing_facts(firing))))
     told = [f"{moment(firing.due)}  {state}  {firing.id}"]
     told += (f"  {line}" for line in firing.reason.splitlines())
     # Each line of the output is marked, so that none can pose as ours.

@@ -64,7 +64,7 @@ def mission_report(mission: Mission, diff: str) -> str:
     for change in mission.changes:
         code = f", exit {change.exit_code}" if change.exit_code else ""
         what = f"{change.device}: {change.tool} {change.summary}"
-        changes.append(one_line(f"{what}  [{change.state}{code}]"))
+        changes.append(one_line(f"{what}  [{word(change.state)}{code}]"))
     checks = [line for check in mission.checks for line in _check_lines(check)]
     checks += (one_line(f"removed    {each.command}  [by {each.who}]") for each in mission.removed)
     outcome = [mission_standing(mission)]

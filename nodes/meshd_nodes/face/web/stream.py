@@ -16,7 +16,7 @@ from meshd_nodes.face.pending import hold_notifications
 from meshd_nodes.face.web.markup import h
 from meshd_nodes.face.web.page import request_of
 from meshd_nodes.face.web.pages import PAGES
-from meshd_nodes.face.web.parts import empty, route, sheet
+from meshd_nodes.face.web.parts import route, sheet
 from meshd_nodes.face.web.passes import Pass
 from meshd_nodes.face.web.screen import Location, Screen, WebSite
 from meshd_nodes.face.web.tabs import tabs
@@ -93,9 +93,8 @@ class Stream(Response):
         try:
             _show(screen, self._location)
         except MeshError as error:
-            way_on = h("a", "Go to the chat", href=route("chat"))
-            nothing = empty("There is nothing at this address", error.message, " ", way_on)
-            screen.fill("page", sheet("Not found", nothing))
+            way_on = h("a.back", "← Go to the chat", href=route("chat"))
+            screen.fill("page", sheet("Not found", h("p", error.message), way_on))
         screen.follow("identity", identify)
         for name, page in PAGES.items():
             if page.badge:

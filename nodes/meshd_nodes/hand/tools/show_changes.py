@@ -92,7 +92,8 @@ def _show(recorder: Recorder, room: int, asked: ShowChanges, run: Run) -> Any:
     turns, now = turns_for(run, store, asked.work, None), time.time()
     listed = [RecordedTurn(t.work, t.turn, now - t.began, t.files) for t in turns[-_MOST_TURNS:]]
     if asked.turn is None and not asked.all:
-        return unstructure(RecordedChanges(turns=listed))
+        cut = [f"Only its latest {_MOST_TURNS:,} turns are listed."] * (len(turns) > _MOST_TURNS)
+        return unstructure(RecordedChanges(notes=cut, turns=listed))
     turns = [each for each in turns if asked.turn in (None, each.turn)]
     with store.using():
         found = net_of(store, turns)

@@ -142,7 +142,7 @@ def _timed_row(screen: Screen, device: str, approval: Standing) -> Content:
     scope = f" ({approval.scope})" if approval.scope else ""
     return h(
         "div.item",
-        h("span", f"{approval.caller_name}{scope} on {device}"),
+        h("span.what", f"{approval.caller_name}{scope} on {device}"),
         screen.operator and button("Revoke", "approvals.revoke", id=approval.id, peer=device),
         h("span.about", f"for {approvals.span(approval.expires_in)} more"),
         id=f"cover-{device}-{approval.id}",

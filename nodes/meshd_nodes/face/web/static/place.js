@@ -42,6 +42,17 @@ addEventListener("click", (event) => {
   location.replace(more.href);
 });
 
+// A long text opens around what was being read: its start stays where it stood.
+addEventListener("click", (event) => {
+  const details = event.target.closest(".long > details:not([open]) > summary")?.parentNode;
+  const scrolled = details?.closest(".scroller");
+  if (!scrolled) return;
+  event.preventDefault();
+  const before = details.previousElementSibling.getBoundingClientRect().top;
+  details.open = true;
+  scrolled.scrollTop += details.firstChild.getBoundingClientRect().bottom - before;
+});
+
 addEventListener("scroll", ({ target }) => {
   if (target !== scroller()) return;
   clearTimeout(saving);
