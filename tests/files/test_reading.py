@@ -80,7 +80,8 @@ def test_a_damaged_table_gives_no_wrong_digest(tmp_path, digests, remembered):
     right = digests.recall(remembered.stat())
     with (tmp_path / "digests").open("r+b") as table:
         os.pwrite(table.fileno(), b"damage", table.read().index(right))
-    assert digest(digests, remembered) == right
+    with Digests(Home(tmp_path)) as later:
+        assert not later.recall(remembered.stat()) and digest(later, remembered) == right
 
 
 @pytest.mark.skipif(not os.path.isdir("/dev/shm"), reason="needs a tmpfs")

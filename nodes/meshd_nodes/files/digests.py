@@ -19,6 +19,7 @@ _SLOT: Final = _KEY.size + 32 + 4  # Then the digest, and a CRC of both.
 _INTACT: Final = 0x2144DF1C  # The CRC of anything that is followed by its own CRC.
 _SLOTS: Final = 4  # In a bucket.
 _BUCKETS: Final = 131_071  # A prime, since inodes come in strides. That makes 38 MiB at most.
+_PAGE: Final = 16 * _SLOTS * _SLOT
 _LARGEST_IN_PASSING: Final = 128 * 2**20  # Hashing more would slow a copy that may not be repeated.
 
 
@@ -32,6 +33,7 @@ class Digests:
     def __init__(self, home: Home | None) -> None:
         self._table: int | None = None
         self._is_local: dict[int, bool] = {}  # By device.
+        self._page = -1, b""  # The last that was read. A folder's files have inodes close together.
         self._newest = 0  # The last change time of a file that we wrote.
         if home:
             with suppress(OSError):
@@ -48,12 +50,14 @@ class Digests:
         """The digest of that very version of a file. Empty if it is not known."""
         if self._table is None:
             return b""
+        number, offset = divmod(_place(facts), _PAGE)
         try:
-            bucket = fs.pread(self._table, _SLOTS * _SLOT, _place(facts))
-            start = bucket.find(_key(facts))
+            if number != self._page[0]:
+                self._page = number, fs.pread(self._table, _PAGE, number * _PAGE)
+            start = self._page[1].find(_key(facts), offset, offset + _SLOTS * _SLOT)
         except (OSError, error):
             return b""
-        slot = bucket[start : start + _SLOT]
+        slot = self._page[1][start : start + _SLOT]
         return slot[_KEY.size : -4] if start >= 0 and zlib.crc32(slot) == _INTACT else b""
 
     def of(self, reading: Reading) -> bytes:
@@ -91,6 +95,7 @@ class Digests:
     def _remember(self, facts: os.stat_result, digest: bytes) -> None:
         if self._table is None:
             return
+        self._page = -1, b""
         with suppress(OSError, error):
             key, place = _key(facts), _place(facts)
             bucket = fs.pread(self._table, _SLOTS * _SLOT, place)
