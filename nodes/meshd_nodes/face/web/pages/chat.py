@@ -120,7 +120,7 @@ def _show_new(screen: Screen, mind: str) -> None:
         return screen.fill("transcript", empty("Choose a conversation to read"))
     about = "A model works on your devices, and each of them decides what may run there."
     screen.fill("transcript", empty("What do you want done?", about))
-    modes = h("option", "default mode", value=""), options(MODES, "")
+    modes = h("option", "mode: default", value=""), options(MODES, "")
     screen.fill("controls", (h("select", modes, name="mode", aria_label="Mode"), send_button()))
 
 

@@ -29,7 +29,7 @@ from meshd_nodes.face.web.parts import (
     problem,
     route,
 )
-from meshd_nodes.face.web.prose import markdown, plain
+from meshd_nodes.face.web.prose import markdown
 from meshd_nodes.face.web.screen import Screen
 from meshd_protocol.conversation.events import Input
 from meshd_protocol.conversation.requests import MODES, Question, Subscribe, TurnState
@@ -200,10 +200,10 @@ class ConversationFollower:
         return h("h1", editable if changes else title), h(
             "div.standing",
             badge(turn_state(head.summary(), stale=stale)),
-            self._mind != "local" and h("span", f"on {self._mind}"),
+            self._mind != "local" and h("span.mind", f"on {self._mind}"),
             head.root and h("a", "part of a conversation", href=parent),
             mode if changes else h("span", f"{head.mode} mode"),
-            h("span", head.spent.text),
+            h("span.spent", head.spent.text),
             head.window > 0
             and h("progress", value=head.context, max=head.window, title=used, aria_label=used),
             not head.root and h("a", "Diff", href=route("changes", mind=self._mind, id=head.id)),
@@ -258,7 +258,7 @@ class ConversationFollower:
             badge("held" if held else "queued", "interjects" if input.interject else ""),
             h(
                 "div.words",
-                long_text(input.text, plain, lines=2, characters=120),
+                long_text(input.text, lines=1, characters=80),
                 h("p.note", names),
             ),
             self._screen.operator and drop,

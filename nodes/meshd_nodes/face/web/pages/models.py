@@ -35,7 +35,7 @@ class ModelPicker:
     def _draw(self) -> Content:
         if not self._names or not (self._chosen or self._names[1:]):
             return None
-        current = h("option", self._chosen or f"default ({self._names[0]})", value="")
+        current = h("option", self._chosen or f"{self._names[0]} (default)", value="")
         names = (name for name in self._names if name != self._chosen)
         others = [h("option", name, value=name, id=f"pick-{name.encode().hex()}") for name in names]
         # A new id gives a new element, which forgets what was picked in the old one.

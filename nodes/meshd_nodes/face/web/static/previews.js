@@ -41,6 +41,7 @@ function preview({ id, name }) {
     if (detail.ready || detail.problem) bar.remove();
     if (detail.problem) {
       tile.classList.add("problem");
+      tile.firstChild.hidden = detail.problem.includes(name);
       Object.assign(about, { role: "alert", textContent: detail.problem });
     } else if (detail.ready && isImage(detail)) {
       thumbnail(name, detail.data).then((canvas) => tile.prepend(canvas));

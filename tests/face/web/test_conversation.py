@@ -1,0 +1,176 @@
+"""A conversation on the page of `phone`, which is only a Face. Its Mind is behind a proxy."""
+
+import re
+from contextlib import closing
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.browsers import Web, chromium, new_context
+from tests.devices import eventually
+from tests.face.only import face_of, long_conversation
+from tests.mind.rig import Mind
+from tests.pictures import PLACE, opened, photo
+from tests.scripted_model import Call, Say, ScriptedModel, Stall, Status
+
+pytestmark = pytest.mark.needs("chromium")
+expect.set_options(timeout=45_000)
+
+_GIVE = """([type, name, text]) => {
+    const data = new DataTransfer(), how = { bubbles: true, cancelable: true };
+    data.items.add(new File([text], name));
+    document.body.dispatchEvent(type === "paste"
+        ? new ClipboardEvent(type, { ...how, clipboardData: data })
+        : new DragEvent(type, { ...how, dataTransfer: data }));
+}"""
+
+
+@pytest.fixture(scope="module")
+def phone(module_device, laptop):
+    with face_of(laptop, module_device) as phone:
+        yield phone
+
+
+@pytest.fixture(scope="module")
+def model(laptop):
+    with ScriptedModel() as model:
+        model.install(laptop.state, window=1_000_000)
+        model.add(laptop.state, "large")
+        yield model
+
+
+@pytest.fixture(scope="module")
+def context(phone):
+    size = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
+    with chromium() as browser, closing(Web(phone)) as web:
+        context = new_context(browser, base_url=web.url, **size)
+        context.set_default_timeout(45_000)
+        web.enter(context).close()
+        yield context
+        context.close()
+
+
+@pytest.fixture
+def page(context, phone, laptop, model):
+    model.reset()
+    phone.proxy.heal()
+    eventually(lambda: phone.sees(laptop))
+    faults = []
+    with closing(context.new_page()) as page:
+        page.on("pageerror", lambda error: faults.append(error))
+        page.goto("/#/chat?mind=laptop")
+        page.locator("#send").wait_for()
+        yield page
+    assert faults == model.rejected == []
+
+
+def tap(page, name):
+    page.get_by_role("button", name=name, exact=True).tap()
+
+
+def say(page, text):
+    page.get_by_label("Message").fill(text)
+    page.locator("#send").tap()
+
+
+def choose(page, name, data):
+    with page.expect_file_chooser() as choosing:
+        tap(page, "Attach files")
+    choosing.value.set_files({"name": name, "mimeType": "", "buffer": data})
+
+
+def test_a_device_that_is_no_mind_says_how_to_get_one_and_then_opens_on_it(page, phone, laptop):
+    laptop.grant(phone, face="none")
+    page.goto("/#/chat")
+    expect(page.locator(".mindless")).to_contain_text("meshd grant phone --face operator")
+    expect(page.get_by_label("Message")).to_be_hidden()
+    laptop.grant(phone, face="operator")
+    expect(page.locator("#head")).to_have_text("New conversation on laptop")
+    page.goto("/#/artifacts")
+    expect(page).to_have_url(re.compile(r"artifacts\?mind=laptop"))
+
+
+def test_files_and_choices_outlast_reloads_and_a_cut_link_and_arrive_once(page, phone, model):
+    model.script("Seen.")
+    page.route("**/upload/chat.convert", lambda route: route.abort())
+    choose(page, "cat.jpg", photo((4032, 3024)))
+    expect(page.locator(".preview")).to_contain_text("Trying again")
+    page.get_by_label("Mode", exact=True).select_option("strict")
+    page.get_by_label("Model").select_option("large")
+    page.get_by_label("Message").fill("What is this?")
+    page.unroute("**/upload/chat.convert")
+    page.reload()
+    expect(page.get_by_role("img", name="cat.jpg")).to_be_visible()
+    expect(page.get_by_label("Mode", exact=True)).to_have_value("strict")
+    page.evaluate(_GIVE, ["paste", "pasted.txt", "From the clipboard"])
+    page.evaluate(_GIVE, ["drop", "unwanted.txt", "Not this"])
+    tap(page, "Remove unwanted.txt")
+
+    def lose_the_reply(route):
+        route.fetch()
+        route.abort()
+
+    page.route("**/upload/chat.send", lose_the_reply, times=1)
+    with page.expect_event("requestfailed", lambda request: "chat.send" in request.url):
+        page.locator("#send").dblclick()
+    phone.proxy.cut()
+    page.reload()
+    phone.proxy.heal()
+    expect(page.locator("#transcript .answer")).to_have_text("Seen.")
+    expect(page.locator(".said")).to_contain_text(["What is this?phone · attached pasted.txt"])
+    expect(page.locator(".said img")).to_have_js_property("naturalHeight", 1662)
+    expect(page.get_by_label("Mode", exact=True)).to_have_value("strict")
+    expect(page.locator(".preview, .queued")).to_have_count(0)
+    (request,) = model.requests
+    (sent,) = request.images
+    red, _, blue = opened(sent).getpixel((900, 10))
+    assert blue > 200 > red and PLACE not in sent and request.body["model"] == "large"
+    assert "From the clipboard" in str(request.body) and "Not this" not in str(request.body)
+
+
+def test_a_file_that_cannot_go_is_refused_before_the_message_is_sent(page, model):
+    choose(page, "a.zip", b"PK\0\xff")
+    page.evaluate(f"({_GIVE})(['drop', 'film.mp4', new Uint8Array(33 << 20)])")
+    causes = ["is not text, an image or a PDF", "over 32 MiB"]
+    expect(page.locator(".preview.problem")).to_contain_text(causes)
+    say(page, "Look")
+    expect(page.locator("#toast")).to_contain_text("First remove the file")
+    expect(page.get_by_label("Message")).to_have_value("Look")
+    tap(page, "Remove a.zip")
+    tap(page, "Remove film.mp4")
+    expect(page.locator(".preview")).to_have_count(0)
+    assert model.requests == []
+
+
+def test_a_hanging_model_is_named_and_timed_and_a_failed_turn_is_retried_once(page, model):
+    model.script(Say(gate := Stall(), Call("devices")), Status(400), "Short.", "Long.")
+    say(page, "Which devices?")
+    expect(page.locator("#working")).to_have_text(re.compile(r"Waiting for \S+ to answer · .*\d s"))
+    say(page, "word " * 200 + "THE END")
+    expect(page.locator("#queue").get_by_text("THE END")).to_be_hidden()
+    page.locator("#queue summary", has_text="more characters").tap()
+    expect(page.locator("#queue").get_by_text("THE END")).to_be_visible()
+    tap(page, "Remove")
+    page.locator("#confirm-yes").tap()
+    expect(page.locator("#queue")).to_be_empty()
+    gate.release()
+    expect(page.locator("#head .badge")).to_have_text("failed")
+    page.locator("#retry").evaluate("button => { button.click(); button.click() }")
+    expect(page.locator("#transcript .answer")).to_have_text("Short.")
+    expect(page.locator(".said p")).to_have_text(["Which devices?", re.compile("^Go on")])
+    expect(page.locator("#retry, .working, .queued")).to_have_count(0)
+
+
+def test_an_old_match_opens_without_all_that_follows_it(page, laptop, model):
+    with Mind(laptop) as mind:
+        id, at = long_conversation(mind, model)
+    page.goto(f"/#/chat?mind=laptop&id={id}&at={at}&find=needle")
+    expect(page.locator("[data-match]")).to_contain_text("needle")
+    expect(page.locator("[data-match]")).to_be_in_viewport()
+    expect(page.locator("#transcript")).not_to_contain_text("Finished.")
+    page.get_by_role("link", name="Show later").tap()
+    expect(page.locator("#transcript")).to_contain_text("Finished.")
+    model.script("Here.")
+    say(page, "Where were we?")
+    expect(page.locator("#transcript .answer").last).to_have_text("Here.")
+    expect(page.locator("#transcript .answer").last).to_be_in_viewport()
