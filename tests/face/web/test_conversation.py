@@ -94,7 +94,7 @@ def test_files_and_choices_outlast_reloads_and_a_cut_link_and_arrive_once(page, 
     model.script("Seen.")
     page.route("**/upload/chat.convert", lambda route: route.abort())
     choose(page, "cat.jpg", photo((4032, 3024)))
-    expect(page.locator(".preview")).to_contain_text("Trying again")
+    expect(page.locator(".attachment")).to_contain_text("Trying again")
     page.get_by_label("Mode", exact=True).select_option("strict")
     page.get_by_label("Model").select_option("large")
     page.get_by_label("Message").fill("What is this?")
@@ -120,7 +120,7 @@ def test_files_and_choices_outlast_reloads_and_a_cut_link_and_arrive_once(page, 
     expect(page.locator(".said")).to_contain_text(["What is this?phone · attached pasted.txt"])
     expect(page.locator(".said img")).to_have_js_property("naturalHeight", 1662)
     expect(page.get_by_label("Mode", exact=True)).to_have_value("strict")
-    expect(page.locator(".preview, .queued")).to_have_count(0)
+    expect(page.locator(".attachment, .queued")).to_have_count(0)
     (request,) = model.requests
     (sent,) = request.images
     red, _, blue = opened(sent).getpixel((900, 10))
@@ -132,13 +132,13 @@ def test_a_file_that_cannot_go_is_refused_before_the_message_is_sent(page, model
     choose(page, "a.zip", b"PK\0\xff")
     page.evaluate(f"({_GIVE})(['drop', 'film.mp4', new Uint8Array(33 << 20)])")
     causes = ["is not text, an image or a PDF", "over 32 MiB"]
-    expect(page.locator(".preview.problem")).to_contain_text(causes)
+    expect(page.locator(".attachment.problem")).to_contain_text(causes)
     say(page, "Look")
     expect(page.locator("#toast")).to_contain_text("First remove the file")
     expect(page.get_by_label("Message")).to_have_value("Look")
     tap(page, "Remove a.zip")
     tap(page, "Remove film.mp4")
-    expect(page.locator(".preview")).to_have_count(0)
+    expect(page.locator(".attachment")).to_have_count(0)
     assert model.requests == []
 
 

@@ -130,7 +130,7 @@ def _composer(screen: Screen, where: Where, subject: str) -> Content:
     text = h("textarea", id="text", rows=1, placeholder="Ask in words…", aria_label="Message")
     return slot("unsent", "kept by the browser"), h(
         "form.composer",
-        slot("attached", "kept by the browser", "ul.previews", aria_label="Attached"),
+        slot("attached", "kept by the browser", "ul.attachments", aria_label="Attached"),
         text,
         attachments.pickers(),
         slot("models", subject),

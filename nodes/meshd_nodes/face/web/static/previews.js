@@ -29,7 +29,7 @@ function preview({ id, name }) {
   const remove = Object.assign(element("button", "", "×"), { type: "button", ariaLabel: `Remove ${name}` });
   const bar = Object.assign(element("progress", ""), { ariaLabel: `Uploading ${name}` });
   const about = element("span", "about");
-  const tile = element("li", "preview", element("span", "name", name), about, bar, remove);
+  const tile = element("li", "attachment", element("span", "name", name), about, bar, remove);
   tile.title = name;
   shown.set(id, tile);
 

@@ -13,7 +13,7 @@ export function showUnsent(inputs, onGiveUp) {
   for (const [index, input] of inputs.entries()) {
     if (document.getElementById(ids[index])) continue;
     const stop = Object.assign(element("button", "quiet", "Stop trying"), { onclick: () => onGiveUp(input) });
-    const files = element("ul", "previews");
+    const files = element("ul", "attachments");
     const bar = Object.assign(element("progress", ""), { hidden: true, ariaLabel: "Sending" });
     const parts = [element("span", "badge warn", "not saved yet"), element("span", "words", input.text), stop];
     list.append(Object.assign(element("div", "queued unsent", ...parts, files, bar), { id: ids[index] }));
