@@ -1,5 +1,7 @@
 """What the page and the chat report of long work that goes wrong, or that goes on."""
 
+import os
+import pty
 import re
 from contextlib import closing
 from types import SimpleNamespace
@@ -58,6 +60,16 @@ def firing(work, name):
 def report(person, kind, id):
     app = person.app
     app.push_screen(REPORTS[kind](app, app.chat, "local", id, lambda _: None).sheet)
+
+
+def test_at_a_terminal_a_second_apply_asks(work):
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, b"n\n")
+    asking = work.desk.spawn("candidates", "apply", work.trial.id, "2", stdin=terminal)
+    said = asking.communicate(timeout=45)[1].decode()
+    os.close(keyboard), os.close(terminal)
+    assert "already applied candidate 1" in said and "Not applied." in said
+    assert not (work.desk.shared / "site/b").exists()
 
 
 @on_asyncio
@@ -178,3 +190,15 @@ def test_on_the_page_a_removed_schedules_firing_is_cancelled(page, work):
     tap(page.locator("#removed"), "Cancel the firing")
     expect(page.locator("#removed")).to_contain_text("has ended")
     assert not processes(line)
+
+
+@pytest.mark.needs("chromium")
+def test_on_the_page_a_monitor_shows_its_stderr_and_its_earlier_firings(page, work):
+    args = {"command": "[ -e broke ] && { echo No such unit >&2; exit 4; }; touch broke"}
+    plan = {"name": "web", "every": 1, "runs": 2, "monitor": True, "target": "local", "args": args}
+    work.desk.request("schedule.add", {"id": "web", "plan": plan})
+    go(page, "schedules?name=web&firings-shown=1")
+    expect(page.locator("#firings-list pre:visible")).to_contain_text("stderr: No such unit")
+    expect(page.locator("#firings-rest")).to_contain_text("1 of 2 shown")
+    page.get_by_role("link", name="Show more").tap()
+    expect(page.locator("#firings-list .badge")).to_have_text(["failed", "succeeded"])

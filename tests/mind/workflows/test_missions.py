@@ -264,3 +264,15 @@ def test_a_list_pages_through_all_and_leaves_out_none_that_runs(mind, desk, scri
     listed = desk.cli("mission", "list", "--limit", "1", check=True)
     assert oldest.id in listed.stdout and f"1 of {more + 2} shown" in listed.stderr
     oldest.request("stop")
+
+
+@pytest.mark.parametrize("mode", ["normal", "strict"])
+def test_a_check_that_waits_for_approval_takes_its_question_with_it(mind, script, mode):
+    script.otherwise = "Done."
+    watch = start(mind, "touch wrong", mode=mode)
+    while watch.question().pending.call.tool != "run":
+        watch.answer()
+    remove(watch, "touch wrong", instead="touch right")
+    watch.until(lambda view: "touch right" in str(view.head.questions))
+    watch.answer()
+    assert watch.ended()["state"] == "done" and standings(watch) == ["passed"]

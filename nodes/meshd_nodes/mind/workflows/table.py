@@ -81,8 +81,8 @@ def workflow_table(
             resumable=True,
         ),
         "mission": Workflow(
-            run=in_workspace(partial(run_mission, store, workers)),
-            serve=MissionApi(peers, store, conversations, runs, intake, reader, specs).serve,
+            run=in_workspace(partial(run_mission, store, runs, workers)),
+            serve=MissionApi(peers, store, conversations, intake, reader, specs).serve,
             resumable=True,
         ),
         "team": Workflow(

@@ -7,7 +7,6 @@ from attrs import evolve
 from meshd_nodes.mesh.peers import Peers
 from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_nodes.mesh.rpc.dispatch import Dispatcher
-from meshd_nodes.mind.hands.runs import Runs
 from meshd_nodes.mind.log.conversation import Conversation
 from meshd_nodes.mind.log.registry import ConversationRegistry
 from meshd_nodes.mind.log.store import Store
@@ -39,7 +38,6 @@ class MissionApi:
         peers: Peers,
         store: Store,
         conversations: ConversationRegistry,
-        runs: Runs,
         intake: Intake,
         reader: Reader,
         specs: Specs,
@@ -47,7 +45,6 @@ class MissionApi:
         self._peers = peers
         self._store = store
         self._conversations = conversations
-        self._runs = runs
         self._intake = intake
         self._reader = reader
         self._specs = specs
@@ -79,18 +76,14 @@ class MissionApi:
         return self._report(conversation.id)
 
     async def remove_check(self, request: RemoveCheck, channel: ServerChannel) -> Mission:
-        """Remove a check, and cancel its run. The dispatcher lets no model ask for this."""
+        """Remove a check. The dispatcher lets no model ask for this."""
         conversation = self._specs.find(request.conversation, "mission")
         ledger = ledger_of(self._store, conversation.id)
-        runs = {check.command: check.run for check in ledger.checks}
         if request.id not in ledger.amendments:
-            _require_removable(request, [*runs])
+            _require_removable(request, [check.command for check in ledger.checks])
         instead = [request.instead] if request.instead else []
         amended = Amended(message=request.id, checks=instead, removed=request.check)
         await self._amend(conversation, amended, channel)
-        for call in conversation.head.calls:
-            if call.id == runs.get(request.check):
-                self._runs.cancel_soon(call.device, call.id)
         return self._report(conversation.id)
 
     async def _amend(

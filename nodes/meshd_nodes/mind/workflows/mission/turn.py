@@ -1,17 +1,25 @@
 """A mission's turn: the model works, the Mind checks, and again until the checks pass."""
 
+from functools import partial
 from typing import Final
 
+import trio
+
+from meshd_nodes.client.reports import Outcome
+from meshd_nodes.mind.hands.runs import Runs
 from meshd_nodes.mind.log.store import Store
 from meshd_nodes.mind.turns.turn import Turn
 from meshd_nodes.mind.workflows.agents.worker import Workers
 from meshd_nodes.mind.workflows.calls import command, failure, make_call
 from meshd_nodes.mind.workflows.mission.ledger import Ledger, ledger_of
-from meshd_protocol.conversation.events import Noted
+from meshd_protocol.conversation.events import Noted, Planned
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.messages.links import Problem
 from meshd_protocol.workflows.specs import WorkflowSpec
 
 _IDLE_ROUNDS: Final = 2
+_RAN: Final = ("succeeded", "failed", "timed_out")
+_REMOVED: Final = Outcome("cancelled", error=Problem(Code.CANCELLED, "The check was removed."))
 _INSTRUCTIONS: Final = """\
 This is a mission, and the user may be away. Work until every requirement is met. Each time that \
 you reply without a call, meshd runs the checks itself, and tells you of those that fail. Do not \
@@ -22,7 +30,9 @@ The checks, on {place}:
 {checks}"""
 
 
-async def run_mission(store: Store, workers: Workers, turn: Turn, spec: WorkflowSpec) -> None:
+async def run_mission(
+    store: Store, runs: Runs, workers: Workers, turn: Turn, spec: WorkflowSpec
+) -> None:
     """Return when the checks pass or input waits. Raise if the model stops changing things."""
     conversation = turn.conversation
     ledger = ledger_of(store, conversation.id)
@@ -31,7 +41,7 @@ async def run_mission(store: Store, workers: Workers, turn: Turn, spec: Workflow
     while True:
         await turn.converse()
         await workers.dismiss(conversation.id)  # Nobody sees what an agent changes.
-        await _check(turn, ledger, told)
+        await _check(runs, turn, ledger, told)
         if turn.interjections():
             continue
         if any(not waiting.compact for waiting in conversation.head.ready):
@@ -70,7 +80,7 @@ async def _instruct(turn: Turn, ledger: Ledger) -> set[str]:
     return told
 
 
-async def _check(turn: Turn, ledger: Ledger, told: set[str]) -> None:
+async def _check(runs: Runs, turn: Turn, ledger: Ledger, told: set[str]) -> None:
     """Run each check that has not passed, and then those that a later one has outdated."""
     place = turn.calls.workspace.place
     assert place
@@ -79,12 +89,36 @@ async def _check(turn: Turn, ledger: Ledger, told: set[str]) -> None:
         for line in [check.command for check in ledger.checks if check.standing not in settled]:
             if ledger.unfinished or _has_input(turn) or _untold(ledger, told):
                 return  # A pass would be out of date at once.
-            if not ledger.has_check(line):
-                continue
-            outcome = await make_call(turn.calls, command(place, line))
-            ledger.catch_up()  # A check that is removed meanwhile is cancelled.
-            if outcome.state not in ("succeeded", "failed", "timed_out") and ledger.has_check(line):
-                raise failure(outcome, f"run the check `{line}`")
+            if ledger.has_check(line):
+                await _run_check(runs, turn, ledger, command(place, line))
+
+
+async def _run_check(runs: Runs, turn: Turn, ledger: Ledger, call: Planned) -> None:
+    """Raise if it cannot be run. If a person removes it meanwhile, its run or its question ends."""
+    conversation, line, outcome = turn.conversation, call.args["command"], None
+
+    async def end_if_removed() -> None:
+        ledger.catch_up()
+        while ledger.has_check(line):
+            await conversation.changes.until(partial(has_news, conversation.head.seq))
+            ledger.catch_up()
+        if call.id in turn.calls.sent:
+            await runs.cancel(call.device, call.id)
+        else:
+            checking.cancel_scope.cancel()
+
+    def has_news(seq: int) -> bool:
+        return conversation.head.seq > seq
+
+    async with trio.open_nursery() as checking:
+        checking.start_soon(end_if_removed)
+        outcome = await make_call(turn.calls, call)
+        checking.cancel_scope.cancel()
+    if not outcome:
+        conversation.append(_REMOVED.result(call))
+    ledger.catch_up()
+    if outcome and outcome.state not in _RAN and ledger.has_check(line):
+        raise failure(outcome, f"run the check `{line}`")
 
 
 def _has_input(turn: Turn) -> bool:
