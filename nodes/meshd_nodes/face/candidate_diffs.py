@@ -28,7 +28,8 @@ async def read_part(mesh: AsyncMesh, mind: str, id: str, number: int, offset: in
     if diff.more:
         data = data[: data.rfind(b"\n") + 1] or data
     end = offset + len(data)
-    note = f"This part goes from {size_text(offset)} to {size_text(end)}, of {size_text(size)}."
+    rest = f"{size_text(size - end)} follow this part" if diff.more else "this is the last part"
+    note = f"The diff has {size_text(size)}, and {rest}."
     text = _BINARY.sub("binary\n", _NAMES.sub("", data.decode(errors="replace")))
     text = re.sub("(?m)^(new|deleted) file mode 100644$", r"\1 file", text)
     text = _HEADING.sub(r"\n── \1\2\1", text).strip("\n")

@@ -98,11 +98,12 @@ async def _diff(screen: Screen, mind: str, id: str, number: int) -> Content:
         address = parts.route("work", **{**parameters, name: offset})
         return h("a.button", label, href=address, data_more=True)
 
+    lines = parts.long_text(part.text, diff_block, lines=24, characters=2000)
     ways = offset > 0 and link("First part", 0), part.next > 0 and link("Next part", part.next)
     return h(
         "section.diff",
         h("h2", f"Diff of candidate {number}"),
-        parts.long_text(part.text, diff_block, lines=24, characters=2000),
+        h("div", lines, id=f"diff-{number}-{offset}"),  # So that a new part begins folded.
         part.note and h("p.more", h("span", part.note), ways),
         id=f"diff-{number}",
     )
