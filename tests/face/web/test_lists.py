@@ -75,6 +75,8 @@ def test_a_list_grows_in_place_and_back_and_a_reload_return_to_it(page, mind):
     expect(rows).to_have_count(45)
     expect(rows.nth(29)).to_be_in_viewport()
     expect(rows.nth(30)).to_be_focused()
+    page.reload()
+    expect(rows.nth(29)).to_be_in_viewport()
     rows.nth(40).tap()
     expect(page.locator("main h1")).to_have_text("Conversation")
     for returning in (page.go_back, page.reload):
@@ -121,7 +123,7 @@ def test_a_waiting_turn_has_one_word_and_a_timed_approval_shows_its_device(
     assert covered.evaluate("each => each.scrollWidth <= each.clientWidth")
 
 
-def test_errors_about_a_device_go_when_it_is_back(page, laptop, new_device, model):
+def test_errors_go_when_a_device_or_the_daemon_is_back(page, laptop, new_device):
     study = new_device("study")
     with closing(Proxy(study)) as proxy:
         pair(laptop, study, at=proxy.address, face="operator")
@@ -136,3 +138,9 @@ def test_errors_about_a_device_go_when_it_is_back(page, laptop, new_device, mode
         page.locator("main .problem").wait_for()
         proxy.heal()
         expect(page.locator(".problem:visible")).to_have_count(0)
+    laptop.kill()
+    expect(page.locator("#connection")).to_contain_text("meshd up")
+    tap(page, "button", "Rename")
+    expect(page.locator("#toast")).to_contain_text("meshd up")
+    laptop.up()
+    expect(page.locator("#toast")).to_be_empty()

@@ -1,13 +1,14 @@
 """A panel that lists things of the open Mind, and the sheet that shows one of them."""
 
 from collections.abc import Awaitable, Callable, Iterator
-from typing import Generic, NamedTuple, TypeVar
+from typing import Final, Generic, NamedTuple, TypeVar
 
 import anyio
 from rich.text import Text
 from textual import events
 from textual.app import ComposeResult
 from textual.containers import Vertical, VerticalScroll
+from textual.timer import Timer
 from textual.widgets import Static
 
 from meshd_nodes.client.asynchronous import AsyncMesh
@@ -16,11 +17,13 @@ from meshd_nodes.face.chat.choices import Row
 from meshd_nodes.face.chat.panels import Panel, failure_row
 from meshd_nodes.face.chat.presses import Modal
 from meshd_nodes.face.chat.storage import OpenConversation
-from meshd_protocol.errors import MeshError
+from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import one_line, printable, prose
 
 T = TypeVar("T")
 Work = Callable[[AsyncMesh], Awaitable[str]]
+_PASSING: Final = (Code.NO_DAEMON, Code.UNREACHABLE, Code.LINK_LOST)
+_RETRY: Final = 1.0
 
 
 class Listing(Panel, Generic[T]):
@@ -86,6 +89,7 @@ class Sheet(Modal[None]):
         self._awaited = Static(id="awaited")
         self._turn = anyio.Lock()
         self._asked: Key | None = None
+        self._retry: Timer | None = None
         self.single_keys = ["y", *(name for name, key in keys.items() if not key.repeats)]
 
     def compose(self) -> ComposeResult:
@@ -129,10 +133,29 @@ class Sheet(Modal[None]):
                     self._tell(Text(f"{key.label.capitalize()}…", "dim"))
                     self._tell(Text(one_line(await key.work(self._chat.mesh()))))
                     self._chat.polls.hurry()
-                self._body.update(Text(await self._read(self._chat.mesh())))
             except MeshError as error:
                 self._tell(Text(printable(error.message), "red"))
-            self._awaited.display = False
+                if error.code not in _PASSING:
+                    self._awaited.display = False
+                    return
+            await self._show()
+
+    async def _show(self) -> None:
+        """Read the text. While its device is out of reach, say so and keep trying."""
+        try:
+            self._body.update(Text(await self._read(self._chat.mesh())))
+            if self._retry:
+                self._retry.stop()
+                self._retry, self._told.display = None, False
+        except MeshError as error:
+            self._tell(Text(printable(error.message), "red"))
+            if error.code in _PASSING and not self._retry:
+                self._retry = self.set_interval(_RETRY, self._read_again)
+        self._awaited.display = False
+
+    def _read_again(self) -> None:
+        if not (self._turn.locked() or self._asked):
+            self.run_worker(self._do(None))
 
     def _tell(self, text: Text) -> None:
         self._told.update(text)

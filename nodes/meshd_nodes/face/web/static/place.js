@@ -40,6 +40,7 @@ addEventListener("click", (event) => {
   const list = more.parentNode.previousElementSibling;
   grown = list && { list, length: list.children.length };
   location.replace(more.href);
+  save();
 });
 
 // A long text opens around what was being read: its start stays where it stood.
@@ -59,7 +60,7 @@ addEventListener("scroll", ({ target }) => {
   saving = setTimeout(save, 150);
 }, true);
 
-for (const move of ["wheel", "touchmove", "keydown"]) addEventListener(move, () => (wanted = null), { passive: true });
+for (const move of ["wheel", "pointerdown", "keydown"]) addEventListener(move, () => (wanted = null), { passive: true });
 addEventListener("hashchange", arrive);
 addEventListener("patched", () => {
   if (wanted) restore();
