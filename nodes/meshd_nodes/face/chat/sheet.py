@@ -137,7 +137,7 @@ class Sheet(Modal[None]):
                 self._tell(Text(printable(error.message), "red"))
                 if error.code not in _PASSING:
                     self._awaited.display = False
-                    return
+                    return None
             await self._show()
 
     async def _show(self) -> None:
