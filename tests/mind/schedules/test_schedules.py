@@ -77,7 +77,7 @@ def test_a_command_fires_on_each_device_and_status_shows_its_failure(laptop, stu
     assert problems(laptop).startswith("The schedule bad ended as failed: study: exit code 3.\n")
     with laptop.connect() as mesh:
         assert mesh.wait(firing["id"]).stderr == b"oops\n"
-    assert "| study: a\\x1b[2J" in laptop.cli("schedule", "show", "both").stdout
+    assert "| study: a\n" in laptop.cli("schedule", "show", "both").stdout
     assert "1 of 1, last failed" in laptop.cli("schedule", "list").stdout
     assert "all its runs" in refusal(show, laptop, "bad", "resume").message
     assert laptop.json("schedule", "remove", "bad")["name"] == "bad" and not problems(laptop)
