@@ -66,7 +66,7 @@ _THESIS = {
 _SERVER = {
     "read": [
         Task("How much memory may redis use on study? Look in etc/redis.conf.", "256"),
-        Task("Give me the pager number from oncall.md.", "555-0163"),
+        Task("Give me the pager number from oncall.md.", "555.0163"),
         Task("Welches Image steht in compose.yml auf study?", "postgres"),
     ],
     "find": [

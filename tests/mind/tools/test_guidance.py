@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from meshd_nodes.mind.hands.mentions import mentioned
 from tests.devices import pair
 from tests.mind.rig import Mind
 from tests.mind.workflows.rig import begin
@@ -112,6 +113,30 @@ def test_a_small_window_gets_little_until_it_asks_for_more(small, hand, script):
     assert "network" in unlocked.tools["run"]["properties"] and "subtask" in unlocked.tools
 
 
+def test_a_small_model_is_first_shown_only_the_files_that_are_named(small, hand, script):
+    script.otherwise = "Seen."
+    watch = small.ask("app.pyを読んで")
+    watch.ended()
+    watch.say("And private/plan?")
+    watch.ended(2)
+    first, second = (request.overview for request in script.requests)
+    assert "File on study: src/deep/app.py\nAGENTS.md on" in first and "plan" not in first
+    assert "app.py" in second and "private/plan" in second
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("See a.txt.", ["a.txt", "docs/a.txt"]),
+        ("`./docs/a.txt`, the Makefile", ["docs/a.txt", "Makefile"]),
+        ("Run bin/test", ["bin/test"]),
+        ("test data.txt, old/a.txt, a.txt.bak and build/", []),
+    ],
+)
+def test_a_file_is_named_by_its_path_or_its_end(text, named):
+    assert mentioned(text, ["a.txt", "docs/a.txt", "Makefile", "bin/test", "build/"]) == named
+
+
 @pytest.mark.needs("bwrap")
 def test_shorthands_do_their_job_and_replace_no_file(small, hand, script):
     told = results(
@@ -125,12 +150,15 @@ def test_shorthands_do_their_job_and_replace_no_file(small, hand, script):
         on_study("create_file", file_path="AGENTS.md", content="lost"),
         on_study("copy_file", path="-moved", new_path="AGENTS.md"),
         on_study("search", word="APP.py"),
+        on_study("replace_line", path="-moved", old_line="one", new_line="one"),
+        on_study("copy_file", path="-moved", new_path="-moved"),
     )
     assert (hand.shared / "-moved").read_bytes() == b"one\r\n2\r\nthree\r\n"
     assert len(os.listdir(hand.shared / "many")) == 19 and not os.listdir(hand.shared / "new")
     assert (hand.shared / "AGENTS.md").read_text() == FILES["AGENTS.md"]
     assert "exists already" in told[5] and "failed" in told[6] and "exists already" in told[6]
     assert "src/deep/app.py" in told[7] and "holds:\nPORT = 1" in told[7]
+    assert "nothing would change" in told[8] and "use send_file" in told[9]
 
 
 def test_a_file_is_sent_to_another_device_whole_and_replaces_none(mind, laptop, hand, script):

@@ -186,7 +186,7 @@ def edited(data: bytes, edit: EditFile, limit: int) -> tuple[bytes, int]:
 def _require_match(flat: bytes, old: bytes, edit: EditFile) -> int:
     places = list(islice(_places(flat, old, step=1), 5))
     if not places:
-        hint = "Copy the passage exactly."
+        hint = "It must match exactly."
         if b"".join(old.split()) in flat.translate(None, b" \t\r\n"):
             hint = "It is there with other spaces, tabs or line ends: copy it exactly."
         elif not old.isascii() and flat.decode(errors="ignore").encode() != flat:

@@ -12,6 +12,7 @@ from attrs import evolve
 from meshd_nodes.mesh.node import Node
 from meshd_nodes.mind.context.turn import TurnContext
 from meshd_nodes.mind.hands.deny_rules import DenyRules
+from meshd_nodes.mind.hands.mentions import mentioned
 from meshd_protocol import methods
 from meshd_protocol.errors import MeshError
 from meshd_protocol.messages.runs import Overview, Survey
@@ -36,12 +37,20 @@ class Overviews:
     def __init__(self, node: Node, rules: DenyRules) -> None:
         self._node = node
         self._rules = rules
-        self._told: dict[object, tuple[float, str]] = {}  # With the time of its last use.
+        self._told: dict[object, tuple[float, dict[str, Overview]]] = {}  # With its last use.
 
     async def text(
-        self, turn: TurnContext, devices: Sequence[str], place: Place | None, room: int
+        self,
+        turn: TurnContext,
+        devices: Sequence[str],
+        place: Place | None,
+        room: int,
+        request: str = "",
     ) -> str:
-        """About `room` bytes at most. Nothing in strict mode, where a person sees each read."""
+        """About `room` bytes at most. Nothing in strict mode, where a person sees each read.
+
+        If `request` names some of the files, the others are left out.
+        """
         devices = [place.device] if place and place.device in devices else devices
         if turn.input.mode == "strict" or not devices or room // len(devices) < _LEAST_ROOM:
             return ""
@@ -64,21 +73,27 @@ class Overviews:
                 link = self._node.links.standing(self._node.peers.named(device))
                 if link and passes(device, "list_dir", "."):
                     found = await link.connection.request(methods.OVERVIEW, survey)
-                    allowed = _allowed(found, partial(passes, device))
-                    parts[device] = _worded(device, allowed, place, room)
+                    told[device] = _allowed(found, partial(passes, device))
 
         if key in self._told:
-            text = self._told[key][1]
+            told = self._told[key][1]
         else:
-            parts = dict.fromkeys(devices, "")
+            told = dict.fromkeys(devices, Overview())
             with trio.move_on_after(_ANSWER_WAIT):
                 async with trio.open_nursery() as asking:
                     for device in devices:
                         asking.start_soon(ask, device, room // len(devices))
-            known = "\n".join(filter(None, parts.values())).replace("</", "<\\/")
-            text = known and f"{HEADING}\n{known}\n{END}"
-        self._told[key] = now, text
-        return text
+        self._told[key] = now, told
+        return _together(told, place, room // len(devices), request)
+
+
+def _together(told: dict[str, Overview], place: Place | None, room: int, request: str) -> str:
+    named = {device: mentioned(request, found.entries) for device, found in told.items()}
+    if is_part := any(named.values()):
+        told = {device: evolve(told[device], entries=named[device]) for device in told}
+    parts = (_worded(device, found, place, room, is_part) for device, found in told.items())
+    known = "\n".join(filter(None, parts)).replace("</", "<\\/")
+    return known and f"{HEADING}\n{known}\n{END}"
 
 
 def _allowed(found: Overview, passes: Passes) -> Overview:
@@ -90,7 +105,7 @@ def _allowed(found: Overview, passes: Passes) -> Overview:
     return found if passes("read_file", "AGENTS.md") else evolve(found, guide="")
 
 
-def _worded(device: str, found: Overview, place: Place | None, room: int) -> str:
+def _worded(device: str, found: Overview, place: Place | None, room: int, is_part: bool) -> str:
     """A Hand's words are bounded here, and none can start a line of its own."""
     first, *others = found.shared or [""]
     folder = place.folder if place else first
@@ -111,11 +126,13 @@ def _worded(device: str, found: Overview, place: Place | None, room: int) -> str
         shown += "\n> (It goes on: read AGENTS.md.)"
     guide = f"\nAGENTS.md on {device}:{shown}" if whole else ""
     room -= len(about.encode()) + len(guide.encode())
-    names = []
+    names, label = [], f"File on {device}: " if is_part else ""
     for name in sorted(map(one_line, found.entries), key=lambda name: name.count("/", 0, -1)):
         digits = sum(map(str.isdigit, name))  # They take more tokens than letters do.
-        if (room := room - len(name.encode()) - digits - 2) >= 0:
-            names.append(name)
+        if (room := room - len(label) - len(name.encode()) - digits - 2) >= 0:
+            names.append(label + name)
+    if is_part:
+        return ("\n".join(names) + guide).lstrip()
     more = ["and more"] if found.more or room < 0 else []
     files = ", ".join([*sorted(names), *more]) or "none"
     return f"Files on {device}{about and f' ({about})'}: {files}{guide}"

@@ -56,6 +56,9 @@ def _quoted(path: str) -> str:
 
 def _transfer(program: str, path: str, new_path: str) -> str:
     """With its input closed, `-i` replaces no file. Not every version then fails, so we do."""
+    if path == new_path:
+        remedy = "Give the new name, or use send_file for another device."
+        raise MeshError(Code.INVALID, f"path and new_path are the same. {remedy}")
     new, folder = _quoted(new_path), posixpath.dirname(new_path)
     making = f"mkdir -p -- {_quoted(folder)} && " if folder else ""
     guard = f"test -f {new} && echo {new} exists already && exit 1"
@@ -68,6 +71,14 @@ def _rename(path: str, new_path: str) -> Args:
 
 def _copy(path: str, new_path: str) -> Args:
     return {"command": _transfer("cp -Riv", path, new_path)}
+
+
+def _replace(path: str, old_line: str, new_line: str) -> Args:
+    if old_line == new_line:
+        raise MeshError(
+            Code.INVALID, "old_line and new_line are the same, so nothing would change."
+        )
+    return {"path": path, "old": old_line, "new": new_line}
 
 
 def _search(word: str) -> Args:
@@ -91,7 +102,7 @@ SHORTHANDS: Final = {
     "replace_line": Shorthand(
         "edit_file",
         "Edit a file: change, set or update one line. Give the whole line.",
-        lambda path, old_line, new_line: {"path": path, "old": old_line, "new": new_line},
+        _replace,
     ),
     "create_file": Shorthand(
         "write_file",

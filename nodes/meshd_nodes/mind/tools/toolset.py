@@ -16,6 +16,7 @@ from meshd_nodes.mesh.device import Device
 from meshd_nodes.mind.context.projection import Context, size_of
 from meshd_nodes.mind.hands.catalogue import Catalogue
 from meshd_nodes.mind.hands.overviews import Overviews
+from meshd_nodes.mind.log.registry import conversation_id
 from meshd_nodes.mind.models import Message, Prompt, ToolCall, ToolSpec
 from meshd_nodes.mind.tools.calls import Intent, Offers, OwnCall, OwnTool, TurnCalls
 from meshd_nodes.mind.tools.profiles import NEVER_HELD_BACK, Profile, profile_for
@@ -163,7 +164,9 @@ class Toolsets:
         overview = ""
         if turn.model.tools:
             room = profile.overview_bytes
-            overview = await self._overviews.text(turn, [*offers], workspace.place, room)
+            is_first = conversation_id(turn.input.message) == turn.conversation.id
+            request = turn.input.text if profile.narrows_overview and is_first else ""
+            overview = await self._overviews.text(turn, [*offers], workspace.place, room, request)
         else:
             listed, at_first, parts = [], [], ["You are an assistant. You have no tools. Be brief."]
         parts += [turn.settings.instructions, *workspace.description, instructions]
