@@ -25,7 +25,7 @@ def next_due(plan: Plan, added: int, after: float) -> int:
     """The first time later than `after`. Intervals count from `added`, so they never drift."""
     if plan.every:
         return added + plan.every * (int((after - added) // plan.every) + 1)
-    line = _NICKNAMES.get(plan.cron.strip().lower(), plan.cron)
+    line = _line(plan)
     wrong = f"The cron line '{plan.cron:.80}'"
     if line.lstrip().startswith("@"):
         raise MeshError(Code.INVALID, f"{wrong} is none of {', '.join(_NICKNAMES)}. {_FORM}")
@@ -34,7 +34,9 @@ def next_due(plan: Plan, added: int, after: float) -> int:
         raise MeshError(Code.INVALID, f"{wrong} must have 5 short fields. {_FORM}")
     is_wildcard = any(field.startswith("*") for field in line.split()[:2])
     try:
-        due = (_next_match if is_wildcard else _next_time_of_day)(line, _zone(plan.zone), after)
+        due = (_next_match if is_wildcard else _next_time_of_day)(
+            line, zone_named(plan.zone), after
+        )
     except CronSimError as error:
         raise MeshError(Code.INVALID, f"{wrong} has a {str(error).lower()}. {_FORM}") from None
     if due is None:
@@ -67,14 +69,30 @@ def _next_match(line: str, zone: ZoneInfo, after: float) -> float | None:
 def in_words(plan: Plan) -> str:
     if not plan.every:
         return f"{' '.join(plan.cron.split())} ({plan.zone})"
-    left, text = plan.every, "every "
-    for unit, seconds in _UNITS.items():
-        count, left = divmod(left, seconds)
+    return f"every {interval_text(plan.every)}"
+
+
+def explained(plan: Plan) -> str:
+    """The times of a plan that `next_due` takes, for someone who reads no cron."""
+    if plan.every:
+        return f"Every {interval_text(plan.every)}"
+    return CronSim(_line(plan), datetime.min).explain()
+
+
+def interval_text(seconds: int) -> str:
+    """As a person types it, such as `1h30m`."""
+    text = ""
+    for unit, length in _UNITS.items():
+        count, seconds = divmod(seconds, length)
         text += f"{count}{unit}" if count else ""
     return text
 
 
-def _zone(name: str) -> ZoneInfo:
+def _line(plan: Plan) -> str:
+    return _NICKNAMES.get(plan.cron.strip().lower(), plan.cron)
+
+
+def zone_named(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):

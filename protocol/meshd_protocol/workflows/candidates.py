@@ -16,6 +16,11 @@ _MOST_CANDIDATES: Final = 16
 SCRATCH_PREFIX = ".meshd-"  # Of the folders in which candidates work.
 
 
+def default_count(places: int) -> int:
+    """How many candidates a person gets who names no number."""
+    return max(3, places)
+
+
 @frozen
 class Try:
     """Starts a conversation in which each input is tried `count` times at once."""

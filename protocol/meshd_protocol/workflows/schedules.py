@@ -10,6 +10,7 @@ from meshd_protocol.messages.links import NAME, Problem, require_id
 from meshd_protocol.wire.convert import require
 
 ScheduleState = Literal["active", "paused", "finished", "stopped"]
+MOST_SCHEDULES: Final = 5000
 FIRINGS_KEPT: Final = 100
 _LONGEST_INTERVAL: Final = 3660 * 86400
 

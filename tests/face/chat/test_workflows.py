@@ -66,6 +66,27 @@ async def test_a_task_is_given_from_the_list(desk, title, sign):
     desk.model.otherwise = "Heard."
     async with chatting(desk) as person:
         await choose(person, title)
-        await person.sees("Enter start")
-        await person.press("G", "o", "enter")
-        await person.sees(sign, "^Q quit", without="Enter start")
+        if title != "coder":
+            await person.sees("e edit")
+            await person.press("t")
+        await person.sees("Token budget")
+        await person.press("G", "o", "ctrl+s")
+        await person.sees(sign, "^Q quit", without="Token budget")
+
+
+@on_asyncio
+async def test_a_refused_form_names_its_field_and_outlasts_the_chat(desk):
+    async with chatting(desk, size=(80, 30)) as person:
+        await choose(person, "New project")
+        await person.sees("Instructions")
+        await person.press("b", "tab", *"desk:nope", "ctrl+s")
+        await person.sees("Could not read desk:nope")
+    async with chatting(desk, size=(80, 30)) as person:
+        await choose(person, "New project")
+        await person.sees("desk:nope")
+        await person.press("tab", "ctrl+w")
+        await person.sees("^O site")
+        await person.press("ctrl+o", "enter")
+        await person.sees("desk:site")
+        await person.press("ctrl+s")
+        await person.sees("Saved b, at desk:site")

@@ -40,15 +40,29 @@ def enter_twice(page):
     assert answered.value.ok
 
 
+def send_twice(page):
+    """The form arrives, and its answer is lost. It is sent again after a reload."""
+    page.route("**/do/work.submit", lambda route: (route.fetch(), route.abort()))
+    page.keyboard.press("Control+Enter")
+    expect(page.locator("#form-message")).to_contain_text("does not answer")
+    page.unroute("**/do/work.submit")
+    page.reload()
+    expect(page.locator("#form :focus")).not_to_have_value("")
+    page.keyboard.press("Control+Enter")
+
+
 def choose(page, kind):
     page.get_by_role("link", name="Work", exact=True).click()
-    page.locator(f"#work-{kind} .item").click()
+    page.locator(f"#work-{kind}-list .item").first.click()
 
 
 def test_a_mission_is_added_to_and_resumed(page, desk):
     choose(page, "mission")
     expect(page.locator("#checks .badge")).to_have_text(["passed", "failed"])
     page.get_by_label("Another requirement").fill("In blue")
+    page.reload()
+    page.get_by_label("Another requirement").focus()
+    expect(page.get_by_label("Another requirement")).to_have_value("In blue")
     enter_twice(page)
     expect(page.locator("#requirements .item")).to_have_count(2)
     expect(page.locator("#requirements b")).to_have_count(0)
@@ -74,8 +88,36 @@ def test_a_candidate_is_shown_and_applied(page, desk):
 def test_a_task_is_given_from_the_list(page, desk, kind, sign):
     desk.model.otherwise = "Heard."
     choose(page, kind)
-    page.locator(f"#work-{kind}").get_by_label("Task").fill(f"Go, {kind}")
-    enter_twice(page)
+    page.locator(f"#work-{kind}-list a.button").last.click()
+    page.get_by_label("Task").fill(f"Go, {kind}")
+    send_twice(page)
     expect(page.locator("#transcript")).to_contain_text(sign)
     listed = desk.request("conversation.list", {})["conversations"]
     assert sum(f"Go, {kind}" in each["title"] for each in listed) == 1
+
+
+def test_a_refused_schedule_is_mended_and_an_edit_meets_another(page, desk):
+    page.get_by_role("link", name="Schedules", exact=True).click()
+    page.get_by_role("link", name="New schedule").click()
+    page.get_by_label("Name").fill("nightly")
+    page.get_by_label("What").select_option("command")
+    page.get_by_label("On", exact=True).fill("dusk")
+    page.get_by_label("Command", exact=True).fill("echo <b>")
+    page.get_by_label("Time", exact=True).fill("2:30")
+    expect(page.locator("output")).to_contain_text("At 02:30 every day")
+    page.keyboard.press("Control+Enter")
+    expect(page.locator(".field:has([aria-invalid]:focus)")).to_contain_text("is called 'dusk'")
+    page.get_by_label("On", exact=True).fill("desk")
+    send_twice(page)
+    page.get_by_role("link", name="Edit").click()
+    page.get_by_label("Command", exact=True).fill("echo mine")
+    plan = desk.request("schedule.show", {"name": "nightly"})["plan"]
+    theirs = plan | {"cron": "0 4 * * *", "args": plan["args"] | {"network": False}}
+    desk.request("schedule.edit", {"before": plan, "plan": theirs})
+    page.keyboard.press("Control+Enter")
+    expect(page.locator("#form-message")).to_contain_text("changed elsewhere")
+    expect(page.get_by_label("Time", exact=True)).to_have_value("04:00")
+    page.keyboard.press("Control+Enter")
+    expect(page.locator("#toast")).to_contain_text("Saved nightly")
+    saved = desk.request("schedule.show", {"name": "nightly"})["plan"]
+    assert saved == theirs | {"args": {"command": "echo mine", "network": False}}

@@ -101,6 +101,10 @@ class Chat:
         self.polls.start(tasks)
         tasks.start_soon(self._hold_notifications)
 
+    @property
+    def storage(self) -> ChatStorage:
+        return self._storage
+
     def mesh(self) -> AsyncMesh:
         return self._daemon.mesh()
 

@@ -1,21 +1,14 @@
 """Choosing who answers a conversation's approvals."""
 
 from functools import partial
-from typing import Final
 
 from rich.text import Text
 from textual.app import ComposeResult
 
 from meshd_nodes.face.chat.choices import Choices, Row
 from meshd_nodes.face.chat.presses import Modal
+from meshd_nodes.face.text.modes import MEANINGS
 from meshd_protocol.conversation.requests import MODES, Mode
-
-_MEANINGS: Final[dict[Mode, str]] = {
-    "strict": "You approve every call",
-    "normal": "You approve when a device asks",
-    "review": "A second model approves, where a device accepts that",
-    "auto": "Nobody is asked, where a device accepts that",
-}
 
 
 class ModeChoice(Modal[Mode]):
@@ -33,7 +26,7 @@ class ModeChoice(Modal[Mode]):
         yield choices
 
     def _row(self, mode: Mode) -> Row:
-        line = Text.assemble((f"{mode:8}", "bold"), _MEANINGS[mode])
+        line = Text.assemble((f"{mode:8}", "bold"), MEANINGS[mode])
         return Row(mode, line, partial(self._choose, mode))
 
     def _choose(self, mode: Mode) -> None:

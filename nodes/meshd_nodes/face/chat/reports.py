@@ -11,8 +11,10 @@ from meshd_nodes.client.run import new_id
 from meshd_nodes.face.candidate_diffs import read_part
 from meshd_nodes.face.changes import review_all
 from meshd_nodes.face.chat.chat import Chat
+from meshd_nodes.face.chat.form import FormScreen
 from meshd_nodes.face.chat.life_cycle import TitleForm
 from meshd_nodes.face.chat.sheet import Key, Sheet
+from meshd_nodes.face.forms.form import Which
 from meshd_nodes.face.text import workflows as text
 from meshd_nodes.face.text.changes import report_or_cause
 from meshd_protocol import methods
@@ -32,7 +34,7 @@ class Report:
     def __init__(
         self, app: App[Any], chat: Chat, mind: str, id: str, go: Callable[[str], None]
     ) -> None:
-        self._app, self._mind, self._id, self._go = app, mind, id, go
+        self._app, self._chat, self._mind, self._id, self._go = app, chat, mind, id, go
         keys = self._keys() | {"o": Key("open", self._open)}
         self.sheet = Sheet(chat, self.title, self._read, keys)
 
@@ -49,6 +51,10 @@ class Report:
         await mesh.send(methods.MIND_STOP, StopTurn(self._id), self._mind)
         return f"Asked to {verb}."
 
+    async def _fill_in(self, form: str, _: AsyncMesh) -> str:
+        await self._app.push_screen_wait(FormScreen(self._chat, Which(form, self._mind, self._id)))
+        return ""
+
     async def _open(self, _: AsyncMesh) -> str:
         self._go(self._id)
         return ""
@@ -63,6 +69,7 @@ class _MissionReport(Report):
         return {
             "p": Key("pause", partial(self._stop, "pause")),
             "r": Key("resume", self._resume),
+            "a": Key("add", partial(self._fill_in, "amend")),
             "c": Key("next check", self._next_check, repeats=True),
             "e": Key("edit it", self._edit),
             "x": Key("remove it", self._remove, question=self._question),
@@ -126,7 +133,9 @@ class _TrialReport(Report):
             "d": Key("next diff", self._next_diff, repeats=True),
             "m": Key("more of it", self._more, repeats=True),
             "a": Key("apply", self._apply, question=self._question),
+            "e": Key("elsewhere", partial(self._fill_in, "apply")),
             "c": Key("collect", self._order),
+            "s": Key("stop", partial(self._stop, "stop")),
         }
 
     async def _read(self, mesh: AsyncMesh) -> str:

@@ -11,6 +11,7 @@ from typing import Any, Final, Literal, Self, TypeVar
 from attrs import Factory, frozen
 
 from meshd_nodes.client.run import new_id
+from meshd_nodes.face.forms.form import Draft, Which
 from meshd_nodes.home import Home, replace_file
 from meshd_protocol import methods
 from meshd_protocol.conversation.requests import Compact, File, Mode, Send, StopTurn
@@ -149,6 +150,12 @@ class ChatStorage:
         for each in files:
             self._write(f"file-{each.id}", None)
 
+    def form_draft(self, which: Which) -> Draft | None:
+        return _read(self._folder / _form_name(which), Draft)
+
+    def save_form_draft(self, which: Which, draft: Draft | None) -> None:
+        self._write(_form_name(which), draft and unstructure(draft))
+
     def unsent(self) -> list[Unsent]:
         found = (_read(path, Unsent) for path in self._folder.glob("unsent-*.json"))
         return sorted(filter(None, found), key=lambda each: each.number)
@@ -179,6 +186,10 @@ class ChatStorage:
 def _draft_name(place: OpenConversation) -> str:
     key = json.dumps([place.mind, place.conversation]).encode()
     return f"draft-{hashlib.sha256(key).hexdigest()[:24]}"
+
+
+def _form_name(which: Which) -> str:
+    return f"form-{hashlib.sha256(ascii(which).encode()).hexdigest()[:24]}"
 
 
 def _read(path: Path, kind: type[T]) -> T | None:

@@ -1,25 +1,27 @@
-"""The dialogues for the open Mind's workflows. They ask the Mind only when they are opened."""
+"""The list of the open Mind's long work, from which each kind is started, shown and changed."""
 
 from functools import partial
-from typing import Any
+from typing import Final
 
 from rich.text import Text
-from textual.app import App, ComposeResult
-from textual.containers import Vertical
-from textual.screen import ModalScreen
-from textual.widgets import Input, Static
+from textual.app import ComposeResult
 
-from meshd_nodes.client.run import new_id
+from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.face.chat.chat import Chat
 from meshd_nodes.face.chat.choices import Choices, Row
+from meshd_nodes.face.chat.form import FormScreen, go_to
 from meshd_nodes.face.chat.items import plain
 from meshd_nodes.face.chat.presses import Modal
 from meshd_nodes.face.chat.reports import REPORTS
-from meshd_nodes.face.chat.storage import OpenConversation
-from meshd_nodes.face.workflows import WorkflowRow, WorkflowSection, give_task, list_workflows
-from meshd_protocol.conversation.requests import Send
+from meshd_nodes.face.chat.sheet import Key, Sheet
+from meshd_nodes.face.forms.form import Which
+from meshd_nodes.face.text import states
+from meshd_nodes.face.text.cuts import Window
+from meshd_nodes.face.workflows import KINDS, WorkflowRow, WorkflowSection, list_workflows, remove
 from meshd_protocol.errors import MeshError
-from meshd_protocol.text import one_line, well_formed
+from meshd_protocol.text import one_line, printable
+
+_EVERY: Final = 3.0
 
 
 class WorkList(Modal[None]):
@@ -38,6 +40,8 @@ class WorkList(Modal[None]):
         self._chat, self._mind = chat, chat.place.mind
         self._options = Choices()
         self._rows: list[Row] = []
+        self._windows = {kind: Window() for kind in KINDS}
+        self._loading = False
 
     def compose(self) -> ComposeResult:
         name = self._chat.polls.name_of(self._mind)
@@ -45,95 +49,91 @@ class WorkList(Modal[None]):
         self._options.border_subtitle = "Enter choose · Esc close"
         yield self._options
 
+    def on_mount(self) -> None:
+        self.set_interval(_EVERY, self._refresh_rows)
+
     def on_screen_resume(self) -> None:
+        self._reload()
+
+    def _refresh_rows(self) -> None:
+        if self.is_active and not self._loading:
+            self._reload()
+
+    def _reload(self) -> None:
         self.run_worker(self._load(), exclusive=True)
 
     async def _load(self) -> None:
+        self._loading, failure = True, []
+        limits = {kind: window.limit for kind, window in self._windows.items()}
         try:
-            sections = await list_workflows(self._chat.mesh(), self._mind)
+            sections = await list_workflows(self._chat.mesh(), self._mind, limits)
+            self._rows = [row for section in sections for row in self._section(section)]
+            self._rows += [_heading("Schedules", ""), self._new("New schedule", "schedule")]
         except MeshError as error:
-            self._options.show([*self._rows, Row("failure", plain(error.message, "red"))])
-            return
-        self._rows = [row for section in sections for row in self._section(section)]
-        first_time = not self._options.keys
-        self._options.show(self._rows)
-        if first_time:
+            failure = [Row("failure", plain(error.message, "red"))]
+        self._loading = False
+        self._options.show([*failure, *self._rows])
+        if self._options.highlighted is None:
             self._options.action_first()
 
     def _section(self, section: WorkflowSection) -> list[Row]:
-        kind, heading, how, found = section
-        hint = ("" if found else f"  none: {how}", "dim")
-        return [Row(kind, Text.assemble((heading, "bold"), hint)), *map(self._row, found)]
+        found, window = section.rows, self._windows[section.kind]
+        rows = [_heading(section.heading, "" if found else section.about)]
+        if section.new:
+            rows.append(self._new(section.new, section.kind))
+        rows += map(self._row, found[: window.shown])
+        if note := window.left_out(len(found), len(found) + section.more):
+            line = Text(f"  {note} {'More…' if window.can_widen else ''}", "dim")
+            widen = partial(self._widen, window) if window.can_widen else None
+            rows.append(Row(f"more {section.kind}", line, widen))
+        return rows
+
+    def _widen(self, window: Window) -> None:
+        window.shown = window.wider
+        self._options.action_cursor_up()  # The new rows come below the cursor.
+        self._reload()
+
+    def _new(self, label: str, form: str) -> Row:
+        return Row(f"new {form}", Text(f"  + {label}", "cyan"), partial(self._open_form, form))
 
     def _row(self, entry: WorkflowRow) -> Row:
-        about = one_line(", ".join(filter(None, (entry.state, entry.about))))
-        line = Text.assemble(f"  {one_line(entry.title)}  ", (about, "dim"))
+        state = (entry.state and f"{entry.state}, ", states.colour(entry.state))
+        line = Text.assemble(f"  {one_line(entry.title)}  ", state, (one_line(entry.about), "dim"))
         return Row(f"{entry.kind} {entry.key}", line, partial(self._open, entry))
 
     def _open(self, entry: WorkflowRow) -> None:
-        chosen = _ChosenWorkflow(self.app, self._chat, self._mind, entry)
         if report := REPORTS.get(entry.kind):
-            self.app.push_screen(
-                report(self.app, self._chat, self._mind, entry.key, chosen.go).sheet
-            )
+            go = partial(go_to, self.app, self._chat, self._mind)
+            self.app.push_screen(report(self.app, self._chat, self._mind, entry.key, go).sheet)
+        elif entry.removal:
+            self.app.push_screen(self._definition(entry))
         else:
-            self.app.push_screen(TaskForm(chosen))
+            self._open_form(entry.offers[0].form, entry.key)
+
+    def _open_form(self, form: str, key: str = "") -> None:
+        self.app.push_screen(FormScreen(self._chat, Which(form, self._mind, key)))
+
+    def _definition(self, entry: WorkflowRow) -> Sheet:
+        """A project or a team. Each key leaves the sheet, which would no longer be true."""
+
+        async def read(_: AsyncMesh) -> str:
+            facts = (f"{name}: {value}" for name, value in entry.facts if value)
+            return printable("\n\n".join([entry.about, *facts]))
+
+        async def open_form(form: str, _: AsyncMesh) -> str:
+            self.app.switch_screen(FormScreen(self._chat, Which(form, self._mind, entry.key)))
+            return ""
+
+        async def forget(mesh: AsyncMesh) -> str:
+            self.notify(one_line(await remove(mesh, self._mind, entry.kind, entry.key)))
+            sheet.dismiss()
+            return ""
+
+        keys = {o.key: Key(o.label.lower(), partial(open_form, o.form)) for o in entry.offers}
+        keys["x"] = Key("remove", forget, lambda: one_line(entry.removal))
+        sheet = Sheet(self._chat, f"The {entry.kind} {entry.title}", read, keys)
+        return sheet
 
 
-class _ChosenWorkflow:
-    """What can be done with one row of the list: giving it a task, or opening it."""
-
-    def __init__(self, app: App[Any], chat: Chat, mind: str, entry: WorkflowRow) -> None:
-        self.chat, self.entry = chat, entry
-        self._app, self._mind = app, mind
-        self._ids: dict[tuple[str, str], str] = {}  # A task that is sent again starts once.
-
-    async def start(self, text: str, folder: str = "") -> None:
-        task = Send(self._ids.setdefault((text, folder), new_id()), text, attended=True)
-        kind, key = self.entry.kind, self.entry.key
-        saved = await give_task(self.chat.mesh(), self._mind, kind, key, task, folder)
-        self.go(saved.conversation)
-
-    def go(self, conversation: str) -> None:
-        def close_all() -> None:
-            while isinstance(self._app.screen, ModalScreen):
-                self._app.pop_screen()
-
-        self.chat.open(OpenConversation(self._mind, conversation))
-        self._app.call_later(close_all)
-
-
-class TaskForm(Modal[None]):
-    """Asks for a task for a project, a team or an agent, and opens the new conversation."""
-
-    DEFAULT_CSS = """
-    TaskForm { align: center middle; }
-    TaskForm > Vertical { width: 76; max-width: 96%; height: auto; border: round $primary; }
-    TaskForm Static { padding: 0 1; }
-    """
-
-    def __init__(self, chosen: _ChosenWorkflow) -> None:
-        super().__init__()
-        self._chosen = chosen
-        self._sent = False
-        self._told = Static(plain(chosen.entry.about, "dim"))
-
-    def compose(self) -> ComposeResult:
-        entry = self._chosen.entry
-        labels = ("Task", "Folder") if entry.kind == "agent" else ("Task",)
-        frame = Vertical(*(Input(placeholder=label) for label in labels), self._told)
-        frame.border_title = Text(one_line(f"The {entry.kind} {entry.title}"))
-        frame.border_subtitle = "Enter start · Esc close"
-        yield frame
-
-    def on_input_submitted(self) -> None:
-        if not self._sent:
-            self._sent = True  # So that a second Enter starts no second conversation.
-            self.run_worker(self._start())
-
-    async def _start(self) -> None:
-        try:
-            await self._chosen.start(*(well_formed(field.value) for field in self.query(Input)))
-        except MeshError as error:
-            self._told.update(plain(error.message, "red"))
-            self._sent = False
+def _heading(heading: str, about: str) -> Row:
+    return Row(heading, Text.assemble((heading, "bold"), (f"  {about}", "dim")))

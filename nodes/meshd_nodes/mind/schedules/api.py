@@ -31,6 +31,7 @@ from meshd_protocol.text import one_line, well_formed
 from meshd_protocol.wire.codec import canonical
 from meshd_protocol.wire.convert import structure, unstructure
 from meshd_protocol.workflows.schedules import (
+    MOST_SCHEDULES,
     AddSchedule,
     BySchedule,
     EditSchedule,
@@ -40,7 +41,6 @@ from meshd_protocol.workflows.schedules import (
     Schedules,
 )
 
-_MOST: Final = 5000
 _LARGEST_PLAN: Final = 64 * 1024
 _PROBLEMS_SHOWN: Final = 10
 _LONGEST_PROBLEM: Final = 500
@@ -238,8 +238,10 @@ class ScheduleApi:
         """The schedule that this request has already added. Raises if it cannot be added."""
         entry = self._store.with_id(request.id) or self._store.named(request.plan.name)
         if entry is None:
-            if self._store.count() >= _MOST:
-                raise MeshError(Code.BUSY, f"A Mind keeps {_MOST:,} schedules. Remove some.")
+            if self._store.count() >= MOST_SCHEDULES:
+                raise MeshError(
+                    Code.BUSY, f"A Mind keeps {MOST_SCHEDULES:,} schedules. Remove some."
+                )
             return None
         as_stored = evolve(request.plan, ask=entry.plan.ask, conversation=entry.plan.conversation)
         same = as_stored == entry.plan and well_formed(request.plan.ask) == entry.plan.ask

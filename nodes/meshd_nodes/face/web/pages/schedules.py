@@ -6,16 +6,20 @@ from typing import Final
 from attrs import frozen
 
 from meshd_nodes.client.asynchronous import AsyncMesh
+from meshd_nodes.face.forms.form import Which
 from meshd_nodes.face.text.schedules import plan_facts, progress
-from meshd_nodes.face.web import parts
+from meshd_nodes.face.web import forms, parts
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.page import ActionResult, Page
 from meshd_nodes.face.web.pages import firings
 from meshd_nodes.face.web.pages.minds import sheet_of_mind
+from meshd_nodes.face.web.paging import Pager
 from meshd_nodes.face.web.screen import Screen, WebSite
+from meshd_nodes.face.workflows import by_urgency
 from meshd_protocol import methods
 from meshd_protocol.messages.links import Empty
 from meshd_protocol.workflows.schedules import (
+    MOST_SCHEDULES,
     BySchedule,
     Schedule,
 )
@@ -25,36 +29,43 @@ from meshd_protocol.workflows.schedules import (
 class WhichSchedule:
     mind: str = "local"
     name: str = ""  # Empty for the list.
+    form: str = ""
+    key: str = ""
 
 
 def show(screen: Screen, request: WhichSchedule) -> None:
+    if request.form:
+        return forms.show(screen, Which(request.form, request.mind, request.key))
     live = parts.live("schedules", f"{request.mind}/{request.name}")
     if request.name:
         back = h("a.back", "← All schedules", href=parts.route("schedules", mind=request.mind))
         screen.fill("page", parts.sheet(request.name, back, live))
     else:
-        sheet_of_mind(screen, "schedules", request.mind, (parts.live("left-running"), live))
+        new = h("div.buttons.leading", forms.link("New schedule", "schedule", request.mind))
+        content = screen.operator and new, parts.live("left-running"), live
+        sheet_of_mind(screen, "schedules", request.mind, content)
         screen.poll("left-running", partial(firings.left_running, screen, request.mind))
     screen.poll("schedules", partial(_one if request.name else _list, screen, request), every=2)
 
 
 async def _list(screen: Screen, which: WhichSchedule) -> Content:
     schedules = (await screen.mesh.send(methods.SCHEDULE_LIST, Empty(), which.mind)).schedules
-    if not schedules:
-        return parts.empty("No schedules yet", "Add one with ", h("code", "meshd schedule add"))
-    rows = (
-        h(
-            "a.item",
-            h("span.what", h("strong", each.name), " ", h("code", each.what)),
-            _badge(each),
-            h("span.about", _about(each)),
-            each.problem and h("span.about.problem", f"It {each.problem}"),
-            id=f"schedule-{each.name}",
-            href=parts.route("schedules", mind=which.mind, name=each.name),
-        )
-        for each in schedules
+    pager = Pager(screen, "schedules", most=MOST_SCHEDULES + 1)
+    about = "A schedule runs a command or asks the model at set times."
+    rows = pager.list(by_urgency(schedules), partial(_row, which.mind))
+    return rows or parts.empty("No schedules yet", about)
+
+
+def _row(mind: str, schedule: Schedule) -> Content:
+    return h(
+        "a.item",
+        h("span.what", h("strong", schedule.name), " ", h("code", schedule.what)),
+        _badge(schedule),
+        h("span.about", _about(schedule)),
+        schedule.problem and h("span.about.problem", f"It {schedule.problem}"),
+        id=f"schedule-{schedule.name}",
+        href=parts.route("schedules", mind=mind, name=schedule.name),
     )
-    return h("div.list", rows)
 
 
 def _badge(schedule: Schedule) -> Content:
@@ -74,7 +85,8 @@ async def _one(screen: Screen, which: WhichSchedule) -> Content:
     sure = f"Remove the schedule {which.name}? This cannot be undone."
     remove = parts.asking_button("Remove", sure, "schedules.remove", "danger", **to)
     buttons = (
-        state != "active" and remove,
+        remove,
+        state != "stopped" and forms.link("Edit", "schedule", which.mind, which.name),
         state == "active" and parts.button("Pause", "schedules.pause", **to),
         state == "paused" and parts.button("Resume", "schedules.resume", **to),
     )

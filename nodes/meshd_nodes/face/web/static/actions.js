@@ -1,12 +1,13 @@
 // Controls that the server draws: `data-do` runs an action, `data-go` opens a route with a
 // form's fields, and `data-copy` copies the code beside it.
 
+import "./form.js";
 import { confirmed } from "./confirm.js";
 import { ask, newId } from "./server.js";
 
 const toast = document.getElementById("toast");
 const underWay = new WeakSet();
-const inDoubt = new Map(); // The ids of requests that may have had effect, to repeat them under.
+const restored = new WeakSet();
 let fading;
 
 // A failure stays until it is pressed, or until the next action.
@@ -23,16 +24,21 @@ async function act(control, more = {}) {
   underWay.add(control);
   tell("");
   const body = { ...JSON.parse(control.dataset.with), ...more };
-  const request = control.dataset.do + JSON.stringify(body);
-  const once = inDoubt.get(request) ?? newId();
+  // A request that may have had effect is repeated under its id, also after a reload.
+  const request = `in doubt:${control.dataset.do}${JSON.stringify(body)}`;
+  const once = sessionStorage.getItem(request) ?? newId();
+  sessionStorage.setItem(request, once);
   try {
-    const { say, go } = await ask(`/do/${control.dataset.do}`, { ...body, once });
-    inDoubt.delete(request);
+    const result = await ask(`/do/${control.dataset.do}`, { ...body, once });
+    const { say, go } = result;
+    dispatchEvent(new CustomEvent("acted", { detail: result }));
+    sessionStorage.removeItem(request);
+    for (const input of control.querySelectorAll("input")) sessionStorage.removeItem(draftOf(input));
     tell(say);
     control.reset?.();
     if (go) location.hash = go;
   } catch (failure) {
-    if (failure.passing) inDoubt.set(request, once);
+    if (!failure.passing) sessionStorage.removeItem(request);
     tell(failure.message, true);
   } finally {
     underWay.delete(control);
@@ -59,7 +65,19 @@ function showTrueSettings() {
   }
 }
 
+// What is typed into an action's own small form outlasts a reload.
+const draftOf = ({ form, name }) => `typed:${form.dataset.do}${form.dataset.with}${name}`;
+
+function restoreDrafts() {
+  for (const input of document.querySelectorAll("form[data-do] input")) {
+    const typed = restored.has(input) ? null : sessionStorage.getItem(draftOf(input));
+    if (typed !== null) input.value = typed;
+    restored.add(input);
+  }
+}
+
 addEventListener("patched", showTrueSettings);
+addEventListener("patched", restoreDrafts);
 
 addEventListener("click", ({ target }) => {
   if (target.matches("button[data-do]")) act(target);
@@ -74,6 +92,7 @@ addEventListener("change", ({ target }) => {
 
 addEventListener("input", ({ target }) => {
   if (target.matches("form[data-go] input") && !target.value) go(target.form);
+  else if (target.matches("form[data-do] input")) sessionStorage.setItem(draftOf(target), target.value);
 });
 
 addEventListener("submit", (event) => {

@@ -22,7 +22,9 @@ def show(screen: Screen, mind: str) -> bool:
     for kind, (title, report) in _REPORTS.items():
         if id := screen.location.parameters.get(kind):
             back = h("a.back", "← All work", href=parts.route("work", mind=mind))
-            screen.fill("page", parts.sheet(title, back, parts.live("work", f"{mind}/{id}")))
+            delete = h("a.back", "Rename or delete", href=parts.route("storage", mind=mind, id=id))
+            ways = h("div.adding", back, screen.operator and delete)
+            screen.fill("page", parts.sheet(title, ways, parts.live("work", f"{mind}/{id}")))
             screen.poll("work", partial(report, screen, mind, id, {}), every=2)
             return True
     return False

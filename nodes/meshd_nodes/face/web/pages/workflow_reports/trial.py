@@ -6,7 +6,7 @@ from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.run import new_id
 from meshd_nodes.face.candidate_diffs import read_part
 from meshd_nodes.face.text import workflows as text
-from meshd_nodes.face.web import parts
+from meshd_nodes.face.web import forms, parts
 from meshd_nodes.face.web.markup import Content, h, render
 from meshd_nodes.face.web.page import ActionResult
 from meshd_nodes.face.web.pages.approvals import diff_block
@@ -37,6 +37,8 @@ async def report(screen: Screen, mind: str, id: str, kept: shared.Kept) -> Conte
     else:
         left = any(each.scratch or each.applying for each in trial.candidates)
         button = left and parts.button("Save the diffs that are left", "work.order", **to)
+    if any(each.files for each in trial.candidates):
+        button = forms.link("Apply elsewhere", "apply", mind, trial.id), button
     return (
         shared.outcome(mind, trial, text.trial_text(trial), buttons=screen.operator and button),
         len(trial.candidates) > 1 and h("div.list.at-a-glance", map(_row, trial.candidates)),
