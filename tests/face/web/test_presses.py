@@ -229,7 +229,7 @@ def test_space_after_pause_removes_nothing_and_remove_asks_first(visit, schedule
     expect(you.button("Pause")).to_be_enabled()
     you.button("Pause").focus()
     you.key(" ")
-    expect(you.button("Remove")).to_be_enabled()
+    expect(you.button("Resume")).to_be_enabled()
     expect(you.page.locator("button:focus")).to_have_count(0)
     you.key(" ")
     you.page.keyboard.press("Tab")

@@ -82,8 +82,9 @@ async def _one(screen: Screen, which: WhichSchedule) -> Content:
     detail, listed = await firings.read(screen, which.mind, which.name)
     schedule, state = detail.schedule, detail.schedule.state
     to = {"mind": which.mind, "name": which.name}
-    sure = f"Remove the schedule {which.name}? This cannot be undone."
-    remove = parts.asking_button("Remove", sure, "schedules.remove", "danger", **to)
+    sure = f"Remove the {state} schedule {which.name}? This cannot be undone."
+    # With another state it is another button, and a question that is open goes.
+    remove = parts.asking_button("Remove", sure, "schedules.remove", "danger", **to, state=state)
     buttons = (
         remove,
         state != "stopped" and forms.link("Edit", "schedule", which.mind, which.name),
