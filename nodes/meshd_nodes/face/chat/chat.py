@@ -24,7 +24,7 @@ from meshd_nodes.face.chat.storage import (
     Unsent,
 )
 from meshd_nodes.face.connection import DaemonConnection
-from meshd_nodes.face.excerpts import Excerpt, excerpt
+from meshd_nodes.face.excerpts import Excerpt, Part, locate
 from meshd_nodes.face.minds import default_mind
 from meshd_nodes.face.pending import Decision, PendingCall, answer, pending_in_inboxes
 from meshd_nodes.face.text.turns import MindClock, retry
@@ -42,7 +42,6 @@ from meshd_protocol.conversation.requests import (
     SetMode,
     SetTitle,
     StopTurn,
-    Subscribe,
     Summary,
 )
 from meshd_protocol.errors import Code, MeshError
@@ -51,7 +50,6 @@ from meshd_protocol.messages.links import Empty
 from meshd_protocol.methods import Method, Request
 from meshd_protocol.text import well_formed
 
-_FIRST_EVENTS: Final = 150  # A conversation opens with this much of its end.
 _RETRY: Final = 1.0
 
 
@@ -86,8 +84,7 @@ class Chat:
         self._daemon = daemon
         self._storage = storage
         self._saved_draft = self.draft
-        self._at = 0
-        self._depth = self._later = _FIRST_EVENTS  # Events before the end or `_at`, and after it.
+        self._part = Part()
         self._answered: set[object] = set()
         self._taking_back = False
         self._outbox = InputOutbox(daemon, storage)
@@ -146,8 +143,7 @@ class Chat:
         Each keeps its own draft.
         """
         self.save_draft()
-        self.view, self.found, self._at = View(), None, at
-        self._depth = self._later = _FIRST_EVENTS
+        self.view, self.found, self._part = View(), None, Part(at)
         self.draft = self._saved_draft = self._storage.draft(place)
         self.extras = self._storage.extras(place)
         self.failure = self.refusal = ""
@@ -158,21 +154,21 @@ class Chat:
 
         It subscribes again from further back, since a later event may change an earlier item.
         """
-        loaded = (self._at or self.view.head.seq) - self.shown.after
-        if self.shown.after and self._depth <= loaded:
-            self._depth = 3 * loaded
+        loaded = (self._part.at or self.view.head.seq) - self.shown.after
+        if self.shown.after and self._part.last <= loaded:
+            self._part = evolve(self._part, last=3 * loaded)
             self._go(self.place)
 
     def load_later(self) -> None:
         """Show more of what follows a match."""
-        loaded = self.shown.head.seq - self._at
-        if self.shown is not self.view and self._later <= loaded:
-            self._later = 3 * loaded
+        loaded = self.shown.head.seq - self._part.at
+        if self.shown is not self.view and self._part.later <= loaded:
+            self._part = evolve(self._part, later=3 * loaded)
             self._go(self.place)
 
     def leave_match(self) -> None:
-        if self._at:
-            self.found, self._at, self._depth = None, 0, _FIRST_EVENTS
+        if self._part.at:
+            self.found, self._part = None, Part()
             self._go(self.place)
 
     def complain(self, why: str) -> None:
@@ -415,17 +411,8 @@ class Chat:
 
         What is on the screen stays there until the new view has caught up.
         """
-        view, wanted = View(), Subscribe(place.conversation, last=self._depth)
-        found = None
-        if at := self._at:
-            found = await excerpt(
-                self.mesh(), place.mind, place.conversation, at, self._depth, self._later
-            )
-            wanted = (
-                evolve(wanted, after=at)
-                if found.reaches_end
-                else evolve(wanted, last=_FIRST_EVENTS)
-            )
+        view = View()
+        found, wanted = await locate(self.mesh(), place.mind, place.conversation, self._part)
         with AsyncEvents(self._daemon.mesh(), wanted, place.mind) as events:
             async for event in events:
                 if scope.cancel_called:  # Events that have arrived already come with no wait.

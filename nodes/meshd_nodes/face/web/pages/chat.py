@@ -10,6 +10,7 @@ from attrs import Factory, frozen
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.inputs import sending
 from meshd_nodes.client.run import new_id
+from meshd_nodes.face.excerpts import FIRST_EVENTS, Part
 from meshd_nodes.face.pending import Decision, PendingCall
 from meshd_nodes.face.pending import answer as answer_request
 from meshd_nodes.face.web.markup import Content, h
@@ -18,7 +19,6 @@ from meshd_nodes.face.web.pages import attachments, minds, sidebar
 from meshd_nodes.face.web.pages.approvals import VIA
 from meshd_nodes.face.web.pages.conversation import (
     ConversationFollower,
-    Part,
     question_terms,
     send_button,
 )
@@ -51,9 +51,9 @@ class Where:
 
     mind: str = "local"
     id: str = ""  # Empty for a new conversation.
-    last: str = "150"  # About how many events to show.
+    last: str = str(FIRST_EVENTS)  # About how many events to show.
     at: str = ""  # The event to open at, which a search has found. `last` are then those before it.
-    later: str = "150"  # And these are after it.
+    later: str = str(FIRST_EVENTS)  # And these are after it.
     find: str = ""
 
     def __attrs_post_init__(self) -> None:
@@ -102,7 +102,7 @@ def show(screen: Screen, request: Where) -> None:
     screen.fill("page", h("div.chat", aside, h("section", main), id="chat"))
     models = ModelPicker(screen, request.mind)
     if request.id:
-        part = Part(int(request.last), int(request.at or 0), int(request.later))
+        part = Part(int(request.at or 0), int(request.last), int(request.later))
         conversation = ConversationFollower(screen, models, request.mind, request.id, part)
         screen.follow("transcript", conversation.follow)
         screen.follow("working", conversation.tick)

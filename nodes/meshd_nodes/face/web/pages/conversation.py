@@ -4,10 +4,9 @@ import json
 from functools import partial
 
 import anyio
-from attrs import frozen
 
 from meshd_nodes.client.events import AsyncEvents
-from meshd_nodes.face.excerpts import Excerpt, excerpt
+from meshd_nodes.face.excerpts import Excerpt, Part, locate
 from meshd_nodes.face.pending import PendingCall
 from meshd_nodes.face.text.blocks import settled_length
 from meshd_nodes.face.text.cuts import cut
@@ -32,7 +31,7 @@ from meshd_nodes.face.web.parts import (
 from meshd_nodes.face.web.prose import markdown
 from meshd_nodes.face.web.screen import Screen
 from meshd_protocol.conversation.events import Input
-from meshd_protocol.conversation.requests import MODES, Question, Subscribe, TurnState
+from meshd_protocol.conversation.requests import MODES, Question, TurnState
 from meshd_protocol.crypto.digests import terms
 from meshd_protocol.errors import Code, MeshError
 
@@ -48,15 +47,6 @@ def question_terms(question: Question) -> str:
 
 def _standing(view: View) -> object:
     return view.head.state, len(view.head.questions), bool(view.head.inquiry)
-
-
-@frozen
-class Part:
-    """Which events to show: about the `last` ones, or as many before `at`, and the `later` ones."""
-
-    last: int
-    at: int
-    later: int
 
 
 class ConversationFollower:
@@ -94,14 +84,8 @@ class ConversationFollower:
                 self._screen.fill("working", self._working)
 
     async def _follow(self) -> None:
-        screen, part, view = self._screen, self._part, View()
-        wanted = Subscribe(self._id, last=part.last)
-        if part.at:
-            self._found = await excerpt(
-                screen.mesh, self._mind, self._id, part.at, part.last, part.later
-            )
-            if self._found.reaches_end:
-                wanted = Subscribe(self._id, after=part.at, last=part.last)
+        screen, view = self._screen, View()
+        self._found, wanted = await locate(screen.mesh, self._mind, self._id, self._part)
         with AsyncEvents(screen.mesh, wanted, self._mind) as events:
             async for event in events:
                 self._clock.note(event)

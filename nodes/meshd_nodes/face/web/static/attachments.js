@@ -5,6 +5,8 @@ import { dropPreview, showPreviews } from "./previews.js";
 
 const byId = (id) => document.getElementById(id);
 const keyOf = ({ mind, conversation }) => `files ${mind}/${conversation}`;
+// With no pointer at all, there is only a keyboard.
+export const hasKeyboard = matchMedia("not (pointer: coarse)");
 const hasFiles = (transfer) => transfer.types.includes("Files");
 
 export const filesOf = (place) => JSON.parse(localStorage.getItem(keyOf(place))) ?? [];
@@ -26,7 +28,7 @@ export function showFiles() {
   showPreviews(byId("attached"), filesOf(place), (file) => {
     setFiles(place, filesOf(place).filter(({ id }) => id !== file.id));
     forget(file);
-    if (matchMedia("(pointer: fine)").matches) byId("text").focus();
+    if (hasKeyboard.matches) byId("text").focus();
   });
   prepare(filesOf(place));
 }
@@ -37,7 +39,7 @@ function attach(chosen) {
   const kept = [...chosen].map((each) => keep(each, each.size > Number(largest) && refusal));
   setFiles(place, [...filesOf(place), ...kept]);
   byId("attached").lastChild?.scrollIntoView({ block: "nearest" });
-  if (matchMedia("(pointer: fine)").matches) byId("text").focus();
+  if (hasKeyboard.matches) byId("text").focus();
 }
 
 addEventListener("click", ({ target }) => target.closest(".picker")?.nextSibling.click());

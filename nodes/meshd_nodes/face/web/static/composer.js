@@ -2,14 +2,13 @@
 
 import { tell } from "./actions.js";
 import { leaveMatch } from "./arrival.js";
-import { filesOf, forget, setFiles, showFiles } from "./attachments.js";
+import { filesOf, forget, hasKeyboard, setFiles, showFiles } from "./attachments.js";
 import { choicesOf, forgetChoices, forgetIfGone } from "./choices.js";
 import { flush, outbox, submit, unsent, withdraw } from "./outbox.js";
 import { followEnds, startFollowing } from "./scroll.js";
 import { showUnsent } from "./unsent.js";
 
 const byId = (id) => document.getElementById(id);
-const hasKeyboard = matchMedia("(pointer: fine)");
 const draftKey = ({ mind, conversation }) => `draft ${mind}/${conversation}`;
 const isOpen = (place) => byId("composer") && draftKey(byId("composer").dataset) === draftKey(place);
 let loaded = {};
