@@ -105,6 +105,9 @@ async def test_an_old_match_opens_without_all_that_follows_it(phone, laptop, mod
     async with chatting(phone, "laptop") as you:
         you.chat.open(OpenConversation("laptop", id), at)
         await you.sees("▌ The needle is here.", "^End latest")
+        await you.press("enter", "pagedown")  # With nothing to send, it stays in that part.
+        await you.sees("^End latest", without="The needle")
+        assert you.chat.shown.head.seq < you.chat.view.head.seq
         await you.press("ctrl+end")
         await you.sees("Finished.", without="^End")
 

@@ -163,8 +163,11 @@ def test_a_hanging_model_is_named_and_timed_and_a_failed_turn_is_retried_once(pa
 
 def test_an_old_match_opens_without_all_that_follows_it(page, laptop, model):
     with Mind(laptop) as mind:
-        id, at = long_conversation(mind, model)
-    page.goto(f"/#/chat?mind=laptop&id={id}&at={at}&find=needle")
+        long_conversation(mind, model)
+    tap(page, "Conversations")
+    page.locator("#find").fill("needle")
+    page.keyboard.press("Enter")
+    page.locator("#sidebar").get_by_text("is here").tap()
     expect(page.locator("[data-match]")).to_contain_text("needle")
     expect(page.locator("[data-match]")).to_be_in_viewport()
     expect(page.locator("#transcript")).not_to_contain_text("Finished.")

@@ -67,15 +67,18 @@ class Transcript(ScrollView, can_focus=True):
     def show(self, view: View, found: Excerpt | None, greeting: Text | None = None) -> None:
         """With `found`, it opens at that match."""
         match = next(map(_key, filter(found.is_match, view.items)), None) if found else None
-        if view.head.id != self._view.head.id or match != self._match:
+        if view.head.id != self._view.head.id or (match, not found) != (
+            self._match,
+            not self._found,
+        ):
             self._drawn, self._starts = {}, []
-            self._toggled, self._chosen, self._at_end = set(), None, not match
+            self._toggled, self._chosen, self._at_end = set(), None, not found
         self._found, self._match = found, match
         self._view, self._greeting = view, self._greeting if greeting is None else greeting
         self._lay_out()
 
     def to_end(self) -> None:
-        self._at_end = True
+        self._at_end = not self._goes_on
         self._lay_out()
 
     def unfold_all(self) -> None:
