@@ -19,6 +19,7 @@ from meshd_nodes.face.web.passes import BROWSER_SECONDS, LINK_SECONDS, Passes
 from meshd_nodes.home import Home
 from meshd_protocol.errors import MeshError
 from tests.browsers import Web
+from tests.pictures import plain
 from tests.scripted_model import ScriptedModel
 
 INPUT = {"mind": "local", "conversation": "", "id": "one", "text": "Hello"}
@@ -91,6 +92,9 @@ def test_an_upload_gives_an_action_bytes(web, operator):
     with web.request("/upload/chat.convert", body, **operator) as response:
         assert response.read() == b"one\ntwo"
     assert status(web, "/upload/chat.convert", body) == 401
+    for before in ({"images_before": 20}, {"size_before": 15 << 20}):
+        one_more = json.dumps({"name": "a.png", **before}).encode() + b"\n" + plain()
+        assert status(web, "/upload/chat.convert", one_more, **operator) == 413
     unmatched = json.dumps({**INPUT, "files": [{"name": "a", "size": 9}]}).encode() + b"\nshort"
     for bad in (b"", b"[]\n", b"\xff\n", unmatched):
         assert status(web, "/upload/chat.send", bad, **operator) == 400
