@@ -202,3 +202,14 @@ def test_on_the_page_a_monitor_shows_its_stderr_and_its_earlier_firings(page, wo
     expect(page.locator("#firings-rest")).to_contain_text("1 of 2 shown")
     page.get_by_role("link", name="Show more").tap()
     expect(page.locator("#firings-list .badge")).to_have_text(["failed", "succeeded"])
+
+
+@pytest.mark.needs("chromium")
+def test_on_the_page_a_short_list_keeps_the_older_work_that_runs(page, work):
+    begin(work.mind, "team.run", "A later task", team="docs").ended()
+    go(page, "work?work-team_run-shown=1")
+    rows = page.locator("#work-team_run-list strong")
+    expect(page.locator("#work-team_run-rest")).to_contain_text("1 of 2 shown")
+    expect(rows).to_have_text(["Document the flags"])
+    page.get_by_role("link", name="Show more").tap()
+    expect(rows).to_have_text(["Document the flags", "A later task"])
