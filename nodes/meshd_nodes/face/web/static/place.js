@@ -1,6 +1,6 @@
 // The reader's place in a page. It stays when a list grows, and comes back with Back or a reload.
 
-const scroller = () => document.querySelector("main > .scroller");
+const scroller = () => document.querySelector("main > .scroller, #sidebar");
 const PATIENCE = 3000; // Milliseconds that a page may take to be as long as it was.
 let wanted = null;
 let saving;
