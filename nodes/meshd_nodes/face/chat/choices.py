@@ -37,8 +37,10 @@ class Choices(OptionList):
 
     app = getters.app(GuardedApp)
 
-    def __init__(self) -> None:
+    def __init__(self, reload: Callable[[], object] = lambda: None) -> None:
+        """`reload` fetches and shows the rows again, once the person has asked for more."""
         super().__init__(markup=False)
+        self._reload = reload
         self.keys: list[str] = []
         self._drawn: object = None
 
@@ -56,23 +58,21 @@ class Choices(OptionList):
         self.scroll_target_y = self.scroll_y = scrolled
         self.app.changed_lines(self, before, self._keys_in_sight())
 
-    def paged(self, window: Window, found: Sequence[T], row: Callable[[T], Row]) -> Iterator[Row]:
+    def paged(
+        self, window: Window, found: Sequence[T], row: Callable[[T], Row], total: int | None = None
+    ) -> Iterator[Row]:
         """The rows that `window` shows of `found`, and one that says what is left out, for more."""
 
         def more() -> None:
             window.shown = window.wider
             self.highlighted = (self.highlighted or 1) - 1  # The new rows come below the cursor.
-            self.widened()
+            self._reload()
 
         yield from map(row, found[: window.shown])
-        if note := window.left_out(len(found)):
+        if note := window.left_out(len(found), total):
             line = Text(f"  {note} {'More…' if window.can_widen else ''}", "dim")
             choose = more if window.can_widen else None
             yield Row(f"more {id(window)}", line, choose, wraps=True, stays=True)
-
-    def widened(self) -> None:
-        """Fetch and show the rows that the person has asked for. A list that is `paged` has it."""
-        raise NotImplementedError
 
     def on_click(self, event: events.Click) -> None:
         self.app.takes(event)

@@ -35,14 +35,14 @@ class Panel(Choices):
     heading: ClassVar[str]
 
     def __init__(self, chat: Chat) -> None:
-        super().__init__()
+        super().__init__(self._ask_again)
         self.chat = chat
         self.border_title = self.heading
 
     def rows(self) -> Iterator[Row]:
         raise NotImplementedError
 
-    def widened(self) -> None:
+    def _ask_again(self) -> None:
         self.chat.polls.hurry()
         self.redraw()
 

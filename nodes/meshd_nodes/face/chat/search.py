@@ -1,7 +1,7 @@
 """The dialogue that searches the conversations of every Mind, and opens one at its match."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Final
 
@@ -27,14 +27,6 @@ from meshd_protocol.text import one_line, well_formed
 _TYPING: Final = 0.15  # Seconds without a key, after which it searches.
 
 
-class _Results(Choices):
-    can_focus = False  # The keys stay with the field.
-    ask_again: Callable[[], object]
-
-    def widened(self) -> None:
-        self.ask_again()
-
-
 class SearchScreen(Modal[None]):
     """Searches as the person types. Up and Down choose a conversation, and Enter opens it."""
 
@@ -48,8 +40,8 @@ class SearchScreen(Modal[None]):
     def __init__(self, chat: Chat) -> None:
         super().__init__()
         self._chat, self._words = chat, ""
-        self._results = _Results()
-        self._results.ask_again = self._search
+        self._results = Choices(self._search)
+        self._results.can_focus = False  # The keys stay with the field.
         self._windows = defaultdict[str, Window](lambda: Window(20))
         self._found: dict[str, list[Match] | MeshError] = {}
 

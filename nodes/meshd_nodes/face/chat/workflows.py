@@ -38,7 +38,7 @@ class WorkList(Modal[None]):
     def __init__(self, chat: Chat) -> None:
         super().__init__()
         self._chat, self._mind = chat, chat.place.mind
-        self._options = Choices()
+        self._options = Choices(self._reload)
         self._rows: list[Row] = []
         self._windows = {kind: Window() for kind in KINDS}
         self._loading = False
@@ -81,17 +81,7 @@ class WorkList(Modal[None]):
         rows = [_heading(section.heading, "" if found else section.about)]
         if section.new:
             rows.append(self._new(section.new, section.kind))
-        rows += map(self._row, found[: window.shown])
-        if note := window.left_out(len(found), len(found) + section.more):
-            line = Text(f"  {note} {'More…' if window.can_widen else ''}", "dim")
-            widen = partial(self._widen, window) if window.can_widen else None
-            rows.append(Row(f"more {section.kind}", line, widen))
-        return rows
-
-    def _widen(self, window: Window) -> None:
-        window.shown = window.wider
-        self._options.action_cursor_up()  # The new rows come below the cursor.
-        self._reload()
+        return [*rows, *self._options.paged(window, found, self._row, len(found) + section.more)]
 
     def _new(self, label: str, form: str) -> Row:
         return Row(f"new {form}", Text(f"  + {label}", "cyan"), partial(self._open_form, form))
