@@ -1,11 +1,10 @@
 """The kinds of value that commands take, and how a shell completes them."""
 
-import math
 import os
 import re
 import sys
 from collections.abc import Callable
-from typing import Any, Final
+from typing import Any
 
 import click
 
@@ -14,26 +13,6 @@ from meshd_nodes.client.endpoint import open_socket
 from meshd_nodes.client.session import Pin, is_group
 from meshd_nodes.home import Home
 from meshd_protocol.errors import MeshError
-
-_UNITS: Final = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-
-
-def duration(text: str) -> float:
-    """Parse `90`, `10m` or `1h30m` as seconds. Raises `ValueError`, which click reports."""
-    part = r"(\d+\.?\d*|\.\d+)\s*([smhdw]|$)"
-    if re.fullmatch(rf"(?:{part}\s*)+", text := text.strip().lower()):
-        seconds = sum(float(number) * _UNITS[unit] for number, unit in re.findall(part, text))
-        if 0 < seconds < math.inf:
-            return seconds
-    raise ValueError(f"'{text}' is not a length of time. Write, say, 90, 10m or 1h30m.")
-
-
-def setting(text: str) -> tuple[str, str]:
-    """Parse `KEY=VALUE`."""
-    key, equals, value = text.partition("=")
-    if not (key and equals):
-        raise ValueError(f"'{text}' is not of the form KEY=VALUE.")
-    return key, value
 
 
 def full_path(text: str) -> str:

@@ -9,9 +9,10 @@ from meshd import connect
 from meshd.cli.options import chosen_model, mind_option
 from meshd.cli.terminal import output
 from meshd.cli.terminal.follow_turn import is_attended
-from meshd.cli.values import complete_conversation, duration
+from meshd.cli.values import complete_conversation
 from meshd.encoding import as_typed
 from meshd_nodes.client.run import new_id
+from meshd_nodes.face.text.values import device_and_folder, duration
 from meshd_protocol.conversation.requests import Mode, Send
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.methods import Method, Reply, Request
@@ -90,10 +91,7 @@ def first_input(
 
 def place(text: str) -> Place:
     """Parse `PEER:FOLDER`. Raises `ValueError`, which click reports."""
-    device, _, folder = text.partition(":")
-    if not device or "/" in device or device.startswith((".", "~")):
-        raise ValueError(f"'{text}' is not PEER:FOLDER. Write, say, study:site or local:site.")
-    return Place(device, folder or ".")
+    return Place(*device_and_folder(text))
 
 
 def send(method: Method[Request, Reply], request: Request, mind: str) -> Reply:

@@ -8,7 +8,7 @@ import click
 from meshd import connect
 from meshd.cli import newcomers
 from meshd.cli.terminal import output
-from meshd.cli.values import complete_approval, complete_peer, duration
+from meshd.cli.values import complete_approval, complete_peer
 from meshd_nodes.client.blocking import Mesh
 from meshd_nodes.face.pending import (
     DENY,
@@ -19,6 +19,7 @@ from meshd_nodes.face.pending import (
     pending_in_inboxes,
 )
 from meshd_nodes.face.text.approvals import describe, span
+from meshd_nodes.face.text.values import duration
 from meshd_protocol import methods
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.approvals import ListApprovals, Standing

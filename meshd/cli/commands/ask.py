@@ -10,7 +10,7 @@ from meshd import connect
 from meshd.cli.options import chosen_model, conversation_argument, mind_option, model_option
 from meshd.cli.terminal import output
 from meshd.cli.terminal.follow_turn import follow_turn, is_attended
-from meshd.cli.values import complete_conversation, duration
+from meshd.cli.values import complete_conversation
 from meshd.encoding import as_typed
 from meshd_nodes import images
 from meshd_nodes.client.attachments import LARGEST_ATTACHMENT, converted, read_files
@@ -18,6 +18,7 @@ from meshd_nodes.client.blocking import Mesh
 from meshd_nodes.client.events import Events
 from meshd_nodes.client.inputs import sending
 from meshd_nodes.client.run import new_id
+from meshd_nodes.face.text.values import duration
 from meshd_nodes.face.view import View, apply
 from meshd_protocol import methods
 from meshd_protocol.conversation.requests import (

@@ -8,10 +8,11 @@ from attrs import evolve
 
 from meshd import connect
 from meshd.cli.terminal import output
-from meshd.cli.values import complete_peer, complete_target, duration
+from meshd.cli.values import complete_peer, complete_target
 from meshd_nodes.client.blocking import Mesh
 from meshd_nodes.face.text.audit import caller, remarks
 from meshd_nodes.face.text.states import word
+from meshd_nodes.face.text.values import duration
 from meshd_protocol import methods
 from meshd_protocol.messages.admin import Audit, AuditEntry, AuditQuery, MergeTrails, Trail
 from meshd_protocol.messages.links import LOCAL

@@ -12,9 +12,10 @@ from meshd.cli.schemas import types_of
 from meshd.cli.terminal import output
 from meshd.cli.terminal.follow_run import RunFollower
 from meshd.cli.terminal.results import result_text
-from meshd.cli.values import complete_target, devices_of, setting
+from meshd.cli.values import complete_target, devices_of
 from meshd_nodes.client.blocking import Mesh
 from meshd_nodes.client.run import new_id
+from meshd_nodes.face.text.values import setting
 from meshd_protocol.errors import MeshError
 
 

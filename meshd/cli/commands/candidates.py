@@ -16,7 +16,13 @@ from meshd_protocol import methods
 from meshd_protocol.conversation.requests import ByConversation
 from meshd_protocol.text import printable
 from meshd_protocol.wire.convert import unstructure
-from meshd_protocol.workflows.candidates import ByCandidate, Order, Try, applied_besides
+from meshd_protocol.workflows.candidates import (
+    ByCandidate,
+    Order,
+    Try,
+    applied_besides,
+    default_count,
+)
 from meshd_protocol.workflows.specs import Place
 
 
@@ -51,7 +57,7 @@ def try_task(
     places: tuple[Place, ...], count: int | None, checks: tuple[str, ...], mind: str, **given: Any
 ) -> int:
     """Try a task, each time in a copy of the repository as it is now."""
-    count = max(3, len(places)) if count is None else count
+    count = default_count(len(places)) if count is None else count
     request = Try(workflows.first_input(**given, mind=mind), [*places], count, [*checks])
     return follow_turn(methods.CANDIDATES_START, request, request.send.id, mind)
 

@@ -7,7 +7,7 @@ import click
 from meshd import connect
 from meshd.cli.grants import grant_change, grant_options, grant_text, trust_warning
 from meshd.cli.terminal import output
-from meshd.cli.values import duration
+from meshd_nodes.face.text.values import duration
 from meshd_protocol import methods
 from meshd_protocol.messages.enrolment import MOST_USES, Invitation, Invite
 from meshd_protocol.messages.links import ById, Empty

@@ -9,8 +9,9 @@ import click
 
 from meshd import connect
 from meshd.cli.terminal import output
-from meshd.cli.values import EndsAtProgram, complete_peer, full_path, setting
+from meshd.cli.values import EndsAtProgram, complete_peer, full_path
 from meshd_nodes.client.requests import run_arguments
+from meshd_nodes.face.text.values import setting
 from meshd_nodes.home import Home, replace_file
 from meshd_nodes.settings.reader import read_bytes
 from meshd_protocol import methods

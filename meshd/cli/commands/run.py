@@ -9,17 +9,11 @@ from meshd import connect
 from meshd.cli.terminal import output
 from meshd.cli.terminal.follow_run import RunFollower, as_record, failed, is_watched
 from meshd.cli.terminal.keyboard import stdin_kind, window
-from meshd.cli.values import (
-    EndsAtProgram,
-    complete_peer,
-    complete_target,
-    devices_of,
-    duration,
-    setting,
-)
+from meshd.cli.values import EndsAtProgram, complete_peer, complete_target, devices_of
 from meshd_nodes.client.blocking import BlockingRun
 from meshd_nodes.client.requests import LOGIN_SHELL, run_arguments
 from meshd_nodes.client.run import new_id
+from meshd_nodes.face.text.values import duration, setting
 from meshd_protocol.errors import MeshError
 
 

@@ -1,7 +1,6 @@
 """`schedule`: timed commands, questions and monitors."""
 
 import time
-from contextlib import suppress
 from typing import Any
 
 import click
@@ -9,11 +8,12 @@ import click
 from meshd import connect
 from meshd.cli.options import chosen_model, mind_option, model_option
 from meshd.cli.terminal import output
-from meshd.cli.values import complete_conversation, complete_target, duration, setting
+from meshd.cli.values import complete_conversation, complete_target
 from meshd.encoding import as_typed
 from meshd_nodes.client.requests import run_arguments
 from meshd_nodes.client.run import new_id
 from meshd_nodes.face.text.schedules import detail_lines, progress, standing
+from meshd_nodes.face.text.values import duration, local_zone, setting
 from meshd_protocol import methods
 from meshd_protocol.conversation.requests import Mode
 from meshd_protocol.errors import Code, MeshError
@@ -238,14 +238,6 @@ def _next(found: Schedule) -> str:
 
 
 def _local_zone() -> str:
-    from datetime import datetime
-    from zoneinfo import ZoneInfo
-
-    import tzlocal
-
-    with suppress(LookupError, ValueError):
-        name, now = tzlocal.get_localzone_name() or "UTC", datetime.now().astimezone()
-        # tzlocal passes over a TZ such as CET-1, which the clock on the screen obeys.
-        if now.astimezone(ZoneInfo(name)).utcoffset() == now.utcoffset():
-            return name
+    if name := local_zone():
+        return name
     raise MeshError(Code.USAGE, "This device's time zone has no name. Give one: --tz Europe/Berlin")

@@ -1,6 +1,7 @@
 """Missions, candidates, projects, teams and agents in the terminal chat."""
 
 import pytest
+from textual import events
 
 from tests.face.chat.rig import chatting, on_asyncio
 from tests.face.worked import AS_TEXT, furnish
@@ -90,3 +91,10 @@ async def test_a_refused_form_names_its_field_and_outlasts_the_chat(desk):
         await person.sees("desk:site")
         await person.press("ctrl+s")
         await person.sees("Saved b, at desk:site")
+        await person.click("docs")
+        await person.sees("e edit")
+        await person.press("e")
+        await person.sees("Agent 1")
+        for key in ("backspace", "x", "ctrl+s"):  # In one burst, as over a slow link.
+            person.post(events.Key(key, key if len(key) == 1 else None))
+        await person.sees("Saved docx")

@@ -19,7 +19,7 @@ from meshd_nodes.face.chat.form_rows import FieldRow
 from meshd_nodes.face.chat.presses import Modal
 from meshd_nodes.face.chat.storage import OpenConversation
 from meshd_nodes.face.forms.fields import Field, Values
-from meshd_nodes.face.forms.form import Accepted, Draft, Form, Refused, Which
+from meshd_nodes.face.forms.form import RESUMED, Accepted, Draft, Form, Refused, Which
 from meshd_nodes.face.forms.lookup import Listings
 from meshd_nodes.face.forms.table import FORMS, form_of
 from meshd_nodes.face.text.values import local_zone
@@ -170,6 +170,7 @@ class FormScreen(Modal[Accepted]):
             go_to(app, self._chat, self._which.mind, outcome.key)
 
     async def _follow_typing(self) -> None:
+        greeting = RESUMED if self._draft else ""
         failed = True  # What is told is then about the drawing, and goes with the next.
         while True:
             self._due = anyio.Event()
@@ -181,7 +182,7 @@ class FormScreen(Modal[Accepted]):
                 await anyio.sleep(_RETRY)
                 continue
             if failed:
-                self._tell("")
+                self._tell(greeting, "dim")
                 failed = False
             await self._due.wait()
             await anyio.sleep(_PAUSE)

@@ -6,6 +6,7 @@ from typing import Final
 from rich.text import Text
 from textual import events
 from textual.app import ComposeResult
+from textual.binding import Binding
 from textual.containers import Horizontal, Vertical
 from textual.widget import Widget
 from textual.widgets import Button, Input, Select, Static, TextArea
@@ -17,12 +18,28 @@ from meshd_protocol.text import one_line, printable
 _WITHOUT_LABEL: Final = ("button", "heading")
 
 
+async def _edit_in_order(widget: Input | TextArea, event: events.Key) -> None:
+    """Act on Backspace and the like at once. As bindings, they fall behind a burst of typing."""
+    for binding in Binding.make_bindings(
+        (Input if isinstance(widget, Input) else TextArea).BINDINGS
+    ):
+        if binding.key == event.key and await widget.run_action(binding.action):
+            event.prevent_default().stop()
+            return
+
+
 class _Line(Input):
+    async def on_key(self, event: events.Key) -> None:
+        await _edit_in_order(self, event)
+
     def on_paste(self, event: events.Paste) -> None:
         event.text = one_line(" ".join(event.text.splitlines()))
 
 
 class _Lines(TextArea):
+    async def on_key(self, event: events.Key) -> None:
+        await _edit_in_order(self, event)
+
     def on_paste(self, event: events.Paste) -> None:
         event.text = typeable(event.text)
 
@@ -34,7 +51,7 @@ class FieldRow(Horizontal):
     FieldRow, FieldRow > Vertical { height: auto; }
     FieldRow > .label { width: 21; color: $text-muted; }
     FieldRow:focus-within > .label { color: $primary; text-style: bold; }
-    FieldRow TextArea { height: auto; min-height: 2; max-height: 10; }
+    FieldRow TextArea { height: auto; min-height: 2; max-height: 10; padding: 0; }
     FieldRow .heading { text-style: bold; margin-top: 1; }
     FieldRow .problem { color: $text-error; }
     """

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
-from typing import ClassVar, Generic, Literal, TypeVar
+from typing import ClassVar, Final, Generic, Literal, TypeVar
 
 from attrs import Factory, evolve, frozen
 
@@ -15,6 +15,8 @@ from meshd_protocol.methods import Method, Reply, Request
 from meshd_protocol.wire.convert import ShapeError, structure, unstructure
 
 R = TypeVar("R")
+
+RESUMED: Final = "This is your draft from earlier."
 
 
 @frozen
@@ -155,11 +157,10 @@ class Editor(Form, Generic[R]):
         raise NotImplementedError
 
     async def begin(self, given: Values) -> Draft:
-        draft = await super().begin(given)
         if not self.key:
-            return draft
+            return await super().begin(given)
         record = await self.stored()
-        return Draft(draft.id, draft.values | self.values_of(record), _as_json(record))
+        return Draft(new_id(), given | self.values_of(record), _as_json(record))
 
     async def send(self, draft: Draft) -> Accepted:
         before = self._before(draft)

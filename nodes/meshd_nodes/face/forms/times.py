@@ -56,7 +56,7 @@ def values_of(plan: Plan) -> Values:
         values = {"when": "every", "every": interval_text(plan.every)}
     elif daily and daily[3] in dict(_DAYS):
         values |= {"when": "daily", "at": f"{daily[2]:0>2}:{daily[1]:0>2}", "days": daily[3]}
-    return values | {"runs": str(plan.runs or "")}
+    return BLANK | values | {"runs": str(plan.runs or "")}
 
 
 def read(typed: Typed, plan: Plan) -> Plan:

@@ -13,7 +13,7 @@ from attrs import Factory, asdict, frozen
 
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.face.forms.fields import Field, Option, Values
-from meshd_nodes.face.forms.form import Accepted, Draft, Form, Refused, Which
+from meshd_nodes.face.forms.form import RESUMED, Accepted, Draft, Form, Refused, Which
 from meshd_nodes.face.forms.lookup import Listings
 from meshd_nodes.face.forms.table import form_of
 from meshd_nodes.face.web import parts
@@ -71,7 +71,8 @@ def show(screen: Screen, which: Which) -> None:
     )
     said = parts.slot("form-said", subject, "p.verbatim", role="status")
     trouble = parts.slot("form-trouble", subject, "p.problem", role="alert")
-    content = (trouble, form, said) if screen.operator else observer
+    resumed = parts.slot("form-resumed", subject, "p.note", data_text=RESUMED)
+    content = (trouble, resumed, form, said) if screen.operator else observer
     screen.fill("page", parts.sheet(title, back, where, content))
 
 

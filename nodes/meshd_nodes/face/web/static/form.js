@@ -35,6 +35,8 @@ class OpenForm {
   }
 
   async begin() {
+    const note = byId("form-resumed");
+    note.textContent = this.draft ? note.dataset.text : "";
     await this.draw();
     if (open === this && matchMedia("(pointer: fine)").matches) this.controls()[0]?.focus();
   }
