@@ -23,7 +23,7 @@ async def _edit_in_order(widget: Input | TextArea, event: events.Key) -> None:
     for binding in Binding.make_bindings(
         (Input if isinstance(widget, Input) else TextArea).BINDINGS
     ):
-        if binding.key == event.key and await widget.run_action(binding.action):
+        if binding.key == event.key and await widget.app.run_action(binding.action, widget):
             event.prevent_default().stop()
             return
 
