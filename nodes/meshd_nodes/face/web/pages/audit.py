@@ -113,7 +113,7 @@ class _Trails:
         )
         on = ",".join(name for name, up in online.items() if up)
         entries, trails = await calls.read_trails(screen.mesh, on, query) if on else ([], [])
-        offline = Problem(Code.UNREACHABLE, "It is offline.")
+        offline = Problem(Code.UNREACHABLE, "It is offline, so any shown may be out of date.")
         trails += (Trail(name, error=offline) for name, up in online.items() if not up)
         # A Hand that knows no such caller has had no calls from it.
         trails = [t for t in trails if not (t.error and t.error.code == Code.UNKNOWN_PEER)]
@@ -136,6 +136,7 @@ class _Trails:
 
     def _row(self, entry: AuditEntry) -> Content:
         hand = LOCAL if entry.hand == self._own else entry.hand
+        decider = entry.approved_by  # Of a direct call, that is just its caller.
         return calls.row(
             f"entry-{hand}-{entry.number}",
             parts.route("audit", hand=hand, entry=entry.number),
@@ -143,7 +144,7 @@ class _Trails:
             parts.run_badge(entry.state, entry.exit_code),
             f"{caller(entry.peer, entry.origin)} → {entry.hand}",
             parts.moment(entry.created),
-            entry.approved_by and f"decided by {entry.approved_by}",
+            decider and not decider.endswith("(direct)") and f"decided by {decider}",
         )
 
     def _route(self, until: str) -> str:

@@ -125,10 +125,14 @@ async def _show_subject(screen: Screen, run: WhichRun) -> None:
     """This device keeps only the start of a long command, so the Hand is asked for all of it."""
     job = await _job(screen, run)
     screen.fill("run-subject", calls.heading(job.tool, job.summary, None))
-    try:
-        found = await calls.read_trail(screen, run.peer, AuditQuery(LOCAL, search=run.id))
-    except MeshError:
-        return  # The heading says that it is cut, and the log why the Hand does not answer.
+    while True:
+        try:
+            found = await calls.read_trail(screen, run.peer, AuditQuery(LOCAL, search=run.id))
+            break
+        except MeshError as error:  # The heading says that it is cut, and the log shows the cause.
+            if error.code not in (Code.UNREACHABLE, Code.LINK_LOST):
+                return
+        await screen.next_return()
     for entry in found:
         if entry.id == run.id:
             address = parts.route("audit", hand=run.peer, entry=entry.number)
