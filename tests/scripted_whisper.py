@@ -2,7 +2,7 @@
 
 import email
 import json
-from collections import deque
+import threading
 from email.policy import HTTP
 
 from tests.scripted_model import ScriptedModel, Stall, Status, _Handler
@@ -20,7 +20,7 @@ class ScriptedWhisper(ScriptedModel):
     def __init__(self, **options):
         super().__init__(**options)
         self._server.RequestHandlerClass = _Transcriber
-        self.closed = deque()  # The requests that their client gave up.
+        self.closed = threading.Event()  # A client has given up its request.
 
     def install(self, state):
         (state / "transcription.toml").write_text(f"url = {json.dumps(self.url())}\n")
@@ -42,7 +42,7 @@ class _Transcriber(_Handler):
             try:
                 self._stall(reply)
             except ConnectionError:
-                self.model.closed.append(form)
+                self.model.closed.set()
                 raise
             reply = said
         self._send(reply if isinstance(reply, Status) else Status(200, body={"text": f" {reply}"}))

@@ -7,7 +7,6 @@ from meshd_nodes.face.view import ModelAnswer, Said
 from meshd_protocol.conversation.events import read
 from meshd_protocol.errors import MeshError
 from meshd_protocol.workflows.notes import Notebook
-from tests.devices import eventually
 from tests.mind.rig import Mind, Watch
 from tests.mind.workflows.rig import restarted
 from tests.scripted_model import Stall, Status
@@ -79,7 +78,7 @@ def test_a_stop_closes_both_requests_and_a_resume_finds_all(mind, script, whispe
     watch.request("stop")
     assert watch.ended()["state"] == "stopped"
     assert script.requests[0].closed.wait(30)
-    eventually(lambda: whisper.closed)
+    assert whisper.closed.wait(30)
     held = settled(watch, call(watch, "dictate", audio=speech("Late."), hold=True))
     assert (len(held.waiting), len(whisper.requests), len(script.requests)) == (2, 1, 1)
     notebook = settled(watch, call(watch, "resume"))

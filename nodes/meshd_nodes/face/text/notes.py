@@ -1,5 +1,6 @@
 """Notes as Markdown, as a mission's goal, and how they stand."""
 
+import re
 import time
 from typing import Final
 
@@ -26,6 +27,10 @@ def markdown(notebook: Notebook) -> str:
             lines += ["", f"## {day}", ""]
         lines.append(_item(f"**{time.strftime('%H:%M', at)}** {words(note)}"))
     return "\n".join(lines)
+
+
+def file_name(notebook: Notebook) -> str:
+    return "-".join(re.findall(r"\w+", notebook.head.title[:50]) or ["notes"]) + ".md"
 
 
 def goal(notebook: Notebook, ask: str = "") -> str:

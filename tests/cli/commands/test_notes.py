@@ -1,0 +1,68 @@
+"""`meshd notes`, with the Mind on another device."""
+
+import io
+import json
+import wave
+
+import pytest
+
+from meshd_nodes.client.recordings import recordings
+from tests.devices import pair
+from tests.scripted_model import ScriptedModel, Status
+from tests.scripted_whisper import ScriptedWhisper, speech
+
+
+def test_notes_are_typed_dictated_exported_and_made_a_mission(new_device):
+    def notes(*words, **options):
+        return face.cli("notes", *words, "--mind", "desk", **options)
+
+    face, desk = new_device("face"), new_device("desk")
+    pair(face, desk, face="operator")
+    pair(desk, face, access="work", share=[str(face.shared)])
+    with ScriptedModel() as model, ScriptedWhisper(key="sk-heard") as whisper:
+        model.install(desk.state)
+        model.otherwise = "- All of it"
+        notes("start", "Kitchen", check=True)
+        for _ in range(2):
+            notes("add", "last", "--id", "once", input="\ufeffTiles\r\n\nTaps\n", check=True)
+        (face.home / "memo.ogg").write_bytes(speech("Paint it blue."))
+        unheard = notes("dictate", "last", "memo.ogg")
+        assert (unheard.returncode, whisper.requests) == (1, [])
+        assert "meshd notes server" in unheard.stderr
+        assert "is not WAV" in notes("dictate", "last", "-", input="A secret").stderr
+
+        server = ("notes", "server", "--url", whisper.root, "--language", "en")
+        assert "--key-stdin" in desk.cli(*server).stderr
+        desk.cli(*server, "--key-stdin", input="sk-heard\n", check=True)
+        assert "sk-heard" not in (desk.state / "transcription.toml").read_text()
+        whisper.script(Status(503, "Not with sk-heard"))
+        failed = json.loads(notes("resume", "last", "--json").stdout)
+        assert "Not with [key]" in failed["error"]["message"]
+
+        lines = notes("resume", "last", check=True).stdout.splitlines()
+        assert lines[:5] == ["# Kitchen", "", "## Summary", "", "- All of it"]
+        assert [x[12:] for x in lines if x[:4] == "- **"] == ["Tiles", "Taps", "Paint it blue."]
+        form = whisper.requests[-1]
+        assert (form["path"], form["filename"]) == ("/v1/audio/transcriptions", "note.ogg")
+        assert (form["model"], form["language"]) == (b"whisper-1", b"en")
+
+        id = notes("mission", "last", "--on", "face:", "--check", "true", check=True).stdout.strip()
+        (goal,) = desk.request("mission.show", {"conversation": id})["requirements"]
+        assert goal.endswith("- Tiles\n- Taps\n- Paint it blue.")
+
+
+@pytest.mark.parametrize("channels", [1, 2])
+def test_a_long_wav_is_cut_at_its_pauses_and_loses_no_sample(channels):
+    def frames(data):
+        with wave.open(io.BytesIO(data)) as piece:
+            return piece.readframes(piece.getnframes())
+
+    second = 1000 * channels
+    samples = (b"\x00\x10" * round(23.8 * second) + b"\0\0" * (second // 5)) * 3
+    with wave.open(file := io.BytesIO(), "wb") as whole:
+        whole.setparams((channels, 2, 1000, 0, "NONE", ""))
+        whole.writeframes(samples)
+    file.seek(0)
+    pieces = [*map(frames, recordings(file))]
+    assert [len(each) / 2 / second for each in pieces] == [24, 24, 24]
+    assert b"".join(pieces) == samples
