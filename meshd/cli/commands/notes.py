@@ -22,7 +22,7 @@ from meshd_nodes.client.run import new_id
 from meshd_nodes.face.text import notes as text_of
 from meshd_protocol import methods
 from meshd_protocol.conversation.events import Current
-from meshd_protocol.conversation.requests import ByConversation, Create, Send, StopTurn, Subscribe
+from meshd_protocol.conversation.requests import ByConversation, Create, Drop, Send, StopTurn, Subscribe
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.wire.convert import ShapeError, unstructure
 from meshd_protocol.workflows.notes import CatchUp, Dictate, Notebook
@@ -139,6 +139,17 @@ def resume(conversation: str, mind: str) -> int:
     return int(bool(notebook.waiting or notebook.problem))
 
 
+@notes.command()
+@workflows.id_argument
+@click.argument("note")
+@mind_option
+@output.json_option
+def discard(conversation: str, note: str, mind: str) -> None:
+    """Give up a recording that cannot be transcribed. `show` names it."""
+    left = workflows.send(methods.NOTES_DISCARD, Drop(conversation, note), mind)
+    output.show(unstructure(left), "The recording is deleted.")
+
+
 @notes.command("list")
 @click.option("-n", "--limit", type=click.IntRange(1, 999), default=50, help="How many.")
 @mind_option
@@ -158,8 +169,6 @@ def list_notes(limit: int, mind: str) -> None:
 def _as_mission(context: click.Context, /, conversation: str, **given: Any) -> int:
     with connect() as mesh:
         notebook = _read(mesh, _find(mesh, conversation, given["mind"]), given["mind"])
-    if complaint := text_of.unfit_for_mission(notebook):
-        raise MeshError(Code.CONFLICT, complaint)
     goal = text_of.goal(notebook, " ".join(given.pop("text")))
     return int(context.invoke(start_mission, text=(goal,), **given))
 
@@ -225,7 +234,13 @@ def _show(notebook: Notebook, mind: str) -> None:
 
 
 def _tell_backlog(notebook: Notebook, mind: str) -> None:
-    if (left := text_of.backlog(notebook)) and not output.as_json:
-        why = f"\n{notebook.problem.message}" if notebook.problem else ""
-        again = f"\nTo go on: meshd notes resume {notebook.head.id}{mind_flag(mind)}"
-        output.tell(left + why + ("" if notebook.head.in_turn else again))
+    if output.as_json or not (left := text_of.backlog(notebook)):
+        return
+    lines, id, flag = [left], notebook.head.id, mind_flag(mind)
+    if notebook.problem:
+        lines.append(notebook.problem.message)
+    if not notebook.head.in_turn:
+        lines.append(f"To go on: meshd notes resume {id}{flag}")
+    if failed := next((note for note in notebook.waiting.values() if note.error), None):
+        lines.append(f"To give it up: meshd notes discard {id} {output.as_word(failed.id)}{flag}")
+    output.tell("\n".join(lines))

@@ -119,7 +119,8 @@ class Notebook:
     def problem(self) -> Problem | None:
         """What holds up the recordings that wait, or else the summary."""
         errors = (note.error for note in self.waiting.values() if note.error)
-        return next(errors, None if self.head.in_turn else self._failure)
+        is_held_up = not self.head.in_turn and (self.waiting or not self.is_summarised)
+        return next(errors, self._failure if is_held_up else None)
 
     def add(self, event: Event) -> Note | None:
         """Take in the next event. Returns the note that it has added or changed."""
@@ -138,7 +139,7 @@ class Notebook:
                 note = Note(id, event.at, event.text)
             case Transcribed():
                 note = Note(id, self.notes.get(id, event).at, event.text, dictated=True)
-            case Untranscribed() if id in self.notes:
+            case Untranscribed() if id in self.waiting:
                 note = evolve(self.notes[id], error=event.error)
             case events.Dropped() if id in self.notes and not self.notes[id].dictated:
                 note = evolve(self.notes[id], text="")

@@ -103,6 +103,11 @@ def test_failures_lose_nothing_and_a_refused_recording_holds_up_no_other(mind, s
     notebook = settled(watch, call(watch, "resume"))
     assert (texts(notebook), notebook.problem) == (["One.", "Two.", "Three."], None)
     assert "One." in script.requests[-1].said[0]
+    whisper.script(Status(500))
+    settled(watch, call(watch, "dictate", id=(noise := new_id()), audio=speech("Noise.")))
+    call(watch, "discard", id=noise)
+    notebook = settled(watch, call(watch, "resume"))
+    assert (texts(notebook)[3:], notebook.problem, len(whisper.requests)) == ([""], None, 5)
 
 
 def test_dictation_outlasts_a_crash_with_nothing_set_and_is_found_and_erased(new_device):
@@ -116,7 +121,10 @@ def test_dictation_outlasts_a_crash_with_nothing_set_and_is_found_and_erased(new
         assert "meshd notes server" in notebook.problem.message
         whisper.install(desk.state)
         whisper.script(stall := Stall())
+        (desk.state / "model.toml").write_text("Not even TOML")
         watch.say("Typed.")
+        with pytest.raises(MeshError, match="no conversation 'last'"):
+            mind.ask("A question is no note.", conversation="last")
         assert stall.reached.wait(30)
         watch = restarted(desk, watch)
         assert call(watch, "dictate", **spoken) == saved

@@ -5,6 +5,7 @@ import time
 from typing import Final
 
 from meshd_protocol.conversation.requests import TurnState
+from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.workflows.notes import Note, Notebook
 
 _LONGEST_GOAL: Final = 32 * 1024  # Characters. With more, the summary stands for the notes.
@@ -12,7 +13,7 @@ _ASK: Final = "Do what these notes ask for."
 
 
 def words(note: Note) -> str:
-    return "(dictated, and not yet transcribed)" if note.waits else note.text
+    return "(not yet transcribed)" if note.waits else note.text
 
 
 def markdown(notebook: Notebook) -> str:
@@ -35,19 +36,15 @@ def file_name(notebook: Notebook) -> str:
 
 def goal(notebook: Notebook, ask: str = "") -> str:
     """What a mission is told: the notes word for word, or if they are long, their summary."""
+    if notebook.waiting:
+        lack = "Some dictation is not yet transcribed, so the mission would lack it."
+        raise MeshError(Code.CONFLICT, f"{lack} Wait, resume the notes, or discard it.")
     notes = "\n".join(_item(note.text) for note in notebook.notes.values() if note.text)
+    if not notes:
+        raise MeshError(Code.CONFLICT, "There are no notes yet to make a mission of.")
     if len(notes) > _LONGEST_GOAL and notebook.is_summarised:
         notes = notebook.summary
     return f"{ask or _ASK} ({notebook.head.title})\n\n{notes}"
-
-
-def unfit_for_mission(notebook: Notebook) -> str:
-    """Why no mission can be made of them now, or "" if one can."""
-    if notebook.waiting:
-        return (
-            "Some dictation is not yet transcribed, and a mission would lack it. Wait, or resume."
-        )
-    return "" if any(note.text for note in notebook.notes.values()) else "There are no notes yet."
 
 
 def backlog(notebook: Notebook) -> str:

@@ -54,7 +54,7 @@ class NotebookFollower:
                     screen.fill("notes", self._notes())
                     is_current = True
                 elif is_current and note and note.id not in self._left_out:
-                    screen.put("notes", _entry_id(note), partial(_entry, note))
+                    screen.put("notes", _entry_id(note), partial(self._entry, note))
                 if is_current:
                     screen.fill("notes-head", self._head)
                     screen.fill("summary", self._summary)
@@ -67,7 +67,15 @@ class NotebookFollower:
         label = f"Show earlier ({len(self._left_out):,} more)"
         earlier = h("a.button.earlier", label, href=parts.route("notes", **wider), id="earlier")
         hint = parts.empty("Type a note, or press the microphone", "Each is stored at once.")
-        return (earlier if self._left_out else hint), [*map(_entry, notes[-self._shown :])]
+        return (earlier if self._left_out else hint), [*map(self._entry, notes[-self._shown :])]
+
+    def _entry(self, note: Note) -> Content:
+        words, sure = text_of.words(note), "Delete this recording? Its words are then lost."
+        discard = bool(note.error and self._screen.operator) and parts.asking_button(
+            "Discard", sure, "notes.discard", "quiet", **self._to, note=note.id
+        )
+        text = h("p.note" if note.waits else "p", plain(words), discard)
+        return h("article.jotted", parts.moment(note.at), text, id=_entry_id(note), hidden=not words)
 
     def _head(self) -> Content:
         title, operator = self._notebook.head.title, self._screen.operator
@@ -99,8 +107,3 @@ class NotebookFollower:
 
 def _entry_id(note: Note) -> str:
     return f"note-{note.id.encode().hex()}"
-
-
-def _entry(note: Note) -> Content:
-    text = h("p.note" if note.waits else "p", plain(words := text_of.words(note)))
-    return h("article.jotted", parts.moment(note.at), text, id=_entry_id(note), hidden=not words)

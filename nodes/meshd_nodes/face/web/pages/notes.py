@@ -15,7 +15,7 @@ from meshd_nodes.client.endpoint import open_socket
 from meshd_nodes.client.run import new_id
 from meshd_nodes.face.notes import read_notes
 from meshd_nodes.face.text import notes as text_of
-from meshd_nodes.face.web import parts
+from meshd_nodes.face.web import forms, parts
 from meshd_nodes.face.web.downloads import Attachment, admit
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.page import ActionResult, Page
@@ -24,7 +24,7 @@ from meshd_nodes.face.web.pages.notebook import NotebookFollower
 from meshd_nodes.face.web.paging import Pager
 from meshd_nodes.face.web.screen import Screen, WebSite
 from meshd_protocol import methods
-from meshd_protocol.conversation.requests import Create, Summary
+from meshd_protocol.conversation.requests import Create, Drop, Summary
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import well_formed
 from meshd_protocol.wire.convert import require
@@ -137,11 +137,21 @@ async def dictate(_: WebSite, mesh: AsyncMesh, request: Piece) -> ActionResult:
 class OrderForm:
     mind: str
     conversation: str
+    note: str = ""
     once: str = Factory(new_id)
 
 
 async def resume(_: WebSite, mesh: AsyncMesh, request: OrderForm) -> None:
     await mesh.send(methods.NOTES_RESUME, CatchUp(request.once, request.conversation), request.mind)
+
+
+async def discard(_: WebSite, mesh: AsyncMesh, request: OrderForm) -> None:
+    await mesh.send(methods.NOTES_DISCARD, Drop(request.conversation, request.note), request.mind)
+
+
+async def mission(_: WebSite, mesh: AsyncMesh, request: OrderForm) -> ActionResult:
+    goal = text_of.goal(await read_notes(mesh, request.mind, request.conversation))
+    return forms.opened("mission", request.mind, request.conversation, text=goal)
 
 
 async def export(site: WebSite, cookie: str, query: QueryParams) -> Response:
@@ -157,4 +167,4 @@ async def export(site: WebSite, cookie: str, query: QueryParams) -> Response:
     return Attachment(text_of.file_name(notebook), content())
 
 
-PAGE: Final = Page("Notes", _MICROPHONE, show, [start, dictate, resume])
+PAGE: Final = Page("Notes", _MICROPHONE, show, [start, dictate, resume, discard, mission])

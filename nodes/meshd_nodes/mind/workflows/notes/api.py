@@ -18,12 +18,13 @@ from meshd_protocol.conversation.requests import (
     ByConversation,
     Conversations,
     Create,
+    Drop,
     Saved,
     Send,
     Summary,
 )
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.workflows.notes import CatchUp, Dictate, Dictated
+from meshd_protocol.workflows.notes import CatchUp, Dictate, Dictated, Transcribed
 from meshd_protocol.workflows.specs import Latest, ListWork, SpecSet, WorkflowSpec
 
 
@@ -42,6 +43,7 @@ class NotesApi:
         dispatcher.serve(methods.NOTES_START, self.start)
         dispatcher.serve(methods.NOTES_DICTATE, self.dictate)
         dispatcher.serve(methods.NOTES_RESUME, self.resume)
+        dispatcher.serve(methods.NOTES_DISCARD, self.discard)
         dispatcher.serve(methods.NOTES_FIND, self.find)
         dispatcher.serve(methods.NOTES_LIST, self.list)
 
@@ -77,6 +79,15 @@ class NotesApi:
         Recordings(self._store, conversation).bring_back()
         send = Send(request.id, "[resume]", conversation)
         return await self._intake.accept(send, channel, before=[Resumed(message=request.id)])
+
+    async def discard(self, request: Drop, _: ServerChannel) -> Summary:
+        """Give a recording up, as if nothing had been said in it."""
+        conversation = self._specs.find(request.conversation, "notes")
+        if not Recordings(self._store, conversation.id).has(request.id):
+            raise MeshError(Code.NOT_FOUND, f"No recording '{request.id:.130}' waits in those notes.")
+        conversation.append(Transcribed(message=request.id, text=""))
+        await self._store.database.synced()
+        return conversation.head.summary()
 
     async def find(self, request: ByConversation, _: ServerChannel) -> Summary:
         return self._specs.find(request.conversation, "notes").head.summary()

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from meshd_nodes.mind.log.store import Store
+from meshd_protocol.text import well_formed
 
 
 class Recording(NamedTuple):
@@ -21,6 +22,10 @@ class Recordings:
         """Store one, ahead of its input. A repeat replaces it."""
         sql = "REPLACE INTO recordings (conversation, id, data) VALUES (?, ?, ?)"
         self._database.write(sql, self._conversation, id, audio)
+
+    def has(self, id: str) -> bool:
+        sql = "SELECT 1 FROM recordings WHERE conversation = ? AND id = ?"
+        return bool(self._database.read(sql, self._conversation, well_formed(id)))
 
     def oldest(self) -> Recording | None:
         """The first that is not set aside. One whose input a crash prevented does not count."""

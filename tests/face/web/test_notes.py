@@ -1,0 +1,70 @@
+"""Typing and dictating notes on a phone, with Chromium's own microphone, which beeps."""
+
+import io
+import wave
+from contextlib import closing
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.browsers import Web, chromium, new_context
+from tests.scripted_model import ScriptedModel, Stall
+from tests.scripted_whisper import ScriptedWhisper
+
+pytestmark = pytest.mark.needs("chromium")
+expect.set_options(timeout=45_000)
+MICROPHONE = ("--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream")
+
+
+def test_dictation_outlasts_a_cut_link_a_reload_and_a_stop(new_device):
+    desk = new_device("desk")
+    with (
+        ScriptedModel() as model,
+        ScriptedWhisper() as whisper,
+        closing(Web(desk)) as web,
+        chromium(*MICROPHONE) as browser,
+    ):
+        model.install(desk.state)
+        whisper.install(desk.state)
+        model.otherwise = "Summed <b>up</b>"
+        page = web.enter(new_context(browser, viewport={"width": 390, "height": 844}))
+        page.set_default_timeout(45_000)
+        notes, microphone = page.locator(".jotted p"), page.get_by_role("button", name="Dictate")
+        page.goto(f"{web.url}#/notes")
+        page.get_by_label("Title").fill("Kitchen")
+        page.keyboard.press("Enter")
+        page.get_by_label("Note", exact=True).fill("<i>Tiles</i>")
+        page.keyboard.press("Enter")
+        expect(page.locator("#summary")).to_contain_text("Summed <b>up</b>")
+
+        whisper.script(hearing := Stall())
+        page.route("**/upload/*", lambda route: route.abort())
+        microphone.click()
+        expect(page.locator("#dictation")).to_contain_text("waits in this browser")
+        page.reload()
+        expect(page.locator("#dictation")).to_contain_text("waits in this browser")
+        page.unroute("**/upload/*")
+        expect(page.locator("#backlog")).to_contain_text("Transcribing")
+        expect(page.locator("#dictation")).to_be_empty()
+        with wave.open(io.BytesIO(hearing.reached.wait(30) and whisper.requests[0]["file"])) as wav:
+            assert (wav.getnchannels(), wav.getframerate()) == (1, 16000)
+            assert wav.getnframes() > 16000
+
+        microphone.click()
+        expect(page.locator(".recording")).to_contain_text("0:0")
+        page.get_by_role("button", name="Stop").click()
+        expect(microphone).to_have_attribute("aria-pressed", "false")
+        page.wait_for_function("() => !Object.keys(localStorage).join().includes('dictated')")
+        page.get_by_role("button", name="Resume").wait_for()
+        assert whisper.closed.wait(30)
+        assert len(whisper.requests) == 1
+        page.get_by_role("button", name="Resume").click()
+        expect(page.locator("#backlog")).to_have_text("")
+        assert notes.all_inner_texts() == ["<i>Tiles</i>", *["Heard."] * (len(whisper.requests) - 1)]
+
+        with page.expect_download() as saved:
+            page.get_by_role("link", name="Export").click()
+        assert saved.value.suggested_filename == "Kitchen.md"
+        assert saved.value.path().read_text() == desk.cli("notes", "show", "last").stdout
+        page.get_by_role("button", name="Mission").click()
+        assert "- <i>Tiles</i>\n- Heard." in page.get_by_label("Goal").input_value()
