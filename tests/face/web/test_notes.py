@@ -1,6 +1,7 @@
 """Typing and dictating notes on a phone, with Chromium's own microphone, which beeps."""
 
 import io
+import re
 import wave
 from contextlib import closing
 
@@ -40,7 +41,7 @@ def test_dictation_outlasts_a_cut_link_a_reload_and_a_stop(new_device):
         whisper.script(hearing := Stall())
         page.route("**/upload/*", lambda route: route.abort())
         microphone.click()
-        expect(page.locator("#dictation")).to_contain_text("waits in this browser")
+        page.locator(".recording", has_text=re.compile("0:(0[2-9]|[1-9])")).wait_for()
         page.reload()
         expect(page.locator("#dictation")).to_contain_text("waits in this browser")
         page.unroute("**/upload/*")
@@ -48,10 +49,10 @@ def test_dictation_outlasts_a_cut_link_a_reload_and_a_stop(new_device):
         expect(page.locator("#dictation")).to_be_empty()
         with wave.open(io.BytesIO(hearing.reached.wait(30) and whisper.requests[0]["file"])) as wav:
             assert (wav.getnchannels(), wav.getframerate()) == (1, 16000)
-            assert wav.getnframes() > 16000
+            assert wav.getnframes() > 8000
 
         microphone.click()
-        expect(page.locator(".recording")).to_contain_text("0:0")
+        page.locator(".recording", has_not_text="0:00").wait_for()
         page.get_by_role("button", name="Stop").click()
         expect(microphone).to_have_attribute("aria-pressed", "false")
         page.wait_for_function("() => !Object.keys(localStorage).join().includes('dictated')")

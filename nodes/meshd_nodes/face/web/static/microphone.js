@@ -27,6 +27,7 @@ async function start() {
   isStarting = true;
   try {
     const stream = await navigator.mediaDevices.getUserMedia({ audio: true });
+    context.resume();
     const analyser = new AnalyserNode(context, { fftSize: 4096 });
     context.createMediaStreamSource(stream).connect(analyser);
     stream.getTracks()[0].onended = () => end("The microphone has gone. What it heard is kept.");
