@@ -349,6 +349,7 @@ AGENT_ASK = Method("agent.ask", AskAgent, Saved, OPERATOR, forwarded=True)
 NOTES_START = Method("notes.start", Create, Summary, OPERATOR, forwarded=True)
 NOTES_DICTATE = Method("notes.dictate", Dictate, Saved, OPERATOR, forwarded=True)
 NOTES_RESUME = Method("notes.resume", CatchUp, Saved, OPERATOR, forwarded=True)
+NOTES_DISCARD = Method("notes.discard", Drop, Summary, OPERATOR, forwarded=True)
 NOTES_FIND = Method("notes.find", ByConversation, Summary, OBSERVER, forwarded=True)
 NOTES_LIST = Method("notes.list", Latest, Conversations, OBSERVER, forwarded=True)
 

@@ -22,7 +22,14 @@ from meshd_nodes.client.run import new_id
 from meshd_nodes.face.text import notes as text_of
 from meshd_protocol import methods
 from meshd_protocol.conversation.events import Current
-from meshd_protocol.conversation.requests import ByConversation, Create, Drop, Send, StopTurn, Subscribe
+from meshd_protocol.conversation.requests import (
+    ByConversation,
+    Create,
+    Drop,
+    Send,
+    StopTurn,
+    Subscribe,
+)
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.wire.convert import ShapeError, unstructure
 from meshd_protocol.workflows.notes import CatchUp, Dictate, Notebook
@@ -223,7 +230,8 @@ def _read(
 
 def _show(notebook: Notebook, mind: str) -> None:
     facts = {
-        **unstructure(notebook.head.summary()),
+        **{name: getattr(notebook.head, name) for name in ("id", "title", "state", "updated")},
+        "spent": unstructure(notebook.head.spent),
         "summary": notebook.summary,
         "summarised": notebook.is_summarised,
         "error": unstructure(notebook.problem),

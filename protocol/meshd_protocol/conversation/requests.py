@@ -131,6 +131,7 @@ class Summary:
     questions: int
     spent: Tokens
     asks: bool = False  # The model's question to the person is open.
+    notes: bool = False  # It holds live notes.
 
 
 @frozen

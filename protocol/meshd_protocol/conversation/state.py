@@ -16,6 +16,7 @@ from meshd_protocol.conversation.requests import (
     Tokens,
     TurnState,
 )
+from meshd_protocol.workflows.specs import SpecSet
 
 _TITLE_LENGTH: Final = 80
 _UNDELIVERED: Final = 128  # The latest only, since each checkpoint holds them.
@@ -59,6 +60,7 @@ class Head:
     model: str = ""  # The last one that was chosen. Until then, input gets the Mind's default.
     tasks: Tasks = Factory(Tasks)
     inquiry: Inquiry | None = None  # While it is open.
+    notes: bool = False  # Each input is a live note.
 
     @property
     def in_turn(self) -> bool:
@@ -71,7 +73,8 @@ class Head:
 
     def summary(self) -> Summary:
         facts = (self.id, self.title, self.state, self.mode, self.created, self.updated)
-        return Summary(*facts, len(self.queue), len(self.questions), self.spent, bool(self.inquiry))
+        counts = (len(self.queue), len(self.questions), self.spent)
+        return Summary(*facts, *counts, bool(self.inquiry), self.notes)
 
 
 @frozen(kw_only=True)
@@ -103,6 +106,8 @@ def _changes(head: Head, event: Event) -> dict[str, Any]:
         case events.Created(mode=mode, title=title, root=root):
             origin = {"id": event.conversation, "creator": event.sender, "created": event.at}
             return {**origin, "mode": mode, "title": title, "root": root}
+        case SpecSet():
+            return {"notes": event.brief.kind == "notes"}
         case events.ModeSet():
             return {"mode": event.mode}
         case events.TitleSet():

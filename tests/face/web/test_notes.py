@@ -61,7 +61,10 @@ def test_dictation_outlasts_a_cut_link_a_reload_and_a_stop(new_device):
         assert len(whisper.requests) == 1
         page.get_by_role("button", name="Resume").click()
         expect(page.locator("#backlog")).to_have_text("")
-        assert notes.all_inner_texts() == ["<i>Tiles</i>", *["Heard."] * (len(whisper.requests) - 1)]
+        assert notes.all_inner_texts() == [
+            "<i>Tiles</i>",
+            *["Heard."] * (len(whisper.requests) - 1),
+        ]
 
         with page.expect_download() as saved:
             page.get_by_role("link", name="Export").click()

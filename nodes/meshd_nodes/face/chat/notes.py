@@ -63,7 +63,9 @@ class NotesList(Modal[None]):
     async def _load(self) -> None:
         try:
             query = Latest(self._window.limit)
-            found = (await self._chat.mesh().send(methods.NOTES_LIST, query, self._mind)).conversations
+            found = (
+                await self._chat.mesh().send(methods.NOTES_LIST, query, self._mind)
+            ).conversations
         except MeshError as error:
             return self._show([failure_row("notes", error)])
         shown = found[: self._window.shown]
@@ -78,7 +80,9 @@ class NotesList(Modal[None]):
 
     async def _begin(self) -> None:
         try:
-            begun = await self._chat.mesh().send(methods.NOTES_START, Create(self._once), self._mind)
+            begun = await self._chat.mesh().send(
+                methods.NOTES_START, Create(self._once), self._mind
+            )
         except MeshError as error:
             return self._show([failure_row("notes", error)])
         return self._go(begun.id)

@@ -177,7 +177,8 @@ class Store:
     def last(self) -> list[str]:
         """The conversation that a person last wrote in, as a list of at most one id."""
         rows = self.database.read(f"SELECT conversation FROM last WHERE conversation {KEPT}")
-        return [rows[0][0]] if rows else self.recent(1)
+        ids = [rows[0][0]] if rows else self.recent(_PAGE)
+        return next(([id] for id in ids if not self.checkpoint(id).notes), [])
 
     def set_last(self, conversation: str) -> None:
         self.database.write("REPLACE INTO last VALUES (1, ?)", conversation)

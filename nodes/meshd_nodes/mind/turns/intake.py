@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Final
 
 from attrs import evolve
@@ -149,7 +150,10 @@ class Intake:
         """Store new input. All that can refuse it comes before anything is stored."""
         settings = self._settings()
         label = request.model or (conversation.head.model if conversation else "")
-        model = self._model(label, optional=not (needs_model or label))
+        workflow = self._workflow(conversation, before)
+        converses, model = not workflow or workflow.converses, None
+        with suppress(*() if converses or compact or request.model else (MeshError,)):
+            model = self._model(label, optional=not (needs_model or label))
         sender, text = channel.caller.device, well_formed(request.text)
         self._check_limits(text, conversation)
         self._check_names(settings)
@@ -183,8 +187,7 @@ class Intake:
         )
         created = events.Created(mode=mode, sender=sender)
         conversation = conversation or self._conversations.create(request.id, created)
-        workflow = self._workflow(conversation, before)
-        if not request.scheduled and (not workflow or workflow.converses):
+        if converses and not request.scheduled:
             self._store.set_last(conversation.id)
         images = keep_images(self._store, conversation.id, request.id, attachments.pictures)
         for event in before:

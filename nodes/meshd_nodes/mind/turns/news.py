@@ -20,10 +20,10 @@ _ENDINGS: Final = {
 def tell_of_end(attention: Attention, store: Store, conversation: Conversation) -> None:
     """Tell of the open question, or of the mission or long turn, that has just ended a turn.
 
-    Not of a subtask, and not of a stop: whoever stopped it knows.
+    Not of a subtask, not of notes, and not of a stop: whoever stopped it knows.
     """
     head = conversation.head
-    if head.root or head.state not in _ENDINGS:
+    if head.root or head.notes or head.state not in _ENDINGS:
         return
     how, card = _ENDINGS[head.state], {"id": head.id}
     if inquiry := head.inquiry:
@@ -36,7 +36,5 @@ def tell_of_end(attention: Attention, store: Store, conversation: Conversation) 
     elif (spec := store.spec(head.id)) and spec.kind == "mission":
         if not head.ready:  # Or it goes on with that input.
             attention.tell(Notice(f"A mission {how}", head.title, "work", {"mission": head.id}))
-    elif spec and spec.kind == "notes":
-        return  # Their turns last as long as the person goes on.
     elif (asked := store.input(head.turn)) and time.time() - asked[0].at >= _LONG_SECONDS:
         attention.tell(Notice(f"A long turn {how}", head.title, "chat", card))

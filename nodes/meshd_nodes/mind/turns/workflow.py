@@ -31,7 +31,8 @@ class Workflow:
     # Whether `run` keeps nothing outside the log before and between its calls of `converse`, so
     # that after a restart it can begin again. If not, a restart waits for its turn.
     resumable: bool = False
-    # If not, its input is no question: `last` never means it, and no model sees its history.
+    # If not, its input is no question: no fault of the model's settings refuses it, `last` never
+    # means its conversation, and no model sees that conversation's history.
     converses: bool = True
 
 

@@ -75,7 +75,9 @@ class NotebookFollower:
             "Discard", sure, "notes.discard", "quiet", **self._to, note=note.id
         )
         text = h("p.note" if note.waits else "p", plain(words), discard)
-        return h("article.jotted", parts.moment(note.at), text, id=_entry_id(note), hidden=not words)
+        return h(
+            "article.jotted", parts.moment(note.at), text, id=_entry_id(note), hidden=not words
+        )
 
     def _head(self) -> Content:
         title, operator = self._notebook.head.title, self._screen.operator
@@ -101,7 +103,9 @@ class NotebookFollower:
             label = "Try again" if notebook.problem else "Resume"
             control = parts.button(label, "notes.resume", **self._to)
         left = text_of.backlog(notebook)
-        row = h("div.backlog", h("span.note", left), bool(left) and self._screen.operator and control)
+        row = h(
+            "div.backlog", h("span.note", left), bool(left) and self._screen.operator and control
+        )
         return parts.problem(notebook.problem), row
 
 

@@ -32,7 +32,9 @@ from meshd_protocol.workflows.notes import CatchUp, Dictate
 from meshd_protocol.workflows.specs import Latest
 
 _SEND_TIMEOUT: Final = 60.0
-_MICROPHONE: Final = "M12 3a3 3 0 0 1 3 3v5a3 3 0 0 1-6 0V6a3 3 0 0 1 3-3zM6 11a6 6 0 0 0 12 0M12 17v4"
+_MICROPHONE: Final = (
+    "M12 3a3 3 0 0 1 3 3v5a3 3 0 0 1-6 0V6a3 3 0 0 1 3-3zM6 11a6 6 0 0 0 12 0M12 17v4"
+)
 
 
 @frozen
@@ -65,7 +67,9 @@ def show(screen: Screen, request: WhichNotes) -> None:
 def _starter(screen: Screen, mind: str) -> Content:
     title = h("input", name="title", placeholder="Title (optional)", aria_label="Title")
     start = parts.doing("notes.start", mind=mind)
-    return screen.operator and h("form.filters.task", title, h("button.primary", "New notes"), **start)
+    return screen.operator and h(
+        "form.filters.task", title, h("button.primary", "New notes"), **start
+    )
 
 
 async def _listing(screen: Screen, pager: Pager, mind: str) -> Content:

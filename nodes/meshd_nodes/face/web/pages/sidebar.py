@@ -121,7 +121,9 @@ class Sidebar:
                 each.queued > 0 and f"{each.queued} queued",
             ),
             id=f"conversation-{mind}-{each.id}",
-            href=route("chat", mind=mind, id=each.id, **lengths(self.screen)),
+            href=route(
+                "notes" if each.notes else "chat", mind=mind, id=each.id, **lengths(self.screen)
+            ),
             aria_current=(mind, each.id) == (self.mind, self.id) and "true",
         )
 

@@ -84,7 +84,9 @@ class NotesApi:
         """Give a recording up, as if nothing had been said in it."""
         conversation = self._specs.find(request.conversation, "notes")
         if not Recordings(self._store, conversation.id).has(request.id):
-            raise MeshError(Code.NOT_FOUND, f"No recording '{request.id:.130}' waits in those notes.")
+            raise MeshError(
+                Code.NOT_FOUND, f"No recording '{request.id:.130}' waits in those notes."
+            )
         conversation.append(Transcribed(message=request.id, text=""))
         await self._store.database.synced()
         return conversation.head.summary()
