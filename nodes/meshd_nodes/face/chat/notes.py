@@ -1,4 +1,4 @@
-"""The dialogues for the open Mind's notes. Open ones take what is typed as any conversation does."""
+"""The dialogues for the open Mind's notes. Open ones take what is typed, as conversations do."""
 
 from functools import partial
 from itertools import count
