@@ -11,12 +11,14 @@ from playwright.sync_api import sync_playwright
 
 
 @contextmanager
-def chromium():
+def chromium(*flags):
     # It can look up no name, so nothing that it does leaves loopback.
     confined = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
     with sync_playwright() as playwright:
         launch = playwright.chromium.launch
-        with closing(launch(executable_path=shutil.which("chromium"), args=[confined])) as browser:
+        with closing(
+            launch(executable_path=shutil.which("chromium"), args=[confined, *flags])
+        ) as browser:
             yield browser
 
 

@@ -24,6 +24,7 @@ GROUPS = (
     "search",
     "floors",
     "mind",
+    "notes",
     "web",
     "notifications",
     "resilience",

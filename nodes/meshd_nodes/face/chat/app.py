@@ -10,6 +10,7 @@ from textual.screen import Screen
 
 from meshd_nodes.face.chat.chat import Chat
 from meshd_nodes.face.chat.life_cycle import TitleForm, deletion_sheet
+from meshd_nodes.face.chat.notes import NotesList
 from meshd_nodes.face.chat.presses import GuardedApp
 from meshd_nodes.face.chat.screen import ChatScreen
 from meshd_nodes.face.chat.workflows import WorkList
@@ -54,6 +55,8 @@ class ChatApp(GuardedApp):
         yield SystemCommand("Resume", "Run the input that a stop has held", chat.resume)
         about = "Missions, candidates, projects, teams and agents"
         yield SystemCommand("Long work", about, lambda: self.push_screen(WorkList(chat)))
+        about = "Take notes with a running summary, or review some"
+        yield SystemCommand("Notes", about, lambda: self.push_screen(NotesList(chat)))
         if chat.place.conversation:
             yield SystemCommand("Rename", "Give this conversation another title", self._rename)
             yield SystemCommand("Delete", "Erase this conversation", self._delete)

@@ -24,6 +24,8 @@ def title(chat: Chat) -> Text:
 
 
 def greeting(chat: Chat) -> Text:
+    if chat.view.head.notes and not chat.view.head.turn:
+        return Text("\nEach line that you send is a note. A summary follows them.", "dim")
     if chat.place.conversation or chat.unsent:
         return Text()
     return Text.assemble(

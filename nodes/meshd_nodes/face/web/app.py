@@ -18,7 +18,7 @@ from meshd_nodes.face.web.assets import asset_routes
 from meshd_nodes.face.web.downloads import download, show_image
 from meshd_nodes.face.web.guard import Guard
 from meshd_nodes.face.web.page import Action, ActionResult, request_of
-from meshd_nodes.face.web.pages import ACTIONS
+from meshd_nodes.face.web.pages import ACTIONS, notes
 from meshd_nodes.face.web.passes import BROWSER_SECONDS, Pass
 from meshd_nodes.face.web.screen import Location, WebSite
 from meshd_nodes.face.web.stream import Stream
@@ -93,6 +93,10 @@ class _Routes:
         cookie = request.cookies.get(self._cookie(request), "")
         return await run_log.download(self._site, cookie, request.query_params)
 
+    async def notes(self, request: Request) -> Response:
+        cookie = request.cookies.get(self._cookie(request), "")
+        return await notes.export(self._site, cookie, request.query_params)
+
     async def image(self, request: Request) -> Response:
         cookie = request.cookies.get(self._cookie(request), "")
         return await show_image(self._site, cookie, request.query_params)
@@ -155,6 +159,7 @@ def application(site: WebSite, hosts: frozenset[str]) -> ASGIApp:
         Route("/upload/{action}", routes.upload, methods=["POST"]),
         Route("/artifact", routes.artifact),
         Route("/log", routes.log),
+        Route("/notes", routes.notes),
         Route("/image", routes.image),
         *asset_routes(),
     ]

@@ -37,7 +37,7 @@ function loadDraft() {
   [loaded, justBegun] = [{ box, key, place }, false];
   showFiles();
   setText(carried || (localStorage.getItem(key) ?? ""));
-  if (hasKeyboard.matches && !byId("find").matches(":focus")) box.focus();
+  if (hasKeyboard.matches && !byId("find")?.matches(":focus")) box.focus();
   flush();
 }
 

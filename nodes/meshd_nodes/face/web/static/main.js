@@ -5,6 +5,7 @@ import "./actions.js";
 import "./composer.js";
 import "./filters.js";
 import "./keys.js";
+import "./microphone.js";
 import "./place.js";
 import "./presses.js";
 import { keepLink, keptLink, offerEntry, shutOut } from "./door.js";
