@@ -23,7 +23,7 @@ export function forget(file) {
 }
 
 export function showFiles() {
-  if (!byId("composer")) return;
+  if (!byId("attached")) return;
   const place = byId("composer").dataset;
   showPreviews(byId("attached"), filesOf(place), (file) => {
     setFiles(place, filesOf(place).filter(({ id }) => id !== file.id));
@@ -54,7 +54,7 @@ addEventListener("paste", (event) => {
   const { files, types } = event.clipboardData;
   // Cells of a spreadsheet come as text, and as a picture of that text.
   const isText = types.includes("text/html") && types.includes("text/plain");
-  if (!files.length || isText || !byId("composer")) return;
+  if (!files.length || isText || !byId("attached")) return;
   event.preventDefault();
   attach(files);
 });
@@ -63,7 +63,7 @@ addEventListener("paste", (event) => {
 addEventListener("dragover", (event) => {
   if (!hasFiles(event.dataTransfer)) return;
   event.preventDefault();
-  event.dataTransfer.dropEffect = byId("composer") ? "copy" : "none";
+  event.dataTransfer.dropEffect = byId("attached") ? "copy" : "none";
   document.body.classList.add("dropping");
 });
 
@@ -73,7 +73,7 @@ addEventListener("drop", (event) => {
   if (!hasFiles(event.dataTransfer)) return;
   event.preventDefault();
   document.body.classList.remove("dropping");
-  if (byId("composer")) attach(event.dataTransfer.files);
+  if (byId("attached")) attach(event.dataTransfer.files);
 });
 
 addEventListener("storage", ({ key }) => key?.startsWith("files ") && showFiles());
