@@ -2,6 +2,7 @@
 
 import { tell } from "./actions.js";
 import { holdUnsent, keep, pieces, unsentPieces } from "./pieces.js";
+import { element } from "./previews.js";
 
 // A piece ends once it is that old and it has been quiet that long, in milliseconds. Some servers
 // hear only the first 30 s of a recording.
@@ -16,7 +17,6 @@ const REFUSALS = {
 const byId = (id) => document.getElementById(id);
 const openPlace = () => byId("dictate") && { ...byId("dictate").form.dataset };
 const isOpen = ({ mind, conversation }) => openPlace()?.mind === mind && openPlace().conversation === conversation;
-const element = (tag, className, textContent) => Object.assign(document.createElement(tag), { className, textContent });
 let dictation = null;
 let isStarting = false;
 
