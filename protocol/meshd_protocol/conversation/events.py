@@ -53,6 +53,7 @@ class Created(Event):
     sender: str
     title: str = ""
     root: str = ""  # For a subtask: the conversation that a person began.
+    notes: bool = False  # It is for live notes.
 
 
 @frozen(kw_only=True)

@@ -16,7 +16,6 @@ from meshd_protocol.conversation.requests import (
     Tokens,
     TurnState,
 )
-from meshd_protocol.workflows.specs import SpecSet
 
 _TITLE_LENGTH: Final = 80
 _UNDELIVERED: Final = 128  # The latest only, since each checkpoint holds them.
@@ -105,9 +104,7 @@ def _changes(head: Head, event: Event) -> dict[str, Any]:
     match event:
         case events.Created(mode=mode, title=title, root=root):
             origin = {"id": event.conversation, "creator": event.sender, "created": event.at}
-            return {**origin, "mode": mode, "title": title, "root": root}
-        case SpecSet():
-            return {"notes": event.brief.kind == "notes"}
+            return {**origin, "mode": mode, "title": title, "root": root, "notes": event.notes}
         case events.ModeSet():
             return {"mode": event.mode}
         case events.TitleSet():

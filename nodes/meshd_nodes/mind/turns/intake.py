@@ -57,11 +57,13 @@ class Intake:
         self._workflows = workflows
         self._loops = loops
 
-    def create(self, request: asked.Create, channel: ServerChannel) -> Conversation:
+    def create(
+        self, request: asked.Create, channel: ServerChannel, *, notes: bool = False
+    ) -> Conversation:
         """A conversation with no input yet. A repeat gives the same one."""
         mode = self.allowed_mode(request.mode, self._settings().mode, channel)
         title = title_from(well_formed(request.title))
-        created = events.Created(mode=mode, sender=channel.caller.device, title=title)
+        created = events.Created(mode=mode, sender=channel.caller.device, title=title, notes=notes)
         return self._conversations.create(request.id, created)
 
     def check(self, name: str, mode: Mode | None, model: str, channel: ServerChannel) -> str:

@@ -49,11 +49,11 @@ class NotesApi:
 
     async def start(self, request: Create, channel: ServerChannel) -> Summary:
         title = request.title.strip() or time.strftime("Notes of %Y-%m-%d %H:%M")
-        conversation = self._intake.create(evolve(request, title=title), channel)
+        conversation = self._intake.create(evolve(request, title=title), channel, notes=True)
+        if not conversation.head.notes:
+            raise MeshError(Code.CONFLICT, f"The id '{request.id}' began another conversation.")
         if conversation.head.seq == 1:
             conversation.append(SpecSet(brief=WorkflowSpec("notes")))
-        elif self._store.spec(conversation.id) != WorkflowSpec("notes"):
-            raise MeshError(Code.CONFLICT, f"The id '{request.id}' began another conversation.")
         await self._store.database.synced()
         return conversation.head.summary()
 
