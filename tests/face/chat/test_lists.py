@@ -2,13 +2,13 @@
 
 from tests.face.chat.rig import chatting, on_asyncio
 from tests.mind.rig import Mind
-from tests.scripted_model import ScriptedModel
+from tests.scripted_model import Call, ScriptedModel
 
 
 @on_asyncio
 async def test_more_conversations_a_search_and_a_daemon_that_comes_back(laptop):
     with ScriptedModel() as model, Mind(laptop, model) as mind:
-        model.script("来週は東京です。")
+        model.script(Call("set_tasks", to_do=[f"Step {n}" for n in range(7)]), "来週は東京です。")
         (trip := mind.ask("Plan the trip")).ended()
         for number in range(50):
             mind.request("create", id=f"empty{number}", title=f"Empty {number}")
@@ -24,6 +24,12 @@ async def test_more_conversations_a_search_and_a_daemon_that_comes_back(laptop):
         await person.press("enter")
         await person.sees("来週は東京です。")
         assert person.chat.place.conversation == trip.id
+        await person.sees("^P Tasks shows all", without="Step 6")
+        await person.press("ctrl+p", *"Tasks")
+        await person.sees("whole task list", without="Diff and undo")
+        await person.press("enter")
+        await person.sees("Step 6")
+        await person.press("escape")
 
         laptop.kill()
         await person.sees("meshd up")

@@ -13,7 +13,9 @@ from meshd_nodes.face.chat.life_cycle import TitleForm, deletion_sheet
 from meshd_nodes.face.chat.notes import NotesList
 from meshd_nodes.face.chat.presses import GuardedApp
 from meshd_nodes.face.chat.screen import ChatScreen
+from meshd_nodes.face.chat.sheet import text_sheet
 from meshd_nodes.face.chat.workflows import WorkList
+from meshd_nodes.face.text.tasks import progress, task_lines
 
 # Black, red, green, yellow, blue, magenta, cyan and white, for dark themes.
 _COLOURS: Final = [
@@ -45,11 +47,13 @@ class ChatApp(GuardedApp):
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         chat, main = self.chat, self.main
         yield SystemCommand("New conversation", "On the same Mind", main.action_new)
+        yield SystemCommand("Search", "Find a conversation by its words", main.action_search)
         yield SystemCommand("Mode", "Choose who answers approvals", main.action_mode)
         yield SystemCommand("Model", "Choose who answers from here on", main.action_model)
         yield SystemCommand("Attach", "Add an image, a text or a PDF", main.action_attach)
         yield SystemCommand("Retry", "Take up a turn that ended early", main.action_retry)
         yield SystemCommand("Queue", "Read all that waits, in full", main.action_queue)
+        yield SystemCommand("Tasks", "Read the model's whole task list", self._tasks_sheet)
         yield SystemCommand("Diff and undo", "What a turn changed in files", main.action_changes)
         yield SystemCommand("Compact", "Have the model go on from a summary", chat.compact)
         yield SystemCommand("Resume", "Run the input that a stop has held", chat.resume)
@@ -62,6 +66,10 @@ class ChatApp(GuardedApp):
             yield SystemCommand("Delete", "Erase this conversation", self._delete)
         usual = super().get_system_commands(screen)
         yield from (each for each in usual if each.title in ("Keys", "Theme", "Quit"))
+
+    def _tasks_sheet(self) -> None:
+        tasks = self.chat.view.head.tasks
+        self.push_screen(text_sheet(self.chat, progress(tasks), "\n".join(task_lines(tasks))))
 
     def _rename(self) -> None:
         self.push_screen(TitleForm(self.chat.view.head.title), self.chat.rename)

@@ -48,7 +48,8 @@ def tasks(chat: Chat) -> Text:
         return Text()
     left = [] if chat.pending else task_lines(listed)[len(listed.done) :][:_TASK_LINES]
     lines = (Text(line, "dim" if n else "cyan") for n, line in enumerate(left))
-    return Text("\n").join([Text(progress(listed), "dim"), *lines])
+    more = " · ^P Tasks shows all" * (len(left) < len(listed.to_do))
+    return Text("\n").join([Text(progress(listed) + more, "dim"), *lines])
 
 
 def state(chat: Chat) -> Text:
@@ -90,7 +91,7 @@ def keys(chat: Chat, focus: str, width: int) -> Text:
     hints |= {"^G": "resume"} if head.held else {}
     hints |= {"↑": "take back"} if head.queue and not chat.draft else {}
     hints |= {"^L": "list", "^N": "new", "^O": "output", "⇧tab": "mode", "^J": "new line"}
-    hints |= {"F2": "model", "F3": "diff", "F4": "attach"}
+    hints |= {"^F": "search", "F2": "model", "F3": "diff", "F4": "attach"}
     if focus == "transcript":
         hints = {"↑↓": "choose a call", "enter": "fold", "^O": "fold all", "esc": "back"}
     elif focus == "panel":
