@@ -1,12 +1,11 @@
 """`model`: which models this device's Mind has."""
 
-import sys
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import aclosing
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 import click
 
+from meshd.cli.server_session import ServerSession, can_ask
 from meshd.cli.terminal import output
 from meshd.launch import keep_proxies
 from meshd_nodes.home import Home
@@ -18,7 +17,6 @@ if TYPE_CHECKING:
     from meshd_nodes.mind.models.probe import ProbeResult
     from meshd_nodes.mind.models.settings import Price
 
-T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 _NO_TOOLS: Final = (
@@ -210,50 +208,6 @@ def _price_text(price: "Price") -> str:
     return f"${price.input:g} in, ${price.output:g} out"
 
 
-class ServerSession:
-    """Requests to one server, with a key that is asked for when it is needed."""
-
-    def __init__(self, home: Home, url: str, key_stdin: bool) -> None:
-        from meshd_nodes.mind.models.keys import checked, environment_key
-
-        self._home, self._url = home, url
-        if not key_stdin:
-            self.key = environment_key(url)
-        elif sys.stdin.isatty():
-            self._ask_for_key()
-        elif key := checked(sys.stdin.buffer.read().decode("utf-8-sig", "replace")):
-            self.key = key
-        else:
-            raise click.UsageError("--key-stdin was given, but stdin is empty.")
-
-    def run(self, job: "Callable[[Models], Awaitable[T]]") -> T:
-        import trio
-
-        while True:
-            try:
-                return trio.run(self._run, job)
-            except MeshError as error:
-                if error.code != Code.BAD_KEY or not _can_ask():
-                    raise
-                output.tell(f"{error.message.partition('. ')[0]}.")
-                self._ask_for_key()
-
-    async def _run(self, job: "Callable[[Models], Awaitable[T]]") -> T:
-        from meshd_nodes.mind.models import Models
-
-        async with aclosing(Models(self._home, {self._url: self.key})) as models:
-            return await job(models)
-
-    def _ask_for_key(self) -> None:
-        from meshd_nodes.mind.models.keys import checked
-
-        self.key = checked(click.prompt("API key (not shown)", hide_input=True, err=True))
-
-
-def _can_ask() -> bool:
-    return sys.stdin.isatty() and not output.as_json
-
-
 def _pick(labels: Sequence[str]) -> int:
     output.tell("\n".join(f"{n:>3}  {one_line(label)}" for n, label in enumerate(labels, 1)))
     number: int = click.prompt("Which one", type=click.IntRange(1, len(labels)), err=True)
@@ -274,7 +228,7 @@ def _offer(home: Home, verb: str) -> Any:
             "Found no model server on this machine and no API key. Start Ollama, llama-server, "
             "LM Studio or vLLM, or run: meshd model set --provider openai|anthropic|gemini",
         )
-    if _can_ask():
+    if can_ask():
         return found[_pick([f"{o.name or 'Any model'} at {o.url} ({o.found})" for o in found])]
     lines = (
         one_line(f"{model_command(verb, o.provider, o.url, o.name)}  # {o.found}") for o in found
@@ -295,7 +249,7 @@ def _name(session: ServerSession, settings: "ModelSettings") -> str:
         raise MeshError(Code.NO_MODEL, f"{settings.base_url} has no models. Load one there first.")
     if len(names) == 1:
         return names[0]
-    if _can_ask():
+    if can_ask():
         return names[_pick(names)]
     shown = one_line(", ".join(names[:30])) + (", ..." if names[30:] else "")
     raise MeshError(Code.USAGE, f"Choose a model with --name. {settings.base_url} has: {shown}")

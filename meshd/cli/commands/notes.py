@@ -10,8 +10,8 @@ import click
 
 from meshd import connect
 from meshd.cli import workflows
-from meshd.cli.commands.mission import start as start_mission
-from meshd.cli.commands.notes_server import server
+from meshd.cli.mission_start import start as start_mission
+from meshd.cli.notes_server import server
 from meshd.cli.options import mind_flag, mind_option
 from meshd.cli.terminal import output
 from meshd.encoding import as_typed

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from meshd.cli.server_session import ServerSession
 from meshd.cli.terminal import output
 from meshd.launch import keep_proxies
 from meshd_nodes.home import Home
@@ -54,7 +55,6 @@ def server(url: str | None, key_stdin: bool, off: bool, **options: str | None) -
 def _try_and_save(home: Home, settings: "TranscriptionSettings", key_stdin: bool) -> None:
     from attrs import asdict
 
-    from meshd.cli.commands.model import ServerSession
     from meshd_nodes.mind.models import keys, transcription
 
     with wave.open(silence := io.BytesIO(), "wb") as file:
