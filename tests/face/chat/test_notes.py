@@ -28,3 +28,5 @@ async def test_notes_are_typed_reviewed_saved_and_made_a_mission(new_device, tmp
             await person.press("s")
             await person.sees("Saved as Notes-of")
             assert next(tmp_path.glob("Notes-of-*.md")).read_text().endswith("** Tiles\n")
+            await person.press("m")
+            await person.sees("Do what these notes ask for", "- Tiles")

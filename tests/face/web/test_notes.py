@@ -70,3 +70,5 @@ def test_dictation_outlasts_a_cut_link_a_reload_and_a_stop(new_device):
             page.get_by_role("link", name="Export").click()
         assert saved.value.suggested_filename == "Kitchen.md"
         assert saved.value.path().read_text() == desk.cli("notes", "show", "last").stdout
+        page.get_by_role("button", name="Mission").click()
+        assert "- <i>Tiles</i>\n- Heard." in page.get_by_label("Goal").input_value()

@@ -11,10 +11,12 @@ from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.run import new_id
 from meshd_nodes.face.chat.chat import Chat
 from meshd_nodes.face.chat.choices import Choices, Row
+from meshd_nodes.face.chat.form import FormScreen
 from meshd_nodes.face.chat.panels import failure_row
 from meshd_nodes.face.chat.presses import Modal
 from meshd_nodes.face.chat.sheet import Key, Sheet
 from meshd_nodes.face.chat.storage import OpenConversation
+from meshd_nodes.face.forms.form import Which
 from meshd_nodes.face.notes import read_notes
 from meshd_nodes.face.text import notes as text_of
 from meshd_nodes.face.text.cuts import Window
@@ -107,10 +109,16 @@ class NotesList(Modal[None]):
             name, text = text_of.file_name(notebook), text_of.markdown(notebook)
             return f"Saved as {await anyio.to_thread.run_sync(_save, name, text)}"
 
+        async def mission(mesh: AsyncMesh) -> str:
+            given = {"text": text_of.goal(await read_notes(mesh, mind, id))}
+            self.app.push_screen(FormScreen(self._chat, Which("mission", mind, id), given))
+            return ""
+
         keys = {
             "o": Key("open", write),
             "r": Key("resume", resume),
             "s": Key("save in this folder", export),
+            "m": Key("mission", mission),
         }
         self.app.push_screen(Sheet(self._chat, "Notes", read, keys))
 

@@ -86,6 +86,7 @@ class NotebookFollower:
         return (
             h("h1", h("a", title, href=edit, title="Rename or delete") if operator else title),
             h("a.button", "Export", href=file, download=True),
+            operator and parts.button("Mission", "notes.mission", **self._to),
         )
 
     def _summary(self) -> Content:

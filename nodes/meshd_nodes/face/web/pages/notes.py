@@ -15,7 +15,7 @@ from meshd_nodes.client.endpoint import open_socket
 from meshd_nodes.client.run import new_id
 from meshd_nodes.face.notes import read_notes
 from meshd_nodes.face.text import notes as text_of
-from meshd_nodes.face.web import parts
+from meshd_nodes.face.web import forms, parts
 from meshd_nodes.face.web.downloads import Attachment, admit
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.page import ActionResult, Page
@@ -153,6 +153,11 @@ async def discard(_: WebSite, mesh: AsyncMesh, request: OrderForm) -> None:
     await mesh.send(methods.NOTES_DISCARD, Drop(request.conversation, request.note), request.mind)
 
 
+async def mission(_: WebSite, mesh: AsyncMesh, request: OrderForm) -> ActionResult:
+    goal = text_of.goal(await read_notes(mesh, request.mind, request.conversation))
+    return forms.opened("mission", request.mind, request.conversation, text=goal)
+
+
 async def export(site: WebSite, cookie: str, query: QueryParams) -> Response:
     """Check a signed link, and give its notes as a Markdown file."""
     mind, id = query.get("mind", ""), query.get("id", "")
@@ -166,4 +171,4 @@ async def export(site: WebSite, cookie: str, query: QueryParams) -> Response:
     return Attachment(text_of.file_name(notebook), content())
 
 
-PAGE: Final = Page("Notes", _MICROPHONE, show, [start, dictate, resume, discard])
+PAGE: Final = Page("Notes", _MICROPHONE, show, [start, dictate, resume, discard, mission])
