@@ -89,6 +89,7 @@ class Input(Event):
     compact: bool = False
     chosen: bool = False  # Its sender named the model, which later input then gets too.
     attended: bool = False
+    scheduled: bool = False  # It answers no question of the model's, and waits while one is open.
     images: list[StoredImage] = Factory(list)
     files: list[str] = Factory(list)  # The names of the texts among what is `attached`.
 

@@ -67,8 +67,9 @@ class Head:
 
     @property
     def ready(self) -> list[Input]:
-        """The queued input that no stop holds."""
-        return [each for each in self.queue if each.message not in self.held]
+        """The queued input that no stop holds, and that waits for no answer."""
+        free = (each for each in self.queue if each.message not in self.held)
+        return [each for each in free if not (each.scheduled and self.inquiry)]
 
     def summary(self) -> Summary:
         facts = (self.id, self.title, self.state, self.mode, self.created, self.updated)

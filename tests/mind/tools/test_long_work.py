@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from meshd_nodes.client.run import new_id
+from tests.devices import eventually
 from tests.mind.rig import Mind, Watch
 from tests.mind.test_terminal import Terminal
 from tests.scripted_model import Call, Say, Stall
@@ -70,6 +71,24 @@ def test_input_that_was_written_before_a_question_is_not_its_answer(mind, script
     stall.release()
     watch.ended(2)
     assert not watch.of("inquiry") and "Not asked" in script.requests[1].results[0]
+
+
+def test_a_schedule_waits_for_the_answer_to_an_open_question(mind, laptop, script):
+    stall = Stall()
+    script.script(Say(stall, WHICH), "So be it.", "Early.", "Late.")
+    watch = mind.ask(attended=True)
+    watch.say("Before the question", scheduled=True)
+    stall.release()
+    watch.ended()
+    plan = {"name": "nightly", "every": 1, "runs": 1, "ask": "After it", "conversation": watch.id}
+    laptop.request("schedule.add", {"id": new_id(), "plan": plan})
+    eventually(
+        lambda: "has a question" in str(laptop.request("schedule.show", {"name": "nightly"}))
+    )
+    assert watch.view.head.inquiry and len(script.requests) == 1
+    watch.say("2")
+    watch.ended(4)
+    assert script.requests[-1].said == ["Go.", "2", "Before the question", "After it"]
 
 
 def test_nobody_is_asked_from_a_script_or_a_subtask(mind, laptop, script):

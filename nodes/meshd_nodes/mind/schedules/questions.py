@@ -5,7 +5,8 @@ from collections.abc import Callable
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.events import AsyncEvents
 from meshd_protocol.conversation import events
-from meshd_protocol.conversation.requests import Subscribe, TurnState
+from meshd_protocol.conversation.requests import Inquiry, Subscribe, TurnState
+from meshd_protocol.conversation.state import Head, Snapshot
 from meshd_protocol.workflows.schedules import Firing
 
 
@@ -14,7 +15,7 @@ async def follow_turn(
 ) -> tuple[str, str]:
     """Wait for the firing's turn to end. Returns the firing's state, and why if it failed."""
     id, started, questions = firing.id, False, set[str]()
-    with AsyncEvents(mesh, Subscribe(firing.conversation, after=firing.seq)) as heard:
+    with AsyncEvents(mesh, Subscribe(firing.conversation, after=firing.seq, last=0)) as heard:
         async for event in heard:
             match event:
                 case events.Dropped() if event.message == id:
@@ -29,6 +30,8 @@ async def follow_turn(
                     waits("")
                 case events.Halted() if not started:
                     waits(f"A stop holds its input: meshd queue {firing.conversation} --resume")
+                case Snapshot(head=Head(inquiry=Inquiry())) | events.Inquired() if not started:
+                    waits(f"The model has a question first: meshd history {firing.conversation}")
                 case events.Resumed() if not started:
                     waits("")
                 case events.Asked() | events.Decided():

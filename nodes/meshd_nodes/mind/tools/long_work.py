@@ -79,7 +79,8 @@ async def _ask_user(given: AskUser, use: OwnCall) -> Outcome:
     conversation = use.turn.conversation
     if conversation.head.inquiry:
         raise MeshError(Code.BUSY, "Only your first question was asked. Ask this one afterwards.")
-    if any(not each.compact for each in conversation.head.ready):  # It would pass for the answer.
+    # A person's message would pass for the answer.
+    if any(not (each.compact or each.scheduled) for each in conversation.head.ready):
         raise MeshError(
             Code.BUSY,
             "Not asked: the user has written a message that you have not seen. "

@@ -182,6 +182,7 @@ class Intake:
             tokens=tokens,
             seconds=seconds,
             attached=len(attachment),
+            scheduled=request.scheduled,
             files=attachments.names,
         )
         input = evolve(
