@@ -168,7 +168,7 @@ def test_two_pages_show_the_same_and_one_answer_serves_both(visit, mind, model, 
         expect(page.locator(".approval")).to_have_count(0)
         expect(page.locator(".call")).to_contain_text("approved by laptop")
     assert (study.shared / "site.conf").read_text() == "limit 50m\n"
-    assert study.json("audit")[-1]["approved_by"] == "laptop (person, browser)"
+    assert study.json("audit")[-1]["approved_by"].startswith("laptop (person, browser ")
 
 
 def test_a_card_that_is_out_of_date_approves_nothing(visit, laptop, study):
@@ -203,7 +203,7 @@ def test_an_approval_for_an_hour_is_listed_audited_and_revoked(visit, laptop):
     expect(page.locator(".item")).to_have_count(0)
     page.get_by_role("link", name="Audit").click()
     expect(page.locator(".item").first).to_contain_text(f"revoke {run.id}")
-    expect(page.locator(".item").nth(1)).to_contain_text("decided by laptop (person, browser)")
+    expect(page.locator(".item").nth(1)).to_contain_text("decided by laptop (person, browser ")
     page.get_by_label("State").select_option("lost")
     expect(page.get_by_text("No calls match")).to_be_visible()
 

@@ -14,6 +14,7 @@ from starlette.types import ASGIApp
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.endpoint import open_socket
 from meshd_nodes.face.web import run_log
+from meshd_nodes.face.web.acting import ACTING
 from meshd_nodes.face.web.assets import asset_routes
 from meshd_nodes.face.web.downloads import download, show_image
 from meshd_nodes.face.web.guard import Guard
@@ -122,6 +123,7 @@ class _Routes:
     async def _run(self, request: Request, action: Action, plain: object) -> Response:
         arguments = request_of(action, plain)
         self._require_operator(request)  # It may have been revoked while its body came.
+        ACTING.set(self._browser(request))
         try:
             async with AsyncMesh(open_socket(self._site.home)) as mesh:
                 result = await action(self._site, mesh, arguments) or ActionResult()

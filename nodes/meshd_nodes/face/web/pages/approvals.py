@@ -18,6 +18,7 @@ from meshd_nodes.face.pending import (
 )
 from meshd_nodes.face.pending import answer as answer_request
 from meshd_nodes.face.text import approvals
+from meshd_nodes.face.web.acting import via
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.page import ActionResult, Page
 from meshd_nodes.face.web.parts import as_json, button, empty, live, problem, route, sheet
@@ -27,7 +28,6 @@ from meshd_protocol.crypto.digests import without_basis
 from meshd_protocol.messages.approvals import HandInbox, ListApprovals, Standing
 from meshd_protocol.wire.convert import require
 
-VIA: Final = "browser"
 _AN_HOUR: Final = "An hour also covers its sandboxed commands and writes in shared folders there."
 _LINES: Final = {"+": "span.added", "-": "span.removed", "@": "span.hunk"}
 _BUTTONS: Final = (
@@ -162,7 +162,9 @@ class AnswerForm:
 
 async def answer(_: WebSite, mesh: AsyncMesh, request: AnswerForm) -> ActionResult:
     shown = PendingId(request.id, terms=request.terms)
-    answered = await mesh.send(*answer_request(shown, Decision(request.allow, request.lasts), VIA))
+    answered = await mesh.send(
+        *answer_request(shown, Decision(request.allow, request.lasts), via())
+    )
     return ActionResult(f"{'Approved' if request.allow else 'Denied'} on {answered.peers[0]}.")
 
 
@@ -173,7 +175,7 @@ class RevokeApproval:
 
 
 async def revoke(_: WebSite, mesh: AsyncMesh, request: RevokeApproval) -> ActionResult:
-    answered = await mesh.send(*answer_request(PendingId(request.id, request.peer), DENY, VIA))
+    answered = await mesh.send(*answer_request(PendingId(request.id, request.peer), DENY, via()))
     if answered.offline:
         return ActionResult(f"Stored. It is revoked as soon as {request.peer} can be reached.")
     return ActionResult(f"Revoked on {request.peer}.")

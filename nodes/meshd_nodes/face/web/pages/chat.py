@@ -13,10 +13,10 @@ from meshd_nodes.client.run import new_id
 from meshd_nodes.face.excerpts import FIRST_EVENTS, Part
 from meshd_nodes.face.pending import Decision, PendingCall
 from meshd_nodes.face.pending import answer as answer_request
+from meshd_nodes.face.web.acting import via
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.page import ActionResult, Page
 from meshd_nodes.face.web.pages import attachments, minds, sidebar
-from meshd_nodes.face.web.pages.approvals import VIA
 from meshd_nodes.face.web.pages.conversation import (
     ConversationFollower,
     question_terms,
@@ -235,7 +235,7 @@ async def answer(_: WebSite, mesh: AsyncMesh, request: AnswerInChat) -> None:
     for question in (await mesh.send(methods.MIND_QUESTIONS, Empty(), request.mind)).questions:
         if question_terms(question) == request.terms:
             call = PendingCall.of_question(question, request.mind)
-            await mesh.send(*answer_request(call, Decision(request.allow, request.lasts), VIA))
+            await mesh.send(*answer_request(call, Decision(request.allow, request.lasts), via()))
             return
     raise MeshError(Code.DECIDED, "That call no longer waits as it was shown. Nothing was signed.")
 
