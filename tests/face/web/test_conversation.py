@@ -167,7 +167,7 @@ def test_an_old_match_opens_without_all_that_follows_it(page, laptop, model):
     tap(page, "Conversations")
     page.locator("#find").fill("needle")
     page.keyboard.press("Enter")
-    page.locator("#sidebar").get_by_text("is here").tap()
+    page.get_by_role("link", name="is here").tap()
     expect(page.locator("[data-match]")).to_contain_text("needle")
     expect(page.locator("[data-match]")).to_be_in_viewport()
     expect(page.locator("#transcript")).not_to_contain_text("Finished.")
