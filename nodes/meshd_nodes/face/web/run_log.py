@@ -18,6 +18,7 @@ from meshd_nodes.face.web import downloads, parts
 from meshd_nodes.face.web.log_view import log_view
 from meshd_nodes.face.web.screen import Screen, WebSite
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.messages.links import LOCAL
 from meshd_protocol.messages.runs import Status
 from meshd_protocol.text import size_text
 from meshd_protocol.wire.convert import structure
@@ -28,9 +29,10 @@ _REST: Final = 0.5
 _PART_OF_A_LINE: Final = re.compile(r"\A[^\r\n]{0,4096}(\r?\n|\r)")
 
 
-def link(screen: Screen, peer: str, id: str) -> str:
-    """The address of all the output of a run that this device asked for."""
-    return downloads.signed(screen, "/log", {"peer": peer, "id": id})
+def link(screen: Screen, peer: str, id: str, caller: str = LOCAL) -> str:
+    """The address of all of a run's output. It is empty unless this device was the `caller`."""
+    is_ours = caller == LOCAL and peer and id
+    return downloads.signed(screen, "/log", {"peer": peer, "id": id}) if is_ours else ""
 
 
 async def follow(screen: Screen, slot: str, peer: str, id: str) -> None:

@@ -8,7 +8,7 @@ from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.face import firings
 from meshd_nodes.face.firings import OpenFiring
 from meshd_nodes.face.text.schedules import STILL_RUNS, firing_facts, firing_text, forgotten
-from meshd_nodes.face.web import parts
+from meshd_nodes.face.web import parts, run_log
 from meshd_nodes.face.web.log_view import log_view
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.page import ActionResult
@@ -37,9 +37,18 @@ def _firing(screen: Screen, mind: str, detail: ScheduleDetail, firing: Firing) -
         h("span.about", parts.dotted(firing_facts(firing), firing.reason)),
     )
     text, work = firing_text(firing), OpenFiring(mind, firing.id, firing.conversation)
+    links = {
+        run.device: link
+        for run in firing.runs
+        if run.output and (link := run_log.link(screen, run.device, firing.id, mind))
+    }
+    downloads = [
+        h("a", f"Download all from {on}", href=to, download=True) for on, to in links.items()
+    ]
     inside = h(
         "div",
         text and log_view(text),
+        h("p.note", parts.dotted(*downloads)),
         parts.facts(("Id", firing.id)),
         _buttons(work, may_cancel=screen.operator and firing.ended is None),
     )

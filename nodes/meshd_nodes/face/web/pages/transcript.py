@@ -111,6 +111,6 @@ class Entries:
         text = use.output if use.result is None else use.interleaved or use.result
         if not use.prints:
             return h("pre.output", h("code", plain(text)), tabindex=0)
-        is_ours = self.mind == "local" and use.device and use.state != PLANNED
-        download = run_log.link(self.screen, use.device, use.id) if is_ours else ""
+        run = "" if use.state == PLANNED else use.id
+        download = run_log.link(self.screen, use.device, run, self.mind)
         return text and log_view(text, download=download)

@@ -38,7 +38,13 @@ async def report(screen: Screen, mind: str, id: str, kept: shared.Kept) -> Conte
     )
     requirements = (h("div.item", parts.long_text(text)) for text in mission.requirements)
     checks = (
-        shared.check_row(each, screen.operator and _mending(mission, each.command, to))
+        shared.check_row(
+            screen,
+            mind,
+            mission.place.device,
+            each,
+            screen.operator and _mending(mission, each.command, to),
+        )
         for each in mission.checks
     )
     changes = Pager(screen, "changes", first=20, most=len(mission.changes) + 1).list(

@@ -5,7 +5,7 @@ from attrs import frozen
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.face.changes import review_all
 from meshd_nodes.face.text.workflows import state_of
-from meshd_nodes.face.web import parts
+from meshd_nodes.face.web import parts, run_log
 from meshd_nodes.face.web.log_view import log_view
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.pages.changes import files_of
@@ -35,12 +35,15 @@ def outcome(
     )
 
 
-def check_row(check: CheckOutcome, controls: Content = None) -> Content:
+def check_row(
+    screen: Screen, mind: str, device: str, check: CheckOutcome, controls: Content = None
+) -> Content:
     """It opens to its output and its `controls`, and is open if it has failed."""
     line = h("code.what", check.command), parts.badge(check.standing)
     if not (check.text or controls):
         return h("div.item", line)
-    inside = h("div", check.text and log_view(check.text), controls)
+    download = run_log.link(screen, device, check.run, mind)
+    inside = h("div", check.text and log_view(check.text, download), controls)
     return h("details", h("summary.item", line), inside, open=check.standing == "failed")
 
 
