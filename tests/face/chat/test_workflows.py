@@ -91,7 +91,7 @@ async def test_a_refused_form_names_its_field_and_outlasts_the_chat(desk):
         await person.sees("desk:site")
         await person.press("ctrl+s")
         await person.sees("Saved b, at desk:site")
-        await person.click("docs")
+        await person.click("docs  writer")
         await person.sees("e edit")
         await person.press("e")
         await person.sees("Agent 1")

@@ -129,6 +129,8 @@ class ChatStorage:
         self.discard(self.extras(place).files)
         self.save_extras(place, Extras())
         self.save_draft(place, "")
+        for path in self._folder.glob(f"{_draft_name(place)}-form-*") if place.conversation else ():
+            self._write(path.name, None)
 
     def keep(self, file: File) -> Attached:
         attached = Attached(new_id(), file.name, len(file.data))
@@ -189,7 +191,8 @@ def _draft_name(place: OpenConversation) -> str:
 
 
 def _form_name(which: Which) -> str:
-    return f"form-{hashlib.sha256(ascii(which).encode()).hexdigest()[:24]}"
+    """If its key is a conversation, it goes with that conversation's draft."""
+    return f"{_draft_name(OpenConversation(which.mind, which.key))}-form-{which.form}"
 
 
 def _read(path: Path, kind: type[T]) -> T | None:
