@@ -1,7 +1,6 @@
 // Controls that the server draws: `data-do` runs an action, `data-go` opens a route with a
 // form's fields, and `data-copy` copies the code beside it.
 
-import "./form.js";
 import { confirmed } from "./confirm.js";
 import { ask, newId } from "./server.js";
 

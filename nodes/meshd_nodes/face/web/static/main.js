@@ -4,6 +4,7 @@
 import "./actions.js";
 import "./composer.js";
 import "./filters.js";
+import "./form.js";
 import "./keys.js";
 import "./microphone.js";
 import "./place.js";
