@@ -146,6 +146,13 @@ class Editor(Form, Generic[R]):
         """The record that the key names. Raises `not_found`."""
         raise NotImplementedError
 
+    def among(self, records: dict[str, R]) -> R:
+        """For `stored`: the one that has the key as its name, in any case."""
+        for name, record in records.items():
+            if name.lower() == self.key.lower():
+                return record
+        raise MeshError(Code.NOT_FOUND, f"There is no {self.noun} '{self.key:.70}'.")
+
     def values_of(self, record: R) -> Values:
         raise NotImplementedError
 

@@ -8,7 +8,6 @@ from meshd_nodes.face.forms import common
 from meshd_nodes.face.forms.fields import Field, Typed, Values, toggles
 from meshd_nodes.face.forms.form import Accepted, Draft, Editor, Form
 from meshd_protocol import methods
-from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.links import Empty
 from meshd_protocol.text import one_line
 from meshd_protocol.workflows.projects import EditProject, SearchProject
@@ -37,10 +36,8 @@ class ProjectForm(Editor[Project]):
         ]
 
     async def stored(self) -> Project:
-        for each in (await self.request(methods.PROJECT_LIST, Empty())).projects:
-            if each.name.lower() == self.key.lower():
-                return each
-        raise MeshError(Code.NOT_FOUND, f"There is no project '{self.key:.70}'.")
+        listed = await self.request(methods.PROJECT_LIST, Empty())
+        return self.among({each.name: each for each in listed.projects})
 
     def values_of(self, record: Project) -> Values:
         return {

@@ -46,10 +46,8 @@ class TeamForm(Editor[Team]):
         return [*fields, Field(free, "", "button", options=[Option("yes", "Add an agent")])]
 
     async def stored(self) -> Team:
-        for each in (await self.request(methods.TEAM_LIST, Empty())).teams:
-            if each.name.lower() == self.key.lower():
-                return each
-        raise MeshError(Code.NOT_FOUND, f"There is no team '{self.key:.70}'.")
+        listed = await self.request(methods.TEAM_LIST, Empty())
+        return self.among({each.name: each for each in listed.teams})
 
     def values_of(self, record: Team) -> Values:
         values = {"name": record.name}
