@@ -238,6 +238,10 @@ def test_an_operator_gets_only_questions_and_unpairing_stops_them(laptop, study,
     assert refusal(study.request, "schedule.pause", {"name": "mine"}, "laptop").code == "denied"
     hidden = refusal(study.request, "schedule.show", {"name": "secret"}, "laptop")
     assert hidden.code == "not_found"
+    lent = add(study, "lent", at="laptop", ask="Well?", every=9999)["plan"]
+    for change, owner in (({"every": 8888}, "study"), ({"mode": "auto"}, "laptop")):
+        edited = laptop.request("schedule.edit", {"before": lent, "plan": (lent := lent | change)})
+        assert edited["schedule"]["owner"] == owner
     add(study, "theirs", at="laptop", ask="Well?")
     firing = once(laptop, "theirs", lambda it: it["last"] == "succeeded")["firings"][0]
     watch = Watch(Mind(laptop), firing["conversation"])

@@ -162,8 +162,8 @@ class ScheduleApi:
             self._require_editable(entry, before, plan)
             if kept:
                 devices = entry.devices
-            # A command is this device's own, which another's unpairing must not stop.
-            owner = self._own if plan.target else entry.owner
+            # It fires with its owner's rights, and what it does was checked with the caller's.
+            owner = entry.owner if _does_the_same(before, plan) else channel.caller.device
             entry = evolve(entry.edited(plan, devices, time.time()), owner=owner)
             same = (plan.args, plan.monitor) == (before.args, before.monitor)
             self._store.revise(entry, same_command=same)
@@ -228,8 +228,7 @@ class ScheduleApi:
         if plan.runs and plan.runs < entry.fired:
             remedy = f"Allow {entry.fired} or more, or pause it."
             raise MeshError(Code.INVALID, f"{it} has had more than {plan.runs} firings. {remedy}")
-        retimed = evolve(before, cron=plan.cron, zone=plan.zone, every=plan.every, runs=plan.runs)
-        if entry.firing and evolve(retimed, name=plan.name) != plan:
+        if entry.firing and not _does_the_same(before, plan):
             # After a crash an open firing is done again, and must then be the same.
             remedy = "Save again once that has ended, or pause it and cancel the firing."
             raise MeshError(Code.BUSY, f"{it} is firing, so only its times can change. {remedy}")
@@ -347,6 +346,12 @@ def _hand_over(store: ScheduleStore, old: str, new: str) -> None:
         for entry in store.all():
             if old in (entry.owner, *entry.devices):
                 store.save(entry.handed_over(old, new))
+
+
+def _does_the_same(before: Plan, plan: Plan) -> bool:
+    """Whether they differ at most in their names and their times."""
+    retimed = evolve(before, cron=plan.cron, zone=plan.zone, every=plan.every, runs=plan.runs)
+    return evolve(retimed, name=plan.name) == plan
 
 
 def _problem(entry: StoredSchedule) -> str:

@@ -74,10 +74,10 @@ class FiringTask:
 
     def _tell(self) -> None:
         """Tell the owner of a change, and of a failure unless the firing before failed too."""
-        firing, name = self._firing, self._entry.plan.name
-        tell, card = self._node.device.attention.tell, ("schedules", {"name": name})
         if not (entry := self._store.with_id(self._entry.id)):
             return
+        firing, name = self._firing, entry.plan.name  # It may have been renamed meanwhile.
+        tell, card = self._node.device.attention.tell, ("schedules", {"name": name})
         if firing.change:
             told = partial(self._note_told, entry.changed)
             tell(Notice(f"The monitor {name} saw a change", firing.change, *card, on_sent=told))
