@@ -125,6 +125,18 @@ def test_an_interjection_reaches_each_agent_that_has_not_reported(mind, script):
     assert re.match(r"Go\.\n\nShorter\..*Again\.", script.requests[-1].said[0], re.DOTALL)
 
 
+def test_an_interjection_that_cannot_join_says_so_and_gets_a_round_of_its_own(mind, script):
+    watch = run(mind, script, editor=[Say("First draft.", gate := Stall())])
+    assert gate.reached.wait(30)
+    watch.say("Careful.", interject=True, mode="strict")
+    assert "another mode or model" in watch.until(lambda _: watch.of("notice"))[0]["text"]
+    gate.release()
+    assert watch.ended(2)["state"] == "done" and len(script.requests) == 6
+    watch.say("Too late.", interject=True)
+    assert watch.ended(3)["state"] == "done" and len(script.requests) == 9
+    assert ["all begin a new one" in each["text"] for each in watch.of("notice")] == [0, 1, 1]
+
+
 def test_what_an_agent_has_changed_is_told_whatever_it_claims(mind, script):
     absent = Call("edit_file", device="desk", path="site/none", old="a", new="b")
     left = [absent, "I wrote it.", "I did."]

@@ -11,7 +11,7 @@ from meshd_nodes.mind.tools.calls import OwnCall
 from meshd_nodes.mind.turns.subtask import Subtasks
 from meshd_nodes.mind.turns.turn import Turn
 from meshd_nodes.mind.workflows.calls import words_of
-from meshd_protocol.conversation.events import Delivered, Noted, Taken
+from meshd_protocol.conversation.events import Delivered, Input, Noted, Taken
 from meshd_protocol.workflows.specs import WorkflowSpec
 
 
@@ -19,7 +19,7 @@ class Relay:
     """Runs named workers on one task. Each that has not reported gets what is interjected.
 
     One at work is told before its next step, and one that begins later finds it in its task.
-    When all have reported, input stays in the queue for the next turn.
+    What can reach none stays in the queue for the next turn, and a notice says so.
     """
 
     def __init__(self, store: Store, subtasks: Subtasks, turn: Turn, task: str) -> None:
@@ -37,6 +37,8 @@ class Relay:
             await work(name)
             self._listening.pop(name, None)
 
+        if self._turn.input.interject:
+            self._note("This could join no round, so all begin a new one.")
         self._names = [*names]
         self._listening = dict.fromkeys(self._names)
         async with trio.open_nursery() as relaying:
@@ -62,12 +64,25 @@ class Relay:
             del self._listening[name]
 
     async def _pass_on(self) -> None:
-        turn = self._turn
-        while self._listening:
-            await turn.conversation.changes.until(turn.interjections)
-            for input in turn.interjections():
-                if await turn.admits(input) and self._listening:
-                    self._take(input.message)
+        turn, left = self._turn, set[str]()
+
+        def fresh() -> list[Input]:
+            ready = turn.conversation.head.ready
+            return [each for each in ready if each.interject and each.message not in left]
+
+        while True:
+            await turn.conversation.changes.until(fresh)
+            input = fresh()[0]
+            joins = input in turn.interjections()
+            if joins and not await turn.admits(input):
+                continue
+            if joins and self._listening:
+                self._take(input.message)
+            else:
+                left.add(input.message)
+                why = "all have reported" if joins else "it has another mode or model"
+                fate = "It gets a new round, unless you take it out of the queue."
+                self._note(f"Not passed on, because {why}. {fate}")
 
     def _take(self, id: str) -> None:
         conversation, words = self._turn.conversation, words_of(self._store, id)
@@ -80,4 +95,7 @@ class Relay:
         text = f"Passed on to {', '.join(self._listening)}."
         if gone := [name for name in self._names if name not in self._listening]:
             text += f" It came too late for {', '.join(gone)}."
-        conversation.append(Noted(text=text))
+        self._note(text)
+
+    def _note(self, text: str) -> None:
+        self._turn.conversation.append(Noted(text=text))
