@@ -19,7 +19,7 @@ from meshd_nodes.face.text import workflows as text
 from meshd_nodes.face.text.changes import report_or_cause
 from meshd_protocol import methods
 from meshd_protocol.conversation.requests import ByConversation, StopTurn
-from meshd_protocol.text import printable, prose, well_formed
+from meshd_protocol.text import one_line, printable, prose, well_formed
 from meshd_protocol.workflows.candidates import Order, Trial, applied_besides
 from meshd_protocol.workflows.missions import Amend, RemoveCheck
 
@@ -98,7 +98,7 @@ class _MissionReport(Report):
         if not self._chosen:
             return _NO_CHECK
         instead = await self._app.push_screen_wait(TitleForm(self._chosen, "Check"))
-        if not instead or instead == self._chosen:
+        if not instead or instead == one_line(self._chosen):  # As the dialogue showed it.
             return "Nothing was done."
         return await self._remove(mesh, well_formed(instead))
 
