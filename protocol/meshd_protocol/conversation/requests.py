@@ -132,6 +132,7 @@ class Summary:
     spent: Tokens
     asks: bool = False  # The model's question to the person is open.
     notes: bool = False  # It holds live notes.
+    not_applied: bool = False  # It is `failed` only in that a candidate was not applied.
 
 
 @frozen

@@ -17,6 +17,7 @@ from meshd_protocol.conversation.requests import (
     TurnState,
 )
 
+NOT_APPLIED: Final = "Not applied."  # It begins the error of an order that has changed nothing.
 _TITLE_LENGTH: Final = 80
 _UNDELIVERED: Final = 128  # The latest only, since each checkpoint holds them.
 
@@ -60,6 +61,7 @@ class Head:
     tasks: Tasks = Factory(Tasks)
     inquiry: Inquiry | None = None  # While it is open.
     notes: bool = False  # Each input is a live note.
+    not_applied: bool = False
 
     @property
     def in_turn(self) -> bool:
@@ -74,7 +76,7 @@ class Head:
     def summary(self) -> Summary:
         facts = (self.id, self.title, self.state, self.mode, self.created, self.updated)
         counts = (len(self.queue), len(self.questions), self.spent)
-        return Summary(*facts, *counts, bool(self.inquiry), self.notes)
+        return Summary(*facts, *counts, bool(self.inquiry), self.notes, self.not_applied)
 
 
 @frozen(kw_only=True)
@@ -123,7 +125,8 @@ def _changes(head: Head, event: Event) -> dict[str, Any]:
             if not any(each.compact for each in head.queue if each.message == id):
                 taken |= {"undelivered": [*head.undelivered, id][-_UNDELIVERED:], "inquiry": None}
             if isinstance(event, events.Started):
-                return {**taken, "turn": id, "state": TurnState.RUNNING, "interrupted": False}
+                afresh = {"interrupted": False, "not_applied": False}
+                return {**taken, **afresh, "turn": id, "state": TurnState.RUNNING}
             return taken
         case events.Delivered():
             return {"undelivered": [each for each in head.undelivered if each not in event.inputs]}
@@ -158,7 +161,8 @@ def _changes(head: Head, event: Event) -> dict[str, Any]:
         case events.Resumed():
             return {"held": []}
         case events.Ended():
-            return {"state": event.state}
+            refused = bool(event.error and event.error.message.startswith(NOT_APPLIED))
+            return {"state": event.state, "not_applied": refused}
     return {}
 
 

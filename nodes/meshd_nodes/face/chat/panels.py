@@ -18,7 +18,7 @@ from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import one_line
 
 _NO_ACCESS: Final = (Code.DENIED, Code.UNREACHABLE, Code.NO_DAEMON)
-_MARKS: Final = {
+_MARKS: Final[dict[str, str]] = {
     **dict.fromkeys((TurnState.RUNNING, TurnState.STOPPING), "●"),
     **dict.fromkeys((TurnState.FAILED, TurnState.EXHAUSTED, TurnState.INTERRUPTED), "✗"),
 }
@@ -94,7 +94,7 @@ class ConversationsPanel(Panel):
         if is_open and self.chat.view.head.id:
             summary = self.chat.view.head.summary()
         state = states.turn_state(summary)
-        mark = _MARKS.get(summary.state, " ") if state == summary.state else "?"
+        mark = _MARKS.get(state, "?" if summary.questions or summary.asks else " ")
         title = one_line(summary.title or summary.id)
         line = Text.assemble((f"{mark} ", states.colour(state)), (title, "bold blue" * is_open))
         return Row(str(place), line, partial(self.chat.open, place))

@@ -11,6 +11,7 @@ Tone = Literal["good", "busy", "warn", "bad", "plain"]
 
 _WAITS_FOR_APPROVAL: Final = "waiting for approval"
 _WAITS_FOR_ANSWER: Final = "waiting for an answer"
+_NOT_APPLIED: Final = "not applied"
 _COLOURS: Final[dict[Tone, str]] = {
     "good": "green",
     "busy": "cyan",
@@ -22,7 +23,7 @@ _TONES: Final[dict[Tone, tuple[str, ...]]] = {
     "good": ("succeeded", "done", "online", "active", "complete", "passed"),
     "busy": ("running", "stopping", "pausing", "queued", "planned", "working"),
     "warn": (
-        *("waiting", _WAITS_FOR_APPROVAL, _WAITS_FOR_ANSWER),
+        *("waiting", _WAITS_FOR_APPROVAL, _WAITS_FOR_ANSWER, _NOT_APPLIED),
         *("stale", "held", "exhausted", "interrupted", "outdated", "unfinished"),
     ),
     "bad": ("failed", "timed out", "lost", "rejected", "expired", "unreachable"),
@@ -43,7 +44,8 @@ def work_state(state: str, questions: int, *, asks: bool = False, stale: bool = 
 
 def turn_state(summary: "Summary", *, stale: bool = False) -> str:
     """The word for a conversation's latest turn."""
-    return work_state(summary.state, summary.questions, asks=summary.asks, stale=stale)
+    state = _NOT_APPLIED if summary.not_applied else summary.state
+    return work_state(state, summary.questions, asks=summary.asks, stale=stale)
 
 
 def tone(state: str) -> Tone:

@@ -307,3 +307,8 @@ def test_an_apply_that_comes_to_nothing_says_why_and_fails_no_candidate(
     assert files(repository) == before | {"a": b"one\n", "link": b"one\n"}
     assert [each.get("not_applied") for each in shown(watch)] == [None, cause, None]
     assert mind.mesh.request("candidates.list")["trials"][0]["state"] == "done"
+    row = next(line for line in desk.cli("history").stdout.splitlines() if watch.id in line)
+    assert "not applied" in row and "failed" not in row
+    watch.request("compact", id=new_id())
+    watch.ended(5)
+    assert "not applied" not in desk.cli("history").stdout

@@ -15,6 +15,7 @@ from meshd_nodes.mind.workflows.calls import failure, make_call, plan
 from meshd_nodes.mind.workflows.candidates.attempts import Attempts
 from meshd_nodes.mind.workflows.places import pinned
 from meshd_protocol.conversation.events import UNFINISHED, Noted
+from meshd_protocol.conversation.state import NOT_APPLIED
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.changes import ALL_ELSE
 from meshd_protocol.messages.links import Problem
@@ -86,8 +87,8 @@ class Applier:
 
     def _refuse(self, candidate: Candidate, cause: MeshError) -> MeshError:
         """Record why the candidate was not applied, and return the error that says so."""
-        how = "Not applied in full" if cause.message.startswith(ALL_ELSE) else "Not applied"
-        text = f"{how}. {cause}"
+        how = "Not applied in full." if cause.message.startswith(ALL_ELSE) else NOT_APPLIED
+        text = f"{how} {cause}"
         self._log.record(candidate, applying=None, not_applied=text[:2000])
         return MeshError(cause.code, text)
 
@@ -104,7 +105,7 @@ def after_stop(store: Store, conversation: Conversation) -> None:
         log.record(candidate, applied=True, applying=None)
         conversation.append(Noted(text=f"{name} was being written, so all of it is applied."))
     elif state not in ("lost", *UNFINISHED):
-        text = "Not applied. Its turn ended first."
+        text = f"{NOT_APPLIED} Its turn ended first."
         log.record(candidate, applying=None, not_applied=text)
         conversation.append(Noted(text=text))
     elif not store.input(id := f"{left.run}-rest"):
