@@ -347,6 +347,7 @@ class Match:
     seq: int
     at: float
     excerpt: str
+    notes: bool = False  # The conversation is a set of notes.
 
 
 @frozen

@@ -35,8 +35,9 @@ async def search(store: Store, words: str, conversation: str, limit: int) -> lis
         " ORDER BY said.rowid DESC",
         " OR ".join(wanted),
     )
+    heads = {id: store.checkpoint(id) for id, *_ in rows}
     return [
-        Match(id, store.checkpoint(id).title, seq, at, excerpt.replace(GAP, ""))
+        Match(id, heads[id].title, seq, at, excerpt.replace(GAP, ""), heads[id].notes)
         for id, seq, at, excerpt in rows
     ]
 

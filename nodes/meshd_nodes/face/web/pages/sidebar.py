@@ -135,7 +135,7 @@ class Sidebar:
             h("span.excerpt", _marked(" ".join(match.excerpt.split()), self.words)),
             h("span.about", moment(match.at)),
             id=f"match-{mind}-{match.conversation}-{match.seq}",
-            href=route("chat", **to, **lengths(self.screen)),
+            href=route("notes" if match.notes else "chat", **to, **lengths(self.screen)),
             aria_current=(mind, match.conversation) == (self.mind, self.id) and "true",
         )
 
