@@ -69,6 +69,15 @@ def test_its_words_leave_the_disk_and_all_else_stays(mind, script, laptop, study
     eventually(lambda: processes(line))
     everywhere = {"mind.db", "calls.db", "journal.db", "output", "changes", "homes", "artifacts"}
     assert holding(laptop) == {*everywhere, "artifacts.db"}
+    laptop.grant(study, access="admin", approver=True)
+    for device in (laptop, study):
+        with device.connect() as mesh:
+            assert WORD in str(
+                mesh.call("laptop", "show_changes", {"work": watch.id, "all": True}).result
+            )
+    (laptop.home / "Mesh" / f"{WORD}.txt").write_text("Edited since.")
+    with laptop.connect() as mesh:
+        assert WORD in str(mesh.call("laptop", "apply_changes", {"work": watch.id}).error)
     before = laptop.request("audit", {"limit": 100})["entries"]
 
     held = laptop.json("history", "last", "--delete")

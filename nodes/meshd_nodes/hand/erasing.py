@@ -8,10 +8,10 @@ from attrs import frozen
 from meshd_nodes.hand.changes.recorder import Recorder
 from meshd_nodes.hand.output.store import OutputStore
 from meshd_nodes.hand.runs.journal import Journal
-from meshd_nodes.hand.runs.run import Run, run_name
+from meshd_nodes.hand.runs.run import Run
 from meshd_nodes.hand.runs.runner import Runner
 from meshd_nodes.hand.sandbox.homes import Homes
-from meshd_nodes.mesh.calls.outbox import Erasure
+from meshd_nodes.mesh.calls.outbox import Erasure, scope_of
 from meshd_nodes.mesh.node import Node
 from meshd_protocol.errors import Code, MeshError
 
@@ -41,10 +41,8 @@ class Eraser:
         callers = [own.id, *own.former_keys]
 
         def live() -> list[Run]:
-            runs = self._runner.live.values()
-            return [
-                run for run in runs if run.caller in callers and run.call.scope in erasure.scopes
-            ]
+            ours = (run for run in self._runner.live.values() if run.caller in callers)
+            return [run for run in ours if scope_of(run.call) in erasure.scopes]
 
         for run in live():
             run.stop(MeshError(Code.CANCELLED, "Its conversation was deleted."))
@@ -52,9 +50,9 @@ class Eraser:
             await self._runner.changes.until(lambda: not live())
         if left := live():
             raise MeshError(Code.BUSY, f"The run {left[0].call.id} has not ended.")
+        for name in self._journal.erase(callers, erasure):
+            self._output.delete_run(name)
         for caller in callers:
-            for id in self._journal.erase(caller, erasure):
-                self._output.delete_run(run_name(caller, id))
             await self._homes.erase(caller, erasure.scopes)
         await self._recorder.erase(callers, erasure.scopes)
 

@@ -4,14 +4,15 @@ import binascii
 import errno
 import time
 from collections import Counter
+from collections.abc import Container
 from typing import Any, Final
 
 import trio
 
 from meshd_nodes.hand.output.store import OutputStore
 from meshd_nodes.hand.runs.expiry import Expiry
-from meshd_nodes.hand.runs.run import Run
-from meshd_nodes.mesh.calls.outbox import Erasure
+from meshd_nodes.hand.runs.run import Run, run_name
+from meshd_nodes.mesh.calls.outbox import Erasure, scope_of
 from meshd_nodes.storage.database import Database
 from meshd_protocol.crypto.digests import summary
 from meshd_protocol.errors import Code
@@ -105,7 +106,7 @@ class Journal:
             "INSERT INTO runs (id, caller, digest, origin, tool, summary, created, args, state,"
             " mark, approved_by, scope) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             *(call.id, run.caller, run.digest, call.origin, call.tool, summary(call), time.time()),
-            *(args or None, *progress, call.scope),
+            *(args or None, *progress, scope_of(call)),
         ).lastrowid
         self.expiry.add(len(args))
 
@@ -140,11 +141,17 @@ class Journal:
         if refused:
             self._bound_refusals(run.caller)
 
-    def erase(self, caller: str, erasure: Erasure) -> list[str]:
-        """Keep only the ids and outcomes of that caller's ended runs. Returns those ids."""
-        sql = "SELECT rowid, scope, id FROM runs WHERE caller = ? AND ended IS NOT NULL"
-        ours = self.database.read(sql, caller)
-        if found := {row: id for row, scope, id in ours if erasure.covers(scope, id)}:
+    def erase(self, callers: Container[str], erasure: Erasure) -> list[str]:
+        """Keep only the ids and outcomes of these callers' ended runs, and of anyone's diffs.
+
+        Returns the names of those runs.
+        """
+        sql = "SELECT rowid, scope, id, caller, tool FROM runs WHERE ended IS NOT NULL"
+        if found := {
+            row: run_name(caller, id)
+            for row, scope, id, caller, tool in self.database.read(sql)
+            if erasure.covers(scope, id) and (caller in callers or tool == "show_changes")
+        }:
             self.expiry.erase([*found])
             self.database.rewrite()
             self.database.presize_log()

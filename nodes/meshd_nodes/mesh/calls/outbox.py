@@ -12,6 +12,7 @@ from meshd_protocol.errors import Code
 from meshd_protocol.messages.links import Problem
 from meshd_protocol.messages.runs import Call, Signal, Status
 from meshd_protocol.states import TERMINAL, State
+from meshd_protocol.text import well_formed
 from meshd_protocol.wire.convert import decode, encode
 
 MIGRATIONS: Final = [
@@ -52,6 +53,12 @@ class Erasure:
 
     def covers(self, scope: str, id: str) -> bool:
         return scope in self.scopes or (not scope and id in self.ids)
+
+
+def scope_of(call: Call) -> str:
+    """The scope with which a call is erased. A person's diff or undo quotes its conversation."""
+    work = call.args.get("work") if call.tool in ("show_changes", "apply_changes") else None
+    return call.scope or (well_formed(work[:256]) if isinstance(work, str) else "")
 
 
 class StopKind(IntEnum):
@@ -127,7 +134,7 @@ class Outbox:
         cursor = self.database.write(
             "INSERT INTO calls (id, peer, digest, epoch, tool, summary, created, detached, piped,"
             " call, scope) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
-            *(*facts, detached, piped, encode(call), call.scope),
+            *(*facts, detached, piped, encode(call), scope_of(call)),
         )
         if not cursor.rowcount:
             return None
