@@ -6,6 +6,8 @@ from urllib.request import ProxyHandler, build_opener
 
 import psutil
 
+from meshd_nodes.face.web.address import last_published
+from meshd_nodes.home import Home
 from tests.devices import eventually
 
 fetch = build_opener(ProxyHandler({})).open
@@ -40,3 +42,4 @@ def test_the_page_comes_and_goes_with_the_daemon(new_device):
 
     desk.cli("web", "off", check=True)
     assert not servers(desk) and "[web]" not in desk.config.read_text()
+    assert not last_published(Home(desk.state))

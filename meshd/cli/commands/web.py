@@ -123,10 +123,13 @@ def on(
 def off() -> None:
     """Stop the daemon's page, and forget its options."""
     from meshd.config import config_toml, load_config
+    from meshd_nodes.face.web.address import claim
 
-    if load_config(home := Home(), {}).web.listen:
+    if was_on := bool(load_config(home := Home(), {}).web.listen):
         config_toml(home).edit(lambda document: document.pop("web"))
     ask_daemon(home, "web.apply")
+    if was_on:
+        claim(home)  # That forgets its address, to which notifications would still link.
     output.show({}, "The daemon does not serve the page now.")
 
 
