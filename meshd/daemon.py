@@ -147,6 +147,7 @@ class Daemon:
         self._page = PageKeeper(self._config.web, self._taken.page if self._taken else 0, nursery)
         self._node.dispatcher.serve(methods.WEB_APPLY, self._apply_web)
         pusher = Pusher(self._device, nursery)
+        self._node.on_erase.append(pusher.erase)
         self._node.health.checks += [self._page.problem, pusher.problem]
         self._roles = [*self._make_roles(nursery), self._page, pusher]
 

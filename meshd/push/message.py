@@ -18,7 +18,7 @@ from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import one_line
 
 _LISTED: Final = 5
-_LONGEST_DETAIL: Final = 200
+_DETAIL_BYTES: Final = 400  # For all of a message. A service would refuse a long one each time.
 _TIMEOUT: Final = 30.0
 
 
@@ -38,22 +38,24 @@ def page_url(home: Home, settings: PushSettings) -> str:
 
 
 def compose(home: Home, settings: PushSettings, device: str, notices: Sequence[Notice]) -> Message:
-    """One message for all of these. Their details are in it only if the owner has asked."""
+    """One message for all of these, led by what waits. Details are in it if the owner has asked."""
     url = page_url(home, settings)
+    listed = sorted(notices, key=lambda notice: not notice.waits)[:_LISTED]
+    room = _DETAIL_BYTES // len(listed) if settings.details else 0
 
     def link(notice: Notice) -> str:
         mind = device if settings.page and notice.page != "approvals" else ""
         return url and notice.page and url + route(notice.page, mind=mind, **notice.card)
 
     def paragraph(notice: Notice) -> str:
-        detail = one_line(notice.detail[:_LONGEST_DETAIL]) if settings.details else ""
+        detail = one_line(notice.detail[:room]).encode()[:room].decode(errors="ignore")
         return "\n".join(filter(None, [f"{notice.title}.", detail, link(notice)]))
 
-    paragraphs = [*map(paragraph, notices[:_LISTED])]
+    paragraphs = [*map(paragraph, listed)]
     if len(notices) > _LISTED:
         paragraphs.append(f"And {len(notices) - _LISTED} more.")
     title = notices[0].title if len(notices) == 1 else f"{len(notices)} notifications"
-    return Message(f"{device}: {title}", "\n\n".join(paragraphs), link(notices[0]))
+    return Message(f"{device}: {title}", "\n\n".join(paragraphs), link(listed[0]))
 
 
 async def deliver(settings: PushSettings, message: Message) -> None:

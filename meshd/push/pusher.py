@@ -10,6 +10,7 @@ from meshd.logs import log
 from meshd.push.settings import PUSH_FILE, PushSettings
 from meshd_nodes.changes import Changes
 from meshd_nodes.mesh.attention import Notice
+from meshd_nodes.mesh.calls.outbox import Erasure
 from meshd_nodes.mesh.device import Device
 from meshd_protocol.errors import MeshError
 
@@ -51,6 +52,10 @@ class Pusher:
         if not self._failure or self._failure[0] != settings:
             return ""
         return f"A notification could not be sent. {self._failure[1]} To try it: meshd notify test"
+
+    async def erase(self, erasure: Erasure) -> None:
+        """What has not gone yet of a deleted conversation never does."""
+        self._keep_only([each for each in self._unsent if each[1].scope not in erasure.scopes])
 
     def _take(self, notice: Notice) -> None:
         if PUSH_FILE.is_set(self._device.home):

@@ -12,6 +12,7 @@ from meshd.push.pusher import Pusher
 from meshd.push.settings import PUSH_FILE, PushSettings
 from meshd_nodes.home import Home
 from meshd_nodes.mesh.attention import Attention, Notice
+from meshd_nodes.mesh.calls.outbox import Erasure
 from meshd_nodes.mind.turns.news import tell_of_end
 from meshd_protocol.conversation.requests import TurnState
 from meshd_protocol.conversation.state import Head
@@ -74,8 +75,8 @@ def test_which_ends_of_turns_are_told(kind, head, told):
     store = SimpleNamespace(spec=lambda _: SimpleNamespace(kind=kind), input=lambda _: (asked,))
     attention, notices = Attention(), []
     attention.listeners.append(notices.append)
-    tell_of_end(attention, store, SimpleNamespace(head=Head(**head)))
-    assert [notice.title for notice in notices] == told
+    tell_of_end(attention, store, SimpleNamespace(head=Head("talk", **head)))
+    assert [notice.title for notice in notices if notice.scope == "talk"] == told
 
 
 @pytest.fixture
@@ -112,12 +113,24 @@ async def test_an_outage_keeps_news_and_drops_what_was_answered_meanwhile(phone,
     phone.down, told = True, []
     phone.attention.add("hand", "id", "", "", lambda: phone.down)
     phone.attention.tell(Notice("News", "", "chat", {}, on_sent=lambda: told.append(1)))
+    phone.attention.tell(Notice("Deleted since", "", "chat", {}, "talk"))
     await trio.sleep(3600)
+    await phone.pusher.erase(Erasure({"talk"}, set()))
     assert "It is down." in await phone.pusher.problem() and not told
     phone.down = False
     await trio.sleep(3600)
     assert [body for _, body in phone.got] == ["News."] and told == [1]
     assert not await phone.pusher.problem()
+
+
+@pytest.mark.parametrize("letter", ["a", "😀", "\u202e", "\udcff"])
+def test_a_backlog_is_short_enough_for_a_service_and_starts_with_what_waits(tmp_path, letter):
+    news = [Notice("News", letter * 1000, "chat", {})] * 9
+    waiting = Notice("A call waits", letter * 1000, "approvals", {}, waits=lambda: True)
+    settings = PushSettings("ntfy://topic", details=True, page=PAGE)
+    sent = message.compose(Home(tmp_path), settings, "desk", [*news, waiting])
+    assert sent.body.startswith("A call waits") and sent.link == f"{PAGE}#/approvals"
+    assert 400 < len(sent.body.encode()) < 1024
 
 
 async def test_a_flood_becomes_one_short_message_a_minute(phone, autojump_clock):

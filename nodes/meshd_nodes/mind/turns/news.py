@@ -35,6 +35,7 @@ def tell_of_end(attention: Attention, store: Store, conversation: Conversation) 
         attention.tell(Notice(title, inquiry.text, "chat", card, head.id, waits))
     elif (spec := store.spec(head.id)) and spec.kind == "mission":
         if not head.ready:  # Or it goes on with that input.
-            attention.tell(Notice(f"A mission {how}", head.title, "work", {"mission": head.id}))
+            card = {"mission": head.id}
+            attention.tell(Notice(f"A mission {how}", head.title, "work", card, head.id))
     elif (asked := store.input(head.turn)) and time.time() - asked[0].at >= _LONG_SECONDS:
-        attention.tell(Notice(f"A long turn {how}", head.title, "chat", card))
+        attention.tell(Notice(f"A long turn {how}", head.title, "chat", card, head.id))
