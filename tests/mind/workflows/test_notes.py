@@ -62,6 +62,7 @@ def test_a_burst_is_stored_while_the_model_stalls_and_each_note_is_sent_to_it_on
     assert "First." not in last.said[0]
     assert "\n\n".join(lines) in last.said[0]
     assert watch.view.head.spent.output > 0
+    assert all(each.delivered for each in watch.items(Said))
     assert mind.request("turns", conversation="last")["conversation"] == other.id
     with pytest.raises(MeshError, match="not among"):
         call(other, "dictate", audio=speech("Astray."))

@@ -13,7 +13,7 @@ from meshd_nodes.mind.log.store import Store
 from meshd_nodes.mind.models.transcription import AudioRefused
 from meshd_nodes.mind.turns.turn import Turn
 from meshd_nodes.mind.workflows.notes.recordings import Recordings
-from meshd_protocol.conversation.events import Input, Taken, read
+from meshd_protocol.conversation.events import Delivered, Input, Taken, read
 from meshd_protocol.errors import MeshError
 from meshd_protocol.messages.links import Problem
 from meshd_protocol.wire.codec import unpack
@@ -118,10 +118,11 @@ class NotesTurn:
         if self._next_batch(last.through)[0]:
             await trio.sleep(_BURST_SECONDS)
         notes, through = self._next_batch(last.through)
-        if notes:
+        if words := "\n\n".join(notes.values()):
             text, usage = await summarise(
-                context.ask_aside, last.text, notes, window, longest, _INSTRUCTIONS
+                context.ask_aside, last.text, words, window, longest, _INSTRUCTIONS
             )
+            self._conversation.append(Delivered(inputs=[*notes]))
             summary = Summarised(message=new_id(), text=text, through=through, usage=usage)
             self._conversation.append(summary)
             self._due.add(self._summarise)
@@ -134,12 +135,12 @@ class NotesTurn:
         )
         return decode(rows[0][0], Summarised) if rows else Summarised(through=0)
 
-    def _next_batch(self, after: int) -> tuple[str, int]:
-        """The first words that were stored after that event, and the last event with them."""
-        notebook, notes, through = Notebook(), "", after
+    def _next_batch(self, after: int) -> tuple[dict[str, str], int]:
+        """The first words after that event, by their note's id, and the last event with them."""
+        notebook, notes, size, through = Notebook(), {}, 0, after
         for event, _ in self._store.events(self._conversation.id, after):
             if (note := notebook.add(event)) and note.text:
-                notes, through = f"{notes}\n\n{note.text}", event.seq
-                if len(notes) >= _BATCH:
+                notes[note.id], size, through = note.text, size + len(note.text), event.seq
+                if size >= _BATCH:
                     break
-        return notes.strip(), through
+        return notes, through
