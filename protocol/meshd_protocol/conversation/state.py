@@ -19,7 +19,6 @@ from meshd_protocol.conversation.requests import (
 
 NOT_APPLIED: Final = "Not applied."  # It begins the error of an order that has changed nothing.
 _TITLE_LENGTH: Final = 80
-_UNDELIVERED: Final = 128  # The latest only, since each checkpoint holds them.
 
 
 @frozen
@@ -122,8 +121,9 @@ def _changes(head: Head, event: Event) -> dict[str, Any]:
             return _dequeued(head, id)
         case events.Taken():
             taken = _dequeued(head, id)
-            if not any(each.compact for each in head.queue if each.message == id):
-                taken |= {"undelivered": [*head.undelivered, id][-_UNDELIVERED:], "inquiry": None}
+            compacts = any(each.compact for each in head.queue if each.message == id)
+            if not (compacts or head.notes):
+                taken |= {"undelivered": [*head.undelivered, id], "inquiry": None}
             if isinstance(event, events.Started):
                 afresh = {"interrupted": False, "not_applied": False}
                 return {**taken, **afresh, "turn": id, "state": TurnState.RUNNING}

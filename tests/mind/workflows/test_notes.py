@@ -120,6 +120,7 @@ def test_dictation_outlasts_a_crash_with_nothing_set_and_is_found_and_erased(new
         watch, spoken = begin(mind), {"id": new_id(), "audio": speech("Zebra crossing.")}
         notebook = settled(watch, saved := call(watch, "dictate", **spoken))
         assert "meshd notes server" in notebook.problem.message
+        assert not notebook.head.undelivered  # With no model, each checkpoint would hold them all.
         whisper.install(desk.state)
         whisper.script(stall := Stall())
         (desk.state / "model.toml").write_text("Not even TOML")
