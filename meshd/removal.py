@@ -27,7 +27,18 @@ _FILES: Final = (
     ),
     *(f"{name}.db{end}" for name in _DATABASES for end in ("", "-wal", "-shm", "-reserve")),
 )
-_FOLDERS: Final = ("output", "masks", "caches", "chat", "web", "ssh", "trial", "digests", "changes")
+_FOLDERS: Final = (
+    "output",
+    "masks",
+    "caches",
+    "chat",
+    "web",
+    "ssh",
+    "trial",
+    "digests",
+    "drives",
+    "changes",
+)
 # With drafts that a crash has left, and what `doctor` had the owner set aside.
 _OWN: Final = (
     *_FOLDERS,

@@ -407,6 +407,21 @@ def test_delete_keeps_a_folder_that_is_mounted_from_the_same_disk(mesh, study, l
     assert names(outside) == {"precious"} and "1 deleted, 1 kept" in done.stdout
 
 
+@pytest.mark.needs("root", "unshare")
+def test_a_drive_that_is_no_longer_mounted_keeps_its_copy(laptop, up):
+    make(up.source, "drive/stray", "f")
+    line = f'mount -t tmpfs none "{up.source}/drive"; touch "{up.source}/drive/photo"; exec "$@"'
+    argv = ["unshare", "--mount", "sh", "-ec", line, "sh", *laptop.command, "cp", "-r", *up.ends]
+    subprocess.run(argv, env=laptop.env, capture_output=True, check=True)
+    assert "A drive was mounted there" in up.copy(delete=True)["error"].message
+    assert not up.copy(delete=True, exclude="/drive")["error"] and not up.copy()["error"]
+    assert (up.target / "drive" / "photo").exists()
+    for old, new in (("drive", "away"), ("away", "drive")):
+        (up.source / old).rename(up.source / new)
+        assert not up.copy(delete=True)["error"]
+    assert names(up.target) == {"drive", "drive/stray", "f"}
+
+
 @pytest.mark.needs("root", "unshare", "nsenter")
 @pytest.mark.parametrize("drive", [".", "drive"])
 def test_a_watch_does_not_mirror_a_drive_that_was_unmounted(laptop, up, drive):

@@ -9,6 +9,7 @@ from typing import Any, Final
 from meshd_nodes.files import delta
 from meshd_nodes.files.delta import Stretch
 from meshd_nodes.files.digests import Digests
+from meshd_nodes.files.drives import Drives
 from meshd_nodes.files.exchange import (
     CopyAborted,
     CopyExchange,
@@ -42,11 +43,13 @@ def send(
 ) -> dict[str, Any]:
     """Send the sources, less what `guard` refuses, and return the receiver's summary. It blocks.
 
-    The summary comes once all is on the receiver's disk. Digests are remembered in `home`.
+    The summary comes once all is on the receiver's disk. Digests and drives are kept in `home`.
     """
+    drives = Drives(home, [source.real for source in sources])
     with Cursor() as cursor, Digests(home) as digests:
         try:
-            return _Sender(CopyExchange(pipe), cursor, digests, options, guard).send(sources)
+            sender = _Sender(CopyExchange(pipe), cursor, digests, drives, options, guard)
+            return sender.send(sources)
         except CopyAborted as aborted:
             raise aborted.cause from None
 
@@ -59,12 +62,14 @@ class _Sender:
         exchange: CopyExchange,
         cursor: Cursor,
         digests: Digests,
+        drives: Drives,
         options: CopyOptions,
         guard: Guard,
     ) -> None:
         self._exchange = exchange
         self._cursor = cursor
         self._digests = digests
+        self._drives = drives
         self._options = options
         self._selection = Selection(options)
         self._guard = guard
@@ -141,6 +146,9 @@ class _Sender:
         elif kind == "folder":
             if not self._options.recursive:
                 raise MeshError(Code.INVALID, "It is a folder. To copy it, add -r.")
+            self._drives.note(real)
+            if self._options.delete:
+                self._drives.require_mounted(real)
             if is_top:
                 detail = identity(facts)
                 detail += f" {lasting_identity(facts)}" if self._options.delete else ""
