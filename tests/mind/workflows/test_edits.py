@@ -1,7 +1,11 @@
 """Editing projects, teams and schedules: never over another's change, and never twice."""
 
 import pytest
+import trio
 
+from meshd import connect_async
+from meshd_nodes.face.forms.form import Draft, Which
+from meshd_nodes.face.forms.table import form_of
 from meshd_protocol.errors import MeshError
 from tests.devices import eventually
 
@@ -40,6 +44,18 @@ def test_hands_and_their_folders_are_listed(mind, site):
         mind.mesh.request("place.list", {"place": {"device": "desk", "folder": "/etc"}})
 
 
+@pytest.mark.parametrize("field", ["place", "documents", "skills"])
+def test_a_missing_folder_of_a_project_is_told_at_its_own_field(mind, site, field):
+    values = {"name": "p", "place": "desk:site"}
+    values[field] = values.get(field, "") + "x"
+
+    async def submit():
+        async with connect_async(mind.device.state) as mesh:
+            return await form_of(Which("project"), mesh, {}).submit(Draft("id", values))
+
+    assert [*trio.run(submit).problems] == [field]
+
+
 def test_a_schedule_keeps_its_past_and_a_monitor_starts_afresh(mind, site):
     def edit(before, **changes):
         return mind.mesh.request("schedule.edit", {"before": before, "plan": before | changes})
@@ -51,6 +67,10 @@ def test_a_schedule_keeps_its_past_and_a_monitor_starts_afresh(mind, site):
     plan = {"name": "m", "every": 1, "runs": 1, "target": "desk", "args": waits, "monitor": True}
     mind.mesh.request("schedule.add", {"id": "edited", "plan": plan})
     eventually(lambda: shown("m")["firings"])
+    with pytest.raises(MeshError, match="has the name m"):
+        mind.mesh.request(
+            "schedule.add", {"id": "q", "plan": {"name": "m", "every": 9, "ask": "?"}}
+        )
     other = {"command": "echo other"}
     with pytest.raises(MeshError, match="is firing"):
         edit(plan, args=other)

@@ -1,13 +1,16 @@
 """The forms that add, edit and search a project."""
 
+import posixpath
+from collections.abc import Sequence
 from typing import ClassVar
 
 from attrs import evolve
 
 from meshd_nodes.face.forms import common
-from meshd_nodes.face.forms.fields import Field, Typed, Values, toggles
+from meshd_nodes.face.forms.fields import Field, Typed, Values, split, toggles
 from meshd_nodes.face.forms.form import Accepted, Draft, Editor, Form
 from meshd_protocol import methods
+from meshd_protocol.errors import MeshError
 from meshd_protocol.messages.links import Empty
 from meshd_protocol.text import one_line
 from meshd_protocol.workflows.projects import EditProject, SearchProject
@@ -60,6 +63,15 @@ class ProjectForm(Editor[Project]):
             skills=typed.lines("skills") if typed.changed("skills") else project.skills,
             documents=typed.lines("documents") if typed.changed("documents") else project.documents,
         )
+
+    def culprit(self, error: MeshError, values: Values, fields: Sequence[Field]) -> str:
+        """The error about a folder within the project quotes the project's own folder too."""
+        place = values.get("place", "").strip()
+        for name in ("documents", "skills"):
+            for folder in split(values.get(name, ""), "\n"):
+                if f"{posixpath.join(place, folder)}:" in error.message:
+                    return name
+        return super().culprit(error, values, fields)
 
     async def save(self, id: str, record: Project, before: Project | None) -> Accepted:
         saved = await self.request(methods.PROJECT_EDIT, EditProject(record, before))

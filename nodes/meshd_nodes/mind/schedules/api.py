@@ -242,8 +242,10 @@ class ScheduleApi:
                     Code.BUSY, f"A Mind keeps {MOST_SCHEDULES:,} schedules. Remove some."
                 )
             return None
-        as_stored = evolve(request.plan, ask=entry.plan.ask, conversation=entry.plan.conversation)
-        same = as_stored == entry.plan and well_formed(request.plan.ask) == entry.plan.ask
+        plan = entry.plan
+        same = well_formed(request.plan.ask) == plan.ask and plan == evolve(
+            request.plan, ask=plan.ask, conversation=plan.conversation
+        )
         if same and (entry.id, entry.owner) == (request.id, channel.caller.device):
             return entry
         taken = f"name {request.plan.name}" if entry.id != request.id else f"id '{request.id}'"
