@@ -22,12 +22,16 @@ pytestmark = pytest.mark.needs("bwrap", "git")
 expect.set_options(timeout=45_000)
 
 AGENTS = {"writer": {"instructions": ""}, "editor": {"instructions": "", "after": ["writer"]}}
+BREAKS = "[ -e broke ] && { echo No such unit >&2; exit 4; }; touch broke"
 LONG = f"seq -f '{'Row of the table, ' * 8}%g' 1000 > table; echo three > a"
 
 
 @pytest.fixture(scope="module")
 def work(module_device):
-    """Three candidates of which the first is applied, and a team whose editor is at work."""
+    """Three candidates of which the first is applied, and a team whose editor is at work.
+
+    What takes time begins here at once, for the chat and for the page.
+    """
     govern(desk := module_device("desk", up=False))
     (site := desk.shared / "site").mkdir()
     git(site, "init", "-q"), git(site, "commit", "--allow-empty", "-qm", "Start")
@@ -40,21 +44,31 @@ def work(module_device):
         mind.mesh.request("team.save", {"name": "docs", "agents": AGENTS})
         team = begin(mind, "team.run", "Document the flags", team="docs")
         assert gate.reached.wait(45)
-        yield SimpleNamespace(desk=desk, mind=mind, trial=trial, team=team)
+        lines = {name: sleeper() for name in ("chatted", "paged")}
+        for name, line in lines.items():
+            schedule(desk, name, line)
+        schedule(desk, "web", BREAKS, runs=2, monitor=True)
+        typos = [begin(mind, "mission.start", place=SITE, checks=["ture", "flase"]) for _ in lines]
+        yield SimpleNamespace(
+            desk=desk, mind=mind, trial=trial, team=team, lines=lines, typos=typos
+        )
+
+
+def schedule(desk, name, line, **more):
+    plan = {"name": name, "every": 1, "target": "local", "args": {"command": line}, **more}
+    desk.request("schedule.add", {"id": name, "plan": plan})
 
 
 def mistyped(work):
-    watch = begin(work.mind, "mission.start", place=SITE, checks=["ture", "flase"])
+    watch = work.typos.pop()
     assert watch.ended()["state"] == "failed"
     return watch
 
 
 def firing(work, name):
     """The command of a schedule's firing that goes on."""
-    plan = {"name": name, "every": 1, "target": "local", "args": {"command": (line := sleeper())}}
-    work.desk.request("schedule.add", {"id": name, "plan": plan})
-    eventually(lambda: processes(line))
-    return line
+    eventually(lambda: processes(work.lines[name]))
+    return work.lines[name]
 
 
 def report(person, kind, id):
@@ -139,8 +153,8 @@ def tap(within, name):
 
 
 @pytest.mark.needs("chromium")
-def test_on_the_page_a_check_is_replaced_and_one_removed(page, work):
-    go(page, f"work?mission={mistyped(work).id}")
+def test_on_the_page_checks_are_mended_and_a_draft_goes_with_its_mission(page, work):
+    go(page, f"work?mission={(id := mistyped(work).id)}")
     first, second = (page.locator("#checks details", has_text=each) for each in ("ture", "flase"))
     tap(second, "Remove")
     tap(page, "Yes, remove")
@@ -150,6 +164,15 @@ def test_on_the_page_a_check_is_replaced_and_one_removed(page, work):
     tap(first, "Replace")
     expect(page.locator("#outcome .badge")).to_have_text("complete")
     expect(page.locator("#checks .about")).to_contain_text(["Removed by desk"] * 2)
+
+    go(page, f"work?form=amend&key={id}")
+    page.get_by_label("Requirement", exact=True).fill("A private wish")
+    assert "private wish" in page.evaluate("JSON.stringify(localStorage)")
+    go(page, f"storage?id={id}")
+    tap(page, "Delete")
+    tap(page, "Yes, delete")
+    expect(page.get_by_text("The conversation is deleted.")).to_be_visible()
+    assert "private wish" not in page.evaluate("JSON.stringify(localStorage)")
 
 
 @pytest.mark.needs("chromium")
@@ -193,10 +216,7 @@ def test_on_the_page_a_removed_schedules_firing_is_cancelled(page, work):
 
 
 @pytest.mark.needs("chromium")
-def test_on_the_page_a_monitor_shows_its_stderr_and_its_earlier_firings(page, work):
-    args = {"command": "[ -e broke ] && { echo No such unit >&2; exit 4; }; touch broke"}
-    plan = {"name": "web", "every": 1, "runs": 2, "monitor": True, "target": "local", "args": args}
-    work.desk.request("schedule.add", {"id": "web", "plan": plan})
+def test_on_the_page_a_monitor_shows_its_stderr_and_its_earlier_firings(page):
     go(page, "schedules?name=web&firings-shown=1")
     expect(page.locator("#firings-list pre:visible")).to_contain_text("stderr: No such unit")
     expect(page.locator("#firings-rest")).to_contain_text("1 of 2 shown")

@@ -7,7 +7,7 @@ from attrs import frozen
 
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.face.text import storage as text
-from meshd_nodes.face.web import parts
+from meshd_nodes.face.web import forms, parts
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.page import ActionResult, Page
 from meshd_nodes.face.web.paging import Pager
@@ -131,7 +131,8 @@ async def delete(_: WebSite, mesh: AsyncMesh, request: ConversationForm) -> Acti
         if request.mind == "local"
         else parts.route("chat", mind=request.mind)
     )
-    return ActionResult(say="The conversation is deleted.", go=after)
+    result = ActionResult(say="The conversation is deleted.", go=after)
+    return forms.without_drafts(result, request.conversation)
 
 
 PAGE: Final = Page(
