@@ -68,10 +68,12 @@ def test_each_event_arrives_with_its_link_and_no_secret_even_after_an_outage(lap
         ("long", {"state": TurnState.DONE}, ["A long turn has ended"]),
         ("long", {"state": TurnState.DONE, "root": "parent"}, []),
         ("short", {"state": TurnState.DONE}, []),
+        ("scheduled", {"state": TurnState.DONE}, []),
     ],
 )
 def test_which_ends_of_turns_are_told(kind, head, told):
-    asked = SimpleNamespace(at=time.time() - (61 if kind == "long" else 0))
+    at = time.time() - (61 if kind in ("long", "scheduled") else 0)
+    asked = SimpleNamespace(at=at, scheduled=kind == "scheduled")
     store = SimpleNamespace(spec=lambda _: SimpleNamespace(kind=kind), input=lambda _: (asked,))
     attention, notices = Attention(), []
     attention.listeners.append(notices.append)

@@ -6,6 +6,7 @@ from typing import Final
 from meshd_nodes.mesh.attention import Attention, Notice
 from meshd_nodes.mind.log.conversation import Conversation
 from meshd_nodes.mind.log.store import Store
+from meshd_protocol.conversation.events import Input
 from meshd_protocol.conversation.requests import TurnState
 
 _LONG_SECONDS: Final = 60.0
@@ -20,7 +21,7 @@ _ENDINGS: Final = {
 def tell_of_end(attention: Attention, store: Store, conversation: Conversation) -> None:
     """Tell of the open question, or of the mission or long turn, that has just ended a turn.
 
-    Not of a subtask, not of notes, and not of a stop: whoever stopped it knows.
+    Not of a subtask, of notes or of a schedule's turn, and not of a stop: whoever stopped it knows.
     """
     head = conversation.head
     if head.root or head.notes or head.state not in _ENDINGS:
@@ -37,5 +38,9 @@ def tell_of_end(attention: Attention, store: Store, conversation: Conversation) 
         if not head.ready:  # Or it goes on with that input.
             card = {"mission": head.id}
             attention.tell(Notice(f"A mission {how}", head.title, "work", card, head.id))
-    elif (asked := store.input(head.turn)) and time.time() - asked[0].at >= _LONG_SECONDS:
+    elif (asked := store.input(head.turn)) and _is_long_awaited(asked[0]):
         attention.tell(Notice(f"A long turn {how}", head.title, "chat", card, head.id))
+
+
+def _is_long_awaited(asked: Input) -> bool:
+    return not asked.scheduled and time.time() - asked.at >= _LONG_SECONDS
