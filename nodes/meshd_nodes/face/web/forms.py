@@ -57,11 +57,6 @@ def opened(form: str, mind: str, key: str = "", **given: str) -> ActionResult:
     return FormResult(go=route(form, mind, key), form=json.dumps(begin))
 
 
-def without_drafts(result: ActionResult, conversation: str) -> ActionResult:
-    """The result of an action, which also discards the drafts about that conversation."""
-    return FormResult(result.say, result.go, json.dumps({"deleted": conversation}))
-
-
 def show(screen: Screen, which: Which) -> None:
     """Fill the page with the form's frame, which form.js then has drawn."""
     title, subject = (

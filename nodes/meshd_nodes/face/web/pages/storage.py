@@ -7,7 +7,7 @@ from attrs import frozen
 
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.face.text import storage as text
-from meshd_nodes.face.web import forms, parts
+from meshd_nodes.face.web import parts
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.page import ActionResult, Page
 from meshd_nodes.face.web.paging import Pager
@@ -124,6 +124,11 @@ async def rename(_: WebSite, mesh: AsyncMesh, request: ConversationForm) -> Acti
     return ActionResult(go=parts.route("chat", mind=request.mind, id=request.conversation))
 
 
+@frozen
+class _Deleted(ActionResult):
+    deleted: str = ""  # The conversation, of which deletion.js then keeps nothing.
+
+
 async def delete(_: WebSite, mesh: AsyncMesh, request: ConversationForm) -> ActionResult:
     await mesh.send(methods.MIND_DELETE, ByConversation(request.conversation), request.mind)
     after = (
@@ -131,8 +136,7 @@ async def delete(_: WebSite, mesh: AsyncMesh, request: ConversationForm) -> Acti
         if request.mind == "local"
         else parts.route("chat", mind=request.mind)
     )
-    result = ActionResult(say="The conversation is deleted.", go=after)
-    return forms.without_drafts(result, request.conversation)
+    return _Deleted("The conversation is deleted.", after, request.conversation)
 
 
 PAGE: Final = Page(

@@ -12,13 +12,10 @@ const byId = (id) => document.getElementById(id);
 const keyOf = ({ form, mind, key }) => `form:${JSON.stringify([form, mind, key])}`;
 let open = null;
 
-// For an action that opens a form with values filled in, or that deletes what drafts may quote.
+// For an action that opens a form with values filled in.
 addEventListener("acted", ({ detail: { form } }) => {
-  const { which, given, deleted } = JSON.parse(form ?? "{}");
+  const { which, given } = JSON.parse(form ?? "{}");
   if (which) localStorage.setItem(keyOf(which), JSON.stringify({ given }));
-  for (const key of deleted ? Object.keys(localStorage) : []) {
-    if (key.startsWith("form:") && key.endsWith(`,"${deleted}"]`)) localStorage.removeItem(key);
-  }
 });
 
 class OpenForm {

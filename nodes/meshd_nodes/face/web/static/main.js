@@ -3,6 +3,7 @@
 
 import "./actions.js";
 import "./composer.js";
+import "./deletion.js";
 import "./filters.js";
 import "./form.js";
 import "./keys.js";
