@@ -16,12 +16,14 @@ from meshd_protocol.conversation.requests import (
     Conversations,
     Create,
     Drop,
+    Files,
     ImageData,
     ListConversations,
     Matches,
     NamedModels,
     Questions,
     ReachPeer,
+    ReadFiles,
     ReadImage,
     Saved,
     Search,
@@ -289,6 +291,7 @@ MIND_MODELS = Method("conversation.models", Empty, NamedModels, OBSERVER, forwar
 MIND_TURNS = Method("conversation.turns", ByConversation, Turns, OBSERVER, forwarded=True)
 MIND_QUESTIONS = Method("conversation.questions", Empty, Questions, OBSERVER, forwarded=True)
 MIND_IMAGE = Method("conversation.image", ReadImage, ImageData, OBSERVER, forwarded=True)
+MIND_FILES = Method("conversation.files", ReadFiles, Files, OPERATOR, forwarded=True)
 MIND_CREATE = Method("conversation.create", Create, Summary, OPERATOR, forwarded=True)
 MIND_SEND = Method("conversation.send", Send, Saved, OPERATOR, forwarded=True)
 MIND_ATTACH = Method("conversation.attach", SendFiles, Saved, OPERATOR, forwarded=True)

@@ -4,6 +4,7 @@ import psutil
 
 from meshd_nodes.client.conversation import Subscription
 from meshd_nodes.client.run import new_id
+from meshd_nodes.face.text.turns import retry
 from meshd_nodes.face.view import ToolUse, View, apply
 from meshd_protocol.conversation.events import read
 from meshd_protocol.wire.convert import unstructure
@@ -46,6 +47,9 @@ class Watch:
         return self.mind.request(
             "send", id=more.pop("id", new_id()), conversation=self.id, text=text, **more
         )
+
+    def retry(self):
+        self.mind.request("send", **unstructure(retry(self.view)))
 
     def request(self, method, **body):
         return self.mind.request(method, conversation=self.id, **body)

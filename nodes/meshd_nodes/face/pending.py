@@ -44,10 +44,14 @@ class PendingCall:
     pending: Pending = field(repr=False)
     question: Question | None = None  # Set if a conversation told of it, and not an inbox.
     mind: str = "local"  # The Mind of that conversation.
+    barred: bool = False  # The Hand would not take this device's yes to that question.
 
     @classmethod
-    def of_question(cls, question: Question, mind: str) -> Self:
-        return cls(question.device, question.pending, question, mind or "local")
+    def of_question(cls, question: Question, mind: str, listed: Iterable[Self] = ()) -> Self:
+        """Only the calls `listed` in the inboxes tell whether this device may approve it."""
+        barred = any(call.id == question.id and not call.answerable for call in listed)
+        barred = barred and not question.unsent
+        return cls(question.device, question.pending, question, mind or "local", barred)
 
     @property
     def id(self) -> str:
@@ -71,8 +75,8 @@ class PendingCall:
 
     @property
     def answerable(self) -> bool:
-        """False if the Hand has said that this device is not one of its approvers."""
-        return bool(self.question) or "person" in self.pending.accepts
+        """False if this device is known not to be one of the Hand's approvers."""
+        return not self.barred if self.question else "person" in self.pending.accepts
 
     @property
     def preview_is_trusted(self) -> bool:
@@ -99,7 +103,7 @@ class PendingCall:
     def decisions(self) -> tuple[Decision, ...]:
         """What a person on this device can choose from."""
         if not self.answerable:
-            return ()
+            return (DENY,) if self.question else ()  # A Mind takes any operator's no.
         return (ALLOW, ALLOW_FOR_AN_HOUR, DENY) if self.may_last else (ALLOW, DENY)
 
 

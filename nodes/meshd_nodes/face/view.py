@@ -22,6 +22,7 @@ from meshd_protocol.messages.links import Problem
 from meshd_protocol.messages.runs import Call
 from meshd_protocol.states import shown_state
 from meshd_protocol.text import one_line, size_text
+from meshd_protocol.workflows.candidates import Ordered
 from meshd_protocol.workflows.notes import Transcribed
 from meshd_protocol.workflows.teams import Reported, effects_text
 
@@ -186,6 +187,7 @@ class View:
     pages: tuple[tuple[Item, ...], ...] = ()
     input: events.Input | None = None  # Of the latest turn, unless that began before `after`.
     since: float = 0.0  # When that turn last moved on, by the Mind's clock.
+    orders: tuple[str, ...] = ()  # The ids of input that is no task, such as to apply a candidate.
 
     @property
     def items(self) -> list[Item]:
@@ -223,6 +225,8 @@ def apply(view: View, event: Event) -> View:
     if isinstance(event, events.Started):
         begun = (each for each in view.head.queue if each.message == event.message)
         after = evolve(after, input=next(begun, None))
+    if isinstance(event, Ordered):
+        after = evolve(after, orders=(*view.orders, event.message))
     if view.draft and isinstance(event, events.Reply | events.Retry | events.Ended):
         kept = isinstance(event, events.Reply) and event.text and event.message == view.draft.id
         void = () if kept else (evolve(view.draft, state="void"),)

@@ -89,6 +89,7 @@ class Approver:
             for each in () if isinstance(inbox, MeshError) else inbox.pending:
                 shown.setdefault(each.call.id, set()).add(terms(hand.id, each))
         relayed = []  # Calls that no Hand has seen yet, or whose Hand has no link to this device.
+        closed = {hand.id for hand, it in inboxes if isinstance(it, Inbox) and not it.approver}
         notes = {}  # Another device's Mind may not add to the words of a Hand.
         for mind, question in await self._ask_minds():
             if question.note and mind is self._peers.own:
@@ -97,7 +98,9 @@ class Approver:
                 shown[question.id] = {terms(question.hand, question.pending)}
                 # Another device's preview is not what is signed, so the arguments are shown.
                 preview = question.pending.preview if mind is self._peers.own else ""
-                pending = evolve(question.pending, preview=preview, accepts=["person"])
+                counts = self._peers.with_key(question.hand) and question.hand not in closed
+                accepts = ["person"] if counts or question.unsent else []
+                pending = evolve(question.pending, preview=preview, accepts=accepts)
                 relayed.append(HandInbox(question.device, [pending], [], None))
         if not request.polling:
             self._remember(request, shown)
@@ -254,6 +257,13 @@ class Approver:
                 Code.CONFLICT,
                 f"{mind.name} says that the call is for {question.device}, but this device knows "
                 f"that Hand as {hand.name}. Nothing was signed. Answer it with `meshd approvals`.",
+            )
+        if answer.allow and not (question.unsent or self._peers.with_key(question.hand)):
+            raise MeshError(
+                Code.DENIED,
+                f"This device is not paired with {question.device}, so it cannot approve there. "
+                f"Answer it on {question.device}. To approve from here, pair them (meshd pair), "
+                f"and run there: meshd grant {self._device.name} --approver",
             )
         try:
             epoch = bytes.fromhex(question.epoch)

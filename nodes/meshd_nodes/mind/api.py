@@ -11,6 +11,7 @@ from meshd_nodes.mind.log.search import search
 from meshd_nodes.mind.log.store import Store
 from meshd_nodes.mind.log.subscription import Subscriber
 from meshd_nodes.mind.log.turns import turns_of
+from meshd_nodes.mind.turns.attachments import files_of
 from meshd_nodes.mind.turns.intake import Intake
 from meshd_nodes.mind.turns.loops import GrantOf, Loops
 from meshd_protocol import methods
@@ -61,6 +62,7 @@ class ConversationApi:
         dispatcher.serve(methods.MIND_SEND, self.send)
         dispatcher.serve(methods.MIND_ATTACH, self.attach)
         dispatcher.serve(methods.MIND_IMAGE, self.image)
+        dispatcher.serve(methods.MIND_FILES, self.files)
         dispatcher.serve(methods.MIND_COMPACT, self.compact)
         dispatcher.serve(methods.MIND_STOP, self.stop)
         dispatcher.serve(methods.MIND_RESUME, self.resume)
@@ -110,6 +112,10 @@ class ConversationApi:
     async def image(self, request: asked.ReadImage, _: ServerChannel) -> asked.ImageData:
         conversation = self._conversations.find(request.conversation)
         return read_image(self._store, conversation.id, well_formed(request.id))
+
+    async def files(self, request: asked.ReadFiles, _: ServerChannel) -> asked.Files:
+        conversation = self._conversations.find(request.conversation)
+        return asked.Files(files_of(self._store, conversation.id, well_formed(request.id)))
 
     async def compact(self, request: asked.Compact, channel: ServerChannel) -> Saved:
         send = asked.Send(request.id, "Compact the conversation.", request.conversation or "?")

@@ -92,6 +92,7 @@ class Input(Event):
     scheduled: bool = False  # It answers no question of the model's, and waits while one is open.
     images: list[StoredImage] = Factory(list)
     files: list[str] = Factory(list)  # The names of the texts among what is `attached`.
+    retry: bool = False
 
 
 @frozen(kw_only=True)

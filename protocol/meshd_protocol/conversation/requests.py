@@ -180,6 +180,7 @@ class Send:
     scheduled: bool = False  # No person sent it just now, so it does not change which is `last`.
     model: str = ""  # One of the Mind's, for this input and later ones.
     attended: bool = False  # A person is there, whom the model may ask a question.
+    retry: bool = False  # It takes up the last turn, and asks for nothing new.
 
     def __attrs_post_init__(self) -> None:
         require_id(self.id)
@@ -210,6 +211,21 @@ class File:
 
     name: str
     data: bytes
+
+
+@frozen
+class ReadFiles:
+    """Asks for the files of the input `id`."""
+
+    conversation: str
+    id: str
+
+
+@frozen
+class Files:
+    """The reply to `ReadFiles`."""
+
+    files: list[File]
 
 
 @frozen

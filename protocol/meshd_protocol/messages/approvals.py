@@ -73,6 +73,7 @@ class Inbox:
     pending: list[Pending] = Factory(list)
     standing: list[Standing] = Factory(list)
     left_out: int = 0  # Calls that wait too, but do not fit in this message.
+    approver: bool = True  # Whether the device that asks is one. An older Hand does not say.
 
 
 @frozen

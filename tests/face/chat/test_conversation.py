@@ -11,8 +11,8 @@ from tests.devices import eventually
 from tests.face.chat.rig import chatting, on_asyncio
 from tests.face.only import face_of, long_conversation
 from tests.mind.rig import Mind
-from tests.pictures import opened, photo
-from tests.scripted_model import Say, ScriptedModel, Stall, Status
+from tests.pictures import opened, photo, plain
+from tests.scripted_model import Call, Say, ScriptedModel, Stall, Status
 
 
 @pytest.fixture(scope="module")
@@ -46,8 +46,10 @@ async def test_a_device_that_is_no_mind_says_how_to_get_one_and_opens_on_it(phon
     async with chatting(phone, size=(100, 24)) as you:
         await you.sees("meshd grant phone --face operator")
         await you.type("Typed meanwhile")
+        you.chat.set_mode("strict")
         laptop.grant(phone, face="operator")
         await you.sees("laptop  New conversation", "Typed meanwhile", without="meshd grant")
+        await you.sees("strict mode", "F4 attach")
         await you.press("enter")
         await you.sees("Hello.")
 
@@ -99,6 +101,29 @@ async def test_a_hanging_model_is_named_and_timed_and_a_failed_turn_is_retried(p
 
 
 @on_asyncio
+async def test_with_no_right_to_approve_one_can_refuse_and_take_back_files(phone, laptop, model):
+    model.script(Call("write_file", device="laptop", path="a", content=""), "Refused.", "Seen.")
+    files = [("a.png", plain()), ("one.txt", b"One\n\n"), ("two.txt", b"[File: one.txt]\n")]
+    laptop.grant(phone, approver=False)
+    async with chatting(phone, "laptop", size=(100, 40)) as you:
+        await you.say("Write")
+        await you.sees("not an approver there", "^R Refuse", without="^Y")
+        with Mind(laptop) as mind:
+            send = {"id": "queued", "text": "Look", "conversation": you.chat.place.conversation}
+            mind.request("attach", send=send, files=[{"name": n, "data": d} for n, d in files])
+        await you.sees("queued   Look")
+        await you.press("up")
+        await you.sees("attach   two.txt", without="queued")
+        image, *texts = map(you.chat.storage.load, you.chat.draft.extras.files)
+        assert [(each.name, each.data) for each in texts] == files[1:] and image.name == "a.png"
+        await you.answer("ctrl+r")
+        await you.sees("Refused.")
+        await you.press("enter")
+        await you.sees("[image: a.png, 40x30", "Seen.")
+    assert model.requests[-1].images
+
+
+@on_asyncio
 async def test_an_old_match_opens_without_all_that_follows_it(phone, laptop, model):
     with Mind(laptop) as mind:
         id, at = long_conversation(mind, model)
@@ -107,7 +132,7 @@ async def test_an_old_match_opens_without_all_that_follows_it(phone, laptop, mod
         await you.sees("▌ The needle is here.", "^End latest")
         await you.press("enter", "pagedown")  # With nothing to send, it stays in that part.
         await you.sees("^End latest", without="The needle")
-        assert you.chat.shown.head.seq < you.chat.view.head.seq
+        assert you.chat.follower.shown.head.seq < you.chat.view.head.seq
         await you.press("ctrl+end")
         await you.sees("Finished.", without="^End")
 

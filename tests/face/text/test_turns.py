@@ -41,3 +41,5 @@ def test_only_a_persons_turn_with_nothing_after_it_is_retried():
     assert retry(after(said("a"), *ending)).text == "Do it"
     assert retry(after(said("a"), *ending, said("b"))) is None
     assert retry(after(said("a", compact=True), *ending)) is None
+    notes = events.Created(mode="normal", sender="", notes=True)
+    assert retry(after(notes, said("a"), *ending)) is None

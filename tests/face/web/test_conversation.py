@@ -24,6 +24,13 @@ _GIVE = """([type, name, text]) => {
         : new DragEvent(type, { ...how, dataTransfer: data }));
 }"""
 
+_KEPT = """async () => {
+    const shelf = await new Promise((done) => indexedDB.open("meshd").onsuccess = done);
+    const counting = shelf.target.result.transaction("shelf").objectStore("shelf").count();
+    await new Promise((done) => counting.onsuccess = done);
+    return [counting.result, JSON.stringify([{ ...localStorage }, { ...sessionStorage }])];
+}"""
+
 
 @pytest.fixture(scope="module")
 def phone(module_device, laptop):
@@ -40,27 +47,27 @@ def model(laptop):
 
 
 @pytest.fixture(scope="module")
-def context(phone):
+def tab(phone):
+    """One for all the tests, since loading the page costs more than most of them."""
     size = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
     with chromium() as browser, closing(Web(phone)) as web:
         context = new_context(browser, base_url=web.url, **size)
         context.set_default_timeout(45_000)
-        web.enter(context).close()
-        yield context
+        yield web.enter(context)
         context.close()
 
 
 @pytest.fixture
-def page(context, phone, laptop, model):
+def page(tab, phone, laptop, model):
     model.reset()
     phone.proxy.heal()
     eventually(lambda: phone.sees(laptop))
     faults = []
-    with closing(context.new_page()) as page:
-        page.on("pageerror", lambda error: faults.append(error))
-        page.goto("/#/chat?mind=laptop")
-        page.locator("#send").wait_for()
-        yield page
+    tab.on("pageerror", note := lambda error: faults.append(error))
+    tab.goto("/#/chat?mind=laptop")
+    expect(tab.locator("#head")).to_have_text("New conversation on laptop")
+    yield tab
+    tab.remove_listener("pageerror", note)
     assert faults == model.rejected == []
 
 
@@ -93,7 +100,7 @@ def test_a_device_that_is_no_mind_says_how_to_get_one_and_then_opens_on_it(page,
 def test_files_and_choices_outlast_reloads_and_a_cut_link_and_arrive_once(page, phone, model):
     model.script("Seen.")
     page.route("**/upload/chat.convert", lambda route: route.abort())
-    choose(page, "cat.jpg", photo((4032, 3024)))
+    choose(page, "cat.jpg", photo((2016, 1512)))
     expect(page.locator(".attachment")).to_contain_text("Trying again")
     page.get_by_label("Mode", exact=True).select_option("strict")
     page.get_by_label("Model").select_option("large")
@@ -161,9 +168,30 @@ def test_a_hanging_model_is_named_and_timed_and_a_failed_turn_is_retried_once(pa
     expect(page.locator("#retry, .working, .queued")).to_have_count(0)
 
 
+def test_no_approver_can_only_deny_and_a_deletion_leaves_no_draft(page, phone, laptop, model):
+    model.script(Call("write_file", device="laptop", path="a", content=""), "Refused.")
+    laptop.grant(phone, approver=False)
+    say(page, "Write")
+    expect(page.locator("#questions")).to_contain_text("not an approver there. Answer it on laptop")
+    expect(page.locator("#questions button")).to_have_text(["Deny"])
+    page.get_by_label("Message").fill("A secret")
+    choose(page, "secret.txt", b"Hush")
+    expect(page.locator(".attachment")).to_contain_text("KiB of text")
+    tap(page, "Deny")
+    expect(page.locator("#transcript .answer")).to_have_text("Refused.")
+    id, (files, kept) = page.url.partition("id=")[2], page.evaluate(_KEPT)
+    assert files == 1 and "A secret" in kept and id in kept
+    page.locator("#head h1 a").tap()
+    tap(page, "Delete")
+    page.locator("#confirm-yes").tap()
+    expect(page.locator("#head")).to_have_text("New conversation on laptop")
+    eventually(lambda: page.evaluate(_KEPT)[0] == 0)
+    assert not re.search(f"secret|{id}", page.evaluate(_KEPT)[1])
+
+
 def test_an_old_match_opens_without_all_that_follows_it(page, laptop, model):
     with Mind(laptop) as mind:
-        long_conversation(mind, model)
+        long_conversation(mind, model, steps=2)
     tap(page, "Conversations")
     page.locator("#find").fill("needle")
     page.keyboard.press("Enter")

@@ -8,7 +8,7 @@ from meshd_nodes.client.conversation import RetriedRequest
 from meshd_nodes.face.view import ModelAnswer, Said
 from tests.devices import eventually, pair
 from tests.mind.rig import Mind, Watch, processes, sleeper
-from tests.policies import set_policy
+from tests.policies import set_policy, waiting
 from tests.proxy import Cut, Proxy
 from tests.scripted_model import Call, Say, Stall, Status
 
@@ -353,3 +353,28 @@ def test_the_person_is_told_of_settings_that_a_command_leaves(mind, laptop, stud
         said.stdout + said.stderr
     )
     assert "succeeded]\\nmade" in script.requests[-1].raw.decode()
+
+
+def test_a_retry_keeps_its_turns_stricter_mode_until_another_is_set(mind, script):
+    script.script("Hello.", *[Status(400)] * 3)
+    (watch := mind.ask(mode="auto")).ended()
+    watch.say("Carefully.", mode="strict")
+    watch.ended(2)
+    watch.retry()
+    watch.ended(3)
+    watch.request("mode", mode="normal")
+    watch.retry()
+    watch.ended(4)
+    assert [each["mode"] for each in watch.of("input")] == ["auto", "strict", "strict", "normal"]
+
+
+def test_a_face_that_the_hand_does_not_know_is_told_so(mind, laptop, new_device, script, write):
+    script.script(write, "Refused.")
+    pair(tablet := new_device("tablet"), laptop, "none", face="operator")
+    with Mind(tablet, name="laptop") as face:
+        id = (watch := face.ask()).question().id
+        assert not waiting(tablet)[id].get("accepts")
+        with pytest.raises(MeshError, match=r"not paired with study.* grant tablet --approver"):
+            watch.answer()
+        watch.answer(allow=False)
+        assert watch.ended()["text"] == "Refused." and not write.ran()

@@ -276,3 +276,13 @@ def test_a_check_that_waits_for_approval_takes_its_question_with_it(mind, script
     watch.until(lambda view: "touch right" in str(view.head.questions))
     watch.answer()
     assert watch.ended()["state"] == "done" and standings(watch) == ["passed"]
+
+
+def test_a_retry_is_no_requirement(mind, script):
+    script.script(Status(400), write("site/a"), Status(400), "Done.")
+    watch = start(mind, "true")
+    for count in (1, 2):
+        assert watch.ended(count)["state"] == "failed"
+        watch.retry()
+    watch.ended(3)
+    assert (report(watch)["state"], report(watch)["requirements"]) == ("complete", ["Go."])

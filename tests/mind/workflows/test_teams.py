@@ -67,12 +67,16 @@ def test_an_agent_and_its_subtasks_reach_only_its_devices(mind, desk, site, new_
 
 
 def test_one_failure_holds_back_only_those_who_need_it(mind, script):
-    ended = run(mind, script, left=[Status(400)]).ended()
+    ended = (watch := run(mind, script, left=[Status(400)])).ended()
     assert (ended["state"], ended["text"]) == (
         "failed",
         "## right (changed nothing)\n\nFrom right.",
     )
     assert "left" in ended["error"]["message"] and len(script.requests) == 2
+    watch.retry()
+    assert "From editor." in watch.ended(2)["text"] and len(script.requests) == 5
+    task = script.requests[2].said[0]
+    assert task.startswith("Go.\n") and "From right." in task
 
 
 def test_the_agents_share_one_budget(mind, script):

@@ -97,7 +97,7 @@ class AttachForm(Modal[None]):
 
     async def _add(self, typed: str) -> None:
         try:
-            await self._chat.attach(paths_in(typed))
+            await self._chat.draft.attach(paths_in(typed))
             self.dismiss()
         except MeshError as error:
             self._told.update(Text.assemble(plain(error.message, "red")))
@@ -105,12 +105,12 @@ class AttachForm(Modal[None]):
             self._reading = False
 
     def _show(self) -> None:
-        files = self._chat.extras.files
+        files = self._chat.draft.extras.files
         self._listed.show(Row(it.id, plain(it.label), partial(self._remove, it)) for it in files)
         self._listed.display = bool(files)
         self._told.update(Text("To remove one: ↓, then Enter." if files else "", "dim"))
         self._path.focus()
 
     def _remove(self, file: Attached) -> None:
-        self._chat.detach(file)
+        self._chat.draft.detach(file)
         self._show()

@@ -79,7 +79,7 @@ class ChatScreen(Screen[None]):
     def __init__(self, chat: Chat) -> None:
         super().__init__()
         self.chat = chat
-        self.transcript = Transcript(chat.load_earlier, chat.load_later)
+        self.transcript = Transcript(chat.follower.load_earlier, chat.follower.load_later)
         self.card = CardWidget()
         self.composer = Composer()
         self._panels = [panel(chat) for panel in PANELS]
@@ -107,7 +107,7 @@ class ChatScreen(Screen[None]):
 
     def on_mount(self) -> None:
         self._show_draft()
-        self.set_interval(_SAVE_INTERVAL, self.chat.save_draft)
+        self.set_interval(_SAVE_INTERVAL, self.chat.draft.save)
         self.set_interval(1, lambda: self._lines["state"].show(status.state(self.chat)))
         self.app.theme_changed_signal.subscribe(self, lambda _: self.chat.on_change())
         self.watch(self, "focused", self.chat.on_change)
@@ -147,7 +147,7 @@ class ChatScreen(Screen[None]):
         self.app.push_screen(waiting_sheet(self.chat))
 
     def action_end(self) -> None:
-        self.chat.leave_match()
+        self.chat.follower.leave_match()
         self.transcript.to_end()
 
     def action_resume(self) -> None:
@@ -166,11 +166,11 @@ class ChatScreen(Screen[None]):
 
     def action_mode(self) -> None:
         head = self.chat.view.head
-        choice = ModeChoice(head.mode if head.id else self.chat.extras.mode)
+        choice = ModeChoice(head.mode if head.id else self.chat.draft.extras.mode)
         self.app.push_screen(choice, lambda mode: self.chat.set_mode(mode) if mode else None)
 
     def action_model(self) -> None:
-        chat, current = self.chat, self.chat.extras.model or self.chat.view.head.model
+        chat, current = self.chat, self.chat.draft.extras.model or self.chat.view.head.model
         chat.choose_model(
             lambda models: self.app.push_screen(ModelChoice(models, current), chat.set_model)
         )
@@ -199,7 +199,7 @@ class ChatScreen(Screen[None]):
         if text := self.get_selected_text() or self.composer.selected_text:
             self.app.copy_to_clipboard(text)
             self.clear_selection()
-        elif self.chat.busy and not self.chat.failure:
+        elif self.chat.busy and not self.chat.follower.failure:
             self.chat.stop()
         else:
             self.app.exit()
@@ -234,16 +234,16 @@ class ChatScreen(Screen[None]):
 
     def _take_draft(self) -> None:
         """Copy what was typed to the chat, unless the chat has changed the draft itself."""
-        if self.chat.draft == self._draft != self.composer.text:
+        if self.chat.draft.text == self._draft != self.composer.text:
             was_empty = not self._draft
-            self.chat.draft = self._draft = self.composer.text
+            self.chat.draft.text = self._draft = self.composer.text
             if was_empty or not self._draft:
                 self.chat.on_change()
 
     def _show_draft(self) -> None:
         """Copy the draft to the composer, if the chat has changed it."""
-        if self.chat.draft != self._draft:
-            self.chat.draft = self._draft = typeable(self.chat.draft)
+        if self.chat.draft.text != self._draft:
+            self.chat.draft.text = self._draft = typeable(self.chat.draft.text)
             self.composer.set_text(self._draft)
 
     def _redraw_soon(self, what: str) -> None:
@@ -254,9 +254,9 @@ class ChatScreen(Screen[None]):
     def _redraw(self) -> None:
         chat, lines, due, self._due = self.chat, self._lines, self._due, set()
         if "all" not in due:
-            return self.transcript.show(chat.shown, chat.found)
+            return self.transcript.show(chat.follower.shown, chat.follower.found)
         self._show_draft()
-        self.transcript.show(chat.shown, chat.found, status.greeting(chat))
+        self.transcript.show(chat.follower.shown, chat.follower.found, status.greeting(chat))
         self.card.show(chat.pending)
         for panel in self._panels:
             panel.redraw()

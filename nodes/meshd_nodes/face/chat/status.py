@@ -37,7 +37,7 @@ def greeting(chat: Chat) -> Text:
 def trouble(chat: Chat) -> Text:
     """What is wrong with the connection, and why the last action failed."""
     failure = chat.polls.devices.failure
-    found = (chat.failure or str(failure or ""), chat.refusal)
+    found = (chat.follower.failure or str(failure or ""), chat.refusal)
     return plain("\n".join(filter(None, found)))
 
 
@@ -56,13 +56,13 @@ def state(chat: Chat) -> Text:
     head = chat.view.head
     if any(each.method == "stop" for each in chat.unsent):
         return Text("sending the stop", "yellow")
-    if chat.failure:
+    if chat.follower.failure:
         return Text("not up to date", "red")
     word = states.turn_state(head.summary())
     if word != head.state:
         return Text(word, states.colour(word))
     if head.in_turn:
-        awaited = waiting(chat.view, chat.clock.now())
+        awaited = waiting(chat.view, chat.follower.clock.now())
         return Text.assemble((f"● {word}", states.colour(word)), (f"  {awaited}", "dim"))
     running = f" · {len(head.calls)} in the background" if head.calls else ""
     return Text("" if head.state is TurnState.IDLE else f"{word}{running}", "dim")
@@ -70,9 +70,9 @@ def state(chat: Chat) -> Text:
 
 def usage(chat: Chat) -> Text:
     head = chat.view.head
-    mode = head.mode if head.id else chat.extras.mode
+    mode = head.mode if head.id else chat.draft.extras.mode
     parts = [Text(f"{mode} mode", "yellow" if mode == "auto" else "dim")] if mode else []
-    if model := chat.extras.model or head.model:
+    if model := chat.draft.extras.model or head.model:
         parts.insert(0, Text(one_line(model), "dim"))
     if head.spent.charged:
         parts.append(Text(head.spent.text, "dim"))
@@ -87,11 +87,11 @@ def keys(chat: Chat, focus: str, width: int) -> Text:
     hints = {"enter": "queue", "^S": "interject", "esc": "stop"} if chat.busy else {"enter": "send"}
     hints |= {"enter": "answer", "esc": "stop"} if head.inquiry else {}
     hints |= {"F5": "retry"} if retry(chat.view) else {}
-    hints |= {"^End": "latest"} if chat.shown is not chat.view else {}
+    hints |= {"^End": "latest"} if chat.follower.shown is not chat.view else {}
     hints |= {"^G": "resume"} if head.held else {}
-    hints |= {"↑": "take back"} if head.queue and not chat.draft else {}
-    hints |= {"^L": "list", "^N": "new", "^O": "output", "⇧tab": "mode", "^J": "new line"}
-    hints |= {"^F": "search", "F2": "model", "F3": "diff", "F4": "attach"}
+    hints |= {"↑": "take back"} if head.queue and not chat.draft.text else {}
+    hints |= {"^L": "list", "^N": "new", "F4": "attach", "⇧tab": "mode", "^O": "output"}
+    hints |= {"^F": "search", "^J": "new line", "F2": "model", "F3": "diff"}
     if focus == "transcript":
         hints = {"↑↓": "choose a call", "enter": "fold", "^O": "fold all", "esc": "back"}
     elif focus == "panel":

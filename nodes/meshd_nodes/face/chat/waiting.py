@@ -28,7 +28,7 @@ def _waiting(chat: Chat) -> Iterator[_Waiting]:
         if unsent.method != "stop":
             names = [file.name for file in unsent.files]
             yield _Waiting("sending", unsent.text or unsent.method, names)
-    for file in chat.extras.files:
+    for file in chat.draft.extras.files:
         yield _Waiting("attach", file.label, [])
 
 

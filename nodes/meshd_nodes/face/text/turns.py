@@ -58,8 +58,11 @@ def retry(view: View) -> Send | None:
     Its id comes from the turn's, so it counts once, however often it is sent.
     """
     head, input = view.head, view.input
-    if head.state not in _UNFINISHED or head.ready or head.root or (input and input.compact):
+    if head.state not in _UNFINISHED or head.ready or head.root:
         return None
+    if head.notes or head.turn in view.orders or (input and input.compact):
+        return None  # Words would be taken as a new note or a new task.
     has_worked = any(isinstance(each, ToolUse) and each.turn == head.turn for each in view.items)
     id = f"retry-{hashlib.sha256(head.turn.encode(errors='replace')).hexdigest()[:24]}"
-    return Send(id, input.text if input and not has_worked else _GO_ON, head.id, attended=True)
+    text = input.text if input and not has_worked else _GO_ON
+    return Send(id, text, head.id, attended=True, retry=True)

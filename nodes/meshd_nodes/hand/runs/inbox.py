@@ -61,7 +61,8 @@ class ApprovalApi:
             else:
                 pending.append(shown)
                 bytes_left -= size
-        return Inbox(pending, self._approvals.standing(viewer, policy), left_out)
+        approver = self._approvals.is_approver(viewer, policy)
+        return Inbox(pending, self._approvals.standing(viewer, policy), left_out, approver)
 
     async def _waiting(self, id: str, viewer: str, policy: Policy) -> list[Pending]:
         await self._runner.decided()

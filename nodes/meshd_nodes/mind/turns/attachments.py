@@ -8,7 +8,10 @@ import trio
 
 from meshd_nodes.client.reports import Clip
 from meshd_nodes.images import Picture, check_count, format_of, prepare
+from meshd_nodes.mind.log.images import read_image
+from meshd_nodes.mind.log.store import Store
 from meshd_nodes.mind.models.records import PIXELS_PER_TOKEN
+from meshd_protocol.conversation.events import Input
 from meshd_protocol.conversation.requests import File
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import one_line, well_formed
@@ -62,6 +65,27 @@ class Attachments:
             except UnicodeDecodeError:
                 raise MeshError(Code.INVALID, f"{name} is neither an image nor UTF-8.") from None
             self.names.append(name)
-            gap = "\n\n" if self._texts else ""
-            self._texts.append((f"{gap}[File: {name}]\n", file.data))
+            self._texts.append((_heading(name, is_first=not self._texts), file.data))
         return hashlib.sha256(canonical([[it.name, it.data] for it in self._files])).digest()
+
+
+def _heading(name: str, *, is_first: bool) -> str:
+    gap = "" if is_first else "\n\n"
+    return f"{gap}[File: {name}]\n"
+
+
+def files_of(store: Store, conversation: str, id: str) -> list[File]:
+    """The attachments of a stored input, to be sent again. Piped text becomes a file too."""
+    input, whole = store.pageable(conversation, id)
+    if not isinstance(input, Input):
+        raise MeshError(Code.NOT_FOUND, f"No input has the id '{id:.130}'.")
+    images = [File(it.name, read_image(store, conversation, it.id).data) for it in input.images]
+    texts, rest = [], whole or b""
+    for name in reversed(input.files):
+        rest, found, text = rest.rpartition(_heading(name, is_first=False).encode())
+        if not found:  # Nothing comes before it.
+            text = text.removeprefix(_heading(name, is_first=True).encode())
+        texts.append(File(name, text))
+    if rest:
+        texts.append(File("piped.txt", rest))
+    return [*images, *reversed(texts)]

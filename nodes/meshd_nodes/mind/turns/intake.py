@@ -169,6 +169,8 @@ class Intake:
                 f"An operator cannot raise the budgets of {self._device.name}, which are "
                 f"{settings.tokens:,} tokens and {settings.seconds:g} s.",
             )
+        if request.retry and conversation and not request.mode:
+            mode = self._mode_of_retry(conversation)
         attachment, window = attachments.whole(), model.window if model else _WINDOW_OF_AN_AGENT
         accepted = Accepted(model, digest, attachments.shown(request.id, window))
         input = events.Input(
@@ -184,6 +186,7 @@ class Intake:
             attached=len(attachment),
             scheduled=request.scheduled,
             files=attachments.names,
+            retry=request.retry,
         )
         input = evolve(
             input, interject=request.interject, compact=compact, attended=request.attended
@@ -198,6 +201,16 @@ class Intake:
         input = conversation.append(evolve(input, images=images), accepted, attachment or None)
         self._loops.wake(conversation)
         return input
+
+    def _mode_of_retry(self, conversation: Conversation) -> Mode:
+        """A turn that was stricter than its conversation stays so, unless a mode was set since."""
+        head = conversation.head
+        last = self._store.input(head.turn)
+        if not (last and loosens(head.mode, last[0].mode)):
+            return head.mode
+        since = self._store.events(head.id, last[0].seq)
+        is_set = any(isinstance(event, events.ModeSet) for event, _ in since)
+        return head.mode if is_set else last[0].mode
 
     def _workflow(
         self, conversation: Conversation | None, before: Sequence[events.Event]

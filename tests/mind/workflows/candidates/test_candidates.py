@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from meshd_nodes.client.run import new_id
+from meshd_nodes.face.text.turns import retry
 from meshd_protocol.errors import MeshError
 from tests.devices import eventually, pair
 from tests.mind.rig import processes, sleeper
@@ -298,7 +299,7 @@ def test_an_apply_that_comes_to_nothing_says_why_and_fails_no_candidate(
         order(watch, apply=2, despite=[])
     watch.answer(allow=False)
     assert watch.ended(2)["error"]["message"].startswith("Not applied. Denied by desk")
-    assert files(repository) == before
+    assert files(repository) == before and retry(watch.view) is None
 
     watch.request("mode", mode="auto")
     assert order(watch, apply=1, despite=[])["state"] == "done"

@@ -70,7 +70,7 @@ def show(screen: Screen, request: Where) -> None:
         live("instead", subject),
         slot("transcript", subject),
         slot("draft", subject, "div.answer"),
-        slot("questions", subject),
+        live("questions", subject),
         slot("working", subject),
     )
     main = (
@@ -106,6 +106,7 @@ def show(screen: Screen, request: Where) -> None:
         conversation = ConversationFollower(screen, models, request.mind, request.id, part)
         screen.follow("transcript", conversation.follow)
         screen.follow("working", conversation.tick)
+        screen.poll("questions", conversation.questions)
     else:
         _show_new(screen, request.mind)
     listing = sidebar.Sidebar(screen, request.mind, request.id, request.find)
@@ -150,6 +151,7 @@ class InputForm:
     mode: Literal["", Mode] = ""
     model: str = ""
     interject: bool = False
+    retry: bool = False
     again: bool = False  # An earlier try may have been saved, so it cannot fail as never sent.
     files: list[attachments.Part] = Factory(list)
     data: bytes = b""
@@ -165,6 +167,7 @@ async def send(_: WebSite, mesh: AsyncMesh, request: InputForm) -> ActionResult:
         mode=request.mode or None,
         model=request.model,
         attended=True,
+        retry=request.retry,
     )
     outgoing = sending(message, attachments.split(request.files, request.data))
     with anyio.move_on_after(_SEND_TIMEOUT + len(request.data) / _SLOWEST_LINK):

@@ -7,7 +7,7 @@ import anyio
 
 from meshd_nodes.client.events import AsyncEvents
 from meshd_nodes.face.excerpts import Excerpt, Part, locate
-from meshd_nodes.face.pending import PendingCall
+from meshd_nodes.face.pending import PendingCall, pending_in_inboxes
 from meshd_nodes.face.text.blocks import settled_length
 from meshd_nodes.face.text.cuts import cut
 from meshd_nodes.face.text.states import turn_state
@@ -30,10 +30,12 @@ from meshd_nodes.face.web.parts import (
 )
 from meshd_nodes.face.web.prose import markdown
 from meshd_nodes.face.web.screen import Screen
+from meshd_protocol import methods
 from meshd_protocol.conversation.events import Input
 from meshd_protocol.conversation.requests import MODES, Question, TurnState
 from meshd_protocol.crypto.digests import terms
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.messages.approvals import ListApprovals
 
 
 def send_button(label: str = "Send") -> Content:
@@ -64,6 +66,7 @@ class ConversationFollower:
         self._found: Excerpt | None = None
         self._clock = MindClock()
         self._view = View()
+        self._listed: list[PendingCall] = []
         self._settled: str | None = None  # The start of the draft, which need not be drawn again.
 
     async def follow(self) -> None:
@@ -82,6 +85,13 @@ class ConversationFollower:
             await anyio.sleep(1)
             if self._view.head.in_turn:
                 self._screen.fill("working", self._working)
+
+    async def questions(self) -> Content:
+        """What the turn asks of the person, after a look at what this device may approve."""
+        if self._view.head.questions:
+            inboxes = await self._screen.mesh.send(methods.APPROVALS, ListApprovals(polling=True))
+            self._listed = pending_in_inboxes(inboxes.hands)
+        return self._questions()
 
     async def _follow(self) -> None:
         screen, view = self._screen, View()
@@ -201,7 +211,7 @@ class ConversationFollower:
         """composer.js sends it as it does typed input, with the model that is chosen."""
         if not (self._screen.operator and (again := retry(self._view))):
             return None
-        input = json.dumps({"id": again.id, "text": again.text})
+        input = json.dumps({"id": again.id, "text": again.text, "retry": True})
         return h("button", "Retry", id="retry", type="button", data_input=input)
 
     def _options(self) -> Content:
@@ -221,9 +231,10 @@ class ConversationFollower:
         return h("details", summary, h("ul", listed), id="task-list")
 
     def _question(self, question: Question) -> Content:
-        call = PendingCall.of_question(question, self._mind)
+        call = PendingCall.of_question(question, self._mind, self._listed)
         answering = "chat.answer", {"mind": self._mind, "terms": question_terms(question)}
-        return card(self._screen, call, answering, call.note)
+        elsewhere = f"This device is not an approver there. Answer it on {call.peer}."
+        return card(self._screen, call, answering, call.note if call.answerable else elsewhere)
 
     def _queue(self) -> Content:
         head = self._view.head

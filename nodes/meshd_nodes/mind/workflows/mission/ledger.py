@@ -146,7 +146,7 @@ class Ledger:
                 self._checks = dict.fromkeys([*self._checks, *event.checks]) | self._checks
                 self._checks.pop(event.removed, None)
                 self._require(number, id, event.text)
-            case events.Input(compact=False) if is_own and id not in self.amendments:
+            case events.Input(compact=False, retry=False) if is_own and id not in self.amendments:
                 self._require(number, id, event.text)
             case events.Taken() if id in self.requirements:  # Only now does the model know of it.
                 self.taken.add(id)
