@@ -30,15 +30,16 @@ def test_each_conversation_is_found_once_by_words_anywhere_in_it(mind, script, l
     assert found("invoice 7") == [(busy.id, "invoice 7")]
     assert found("東京") == found("trip 会議") == [(trip.id, "来週は東京で会議があります。")]
     assert found("京東") == found("invoice trip") == []
-    old.request("rename", title="Taxes")
-    assert found("taxes") == [(old.id, "Taxes")]
+    old.request("rename", title="Taxes résumé")
+    assert found("taxes") == found("re\u0301sume\u0301") == [(old.id, "Taxes résumé")]
 
     listed = laptop.cli("history", "--search", "invoice", "--limit", "1", check=True)
     assert busy.id in listed.stdout and old.id not in listed.stdout
     assert listed.stderr == "1 shown, and there are more. --limit lists more.\n"
 
     trip.request("delete")
-    stored = b"".join(each.read_bytes() for each in laptop.state.glob("mind.db*"))
+    # Not its reserve, whose random bytes may spell any one character.
+    stored = b"".join((laptop.state / name).read_bytes() for name in ("mind.db", "mind.db-wal"))
     assert not any(character.encode() in stored for character in "東京会議")
 
 

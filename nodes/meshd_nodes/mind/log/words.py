@@ -1,6 +1,7 @@
 """Text as the full-text index takes it, and a search as its query."""
 
 import re
+import unicodedata
 from typing import Final
 
 from meshd_protocol.errors import Code, MeshError
@@ -16,7 +17,8 @@ _UNSPACED: Final = re.compile(
 
 def spaced(text: str) -> str:
     """Each character of a script without spaces becomes a word, so that a phrase finds any part."""
-    return _UNSPACED.sub(lambda run: GAP.join(["", *run[0], ""]), text)
+    composed = unicodedata.normalize("NFC", text)  # macOS's file names have their accents apart.
+    return _UNSPACED.sub(lambda run: GAP.join(["", *run[0], ""]), composed)
 
 
 def phrases(words: list[str]) -> list[str]:
