@@ -2,6 +2,7 @@
 
 from itertools import groupby
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -76,3 +77,12 @@ def test_the_order_outlasts_the_run_a_restart_and_a_crash(new_device):
     box.kill()
     box.up()
     assert late("live") == expected
+
+
+@pytest.mark.parametrize("start", ["", "sleep 0.02; "], ids=["quick", "later"])
+@pytest.mark.parametrize("line", ["echo a; echo b >&2", "echo a >&2; echo b"])
+def test_a_line_just_after_one_on_the_other_stream_comes_after_it(laptop, study, start, line):
+    with laptop.connect() as mesh:
+        for _ in range(5):
+            run = mesh.start("study", "run", {"command": f"{start}{line}; {start}"})
+            assert b"".join(e.data for e in run if isinstance(e, Output)).split() == [b"a", b"b"]

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import selectors
 import signal
 import sys
 import termios
@@ -111,6 +112,7 @@ class Process:
         """
         self.input: Pipe | None = None
         self.outputs: dict[int, Pipe] = {}
+        self._arrivals: selectors.BaseSelector | None = None
         self._mark = mark
         self._pid = 0
         self._input_ended = False
@@ -130,6 +132,7 @@ class Process:
         self._supervisor: Supervisor | None = take_supervisor()
         try:
             self._connect(stdin, window, ends)
+            self._watch_outputs()
             self._supervisor.start(command, ends)
         except BaseException:
             self.close()
@@ -146,6 +149,8 @@ class Process:
         if adopted.input:
             adopted.input.unwritten = memoryview(handed.unwritten)
         adopted.outputs = dict(zip((STDOUT, STDERR), map(Pipe, handed.outputs), strict=False))
+        adopted._arrivals = None
+        adopted._watch_outputs()
         adopted._mark, adopted._pid, adopted._input_ended = mark, handed.pid, False
         adopted._wrapped, adopted._on_terminal = handed.wrapped, handed.on_terminal
         adopted._supervisor = Supervisor.adopt(handed)
@@ -185,6 +190,16 @@ class Process:
         """Wait for its exit status, as a shell gives it. For one task at a time, before `close`."""
         assert self._supervisor
         return await self._supervisor.wait()
+
+    def read_now(self) -> list[tuple[int, bytes]]:
+        """A piece of each output that has one, with its lane. What came first is first."""
+        lanes = (
+            [key.data for key, _ in self._arrivals.select(0)] if self._arrivals else self.outputs
+        )
+        pieces = [(lane, data) for lane in lanes if (data := self.outputs[lane].read_now())]
+        if self._arrivals:
+            self._arrivals.select(0)  # Only now does a pipe that was emptied lose its place.
+        return pieces
 
     def signal(self, name: Signal) -> None:
         """Send a signal to every process of the command."""
@@ -227,9 +242,18 @@ class Process:
         for pipe in (self.input, *self.outputs.values()):
             if pipe:
                 pipe.close()
+        if self._arrivals:
+            self._arrivals.close()
         if self._supervisor:
             self._supervisor.release()
             self._supervisor = None
+
+    def _watch_outputs(self) -> None:
+        """epoll lists pipes in the order of their first unread byte, however late it is asked."""
+        if len(self.outputs) > 1:
+            self._arrivals = selectors.DefaultSelector()
+            for lane, pipe in self.outputs.items():
+                self._arrivals.register(pipe.descriptor, selectors.EVENT_READ, lane)
 
     def _members(self) -> set[int]:
         return tree.members(self._mark, self._supervisor.pid if self._supervisor else 0, self._pid)

@@ -151,6 +151,9 @@ class Process:
             await trio.lowlevel.WaitForSingleObject(self._handle)
         return self._child.wait()
 
+    def read_now(self) -> list[tuple[int, bytes]]:
+        return [(lane, data) for lane, pipe in self.outputs.items() if (data := pipe.read_now())]
+
     def signal(self, name: Signal) -> None:
         """Do nothing: Windows has no signals to pass on."""
 

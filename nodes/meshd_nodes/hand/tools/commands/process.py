@@ -104,8 +104,8 @@ class RunProcess:
         """Carry input and output while waiting for `until`, and return its result."""
         process, run = self._process, self._run
         async with trio.open_nursery() as pumps:
-            for lane, pipe in process.outputs.items():
-                pumps.start_soon(self._pump, pipe, lane)
+            for pipe in process.outputs.values():
+                pumps.start_soon(self._pump, pipe)
             if process.input and not run.scope.cancel_called:
                 pumps.start_soon(self._pump_input, process.input)
             outcome = await until
@@ -127,6 +127,7 @@ class RunProcess:
 
     def drain(self) -> None:
         """Take what the program wrote before it ended, even when the spool is full."""
+        self._take()
         for lane, pipe in self._process.outputs.items():
             taken = 0
             while not pipe.ended and taken < PIPE_CAPACITY and (data := pipe.read_now()):
@@ -139,8 +140,8 @@ class RunProcess:
         try:
             with trio.move_on_after(LINGER_SECONDS):
                 async with trio.open_nursery() as pumps:
-                    for lane, pipe in outputs.items():
-                        pumps.start_soon(self._pump, pipe, lane)
+                    for pipe in outputs.values():
+                        pumps.start_soon(self._pump, pipe)
         except BaseException:
             with trio.CancelScope(shield=True):
                 await self.kill()
@@ -149,12 +150,15 @@ class RunProcess:
         while outputs:
             self._discard.add(outputs.popitem()[1])
 
-    async def _pump(self, pipe: Pipe, lane: int) -> None:
+    async def _pump(self, pipe: Pipe) -> None:
         while not pipe.ended:
             await pipe.readable()
             await self._run.output.room()
-            if data := pipe.read_now():
-                self._run.output.append(lane, data)
+            self._take()
+
+    def _take(self) -> None:
+        for lane, data in self._process.read_now():
+            self._run.output.append(lane, data)
 
     async def _pump_input(self, pipe: Pipe) -> None:
         with suppress(OSError):  # The program has closed its input.
