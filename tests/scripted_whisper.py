@@ -1,17 +1,27 @@
 """A transcription server whose "recordings" hold their own words."""
 
 import email
+import io
 import json
 import threading
+import wave
 from email.policy import HTTP
 
 from tests.scripted_model import ScriptedModel, Stall, Status, _Handler
 
-_HEADER = b"OggS"
+_MARK = b"Says"
+
+
+def wav(samples, rate=16000, channels=1):
+    with wave.open(data := io.BytesIO(), "wb") as file:
+        file.setparams((channels, 2, rate, 0, "NONE", ""))
+        file.writeframes(samples)
+    return data.getvalue()
 
 
 def speech(words):
-    return _HEADER + words.encode()
+    said = _MARK + words.encode()
+    return wav(said + b" " * (len(said) % 2))
 
 
 class ScriptedWhisper(ScriptedModel):
@@ -36,7 +46,7 @@ class _Transcriber(_Handler):
             for part in parts
         } | {"filename": parts[-1].get_filename(), "path": self.path}
         self.model.requests.append(form)
-        said = form["file"][4:].decode() if form["file"].startswith(_HEADER) else "Heard."
+        said = form["file"][48:].decode() if form["file"][44:48] == _MARK else "Heard."
         reply = self._wrong_key() or (self.model._script.popleft() if self.model._script else said)
         if isinstance(reply, Stall):
             try:

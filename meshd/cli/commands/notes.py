@@ -1,7 +1,6 @@
 """`notes`: typed and dictated notes, with a running summary."""
 
 import hashlib
-import io
 import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
@@ -30,8 +29,7 @@ from meshd_protocol.conversation.requests import (
     StopTurn,
     Subscribe,
 )
-from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.wire.convert import ShapeError, unstructure
+from meshd_protocol.wire.convert import unstructure
 from meshd_protocol.workflows.notes import CatchUp, Dictate, Notebook
 from meshd_protocol.workflows.specs import Latest
 
@@ -89,14 +87,10 @@ def add(conversation: str, text: tuple[str, ...], id: str | None, mind: str) -> 
 @output.json_option
 def dictate(conversation: str, file: BinaryIO, detach: bool, id: str | None, mind: str) -> int:
     """Store an audio file, or with - stdin, and print its words once it is transcribed."""
-    file = file if file.seekable() else io.BytesIO(file.read())
     with connect() as mesh:
         conversation, ids = _find(mesh, conversation, mind), []
         for note_id, audio in zip(_ids(id), recordings(file), strict=False):
-            try:
-                request = Dictate(note_id, conversation, audio)
-            except ShapeError as error:
-                raise MeshError(Code.INVALID, f"Cannot dictate that file. {error}") from None
+            request = Dictate(note_id, conversation, audio)
             mesh.send_until_answered(methods.NOTES_DICTATE, request, mind)
             ids.append(note_id)
         notebook = _read(mesh, conversation, mind, awaited=() if detach else ids)

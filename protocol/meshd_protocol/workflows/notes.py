@@ -11,7 +11,7 @@ from meshd_protocol.conversation.state import Head, advance
 from meshd_protocol.messages.links import Problem, require_id
 from meshd_protocol.wire.convert import require
 
-LARGEST_RECORDING: Final = 15 * 1024 * 1024  # So that it fits a message.
+_LARGEST_RECORDING: Final = 15 * 1024 * 1024  # So that it fits a message.
 _FORMATS: Final = {  # How a file starts, by the extension that servers know its format by.
     "wav": rb"RIFF....WAVE",
     "webm": rb"\x1a\x45\xdf\xa3",
@@ -35,12 +35,12 @@ class Dictate:
     conversation: str
     audio: bytes
     hold: bool = False  # It was made before a stop, so it starts no request.
+    short: bool = False  # It lasts at most 30 s. Any but a plain WAV must, since it cannot be cut.
 
     def __attrs_post_init__(self) -> None:
         require_id(self.id)
         require(audio_format(self.audio), "audio", "is not WAV, MP3, FLAC, Ogg, WebM or M4A")
-        too_long = "is over 15 MiB. Split it, or convert it to WAV, which `meshd notes` splits"
-        require(len(self.audio) <= LARGEST_RECORDING, "audio", too_long)
+        require(len(self.audio) <= _LARGEST_RECORDING, "audio", "is over 15 MiB")
 
 
 @frozen

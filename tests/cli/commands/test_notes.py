@@ -2,14 +2,17 @@
 
 import io
 import json
+import shutil
+import subprocess
 import wave
 
 import pytest
 
 from meshd_nodes.client.recordings import recordings
+from meshd_protocol.errors import MeshError
 from tests.devices import pair
 from tests.scripted_model import ScriptedModel, Status
-from tests.scripted_whisper import ScriptedWhisper, speech
+from tests.scripted_whisper import ScriptedWhisper, speech, wav
 
 
 def test_notes_are_typed_dictated_exported_and_made_a_mission(new_device):
@@ -25,11 +28,11 @@ def test_notes_are_typed_dictated_exported_and_made_a_mission(new_device):
         notes("start", "Kitchen", check=True)
         for _ in range(2):
             notes("add", "last", "--id", "once", input="\ufeffTiles\r\n\nTaps\n", check=True)
-        (face.home / "memo.ogg").write_bytes(speech("Paint it blue."))
-        unheard = notes("dictate", "last", "memo.ogg")
+        (face.home / "memo.wav").write_bytes(speech("Paint it blue."))
+        unheard = notes("dictate", "last", "memo.wav")
         assert (unheard.returncode, whisper.requests) == (1, [])
         assert "meshd notes server" in unheard.stderr
-        assert "is not WAV" in notes("dictate", "last", "-", input="A secret").stderr
+        assert "ffmpeg" in notes("dictate", "last", "-", input="A secret").stderr
 
         server = ("notes", "server", "--url", whisper.root, "--language", "en")
         assert "--key-stdin" in desk.cli(*server).stderr
@@ -43,7 +46,7 @@ def test_notes_are_typed_dictated_exported_and_made_a_mission(new_device):
         assert lines[:5] == ["# Kitchen", "", "## Summary", "", "- All of it"]
         assert [x[12:] for x in lines if x[:4] == "- **"] == ["Tiles", "Taps", "Paint it blue."]
         form = whisper.requests[-1]
-        assert (form["path"], form["filename"]) == ("/v1/audio/transcriptions", "note.ogg")
+        assert (form["path"], form["filename"]) == ("/v1/audio/transcriptions", "note.wav")
         assert (form["model"], form["language"]) == (b"whisper-1", b"en")
 
         id = notes("mission", "last", "--on", "face:", "--check", "true", check=True).stdout.strip()
@@ -51,18 +54,31 @@ def test_notes_are_typed_dictated_exported_and_made_a_mission(new_device):
         assert goal.endswith("- Tiles\n- Taps\n- Paint it blue.")
 
 
+def frames(data):
+    with wave.open(io.BytesIO(data)) as piece:
+        return piece.readframes(piece.getnframes())
+
+
 @pytest.mark.parametrize("channels", [1, 2])
 def test_a_long_wav_is_cut_at_its_pauses_and_loses_no_sample(channels):
-    def frames(data):
-        with wave.open(io.BytesIO(data)) as piece:
-            return piece.readframes(piece.getnframes())
-
     second = 1000 * channels
     samples = (b"\x00\x10" * round(23.8 * second) + b"\0\0" * (second // 5)) * 3
-    with wave.open(file := io.BytesIO(), "wb") as whole:
-        whole.setparams((channels, 2, 1000, 0, "NONE", ""))
-        whole.writeframes(samples)
-    file.seek(0)
-    pieces = [*map(frames, recordings(file))]
+    pieces = [*map(frames, recordings(io.BytesIO(wav(samples, 1000, channels))))]
     assert [len(each) / 2 / second for each in pieces] == [24, 24, 24]
     assert b"".join(pieces) == samples
+
+
+@pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs ffmpeg")
+@pytest.mark.parametrize("name", ["memo.mp3", "memo.m4a"])
+def test_a_long_compressed_file_is_cut_too(name, tmp_path):
+    subprocess.run(["ffmpeg", "-f", "lavfi", "-i", "sine=d=40:r=8000", tmp_path / name], check=True)
+    with open(tmp_path / name, "rb") as file:
+        seconds = [len(frames(each)) / 32000 for each in recordings(file)]
+    assert max(seconds) < 30 and round(sum(seconds)) == 40
+
+
+def test_without_ffmpeg_other_audio_is_refused(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    for audio in (b"ID3 and much more", wav(b"") + b"Its recorder left the length at zero."):
+        with pytest.raises(MeshError, match="needs ffmpeg"):
+            next(recordings(io.BytesIO(audio)))

@@ -10,7 +10,7 @@ from meshd_protocol.workflows.notes import Notebook
 from tests.mind.rig import Mind, Watch
 from tests.mind.workflows.rig import restarted
 from tests.scripted_model import Stall, Status
-from tests.scripted_whisper import ScriptedWhisper, speech
+from tests.scripted_whisper import ScriptedWhisper, speech, wav
 
 
 @pytest.fixture
@@ -109,6 +109,17 @@ def test_failures_lose_nothing_and_a_refused_recording_holds_up_no_other(mind, s
     call(watch, "discard", id=noise)
     notebook = settled(watch, call(watch, "resume"))
     assert (texts(notebook)[3:], notebook.problem, len(whisper.requests)) == ([""], None, 5)
+
+
+def test_no_server_gets_more_than_it_may_hear(mind, script, whisper):
+    watch = begin(mind)
+    with pytest.raises(MeshError, match="Only a WAV"):
+        call(watch, "dictate", audio=b"OggS of any length")
+    whisper.script("One.", "", "Three.")
+    call(watch, "dictate", audio=wav(bytes(2 * 100 * 60), rate=100))
+    notebook = settled(watch, call(watch, "dictate", audio=b"OggS", short=True))
+    assert texts(notebook) == ["One. Three.", "Heard."]
+    assert all(len(each["file"]) < 2 * 100 * 30 for each in whisper.requests)
 
 
 def test_dictation_outlasts_a_crash_with_nothing_set_and_is_found_and_erased(new_device):

@@ -124,7 +124,7 @@ class Piece:
 
 async def dictate(_: WebSite, mesh: AsyncMesh, request: Piece) -> ActionResult:
     """Store a piece of dictation. The browser keeps it, and sends it again, until this returns."""
-    piece = Dictate(request.id, request.conversation, request.data, request.hold)
+    piece = Dictate(request.id, request.conversation, request.data, request.hold, short=True)
     try:
         with anyio.fail_after(_SEND_TIMEOUT):
             await mesh.send(methods.NOTES_DICTATE, piece, request.mind)

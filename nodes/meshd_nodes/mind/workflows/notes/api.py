@@ -1,10 +1,12 @@
 """The `notes.*` methods. A typed note is an ordinary `conversation.send`."""
 
 import hashlib
+import io
 import time
 
 from attrs import evolve
 
+from meshd_nodes.client.recordings import is_plain_wav
 from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_nodes.mesh.rpc.dispatch import Dispatcher
 from meshd_nodes.mind.log.registry import ConversationRegistry
@@ -59,6 +61,9 @@ class NotesApi:
 
     async def dictate(self, request: Dictate, channel: ServerChannel) -> Saved:
         id, conversation = request.id, self._specs.find(request.conversation, "notes").id
+        if not (request.short or is_plain_wav(io.BytesIO(request.audio))):
+            why = "Only a WAV with 16-bit samples can be cut into pieces that a server hears whole."
+            raise MeshError(Code.INVALID, f"{why} `meshd notes dictate` converts other audio.")
         recordings = Recordings(self._store, conversation)
         if not self._store.input(id):
             recordings.keep(id, request.audio)

@@ -1,10 +1,12 @@
 """A turn of notes: it transcribes and summarises side by side, until neither has work left."""
 
+import io
 from collections.abc import Awaitable, Callable
 from typing import Final
 
 import trio
 
+from meshd_nodes.client.recordings import is_plain_wav, pieces
 from meshd_nodes.client.run import new_id
 from meshd_nodes.mind.context.compaction import summarise
 from meshd_nodes.mind.context.projection import BYTES_PER_TOKEN
@@ -53,7 +55,7 @@ class NotesTurn:
 
     def __init__(self, store: Store, transcribe: Transcribe, turn: Turn) -> None:
         self._store = store
-        self._words_in = transcribe
+        self._hear = transcribe
         self._turn = turn
         self._conversation = turn.conversation
         self._recordings = Recordings(store, turn.conversation.id)
@@ -107,6 +109,14 @@ class NotesTurn:
                 continue
             self._conversation.append(Transcribed(message=id, text=text))  # Deletes the audio.
             self._due.add(self._summarise)
+
+    async def _words_in(self, audio: bytes) -> str:
+        """A browser whose timers stood still sends a long recording, so each is cut here too."""
+        file = io.BytesIO(audio)
+        heard = [
+            await self._hear(each) for each in (pieces(file) if is_plain_wav(file) else [audio])
+        ]
+        return " ".join(filter(None, heard))
 
     async def _summarise(self) -> None:
         """Each request holds the summary so far and only the notes that are not in it."""
