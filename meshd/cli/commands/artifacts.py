@@ -1,6 +1,7 @@
 """`artifacts`: the files that a model has delivered."""
 
 import signal
+from typing import Final
 
 import click
 
@@ -16,6 +17,8 @@ from meshd_protocol.text import one_line, size_text
 from meshd_protocol.wire.convert import unstructure
 from meshd_protocol.workflows.artifacts import Artifact, ListArtifacts
 
+_MOST: Final = 10000
+
 
 @click.group(invoke_without_command=True)
 @click.option(
@@ -25,7 +28,7 @@ from meshd_protocol.workflows.artifacts import Artifact, ListArtifacts
     shell_complete=complete_conversation,
     help="List only those of one conversation. `last` is the latest.",
 )
-@click.option("--limit", type=click.IntRange(1, 10000), default=100, metavar="N", help="List N.")
+@click.option("--limit", type=click.IntRange(1, _MOST), default=100, metavar="N", help="List N.")
 @mind_option
 @output.json_option
 @click.pass_context
@@ -37,14 +40,17 @@ def artifacts(context: click.Context, conversation: str | None, limit: int, mind
         context.default_map = {context.invoked_subcommand: {"mind": mind}}
         return
     with connect() as mesh:
-        query = ListArtifacts(conversation or "", limit)
-        found = mesh.send(methods.ARTIFACT_LIST, query, mind).artifacts
+        query = ListArtifacts(conversation or "", min(limit + 1, _MOST))
+        latest = mesh.send(methods.ARTIFACT_LIST, query, mind).artifacts
+    found = latest[:limit]
     headings = ("ID", "DELIVERED", "SIZE", "CONVERSATION", "FROM")
     rows = [
         (a.id, output.moment(a.at), size_text(a.size), a.conversation, _source(a)) for a in found
     ]
     nothing = 'No artifacts yet. Ask for one: meshd ask "Deliver report.pdf from study"'
     output.show(unstructure(found), output.table(headings, rows) if rows else nothing)
+    if len(latest) == query.limit:
+        output.tell_of_more(limit)
 
 
 @artifacts.command()

@@ -70,14 +70,14 @@ def audit(
     Another Hand shows an approver all calls, and any other device its own. The status is 1 if a
     Hand could not be read.
     """
-    query = AuditQuery(peer, since, until, [*map(State, states)], limit, search=search)
+    query = AuditQuery(peer, since, until, [*map(State, states)], limit + 1, search=search)
     with connect() as mesh:
         # A daemon that is too old to search would ignore the words in `audit`.
         merges = on or search
         entries, trails = _merged(mesh, on or LOCAL, query) if merges else (_own(mesh, query), [])
     if not on and trails and trails[0].error:
         raise trails[0].error.error()
-    entries.reverse()
+    has_more, entries = len(entries) > limit, entries[:limit][::-1]
     headings = ("TIME", "HAND", "ID", "CALLER", "STATE", "APPROVED BY", "WHAT")
 
     def table() -> str:
@@ -87,6 +87,8 @@ def audit(
 
     failed = any(trail.error for trail in trails)
     output.show(unstructure(entries), table if entries else "" if failed else "No calls.")
+    if has_more:
+        output.tell_of_more(limit)
     for remark in remarks(trails):
         output.tell(f"meshd: {one_line(remark)}")
     return int(failed)

@@ -36,6 +36,8 @@ def jobs(id: str | None, limit: int, here: bool) -> None:
             RunFollower(mesh, _follow(mesh, id, None, holds=False, until="now")).follow()
             return None
         found = [*map(_flat, mesh.request("call.list", {"id": id or "", "limit": limit})["jobs"])]
+        # Unfinished runs are listed beyond the limit, so its being reached tells nothing.
+        further = [] if id else mesh.request("call.list", {"limit": len(found) + 1})["jobs"]
     rows = (
         (
             *(job["id"], job.get("former_name") or job["peer"], word(job["state"])),
@@ -47,7 +49,9 @@ def jobs(id: str | None, limit: int, here: bool) -> None:
     )
     text = output.table(("ID", "PEER", "STATE", "EXIT", "STARTED", "WHAT"), rows)
     errors = [f"\n{job['peer']}: {job['error']['message']}" for job in found if id and job["error"]]
-    output.show(found, text + "".join(errors) if found else "No runs yet.")
+    output.show(found, text + "".join(errors) if found else "" if further else "No runs yet.")
+    if len(further) > len(found):
+        output.tell_of_more(len(found))
 
 
 @click.command()

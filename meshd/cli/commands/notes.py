@@ -163,7 +163,7 @@ def list_notes(limit: int, mind: str) -> None:
     text = output.table(("ID", "UPDATED", "TITLE"), rows) if rows else nothing
     output.show(unstructure(found[:limit]), text)
     if found[limit:]:
-        output.tell("There are more. To list them, raise --limit.")
+        output.tell_of_more(limit)
 
 
 @click.pass_context

@@ -50,6 +50,12 @@ def show(value: object, text: str | Callable[[], str]) -> None:
         print(printable(shown), flush=True)
 
 
+def tell_of_more(shown: int) -> None:
+    """Say, under a list that `--limit` has cut, that it goes on."""
+    if not as_json:
+        tell(f"{shown:,} shown, and there are more. --limit lists more.")
+
+
 def tell(text: str) -> None:
     """Print a remark on stderr, with control characters escaped. It never raises."""
     with suppress(OSError):
