@@ -23,7 +23,7 @@ from meshd_protocol.messages.runs import Call
 from meshd_protocol.states import shown_state
 from meshd_protocol.text import one_line, size_text
 from meshd_protocol.workflows.candidates import Ordered
-from meshd_protocol.workflows.notes import Transcribed
+from meshd_protocol.workflows.notes import Summarised, Transcribed
 from meshd_protocol.workflows.teams import Reported, effects_text
 
 _PAGE: Final = 128  # Items are kept in pages, so that an event copies one page and not all.
@@ -219,6 +219,8 @@ def apply(view: View, event: Event) -> View:
             return evolve(view, draft=draft, changed=(draft,))
     if event.seq <= view.head.seq:
         return evolve(view, changed=())
+    if isinstance(event, Summarised):
+        view = _without_last_answer(view)  # Each summary of live notes stands for the one before.
     after = _with(view, _added(view.head, event), _updated(view, event))
     since = view.since if isinstance(event, _ASIDE) else event.at
     after = evolve(after, head=advance(view.head, event), since=since)
@@ -330,6 +332,15 @@ def _with(view: View, added: list[Item] | None = None, updated: list[Item] | Non
             pages.append(())
         pages[-1] += (new,)
     return evolve(view, pages=tuple(pages), changed=(*(updated or ()), *(added or ())))
+
+
+def _without_last_answer(view: View) -> View:
+    pages = list(view.pages)
+    for page, index, item in _backwards(view.pages):
+        if isinstance(item, ModelAnswer):
+            pages[page] = pages[page][:index] + pages[page][index + 1 :]
+            break
+    return evolve(view, pages=tuple(pages))
 
 
 def _backwards(pages: tuple[tuple[Item, ...], ...]) -> Iterator[tuple[int, int, Item]]:

@@ -54,6 +54,24 @@ class CatchUp:
         require_id(self.id)
 
 
+@frozen
+class Recent:
+    """Asks where the last `count` notes begin."""
+
+    conversation: str
+    count: int
+
+    def __attrs_post_init__(self) -> None:
+        require(0 < self.count <= 10**9, "count", "must be between 1 and 1,000,000,000")
+
+
+@frozen
+class RecentStart:
+    """The events `after` this one hold them, the summary and every recording that waits."""
+
+    after: int
+
+
 @frozen(kw_only=True)
 class Dictated(Event):
     """The input `message`, which comes next, stands for a recording."""
@@ -99,9 +117,13 @@ class Note:
 
 
 class Notebook:
-    """The notes and the summary that a conversation's events add up to."""
+    """The notes and the summary that a conversation's events add up to.
 
-    def __init__(self) -> None:
+    Notes that were stored up to the event `after` are left out.
+    """
+
+    def __init__(self, after: int = 0) -> None:
+        self.after = after
         self.notes: dict[str, Note] = {}  # By id, in the order in which they were stored.
         self.waiting: dict[str, Note] = {}
         self.summary = ""
@@ -133,6 +155,11 @@ class Notebook:
         elif isinstance(event, events.Ended):
             self._failure = event.error
         match event:
+            case _ if event.seq <= self.after:
+                return None
+            case Transcribed() if self.after and id not in self.notes:
+                self._last_words = event.seq if event.text else self._last_words
+                return None
             case events.Input() if isinstance(before, Dictated) and before.message == id:
                 note = Note(id, event.at, "", dictated=True, waits=True)
             case events.Input() if not (event.compact or _resumes(before, id)):

@@ -2,11 +2,14 @@
 
 import pytest
 
+from meshd_nodes.client.events import Events
 from meshd_nodes.client.run import new_id
 from meshd_nodes.face.view import ModelAnswer, Said
+from meshd_protocol import methods
 from meshd_protocol.conversation.events import read
+from meshd_protocol.conversation.requests import Subscribe
 from meshd_protocol.errors import MeshError
-from meshd_protocol.workflows.notes import Notebook
+from meshd_protocol.workflows.notes import Notebook, Recent
 from tests.mind.rig import Mind, Watch
 from tests.mind.workflows.rig import restarted
 from tests.scripted_model import Stall, Status
@@ -39,6 +42,18 @@ def settled(watch, saved):
     return notebook
 
 
+def recent(watch, count):
+    """The notebook as the page reads it: from a snapshot, and no further back than it must."""
+    mind = watch.mind
+    after = mind.mesh.send(methods.NOTES_RECENT, Recent(watch.id, count), mind.name).after
+    notebook = Notebook(after)
+    wanted = Subscribe(watch.id, after=after, last=0 if after else None, follow=False)
+    with Events(mind.mesh, wanted, mind.name) as events:
+        for event in events:
+            notebook.add(event)
+    return notebook
+
+
 def texts(notebook):
     return [note.text for note in notebook.notes.values()]
 
@@ -61,6 +76,9 @@ def test_a_burst_is_stored_while_the_model_stalls_and_each_note_is_sent_to_it_on
     assert "Released." in last.said[0]
     assert "First." not in last.said[0]
     assert "\n\n".join(lines) in last.said[0]
+    assert [each.text for each in watch.items(ModelAnswer)] == ["All of them."]
+    assert (texts(end := recent(watch, 3)), end.summary) == (lines[-3:], "All of them.")
+    assert texts(recent(watch, 131)) == texts(notebook)
     assert watch.view.head.spent.output > 0
     assert all(each.delivered for each in watch.items(Said))
     assert mind.request("turns", conversation="last")["conversation"] == other.id
@@ -86,7 +104,7 @@ def test_a_stop_closes_both_requests_and_a_resume_finds_all(mind, script, whispe
     assert texts(notebook) == ["Spoken.", "Typed.", "Late."]
     assert notebook.is_summarised
     assert [each.text for each in watch.items(Said)][:3] == texts(notebook)
-    assert watch.items(ModelAnswer)[-1].text == "Both."
+    assert [each.text for each in watch.items(ModelAnswer)] == ["Both."]
 
 
 def test_failures_lose_nothing_and_a_refused_recording_holds_up_no_other(mind, script, whisper):
@@ -101,9 +119,11 @@ def test_failures_lose_nothing_and_a_refused_recording_holds_up_no_other(mind, s
     settled(watch, watch.say("Three."))
     assert "Two.\n\nThree." in script.requests[-1].said[0]
     assert len(whisper.requests) == 3
+    assert "No such format" in recent(watch, 1).problem.message
     notebook = settled(watch, call(watch, "resume"))
     assert (texts(notebook), notebook.problem) == (["One.", "Two.", "Three."], None)
     assert "One." in script.requests[-1].said[0]
+    assert (texts(end := recent(watch, 2)), end.is_summarised) == (["Three."], True)
     whisper.script(Status(500))
     settled(watch, call(watch, "dictate", id=(noise := new_id()), audio=speech("Noise.")))
     call(watch, "discard", id=noise)

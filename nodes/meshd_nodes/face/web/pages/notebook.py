@@ -12,9 +12,9 @@ from meshd_nodes.face.web.prose import markdown, plain
 from meshd_nodes.face.web.screen import Screen
 from meshd_protocol import methods
 from meshd_protocol.conversation.events import Current, Reachable
-from meshd_protocol.conversation.requests import ByConversation, Subscribe
+from meshd_protocol.conversation.requests import Subscribe
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.workflows.notes import Note, Notebook
+from meshd_protocol.workflows.notes import Note, Notebook, Recent
 
 
 class NotebookFollower:
@@ -30,7 +30,6 @@ class NotebookFollower:
 
     async def follow(self) -> None:
         try:
-            await self._screen.mesh.send(methods.NOTES_FIND, ByConversation(self._id), self._mind)
             await self._follow()
         except MeshError as error:
             if error.code == Code.NOT_FOUND:  # No other conversation may get what is typed here.
@@ -41,8 +40,11 @@ class NotebookFollower:
 
     async def _follow(self) -> None:
         screen, is_current = self._screen, False
-        self._notebook = Notebook()
-        with AsyncEvents(screen.mesh, Subscribe(self._id), self._mind) as events:
+        recent = Recent(self._id, self._shown)
+        after = (await screen.mesh.send(methods.NOTES_RECENT, recent, self._mind)).after
+        self._notebook = Notebook(after)
+        wanted = Subscribe(self._id, after=after, last=0 if after else None)
+        with AsyncEvents(screen.mesh, wanted, self._mind) as events:
             async for event in events:
                 note = self._notebook.add(event)
                 if isinstance(event, Reachable) and event.stale:
@@ -64,10 +66,11 @@ class NotebookFollower:
         notes = [*self._notebook.notes.values()]
         self._left_out = {note.id for note in notes[: -self._shown]}
         wider = {"mind": self._mind, "id": self._id, "notes-shown": 3 * self._shown}
-        label = f"Show earlier ({len(self._left_out):,} more)"
-        earlier = h("a.button.earlier", label, href=parts.route("notes", **wider), id="earlier")
+        more = parts.route("notes", **wider)
+        earlier = h("a.button.earlier", "Show earlier", href=more, id="earlier")
         hint = parts.empty("Type a note, or press the microphone", "Each is stored at once.")
-        return (earlier if self._left_out else hint), [*map(self._entry, notes[-self._shown :])]
+        top = earlier if self._left_out or self._notebook.after else hint
+        return top, [*map(self._entry, notes[-self._shown :])]
 
     def _entry(self, note: Note) -> Content:
         words, sure = text_of.words(note), "Delete this recording? Its words are then lost."

@@ -12,6 +12,7 @@ from meshd_nodes.mesh.rpc.dispatch import Dispatcher
 from meshd_nodes.mind.log.registry import ConversationRegistry
 from meshd_nodes.mind.log.store import Store
 from meshd_nodes.mind.turns.intake import Intake
+from meshd_nodes.mind.workflows.notes.recent import recent_start
 from meshd_nodes.mind.workflows.notes.recordings import Recordings
 from meshd_nodes.mind.workflows.specs import Specs
 from meshd_protocol import methods
@@ -26,7 +27,14 @@ from meshd_protocol.conversation.requests import (
     Summary,
 )
 from meshd_protocol.errors import Code, MeshError
-from meshd_protocol.workflows.notes import CatchUp, Dictate, Dictated, Transcribed
+from meshd_protocol.workflows.notes import (
+    CatchUp,
+    Dictate,
+    Dictated,
+    Recent,
+    RecentStart,
+    Transcribed,
+)
 from meshd_protocol.workflows.specs import Latest, ListWork, SpecSet, WorkflowSpec
 
 
@@ -47,6 +55,7 @@ class NotesApi:
         dispatcher.serve(methods.NOTES_RESUME, self.resume)
         dispatcher.serve(methods.NOTES_DISCARD, self.discard)
         dispatcher.serve(methods.NOTES_FIND, self.find)
+        dispatcher.serve(methods.NOTES_RECENT, self.recent)
         dispatcher.serve(methods.NOTES_LIST, self.list)
 
     async def start(self, request: Create, channel: ServerChannel) -> Summary:
@@ -98,6 +107,10 @@ class NotesApi:
 
     async def find(self, request: ByConversation, _: ServerChannel) -> Summary:
         return self._specs.find(request.conversation, "notes").head.summary()
+
+    async def recent(self, request: Recent, _: ServerChannel) -> RecentStart:
+        conversation = self._specs.find(request.conversation, "notes").id
+        return RecentStart(recent_start(self._store, conversation, request.count))
 
     async def list(self, request: Latest, _: ServerChannel) -> Conversations:
         heads, _more = await self._specs.page(

@@ -14,12 +14,12 @@ from meshd_nodes.mind.log.conversation import Conversation
 from meshd_nodes.mind.log.store import Store
 from meshd_nodes.mind.models.transcription import AudioRefused
 from meshd_nodes.mind.turns.turn import Turn
+from meshd_nodes.mind.workflows.notes.recent import last_summary
 from meshd_nodes.mind.workflows.notes.recordings import Recordings
 from meshd_protocol.conversation.events import Delivered, Input, Taken, read
 from meshd_protocol.errors import MeshError
 from meshd_protocol.messages.links import Problem
 from meshd_protocol.wire.codec import unpack
-from meshd_protocol.wire.convert import decode
 from meshd_protocol.workflows.notes import (
     Dictated,
     Notebook,
@@ -123,7 +123,7 @@ class NotesTurn:
         if not self._turn.input.model:
             return
         context = self._turn.context
-        window, last = context.model.window, self._last_summary()
+        window, last = context.model.window, last_summary(self._store, self._conversation.id)
         longest = min(_LONGEST_SUMMARY, round(window * BYTES_PER_TOKEN * _SHARE))
         if self._next_batch(last.through)[0]:
             await trio.sleep(_BURST_SECONDS)
@@ -136,14 +136,6 @@ class NotesTurn:
             summary = Summarised(message=new_id(), text=text, through=through, usage=usage)
             self._conversation.append(summary)
             self._due.add(self._summarise)
-
-    def _last_summary(self) -> Summarised:
-        rows = self._store.database.read(
-            "SELECT record FROM events INDEXED BY summaries WHERE conversation = ?"
-            " AND type = 'summarised' ORDER BY seq DESC LIMIT 1",
-            self._conversation.id,
-        )
-        return decode(rows[0][0], Summarised) if rows else Summarised(through=0)
 
     def _next_batch(self, after: int) -> tuple[dict[str, str], int]:
         """The first words after that event, by their note's id, and the last event with them."""
