@@ -23,6 +23,7 @@ expect.set_options(timeout=45_000)
 
 AGENTS = {"writer": {"instructions": ""}, "editor": {"instructions": "", "after": ["writer"]}}
 BREAKS = "[ -e broke ] && { echo No such unit >&2; exit 4; }; touch broke"
+TYPOS = ["true\nture", "flase"]
 LONG = f"seq -f '{'Row of the table, ' * 8}%g' 1000 > table; echo three > a"
 
 
@@ -48,7 +49,7 @@ def work(module_device):
         for name, line in lines.items():
             schedule(desk, name, line)
         schedule(desk, "web", BREAKS, runs=2, monitor=True)
-        typos = [begin(mind, "mission.start", place=SITE, checks=["ture", "flase"]) for _ in lines]
+        typos = [begin(mind, "mission.start", place=SITE, checks=TYPOS) for _ in lines]
         yield SimpleNamespace(
             desk=desk, mind=mind, trial=trial, team=team, lines=lines, typos=typos
         )
@@ -63,6 +64,11 @@ def mistyped(work):
     watch = work.typos.pop()
     assert watch.ended()["state"] == "failed"
     return watch
+
+
+def checks(work, id):
+    shown = work.desk.request("mission.show", {"conversation": id})
+    return [each["command"] for each in shown["checks"]]
 
 
 def firing(work, name):
@@ -92,14 +98,15 @@ async def test_in_the_chat_checks_are_mended_and_a_removed_schedules_firing_is_c
     async with chatting(work.desk, size=(120, 50)) as person:
         report(person, "mission", watch.id)
         await person.sees("failed     flase")
-        await person.press("c", "e")
-        await person.sees("Enter save")
-        await person.press(*"true", "enter")
-        await person.sees("removed    ture  [by desk]")
-        await person.press("c", "x")
+        await person.press("c", "c", "x")
         await person.sees("Remove the check `flase`?")
         await person.press("y")
         await person.sees("removed    flase  [by desk]")
+        await person.press("c", "e")
+        await person.sees("New check")
+        await person.press("ctrl+u", *"true", "ctrl+s")
+        await person.sees("Replaced.", without="New check")
+        assert checks(work, watch.id) == ["true\ntrue"]
         await person.press("escape")
 
         await person.click("● chatted")
@@ -160,12 +167,19 @@ def test_on_the_page_checks_are_mended_and_a_draft_goes_with_its_mission(page, w
     tap(page, "Yes, remove")
     expect(first.get_by_role("button")).not_to_contain_text(["Remove"])
     expect(page.locator("#outcome .badge")).to_have_text("unfinished")
-    first.get_by_label("The check").fill("true")
     tap(first, "Replace")
+    expect(typed := page.get_by_label("New check")).to_have_value("true\nture")
+    tap(page, "Replace")
+    expect(page.locator("#form")).to_contain_text("New check is the same check")
+    typed.fill("true\ntrue")
+    page.reload()
+    expect(typed).to_have_value("true\ntrue")
+    tap(page, "Replace")
     expect(page.locator("#outcome .badge")).to_have_text("complete")
     expect(page.locator("#checks .about")).to_contain_text(["Removed by desk"] * 2)
+    assert checks(work, id) == ["true\ntrue"]
 
-    go(page, f"work?form=amend&key={id}")
+    page.get_by_role("link", name="Add a requirement or a check").tap()
     page.get_by_label("Requirement", exact=True).fill("A private wish")
     assert "private wish" in page.evaluate("JSON.stringify(localStorage)")
     go(page, f"storage?id={id}")

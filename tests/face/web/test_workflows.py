@@ -29,17 +29,6 @@ def page(desk):
         yield web.enter(tabs)
 
 
-def enter_twice(page):
-    """The first request arrives, and its answer is lost."""
-    page.route("**/do/*", lambda route: (route.fetch(), route.abort()))
-    page.keyboard.press("Enter")
-    expect(page.locator("#toast.problem")).to_contain_text("does not answer")
-    page.unroute("**/do/*")
-    with page.expect_response("**/do/*") as answered:
-        page.keyboard.press("Enter")
-    assert answered.value.ok
-
-
 def send_twice(page):
     """The form arrives, and its answer is lost. It is sent again after a reload."""
     page.route("**/do/work.submit", lambda route: (route.fetch(), route.abort()))
@@ -59,14 +48,11 @@ def choose(page, kind):
 def test_a_mission_is_added_to_and_resumed(page, desk):
     choose(page, "mission")
     expect(page.locator("#checks .badge")).to_have_text(["passed", "failed"])
-    page.get_by_label("Another requirement").fill("In blue")
-    page.reload()
-    page.get_by_label("Another requirement").focus()
-    expect(page.get_by_label("Another requirement")).to_have_value("In blue")
-    enter_twice(page)
+    page.get_by_role("link", name="Add a requirement").click()
+    page.get_by_label("Requirement", exact=True).fill("In blue")
+    send_twice(page)
     expect(page.locator("#requirements .item")).to_have_count(2)
     expect(page.locator("#requirements b")).to_have_count(0)
-    expect(page.get_by_label("Another requirement")).to_have_value("")
     desk.model.script(write("done"), "Now it is.")
     page.get_by_role("button", name="Resume").click()
     expect(page.locator("#outcome .badge")).to_have_text("complete")

@@ -20,6 +20,7 @@ from meshd_nodes.face.chat.choices import Choices, Row
 from meshd_nodes.face.chat.items import plain
 from meshd_nodes.face.chat.presses import Modal
 from meshd_nodes.face.chat.storage import Attached
+from meshd_nodes.face.chat.text_boxes import LineBox
 from meshd_protocol.errors import MeshError
 
 
@@ -63,7 +64,7 @@ class AttachForm(Modal[None]):
     def __init__(self, chat: Chat) -> None:
         super().__init__()
         self._chat = chat
-        self._path = Input(
+        self._path = LineBox(
             placeholder="The path of an image, a text or a PDF",
             suggester=_Paths(use_cache=False, case_sensitive=True),
             select_on_focus=False,

@@ -3,19 +3,13 @@
 from typing import Final
 
 from textual import events
-from textual.widgets import TextArea
 
-from meshd_protocol.text import prose
+from meshd_nodes.face.chat.text_boxes import TextBox, typeable
 
 _NEW_LINE: Final = ("ctrl+j", "shift+enter", "alt+enter")
 
 
-def typeable(text: str) -> str:
-    """`text` with escapes spelt out, which the text area would pass on to the terminal."""
-    return prose(text.replace("\r\n", "\n").replace("\r", "\n"))
-
-
-class Composer(TextArea):
+class Composer(TextBox):
     """Enter sends, Ctrl-S interjects, and Up in an empty box takes back the last queued input."""
 
     def __init__(self) -> None:
@@ -38,6 +32,3 @@ class Composer(TextArea):
             return
         event.prevent_default()
         event.stop()
-
-    def on_paste(self, event: events.Paste) -> None:
-        event.text = typeable(event.text)

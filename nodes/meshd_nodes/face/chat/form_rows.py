@@ -4,44 +4,16 @@ from collections.abc import Callable
 from typing import Final
 
 from rich.text import Text
-from textual import events
 from textual.app import ComposeResult
-from textual.binding import Binding
 from textual.containers import Horizontal, Vertical
 from textual.widget import Widget
 from textual.widgets import Button, Input, Select, Static, TextArea
 
-from meshd_nodes.face.chat.composer import typeable
+from meshd_nodes.face.chat.text_boxes import LineBox, TextBox, typeable
 from meshd_nodes.face.forms.fields import Field
 from meshd_protocol.text import one_line, printable
 
 _WITHOUT_LABEL: Final = ("button", "heading")
-
-
-async def _edit_in_order(widget: Input | TextArea, event: events.Key) -> None:
-    """Act on Backspace and the like at once. As bindings, they fall behind a burst of typing."""
-    for binding in Binding.make_bindings(
-        (Input if isinstance(widget, Input) else TextArea).BINDINGS
-    ):
-        if binding.key == event.key and await widget.app.run_action(binding.action, widget):
-            event.prevent_default().stop()
-            return
-
-
-class _Line(Input):
-    async def on_key(self, event: events.Key) -> None:
-        await _edit_in_order(self, event)
-
-    def on_paste(self, event: events.Paste) -> None:
-        event.text = one_line(" ".join(event.text.splitlines()))
-
-
-class _Lines(TextArea):
-    async def on_key(self, event: events.Key) -> None:
-        await _edit_in_order(self, event)
-
-    def on_paste(self, event: events.Paste) -> None:
-        event.text = typeable(event.text)
 
 
 class FieldRow(Horizontal):
@@ -132,9 +104,9 @@ class FieldRow(Horizontal):
         if field.kind == "button":
             return Button(one_line(field.options[0].label), compact=True)
         if field.kind == "line":
-            return _Line(shown, field.example, compact=True, select_on_focus=False)
+            return LineBox(shown, field.example, compact=True, select_on_focus=False)
         if field.kind == "text":
-            area = _Lines(
+            area = TextBox(
                 shown, placeholder=field.example, compact=True, highlight_cursor_line=False
             )
             area.move_cursor(area.document.end)

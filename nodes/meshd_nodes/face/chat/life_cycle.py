@@ -7,6 +7,7 @@ from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.face.chat.chat import Chat
 from meshd_nodes.face.chat.presses import Modal
 from meshd_nodes.face.chat.sheet import Key, Sheet
+from meshd_nodes.face.chat.text_boxes import LineBox
 from meshd_nodes.face.text import storage as text
 from meshd_protocol import methods
 from meshd_protocol.conversation.requests import ByConversation
@@ -14,21 +15,20 @@ from meshd_protocol.text import one_line
 
 
 class TitleForm(Modal[str]):
-    """A dialogue that returns one edited line, such as a title."""
+    """A dialogue that returns an edited title."""
 
     DEFAULT_CSS = """
     TitleForm { align: center middle; }
     TitleForm Input { width: 90; max-width: 96%; }
     """
 
-    def __init__(self, current: str, label: str = "Title") -> None:
+    def __init__(self, current: str) -> None:
         super().__init__()
-        self._label = label
         self._current = one_line(current)
 
     def compose(self) -> ComposeResult:
-        field = Input(self._current)
-        field.border_title, field.border_subtitle = self._label, "Enter save · Esc close"
+        field = LineBox(self._current)
+        field.border_title, field.border_subtitle = "Title", "Enter save · Esc close"
         yield field
 
     def on_input_submitted(self, event: Input.Submitted) -> None:

@@ -12,14 +12,14 @@ from meshd_nodes.face.candidate_diffs import read_part
 from meshd_nodes.face.changes import review_all
 from meshd_nodes.face.chat.chat import Chat
 from meshd_nodes.face.chat.form import FormScreen
-from meshd_nodes.face.chat.life_cycle import TitleForm
 from meshd_nodes.face.chat.sheet import Key, Sheet
 from meshd_nodes.face.forms.form import Which
+from meshd_nodes.face.forms.tasks import CheckForm
 from meshd_nodes.face.text import workflows as text
 from meshd_nodes.face.text.changes import report_or_cause
 from meshd_protocol import methods
 from meshd_protocol.conversation.requests import ByConversation, StopTurn
-from meshd_protocol.text import one_line, printable, prose, well_formed
+from meshd_protocol.text import printable, prose
 from meshd_protocol.workflows.candidates import Order, Trial, applied_besides
 from meshd_protocol.workflows.missions import Amend, RemoveCheck
 
@@ -94,18 +94,17 @@ class _MissionReport(Report):
     def _question(self) -> str:
         return text.check_question(self._chosen) if self._chosen and self._checks[1:] else ""
 
-    async def _edit(self, mesh: AsyncMesh) -> str:
+    async def _edit(self, _: AsyncMesh) -> str:
         if not self._chosen:
             return _NO_CHECK
-        instead = await self._app.push_screen_wait(TitleForm(self._chosen, "Check"))
-        if not instead or instead == one_line(self._chosen):  # As the dialogue showed it.
-            return "Nothing was done."
-        return await self._remove(mesh, well_formed(instead))
+        which = Which("check", self._mind, self._id)
+        await self._app.push_screen_wait(FormScreen(self._chat, which, CheckForm.of(self._chosen)))
+        return ""
 
-    async def _remove(self, mesh: AsyncMesh, instead: str = "") -> str:
+    async def _remove(self, mesh: AsyncMesh) -> str:
         if not self._chosen:
             return _NO_CHECK
-        removal = RemoveCheck(new_id(), self._id, self._chosen, instead)
+        removal = RemoveCheck(new_id(), self._id, self._chosen)
         mission = await mesh.send(methods.MISSION_REMOVE_CHECK, removal, self._mind)
         self._chosen = ""
         return text.mission_standing(mission)

@@ -17,12 +17,13 @@ from meshd_nodes.face.chat.artifacts import ArtifactsPanel
 from meshd_nodes.face.chat.attachments import AttachForm
 from meshd_nodes.face.chat.changes import changes_sheet
 from meshd_nodes.face.chat.chat import Chat, fresh_place
-from meshd_nodes.face.chat.composer import Composer, typeable
+from meshd_nodes.face.chat.composer import Composer
 from meshd_nodes.face.chat.models import ModelChoice
 from meshd_nodes.face.chat.modes import ModeChoice
 from meshd_nodes.face.chat.panels import ConversationsPanel, DevicesPanel, Panel
 from meshd_nodes.face.chat.schedules import SchedulesPanel
 from meshd_nodes.face.chat.search import SearchScreen
+from meshd_nodes.face.chat.text_boxes import typeable
 from meshd_nodes.face.chat.transcript import Transcript
 from meshd_nodes.face.chat.waiting import waiting_lines, waiting_sheet
 

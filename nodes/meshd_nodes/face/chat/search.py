@@ -17,6 +17,7 @@ from meshd_nodes.face.chat.choices import Choices, Row
 from meshd_nodes.face.chat.panels import failure_row
 from meshd_nodes.face.chat.presses import Modal
 from meshd_nodes.face.chat.storage import OpenConversation
+from meshd_nodes.face.chat.text_boxes import LineBox
 from meshd_nodes.face.text.cuts import Window
 from meshd_nodes.face.text.search import split_at
 from meshd_protocol import methods
@@ -46,7 +47,7 @@ class SearchScreen(Modal[None]):
         self._found: dict[str, list[Match] | MeshError] = {}
 
     def compose(self) -> ComposeResult:
-        frame = Vertical(Input(placeholder="Words that were said"), self._results)
+        frame = Vertical(LineBox(placeholder="Words that were said"), self._results)
         frame.border_title, frame.border_subtitle = "Search", "↑↓ choose · Enter open · Esc close"
         yield frame
 

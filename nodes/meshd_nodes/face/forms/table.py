@@ -11,6 +11,7 @@ from meshd_protocol.errors import Code, MeshError, nearest
 FORMS: Final[dict[str, type[Form]]] = {
     "mission": tasks.MissionForm,
     "amend": tasks.AmendForm,
+    "check": tasks.CheckForm,
     "candidates": tasks.CandidatesForm,
     "apply": tasks.ApplyForm,
     "project": projects.ProjectForm,

@@ -17,7 +17,7 @@ from meshd_protocol import methods
 from meshd_protocol.conversation.requests import ByConversation
 from meshd_protocol.workflows.agents import AskAgent
 from meshd_protocol.workflows.candidates import Order, Try, applied_besides, default_count
-from meshd_protocol.workflows.missions import Amend, StartMission
+from meshd_protocol.workflows.missions import Amend, RemoveCheck, StartMission
 from meshd_protocol.workflows.projects import AskProject, RunTeam
 from meshd_protocol.workflows.specs import Place
 
@@ -62,6 +62,38 @@ class AmendForm(Form):
         text = typed.text("text", "" if checks else "Give a requirement in words, or a check.")
         mission = await self.request(methods.MISSION_AMEND, Amend(draft.id, self.key, text, checks))
         return Accepted("Added.", "mission", mission.id)
+
+
+class CheckForm(Form):
+    """Replaces the check that it is given, or else the mission's first."""
+
+    heading = "Replace a check"
+    verb = "Replace"
+    aliases: ClassVar = {"checks": "instead"}
+
+    @staticmethod
+    def of(check: str) -> Values:
+        return {"check": check, "instead": check}
+
+    async def begin(self, given: Values) -> Draft:
+        if "check" not in given:
+            mission = await self.request(methods.MISSION_SHOW, ByConversation(self.key))
+            given = self.of(mission.checks[0].command)
+        return await super().begin(given)
+
+    async def fields(self, values: Values) -> list[Field]:
+        help = "All the lines are one check, which must exit with 0."
+        return [
+            Field("check", "Now", "note", values.get("check", "")),
+            Field("instead", "New check", "text", help, code=True),
+        ]
+
+    async def send(self, draft: Draft) -> Accepted:
+        check = draft.values.get("check", "")
+        instead = Typed(draft.values, self.of(check)).line("instead", "Give the check to run.")
+        removal = RemoveCheck(draft.id, self.key, check, instead)
+        mission = await self.request(methods.MISSION_REMOVE_CHECK, removal)
+        return Accepted("Replaced.", "mission", mission.id)
 
 
 class CandidatesForm(Form):

@@ -98,7 +98,8 @@ def _page_of(form: str) -> str:
 
 
 def _origin(which: Which) -> str:
-    parameter = {"schedule": "name", "amend": "mission", "apply": "candidates"}.get(which.form)
+    reports = {"amend": "mission", "check": "mission", "apply": "candidates"}
+    parameter = {"schedule": "name", **reports}.get(which.form)
     shown = {parameter: which.key} if parameter else {}
     return parts.route(_page_of(which.form), mind=which.mind, **shown)
 

@@ -9,7 +9,7 @@ from meshd_nodes.face.web.page import Action
 from meshd_nodes.face.web.pages.workflow_reports import mission, shared, team, trial
 from meshd_nodes.face.web.screen import Screen
 
-ACTIONS: Final[list[Action]] = [shared.pause, mission.amend, mission.remove_check, trial.order]
+ACTIONS: Final[list[Action]] = [shared.pause, *mission.ACTIONS, trial.order]
 _REPORTS: Final = {  # By the parameter of the route that has its conversation's id.
     "mission": ("Mission", mission.report),
     "candidates": ("Candidates", trial.report),

@@ -1,15 +1,16 @@
 """A mission's ledger, and adding to it or mending a check."""
 
-import hashlib
 from typing import Any, Final
 
 from attrs import Factory, frozen
 
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.run import new_id
+from meshd_nodes.face.forms.tasks import CheckForm
 from meshd_nodes.face.text.workflows import check_question, checks_text, place_text
-from meshd_nodes.face.web import parts
+from meshd_nodes.face.web import forms, parts
 from meshd_nodes.face.web.markup import Content, h
+from meshd_nodes.face.web.page import Action, ActionResult
 from meshd_nodes.face.web.pages.workflow_reports import shared
 from meshd_nodes.face.web.paging import Pager
 from meshd_nodes.face.web.screen import Screen, WebSite
@@ -24,8 +25,9 @@ async def report(screen: Screen, mind: str, id: str, kept: shared.Kept) -> Conte
     mission = await screen.mesh.send(methods.MISSION_SHOW, ByConversation(id), mind)
     to = {"mind": mind, "id": mission.id}
     buttons = (
+        forms.link("Add a requirement or a check", "amend", mind, mission.id),
         mission.state == "running" and parts.button("Pause", "work.pause", **to),
-        mission.state in _RESUMABLE and parts.button("Resume", "work.amend", "primary", **to),
+        mission.state in _RESUMABLE and parts.button("Resume", "work.resume", "primary", **to),
     )
     outcome = shared.outcome(
         mind,
@@ -57,10 +59,8 @@ async def report(screen: Screen, mind: str, id: str, kept: shared.Kept) -> Conte
         outcome,
         h("h2", "Checks"),
         h("div.list", checks, map(_removed, mission.removed), id="checks"),
-        screen.operator and _adding("check", "Another check", to),
         h("h2", "Requirements"),
         h("div.list", requirements, id="requirements"),
-        screen.operator and _adding("text", "Another requirement", to),
         await shared.diff(screen, mind, mission.id, kept, (mission.state, *mission.changes[-1:])),
         h("h2", "Changes, the latest first"),
         changes or h("p.note", "None."),
@@ -69,17 +69,11 @@ async def report(screen: Screen, mind: str, id: str, kept: shared.Kept) -> Conte
 
 def _mending(mission: Mission, check: str, to: dict[str, Any]) -> Content:
     """The only check cannot go without another in its place."""
-    action, to = "work.remove_check", {**to, "check": check}
-    remove = parts.asking_button("Remove", check_question(check), action, "danger", **to)
-    typed = {"autocapitalize": "off", "spellcheck": "false"}
-    return h(
-        "form.filters.task.mending",
-        h("input", name="instead", value=check, required=True, aria_label="The check", **typed),
-        h("button", "Replace"),
-        len(mission.checks) > 1 and remove,
-        id=f"mending-{hashlib.sha256(check.encode()).hexdigest()[:12]}",
-        **parts.doing(action, **to),
-    )
+    to = {**to, "check": check}
+    sure = check_question(check)
+    remove = parts.asking_button("Remove", sure, "work.remove_check", "danger", **to)
+    replace = parts.button("Replace", "work.replace_check", **to)
+    return h("div.buttons", len(mission.checks) > 1 and remove, replace)
 
 
 def _removed(check: RemovedCheck) -> Content:
@@ -93,30 +87,25 @@ def _change(change: Change) -> Content:
     return h("div.item", what, state, id=f"change-{change.id}")
 
 
-def _adding(name: str, label: str, to: dict[str, Any]) -> Content:
-    capitals = "off" if name == "check" else None
-    words = {"placeholder": label, "aria_label": label, "autocapitalize": capitals}
-    field, doing = h("input", name=name, required=True, **words), parts.doing("work.amend", **to)
-    return h("form.filters.task", field, h("button", "Add"), id=f"adding-{name}", **doing)
-
-
 @frozen
-class AmendForm:
+class Amendment:
     mind: str
     id: str
-    text: str = ""
     check: str = ""
-    instead: str = ""
     once: str = Factory(new_id)  # The same when a person repeats what got no answer.
 
 
-async def amend(_: WebSite, mesh: AsyncMesh, request: AmendForm) -> None:
-    """Add a requirement or a check to a mission. With nothing to add, resume it."""
-    checks = [request.check] if request.check else []
-    amendment = Amend(request.once, request.id, request.text, checks)
-    await mesh.send(methods.MISSION_AMEND, amendment, request.mind)
+async def resume(_: WebSite, mesh: AsyncMesh, request: Amendment) -> None:
+    await mesh.send(methods.MISSION_AMEND, Amend(request.once, request.id), request.mind)
 
 
-async def remove_check(_: WebSite, mesh: AsyncMesh, request: AmendForm) -> None:
-    removal = RemoveCheck(request.once, request.id, request.check, request.instead)
+async def remove_check(_: WebSite, mesh: AsyncMesh, request: Amendment) -> None:
+    removal = RemoveCheck(request.once, request.id, request.check)
     await mesh.send(methods.MISSION_REMOVE_CHECK, removal, request.mind)
+
+
+async def replace_check(_: WebSite, __: AsyncMesh, request: Amendment) -> ActionResult:
+    return forms.opened("check", request.mind, request.id, **CheckForm.of(request.check))
+
+
+ACTIONS: Final[list[Action]] = [resume, remove_check, replace_check]
