@@ -147,6 +147,7 @@ class Screen:
 
     def _came_back(self, name: str) -> None:
         self.returned.append(name)
+        self._poller.hurry()  # Or a slow one's failure would outlast its cause.
         self._news.set()
         self._return.set()
         self._return = anyio.Event()
