@@ -139,8 +139,10 @@ from meshd_protocol.workflows.projects import (
 )
 from meshd_protocol.workflows.schedules import (
     AddSchedule,
+    ByFiring,
     BySchedule,
     EditSchedule,
+    FiringStanding,
     ScheduleDetail,
     Schedules,
 )
@@ -360,6 +362,8 @@ NOTES_LIST = Method("notes.list", Latest, Conversations, OBSERVER, forwarded=Tru
 # From a Face to a Mind: schedules.
 SCHEDULE_LIST = Method("schedule.list", Empty, Schedules, OBSERVER, forwarded=True)
 SCHEDULE_SHOW = Method("schedule.show", BySchedule, ScheduleDetail, OBSERVER, forwarded=True)
+SCHEDULE_FIRING = Method("schedule.firing", ByFiring, FiringStanding, OBSERVER, forwarded=True)
+SCHEDULE_CANCEL = Method("schedule.cancel", ByFiring, FiringStanding, OPERATOR, forwarded=True)
 SCHEDULE_ADD = Method("schedule.add", AddSchedule, ScheduleDetail, OPERATOR, forwarded=True)
 SCHEDULE_EDIT = Method("schedule.edit", EditSchedule, ScheduleDetail, OPERATOR, forwarded=True)
 SCHEDULE_PAUSE = Method("schedule.pause", BySchedule, ScheduleDetail, OPERATOR, forwarded=True)

@@ -1,13 +1,18 @@
 """Cancelling a firing ends its own work, however far that has come."""
 
+import time
+from contextlib import closing
+
 import pytest
+from attrs import evolve
 
 from meshd import connect_async
 from meshd_nodes.face import firings
-from meshd_nodes.face.firings import OpenFiring
+from meshd_nodes.mind.schedules.store import MIGRATIONS, ScheduleStore
+from meshd_nodes.storage.database import Database
 from meshd_protocol.wire.convert import structure
 from meshd_protocol.workflows.schedules import ScheduleDetail
-from tests.devices import eventually
+from tests.devices import eventually, pair
 from tests.face.chat.rig import on_asyncio
 from tests.mind.rig import Mind
 from tests.scripted_model import ScriptedModel, Stall
@@ -58,21 +63,38 @@ async def test_a_question_is_cancelled_whether_it_waits_is_held_or_runs(desk):
 
             watch.request("resume")
             assert its.reached.wait(45)
+            watch.say("Mine again.")
             assert "being cancelled" in await firings.cancel(mesh, running)
             assert outcome(desk, "c") == "stopped"
-
-            watch.say("Mine again.")
-            assert later.reached.wait(45)
-            assert "Nothing" in await firings.cancel(mesh, running)
+            assert later.reached.wait(45)  # The queue was not held.
+            assert "No firing" in await firings.cancel(mesh, running)
             assert mind.request("list")["conversations"][0]["state"] == "running"
 
             watch.request("delete")
-            assert "Nothing" in await firings.cancel(mesh, running)
+            assert "No firing" in await firings.cancel(mesh, running)
 
 
-@on_asyncio
-async def test_a_firing_that_has_sent_no_call_has_nothing_to_cancel(desk):
-    unsent = OpenFiring("local", "backup.000000.20270104T000000Z")
-    async with connect_async(home=desk.state) as mesh:
-        assert not await firings.still_runs(mesh, unsent)
-        assert "Nothing" in await firings.cancel(mesh, unsent)
+def test_a_command_that_waits_for_its_link_is_cancelled_and_never_runs(desk, new_device):
+    pair(desk, shed := new_device("shed"))
+    for name in ("late", "next"):
+        plan = {"name": name, "every": 3600, "target": "shed", "args": {"argv": ["touch", name]}}
+        desk.request("schedule.add", {"id": name, "plan": plan})
+    shed.kill()
+    desk.kill()
+    with closing(Database(desk.state / "schedules.db", MIGRATIONS)) as database:
+        store = ScheduleStore(database)
+        for name in ("late", "next"):  # They are due now, and have a whole minute to wait.
+            store.save(evolve(store.named(name), due=int(time.time()) - 1))
+    desk.up()
+    eventually(lambda: desk.json("schedule", "show", "late")["last"] == "waiting")
+    assert "meshd schedule cancel late." in desk.cli("schedule", "pause", "late").stdout
+    assert desk.json("schedule", "cancel", "late") == {"cancelled": True}
+
+    def last(name):
+        return desk.request("schedule.show", {"name": name})["schedule"]["last"]
+
+    eventually(lambda: last("late") == "cancelled")
+    shed.up()
+    eventually(lambda: last("next") == "succeeded")
+    assert [each.name for each in shed.shared.iterdir()] == ["next"]
+    assert desk.json("schedule", "cancel", "late") == {"cancelled": False}

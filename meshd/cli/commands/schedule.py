@@ -1,5 +1,6 @@
 """`schedule`: timed commands, questions and monitors."""
 
+import re
 import time
 from typing import Any
 
@@ -22,13 +23,16 @@ from meshd_protocol.methods import Method, Request
 from meshd_protocol.wire.convert import unstructure
 from meshd_protocol.workflows.schedules import (
     AddSchedule,
+    ByFiring,
     BySchedule,
     Firing,
+    FiringStanding,
     Plan,
     Schedule,
     ScheduleDetail,
 )
 
+_FIRING_ID = re.compile(r".+\.[0-9a-f]{6}\.\d{8}T\d{6}Z")
 _name = click.argument("name")
 
 
@@ -173,7 +177,7 @@ def show(name: str, limit: int, mind: str) -> None:
 def pause(name: str, mind: str) -> None:
     """Fire it no more until it is resumed."""
     detail = _send(methods.SCHEDULE_PAUSE, BySchedule(name, firings=1), mind)
-    _report(detail, f"{name} is {detail.schedule.state}.{_going_on(detail)}")
+    _report(detail, f"{name} is {detail.schedule.state}.{_going_on(detail, mind)}")
 
 
 @schedule.command()
@@ -193,7 +197,24 @@ def resume(name: str, mind: str) -> None:
 def remove(name: str, mind: str) -> None:
     """Delete it, with its record of firings."""
     detail = _send(methods.SCHEDULE_REMOVE, BySchedule(name, firings=1), mind)
-    _report(detail, f"Removed {name}.{_going_on(detail)}")
+    _report(detail, f"Removed {name}.{_going_on(detail, mind)}")
+
+
+@schedule.command()
+@_name
+@mind_option
+@output.json_option
+def cancel(name: str, mind: str) -> None:
+    """End its latest firing, or the firing with that id."""
+    ids, before = [name], FiringStanding(goes_on=False)
+    with connect() as mesh:
+        if not _FIRING_ID.fullmatch(name):
+            detail = mesh.send(methods.SCHEDULE_SHOW, BySchedule(name, firings=1), mind)
+            ids = [each.id for each in detail.firings]
+        if ids:
+            before = mesh.send(methods.SCHEDULE_CANCEL, ByFiring(ids[0]), mind)
+    told = "The firing is being cancelled." if before.goes_on else f"Nothing of {name} is running."
+    output.show({"cancelled": before.goes_on}, told)
 
 
 def _send(method: Method[Request, ScheduleDetail], request: Request, mind: str) -> ScheduleDetail:
@@ -217,11 +238,12 @@ def _report(detail: ScheduleDetail, *lines: str) -> None:
     output.show(facts, "\n".join(lines))
 
 
-def _going_on(detail: ScheduleDetail) -> str:
+def _going_on(detail: ScheduleDetail, mind: str) -> str:
     """A sentence on how to end a firing that has not ended, if there is one."""
     for firing in detail.firings:
         if firing.ended is None:
-            how = f"stop {firing.conversation}" if firing.conversation else f"cancel {firing.id}"
+            how = f"schedule cancel {firing.id}"
+            how += mind and f" --mind {output.as_word(mind)}"
             return f" What its last firing started goes on. To end that: meshd {how}"
     return ""
 

@@ -25,6 +25,7 @@ from meshd_nodes.mind.log.registry import ConversationRegistry
 from meshd_nodes.mind.log.store import Store
 from meshd_nodes.mind.models import Models, transcription
 from meshd_nodes.mind.schedules.api import ScheduleApi
+from meshd_nodes.mind.schedules.questions import Questions
 from meshd_nodes.mind.settings import MindSettings
 from meshd_nodes.mind.tools.calls import TurnCalls
 from meshd_nodes.mind.tools.long_work import long_work_tools
@@ -87,7 +88,8 @@ class Mind:
         )
         subtasks = Subtasks(store, conversations, loops)
         artifacts = ArtifactStore(device.home, device.disk, resources)
-        schedules = ScheduleApi(node, intake, nursery, resources)
+        questions = Questions(store, conversations, loops)
+        schedules = ScheduleApi(node, intake, questions, nursery, resources)
 
         toolsets.add(BasicTools(store, catalogue, runs).all())
         toolsets.add([send_file_tool(node.peers)])

@@ -269,6 +269,7 @@ class Halted(Event):
     type = "stop"
     interrupted: bool = False  # The Mind went down. Nobody asked for it.
     who: str = ""
+    only_turn: bool = False  # It holds no input.
 
 
 @frozen(kw_only=True)

@@ -154,7 +154,8 @@ def _changes(head: Head, event: Event) -> dict[str, Any]:
             return {"context": event.context, "spent": head.spent + event.usage}
         case events.Halted():
             inquiry = head.inquiry if event.interrupted else None
-            held = {"held": [each.message for each in head.queue], "inquiry": inquiry}
+            ids = head.held if event.only_turn else [each.message for each in head.queue]
+            held = {"held": ids, "inquiry": inquiry}
             if head.state is TurnState.RUNNING:
                 return {**held, "state": TurnState.STOPPING, "interrupted": event.interrupted}
             return held

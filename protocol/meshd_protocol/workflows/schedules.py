@@ -82,6 +82,23 @@ class BySchedule:
 
 
 @frozen
+class ByFiring:
+    """A request that names a firing, whose schedule may have been removed."""
+
+    id: str
+
+    def __attrs_post_init__(self) -> None:
+        require_id(self.id)
+
+
+@frozen
+class FiringStanding:
+    """How a firing stood when the request came."""
+
+    goes_on: bool
+
+
+@frozen
 class Schedule:
     """A schedule as a row of a list."""
 
@@ -132,6 +149,7 @@ class Firing:
     change: str = ""  # What a monitor saw.
     conversation: str = ""
     seq: int = 0  # Of its input's event.
+    cancelled_by: str = ""
 
 
 @frozen

@@ -105,9 +105,12 @@ class Conversation:
         self.closed = True
         self.changes.announce()
 
-    def halt(self, who: str = "", *, interrupted: bool = False) -> None:
-        """Cancel the turn that runs, and hold the queue. The cancel works even on a full disk."""
+    def halt(self, who: str = "", *, interrupted: bool = False, only_turn: bool = False) -> None:
+        """Cancel the turn that runs, and unless `only_turn` hold the queue.
+
+        The cancel works even on a full disk.
+        """
         self.on_halt()
         withdraws = self.head.inquiry and not interrupted
         if self.head.state == "running" or self.head.ready or withdraws:
-            self.append(events.Halted(who=who, interrupted=interrupted))
+            self.append(events.Halted(who=who, interrupted=interrupted, only_turn=only_turn))

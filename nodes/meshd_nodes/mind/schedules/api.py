@@ -15,26 +15,31 @@ from meshd_nodes.mesh.peers import Peer
 from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_nodes.mesh.rpc.dispatch import Dispatcher
 from meshd_nodes.mind.schedules.clock import Clock
-from meshd_nodes.mind.schedules.commands import rehearse
+from meshd_nodes.mind.schedules.commands import rehearse, sent_runs
 from meshd_nodes.mind.schedules.entry import StoredSchedule
+from meshd_nodes.mind.schedules.firing import FiringTask
+from meshd_nodes.mind.schedules.questions import Questions
 from meshd_nodes.mind.schedules.store import MIGRATIONS, ScheduleStore
 from meshd_nodes.mind.turns.intake import Intake
 from meshd_nodes.storage.database import Database
 from meshd_nodes.timing import in_words, next_due
 from meshd_protocol import methods, tools
+from meshd_protocol.conversation.events import UNFINISHED
 from meshd_protocol.conversation.state import title_from
 from meshd_protocol.crypto.digests import summary
 from meshd_protocol.errors import Code, MeshError, changed_elsewhere, nearest
 from meshd_protocol.messages.links import Empty
-from meshd_protocol.messages.runs import Call
+from meshd_protocol.messages.runs import Call, Job, Stop
 from meshd_protocol.text import one_line, well_formed
 from meshd_protocol.wire.codec import canonical
 from meshd_protocol.wire.convert import structure, unstructure
 from meshd_protocol.workflows.schedules import (
     MOST_SCHEDULES,
     AddSchedule,
+    ByFiring,
     BySchedule,
     EditSchedule,
+    FiringStanding,
     Plan,
     Schedule,
     ScheduleDetail,
@@ -50,10 +55,16 @@ class ScheduleApi:
     """The `schedule.*` methods. Until there is a schedule, it has no file and no timer."""
 
     def __init__(
-        self, node: Node, intake: Intake, nursery: trio.Nursery, resources: ExitStack
+        self,
+        node: Node,
+        intake: Intake,
+        questions: Questions,
+        nursery: trio.Nursery,
+        resources: ExitStack,
     ) -> None:
         self._node = node
         self._intake = intake
+        self._questions = questions
         self._nursery = nursery
         self._resources = resources
         self._own = node.device.id
@@ -68,6 +79,8 @@ class ScheduleApi:
         dispatcher.serve(methods.SCHEDULE_RESUME, self.resume)
         dispatcher.serve(methods.SCHEDULE_REMOVE, self.remove)
         dispatcher.serve(methods.SCHEDULE_LIST, self.list_all)
+        dispatcher.serve(methods.SCHEDULE_FIRING, self.firing)
+        dispatcher.serve(methods.SCHEDULE_CANCEL, self.cancel)
 
     def start(self) -> None:
         """Start firing, if there are schedules. `problems` tells if that has failed."""
@@ -90,7 +103,7 @@ class ScheduleApi:
                     self._stop_peer(store, device)
                 elif heir.id != device:
                     _hand_over(store, device, heir.id)
-            self._started = Clock(node, store, self._nursery)
+            self._started = Clock(node, store, self._questions, self._nursery)
             node.roster.on_replace.append(partial(_hand_over, store))
             node.on_unpair.append(partial(self._stop_peer, store))
         return self._started
@@ -197,6 +210,33 @@ class ScheduleApi:
         self._store.remove(entry)
         self._clock().forget(entry)
         return evolve(await self._detail(entry), firings=firings)
+
+    async def firing(self, request: ByFiring, channel: ServerChannel) -> FiringStanding:
+        id = request.id
+        work = self._task(id, channel) or await self._open_runs(id, channel)
+        return FiringStanding(bool(work or self._questions.unanswered_in(id)))
+
+    async def cancel(self, request: ByFiring, channel: ServerChannel) -> FiringStanding:
+        id, who = request.id, self._node.peers.name_of(channel.caller.device)
+        before = await self.firing(request, channel)
+        if task := self._task(id, channel):
+            await task.cancel(who)
+            await self._store.database.synced()
+        # What it has started outlives a schedule that is removed.
+        for job in await self._open_runs(id, channel):
+            await self._clock().mesh.send(methods.CALL_STOP, Stop(job.peer, id))
+        await self._questions.cancel(id, who)
+        return before
+
+    def _task(self, id: str, channel: ServerChannel) -> FiringTask | None:
+        task = self._started.tasks.get(id) if self._started else None
+        return task if task and self._may_see(task.entry, channel) else None
+
+    async def _open_runs(self, id: str, channel: ServerChannel) -> list[Job]:
+        if not self._started or channel.caller.device != self._own:
+            return []
+        jobs = await sent_runs(self._started.mesh, id)
+        return [job for job in jobs if job.status.state in UNFINISHED]
 
     async def _checked(
         self, plan: Plan, channel: ServerChannel, kept: Sequence[str] = ()

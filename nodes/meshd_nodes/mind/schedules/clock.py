@@ -10,10 +10,13 @@ import trio
 from attrs import evolve
 
 from meshd_nodes.changes import Changes
+from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.mesh.node import Node
+from meshd_nodes.mesh.rpc.connection import Caller
 from meshd_nodes.mind.hands.local_client import connect_as
 from meshd_nodes.mind.schedules.entry import StoredSchedule
 from meshd_nodes.mind.schedules.firing import FiringTask
+from meshd_nodes.mind.schedules.questions import Questions
 from meshd_nodes.mind.schedules.store import ScheduleStore
 from meshd_protocol.errors import MeshError
 from meshd_protocol.workflows.schedules import Firing
@@ -28,20 +31,29 @@ class Clock:
     Announce `changes` after saving a schedule. `problem` says why none can fire, if so.
     """
 
-    def __init__(self, node: Node, store: ScheduleStore, nursery: trio.Nursery) -> None:
+    def __init__(
+        self, node: Node, store: ScheduleStore, questions: Questions, nursery: trio.Nursery
+    ) -> None:
         self.changes = Changes()
         self.problem = ""
         self._node = node
         self.store = store
         self._nursery = nursery
+        self._questions = questions
         self._connect = cache(partial(connect_as, node, nursery))
         self._last_seen = math.inf  # The clock may have been set back while the daemon was down.
         self._ticking = trio.CancelScope()
         self._open: dict[str, trio.CancelScope] = {}
+        self.tasks: dict[str, FiringTask] = {}  # By the firing's id.
         for entry in store.all():
             if entry.firing:
                 self._follow(entry, store.firings(entry, 1)[0])
         nursery.start_soon(self._tick)
+
+    @property
+    def mesh(self) -> AsyncMesh:
+        """The client that makes the firings' calls."""
+        return self._connect(Caller(self._node.device.id, local=True))
 
     def forget(self, entry: StoredSchedule) -> None:
         """Cancel the firing of a removed schedule. A run or turn that it began goes on."""
@@ -97,10 +109,12 @@ class Clock:
     def _follow(self, entry: StoredSchedule, firing: Firing) -> None:
         async def follow() -> None:
             with scope:
-                await FiringTask(self._node, self.store, self._connect, entry, firing).run()
-            del self._open[entry.id]
+                await task.run()
+            del self._open[entry.id], self.tasks[firing.id]
             self.store.database.sync_soon(self._nursery)
             self.changes.announce()
 
+        task = FiringTask(self._node, self.store, self._connect, self._questions, entry, firing)
+        self.tasks[firing.id] = task
         scope = self._open[entry.id] = trio.CancelScope()
         self._nursery.start_soon(follow)

@@ -17,7 +17,7 @@ from meshd_nodes.mind.schedules.monitor import COMPARED, Observation
 from meshd_protocol import methods
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.links import Problem
-from meshd_protocol.messages.runs import Call, ListJobs, Rehearse
+from meshd_protocol.messages.runs import Call, Job, ListJobs, Rehearse
 from meshd_protocol.text import well_formed
 from meshd_protocol.workflows.schedules import FiredRun
 
@@ -91,6 +91,13 @@ async def run_command(
     )
 
 
+async def sent_runs(mesh: AsyncMesh, id: str) -> list[Job]:
+    """The calls that the firing with this id has made."""
+    with suppress(MeshError):
+        return (await mesh.send(methods.CALL_LIST, ListJobs(id))).jobs
+    return []
+
+
 def _hold_up(hand: Peer, id: str, progress: Progress) -> str:
     if progress.stale:
         return f"{hand.name} is out of reach."
@@ -101,10 +108,8 @@ def _hold_up(hand: Peer, id: str, progress: Progress) -> str:
 
 async def _fate(mesh: AsyncMesh, device: str, id: str, error: MeshError) -> str:
     """Only a call that was never stored is known not to have run."""
-    with suppress(MeshError):
-        for job in (await mesh.send(methods.CALL_LIST, ListJobs(id))).jobs:
-            if job.peer == device:
-                return "lost"
+    if any(job.peer == device for job in await sent_runs(mesh, id)):
+        return "lost"
     return "unreachable" if error.code == Code.UNREACHABLE else "rejected"
 
 

@@ -14,6 +14,7 @@ import trio
 from attrs import evolve
 
 from meshd_nodes.client.asynchronous import AsyncMesh
+from meshd_nodes.client.model_calls import SentRuns
 from meshd_nodes.desktop import notify
 from meshd_nodes.mesh.attention import Notice
 from meshd_nodes.mesh.node import Node
@@ -22,7 +23,7 @@ from meshd_nodes.mesh.rpc.connection import Caller
 from meshd_nodes.mind.schedules.commands import run_command
 from meshd_nodes.mind.schedules.entry import StoredSchedule
 from meshd_nodes.mind.schedules.monitor import Observation, change
-from meshd_nodes.mind.schedules.questions import follow_turn
+from meshd_nodes.mind.schedules.questions import Questions, follow_turn
 from meshd_nodes.mind.schedules.store import ScheduleStore
 from meshd_protocol import methods
 from meshd_protocol.conversation.requests import Send
@@ -48,6 +49,7 @@ class FiringTask:
         node: Node,
         store: ScheduleStore,
         connect: Connect,
+        questions: Questions,
         entry: StoredSchedule,
         firing: Firing,
     ) -> None:
@@ -55,9 +57,20 @@ class FiringTask:
         self._store = store
         self._connect = connect
         self._mesh = connect(Caller(node.device.id, local=True))
-        self._entry = entry  # As it was. A pause or an unpairing may change it meanwhile.
+        self.entry = entry  # As it was. A pause or an unpairing may change it meanwhile.
         self._firing = firing
         self._waits: dict[str, str] = {}
+        self._questions = questions
+        self._link_waits: list[trio.CancelScope] = []
+
+    async def cancel(self, who: str) -> None:
+        """Have it start nothing more, even after a restart. It ends when its work has."""
+        with suppress(MeshError):  # A full disk must not hold up a cancel.
+            self._record({}, {}, cancelled_by=who)
+        for scope in self._link_waits:
+            scope.cancel()
+        for device in self.entry.devices:  # This also catches a call that is on its way.
+            await SentRuns(self._mesh).cancel(device, self._firing.id)
 
     async def run(self) -> None:
         """Returns once the outcome is stored. If it is cancelled, the firing stays open."""
@@ -74,7 +87,7 @@ class FiringTask:
 
     def _tell(self) -> None:
         """Tell the owner of a change, and of a failure unless the firing before failed too."""
-        if not (entry := self._store.with_id(self._entry.id)):
+        if not (entry := self._store.with_id(self.entry.id)):
             return
         firing, name = self._firing, entry.plan.name  # It may have been renamed meanwhile.
         tell, card = self._node.device.attention.tell, ("schedules", {"name": name})
@@ -87,11 +100,11 @@ class FiringTask:
 
     def _note_told(self, changed: float | None) -> None:
         with suppress(MeshError):
-            if (entry := self._store.with_id(self._entry.id)) and entry.changed == changed:
+            if (entry := self._store.with_id(self.entry.id)) and entry.changed == changed:
                 self._store.save(evolve(entry, untold=False))
 
     async def _work(self) -> tuple[str, str]:
-        plan = self._entry.plan
+        plan = self.entry.plan
         await self._store.database.synced()  # Even after a power cut, it is counted.
         if not plan.target:
             return await self._ask()
@@ -112,23 +125,26 @@ class FiringTask:
     async def _run_everywhere(self) -> None:
         runs: dict[str, FiredRun] = {}
         observations: dict[str, Observation] = {}
-        hands = [*filter(None, map(self._node.peers.get, self._entry.devices))]
+        hands = [*filter(None, map(self._node.peers.get, self.entry.devices))]
         if not hands:
             raise MeshError(Code.LOST, "Its device was unpaired, so its outcome is unknown.")
 
         async def run_on(hand: Peer) -> None:
             waits = partial(self._wait, hand.id)
-            await self._wait_for_link(hand)
-            what = (hand, self._firing.id, self._entry.plan.args)
+            if not self._firing.cancelled_by:
+                await self._wait_for_link(hand)
+            if self._firing.cancelled_by:  # A call that is cancelled in advance is never sent.
+                await SentRuns(self._mesh).cancel(hand.id, self._firing.id)
+            what = (hand, self._firing.id, self.entry.plan.args)
             runs[hand.id], observation = await run_command(self._node, self._mesh, *what, waits)
-            if observation and self._entry.plan.monitor:
+            if observation and self.entry.plan.monitor:
                 observations[hand.id] = observation
             waits("")
 
         async with trio.open_nursery() as running:
             for hand in hands:
                 running.start_soon(run_on, hand)
-        before = self._store.observations(self._entry)
+        before = self._store.observations(self.entry)
         changes = (
             change(h.name, before.get(h.id), observations[h.id], runs[h.id].stderr)
             for h in hands
@@ -143,15 +159,16 @@ class FiringTask:
     async def _wait_for_link(self, hand: Peer) -> None:
         if not self._node.links.standing(hand):
             self._wait(hand.id, f"{hand.name} is out of reach.")
-            seconds = min(_LINK_SECONDS, max(0, self._entry.due - time.time()))
-            with trio.move_on_after(seconds), suppress(MeshError):  # The call will tell why.
+            seconds = min(_LINK_SECONDS, max(0, self.entry.due - time.time()))
+            self._link_waits.append(scope := trio.move_on_after(seconds))
+            with scope, suppress(MeshError):  # The call will tell why.
                 await self._node.links.wait_for(hand)
             self._wait(hand.id, "")
 
     async def _ask(self) -> tuple[str, str]:
-        plan, id = self._entry.plan, self._firing.id
+        plan, id = self.entry.plan, self._firing.id
         change = self._firing.change
-        if not self._firing.conversation:
+        if not (self._firing.conversation or self._firing.cancelled_by):
             send = Send(
                 id,
                 plan.ask,
@@ -162,11 +179,15 @@ class FiringTask:
                 scheduled=True,
             )
             # As its owner, who is thus held to the grant and the modes that it has now.
-            as_owner = self._connect(Caller(self._entry.owner))
+            as_owner = self._connect(Caller(self.entry.owner))
             saved = await as_owner.send(methods.MIND_SEND, send)
             await self._record_until_saved(
                 amend=_TOLD, conversation=saved.conversation, seq=saved.seq
             )
+        if who := self._firing.cancelled_by:  # Perhaps while the question was on its way.
+            await self._questions.cancel(id, who)
+            if not self._firing.conversation:
+                return "cancelled", f"{who} cancelled it."
         return await follow_turn(self._mesh, self._firing, partial(self._wait, ""))
 
     def _wait(self, part: str, reason: str) -> None:
@@ -193,7 +214,7 @@ class FiringTask:
         self, observations: dict[str, Observation], amend: dict[str, Any], **facts: Any
     ) -> None:
         self._firing = evolve(self._firing, **facts)
-        if entry := self._store.with_id(self._entry.id):
+        if entry := self._store.with_id(self.entry.id):
             self._store.record(evolve(entry, **amend), self._firing, observations)
 
 

@@ -135,14 +135,18 @@ class Loops:
             conversation.append(Dropped(message=input.message, reason=reason))
         return allowed
 
-    async def stop(self, conversation: Conversation, who: str) -> Head:
-        """Stop its turn, its subtasks, and the runs that any of them left in the background."""
+    async def stop(self, conversation: Conversation, who: str, *, only_turn: bool = False) -> Head:
+        """Stop its turn, its subtasks, and the runs that any of them left in the background.
+
+        With `only_turn`, the queue goes on, and so does what earlier turns have left.
+        """
+        turn = conversation.head.turn if only_turn else ""
         try:
-            conversation.halt(who)
+            conversation.halt(who, only_turn=only_turn)
             return conversation.head
         finally:
             with trio.CancelScope(shield=True):
-                await self._cancel_background(conversation)
+                await self._cancel_background(conversation, turn)
 
     async def ended(self, ids: Container[str]) -> None:
         """Wait until these conversations and their subtasks have no turn."""
@@ -198,15 +202,18 @@ class Loops:
                 conversation.halt(interrupted=True)
         await self._changes.until(lambda: not self._looping)
 
-    async def _cancel_background(self, conversation: Conversation) -> None:
-        # All subtasks name the same root, so only its log tells which are a subtask's own.
-        below = set(self._subtasks(conversation.id)) if conversation.head.root else ()
+    async def _cancel_background(self, conversation: Conversation, turn: str = "") -> None:
+        """Cancel the runs of all its turns, or of that one, and of their subtasks."""
+        # All subtasks name the same root, so only its log tells which belong to a part of it.
+        whole = not (turn or conversation.head.root)
+        below = () if whole else set(self._subtasks(conversation.id, turn))
         async with trio.open_nursery() as cancelling:
             for each in self._conversations.in_memory():
-                if conversation.id in (each.id, each.head.root) or each.id in below:
-                    for call in each.head.calls:
-                        if call.answered:
-                            cancelling.start_soon(self._runs.cancel, call.device, call.id)
+                is_below = each.head.root == conversation.id if whole else each.id in below
+                for call in each.head.calls:
+                    is_own = each.id == conversation.id and turn in ("", call.turn)
+                    if call.answered and (is_own or is_below):
+                        cancelling.start_soon(self._runs.cancel, call.device, call.id)
 
     async def _cancel_left_by(self, device: str, conversation: Conversation) -> None:
         """Cancel the runs from that device's earlier turns in someone else's conversation."""
@@ -215,9 +222,9 @@ class Loops:
                 if self._sender_of(call) == device:
                     cancelling.start_soon(self._runs.cancel, call.device, call.id)
 
-    def _subtasks(self, id: str) -> Iterator[str]:
+    def _subtasks(self, id: str, turn: str = "") -> Iterator[str]:
         with suppress(MeshError):  # What is known without the log is still stopped.
-            events = (event for event, _ in self._store.events(id, 0))
+            events = (event for event, _ in self._store.events(id, 0) if turn in ("", event.turn))
             for subtask in {e.subtask for e in events if isinstance(e, Progress) and e.subtask}:
                 yield from (subtask, *self._subtasks(subtask))
 
