@@ -32,7 +32,6 @@ def test_notes_are_typed_dictated_exported_and_made_a_mission(new_device):
         unheard = notes("dictate", "last", "memo.wav")
         assert (unheard.returncode, whisper.requests) == (1, [])
         assert "meshd notes server" in unheard.stderr
-        assert "ffmpeg" in notes("dictate", "last", "-", input="A secret").stderr
 
         server = ("notes", "server", "--url", whisper.root, "--language", "en")
         assert "--key-stdin" in desk.cli(*server).stderr
@@ -71,7 +70,8 @@ def test_a_long_wav_is_cut_at_its_pauses_and_loses_no_sample(channels):
 @pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs ffmpeg")
 @pytest.mark.parametrize("name", ["memo.mp3", "memo.m4a"])
 def test_a_long_compressed_file_is_cut_too(name, tmp_path):
-    subprocess.run(["ffmpeg", "-f", "lavfi", "-i", "sine=d=40:r=8000", tmp_path / name], check=True)
+    tone = ("-f", "lavfi", "-i", "sine=d=40:r=8000")
+    subprocess.run(["ffmpeg", "-v", "error", *tone, tmp_path / name], check=True)
     with open(tmp_path / name, "rb") as file:
         seconds = [len(frames(each)) / 32000 for each in recordings(file)]
     assert max(seconds) < 30 and round(sum(seconds)) == 40

@@ -22,7 +22,8 @@ def test_a_cut_counts_lines_if_it_ends_with_one():
 def test_a_window_widens_up_to_the_limit_of_its_query():
     window = Window(50, most=120)
     assert (window.left_out(50), window.left_out(51)) == ("", "50 shown, and there are more.")
-    assert window.left_out(51, total=5000) == window.left_out(5000) == "50 of 5,000 shown."
+    assert window.left_out(51, total=5000) == "50 of 5,000 shown."
+    assert window.left_out(102) == window.left_out(51)  # As from two queries, each of them cut.
     while window.can_widen:
         window.shown = window.wider
     assert window.limit == 120 == Window(9999, most=120).limit

@@ -83,7 +83,8 @@ def test_the_audit_is_searched_in_both_directions_and_keeps_its_place(page, lapt
     with laptop.connect() as mesh:
         for number in range(55):
             mesh.call("study", "list_dir", path=f"sought-{number}")
-    study.cli("call", "laptop", "list_dir", "path=sought-here")
+    with study.connect() as mesh:
+        mesh.call("laptop", "list_dir", path="sought-here")
     page.goto("/#/audit")
     rows, search = page.locator("#audit .item"), page.get_by_label("Search", exact=True)
     search.fill("SOUGHT")
@@ -111,7 +112,8 @@ def test_the_audit_is_searched_in_both_directions_and_keeps_its_place(page, lapt
 def test_only_an_operator_cancels_a_run_of_a_peer_or_reads_other_hands(
     page, browser, web, laptop, study
 ):
-    laptop.cli("run", "study", "--id", "far", "--", "true", "x" * 300, "private", check=True)
+    with laptop.connect() as mesh:
+        mesh.start("study", "run", {"command": f"true {'x' * 300} private"}, id="far").wait()
     study.cli("run", "laptop", "--detach", "--id", "theirs", "--", "sleep", "600", check=True)
     with closing(browser.new_context(base_url=web.url)) as context:
         observer = web.enter(context, web.link("observer"))
@@ -137,13 +139,14 @@ def test_the_trail_keeps_who_approved_and_the_name_of_an_unpaired_peer(page, lap
     pi = new_device("pi")
     pair(pi, laptop, "work")
     pi.grant(laptop, access="read")
-    laptop.cli("call", "pi", "info", check=True)
+    with laptop.connect() as mesh:
+        mesh.call("pi", "info")
     with pi.connect("model") as mesh:
         run = mesh.start("laptop", "write_file", {"path": "from-pi", "content": "x"})
         page.goto("/#/approvals")
         page.get_by_role("button", name="Approve", exact=True).click()
         assert run.wait().state == "succeeded"
-    laptop.cli("unpair", "pi", check=True)
+    laptop.request("unpair", {"peer": "pi"})
     laptop.cli("down", check=True)
     laptop.up()
     (entry,) = laptop.json("audit", "--peer", "PI", "--search", "from-pi", check=True)

@@ -189,6 +189,7 @@ def test_only_readers_of_the_conversation_get_it_even_with_the_hand_gone(
     laptop.request("unpair", {"peer": "study"})
     photo, empty = listed(laptop, watch)
     assert content(laptop, empty) == b""
+    assert "1 shown, and there are more" in laptop.cli("artifacts", "--limit", "1").stderr
     phone = new_device("phone")
     pair(phone, laptop, at=(proxy := new_proxy(laptop)).address)
     with laptop.connect("model") as model:

@@ -41,7 +41,7 @@ class NotesList(Modal[None]):
     def __init__(self, chat: Chat) -> None:
         super().__init__()
         self._chat, self._mind = chat, chat.place.mind
-        self._options = Choices()
+        self._options = Choices(lambda: self.run_worker(self._load()))
         self._window = Window()
         self._once = new_id()
 
@@ -68,15 +68,10 @@ class NotesList(Modal[None]):
             ).conversations
         except MeshError as error:
             return self._show([failure_row("notes", error)])
-        shown = found[: self._window.shown]
-        rows = [Row(n.id, Text(one_line(n.title)), partial(self._review, n)) for n in shown]
-        if rest := self._window.left_out(len(found)):
-            rows.append(Row("more", Text(rest, "dim"), self._widen))
-        return self._show(rows)
+        return self._show([*self._options.paged(self._window, found, self._row)])
 
-    def _widen(self) -> None:
-        self._window = Window(self._window.wider)
-        self.run_worker(self._load())
+    def _row(self, notes: Summary) -> Row:
+        return Row(notes.id, Text(one_line(notes.title)), partial(self._review, notes))
 
     async def _begin(self) -> None:
         try:

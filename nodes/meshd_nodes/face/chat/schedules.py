@@ -49,7 +49,7 @@ class SchedulesPanel(Listing[Schedule]):
 
     def rows(self) -> Iterator[Row]:
         yield from self.failure_rows()
-        yield from self.paged(self._window, self.listed, self._row)
+        yield from self.paged(self._window, self.listed, self._row, len(self.listed))
 
     def _row(self, each: Schedule) -> Row:
         mark = ("✗ ", "red") if each.problem else _MARKS.get(each.state, ("○ ", "dim"))

@@ -33,8 +33,6 @@ class Window:
         """What to say under a list whose query has `found` so many rows, or "" if all are shown."""
         if max(found, total or 0) <= self.shown:
             return ""
-        if total is None and found > self.limit:  # The query had no limit.
-            total = found
         shown = min(found, self.shown)
         return (
             f"{shown:,} of {total:,} shown." if total else f"{shown:,} shown, and there are more."

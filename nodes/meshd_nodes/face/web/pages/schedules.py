@@ -52,7 +52,7 @@ async def _list(screen: Screen, which: WhichSchedule) -> Content:
     schedules = (await screen.mesh.send(methods.SCHEDULE_LIST, Empty(), which.mind)).schedules
     pager = Pager(screen, "schedules", most=MOST_SCHEDULES + 1)
     about = "A schedule runs a command or asks the model at set times."
-    rows = pager.list(by_urgency(schedules), partial(_row, which.mind))
+    rows = pager.list(by_urgency(schedules), partial(_row, which.mind), total=len(schedules))
     return rows or parts.empty("No schedules yet", about)
 
 

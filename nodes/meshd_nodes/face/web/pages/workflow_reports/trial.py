@@ -71,6 +71,7 @@ def _card(screen: Screen, mind: str, trial: Trial, candidate: Candidate) -> Cont
     steps = parts.route("chat", mind=mind, id=candidate.subtask)
     about = text.place_text(candidate.place), text.candidate_size(candidate)
     checks = (shared.check_row(screen, mind, candidate.place.device, c) for c in candidate.checks)
+    files = candidate.files or ()
     return h(
         "div.card",
         h("header", h("h2", f"Candidate {number}"), _badge(candidate)),
@@ -79,7 +80,7 @@ def _card(screen: Screen, mind: str, trial: Trial, candidate: Candidate) -> Cont
         parts.problem(candidate.problem),
         h("p.note", text.applying_text(trial, candidate)),
         bool(candidate.checks) and h("div.list", checks),
-        Pager(screen, f"files-{number}", 8).list(candidate.files or (), _file, frame="dl.facts"),
+        Pager(screen, f"files-{number}", 8).list(files, _file, total=len(files), frame="dl.facts"),
         candidate.report and h("blockquote", parts.long_text(candidate.report, lines=6)),
         h("div.buttons", may_apply and apply),
         id=f"candidate-{number}",
