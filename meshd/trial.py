@@ -55,10 +55,11 @@ def _try(home: Home, running: dict[str, Any]) -> None:
             if name.endswith(".db"):
                 copy_live(home.path(name), copy.path(name))
         try:
-            trio.run(Daemon(copy, evolve(config, listen="127.0.0.1:0"), resources).rehearse)
             for name, open_database in _minds_databases().items() if "mind" in config.roles else ():
                 if os.path.exists(copy.path(name)):
                     open_database(copy.path(name)).close()
+            # Last, since it keeps open what it has opened.
+            trio.run(Daemon(copy, evolve(config, listen="127.0.0.1:0"), resources).rehearse)
         except* MeshError as group:
             error: Any = group.exceptions[0]
             raise MeshError(error.code, error.message.replace(copy.state, home.state)) from None
@@ -91,7 +92,7 @@ def _import_all(package: str) -> None:
 
 
 def _minds_databases() -> dict[str, Callable[[str], Database]]:
-    """The Mind opens these only when it needs them."""
+    """The Mind may open these only when it needs them."""
     from meshd_nodes.mind.artifacts import store as artifacts
     from meshd_nodes.mind.log.schema import open_database
     from meshd_nodes.mind.schedules import store as schedules
