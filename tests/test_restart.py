@@ -5,6 +5,8 @@ import os
 import shutil
 import signal
 import sqlite3
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -335,7 +337,7 @@ def test_an_upgrade_under_a_running_daemon(laptop, new_device, installed):
 
 @pytest.mark.usefixtures("fresh")
 def test_a_run_can_rename_its_daemon_but_not_stop_it_by_mistake(laptop, study):
-    meshd = " ".join(["env", f"MESHD_HOME={study.state}", f"PYTHONPATH={study.env['PYTHONPATH']}"])
+    meshd = " ".join(["env", f"PYTHONPATH={study.env['PYTHONPATH']}"])
     meshd = " ".join([meshd, *study.command])
     done = laptop.cli("run", "study", "--shell", f"{meshd} down --force")
     assert done.returncode == 1 and "Use `meshd restart`" in done.stderr
@@ -348,3 +350,10 @@ def test_a_run_can_rename_its_daemon_but_not_stop_it_by_mistake(laptop, study):
     assert "shed now runs" in laptop.cli("restart", "shed", check=True).stdout
     assert laptop.view_of(study)["name"] == "study"
     assert study.request("status")["pid"] == study.pid
+
+
+def test_the_trial_passes_with_every_database_there(tmp_path):
+    state = shutil.copytree(ROOT / "tests/samples/0.1.0", tmp_path / "state")
+    env = {**os.environ, "MESHD_HOME": str(state), "HOME": str(tmp_path)}
+    tried = subprocess.run([sys.executable, "-m", "meshd.trial"], env=env, capture_output=True)
+    assert json.loads(tried.stdout) == {}

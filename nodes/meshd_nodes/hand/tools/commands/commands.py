@@ -36,6 +36,8 @@ class Commands:
         self._device = device
         self.discard = Discard(nursery)
         self._environment = Environment()
+        if device.home.chosen:  # Or a `meshd` in the command would start another daemon.
+            self._environment.session["MESHD_HOME"] = device.home.state
         self.loopbacks = Loopbacks(device.name, gate, self._owners_variables, nursery)
         parts = (homes, self.loopbacks, self.discard, nursery)
         self._sandboxed = SandboxedCommands(device, self._environment, *parts)
