@@ -1,5 +1,7 @@
 """Showing other people's text without letting it drive a terminal."""
 
+NEXT_TRY = "The next try is in"  # In the reason of a retry that only repeats its request later.
+
 
 def printable(text: str, keep: str = "\n\t") -> str:
     """Spell out control, direction and other invisible characters, except those in `keep`."""
@@ -32,9 +34,9 @@ def size_text(size: float) -> str:
     """A number of bytes for people to read, such as `1.5 MiB`."""
     for unit in ("bytes", "KiB", "MiB", "GiB"):
         if size < 1024:
-            return f"{size:.4g} {unit}"
+            return f"{round(size, 1):g} {unit}"
         size /= 1024
-    return f"{size:.4g} TiB"
+    return f"{round(size, 1):g} TiB"
 
 
 def as_word(id: str) -> str:

@@ -21,7 +21,7 @@ from meshd_protocol.crypto.digests import summary
 from meshd_protocol.messages.links import Problem
 from meshd_protocol.messages.runs import Call
 from meshd_protocol.states import shown_state
-from meshd_protocol.text import one_line, size_text
+from meshd_protocol.text import NEXT_TRY, one_line, size_text
 from meshd_protocol.workflows.candidates import Ordered
 from meshd_protocol.workflows.notes import Summarised, Transcribed
 from meshd_protocol.workflows.teams import Reported, effects_text
@@ -127,6 +127,11 @@ class Notice(Item):
 
 
 @frozen
+class Pause(Notice):
+    """Tells why the model is asked again in a while. It replaces the one of the try before."""
+
+
+@frozen
 class Doubt(Notice):
     """Tells that the answer before it was sent back, for the model to check."""
 
@@ -221,7 +226,8 @@ def apply(view: View, event: Event) -> View:
         return evolve(view, changed=())
     if isinstance(event, Summarised):
         view = _without_last_answer(view)  # Each summary of live notes stands for the one before.
-    after = _with(view, _added(view.head, event), _updated(view, event))
+    updated = _updated(view, event)
+    after = _with(view, [] if updated else _added(view.head, event), updated)
     since = view.since if isinstance(event, _ASIDE) else event.at
     after = evolve(after, head=advance(view.head, event), since=since)
     if isinstance(event, events.Started):
@@ -261,8 +267,10 @@ def _added(head: Head, event: Event) -> list[Item]:
             return [ModelQuestion(id, turn, event.inquiry)]
         case events.Halted(interrupted=False) if head.inquiry:
             text = "The question was withdrawn."
+        case events.Retry() if NEXT_TRY in event.reason:
+            return [Pause(id, turn, _asking_again(event))]
         case events.Retry():
-            text = f"Asking the model again: {event.reason}"
+            text = _asking_again(event)
         case events.Compacted():
             text = f"Earlier steps were summarised. About {event.context:,} tokens remain in use."
         case events.ModeSet():
@@ -280,6 +288,10 @@ def _added(head: Head, event: Event) -> list[Item]:
     return [Notice(str(event.seq), turn, text)]
 
 
+def _asking_again(retry: events.Retry) -> str:
+    return f"Asking the model again: {retry.reason}"
+
+
 def _said(input: events.Input, turn: str) -> Said:
     said = Said(input.message, turn, input.text, input.sender_name, input.attached)
     return evolve(said, images=(*input.images,), files=(*input.files,))
@@ -290,6 +302,9 @@ def _updated(view: View, event: Event) -> list[Item]:
     if isinstance(event, events.Delivered):
         said = (view.find(Said, id) for id in event.inputs)
         return [evolve(each, delivered=True) for each in said if each]
+    if isinstance(event, events.Retry) and NEXT_TRY in event.reason:
+        pause = view.find(Pause, event.message)
+        return [evolve(pause, text=_asking_again(event))] if pause else []
     if isinstance(event, Transcribed) and (dictated := view.find(Said, event.message)):
         return [evolve(dictated, text=event.text or "[silence]")]
     if isinstance(event, Reported) and (agent := view.find(ToolUse, event.message)):

@@ -43,3 +43,9 @@ def test_only_a_persons_turn_with_nothing_after_it_is_retried():
     assert retry(after(said("a", compact=True), *ending)) is None
     notes = events.Created(mode="normal", sender="", notes=True)
     assert retry(after(notes, said("a"), *ending)) is None
+
+
+def test_the_pauses_before_one_reply_take_one_line():
+    reasons = "500. The next try is in 1 s.", "without images.", "500. The next try is in 2 s."
+    view = after(*(events.Retry(message="m", reason=each) for each in reasons))
+    assert [item.text.partition(": ")[2] for item in view.items] == [reasons[2], reasons[1]]

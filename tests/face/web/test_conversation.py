@@ -176,7 +176,7 @@ def test_no_approver_can_only_deny_and_a_deletion_leaves_no_draft(page, phone, l
     expect(page.locator("#questions button")).to_have_text(["Deny"])
     page.get_by_label("Message").fill("A secret")
     choose(page, "secret.txt", b"Hush")
-    expect(page.locator(".attachment")).to_contain_text("KiB of text")
+    expect(page.locator(".attachment")).to_contain_text(" of text")
     tap(page, "Deny")
     expect(page.locator("#transcript .answer")).to_have_text("Refused.")
     id, (files, kept) = page.url.partition("id=")[2], page.evaluate(_KEPT)

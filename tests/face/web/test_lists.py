@@ -1,5 +1,6 @@
 """On a phone: nothing is cut in silence, every page can be reached, and errors do not stay."""
 
+import re
 from contextlib import closing
 
 import pytest
@@ -96,6 +97,12 @@ def test_a_search_opens_at_its_match_and_a_long_diff_opens_whole(page, laptop, m
     page.keyboard.press("Enter")
     page.locator(".row", has=page.locator("mark", has_text="東京")).tap()
     expect(page.locator("#transcript").get_by_text("来週は東京です。")).to_be_in_viewport()
+    expect(page.locator("#sidebar")).to_be_hidden()
+    page.go_back()
+    expect(page.locator("#sidebar mark").first).to_be_visible()
+    page.go_back()
+    expect(page.locator("#sidebar")).to_be_hidden()
+    expect(page).to_have_url(re.compile("#/chat$"))
     page.goto(f"/#/changes?id={watch.id}")
     shown = page.locator(".added:visible")
     expect(shown).not_to_contain_text("+20000")

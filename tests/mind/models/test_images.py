@@ -109,6 +109,15 @@ async def test_images_are_not_blamed_for_another_failure(ask, script):
     assert [len(request.images) for request in script.requests] == [1, 0, 1, 1]
 
 
+async def test_an_outage_takes_no_image_out_of_later_requests(ask, script):
+    prompt = chat([image("a")])
+    script.script(*[Status(500, "Down", 0)] * 3, "Seen.")
+    with pytest.raises(MeshError, match="No reply from"):
+        await ask(prompt, attempts=2)
+    await ask(prompt)
+    assert [len(request.images) for request in script.requests] == [1, 1, 0, 1]
+
+
 async def test_a_model_that_is_set_to_take_none_gets_none(ask, script):
     script.script("I cannot see it.")
     await ask(chat([image("a.png")]), images=False)

@@ -14,7 +14,7 @@ from meshd_nodes.home import Home
 from meshd_nodes.mind.models.encoding import withhold_reasoning
 from meshd_nodes.mind.models.failures import (
     HungUp,
-    ImagesRefused,
+    ImagesSuspected,
     RateLimited,
     ReasoningRefused,
     Transient,
@@ -36,6 +36,7 @@ from meshd_nodes.mind.models.records import (
 from meshd_nodes.mind.models.settings import ModelSettings
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.model_schemas import portable
+from meshd_protocol.text import NEXT_TRY
 
 if TYPE_CHECKING:
     from meshd_nodes.mind.models.server import ModelServer
@@ -91,15 +92,15 @@ class Models:
         `on_void` gets what the server counted for a reply that is not returned. Raises
         ContextOverflow, or another MeshError of one line. Cancelling closes the request.
         """
-        ask = partial(self._reply, settings, on_text, on_retry, on_void)
+        ask = partial(self._reply, on_text, on_retry, on_void)
         return await self._images.send(settings, prompt, ask, on_retry)
 
     async def _reply(
         self,
-        settings: ModelSettings,
         on_text: Callable[[str], object],
         on_retry: Callable[[str], object],
         on_void: Callable[[Usage], object],
+        settings: ModelSettings,
         prompt: Prompt,
     ) -> ModelReply:
         server = await self.server(settings)
@@ -125,9 +126,9 @@ class Models:
                     continue
                 attempts += 1
                 if trouble.may_be_images and attempts >= settings.attempts:
-                    raise ImagesRefused(Code.MODEL, f"Each time, {trouble}.") from None
+                    raise ImagesSuspected(Code.MODEL, f"Each time, {trouble}.") from None
                 pause = _pause(settings, attempts, trouble)
-                on_retry(f"{trouble}. The next try is in {pause:.1f} s.")
+                on_retry(f"{trouble}. {NEXT_TRY} {pause:.1f} s.")
                 await trio.sleep(pause)
         if _was_shortened(settings, prompt, reply.usage.input):
             text = f"The conversation is too long for {settings.name}: its server left some out."
@@ -192,7 +193,7 @@ def _pause(settings: ModelSettings, attempt: int, trouble: Transient) -> float:
     elif attempt >= settings.attempts and isinstance(trouble, RateLimited):
         remedy = "Try again later, raise the limit with the provider, or choose another model."
     elif attempt >= settings.attempts:
-        remedy = "Check that it is running and try again, or choose another: meshd model set"
+        remedy = "Check that it is running and try again, or choose another model."
     elif trouble.wait is not None:
         return trouble.wait
     else:

@@ -88,6 +88,10 @@ class ImagesRefused(MeshError):
     """The server refused a request that had images, and they may be why."""
 
 
+class ImagesSuspected(ImagesRefused):
+    """Every attempt at a request with images has crashed. The server may simply be down."""
+
+
 def with_images(failure: Exception, status: int) -> Exception:
     """What a `refusal` means for a request that had images."""
     is_named = re.search(r"image|\bvision|multi-?modal|mmproj", str(failure), re.IGNORECASE)

@@ -7,7 +7,7 @@ from attrs import evolve
 
 from meshd_nodes.images import MOST_IMAGES
 from meshd_nodes.limits import MIB
-from meshd_nodes.mind.models.failures import ImagesRefused
+from meshd_nodes.mind.models.failures import ImagesRefused, ImagesSuspected
 from meshd_nodes.mind.models.records import Image, Message, ModelReply, Prompt, Text
 from meshd_nodes.mind.models.settings import ModelSettings
 
@@ -32,11 +32,11 @@ class ImageSender:
         self,
         settings: ModelSettings,
         prompt: Prompt,
-        ask: Callable[[Prompt], Awaitable[ModelReply]],
+        ask: Callable[[ModelSettings, Prompt], Awaitable[ModelReply]],
         on_retry: Callable[[str], object],
     ) -> ModelReply:
         if not (images := prompt.images):
-            return await ask(prompt)
+            return await ask(settings, prompt)
         refused = dict(self._refused.get(settings.source, {}))
         if settings.images:
             left_out = dict.fromkeys(_beyond_limits(prompt), _TOO_MANY)
@@ -46,8 +46,11 @@ class ImageSender:
             reasons = left_out | refused
             fewer = evolve(prompt, messages=[_without(each, reasons) for each in prompt.messages])
             try:
-                reply = await ask(fewer)
+                reply = await ask(settings, fewer)
             except ImagesRefused as refusal:
+                if isinstance(refusal, ImagesSuspected):
+                    # To wait for a server that is down would blame the images once it is back.
+                    settings = evolve(settings, attempts=1)
                 sent = fewer.images
                 kept = len(sent) // 2
                 refused |= {image.id: _TOO_MANY for image in sent[: len(sent) - kept]}

@@ -2,18 +2,30 @@
 // form's fields, and `data-copy` copies the code beside it.
 
 import { confirmed } from "./confirm.js";
+import { isDrawerOpen, replaceRoute } from "./drawer.js";
 import { ask, newId } from "./server.js";
 
+const PATIENCE = 700; // Milliseconds after which a press says that it is still on its way.
 const toast = document.getElementById("toast");
 const underWay = new WeakSet();
 const restored = new WeakSet();
 let fading;
 
+// A message of meshd's own, with what it quotes set as code.
+export function write(element, text) {
+  const code = (textContent) => Object.assign(document.createElement("code"), { textContent });
+  element.replaceChildren(...text.split(/`([^`\n]+)`/).map((piece, n) => (n % 2 ? code(piece) : piece)).filter(Boolean));
+}
+
+function show(text, className) {
+  clearTimeout(fading);
+  write(toast, text);
+  toast.className = className;
+}
+
 // A failure stays until it is pressed, or until the next action.
 export function tell(text, isFailure = false) {
-  clearTimeout(fading);
-  toast.textContent = text;
-  toast.classList.toggle("problem", isFailure);
+  show(text, isFailure ? "problem" : "");
   if (!isFailure) fading = setTimeout(() => (toast.textContent = ""), 4000);
 }
 
@@ -27,6 +39,9 @@ async function act(control, more = {}) {
   const request = `in doubt:${control.dataset.do}${JSON.stringify(body)}`;
   const once = sessionStorage.getItem(request) ?? newId();
   sessionStorage.setItem(request, once);
+  const button = control.closest("button") ?? control.querySelector("button");
+  const name = `“${(button?.textContent ?? control.ariaLabel ?? "").slice(0, 40)}”`;
+  const slow = setTimeout(() => show(`${name} is on its way…`, ""), PATIENCE);
   try {
     const result = await ask(`/do/${control.dataset.do}`, { ...body, once });
     const { say, go } = result;
@@ -38,8 +53,11 @@ async function act(control, more = {}) {
     if (go) location.hash = go;
   } catch (failure) {
     if (!failure.passing) sessionStorage.removeItem(request);
-    tell(failure.message, true);
+    const doubt = `${name} got no answer. If the page does not show it as done, try again.`;
+    if (failure.unanswered) show(doubt, "problem doubt");
+    else tell(failure.message, true);
   } finally {
+    clearTimeout(slow);
     underWay.delete(control);
   }
 }
@@ -48,7 +66,9 @@ function go(form) {
   const [page, query] = form.dataset.go.split("?");
   const parameters = new URLSearchParams(query);
   for (const [name, value] of new FormData(form)) if (value) parameters.set(name, value);
-  location.hash = `${page}?${parameters}`;
+  const address = `${page}?${parameters}`;
+  if (isDrawerOpen()) replaceRoute(address);
+  else location.hash = address;
 }
 
 async function copy(button) {
@@ -81,7 +101,7 @@ addEventListener("patched", restoreDrafts);
 addEventListener("click", ({ target }) => {
   if (target.matches("button[data-do]")) act(target);
   else if (target.matches("[data-copy]")) copy(target);
-  else if (target === toast) tell("");
+  else if (toast.contains(target)) tell("");
 });
 
 addEventListener("change", ({ target }) => {

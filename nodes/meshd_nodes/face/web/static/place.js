@@ -1,5 +1,7 @@
 // The reader's place in a page. It stays when a list grows, and comes back with Back or a reload.
 
+import { replaceRoute } from "./drawer.js";
+
 const scroller = () => document.querySelector("main > .scroller, #sidebar");
 const PATIENCE = 3000; // Milliseconds that a page may take to be as long as it was.
 let wanted = null;
@@ -8,12 +10,12 @@ let grown = null; // The list that was asked to grow, and how many rows it had.
 
 function save() {
   clearTimeout(saving);
-  if (scroller() && !wanted) history.replaceState({ top: scroller().scrollTop, in: scroller().id }, "");
+  if (scroller() && !wanted) history.replaceState({ ...history.state, top: scroller().scrollTop, in: scroller().id }, "");
 }
 
 function arrive() {
   clearTimeout(saving);
-  wanted = history.state && { ...history.state, until: performance.now() + PATIENCE };
+  wanted = history.state?.in && { ...history.state, until: performance.now() + PATIENCE };
 }
 
 function restore() {
@@ -39,7 +41,7 @@ addEventListener("click", (event) => {
   event.preventDefault();
   const list = more.parentNode.previousElementSibling;
   grown = list && { list, length: list.children.length };
-  location.replace(more.href);
+  replaceRoute(more.href);
   save();
 });
 

@@ -46,7 +46,8 @@ function preview({ id, name }) {
     } else if (detail.ready && isImage(detail)) {
       thumbnail(name, detail.data).then((canvas) => tile.prepend(canvas));
     } else if (detail.ready) {
-      about.textContent = `${Math.ceil(detail.data.byteLength / 1024).toLocaleString("en")} KiB of text`;
+      const bytes = detail.data.byteLength;
+      about.textContent = `${bytes < 1024 ? `${bytes} bytes` : `${Number((bytes / 1024).toFixed(1))} KiB`} of text`;
     }
   });
   return tile;

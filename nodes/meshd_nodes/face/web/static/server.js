@@ -3,12 +3,13 @@
 export class Failure extends Error {
   constructor(status, message) {
     super(message);
+    this.unanswered = status === 0;
     this.shutOut = status === 401;
     this.passing = status === 0 || status >= 500; // The request may or may not have had effect.
   }
 }
 
-export const noAnswer = () => new Failure(0, "`meshd web` does not answer.");
+export const noAnswer = () => new Failure(0, `${location.hostname} does not answer.`);
 
 export const hasKey = () => localStorage.getItem("key") !== null;
 

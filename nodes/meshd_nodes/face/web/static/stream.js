@@ -1,5 +1,6 @@
 // The one stream that keeps the open page current. When it breaks, the page keeps what it has.
 
+import { write } from "./actions.js";
 import { shutOut } from "./door.js";
 import { drawer } from "./frames.js";
 import { cameBack } from "./recovery.js";
@@ -39,7 +40,7 @@ async function follow(page, stopped) {
       return shutOut();
     }
     const { message, passing } = failure instanceof Failure ? failure : noAnswer();
-    banner.textContent = message + (passing ? " What you see may be out of date. Trying again…" : "");
+    write(banner, message + (passing ? " What you see may be out of date. Trying again…" : ""));
     await pause(500);
   }
 }

@@ -1,0 +1,35 @@
+// On a phone the conversations are in a drawer. While it is open it is a step of the history, so
+// Back closes it, and returns to it from what was chosen there.
+
+const sidebar = () => document.getElementById("sidebar");
+const isDrawerStep = () => Boolean(history.state?.drawer);
+export const isDrawerOpen = () => Boolean(sidebar()?.matches(":popover-open"));
+let isDue = false; // It is to open as soon as it is drawn.
+
+// Changes the address within the same step of the history.
+export function replaceRoute(address) {
+  const oldURL = location.href;
+  history.replaceState({ drawer: isDrawerStep() }, "", address);
+  dispatchEvent(new HashChangeEvent("hashchange", { oldURL }));
+}
+
+function openIfDue() {
+  if (!isDue || !sidebar()) return;
+  isDue = false;
+  if (!sidebar().checkVisibility()) sidebar().showPopover();
+}
+
+function arrive() {
+  isDue = isDrawerStep();
+  if (!isDue && isDrawerOpen()) sidebar().hidePopover();
+  openIfDue();
+}
+
+addEventListener("toggle", ({ target }) => {
+  if (target !== sidebar() || isDrawerOpen() === isDrawerStep()) return;
+  if (isDrawerOpen()) history.pushState({ drawer: true }, "");
+  else history.back();
+}, true);
+addEventListener("popstate", arrive);
+addEventListener("patched", openIfDue);
+arrive();
