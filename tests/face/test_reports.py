@@ -161,7 +161,11 @@ def tap(within, name):
 
 @pytest.mark.needs("chromium")
 def test_on_the_page_checks_are_mended_and_a_draft_goes_with_its_mission(page, work):
-    go(page, f"work?mission={(id := mistyped(work).id)}")
+    go(page, f"chat?id={(id := mistyped(work).id)}")
+    expect(page.locator("#transcript .note code")).to_have_text(f"meshd mission show {id}")
+    page.get_by_role("link", name="Open the report").tap()
+    expect(page.locator("#checks")).to_contain_text("flase: command not found")
+    expect(page.locator("#work")).not_to_contain_text(re.compile(r"\[stderr\]|meshd mission"))
     first, second = (page.locator("#checks details", has_text=each) for each in ("ture", "flase"))
     tap(second, "Remove")
     tap(page, "Yes, remove")
@@ -177,6 +181,7 @@ def test_on_the_page_checks_are_mended_and_a_draft_goes_with_its_mission(page, w
     tap(page, "Replace")
     expect(page.locator("#outcome .badge")).to_have_text("complete")
     expect(page.locator("#checks .about")).to_contain_text(["Removed by desk"] * 2)
+    expect(page.locator("#toast.problem")).to_have_count(0)
     assert checks(work, id) == ["true\ntrue"]
 
     page.get_by_role("link", name="Add a requirement or a check").tap()
@@ -206,8 +211,6 @@ def test_on_the_page_candidates_are_compared_and_a_second_apply_asks(page, work)
     tap(page.locator("#candidate-3"), "Apply")
     expect(page.locator("#confirm-text")).to_contain_text("already applied candidate 1")
     tap(page, "Yes, apply")
-    expect(page.locator("#transcript")).to_contain_text("Not applied.")
-    page.go_back()
     expect(page.locator("#candidate-3 .problem")).to_contain_text("site/a is now in the way")
     expect(page.locator("#outcome .badge")).to_have_text("applied")
     page.set_viewport_size({"width": 1440, "height": 900})

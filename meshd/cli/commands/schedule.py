@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from meshd import connect
-from meshd.cli.options import chosen_model, mind_option, model_option
+from meshd.cli.options import chosen_model, mind_flag, mind_option, model_option
 from meshd.cli.terminal import output
 from meshd.cli.values import complete_conversation, complete_target
 from meshd.encoding import as_typed
@@ -242,8 +242,7 @@ def _going_on(detail: ScheduleDetail, mind: str) -> str:
     """A sentence on how to end a firing that has not ended, if there is one."""
     for firing in detail.firings:
         if firing.ended is None:
-            how = f"schedule cancel {firing.id}"
-            how += mind and f" --mind {output.as_word(mind)}"
+            how = f"schedule cancel {firing.id}{mind_flag(mind)}"
             return f" What its last firing started goes on. To end that: meshd {how}"
     return ""
 

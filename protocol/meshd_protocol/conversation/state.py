@@ -16,6 +16,7 @@ from meshd_protocol.conversation.requests import (
     Tokens,
     TurnState,
 )
+from meshd_protocol.workflows.specs import SpecSet
 
 NOT_APPLIED: Final = "Not applied."  # It begins the error of an order that has changed nothing.
 _TITLE_LENGTH: Final = 80
@@ -61,6 +62,7 @@ class Head:
     inquiry: Inquiry | None = None  # While it is open.
     notes: bool = False  # Each input is a live note.
     not_applied: bool = False
+    workflow: str = ""  # The kind of its spec, if it has one.
 
     @property
     def in_turn(self) -> bool:
@@ -111,6 +113,8 @@ def _changes(head: Head, event: Event) -> dict[str, Any]:
             return {"mode": event.mode}
         case events.TitleSet():
             return {"title": event.title}
+        case SpecSet():
+            return {"workflow": event.brief.kind}
         case Input():
             return {
                 "queue": [*head.queue, event],

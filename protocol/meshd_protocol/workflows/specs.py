@@ -143,6 +143,7 @@ class WorkflowSpec:
     count: int = 0
     agent: str = ""
     confined: bool = False  # Its calls write only in `place`.
+    part: str = ""  # Who a subtask is within its workflow, such as "candidate 2".
 
 
 @frozen(kw_only=True)

@@ -13,6 +13,7 @@ from meshd_nodes.face.forms.form import merged
 from meshd_nodes.face.forms.projects import ProjectForm
 from meshd_nodes.face.forms.schedules import ScheduleForm
 from meshd_nodes.face.forms.teams import TeamForm
+from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.wire.convert import ShapeError
 from meshd_protocol.workflows.schedules import Plan
 from meshd_protocol.workflows.specs import Member, Place, Project, Team
@@ -120,3 +121,9 @@ def test_a_refusal_leads_to_its_field(changes, field):
 def test_the_next_firings_are_told_in_words(values, lines):
     values = times.BLANK | {"zone": "Europe/Berlin"} | values
     assert times.forecast(values, None, NOW).split("\n") == lines
+
+
+def test_a_missing_folder_of_documents_is_refused_at_its_own_field():
+    error = MeshError(Code.NOT_FOUND, "Could not read study:site/dcos: No such file.")
+    values = {"place": "study:site", "documents": "docs\ndcos"}
+    assert ProjectForm("", None).culprit(error, values, []) == "documents"

@@ -283,6 +283,22 @@ def test_a_link_that_has_taken_anothers_place_is_not_followed(visit, laptop):
     assert you.page.url.endswith("#/runs")
 
 
+def test_enter_on_a_link_that_once_took_anothers_place_follows_it(visit, laptop):
+    """Firefox gives such a click a count, as if it came from a pointer."""
+    laptop.cli("call", "local", "info", check=True)
+    you = visit("runs")
+    first = you.page.locator("a.item").first
+    top = first.get_attribute("href")
+    laptop.cli("call", "local", "info", check=True)
+    expect(first).not_to_have_attribute("href", top)
+    expect(first).not_to_have_attribute("aria-disabled", "true")
+    first.focus()
+    first.evaluate(
+        "it => it.dispatchEvent(new PointerEvent('click', {detail: 1, cancelable: true}))"
+    )
+    expect(you.page.get_by_role("link", name="All runs")).to_be_visible()
+
+
 def test_the_tap_that_closes_the_menu_presses_nothing_under_it(visit, model):
     model.script(Call("write_file", device="laptop", path="d", content="x"), "Not written.")
     you = visit("chat", "touch")

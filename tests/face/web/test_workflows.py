@@ -64,8 +64,10 @@ def test_a_candidate_is_shown_and_applied(page, desk):
     expect(page.locator("pre .added").last).to_have_text(f"+Hello {AS_TEXT}")
     page.get_by_role("button", name="Apply").click()
     page.get_by_role("button", name="Yes, apply").click()
-    expect(page.locator("#transcript")).to_contain_text("Applied candidate 1")
+    expect(page.locator("#outcome .badge")).to_have_text("applied")
     assert (desk.shared / "site/page.html").exists()
+    page.get_by_role("link", name="Changes and undo").click()
+    expect(page.get_by_role("button", name="Undo", exact=True)).to_be_visible()
 
 
 @pytest.mark.parametrize(

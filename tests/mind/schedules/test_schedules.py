@@ -74,7 +74,7 @@ def test_a_command_fires_on_each_device_and_status_shows_its_failure(laptop, stu
     assert [run["device"] for run in finished(laptop, "both")[0]["runs"]] == ["study", "laptop"]
     (firing,) = finished(laptop, "bad")
     assert (firing["state"], firing["runs"][0]["output"]) == ("failed", "oops\n")
-    assert problems(laptop).startswith("The schedule bad ended as failed: study: exit code 3.\n")
+    assert "bad had a firing that ended as failed: study: exit code 3.\n" in problems(laptop)
     with laptop.connect() as mesh:
         assert mesh.wait(firing["id"]).stderr == b"oops\n"
     assert "| study: a\n" in laptop.cli("schedule", "show", "both").stdout
@@ -190,6 +190,8 @@ def test_a_kill_doubles_no_firing_and_loses_no_outcome(laptop, study, mind, scri
         eventually((study.shared / name).exists)
     assert stall.reached.wait(30)
     assert show(laptop, "slow")["fired"] == 1  # Its second time has passed.
+    before = laptop.request("schedule.show", {"name": "ends"})["plan"]
+    laptop.request("schedule.edit", {"before": before, "plan": before | {"args": {"argv": ["id"]}}})
     laptop.kill()
     for name in ("ends", "sees"):
         (study.shared / f"{name}.go").touch()

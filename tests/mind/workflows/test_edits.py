@@ -72,14 +72,12 @@ def test_a_schedule_keeps_its_past_and_a_monitor_starts_afresh(mind, site):
             "schedule.add", {"id": "q", "plan": {"name": "m", "every": 9, "ask": "?"}}
         )
     other = {"command": "echo other"}
-    with pytest.raises(MeshError, match="is firing"):
-        edit(plan, args=other)
-    (site / "go").touch()
-    eventually(lambda: shown("m")["schedule"]["state"] == "finished")
-    edited = edit(plan, name="n", args=other, runs=2)["plan"]
+    edited = edit(plan, name="n", args=other, runs=2)["plan"]  # While it fires.
     assert edit(plan, name="n", args=other, runs=2)["plan"] == edited
+    (site / "go").touch()
     eventually(lambda: shown("n")["schedule"]["state"] == "finished")
     assert [each.get("change") for each in shown("n")["firings"]] == [None, None]
+    assert [each["runs"][0]["output"] for each in shown("n")["firings"]] == ["other\n", ""]
     with pytest.raises(MeshError, match="Allow 2 or more"):
         edit(edited, runs=1)
     daily = edit(edited, every=86400, runs=None)

@@ -163,6 +163,14 @@ def test_a_review_of_an_agents_call_knows_what_the_user_asked(mind, desk, script
     assert '"user_asked": ["Write a."]' in script.requests[1].said[0]
 
 
+def test_a_card_names_the_agent_whose_call_it_is(mind, script):
+    script.script(write("site/a"), "Not written.")
+    mind.mesh.request("team.save", {"name": "solo", "agents": {"one": {"instructions": ""}}})
+    watch = begin(mind, "team.run", "Write a.", team="solo", mode="strict")
+    assert watch.answer(allow=False).note == "It comes from the agent one."
+    assert watch.ended()
+
+
 def test_a_cycle_is_refused_with_its_line(mind, desk):
     (desk.home / "cycle.toml").write_bytes(f'{FILE}after = ["editor"]'.encode())
     message = desk.json("team", "add", "loop", "cycle.toml")["error"]["message"]

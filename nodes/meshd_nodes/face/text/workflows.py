@@ -82,8 +82,9 @@ def mission_report(mission: Mission, diff: str) -> str:
     return "\n\n".join([f"Mission {mission.id} on {place_text(mission.place)}", *sections])
 
 
-def apply_question(trial: Trial, number: int) -> str:
-    """It names what speaks against applying that candidate."""
+def apply_question(trial: Trial, number: int, undo: str = "") -> str:
+    """It names what speaks against applying that candidate. `undo` is a Face's own way to."""
+    undo = undo or f"meshd undo {trial.id}"
     lines = [f"Apply candidate {number}? It changes the files in its diff."]
     checks = (check for each in trial.candidates if each.number == number for check in each.checks)
     if any(check.standing != "passed" for check in checks):
@@ -91,7 +92,7 @@ def apply_question(trial: Trial, number: int) -> str:
     if others := ", ".join(map(str, applied_besides(trial, number))):
         lines.append(
             f"You have already applied candidate {others}, so this one would come on top. "
-            f"To have only this one, undo that first: meshd undo {trial.id}"
+            f"To have only this one, undo that first: {undo}"
         )
     return " ".join(lines)
 

@@ -129,7 +129,12 @@ def _drawing(form: Form, fields: list[Field], values: Values, request: FormReque
     sure = "Discard what you have typed in this form?"
     return (
         rows,
-        h("p.problem.verbatim", request.message, id="form-message", role="alert"),
+        h(
+            "p.problem.verbatim",
+            parts.with_commands(request.message),
+            id="form-message",
+            role="alert",
+        ),
         h(
             "div.buttons",
             h("button.danger", "Discard", type="button", id="form-discard", data_confirm=sure),
@@ -157,7 +162,12 @@ def _row(field: Field, problem: str) -> Content:
             field, id=id, aria_invalid=bool(problem) and "true", aria_describedby=f"{id}-about"
         ),
         suggests and h("div.suggestions", suggestions, id=f"{id}-suggestions", tabindex=-1),
-        h("div", h("p.problem.verbatim", problem), h("p.note", field.help), id=f"{id}-about"),
+        h(
+            "div",
+            h("p.problem.verbatim", parts.with_commands(problem)),
+            h("p.note", field.help),
+            id=f"{id}-about",
+        ),
         id=f"{id}-row",
     )
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Callable, Iterable
 from typing import Any, Final
 from urllib.parse import urlencode
@@ -67,14 +68,20 @@ def run_badge(state: str, exit_code: int | None) -> Html:
     return badge(state, f"exit {exit_code}" if exit_code else "")
 
 
-def moment(seconds: float) -> Html:
-    """A time, which the browser writes out in its own time zone."""
-    return h("time", data_at=round(seconds) if math.isfinite(seconds) else 0)
+def moment(seconds: float, *, exact: bool = False) -> Html:
+    """A time, which the browser writes out in its own time zone. An `exact` one has seconds."""
+    return h("time", data_at=round(seconds) if math.isfinite(seconds) else 0, data_exact=exact)
+
+
+def with_commands(text: str) -> Content:
+    """One of meshd's own messages, with the commands that it quotes set as code."""
+    pieces = re.split(r"`(meshd [^`\n]*)`", text)
+    return [h("code", piece) if number % 2 else piece for number, piece in enumerate(pieces)]
 
 
 def problem(cause: Problem | str | None) -> Content:
     message = cause.message if isinstance(cause, Problem) else cause
-    return message and h("p.problem", message)
+    return message and h("p.problem", with_commands(message))
 
 
 def empty(headline: str, *more: Content) -> Html:

@@ -42,6 +42,7 @@ class Permission:
         turn: TurnContext,
         device: str,
         call: Call,
+        purpose: str,
     ) -> None:
         self.refused_by = ""  # An operator whose word the Hand does not take, but the Mind does.
         self._turn = turn
@@ -52,6 +53,7 @@ class Permission:
         self._device = device
         self._hand = turn.pin(node.peers.named(device))
         self._call = call
+        self._purpose = purpose  # For the card. No model has written it.
         self._in_advance: tuple[Approval, str] | None = None  # With the basis of its card.
         self._first_basis: str | None = None
         self._warned: dict[str, str] = {}  # The basis that each approver was last told of.
@@ -183,7 +185,7 @@ class Permission:
         """None if the card went out of date."""
         conversation = self._turn.root.conversation
         where = (conversation.id, self._device, self._hand.id, link.epoch.hex())
-        question = Question(*where, pending, unsent, note)
+        question = Question(*where, pending, unsent, f"{self._purpose} {note}".strip())
         call, what = self._call, f"{self._device}: {self._call.tool} {summary(self._call)}"
         self._node.device.attention.add(
             self._hand.id,

@@ -151,7 +151,9 @@ class ScheduleApi:
         return Schedules(self._listed(channel) if os.path.exists(self._path) else [])
 
     def _listed(self, channel: ServerChannel) -> list[Schedule]:
-        return [self._summary(each) for each in self._store.all() if self._may_see(each, channel)]
+        return [
+            self._summary(each) for each in self._store.all() if self._may_see(each.plan, channel)
+        ]
 
     async def add(self, request: AddSchedule, channel: ServerChannel) -> ScheduleDetail:
         if entry := self._added_before(request, channel):
@@ -230,7 +232,7 @@ class ScheduleApi:
 
     def _task(self, id: str, channel: ServerChannel) -> FiringTask | None:
         task = self._started.tasks.get(id) if self._started else None
-        return task if task and self._may_see(task.entry, channel) else None
+        return task if task and self._may_see(task.orders.plan, channel) else None
 
     async def _open_runs(self, id: str, channel: ServerChannel) -> list[Job]:
         if not self._started or channel.caller.device != self._own:
@@ -268,10 +270,6 @@ class ScheduleApi:
         if plan.runs and plan.runs < entry.fired:
             remedy = f"Allow {entry.fired} or more, or pause it."
             raise MeshError(Code.INVALID, f"{it} has had more than {plan.runs} firings. {remedy}")
-        if entry.firing and not _does_the_same(before, plan):
-            # After a crash an open firing is done again, and must then be the same.
-            remedy = "Save again once that has ended, or pause it and cancel the firing."
-            raise MeshError(Code.BUSY, f"{it} is firing, so only its times can change. {remedy}")
 
     def _added_before(self, request: AddSchedule, channel: ServerChannel) -> StoredSchedule | None:
         """The schedule that this request has already added. Raises if it cannot be added."""
@@ -331,12 +329,12 @@ class ScheduleApi:
                 if device in (entry.owner, *entry.devices):
                     store.save(entry.without(device, self._node.peers.name_of(device)))
 
-    def _may_see(self, entry: StoredSchedule, channel: ServerChannel) -> bool:
+    def _may_see(self, plan: Plan, channel: ServerChannel) -> bool:
         """A grant is to conversations. The owner's commands and their output are no part of it."""
-        return channel.caller.device == self._own or not entry.plan.target
+        return channel.caller.device == self._own or not plan.target
 
     def _find(self, name: str, channel: ServerChannel) -> StoredSchedule:
-        if (entry := self._store.named(name)) and self._may_see(entry, channel):
+        if (entry := self._store.named(name)) and self._may_see(entry.plan, channel):
             return entry
         hint = nearest(name, (each.name for each in self._listed(channel)))
         raise MeshError(

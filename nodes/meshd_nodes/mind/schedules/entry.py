@@ -14,6 +14,19 @@ _SLIGHT: Final = 3 * 3600  # cron, too, takes a larger change of the clock for a
 
 
 @frozen
+class Orders:
+    """What a firing does, where, and with whose rights."""
+
+    plan: Plan
+    owner: str
+    devices: list[str]
+
+    def handed_over(self, old: str, new: str) -> Self:
+        devices = dict.fromkeys(new if each == old else each for each in self.devices)
+        return evolve(self, devices=[*devices], owner=new if self.owner == old else self.owner)
+
+
+@frozen
 class StoredSchedule:
     """A plan with its owner and its progress. Each method returns a changed copy."""
 
@@ -33,6 +46,7 @@ class StoredSchedule:
     untold: bool = False  # No person has heard of that change.
     rewinds: int = 0  # How often `due` has moved back. A time that comes again needs a new id.
     former: int = 0  # `due` before the last of those, until it fires.
+    begun_with: Orders | None = None  # Those of the open firing, after an edit.
 
     @property
     def state(self) -> ScheduleState:
@@ -55,6 +69,11 @@ class StoredSchedule:
     def problem(self) -> str:
         unheard = "saw a change, and could tell nobody." if self.untold else ""
         return self.stopped or ("" if self.paused else self.trouble) or unheard
+
+    @property
+    def orders(self) -> Orders:
+        """Those of the open firing. After a crash it is done again, and must then be the same."""
+        return self.begun_with or Orders(self.plan, self.owner, self.devices)
 
     def begin(self, now: float) -> tuple[Self, Firing]:
         """Begin a firing. One firing stands for all the times up to `now`."""
@@ -84,11 +103,12 @@ class StoredSchedule:
         """With the state of `firing`. A failure stays in view while the next one merely runs."""
         trouble = "" if firing.state == "succeeded" else self.trouble
         if firing.reason:
-            how = "waits" if firing.ended is None else f"ended as {firing.state}"
+            how = "waits" if firing.ended is None else f"had a firing that ended as {firing.state}"
             trouble = f"{how}: {firing.reason}"
         elif trouble.startswith("waits"):
             trouble = ""
-        return evolve(self, firing=firing.ended is None, last=firing.state, trouble=trouble)
+        entry = evolve(self, firing=firing.ended is None, last=firing.state, trouble=trouble)
+        return entry if entry.firing else evolve(entry, begun_with=None)
 
     def resumed(self, now: float) -> Self:
         """No longer paused. What fell due during the pause is not made up for."""
@@ -96,7 +116,8 @@ class StoredSchedule:
 
     def edited(self, plan: Plan, devices: list[str], now: float) -> Self:
         """With another plan. It keeps its next time, unless its times change or had run out."""
-        old, entry = self.plan, evolve(self, plan=plan, devices=devices)
+        old, begun_with = self.plan, self.orders if self.firing else None
+        entry = evolve(self, plan=plan, devices=devices, begun_with=begun_with)
         if (plan.cron, plan.zone, plan.every) != (old.cron, old.zone, old.every):
             entry = evolve(entry, added=int(now))
         elif self.fired != old.runs:
@@ -112,8 +133,9 @@ class StoredSchedule:
 
     def handed_over(self, old: str, new: str) -> Self:
         """After the device `old` has got the key `new`, or was replaced by that device."""
-        devices = dict.fromkeys(new if each == old else each for each in self.devices)
-        return evolve(self, devices=[*devices], owner=new if self.owner == old else self.owner)
+        now = Orders(self.plan, self.owner, self.devices).handed_over(old, new)
+        begun_with = self.begun_with and self.begun_with.handed_over(old, new)
+        return evolve(self, devices=now.devices, owner=now.owner, begun_with=begun_with)
 
     def _due_at(self, due: int) -> Self:
         if due >= self.due:

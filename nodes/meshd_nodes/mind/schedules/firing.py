@@ -57,7 +57,8 @@ class FiringTask:
         self._store = store
         self._connect = connect
         self._mesh = connect(Caller(node.device.id, local=True))
-        self.entry = entry  # As it was. A pause or an unpairing may change it meanwhile.
+        self._entry = entry  # As it was. A pause or an unpairing may change it meanwhile.
+        self.orders = entry.orders
         self._firing = firing
         self._waits: dict[str, str] = {}
         self._questions = questions
@@ -69,7 +70,7 @@ class FiringTask:
             self._record({}, {}, cancelled_by=who)
         for scope in self._link_waits:
             scope.cancel()
-        for device in self.entry.devices:  # This also catches a call that is on its way.
+        for device in self.orders.devices:  # This also catches a call that is on its way.
             await SentRuns(self._mesh).cancel(device, self._firing.id)
 
     async def run(self) -> None:
@@ -87,7 +88,7 @@ class FiringTask:
 
     def _tell(self) -> None:
         """Tell the owner of a change, and of a failure unless the firing before failed too."""
-        if not (entry := self._store.with_id(self.entry.id)):
+        if not (entry := self._store.with_id(self._entry.id)):
             return
         firing, name = self._firing, entry.plan.name  # It may have been renamed meanwhile.
         tell, card = self._node.device.attention.tell, ("schedules", {"name": name})
@@ -100,11 +101,11 @@ class FiringTask:
 
     def _note_told(self, changed: float | None) -> None:
         with suppress(MeshError):
-            if (entry := self._store.with_id(self.entry.id)) and entry.changed == changed:
+            if (entry := self._store.with_id(self._entry.id)) and entry.changed == changed:
                 self._store.save(evolve(entry, untold=False))
 
     async def _work(self) -> tuple[str, str]:
-        plan = self.entry.plan
+        plan = self.orders.plan
         await self._store.database.synced()  # Even after a power cut, it is counted.
         if not plan.target:
             return await self._ask()
@@ -125,7 +126,7 @@ class FiringTask:
     async def _run_everywhere(self) -> None:
         runs: dict[str, FiredRun] = {}
         observations: dict[str, Observation] = {}
-        hands = [*filter(None, map(self._node.peers.get, self.entry.devices))]
+        hands = [*filter(None, map(self._node.peers.get, self.orders.devices))]
         if not hands:
             raise MeshError(Code.LOST, "Its device was unpaired, so its outcome is unknown.")
 
@@ -135,16 +136,16 @@ class FiringTask:
                 await self._wait_for_link(hand)
             if self._firing.cancelled_by:  # A call that is cancelled in advance is never sent.
                 await SentRuns(self._mesh).cancel(hand.id, self._firing.id)
-            what = (hand, self._firing.id, self.entry.plan.args)
+            what = (hand, self._firing.id, self.orders.plan.args)
             runs[hand.id], observation = await run_command(self._node, self._mesh, *what, waits)
-            if observation and self.entry.plan.monitor:
+            if observation and self.orders.plan.monitor:
                 observations[hand.id] = observation
             waits("")
 
         async with trio.open_nursery() as running:
             for hand in hands:
                 running.start_soon(run_on, hand)
-        before = self._store.observations(self.entry)
+        before = self._store.observations(self._entry)
         changes = (
             change(h.name, before.get(h.id), observations[h.id], runs[h.id].stderr)
             for h in hands
@@ -159,14 +160,14 @@ class FiringTask:
     async def _wait_for_link(self, hand: Peer) -> None:
         if not self._node.links.standing(hand):
             self._wait(hand.id, f"{hand.name} is out of reach.")
-            seconds = min(_LINK_SECONDS, max(0, self.entry.due - time.time()))
+            seconds = min(_LINK_SECONDS, max(0, self._entry.due - time.time()))
             self._link_waits.append(scope := trio.move_on_after(seconds))
             with scope, suppress(MeshError):  # The call will tell why.
                 await self._node.links.wait_for(hand)
             self._wait(hand.id, "")
 
     async def _ask(self) -> tuple[str, str]:
-        plan, id = self.entry.plan, self._firing.id
+        plan, id = self.orders.plan, self._firing.id
         change = self._firing.change
         if not (self._firing.conversation or self._firing.cancelled_by):
             send = Send(
@@ -179,7 +180,7 @@ class FiringTask:
                 scheduled=True,
             )
             # As its owner, who is thus held to the grant and the modes that it has now.
-            as_owner = self._connect(Caller(self.entry.owner))
+            as_owner = self._connect(Caller(self.orders.owner))
             saved = await as_owner.send(methods.MIND_SEND, send)
             await self._record_until_saved(
                 amend=_TOLD, conversation=saved.conversation, seq=saved.seq
@@ -214,7 +215,9 @@ class FiringTask:
         self, observations: dict[str, Observation], amend: dict[str, Any], **facts: Any
     ) -> None:
         self._firing = evolve(self._firing, **facts)
-        if entry := self._store.with_id(self.entry.id):
+        if entry := self._store.with_id(self._entry.id):
+            if (entry.plan.args, entry.plan.monitor) != (self.orders.plan.args, True):
+                observations = {}  # The next firing has another command.
             self._store.record(evolve(entry, **amend), self._firing, observations)
 
 

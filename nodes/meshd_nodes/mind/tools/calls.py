@@ -157,8 +157,13 @@ class TurnCalls:
         with trio.move_on_after(_END_RECORDING_TIMEOUT), suppress(MeshError):
             await self.mesh().send(methods.RECORDING_END, ending, device)
 
-    def permission(self, device: str, call: Call) -> Permission:
-        return self._new_permission(self.turn, device, call)
+    def permission(self, device: str, call: Call, about: str = "") -> Permission:
+        """`about` says what a workflow's own call is for."""
+        spec = self._store.spec(self.turn.conversation.id)
+        purpose = f"It comes from {spec.part}." if spec and spec.part else ""
+        if about and call.tool == "run":
+            purpose = f"No model chose this command. It is to {about}."
+        return self._new_permission(self.turn, device, call, purpose)
 
     async def make_all(self, intents: list[Intent], limit: int) -> list[Outcome]:
         """Make the calls of one reply, at the same time where that is safe."""
@@ -235,7 +240,7 @@ class TurnCalls:
         call = Call(
             planned.id, tool, args, "model", root.conversation.id, root.input.message, shown_from
         )
-        permission = self.permission(planned.device, call)
+        permission = self.permission(planned.device, call, planned.about)
         if not intent.sent:
             await permission.before_sending()
         if not harmless:  # Even after a power cut, the log must know of all that may have run.

@@ -179,7 +179,9 @@ def test_git_stays_in_the_sandbox_and_asks_as_a_model_does(mind, desk, repositor
     watch.question()
     assert "waiting for approval" in desk.cli("candidates", "list").stdout
     for word in ("clone", "diff-index", "rm -rf"):
-        pending = watch.answer().pending
+        question = watch.answer()
+        pending = question.pending
+        assert question.note.startswith("No model chose") and "candidate 1" in question.note
         assert word in pending.call.args["command"] and pending.call.args["sandbox"]
         assert (pending.call.origin, pending.sandboxed, pending.online) == ("model", True, False)
     assert watch.ended()["state"] == "done"

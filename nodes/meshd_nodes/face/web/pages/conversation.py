@@ -2,6 +2,7 @@
 
 import json
 from functools import partial
+from typing import Final
 
 import anyio
 
@@ -36,6 +37,8 @@ from meshd_protocol.conversation.requests import MODES, Question, TurnState
 from meshd_protocol.crypto.digests import terms
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.approvals import ListApprovals
+
+_REPORTS: Final = {"mission": "mission", "candidates": "candidates", "team": "team_run"}
 
 
 def send_button(label: str = "Send") -> Content:
@@ -126,7 +129,7 @@ class ConversationFollower:
             screen.fill("queue", self._queue)
             screen.fill("controls", self._controls)
             self._models.show(view.head.model)
-            screen.fill("announcement", f"The turn is {turn_state(view.head.summary())}.")
+            screen.fill("announcement", f"Turn: {turn_state(view.head.summary())}.")
         if before.current and _standing(view) != _standing(before):
             screen.site.refresh()  # For the lists beside it.
 
@@ -200,12 +203,20 @@ class ConversationFollower:
             h("span.spent", head.spent.text),
             head.window > 0
             and h("progress", value=head.context, max=head.window, title=used, aria_label=used),
+            self._report("a", "Report"),
             not head.root and h("a", "Diff", href=route("changes", mind=self._mind, id=head.id)),
             changes and button("Compact", "chat.compact", "quiet", **self._to),
         )
 
     def _questions(self) -> Content:
-        return [*map(self._question, self._view.head.questions)], self._options(), self._retry()
+        head = self._view.head
+        report = not head.in_turn and self._report("a.button", "Open the report")
+        return [*map(self._question, head.questions)], self._options(), self._retry(), report
+
+    def _report(self, tag: str, label: str) -> Content:
+        head = self._view.head
+        name = _REPORTS.get(head.workflow)
+        return name and h(tag, label, href=route("work", mind=self._mind, **{name: head.id}))
 
     def _retry(self) -> Content:
         """composer.js sends it as it does typed input, with the model that is chosen."""

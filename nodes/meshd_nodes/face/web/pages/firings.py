@@ -32,7 +32,7 @@ def _firing(screen: Screen, mind: str, detail: ScheduleDetail, firing: Firing) -
     """The latest is open if it needs a look."""
     summary = h(
         "summary.item",
-        h("span.what", parts.moment(firing.due)),
+        h("span.what", parts.moment(firing.due, exact=True)),
         parts.badge(firing.state),
         h("span.about", parts.dotted(firing_facts(firing), firing.reason)),
     )

@@ -26,6 +26,7 @@ from meshd_nodes.face.web.parts import (
     problem,
     route,
     run_badge,
+    with_commands,
 )
 from meshd_nodes.face.web.prose import markdown, plain
 from meshd_nodes.face.web.screen import Screen
@@ -67,7 +68,7 @@ class Entries:
                 where = route("artifacts", mind=self.mind, id=item.artifact)
                 return h("p.note", "Delivered ", h("a", item.what, href=where), id=id)
             case Notice():
-                return h("p.note", item.text, id=id)
+                return h("p.note", with_commands(item.text), id=id)
             case Ending():
                 ended = item.state is not TurnState.DONE and badge(item.state)
                 spent = h("p.note", ended, item.spent.text)

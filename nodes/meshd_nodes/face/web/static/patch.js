@@ -77,12 +77,13 @@ function morphChildren(parent, source) {
 }
 
 const today = new Intl.DateTimeFormat(undefined, { timeStyle: "short" });
+const exactly = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
 const earlier = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 
 function writeTime(element) {
   const date = new Date(element.dataset.at * 1000);
   if (isNaN(date)) return;
   const isToday = date.toDateString() === new Date().toDateString();
-  element.textContent = (isToday ? today : earlier).format(date);
+  element.textContent = (isToday ? ("exact" in element.dataset ? exactly : today) : earlier).format(date);
   element.title = date.toLocaleString();
 }

@@ -99,7 +99,7 @@ function ignore(event, control, why) {
 
 function onClick(event) {
   const control = event.target.closest(CONTROLS);
-  const byPointer = event.detail > 0;
+  const byPointer = event.detail > 0 && event.pointerType !== ""; // Firefox counts Enter on a link.
   // A shortcut, or Enter in a form's field, names its button wherever that is.
   if (!control || !(byPointer || control === document.activeElement)) return;
   if (byPointer && pointer.menu && !pointer.menu.contains(control) && !control.popoverTargetElement) {

@@ -144,7 +144,7 @@ class CandidatesTurn:
         candidate = record(candidate, base=made.stdout.partition("\n")[0], subtask=subtask)
         tree = _tree(candidate)
         spec = WorkflowSpec(
-            place=tree, instructions=_INSTRUCTIONS, devices=[tree.device], confined=True
+            place=tree, instructions=_INSTRUCTIONS, devices=[tree.device], confined=True, part=name
         )
         worked = await make_call(turn.calls, planned, partial(relay.subtask, name, spec=spec))
         candidate = await self._save(record(candidate, report=worked.body))

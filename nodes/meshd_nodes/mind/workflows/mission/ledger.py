@@ -191,8 +191,8 @@ class Ledger:
 
 def _printed(result: events.Result) -> str:
     """The text of a result, but with a command's two streams in the order in which they came."""
-    heading = result.text.partition("\n")[0]
-    return f"{heading}\n{result.interleaved}" if result.interleaved else result.text
+    heading, newline, rest = result.text.partition("\n")
+    return heading + newline + (result.interleaved or rest.removeprefix("[stderr]\n"))
 
 
 _remembered: Final = lru_cache(maxsize=64)(Ledger)

@@ -60,11 +60,10 @@ async def run_mission(
         idle = idle + 1 if ledger.last_progress == progress else 0
         progress = ledger.last_progress
         if idle == _IDLE_ROUNDS:
-            raise MeshError(
-                Code.FAILED,
-                "The mission is not complete, and the model has stopped making changes. "
-                f"To see why: meshd mission show {conversation.id}",
-            )
+            report = f"`meshd mission show {conversation.id}`"
+            conversation.append(Noted(text=f"Its report shows what fails: {report}"))
+            idles = "The mission is not complete, and the model has stopped making changes."
+            raise MeshError(Code.FAILED, idles)
         conversation.append(Noted(text="The mission is not complete yet."), _shortfall(ledger))
 
 

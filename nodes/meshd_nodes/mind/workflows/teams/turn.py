@@ -80,7 +80,8 @@ async def run_team(
 
 def _subtask(relay: Relay, turn: Turn, name: str, member: Member, reports: list[str]) -> Perform:
     role = f"You are {name}, one agent of a team. Do your part only, and end with your report."
-    spec = WorkflowSpec(instructions=f"{role}\n{member.instructions}", devices=member.devices)
+    instructions, part_name = f"{role}\n{member.instructions}", f"the agent {name}"
+    spec = WorkflowSpec(instructions=instructions, devices=member.devices, part=part_name)
     model = turn.context.other_model(member.model)
     model = evolve(model, window=member.window or model.window)
     # Last, or a model does the whole task, or only repeats the report before it.

@@ -1,5 +1,7 @@
 """What the reports have in common."""
 
+from typing import Final
+
 from attrs import frozen
 
 from meshd_nodes.client.asynchronous import AsyncMesh
@@ -16,6 +18,7 @@ from meshd_protocol.workflows.candidates import Trial
 from meshd_protocol.workflows.missions import CheckOutcome, Mission
 from meshd_protocol.workflows.teams import TeamRun
 
+CHANGES: Final = "Changes and undo"
 Kept = dict[object, Content]  # What a report has drawn once, and need not ask for again.
 
 
@@ -25,12 +28,13 @@ def outcome(
     """The card at the top: what the work is, how it stands, and what can be done with it."""
     label, kind = ("Answer", ".primary") if work.questions else ("Open its conversation", "")
     link = h(f"a.button{kind}", label, href=parts.route("chat", mind=mind, id=work.id))
+    changes = h("a.button", CHANGES, href=parts.route("changes", mind=mind, id=work.id))
     return h(
         "div.card",
         h("h2", work.title),
         h("div.standing", parts.badge(state_of(work)), h("span", about)),
         more,
-        h("div.buttons", link, buttons),
+        h("div.buttons", link, changes, buttons),
         id="outcome",
     )
 

@@ -8,7 +8,6 @@ from meshd_nodes.face.candidate_diffs import read_part
 from meshd_nodes.face.text import workflows as text
 from meshd_nodes.face.web import forms, parts
 from meshd_nodes.face.web.markup import Content, h, render
-from meshd_nodes.face.web.page import ActionResult
 from meshd_nodes.face.web.pages.approvals import diff_block
 from meshd_nodes.face.web.pages.workflow_reports import shared
 from meshd_nodes.face.web.paging import Pager
@@ -61,7 +60,7 @@ def _card(screen: Screen, mind: str, trial: Trial, candidate: Candidate) -> Cont
     may_apply = screen.operator and bool(candidate.files) and number not in trial.ordered
     apply = parts.asking_button(
         "Apply again" if candidate.applied else "Apply",
-        text.apply_question(trial, number),
+        text.apply_question(trial, number, undo=f"{shared.CHANGES}, above."),
         "work.order",
         mind=mind,
         id=trial.id,
@@ -122,8 +121,7 @@ class OrderForm:
     once: str = Factory(new_id)
 
 
-async def order(_: WebSite, mesh: AsyncMesh, request: OrderForm) -> ActionResult:
-    """Apply a candidate, or with none collect the diffs, and open the conversation to watch."""
+async def order(_: WebSite, mesh: AsyncMesh, request: OrderForm) -> None:
+    """Apply a candidate, or with none collect the diffs. The report shows how that goes."""
     wanted = Order(request.once, request.id, request.apply, despite=request.despite)
-    saved = await mesh.send(methods.CANDIDATES_ORDER, wanted, request.mind)
-    return ActionResult(go=parts.route("chat", mind=request.mind, id=saved.conversation))
+    await mesh.send(methods.CANDIDATES_ORDER, wanted, request.mind)
