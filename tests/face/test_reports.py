@@ -16,7 +16,7 @@ from tests.face.chat.rig import chatting, on_asyncio
 from tests.mind.rig import Mind, processes, sleeper
 from tests.mind.workflows.candidates.test_candidates import SITE, attempt, git, order
 from tests.mind.workflows.rig import begin, govern
-from tests.scripted_model import ScriptedModel, Stall
+from tests.scripted_model import Call, ScriptedModel, Stall
 
 pytestmark = pytest.mark.needs("bwrap", "git")
 expect.set_options(timeout=45_000)
@@ -51,7 +51,7 @@ def work(module_device):
         schedule(desk, "web", BREAKS, runs=2, monitor=True)
         typos = [begin(mind, "mission.start", place=SITE, checks=TYPOS) for _ in lines]
         yield SimpleNamespace(
-            desk=desk, mind=mind, trial=trial, team=team, lines=lines, typos=typos
+            desk=desk, mind=mind, model=model, trial=trial, team=team, lines=lines, typos=typos
         )
 
 
@@ -195,6 +195,18 @@ def test_on_the_page_checks_are_mended_and_a_draft_goes_with_its_mission(page, w
 
 
 @pytest.mark.needs("chromium")
+def test_on_the_page_a_folded_call_shows_its_latest_lines_under_a_header_of_one_height(page, work):
+    work.model.script(Call("run", device="desk", command=f"seq 5; {sleeper()}"))
+    watch = work.mind.ask(mode="auto")
+    go(page, f"chat?id={watch.id}")
+    expect(page.locator(".latest span")).to_have_text(["3", "4", "5"])
+    height = page.locator("#head").bounding_box()["height"]
+    watch.request("stop")
+    expect(page.locator(".latest")).to_have_count(0)
+    assert page.locator("#head").bounding_box()["height"] == height
+
+
+@pytest.mark.needs("chromium")
 def test_on_the_page_a_running_team_is_listed_with_what_its_agents_did(page):
     go(page, "work")
     page.get_by_role("link", name=re.compile("Document the flags.*running")).tap()
@@ -230,6 +242,8 @@ def test_on_the_page_a_removed_schedules_firing_is_cancelled(page, work):
     tap(page.locator("#removed"), "Cancel the firing")
     expect(page.locator("#removed")).to_contain_text("has ended")
     assert not processes(line)
+    page.go_back()
+    expect(page.get_by_text("No such schedule")).to_be_visible()
 
 
 @pytest.mark.needs("chromium")

@@ -54,6 +54,7 @@ class Created(Event):
     title: str = ""
     root: str = ""  # For a subtask: the conversation that a person began.
     notes: bool = False  # It is for live notes.
+    workflow: str = ""  # The kind of the spec that came with its first input.
 
 
 @frozen(kw_only=True)

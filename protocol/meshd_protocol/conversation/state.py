@@ -16,7 +16,6 @@ from meshd_protocol.conversation.requests import (
     Tokens,
     TurnState,
 )
-from meshd_protocol.workflows.specs import SpecSet
 
 NOT_APPLIED: Final = "Not applied."  # It begins the error of an order that has changed nothing.
 _TITLE_LENGTH: Final = 80
@@ -62,7 +61,7 @@ class Head:
     inquiry: Inquiry | None = None  # While it is open.
     notes: bool = False  # Each input is a live note.
     not_applied: bool = False
-    workflow: str = ""  # The kind of its spec, if it has one.
+    workflow: str = ""  # As `Created` has it.
 
     @property
     def in_turn(self) -> bool:
@@ -108,13 +107,12 @@ def _changes(head: Head, event: Event) -> dict[str, Any]:
     match event:
         case events.Created(mode=mode, title=title, root=root):
             origin = {"id": event.conversation, "creator": event.sender, "created": event.at}
-            return {**origin, "mode": mode, "title": title, "root": root, "notes": event.notes}
+            use = {"notes": event.notes, "workflow": event.workflow}
+            return {**origin, **use, "mode": mode, "title": title, "root": root}
         case events.ModeSet():
             return {"mode": event.mode}
         case events.TitleSet():
             return {"title": event.title}
-        case SpecSet():
-            return {"workflow": event.brief.kind}
         case Input():
             return {
                 "queue": [*head.queue, event],

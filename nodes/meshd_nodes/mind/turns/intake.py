@@ -191,7 +191,8 @@ class Intake:
         input = evolve(
             input, interject=request.interject, compact=compact, attended=request.attended
         )
-        created = events.Created(mode=mode, sender=sender)
+        kind = next((each.brief.kind for each in before if isinstance(each, SpecSet)), "")
+        created = events.Created(mode=mode, sender=sender, workflow=kind)
         conversation = conversation or self._conversations.create(request.id, created)
         if converses and not request.scheduled:
             self._store.set_last(conversation.id)

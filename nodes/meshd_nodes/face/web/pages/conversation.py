@@ -192,6 +192,7 @@ class ConversationFollower:
         mode = h("select", options(MODES, head.mode), id="mode", aria_label="Mode", **setting)
         used = f"{head.context:,} of {head.window:,} tokens of context in use"
         parent = route("chat", mind=self._mind, id=head.root)
+        diff = route("changes", mind=self._mind, id=head.id)
         title, edit = head.title or "Untitled", route("storage", mind=self._mind, id=head.id)
         editable = h("a", title, href=edit, title="Rename or delete")
         return h("h1", editable if changes else title), h(
@@ -203,8 +204,7 @@ class ConversationFollower:
             h("span.spent", head.spent.text),
             head.window > 0
             and h("progress", value=head.context, max=head.window, title=used, aria_label=used),
-            self._report("a", "Report"),
-            not head.root and h("a", "Diff", href=route("changes", mind=self._mind, id=head.id)),
+            self._report("a", "Report") or (not head.root and h("a", "Diff", href=diff)),
             changes and button("Compact", "chat.compact", "quiet", **self._to),
         )
 

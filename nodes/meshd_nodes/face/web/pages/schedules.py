@@ -17,6 +17,7 @@ from meshd_nodes.face.web.paging import Pager
 from meshd_nodes.face.web.screen import Screen, WebSite
 from meshd_nodes.face.workflows import by_urgency
 from meshd_protocol import methods
+from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.links import Empty
 from meshd_protocol.workflows.schedules import (
     MOST_SCHEDULES,
@@ -79,7 +80,12 @@ def _about(schedule: Schedule) -> Content:
 
 
 async def _one(screen: Screen, which: WhichSchedule) -> Content:
-    detail, listed = await firings.read(screen, which.mind, which.name)
+    try:
+        detail, listed = await firings.read(screen, which.mind, which.name)
+    except MeshError as error:
+        if error.code != Code.NOT_FOUND:
+            raise
+        return parts.empty("No such schedule", "It may have been removed or renamed.")
     schedule, state = detail.schedule, detail.schedule.state
     to = {"mind": which.mind, "name": which.name}
     sure = f"Remove the {state} schedule {which.name}? This cannot be undone."

@@ -2,6 +2,7 @@
 
 from attrs import frozen
 
+from meshd_nodes.face.text.log import Log
 from meshd_nodes.face.view import (
     Delivery,
     Ending,
@@ -36,6 +37,12 @@ from meshd_protocol.conversation.requests import StoredImage, TurnState
 
 def entry_id(item: Item) -> str:
     return f"{type(item).__name__}-{item.id.encode(errors='replace').hex()}"
+
+
+def _latest_lines(use: ToolUse) -> Content:
+    """What a call that is folded shows of its output while it runs."""
+    lines = Log(use.output[-1000:]).text().plain.rstrip().splitlines()[-3:]
+    return bool(lines) and h("span.latest", [h("span", line) for line in lines], aria_hidden="true")
 
 
 @frozen
@@ -92,6 +99,7 @@ class Entries:
             h("code", use.summary),
             run_badge(use.shown_state, use.exit_code),
             self._images(use.images),
+            _latest_lines(use),
         )
 
     def _details(self, use: ToolUse) -> Content:

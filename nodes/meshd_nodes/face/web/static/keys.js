@@ -15,7 +15,7 @@ const SHORTCUTS = {
   },
   "/": () => {
     if (find("#sidebar")?.checkVisibility() === false) find("#sidebar").showPopover();
-    find("#find")?.focus();
+    (find("#find") ?? find("input[type=search]"))?.focus();
   },
   m: () => (tabs().find((tab) => tab.ariaCurrent) ?? tabs().at(-1))?.focus(),
   "?": () => find("#keys").togglePopover(),

@@ -25,7 +25,6 @@ async def report(screen: Screen, mind: str, id: str, kept: shared.Kept) -> Conte
     mission = await screen.mesh.send(methods.MISSION_SHOW, ByConversation(id), mind)
     to = {"mind": mind, "id": mission.id}
     buttons = (
-        forms.link("Add a requirement or a check", "amend", mind, mission.id),
         mission.state == "running" and parts.button("Pause", "work.pause", **to),
         mission.state in _RESUMABLE and parts.button("Resume", "work.resume", "primary", **to),
     )
@@ -55,10 +54,12 @@ async def report(screen: Screen, mind: str, id: str, kept: shared.Kept) -> Conte
         total=len(mission.changes) + mission.earlier_changes,
         beyond="The earlier ones are in its conversation.",
     )
+    add = forms.link("Add a requirement or a check", "amend", mind, mission.id)
     return (
         outcome,
         h("h2", "Checks"),
         h("div.list", checks, map(_removed, mission.removed), id="checks"),
+        screen.operator and h("div.buttons", add),
         h("h2", "Requirements"),
         h("div.list", requirements, id="requirements"),
         await shared.diff(screen, mind, mission.id, kept, (mission.state, *mission.changes[-1:])),

@@ -43,7 +43,7 @@ def check_row(
     screen: Screen, mind: str, device: str, check: CheckOutcome, controls: Content = None
 ) -> Content:
     """It opens to its output and its `controls`, and is open if it has failed."""
-    line = h("code.what", check.command), parts.badge(check.standing)
+    line = h("code.what", parts.verbatim(check.command)), parts.badge(check.standing)
     if not (check.text or controls):
         return h("div.item", line)
     download = run_log.link(screen, device, check.run, mind)
