@@ -211,4 +211,4 @@ class Permission:
         await link.connection.request(methods.APPROVAL_DECIDE, decision)
 
 
-NewPermission = Callable[[TurnContext, str, Call], Permission]
+NewPermission = Callable[[TurnContext, str, Call, str], Permission]
