@@ -70,6 +70,8 @@ def grant_text(who: str, grant: Grant, where: str) -> str:
         "them": "it" if len(folders) == 1 else "them",
     }
     text = f"{who} {_MAY[access].format(**words)}."
+    if access == "work" and folders:
+        text += f" {who} may also write in {words['them']}."
     if access in ("work", "admin") and not grant.approver:
         text += " Each command and write waits for an approval."
     if face := _FACE.get(grant.face):

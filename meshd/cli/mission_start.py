@@ -1,6 +1,6 @@
 """`mission start`, which `notes mission` runs too."""
 
-from typing import Any
+from typing import Any, Final
 
 import click
 
@@ -11,6 +11,11 @@ from meshd.cli.terminal.follow_turn import follow_turn
 from meshd_protocol import methods
 from meshd_protocol.workflows.missions import StartMission
 from meshd_protocol.workflows.specs import Place
+
+_BEFORE_LEAVING: Final = (
+    "Its calls may wait for an approval, and expire. Before you leave, look at `meshd approvals`, "
+    "and answer with `meshd approve ID --for 8h`."
+)
 
 
 @click.command()
@@ -42,4 +47,6 @@ def start(
     output.show({"id": id}, id)
     if not output.as_json:
         output.tell(f"To see how it stands: meshd mission show {id}{mind_flag(mind)}")
+        if send.mode != "auto":
+            output.tell(_BEFORE_LEAVING)
     return 0

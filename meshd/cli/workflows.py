@@ -125,6 +125,8 @@ def show_with_diff(work: Work, report: Callable[[Work, str], str], mind: str) ->
     shown = ask(review_all, mind, work.id)
     plain = {"diff": None if isinstance(shown, str) else as_plain(shown)}
     output.show(unstructure(work) | plain, lambda: report(work, report_or_cause(shown)))
+    if work.questions and not output.as_json:
+        output.tell("To see and answer what waits: meshd approvals")
 
 
 def require(holds: object, complaint: str) -> None:

@@ -222,7 +222,6 @@ def test_introductions_and_new_keys_are_refused_by_name(old, new, module_device)
         new.request("rekey", {})
     new.request("unpair", {"peer": "third"})
     invited = new.cli("invite", check=True)
-    assert "meshd 0.1.0 lacks" in invited.stderr
     assert "not a pairing code" in old.cli("pair", invited.stdout.strip()).stderr
 
 

@@ -82,3 +82,7 @@ def test_the_command_makes_a_private_file_where_there_is_none(new_device):
     assert device.json("ssh-config", "--install") == {"path": str(own), "changed": True}
     assert [path.stat().st_mode & 0o777 for path in (own.parent, own)] == [0o700, 0o600]
     assert device.json("ssh-config", "--uninstall")["changed"] and not own.read_text()
+
+
+def test_the_command_suggests_a_peer(laptop, study):
+    assert "Try: ssh study.mesh" in laptop.cli("ssh-config", "--install").stdout

@@ -51,10 +51,9 @@ def approvals(standing: bool) -> int:
             output.tell(f"meshd: could not ask {hand.peer}: {hand.error.message}")
         elif more := hand.left_out:
             output.tell(f"meshd: {more} more wait on {hand.peer}. Answer these to see them.")
-    blocks = [_describe_timed(peer, approval) for peer, approval in timed]
-    if not standing:
-        blocks += (describe(each) + _how_to_answer(each) for each in waiting)
-        blocks += (text for _, text in introduced)
+    blocks = [] if standing else [describe(each) + _how_to_answer(each) for each in waiting]
+    blocks += (text for _, text in introduced)
+    blocks += (_describe_timed(peer, approval) for peer, approval in timed)
     none = "No approval for a time stands." if standing else "Nothing waits for approval."
     nothing = "Nothing on the Hands that answered." if unasked else none
     if standing:
@@ -89,7 +88,8 @@ def approve(id: str, lasts: float | None, on: str) -> None:
                 _show_again(mesh, id)
             raise
     text = f"Approved {id} on {', '.join(answered.peers)}"
-    text += f" for a time. To end that sooner: meshd deny {output.as_word(id)}" if lasts else "."
+    sooner = f"To end that sooner: meshd deny {output.as_word(id)}"
+    text += f" for {span(lasts)}. {sooner}" if lasts else "."
     output.show({"id": id, **unstructure(answered)}, text)
 
 

@@ -46,7 +46,7 @@ def cp(sources: tuple[str, ...], destination: str, quiet: bool, **options: Any) 
     meshd cp report.pdf study:
     meshd cp -r study:site backup/
     meshd cp 'study:logs/*.txt' nas:logs/
-    meshd cp --delete --gitignore --watch site/. @web:site
+    meshd cp --delete --gitignore --exclude .git --watch site/. @web:site
     """
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     shown, status = not (quiet or output.as_json), 0

@@ -67,9 +67,10 @@ def _invite(request: Invite) -> None:
     if not output.as_json:
         who = "One device" if made.uses == 1 else f"{made.uses} devices"
         output.tell(
-            f"{who} can pair with it until {output.moment(made.expires)}, by `meshd pair TOKEN`, "
-            f"which meshd 0.1.0 lacks. To withdraw it: meshd invite --withdraw {made.id}\n"
-            + grant_text("Whoever has it", made.gives, "here")
+            f"{who} can pair with it until {output.moment(made.expires)}, by `meshd pair TOKEN`. "
+            "The grant flags of that command say what you may do there.\n"
+            f"To withdraw it: meshd invite --withdraw {made.id}\n"
+            + grant_text("A device that uses it", made.gives, "here")
             + trust_warning("them", made.gives)
         )
     for warning in invited.warnings:

@@ -205,7 +205,13 @@ def _refuse_to_replace(models: "list[ModelSettings]", new: "ModelSettings") -> N
 
 
 def _price_text(price: "Price") -> str:
-    return f"${price.input:g} in, ${price.output:g} out"
+    rates = {
+        "in": price.input,
+        "out": price.output,
+        "cached": price.cached,
+        "to cache": price.cache_write,
+    }
+    return ", ".join(f"${rate:g} {what}" for what, rate in rates.items() if rate is not None)
 
 
 def _pick(labels: Sequence[str]) -> int:

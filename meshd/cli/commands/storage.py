@@ -42,10 +42,9 @@ def storage(parts: tuple[Freeable, ...], limit: int, yes: bool) -> None:
         is_mind = "mind" in mesh.send(methods.STATUS, Empty()).roles
         sizes = mesh.send(methods.MIND_SIZES, Latest(limit)) if is_mind else None
     freed = max(0, _total(before, parts) - _total(usage, parts))
-    blocks = [f"Freed {size_text(freed)}."] if parts else []
-    blocks += [*_parts(usage), *(_conversations(sizes) if sizes else ())]
+    blocks = [*_parts(usage), *(_conversations(sizes) if sizes else ())]
     facts = {**unstructure(usage), "freed": freed, "conversations": sizes and unstructure(sizes)}
-    output.show(facts, "\n\n".join(blocks))
+    output.show(facts, f"Freed {size_text(freed)}." if parts else "\n\n".join(blocks))
 
 
 def _total(usage: DiskUsage, names: tuple[str, ...]) -> int:
@@ -58,7 +57,7 @@ def _parts(usage: DiskUsage) -> list[str]:
     return [
         one_line(f"{usage.folder} takes {size_text(total)}. Its disk has {left} free."),
         output.table(("PART", "SIZE", "HOLDS"), rows),
-        f"To free a part: meshd storage --free {'|'.join(FREEABLE)}",
+        f"To free a part: meshd storage --free PART (one of {', '.join(FREEABLE)})",
     ]
 
 

@@ -8,7 +8,7 @@ from meshd.cli import workflows
 from meshd.cli.options import mind_option, model_option
 from meshd.cli.terminal import output
 from meshd.cli.terminal.follow_turn import follow_turn
-from meshd_nodes.face.text.workflows import team_report, team_standing, team_text
+from meshd_nodes.face.text.workflows import parts_text, state_of, team_report, team_text
 from meshd_nodes.settings.tomlfile import TomlFile
 from meshd_protocol import methods
 from meshd_protocol.conversation.requests import ByConversation
@@ -87,9 +87,9 @@ def run(name: str, project: str, mind: str, **given: Any) -> int:
 def runs(limit: int, mind: str) -> None:
     """List the latest tasks that teams were given."""
     found = workflows.latest(methods.TEAM_RUNS, lambda page: page.runs, limit, mind)
-    rows = [(r.id, output.moment(r.updated), team_standing(r), r.title) for r in found]
+    rows = [(r.id, output.moment(r.updated), state_of(r), parts_text(r), r.title) for r in found]
     nothing = "No team has run yet. To start one: meshd team run --help"
-    text = output.table(("ID", "UPDATED", "STATE", "TASK"), rows) if rows else nothing
+    text = output.table(("ID", "UPDATED", "STATE", "TEAM", "TASK"), rows) if rows else nothing
     output.show(unstructure(found), text)
 
 

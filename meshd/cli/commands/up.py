@@ -92,10 +92,22 @@ def _show_status(home: Home) -> None:
         f"{facts['name']} is up as {', '.join(facts['roles'])} "
         f"(port {facts['port']}, pid {facts['pid']}).",
         f"Peers online: {facts['online']} of {facts['peers']}. Active runs: {facts['runs']}.",
+        *_waiting(home, facts),
         *facts["problems"],
         *map(output.revocation, facts["revocations"]),
     ]
     output.show(facts, "\n".join(lines))
+
+
+def _waiting(home: Home, status: dict[str, Any]) -> list[str]:
+    """A line on the calls of this device's Mind that wait for a person, if any do."""
+    if "mind" not in status["roles"] or not status["runs"]:
+        return []
+    try:
+        count = len((ask_daemon(home, "conversation.questions") or {}).get("questions", ()))
+    except MeshError:  # The status of a broken Mind is still wanted.
+        return []
+    return [f"Waiting for approval: {count}. To answer: meshd approvals"] if count else []
 
 
 def _is_outdated(status: dict[str, Any]) -> bool:

@@ -100,6 +100,13 @@ def _matches(result: Result) -> Iterator[str]:
         output.tell("meshd: more lines match. Narrow the search, or raise `limit`.")
 
 
+def _paths(result: Result) -> Iterator[str]:
+    yield from map(one_line, result["paths"])
+    tell_skipped(result)
+    if result["truncated"]:
+        output.tell("meshd: more names match. Narrow the search, or raise `limit`.")
+
+
 def _device(facts: Result) -> Iterator[str]:
     memory, battery, hours = facts["memory"], facts["battery"], facts["uptime"] // 3600
     rows = [
@@ -148,6 +155,7 @@ _RENDERERS: Final[dict[str, Callable[[Any], Iterator[str]]]] = {
     "edit_file": _written,
     "list_dir": _listing,
     "grep": _matches,
+    "find_files": _paths,
     "web_fetch": _web_page,
     "web_search": _web_hits,
 }

@@ -22,8 +22,8 @@ from meshd_protocol.wire import copy
 from meshd_protocol.wire.copy import Entry
 
 _EMPTY_SOURCE: Final = (
-    "Its source is empty, as a drive that is not mounted would be, so nothing in it was deleted. "
-    "To empty it on purpose, remove it with `rm -r`, and copy again."
+    "Its source is empty, as a drive that is not mounted would be, or all of it is excluded. So "
+    "nothing in it was deleted. To empty it on purpose, remove it with `rm -r`, and copy again."
 )
 
 

@@ -54,6 +54,7 @@ class Destination:
         except OSError as error:
             why = explained(above := os.path.dirname(real), error)
             raise MeshError(why.code, why.message + real_name_hint(above, visible)) from None
+        self._exists = bool(found)
         self.into = is_folder and (order.several or not (order.onto or self._unfinished))
         if (order.several or len(order.names) > 1) and not is_folder:
             raise self._not_a_folder()
@@ -126,5 +127,6 @@ class Destination:
         )
 
     def _not_a_folder(self) -> MeshError:
-        complaint = f"{self._real} is not a folder, so nothing can be copied into it."
+        lack = "is not a folder" if self._exists else "does not exist"
+        complaint = f"The destination {self._real} {lack}, so nothing can be copied into it."
         return MeshError(Code.INVALID, complaint + real_name_hint(self._real, self._visible))

@@ -281,7 +281,8 @@ def test_a_wildcard_is_expanded_on_the_hand(laptop, study):
     down = Route(laptop, study, laptop)
     for name in ("a.txt", "b.txt", ".c.txt", "d.md", "[e].md"):
         (down.source / name).touch()
-    assert down.cp("*.txt", to="file")["status"] == 1
+    refused = down.cp("*.txt", to="file")
+    assert refused["status"] == 1 and "/file does not exist" in refused["error"]["message"]
     assert down.cp("*.none")["error"]["code"] == "not_found"
     assert down.cp("*.txt", "[e].md")["status"] == 0
     assert sorted(os.listdir(down.target)) == ["[e].md", "a.txt", "b.txt"]

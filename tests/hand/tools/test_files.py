@@ -182,6 +182,8 @@ def test_grep_leaves_out_what_git_ignores_and_says_so(laptop, call, folder):
         assert found == ({"node_modules/a/index.js"}, [])
     told = laptop.cli("call", "study", "grep", "pattern=needle", f"path={folder}").stderr
     assert "node_modules/" in told and "include_ignored=true" in told
+    found = laptop.cli("call", "study", "find_files", "name=app*", f"path={folder}").stdout
+    assert found == f"{folder.name}/src/app.js\n"
 
 
 def test_pipes_sockets_devices_and_folders_are_refused_by_kind(call, folder, monkeypatch):

@@ -62,6 +62,7 @@ def test_a_code_typed_with_capitals_and_spaces_pairs_and_both_say_what_they_gave
     code, at = shown.stdout.readline().split()[-1], shown.stdout.readline().split()[-1]
     typed = laptop.cli("pair", *f" {code.title()} ".split("-"), "--at", at, check=True).stdout
     assert "Paired with study. You may read ~/Mesh there, and run commands in it." in typed
+    assert "You may also write in it." in typed
     assert "study may do nothing here." in typed
     assert "laptop may read ~/Mesh here" in shown.stdout.read()
     assert shown.wait() == 0

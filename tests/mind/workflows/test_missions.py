@@ -65,6 +65,19 @@ def test_a_model_that_only_runs_the_check_again_is_not_kept_going(mind, script):
     assert len(script.requests) == 6
 
 
+def test_a_mission_that_waits_for_an_approval_says_how_to_answer(mind, desk, script):
+    script.script("Done.")
+    flags = ("--on", "desk:site", "--check", "true", "--mode", "strict")
+    started = desk.cli("mission", "start", *flags, "Wait", check=True)
+    assert "--for 8h" in started.stderr
+    watch = Watch(mind, started.stdout.strip())
+    watch.until(lambda view: view.head.questions)
+    assert "meshd approvals" in desk.cli("mission", "show", watch.id).stderr
+    assert "Waiting for approval: 1." in desk.cli("status").stdout
+    watch.answer(allow=False)
+    watch.ended()
+
+
 def test_a_change_by_a_subtask_outdates_a_pass(mind, script):
     breaking = [Call("subtask", task="Help"), write("a"), write("b"), "Helped.", gate := Stall()]
     script.script("Done.", *breaking)

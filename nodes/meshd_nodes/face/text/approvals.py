@@ -150,5 +150,8 @@ def _run_together(lines: list[str]) -> str:
 
 
 def span(seconds: float) -> str:
-    """A length of time, in whole minutes or seconds."""
-    return f"{seconds / 60:.0f} min" if seconds >= 90 else f"{seconds:.0f} s"
+    """A length of time, in whole seconds, or in hours and minutes."""
+    hours, minutes = divmod(round(seconds / 60), 60)
+    if hours:
+        return f"{hours} h {minutes} min" if minutes else f"{hours} h"
+    return f"{minutes} min" if seconds >= 90 else f"{seconds:.0f} s"

@@ -62,7 +62,8 @@ async def read(calls: TurnCalls, device: str, tool: str, **args: Any) -> Any:
 def value_of(outcome: Outcome, device: str, path: str) -> Any:
     """The result of a read, or its error. A name in it may hold bytes that are not UTF-8."""
     if outcome.state != "succeeded":
-        raise failure(outcome, f"read {device}:{path}")
+        error = failure(outcome, f"read {device}:{path}")
+        raise MeshError(error.code, error.message.replace(f": {path} on {device}: ", ": ", 1))
     return outcome.value
 
 
