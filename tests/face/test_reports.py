@@ -10,6 +10,9 @@ import pytest
 from playwright.sync_api import expect
 
 from meshd_nodes.face.chat.reports import REPORTS
+from meshd_nodes.face.chat.workflows import WorkList
+from meshd_nodes.face.forms.form import Draft, Which
+from meshd_nodes.face.forms.schedules import ScheduleForm
 from tests.browsers import Web, chromium, new_context
 from tests.devices import eventually
 from tests.face.chat.rig import chatting, on_asyncio
@@ -121,6 +124,19 @@ async def test_in_the_chat_checks_are_mended_and_a_removed_schedules_firing_is_c
 
 
 @on_asyncio
+async def test_in_the_chat_a_new_schedule_is_opened(work):
+    async with chatting(work.desk, size=(120, 50)) as person:
+        typed = {"name": "rare", "ask": "Well?", "when": "every", "every": "9d"}
+        draft = Draft("rare", ScheduleForm.blank | typed)
+        person.app.chat.storage.save_form_draft(Which("schedule"), draft)
+        person.app.push_screen(WorkList(person.app.chat))
+        await person.click("+ New schedule")
+        await person.sees("Next firings")
+        await person.press("ctrl+s")
+        await person.sees("rare: active", "cancel firing")
+
+
+@on_asyncio
 async def test_in_the_chat_a_team_is_watched_and_a_long_diff_is_read_to_its_end(work):
     async with chatting(work.desk, size=(120, 50)) as person:
         report(person, "team_run", work.team.id)
@@ -204,6 +220,18 @@ def test_on_the_page_a_folded_call_shows_its_latest_lines_under_a_header_of_one_
     watch.request("stop")
     expect(page.locator(".latest")).to_have_count(0)
     assert page.locator("#head").bounding_box()["height"] == height
+
+
+@pytest.mark.needs("chromium")
+def test_on_the_page_a_route_that_does_not_come_dims_the_one_before(page):
+    go(page, "schedules")
+    expect(old := page.locator("#page > *")).to_contain_text("New schedule")
+    page.route("**/stream", lambda route: route.abort())
+    go(page, "work")
+    expect(old).to_have_css("opacity", "0.2")
+    page.unroute("**/stream")
+    expect(old).to_contain_text("New mission")
+    expect(old).to_have_css("opacity", "1")
 
 
 @pytest.mark.needs("chromium")

@@ -28,6 +28,11 @@ def test_the_wait_counts_from_the_turns_last_step_and_not_from_queued_input():
     calls = [events.Planned(id, "run", "study") for id in "xy"]
     calling = after(*begun, events.Reply(calls=calls, at=180))
     assert waiting(calling, 185) == "Waiting for run on study and 1 more · 5 s"
+    cut = events.Progress(seq=9, message="x", tool="run", state="running", stale=True, at=190)
+    assert waiting(apply(calling, cut), 190) == "Waiting for study, which is out of reach"
+    part = events.Reply(calls=[events.Planned("z", "subtask", args={"agent": "writer"})])
+    works = events.Progress(message="z", tool="subtask", state="running", subtask="abc")
+    assert waiting(after(*begun, part, works), 0) == "Waiting for writer"
 
 
 def test_the_wait_is_told_by_the_minds_clock():

@@ -13,8 +13,9 @@ from meshd_nodes.face.chat.form import FormScreen, go_to
 from meshd_nodes.face.chat.items import plain
 from meshd_nodes.face.chat.presses import Modal
 from meshd_nodes.face.chat.reports import REPORTS
+from meshd_nodes.face.chat.schedules import ScheduleReport
 from meshd_nodes.face.chat.sheet import Key, Sheet
-from meshd_nodes.face.forms.form import Which
+from meshd_nodes.face.forms.form import Accepted, Which
 from meshd_nodes.face.text import states
 from meshd_nodes.face.text.cuts import Window
 from meshd_nodes.face.workflows import KINDS, WorkflowRow, WorkflowSection, list_workflows, remove
@@ -68,7 +69,8 @@ class WorkList(Modal[None]):
         try:
             sections = await list_workflows(self._chat.mesh(), self._mind, limits)
             self._rows = [row for section in sections for row in self._section(section)]
-            self._rows += [_heading("Schedules", ""), self._new("New schedule", "schedule")]
+            schedules = _heading("Schedules", "They are listed in the side panel.")
+            self._rows += [schedules, self._new("New schedule", "schedule")]
         except MeshError as error:
             failure = [Row("failure", plain(error.message, "red"))]
         self._loading = False
@@ -101,7 +103,12 @@ class WorkList(Modal[None]):
             self._open_form(entry.offers[0].form, entry.key)
 
     def _open_form(self, form: str, key: str = "") -> None:
-        self.app.push_screen(FormScreen(self._chat, Which(form, self._mind, key)))
+        self.app.push_screen(FormScreen(self._chat, Which(form, self._mind, key)), self._saved)
+
+    def _saved(self, outcome: Accepted | None) -> None:
+        """This list has no row for a schedule, so a new one is opened."""
+        if outcome and outcome.opens == "schedule":
+            self.app.push_screen(ScheduleReport(self._chat, self._mind, outcome.key).sheet)
 
     def _definition(self, entry: WorkflowRow) -> Sheet:
         """A project or a team. Each key leaves the sheet, which would no longer be true."""

@@ -41,6 +41,10 @@ def _awaited(view: View) -> str:
     head = view.head
     if calls := [call for call in head.calls if not call.answered]:
         first = calls[0].tool + (f" on {calls[0].device}" if calls[0].device else "")
+        if (use := view.find(ToolUse, calls[0].id)) and use.stale:
+            return f"Waiting for {use.device}, which is out of reach"
+        if use and use.subtask:
+            first = use.about or str(use.args.get("agent", first))
         more = f" and {len(calls) - 1} more" if calls[1:] else ""
         return f"Waiting for {first}{more}{' to stop' * (head.state is TurnState.STOPPING)}"
     if head.state is TurnState.STOPPING:

@@ -8,11 +8,13 @@ import { Failure, noAnswer, pause, post } from "./server.js";
 
 const SILENCE = 10_000; // The server says something every 3 s.
 const banner = document.getElementById("connection");
+const main = document.getElementById("page");
 let wanted = null;
 let following = new AbortController();
 
 export function open(page, parameters) {
   wanted = { page, parameters };
+  main.classList.add("behind"); // It still shows the route before.
   restart();
 }
 
@@ -60,6 +62,7 @@ async function listen(page, stopped, draw) {
       if (banner.textContent) cameBack("");
       banner.textContent = "";
       back?.forEach(cameBack);
+      main.classList.toggle("behind", false);
       draw(patches ?? []);
     }
     throw noAnswer();
