@@ -14,8 +14,9 @@ from meshd_protocol.wire.convert import structure
 from meshd_protocol.workflows.schedules import ScheduleDetail
 from tests.devices import eventually, pair
 from tests.face.chat.rig import on_asyncio
-from tests.mind.rig import Mind
-from tests.scripted_model import ScriptedModel, Stall
+from tests.mind.rig import Mind, processes, sleeper
+from tests.mind.workflows.rig import govern
+from tests.scripted_model import Call, ScriptedModel, Stall
 
 
 @pytest.fixture(scope="module")
@@ -98,3 +99,20 @@ def test_a_command_that_waits_for_its_link_is_cancelled_and_never_runs(desk, new
     eventually(lambda: last("next") == "succeeded")
     assert [each.name for each in shed.shared.iterdir()] == ["next"]
     assert desk.json("schedule", "cancel", "late") == {"cancelled": False}
+
+
+@pytest.mark.needs("bwrap")
+def test_a_cancel_ends_the_background_runs_of_its_own_turn_only(new_device):
+    govern(desk := new_device("bench", up=False))
+    with ScriptedModel() as model, Mind(desk.up(), model) as mind:
+        mine, its = sleeper(), sleeper()
+        first, second = (Call("start_run", device="bench", command=each) for each in (mine, its))
+        model.script(first, "It runs.", second, thinks := Stall())
+        (watch := mind.ask(mode="auto")).ended()
+        work = asked(desk, "a", watch.id)
+        assert thinks.reached.wait(45)
+        eventually(lambda: processes(mine) and processes(its))
+        assert desk.request("schedule.cancel", {"id": work.firing}) == {"goes_on": True}
+        eventually(lambda: not processes(its))
+        assert outcome(desk, "a") == "stopped" and processes(mine)
+        watch.request("stop")
