@@ -172,7 +172,7 @@ def _word(node: "Node", line: Line) -> str | None:
     if re.search(r"""[$`\\'"<>()&|;\s]""", bare):
         plain_escape = re.fullmatch(r"(?:\\.|[\w./-])+", text)
         if not plain_escape:
-            line.doubt = line.doubt or "a substitution or an escape"
+            line.doubt = line.doubt or "a variable, a substitution or an escape"
             return None
     if re.search(r"[*?\[{}]|(?:^|[=:])~", bare) or text.startswith("#"):
         if text.startswith("#") or re.search("[{}]", bare):

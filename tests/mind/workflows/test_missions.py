@@ -65,6 +65,22 @@ def test_a_model_that_only_runs_the_check_again_is_not_kept_going(mind, script):
     assert len(script.requests) == 6
 
 
+def test_new_calls_that_change_no_file_end_a_mission_and_a_change_starts_the_count_anew(
+    mind, script
+):
+    lines = [f"sed -i s/absent{number}// a" for number in range(12)]
+    lines[0], lines[3] = "echo one > a", "echo two > a"
+    script.script(*(step for line in lines for step in (shell(line), "Done.")))
+    watch = start(mind, "echo ran >> log; mkae test")
+    assert "failed 5 times with no change to a file" in watch.ended()["error"]["message"]
+    assert report(watch)["state"] == "unfinished" and len(script.requests) == 2 * (3 + 5)
+
+
+def test_a_failure_whose_output_always_differs_ends_a_mission_too(mind, script):
+    script.script(*(step for number in range(20) for step in (shell(f": {number}"), "Done.")))
+    assert "failed 15 times" in start(mind, "date +%N; false").ended()["error"]["message"]
+
+
 def test_a_mission_that_waits_for_an_approval_says_how_to_answer(mind, desk, script):
     script.script("Done.")
     flags = ("--on", "desk:site", "--check", "true", "--mode", "strict")

@@ -11,7 +11,7 @@ Tone = Literal["good", "busy", "warn", "bad", "plain"]
 
 _WAITS_FOR_APPROVAL: Final = "waiting for approval"
 _WAITS_FOR_ANSWER: Final = "waiting for an answer"
-_NOT_APPLIED: Final = "not applied"
+_NOT_APPLIED: Final = "apply refused"  # An earlier one may stand.
 _COLOURS: Final[dict[Tone, str]] = {
     "good": "green",
     "busy": "cyan",

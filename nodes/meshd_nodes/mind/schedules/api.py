@@ -128,7 +128,8 @@ class ScheduleApi:
         if troubled:
             more = len(troubled) - len(lines)
             rest = f"And {more} more: `meshd schedule list`. " if more else ""
-            lines.append(f"{rest}For details: meshd schedule show {troubled[0].plan.name}")
+            name = "NAME" if troubled[1:] else troubled[0].plan.name
+            lines.append(f"{rest}For details: meshd schedule show {name}")
         return [*filter(None, [self._clock().problem]), *lines]
 
     def writers(self) -> dict[str, list[str]]:
@@ -361,10 +362,11 @@ class ScheduleApi:
 
     def _summary(self, entry: StoredSchedule) -> Schedule:
         plan, name_of = entry.plan, self._node.peers.name_of
-        what = f"ask: {title_from(plan.ask)}"
+        what = asking = f"ask: {title_from(plan.ask)}"
         if plan.target:
             where = ",".join(map(name_of, entry.devices)) or plan.target
             what = f"{where}: {summary(Call('-', 'run', plan.args))}"
+            what += f", then {asking}" if plan.ask else ""
         return Schedule(
             name=plan.name,
             state=entry.state,

@@ -311,7 +311,10 @@ def test_an_apply_that_comes_to_nothing_says_why_and_fails_no_candidate(
     assert [each.get("not_applied") for each in shown(watch)] == [None, cause, None]
     assert mind.mesh.request("candidates.list")["trials"][0]["state"] == "done"
     row = next(line for line in desk.cli("history").stdout.splitlines() if watch.id in line)
-    assert "not applied" in row and "failed" not in row
+    assert "apply refused" in row and "failed" not in row
+    desk.cli("undo", watch.id, "--yes", check=True)
+    assert files(repository) == before
     watch.request("compact", id=new_id())
     watch.ended(5)
-    assert "not applied" not in desk.cli("history").stdout
+    row = next(line for line in desk.cli("history").stdout.splitlines() if watch.id in line)
+    assert "apply refused" not in row

@@ -12,6 +12,7 @@ from meshd_nodes.mind.turns.turn import Turn
 from meshd_nodes.mind.workflows.agents.worker import Workers
 from meshd_nodes.mind.workflows.calls import command, failure, make_call
 from meshd_nodes.mind.workflows.mission.ledger import Ledger, ledger_of
+from meshd_nodes.mind.workflows.mission.rounds import Rounds
 from meshd_protocol.conversation.events import Noted, Planned
 from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.links import Problem
@@ -37,10 +38,11 @@ async def run_mission(
     conversation = turn.conversation
     ledger = ledger_of(store, conversation.id)
     told = await _instruct(turn, ledger)
-    idle, progress = 0, -1
+    idle, progress, rounds = 0, -1, Rounds(turn, ledger)
     while True:
         await turn.converse()
         await workers.dismiss(conversation.id)  # Nobody sees what an agent changes.
+        await rounds.note_changes()
         await _check(runs, turn, ledger, told)
         if turn.interjections():
             continue
@@ -59,11 +61,12 @@ async def run_mission(
             return
         idle = idle + 1 if ledger.last_progress == progress else 0
         progress = ledger.last_progress
-        if idle == _IDLE_ROUNDS:
+        why = "the model has stopped making changes" if idle == _IDLE_ROUNDS else ""
+        if why := why or rounds.count_failure():
             report = f"`meshd mission show {conversation.id}`"
             conversation.append(Noted(text=f"Its report shows what fails: {report}"))
-            idles = "The mission is not complete, and the model has stopped making changes."
-            raise MeshError(Code.FAILED, idles)
+            raise MeshError(Code.FAILED, f"The mission is not complete, and {why}.")
+        await rounds.begin()
         conversation.append(Noted(text="The mission is not complete yet."), _shortfall(ledger))
 
 
