@@ -251,7 +251,8 @@ def test_models_are_added_listed_made_the_default_and_removed(desk, model):
     assert "meshd ask --model big" in added.stdout
     assert load_settings(Home(desk.state), "big").price == Price(3, 15, 0.3)
     assert re.search(
-        r"scripted \(default\).*\nbig +large.*\$3 in", desk.cli("model", "list").stdout
+        r"scripted \(default\).*\nbig +large.*\$3 in.*\$0.3 cached",
+        desk.cli("model", "list").stdout,
     )
     assert "--as" in desk.cli("model", "add", "--name", "scripted", "--as", "big").stderr
     assert "First choose another" in desk.cli("model", "remove", "scripted").stderr

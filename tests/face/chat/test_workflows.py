@@ -81,7 +81,7 @@ async def test_a_refused_form_names_its_field_and_outlasts_the_chat(desk):
         await choose(person, "New project")
         await person.sees("Instructions")
         await person.press("b", "tab", *"desk:nope", "ctrl+s")
-        await person.sees("Could not read desk:nope")
+        await person.sees("Could not read desk:nope: No such")
     async with chatting(desk, size=(80, 30)) as person:
         await choose(person, "New project")
         await person.sees("desk:nope")

@@ -158,6 +158,7 @@ def test_a_monitor_tells_only_of_a_change(laptop, study, mind, script):
     for name, more in (("told", {}), ("asked", {"ask": "Why?"})):
         line = f"echo x >> {name}; date +%N >&2; [ $(wc -l < {name}) = 3 ] && echo down || echo up"
         add(laptop, name, line, monitor=True, runs=3, **more)
+    assert show(laptop, "asked")["what"].endswith(", then ask: Why?")
     for name in ("told", "asked"):
         firings = finished(laptop, name)
         assert [each["change"] for each in firings] == ["", "", CHANGE]
