@@ -242,6 +242,7 @@ class Daemon:
             revocations=node.revoker.outstanding,
             release=RELEASE,
             outdated=OUTDATED in problems,
+            page=self._page.url(self._device.home),
         )
 
     async def _down(self, request: Down, _: ServerChannel) -> Empty:

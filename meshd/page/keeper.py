@@ -13,6 +13,7 @@ from attrs import asdict
 from meshd.logs import log
 from meshd.page.settings import WebSettings
 from meshd_nodes.changes import Changes
+from meshd_nodes.home import Home
 from meshd_protocol.errors import Code, MeshError
 
 _FIRST_PAUSE: Final = 1.0
@@ -58,6 +59,15 @@ class PageKeeper:
 
     async def problem(self) -> str:
         return f"The web page is not served. {self._failure}" if self._failure else ""
+
+    def url(self, home: Home) -> str:
+        """Where the page is served. Empty if it is not."""
+        if not self._serving:
+            return ""
+        from meshd_nodes.face.web.address import last_published
+
+        published = last_published(home)
+        return published.url if published else ""
 
     @property
     def _is_wanted(self) -> bool:

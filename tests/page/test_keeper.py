@@ -38,6 +38,7 @@ def test_the_page_comes_and_goes_with_the_daemon(new_device):
     desk.request("restart", {"id": "again"})
     assert desk.json("web", "link")["url"] == f"http://{where}/"
     assert fetch(f"http://{where}/").status == 200
+    eventually(lambda: f"Page: http://{where}/\n" in desk.cli("status").stdout)
     assert len(servers(desk)) == 1 and not first.is_running()
 
     desk.cli("web", "off", check=True)

@@ -93,6 +93,7 @@ def _show_status(home: Home) -> None:
         f"(port {facts['port']}, pid {facts['pid']}).",
         f"Peers online: {facts['online']} of {facts['peers']}. Active runs: {facts['runs']}.",
         *_waiting(home, facts),
+        *([f"Page: {facts['page']}"] if facts.get("page") else []),
         *facts["problems"],
         *map(output.revocation, facts["revocations"]),
     ]

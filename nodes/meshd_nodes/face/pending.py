@@ -17,7 +17,7 @@ from attrs import field, frozen
 from meshd_protocol import methods
 from meshd_protocol.conversation.requests import AnswerQuestion, Question
 from meshd_protocol.crypto.digests import terms
-from meshd_protocol.messages.approvals import Answer, Answered, Attend, HandInbox, Pending
+from meshd_protocol.messages.approvals import Answer, Answered, Attend, HandInbox, Pending, Source
 from meshd_protocol.methods import Method
 
 if TYPE_CHECKING:
@@ -45,13 +45,15 @@ class PendingCall:
     question: Question | None = None  # Set if a conversation told of it, and not an inbox.
     mind: str = "local"  # The Mind of that conversation.
     barred: bool = False  # The Hand would not take this device's yes to that question.
+    source: Source | None = None  # If a conversation has made it.
 
     @classmethod
     def of_question(cls, question: Question, mind: str, listed: Iterable[Self] = ()) -> Self:
         """Only the calls `listed` in the inboxes tell whether this device may approve it."""
         barred = any(call.id == question.id and not call.answerable for call in listed)
         barred = barred and not question.unsent
-        return cls(question.device, question.pending, question, mind or "local", barred)
+        mind = mind or "local"
+        return cls(question.device, question.pending, question, mind, barred, question.source(mind))
 
     @property
     def id(self) -> str:
@@ -118,7 +120,11 @@ class PendingId:
 
 
 def pending_in_inboxes(inboxes: Iterable[HandInbox]) -> list[PendingCall]:
-    return [PendingCall(inbox.peer, pending) for inbox in inboxes for pending in inbox.pending]
+    return [
+        PendingCall(inbox.peer, pending, source=inbox.sources.get(terms(inbox.peer, pending)))
+        for inbox in inboxes
+        for pending in inbox.pending
+    ]
 
 
 @overload

@@ -5,6 +5,7 @@ the Mind knows of a call that it has not yet sent, or whose Hand has no link to 
 signature is the same either way, and goes back the way that the call came.
 """
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Final
@@ -32,6 +33,8 @@ from meshd_protocol.messages.approvals import (
     ListApprovals,
     ListPending,
     Pending,
+    Settled,
+    Source,
 )
 from meshd_protocol.messages.links import ById, Empty, Problem, require_id
 from meshd_protocol.messages.runs import Call
@@ -91,7 +94,10 @@ class Approver:
         relayed = []  # Calls that no Hand has seen yet, or whose Hand has no link to this device.
         closed = {hand.id for hand, it in inboxes if isinstance(it, Inbox) and not it.approver}
         notes = {}  # Another device's Mind may not add to the words of a Hand.
+        made: dict[str, Source] = {}  # By the digest of each call, as its Mind would have sent it.
         for mind, question in await self._ask_minds():
+            source = question.source(self._place_of(mind))
+            made[digest(mind.id, question.pending.call).hex()] = source
             if question.note and mind is self._peers.own:
                 notes[terms(question.hand, question.pending)] = question.note
             if question.id not in shown and request.id in ("", question.id):
@@ -110,8 +116,32 @@ class Approver:
                 hands.append(HandInbox(hand.name, [], [], Problem.of(inbox)))
             else:
                 noted = [_noted(each, notes.get(terms(hand.id, each))) for each in inbox.pending]
-                hands.append(HandInbox(hand.name, noted, inbox.standing, None, inbox.left_out))
-        return Inboxes(hands)
+                listed = HandInbox(hand.name, noted, inbox.standing, None, inbox.left_out)
+                hands.append(evolve(listed, settled=[*map(self._with_source, inbox.settled)]))
+        return Inboxes([self._with_sources(hand, made) for hand in hands])
+
+    def _with_sources(self, hand: HandInbox, made: dict[str, Source]) -> HandInbox:
+        found = {
+            terms(hand.peer, each): made.get(digest(each.caller, each.call).hex())
+            for each in (hand.pending if made else ())
+        }
+        minds = (self._peers.own, *self._peers)
+        for timed in hand.standing:
+            mind = next((each for each in minds if each.name == timed.caller_name), None)
+            found[timed.id] = self._conversation(mind, timed.scope)
+        return evolve(hand, sources={key: source for key, source in found.items() if source})
+
+    def _conversation(self, mind: Peer | None, scope: str) -> Source | None:
+        """None if the scope is no conversation's, such as an MCP client's."""
+        is_one = re.fullmatch("[0-9a-f]{12}", scope)
+        return Source(self._place_of(mind), scope) if mind and is_one else None
+
+    def _place_of(self, mind: Peer) -> str:
+        return "local" if mind is self._peers.own else mind.name
+
+    def _with_source(self, call: Settled) -> Settled:
+        mind = self._peers.own if call.caller == self._device.id else self._peers.get(call.caller)
+        return evolve(call, source=self._conversation(mind, call.scope))
 
     async def answer(self, answer: Answer, _: ServerChannel) -> Answered:
         """Answer the pending call that has this id. With none, a denial revokes an approval."""

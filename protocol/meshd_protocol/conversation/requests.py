@@ -5,7 +5,7 @@ from typing import Any, Final, Literal, get_args
 
 from attrs import Factory, frozen
 
-from meshd_protocol.messages.approvals import Pending
+from meshd_protocol.messages.approvals import Pending, Source
 from meshd_protocol.messages.links import require_id
 from meshd_protocol.wire.convert import require
 
@@ -95,10 +95,16 @@ class Question:
     pending: Pending
     unsent: bool = False  # The mode is `strict`, and the Hand has not seen the call.
     note: str = ""  # Why the mode did not answer it.
+    purpose: str = ""  # What it is for, or which agent makes it. No model has written this.
+    own_step: bool = False  # A workflow has chosen the call, and no model.
+    title: str = ""  # Of the conversation. Only in `Questions`.
 
     @property
     def id(self) -> str:
         return self.pending.call.id
+
+    def source(self, mind: str) -> Source:
+        return Source(mind, self.conversation, self.title, self.purpose, self.own_step)
 
 
 @frozen

@@ -76,6 +76,7 @@ class DaemonStatus:
     revocations: list[Revocation]  # Those that are outstanding.
     release: str = ""  # Empty from 0.1.0.
     outdated: bool = False  # Other code is installed than the daemon runs.
+    page: str = ""  # The address at which it serves the web page.
 
 
 @frozen

@@ -67,6 +67,28 @@ class Standing:
 
 
 @frozen
+class Source:
+    """The conversation that has made a call, in the words of its Mind."""
+
+    mind: str  # As this device calls it, or "local".
+    conversation: str
+    title: str = ""
+    purpose: str = ""
+    own_step: bool = False
+
+
+@frozen
+class Settled:
+    """What has become of a call that no longer waits."""
+
+    caller: str
+    scope: str
+    state: str
+    decided_by: str = ""
+    source: Source | None = None  # Only the owner's daemon sets it.
+
+
+@frozen
 class Inbox:
     """The calls that wait on one Hand, and the approvals for a time that are in force there."""
 
@@ -74,6 +96,7 @@ class Inbox:
     standing: list[Standing] = Factory(list)
     left_out: int = 0  # Calls that wait too, but do not fit in this message.
     approver: bool = True  # Whether the device that asks is one. An older Hand does not say.
+    settled: list[Settled] = Factory(list)  # If an id was asked for, and nothing waits under it.
 
 
 @frozen
@@ -104,6 +127,8 @@ class HandInbox:
     standing: list[Standing]
     error: Problem | None
     left_out: int = 0
+    sources: dict[str, Source] = Factory(dict)  # By a call's `terms`, or a `Standing`'s id.
+    settled: list[Settled] = Factory(list)
 
 
 @frozen

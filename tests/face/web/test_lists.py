@@ -127,6 +127,7 @@ def test_a_waiting_turn_has_one_word_and_a_timed_approval_shows_its_device(
     watch.ended()
     tap(page, "link", "Approvals")
     covered = page.locator(".item").get_by_text("on laptop")
+    expect(covered.get_by_role("link")).to_have_attribute("href", re.compile(watch.id))
     assert covered.evaluate("each => each.scrollWidth <= each.clientWidth")
 
 

@@ -430,6 +430,33 @@ def test_devices_show_latency_and_a_failed_query_keeps_what_it_had(visit, laptop
         assert run.wait().state == "rejected"
 
 
+def test_a_notifications_card_leads_to_its_conversation_also_afterwards(visit, mind, model, laptop):
+    model.script(Say(Call("write_file", device="study", path="linked", content="x")), "Linked.")
+    watch = mind.ask("Link <b>it", mode="strict")
+    watch.question()
+    (question,) = mind.request("questions")["questions"]
+    page = visit(f"#/approvals?id={question['pending']['call']['id']}")
+    expect(page.locator(".source a")).to_have_text("“Link <b>it”")
+    expect(page.locator(".source a")).to_have_attribute("href", re.compile(watch.id))
+    assert f"Conversation: {watch.id}  Link <b>it" in laptop.cli("approvals").stdout
+    expect(page.locator(".approval ul")).not_to_contain_text("`")
+    held = []
+    page.route("**/do/*", lambda route: held.append(route))
+    press(page, "Approve")
+    expect(page.locator("#toast")).to_have_text("“Approve” is on its way…")
+    held[0].abort()
+    expect(page.locator("#toast.problem")).to_contain_text("“Approve” got no answer")
+    page.unroute("**/do/*")
+    press(page, "Approve")
+    expect(page.locator(".settled")).to_contain_text("Approved by laptop")
+    expect(page.locator(".settled")).to_contain_text("succeeded")
+    page.get_by_role("link", name="Open the conversation").click()
+    expect(page.locator("#transcript")).to_contain_text("Linked.")
+    mind.request("delete", conversation=watch.id)
+    expect(page.locator("#gone a")).to_have_text("New conversation")
+    expect(page.locator("#composer")).to_be_hidden()
+
+
 def test_a_question_for_a_hand_that_is_offline_has_one_card(visit, mind, model, study):
     model.script(Say(Call("write_file", device="study", path="relayed", content="x")), "Fine.")
     watch, page = mind.ask(mode="strict"), visit("#/approvals")

@@ -167,7 +167,7 @@ def test_a_card_names_the_agent_whose_call_it_is(mind, script):
     script.script(write("site/a"), "Not written.")
     mind.mesh.request("team.save", {"name": "solo", "agents": {"one": {"instructions": ""}}})
     watch = begin(mind, "team.run", "Write a.", team="solo", mode="strict")
-    assert watch.answer(allow=False).note == "It comes from the agent one."
+    assert watch.answer(allow=False).purpose == "It comes from the agent one."
     assert watch.ended()
 
 

@@ -21,14 +21,19 @@ def headline(call: PendingCall) -> str:
     """Who wants to call which tool where."""
     pending = call.pending
     who = pending.caller_name
-    if pending.call.origin == "model":
+    if call.source and call.source.own_step:
+        who = f"meshd on {who}"
+    elif pending.call.origin == "model":
         who = f"A model on {who}"
     return one_line(f"{who} wants to call {pending.call.tool} on {call.peer}")
 
 
 def facts(call: PendingCall) -> list[str]:
-    """Where the call works, what it risks, and last why it needs approval. One line each."""
+    """What the call is for, where it works, what it risks, and last why it is asked. In lines."""
     pending, tool, found = call.pending, call.pending.call.tool, []
+    if (source := call.source) and source.purpose:
+        says = "" if source.mind == "local" else f"{source.mind} says: "
+        found.append(says + source.purpose)
     if pending.folder:
         is_folder = pending.sandboxed is not None or tool == "git_commit"
         found.append(f"{'Folder' if is_folder else 'Path'}: {pending.folder}")
@@ -110,10 +115,17 @@ def describe(call: PendingCall) -> str:
 
     Each line of the content is marked, so that none can pose as ours.
     """
-    told = "\n  ".join([f"{call.id}  {headline(call)}", *facts(call)])
+    told = "\n  ".join([f"{call.id}  {headline(call)}", *_conversation(call), *facts(call)])
     marked = (f"  | {line}" for line in content(call))
     notes = (f"  {line}" for line in (exact_arguments(call), one_line(call.note)) if line)
     return "\n".join([f"{told} Expires in {span(call.pending.expires_in)}.", *marked, *notes])
+
+
+def _conversation(call: PendingCall) -> list[str]:
+    """A line that names it, unless the call is shown within it."""
+    if not call.source or call.question:
+        return []
+    return [one_line(f"Conversation: {call.source.conversation}  {call.source.title}".rstrip())]
 
 
 def change_first(call: PendingCall) -> str:

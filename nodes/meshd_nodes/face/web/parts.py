@@ -74,8 +74,8 @@ def moment(seconds: float, *, exact: bool = False) -> Html:
 
 
 def with_commands(text: str) -> Content:
-    """One of meshd's own messages, with the commands that it quotes set as code."""
-    pieces = re.split(r"`(meshd [^`\n]*)`", text)
+    """One of meshd's own messages, with the commands and names that it quotes set as code."""
+    pieces = re.split(r"`([^`\n]+)`", text)
     return [h("code", piece) if number % 2 else piece for number, piece in enumerate(pieces)]
 
 

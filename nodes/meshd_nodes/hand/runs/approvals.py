@@ -141,7 +141,7 @@ class Approvals:
         """The error that says why `run` no longer waits for a decision."""
         if run.state is State.EXPIRED:
             return MeshError(Code.EXPIRED, f"The call '{run.call.id}' has expired. Nothing ran.")
-        who = (run.approval.decided_by or "").partition(" ")[0]  # How is for the audit trail.
+        who = run.approval.decider
         what = f"was already decided by {who}" if who else "does not wait"
         return MeshError(Code.DECIDED, f"The call '{run.call.id}' {what}. Its state: {run.state}.")
 

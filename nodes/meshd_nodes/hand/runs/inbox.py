@@ -20,7 +20,7 @@ from meshd_nodes.mesh.device import Device
 from meshd_nodes.mesh.peers import Peers
 from meshd_nodes.mesh.rpc.connection import ServerChannel
 from meshd_protocol.errors import Code, MeshError, changed_since_shown
-from meshd_protocol.messages.approvals import Approval, Decide, Inbox, ListPending, Pending
+from meshd_protocol.messages.approvals import Approval, Decide, Inbox, ListPending, Pending, Settled
 from meshd_protocol.messages.links import ById, Empty, require_id
 from meshd_protocol.messages.runs import Call
 from meshd_protocol.states import State
@@ -62,7 +62,16 @@ class ApprovalApi:
                 pending.append(shown)
                 bytes_left -= size
         approver = self._approvals.is_approver(viewer, policy)
-        return Inbox(pending, self._approvals.standing(viewer, policy), left_out, approver)
+        settled = self._settled(request.id, viewer, approver) if request.id and not listed else []
+        return Inbox(pending, self._approvals.standing(viewer, policy), left_out, approver, settled)
+
+    def _settled(self, id: str, viewer: str, sees_all: bool) -> list[Settled]:
+        return [
+            Settled(run.caller, self._journal.scope(stored), run.state, run.approval.decider)
+            for stored in self._journal.with_id(id)
+            for run in [self._runner.live.get((stored.caller, id), stored)]
+            if (sees_all or run.caller == viewer) and not _waits(run)
+        ]
 
     async def _waiting(self, id: str, viewer: str, policy: Policy) -> list[Pending]:
         await self._runner.decided()

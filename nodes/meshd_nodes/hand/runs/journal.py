@@ -85,6 +85,11 @@ class Journal:
     def with_id(self, id: str) -> list[Run]:
         return self._runs("id = ?", id)
 
+    def scope(self, run: Run) -> str:
+        """That of a stored run, whose `call` has only what a replay needs."""
+        rows = self.database.read("SELECT scope FROM runs WHERE rowid = ?", run.entry.row)
+        return str(rows[0][0])
+
     def unfinished(self) -> list[Run]:
         return self._runs("ended IS NULL")
 

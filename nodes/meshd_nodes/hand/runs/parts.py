@@ -41,6 +41,11 @@ class ApprovalState:
     file_state: str = ""  # The `Preview.file_state` that a person was shown, if any.
     _warned: dict[str, str] = Factory(dict)
 
+    @property
+    def decider(self) -> str:
+        """Who has decided, if anyone. How is only for the audit trail."""
+        return (self.decided_by or "").partition(" ")[0]
+
     def accept(self, answer: Approval, basis: str | None) -> None:
         """Take an approver's yes or no, which has been verified."""
         self.answer, self.answered_basis = answer, basis

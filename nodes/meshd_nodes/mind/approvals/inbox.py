@@ -19,6 +19,7 @@ DeliverAnswer = Callable[[Approval, str | None], Awaitable[None]]
 
 @define
 class _Waiting:
+    conversation: Conversation
     question: Question
     deliver: DeliverAnswer
     deadline: float
@@ -26,6 +27,11 @@ class _Waiting:
     approval: Approval | None = None  # Also while it is on its way to the Hand.
     who: str = ""
     outdated: bool = False
+
+    def as_of_now(self) -> Question:
+        left = max(0.0, self.deadline - trio.current_time())
+        pending = evolve(self.question.pending, expires_in=left)
+        return evolve(self.question, pending=pending, title=self.conversation.head.title)
 
 
 class ApprovalInbox:
@@ -35,12 +41,7 @@ class ApprovalInbox:
         self._waiting: dict[str, _Waiting] = {}
 
     def waiting(self) -> list[Question]:
-        now = trio.current_time()
-        return [
-            evolve(each.question, pending=evolve(pending, expires_in=max(0.0, each.deadline - now)))
-            for each in self._waiting.values()
-            for pending in [each.question.pending]
-        ]
+        return [each.as_of_now() for each in self._waiting.values()]
 
     async def ask(
         self, conversation: Conversation, question: Question, deliver: DeliverAnswer
@@ -51,7 +52,8 @@ class ApprovalInbox:
         """
         conversation.append(Asked(message=question.id, question=question))
         deadline = trio.current_time() + question.pending.expires_in
-        waiting = self._waiting[question.id] = _Waiting(question, deliver, deadline, trio.Event())
+        waiting = _Waiting(conversation, question, deliver, deadline, trio.Event())
+        self._waiting[question.id] = waiting
         try:
             await waiting.answered.wait()
             return waiting.approval

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Final
+from typing import Final, NamedTuple
 
 import trio
 from attrs import evolve
@@ -26,6 +26,13 @@ from meshd_protocol.wire.convert import unstructure
 _RETRY_PAUSE: Final = 0.5
 
 
+class Purpose(NamedTuple):
+    """What a card says of a call's origin. See `Question`."""
+
+    text: str = ""
+    own_step: bool = False
+
+
 class Permission:
     """Sees one call through the Mind's deny rules and through its Hand's request for approval.
 
@@ -42,7 +49,7 @@ class Permission:
         turn: TurnContext,
         device: str,
         call: Call,
-        purpose: str,
+        purpose: Purpose,
     ) -> None:
         self.refused_by = ""  # An operator whose word the Hand does not take, but the Mind does.
         self._turn = turn
@@ -53,7 +60,7 @@ class Permission:
         self._device = device
         self._hand = turn.pin(node.peers.named(device))
         self._call = call
-        self._purpose = purpose  # For the card. No model has written it.
+        self._purpose = purpose
         self._in_advance: tuple[Approval, str] | None = None  # With the basis of its card.
         self._first_basis: str | None = None
         self._warned: dict[str, str] = {}  # The basis that each approver was last told of.
@@ -185,7 +192,7 @@ class Permission:
         """None if the card went out of date."""
         conversation = self._turn.root.conversation
         where = (conversation.id, self._device, self._hand.id, link.epoch.hex())
-        question = Question(*where, pending, unsent, f"{self._purpose} {note}".strip())
+        question = Question(*where, pending, unsent, note, *self._purpose)
         call, what = self._call, f"{self._device}: {self._call.tool} {summary(self._call)}"
         self._node.device.attention.add(
             self._hand.id,
@@ -211,4 +218,4 @@ class Permission:
         await link.connection.request(methods.APPROVAL_DECIDE, decision)
 
 
-NewPermission = Callable[[TurnContext, str, Call, str], Permission]
+NewPermission = Callable[[TurnContext, str, Call, Purpose], Permission]

@@ -13,7 +13,7 @@ from meshd_nodes.client.blocks import with_pictures
 from meshd_nodes.client.model_calls import ModelCall
 from meshd_nodes.client.outcome import Progress
 from meshd_nodes.client.reports import Outcome
-from meshd_nodes.mind.approvals.permission import NewPermission, Permission
+from meshd_nodes.mind.approvals.permission import NewPermission, Permission, Purpose
 from meshd_nodes.mind.context.turn import TurnContext
 from meshd_nodes.mind.hands.runs import Runs
 from meshd_nodes.mind.log.conversation import Conversation
@@ -160,9 +160,9 @@ class TurnCalls:
     def permission(self, device: str, call: Call, about: str = "") -> Permission:
         """`about` says what a workflow's own call is for."""
         spec = self._store.spec(self.turn.conversation.id)
-        purpose = f"It comes from {spec.part}." if spec and spec.part else ""
+        purpose = Purpose(f"It comes from {spec.part}." if spec and spec.part else "")
         if about and call.tool == "run":
-            purpose = f"No model chose this command. It is to {about}."
+            purpose = Purpose(f"No model chose this command. It is to {about}.", own_step=True)
         return self._new_permission(self.turn, device, call, purpose)
 
     async def make_all(self, intents: list[Intent], limit: int) -> list[Outcome]:

@@ -21,11 +21,22 @@ from meshd_nodes.face.text import approvals
 from meshd_nodes.face.web.acting import via
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.page import ActionResult, Page
-from meshd_nodes.face.web.parts import as_json, button, empty, live, problem, route, sheet
+from meshd_nodes.face.web.parts import (
+    as_json,
+    badge,
+    button,
+    empty,
+    live,
+    problem,
+    route,
+    sheet,
+    with_commands,
+)
 from meshd_nodes.face.web.screen import Screen, WebSite
 from meshd_protocol import methods
 from meshd_protocol.crypto.digests import without_basis
-from meshd_protocol.messages.approvals import HandInbox, ListApprovals, Standing
+from meshd_protocol.messages.approvals import HandInbox, ListApprovals, Settled, Source, Standing
+from meshd_protocol.states import State
 from meshd_protocol.wire.convert import require
 
 _AN_HOUR: Final = "An hour also covers its sandboxed commands and writes in shared folders there."
@@ -70,14 +81,35 @@ def card(screen: Screen, call: PendingCall, answering: Answering | None, note: s
     return h(
         "section.card.approval.unconfined" if unconfined else "section.card.approval",
         h("h2", approvals.headline(call)),
+        h("p.source", "For ", _link("a", call.source)) if call.source and not call.question else None,
         h("pre.preview", h("code", lines)),
-        h("ul", (h("li", fact) for fact in approvals.facts(call)), note and h("li", note)),
+        h("ul", (h("li", with_commands(fact)) for fact in [*approvals.facts(call), note] if fact)),
         pending.preview and h("details", exact, open=not call.preview_is_trusted),
         hour_note,
         problem(screen.changes.notice(call)),
         h("div.buttons", buttons),
         id=f"approval-{call.terms}",
         tabindex=-1,
+    )
+
+
+def _link(selector: str, source: Source, label: str = "") -> Content:
+    where = route("chat", mind=source.mind, id=source.conversation)
+    return h(selector, label or f"“{source.title or 'Untitled'}”", href=where)
+
+
+def _settled(device: str, call: Settled) -> Content:
+    """How a call was answered, and the way on."""
+    is_denied = call.state == State.REJECTED
+    if call.decided_by:
+        headline = f"{'Denied' if is_denied else 'Approved'} by {call.decided_by}"
+    else:
+        headline = "It expired" if call.state == State.EXPIRED else "Nobody answered it"
+    return h(
+        "section.card.settled",
+        h("h2", headline),
+        h("p", f"On {device}: ", badge(call.state)),
+        call.source is not None and h("div.buttons", _link("a.button", call.source, "Open the conversation")),
     )
 
 
@@ -116,13 +148,14 @@ async def _draw(screen: Screen, only: str) -> Content:
         for call in pending_in_inboxes([known]):
             if (same := without_basis(call.terms)) not in cards:
                 cards[same] = _waiting(screen, hand, call)
-        timed += [_timed_row(screen, hand.peer, each) for each in known.standing]
+        timed += [_timed_row(screen, known, each) for each in known.standing]
         more += hand.left_out
+    settled = [_settled(hand.peer, call) for hand in inboxes for call in hand.settled]
     nothing = "That call no longer waits" if only else "Nothing waits for approval"
     nothing = "Nothing on the Hands that answered" if failures else nothing
     return (
         bool(failures) and h("div.problem", failures, id="unasked"),
-        [*cards.values()] or empty(nothing),
+        [*cards.values()] or settled or empty(nothing),
         more > 0 and h("p.note", f"{more} more wait. Answer these to see them."),
         bool(timed) and (h("h2", "Approved for a time"), h("div.list", timed)),
     )
@@ -137,12 +170,15 @@ def _waiting(screen: Screen, hand: HandInbox, call: PendingCall) -> Content:
     return card(screen, call, ("approvals.answer", {"id": call.id, "terms": call.terms}), note)
 
 
-def _timed_row(screen: Screen, device: str, approval: Standing) -> Content:
+def _timed_row(screen: Screen, hand: HandInbox, approval: Standing) -> Content:
     """The row of one approval for a time."""
-    scope = f" ({approval.scope})" if approval.scope else ""
+    device = hand.peer
+    scope: Content = approval.scope and f" ({approval.scope})"
+    if source := hand.sources.get(approval.id):
+        scope = " (", _link("a", source, "one conversation"), ")"
     return h(
         "div.item",
-        h("span.what", f"{approval.caller_name}{scope} on {device}"),
+        h("span.what", approval.caller_name, scope, f" on {device}"),
         screen.operator and button("Revoke", "approvals.revoke", id=approval.id, peer=device),
         h("span.about", f"for {approvals.span(approval.expires_in)} more"),
         id=f"cover-{device}-{approval.id}",

@@ -24,6 +24,7 @@ from meshd_nodes.face.web.parts import (
     badge,
     button,
     doing,
+    empty,
     long_text,
     options,
     problem,
@@ -78,8 +79,11 @@ class ConversationFollower:
         except MeshError as error:
             if error.code == Code.NOT_FOUND:  # It was deleted.
                 self._view = View()
-                for slot in ("transcript", "draft", "head", "questions", "tasks", "queue"):
+                for slot in ("draft", "head", "questions", "tasks", "queue"):
                     self._screen.fill(slot, None)
+                new = h("a.button", "New conversation", href=route("chat", mind=self._mind))
+                gone = empty("This conversation is deleted, or never was here", new)
+                return self._screen.fill("transcript", h("div", gone, id="gone"))
             raise
 
     async def tick(self) -> None:
