@@ -1,6 +1,6 @@
 """Sending one message, which stdin has as JSON with its address. stdout says why that failed.
 
-Apprise's own words can quote the address, so of those only an HTTP status is passed on.
+Apprise's own words can quote the address, so of those only the kind of failure is passed on.
 """
 
 import json
@@ -23,8 +23,11 @@ def send(address: str, title: str, body: str, link: str) -> str:
     result = services.notify(body, title, body_format=apprise.NotifyFormat.TEXT)
     if result:
         return ""
-    if status := re.search(r"error=(\d{3})\b", " ".join(map(str, result.logs()))):
+    said = " ".join(map(str, result.logs()))
+    if status := re.search(r"error=(\d{3})\b", said):
         return f"The service answered with the status {status[1]}."
+    if "connection error" in said.lower():
+        return "No connection to the service could be made. Check that it runs, and its address."
     return "The service could not be reached, or refused the message."
 
 

@@ -181,7 +181,7 @@ def test_git_stays_in_the_sandbox_and_asks_as_a_model_does(mind, desk, repositor
     for word in ("clone", "diff-index", "rm -rf"):
         question = watch.answer()
         pending = question.pending
-        assert question.note.startswith("No model chose") and "candidate 1" in question.note
+        assert question.own_step and "candidate 1" in question.purpose
         assert word in pending.call.args["command"] and pending.call.args["sandbox"]
         assert (pending.call.origin, pending.sandboxed, pending.online) == ("model", True, False)
     assert watch.ended()["state"] == "done"

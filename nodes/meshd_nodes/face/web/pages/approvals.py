@@ -77,13 +77,16 @@ def card(screen: Screen, call: PendingCall, answering: Answering | None, note: s
                 buttons.append(button(label, action, kind, **about, **decision._asdict()))
         if ALLOW_FOR_AN_HOUR in call.decisions:
             hour_note = h("p.note", _AN_HOUR)
+    *facts, reason = approvals.facts(call)  # A path or a command must keep its backticks.
     unconfined = pending.sandboxed is False or pending.online or pending.git
     return h(
         "section.card.approval.unconfined" if unconfined else "section.card.approval",
         h("h2", approvals.headline(call)),
-        h("p.source", "For ", _link("a", call.source)) if call.source and not call.question else None,
+        h("p.source", "For ", _link("a", call.source))
+        if call.source and not call.question
+        else None,
         h("pre.preview", h("code", lines)),
-        h("ul", (h("li", with_commands(fact)) for fact in [*approvals.facts(call), note] if fact)),
+        h("ul", (h("li", each) for each in (*facts, with_commands(reason), note) if each)),
         pending.preview and h("details", exact, open=not call.preview_is_trusted),
         hour_note,
         problem(screen.changes.notice(call)),
@@ -109,7 +112,8 @@ def _settled(device: str, call: Settled) -> Content:
         "section.card.settled",
         h("h2", headline),
         h("p", f"On {device}: ", badge(call.state)),
-        call.source is not None and h("div.buttons", _link("a.button", call.source, "Open the conversation")),
+        call.source is not None
+        and h("div.buttons", _link("a.button", call.source, "Open the conversation")),
     )
 
 
