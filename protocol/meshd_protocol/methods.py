@@ -123,7 +123,7 @@ from meshd_protocol.workflows.artifacts import (
 )
 from meshd_protocol.workflows.candidates import ByCandidate, Diff, Order, Trial, Trials, Try
 from meshd_protocol.workflows.missions import Amend, Mission, Missions, RemoveCheck, StartMission
-from meshd_protocol.workflows.notes import CatchUp, Dictate, Recent, RecentStart
+from meshd_protocol.workflows.notes import CatchUp, Correct, Dictate, Dictation, Recent, RecentStart
 from meshd_protocol.workflows.projects import (
     AskProject,
     Browse,
@@ -355,6 +355,8 @@ NOTES_START = Method("notes.start", Create, Summary, OPERATOR, forwarded=True)
 NOTES_DICTATE = Method("notes.dictate", Dictate, Saved, OPERATOR, forwarded=True)
 NOTES_RESUME = Method("notes.resume", CatchUp, Saved, OPERATOR, forwarded=True)
 NOTES_DISCARD = Method("notes.discard", Drop, Summary, OPERATOR, forwarded=True)
+NOTES_CORRECT = Method("notes.correct", Correct, Saved, OPERATOR, forwarded=True)
+NOTES_DICTATION = Method("notes.dictation", Empty, Dictation, OBSERVER, forwarded=True)
 NOTES_FIND = Method("notes.find", ByConversation, Summary, OBSERVER, forwarded=True)
 NOTES_RECENT = Method("notes.recent", Recent, RecentStart, OBSERVER, forwarded=True)
 NOTES_LIST = Method("notes.list", Latest, Conversations, OBSERVER, forwarded=True)

@@ -30,7 +30,7 @@ from meshd_protocol.conversation.requests import (
     Subscribe,
 )
 from meshd_protocol.wire.convert import unstructure
-from meshd_protocol.workflows.notes import CatchUp, Dictate, Notebook
+from meshd_protocol.workflows.notes import CatchUp, Correct, Dictate, Notebook
 from meshd_protocol.workflows.specs import Latest
 
 
@@ -149,6 +149,24 @@ def discard(conversation: str, note: str, mind: str) -> None:
     """Give up a recording that cannot be transcribed. `show` names it."""
     left = workflows.send(methods.NOTES_DISCARD, Drop(conversation, note), mind)
     output.show(unstructure(left), "The recording is deleted.")
+
+
+@notes.command()
+@workflows.id_argument
+@click.argument("note")
+@click.argument("text", type=as_typed, nargs=-1, required=True)
+@mind_option
+@output.json_option
+def edit(conversation: str, note: str, text: tuple[str, ...], mind: str) -> None:
+    """Give a note other words, or with '' remove it. NOTE is `last`, or an id of `show --json`."""
+    with connect() as mesh:
+        conversation, words = _find(mesh, conversation, mind), " ".join(text).strip()
+        if note == "last":
+            written = reversed(_read(mesh, conversation, mind).notes.values())
+            note = next((each.id for each in written if text_of.words(each)), note)
+        request = Correct(new_id(), conversation, note, words)
+        mesh.send_until_answered(methods.NOTES_CORRECT, request, mind)
+    output.show({"conversation": conversation, "id": note}, "Saved." if words else "Removed.")
 
 
 @notes.command("list")

@@ -23,7 +23,7 @@ from meshd_protocol.messages.runs import Call
 from meshd_protocol.states import shown_state
 from meshd_protocol.text import NEXT_TRY, one_line, size_text
 from meshd_protocol.workflows.candidates import Ordered
-from meshd_protocol.workflows.notes import Summarised, Transcribed
+from meshd_protocol.workflows.notes import Corrected, Summarised, Transcribed
 from meshd_protocol.workflows.teams import Reported, effects_text
 
 _PAGE: Final = 128  # Items are kept in pages, so that an event copies one page and not all.
@@ -224,7 +224,7 @@ def apply(view: View, event: Event) -> View:
             return evolve(view, draft=draft, changed=(draft,))
     if event.seq <= view.head.seq:
         return evolve(view, changed=())
-    if isinstance(event, Summarised):
+    if isinstance(event, Summarised | Corrected):
         view = _without_last_answer(view)  # Each summary of live notes stands for the one before.
     updated = _updated(view, event)
     after = _with(view, [] if updated else _added(view.head, event), updated)
@@ -307,6 +307,8 @@ def _updated(view: View, event: Event) -> list[Item]:
         return [evolve(pause, text=_asking_again(event))] if pause else []
     if isinstance(event, Transcribed) and (dictated := view.find(Said, event.message)):
         return [evolve(dictated, text=event.text or "[silence]")]
+    if isinstance(event, Corrected) and (note := view.find(Said, event.message)):
+        return [evolve(note, text=event.text or "[removed]")]
     if isinstance(event, Reported) and (agent := view.find(ToolUse, event.message)):
         return [evolve(agent, effects=effects_text(event.effects))]
     if not isinstance(event, events.Progress | events.Decided):

@@ -106,6 +106,7 @@ class Mind:
             intake,
             subtasks,
             transcribe,
+            partial(transcription.load, device.home),
             nursery,
         )
         for workflow in workflows.values():

@@ -12,6 +12,7 @@ from meshd_protocol.messages.links import Problem, require_id
 from meshd_protocol.wire.convert import require
 
 _LARGEST_RECORDING: Final = 15 * 1024 * 1024  # So that it fits a message.
+_LONGEST_CORRECTION: Final = 256 * 1024
 _FORMATS: Final = {  # How a file starts, by the extension that servers know its format by.
     "wav": rb"RIFF....WAVE",
     "webm": rb"\x1a\x45\xdf\xa3",
@@ -55,6 +56,27 @@ class CatchUp:
 
 
 @frozen
+class Correct:
+    """Gives a `note` other words, or with none removes it. The same `id` does so once."""
+
+    id: str
+    conversation: str
+    note: str
+    text: str = ""
+
+    def __attrs_post_init__(self) -> None:
+        require_id(self.id)
+        require(len(self.text) <= _LONGEST_CORRECTION, "text", "is over 262,144 characters")
+
+
+@frozen
+class Dictation:
+    """Whether the Mind has a transcription server."""
+
+    problem: Problem | None = None  # Why not.
+
+
+@frozen
 class Recent:
     """Asks where the last `count` notes begin."""
 
@@ -94,6 +116,14 @@ class Untranscribed(Event):
 
     type = "untranscribed"
     error: Problem
+
+
+@frozen(kw_only=True)
+class Corrected(Event):
+    """The note `message` now has these words, or none. Every summary before this is void."""
+
+    type = "corrected"
+    text: str
 
 
 @frozen(kw_only=True)
@@ -157,6 +187,13 @@ class Notebook:
         match event:
             case _ if event.seq <= self.after:
                 return None
+            case Corrected():
+                self.summary, self._through = "", 0
+                if id not in self.notes:
+                    return None
+                self.notes[id] = evolve(self.notes[id], text=event.text)
+                self._last_words = self._last_words or event.seq
+                return self.notes[id]
             case Transcribed() if self.after and id not in self.notes:
                 self._last_words = event.seq if event.text else self._last_words
                 return None

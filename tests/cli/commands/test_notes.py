@@ -48,9 +48,12 @@ def test_notes_are_typed_dictated_exported_and_made_a_mission(new_device):
         assert (form["path"], form["filename"]) == ("/v1/audio/transcriptions", "note.wav")
         assert (form["model"], form["language"]) == (b"whisper-1", b"en")
 
+        notes("add", "last", "Wrong", check=True)
+        notes("edit", "last", "last", "", check=True)
+        notes("edit", "last", "last", "Paint", "it", "red.", check=True)
         id = notes("mission", "last", "--on", "face:", "--check", "true", check=True).stdout.strip()
         (goal,) = desk.request("mission.show", {"conversation": id})["requirements"]
-        assert goal.endswith("- Tiles\n- Taps\n- Paint it blue.")
+        assert goal.endswith("- Tiles\n- Taps\n- Paint it red.")
 
 
 def frames(data):

@@ -12,6 +12,7 @@ from tests.face.chat.rig import chatting, on_asyncio
 from tests.face.only import face_of, long_conversation
 from tests.mind.rig import Mind
 from tests.pictures import opened, photo, plain
+from tests.proxy import Cut
 from tests.scripted_model import Call, Say, ScriptedModel, Stall, Status
 
 
@@ -121,6 +122,27 @@ async def test_with_no_right_to_approve_one_can_refuse_and_take_back_files(phone
         await you.press("enter")
         await you.sees("[image: a.png, 40x30", "Seen.")
     assert model.requests[-1].images
+
+
+@on_asyncio
+async def test_a_link_that_is_cut_while_input_is_taken_back_loses_no_text(phone, laptop, model):
+    def cut_once_dropped(message):
+        if not (message.inbound or mind.request("list")["conversations"][0]["queued"]):
+            raise Cut
+        return [message.data]
+
+    model.script(stall := Stall())
+    async with chatting(phone, "laptop") as you:
+        await you.say("Begin.")
+        await you.until(stall.reached.is_set)
+        await you.say("Later.")
+        await you.sees("queued   Later.")
+        with Mind(laptop) as mind:
+            phone.proxy.tamper = cut_once_dropped
+            await you.press("up")
+            await you.until(lambda: you.draft == "Later.")
+            phone.proxy.heal()
+    stall.release()
 
 
 @on_asyncio

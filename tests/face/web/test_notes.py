@@ -26,7 +26,6 @@ def test_dictation_outlasts_a_cut_link_a_reload_and_a_stop(new_device):
         chromium(*MICROPHONE) as browser,
     ):
         model.install(desk.state)
-        whisper.install(desk.state)
         model.otherwise = "Summed <b>up</b>"
         page = web.enter(new_context(browser, viewport={"width": 390, "height": 844}))
         page.set_default_timeout(45_000)
@@ -41,9 +40,15 @@ def test_dictation_outlasts_a_cut_link_a_reload_and_a_stop(new_device):
         whisper.script(hearing := Stall())
         page.route("**/upload/*", lambda route: route.abort())
         microphone.click()
+        expect(page.locator("#no-server p")).to_be_visible()
+        whisper.install(desk.state)
         page.locator(".recording", has_text=re.compile("0:(0[2-9]|[1-9])")).wait_for()
         page.reload()
-        expect(page.locator("#dictation")).to_contain_text("waits in this browser")
+        expect(page.locator("#dictation")).to_contain_text(re.compile("waits? in this browser"))
+        page.get_by_label("Note", exact=True).fill("Taps")
+        page.keyboard.press("Enter")
+        expect(page.locator("#unsent")).to_contain_text("Taps")
+        page.screenshot(path="/tmp/mend-notes/b.png")
         page.unroute("**/upload/*")
         expect(page.locator("#backlog")).to_contain_text("Transcribing")
         expect(page.locator("#dictation")).to_be_empty()
@@ -51,17 +56,19 @@ def test_dictation_outlasts_a_cut_link_a_reload_and_a_stop(new_device):
             assert (wav.getnchannels(), wav.getframerate()) == (1, 16000)
             assert wav.getnframes() > 8000
 
-        microphone.click()
+        expect(notes.last).to_have_text("Taps")
+        microphone.dblclick()
+        expect(page.locator("#ignored")).to_contain_text("pressed twice")
         page.locator(".recording", has_not_text="0:00").wait_for()
         page.get_by_role("button", name="Stop").click()
         expect(microphone).to_have_attribute("aria-pressed", "false")
-        page.wait_for_function("() => !Object.keys(localStorage).join().includes('dictated')")
+        page.wait_for_function("() => !JSON.stringify(localStorage).includes('dictated')")
         page.get_by_role("button", name="Resume").wait_for()
         assert whisper.closed.wait(30)
         assert len(whisper.requests) == 1
         page.get_by_role("button", name="Resume").click()
         expect(page.locator("#backlog")).to_have_text("")
-        assert notes.all_inner_texts() == [
+        assert [text for text in notes.all_inner_texts() if text != "Taps"] == [
             "<i>Tiles</i>",
             *["Heard."] * (len(whisper.requests) - 1),
         ]
@@ -72,3 +79,14 @@ def test_dictation_outlasts_a_cut_link_a_reload_and_a_stop(new_device):
         assert saved.value.path().read_text() == desk.cli("notes", "show", "last").stdout
         page.get_by_role("button", name="Mission").click()
         assert "- <i>Tiles</i>\n- Heard." in page.get_by_label("Goal").input_value()
+        page.get_by_label("Goal").fill("Tile it")
+        page.get_by_role("link", name="Back").click()
+        page.get_by_role("link", name="Edit").first.click()
+        expect(page.get_by_label("Note", exact=True)).to_have_value("<i>Tiles</i>")
+        page.get_by_label("Note", exact=True).fill("Slate")
+        page.get_by_role("button", name="Save").click()
+        expect(notes.first).to_have_text("Slate")
+        page.screenshot(path="/tmp/mend-notes/a.png")
+        page.get_by_role("button", name="Mission").click()
+        expect(page.get_by_label("Goal")).to_have_value("Tile it")
+        expect(page.locator("#form")).to_contain_text("before its source changed")

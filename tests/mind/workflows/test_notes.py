@@ -131,11 +131,52 @@ def test_failures_lose_nothing_and_a_refused_recording_holds_up_no_other(mind, s
     assert (texts(notebook)[3:], notebook.problem, len(whisper.requests)) == ([""], None, 5)
 
 
+def test_corrected_words_leave_the_notes_the_summary_and_the_search(mind, script, whisper):
+    def is_found(words):
+        return bool(mind.request("search", words=words, conversation=watch.id)["matches"])
+
+    script.otherwise = "With the okapi."
+    watch, typed, spoken = begin(mind), new_id(), new_id()
+    watch.say("Typed.", id=typed)
+    settled(watch, call(watch, "dictate", id=spoken, audio=speech("Okapi.")))
+    script.script(stall := Stall())
+    script.otherwise = "Anew."
+    watch.say("Third.")
+    assert stall.reached.wait(30)
+    saved = call(watch, "correct", **(again := {"id": new_id(), "note": spoken, "text": "Tapir."}))
+    stall.release()
+    notebook = settled(watch, saved)
+    assert (texts(notebook), notebook.summary) == (["Typed.", "Tapir.", "Third."], "Anew.")
+    asked = script.requests[-1].said[0]
+    assert "Typed.\n\nTapir.\n\nThird." in asked
+    assert not any(word in asked.lower() for word in ("okapi", "released"))
+    assert (is_found("okapi"), is_found("tapir"), notebook.is_summarised) == (False, True, True)
+    assert [each.text for each in watch.items(Said)][:3] == texts(notebook)
+
+    for id in notebook.notes:
+        saved = call(watch, "correct", note=id)
+    call(watch, "correct", **again)
+    for notebook in (settled(watch, saved), recent(watch, 1)):
+        assert (any(texts(notebook)), notebook.summary, notebook.is_summarised) == (False, "", True)
+    assert not is_found("tapir")
+    with pytest.raises(MeshError, match="no note"):
+        call(begin(mind), "correct", note=typed, text="Astray.")
+
+
+def test_a_word_in_an_attached_text_is_found(mind, script):
+    watch = begin(mind)
+    send = {"id": new_id(), "text": "Shopping", "conversation": watch.id}
+    saved = mind.request("attach", send=send, files=[{"name": "list.txt", "data": b"zebrafilet"}])
+    settled(watch, saved)
+    (match,) = mind.request("search", words="zebrafilet")["matches"]
+    assert (match["conversation"], match["seq"]) == (watch.id, saved["seq"])
+
+
 def test_no_server_gets_more_than_it_may_hear(mind, script, whisper):
     watch = begin(mind)
     with pytest.raises(MeshError, match="Only a WAV"):
         call(watch, "dictate", audio=b"OggS of any length")
-    whisper.script("One.", "", "Three.")
+    whisper.script("One.", " [BLANK_AUDIO]", "Three.")
     call(watch, "dictate", audio=wav(bytes(2 * 100 * 60), rate=100))
     notebook = settled(watch, call(watch, "dictate", audio=b"OggS", short=True))
     assert texts(notebook) == ["One. Three.", "Heard."]

@@ -39,7 +39,7 @@ from meshd_protocol.conversation.requests import (
     StopTurn,
     Summary,
 )
-from meshd_protocol.errors import MeshError
+from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.messages.approvals import Attend
 from meshd_protocol.messages.links import Empty
 from meshd_protocol.methods import Method, Request
@@ -223,19 +223,27 @@ class Chat:
 
         async def drop() -> None:
             files: list[Attached] = []
+            text, may_be_dropped = "" if last.compact else last.text, False
             try:
                 if last.attached or last.images:  # First, so that a failure leaves it in the queue.
                     which = ReadFiles(place.conversation, last.message)
                     read = await self.mesh().send(methods.MIND_FILES, which, place.mind)
                     files += map(self._storage.keep, read.files)
-                request = Drop(place.conversation, last.message)
-                await self.mesh().send(methods.MIND_DROP, request, place.mind)
-            except MeshError:
-                self._storage.discard(files)
-                raise
-            finally:
+                mesh, may_be_dropped = self.mesh(), True
+                await mesh.send(
+                    methods.MIND_DROP, Drop(place.conversation, last.message), place.mind
+                )
+            except MeshError as error:
+                may_be_dropped &= error.code in (Code.LINK_LOST, Code.NO_DAEMON)
+                if not may_be_dropped:
+                    raise
+                self.complain("The link broke. The message is back, and may still be queued too.")
+            finally:  # Also if the chat is closed meanwhile.
                 self._taking_back = False
-            self.draft.give_back(place, "" if last.compact else last.text, files)
+                if may_be_dropped:
+                    self.draft.give_back(place, text, files)
+                else:
+                    self._storage.discard(files)
 
         if self.view.head.queue and not self._taking_back:  # Up may be held down.
             place, last, self._taking_back = self.place, self.view.head.queue[-1], True

@@ -19,7 +19,7 @@ from meshd_nodes.face.chat.form_rows import FieldRow
 from meshd_nodes.face.chat.presses import Modal
 from meshd_nodes.face.chat.storage import OpenConversation
 from meshd_nodes.face.forms.fields import Field, Values
-from meshd_nodes.face.forms.form import RESUMED, Accepted, Draft, Form, Refused, Which
+from meshd_nodes.face.forms.form import RESUMED, Accepted, Draft, Form, Refused, Which, refilled
 from meshd_nodes.face.forms.lookup import Listings
 from meshd_nodes.face.forms.table import FORMS, form_of
 from meshd_nodes.face.text.values import local_zone
@@ -42,7 +42,7 @@ def go_to(app: App[Any], chat: Chat, mind: str, conversation: str) -> None:
 
 
 class FormScreen(Modal[Accepted]):
-    """A form whose draft is on the disk until it is accepted. `given` begins it afresh."""
+    """A form whose draft is on the disk until it is accepted. `given` is filled in."""
 
     DEFAULT_CSS = """
     FormScreen { align: center middle; }
@@ -68,8 +68,12 @@ class FormScreen(Modal[Accepted]):
     def __init__(self, chat: Chat, which: Which, given: Values | None = None) -> None:
         super().__init__()
         self._chat, self._which, self._given = chat, which, given or {}
-        self._draft = self._kept = None if given else chat.storage.form_draft(which)
+        self._draft: Draft | None = None
         self._problems: dict[str, str] = {}
+        earlier = chat.storage.form_draft(which)
+        if earlier and FORMS[which.form].continues(earlier, self._given):
+            self._draft, self._problems = refilled(earlier, self._given)
+        self._kept = self._draft
         self._listings: Listings = {}
         self._rows: dict[str, FieldRow] = {}
         self._list = VerticalScroll(can_focus=False)
@@ -191,7 +195,7 @@ class FormScreen(Modal[Accepted]):
         form = self._form()
         if not self._draft:
             self._draft = await form.begin({"zone": local_zone(), **self._given})
-            self._kept = None if self._given else self._draft
+            self._kept = self._draft
         fields, values = await form.fields(self._draft.values), self._values()
         with self.app.batch_update():
             await self._show(fields, values)

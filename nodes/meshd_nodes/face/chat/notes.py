@@ -11,11 +11,12 @@ from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.run import new_id
 from meshd_nodes.face.chat.chat import Chat
 from meshd_nodes.face.chat.choices import Choices, Row
-from meshd_nodes.face.chat.form import FormScreen
+from meshd_nodes.face.chat.form import FormScreen, SuggestionChoice
 from meshd_nodes.face.chat.panels import failure_row
 from meshd_nodes.face.chat.presses import Modal
 from meshd_nodes.face.chat.sheet import Key, Sheet
 from meshd_nodes.face.chat.storage import OpenConversation
+from meshd_nodes.face.forms.fields import Field, Option
 from meshd_nodes.face.forms.form import Which
 from meshd_nodes.face.notes import read_notes
 from meshd_nodes.face.text import notes as text_of
@@ -109,10 +110,23 @@ class NotesList(Modal[None]):
             self.app.push_screen(FormScreen(self._chat, Which("mission", mind, id), given))
             return ""
 
+        async def edit(mesh: AsyncMesh) -> str:
+            def open_form(note: str | None) -> None:
+                if note:
+                    form = FormScreen(self._chat, Which("note", mind, f"{id}/{note}"))
+                    self.app.push_screen(form, lambda saved: saved and self._go(id))
+
+            notes = reversed((await read_notes(mesh, mind, id)).notes.values())
+            if not (options := [Option(note.id, note.text[:200]) for note in notes if note.text]):
+                return "There is no note to edit."
+            self.app.push_screen(SuggestionChoice(Field("", "Edit", options=options)), open_form)
+            return ""
+
         keys = {
             "o": Key("open", write),
+            "e": Key("edit", edit),
             "r": Key("resume", resume),
-            "s": Key("save in this folder", export),
+            "s": Key("save here", export),
             "m": Key("mission", mission),
         }
         self.app.push_screen(Sheet(self._chat, "Notes", read, keys))

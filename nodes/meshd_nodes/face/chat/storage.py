@@ -191,8 +191,10 @@ def _draft_name(place: OpenConversation) -> str:
 
 
 def _form_name(which: Which) -> str:
-    """If its key is a conversation, it goes with that conversation's draft."""
-    return f"{_draft_name(OpenConversation(which.mind, which.key))}-form-{which.form}"
+    """If its key is a conversation, or a part of one, it goes with that conversation's draft."""
+    whole, _, part = which.key.partition("/")
+    place, mark = OpenConversation(which.mind, whole), hashlib.sha256(ascii(part).encode())
+    return f"{_draft_name(place)}-form-{which.form}{part and mark.hexdigest()[:12]}"
 
 
 def _read(path: Path, kind: type[T]) -> T | None:

@@ -35,6 +35,7 @@ class Draft:
     id: str  # Of its request, so that sending it again starts nothing more.
     values: Values
     before: str = ""  # The record that it edits, in JSON, as it was when it was read.
+    given: Values = Factory(dict)  # What was filled in for the person.
 
 
 @frozen
@@ -75,7 +76,12 @@ class Form:
 
     async def begin(self, given: Values) -> Draft:
         """A new draft, with `given` filled in. A Face gives the person's `zone` too."""
-        return Draft(new_id(), self.blank | given)
+        return Draft(new_id(), self.blank | given, given=given)
+
+    @classmethod
+    def continues(cls, draft: Draft, given: Values) -> bool:
+        """Whether an earlier draft is still about the same thing, when `given` is filled in."""
+        return True
 
     async def fields(self, values: Values) -> list[Field]:
         """The fields to show for these values. It never fails for want of the Mind."""
@@ -211,6 +217,19 @@ def merged(base: Values, mine: Values, theirs: Values) -> tuple[Values, dict[str
         else:
             notes[name] = f"Elsewhere this was changed to: {new or '(nothing)'}"
     return values, notes
+
+
+def refilled(draft: Draft, given: Values) -> tuple[Draft, dict[str, str]]:
+    """An earlier draft, for a form that is opened with `given` again. Nothing typed is replaced.
+
+    Also returns a note for each field that is therefore out of date.
+    """
+    base = {name: draft.given.get(name, "") for name in given}
+    values, _ = merged(base, draft.values, given)
+    taken = {name: new for name, new in given.items() if values.get(name, "") == new}
+    behind = [name for name, new in given.items() if name not in taken and new != base[name]]
+    note = "You edited this before its source changed. To begin from that, discard the draft."
+    return evolve(draft, values=values, given=draft.given | taken), dict.fromkeys(behind, note)
 
 
 def _as_json(record: object) -> str:

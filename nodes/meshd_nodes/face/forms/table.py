@@ -3,7 +3,7 @@
 from typing import Final
 
 from meshd_nodes.client.asynchronous import AsyncMesh
-from meshd_nodes.face.forms import projects, schedules, tasks, teams
+from meshd_nodes.face.forms import notes, projects, schedules, tasks, teams
 from meshd_nodes.face.forms.form import Form, Which
 from meshd_nodes.face.forms.lookup import Listings, Lookup
 from meshd_protocol.errors import Code, MeshError, nearest
@@ -20,6 +20,7 @@ FORMS: Final[dict[str, type[Form]]] = {
     "team": teams.TeamForm,
     "team-task": tasks.TeamTaskForm,
     "agent-task": tasks.AgentTaskForm,
+    "note": notes.NoteForm,
     "schedule": schedules.ScheduleForm,
 }
 

@@ -75,6 +75,10 @@ class CheckForm(Form):
     def of(check: str) -> Values:
         return {"check": check, "instead": check}
 
+    @classmethod
+    def continues(cls, draft: Draft, given: Values) -> bool:
+        return given.get("check") in (None, draft.values.get("check"))
+
     async def begin(self, given: Values) -> Draft:
         if "check" not in given:
             mission = await self.request(methods.MISSION_SHOW, ByConversation(self.key))

@@ -9,11 +9,11 @@ import json
 from itertools import groupby
 from typing import Final
 
-from attrs import Factory, asdict, frozen
+from attrs import Factory, asdict, evolve, frozen
 
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.face.forms.fields import Field, Option, Values
-from meshd_nodes.face.forms.form import RESUMED, Accepted, Draft, Form, Refused, Which
+from meshd_nodes.face.forms.form import RESUMED, Accepted, Draft, Form, Refused, Which, refilled
 from meshd_nodes.face.forms.lookup import Listings
 from meshd_nodes.face.forms.table import form_of
 from meshd_nodes.face.web import parts
@@ -32,6 +32,7 @@ class FormRequest:
     which: Which
     draft: Draft | None = None  # With none, one is begun from `given`.
     given: Values = Factory(dict)
+    earlier: Draft | None = None  # Or this one is taken up, and gets `given`.
     message: str = ""
     problems: dict[str, str] = Factory(dict)
 
@@ -78,9 +79,19 @@ def show(screen: Screen, which: Which) -> None:
 
 async def draw(_: WebSite, mesh: AsyncMesh, request: FormRequest) -> ActionResult:
     form = form_of(request.which, mesh, _LISTINGS)
-    draft = request.draft or await form.begin(request.given)
+    kept = request.draft
+    if request.earlier and form.continues(request.earlier, request.given):
+        kept, problems = refilled(request.earlier, request.given)
+        request = evolve(request, problems=problems)
+    draft = kept or await form.begin(request.given)
     html = render(_drawing(form, await form.fields(draft.values), draft.values, request))
-    return FormResult(form=json.dumps({"html": html, "draft": asdict(draft)}))
+    drawn = {
+        "html": html,
+        "draft": asdict(draft),
+        "problems": request.problems,
+        "resumed": bool(kept),
+    }
+    return FormResult(form=json.dumps(drawn))
 
 
 async def submit(_: WebSite, mesh: AsyncMesh, request: FormRequest) -> ActionResult:
@@ -94,10 +105,12 @@ async def submit(_: WebSite, mesh: AsyncMesh, request: FormRequest) -> ActionRes
 
 
 def _page_of(form: str) -> str:
-    return "schedules" if form == "schedule" else "work"
+    return {"schedule": "schedules", "note": "notes"}.get(form, "work")
 
 
 def _origin(which: Which) -> str:
+    if which.form in ("mission", "note") and which.key:  # The key names the notes.
+        return parts.route("notes", mind=which.mind, id=which.key.partition("/")[0])
     reports = {"amend": "mission", "check": "mission", "apply": "candidates"}
     parameter = {"schedule": "name", **reports}.get(which.form)
     shown = {parameter: which.key} if parameter else {}

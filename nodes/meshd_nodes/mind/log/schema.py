@@ -114,6 +114,14 @@ MIGRATIONS: Final = [
         {_MEASURE} WHERE id = new.conversation;
     END
     """,
+    """
+    CREATE TRIGGER unsay BEFORE INSERT ON events WHEN new.type = 'corrected' BEGIN
+        INSERT INTO said (said, rowid, words) SELECT 'delete', number, words FROM events
+        WHERE conversation = new.conversation AND message = new.message AND words IS NOT NULL;
+        UPDATE events SET words = NULL
+        WHERE conversation = new.conversation AND message = new.message AND words IS NOT NULL;
+    END
+    """,
 ]
 KEPT: Final = "NOT IN (SELECT id FROM deleting)"
 BUSY: Final = "SELECT id FROM conversations WHERE busy"

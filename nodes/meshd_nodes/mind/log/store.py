@@ -25,11 +25,12 @@ from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import well_formed
 from meshd_protocol.wire.codec import pack, unpack
 from meshd_protocol.wire.convert import decode, encode
-from meshd_protocol.workflows.notes import Transcribed
+from meshd_protocol.workflows.notes import Corrected, Transcribed
 from meshd_protocol.workflows.specs import SpecSet, WorkflowSpec
 
 _PAGE: Final = 256
-_SEARCHED: Final = (Input.type, Reply.type, Transcribed.type)
+_SEARCHED: Final = (Input.type, Reply.type, Transcribed.type, Corrected.type)
+_SEARCHED_OF_ATTACHED: Final = 256 * 1024  # Bytes. Every other request waits for the index.
 
 
 class Store:
@@ -71,6 +72,8 @@ class Store:
         # New work is refused on a full disk, while there is still room to record how the old ends.
         is_new_work = isinstance(event, Created | Input) or getattr(event, "calls", None)
         words = getattr(event, "text", "") if event.type in _SEARCHED and not head.root else ""
+        if words and whole and isinstance(event, Input):
+            words += "\n" + whole[:_SEARCHED_OF_ATTACHED].decode(errors="ignore")
         words = spaced(event.title if isinstance(event, TitleSet) else words)
         (self.database.write if is_new_work else self.database.settle)(
             "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",

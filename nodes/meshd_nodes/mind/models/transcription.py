@@ -24,6 +24,7 @@ _SET: Final = "meshd notes server --url URL"
 _CONNECT_SECONDS: Final = 10.0
 _STALL_SECONDS: Final = 600.0
 _LONGEST_TEXT: Final = 256 * 1024
+_SILENCE: Final = "[BLANK_AUDIO]"  # What Whisper writes where nothing was said.
 _OF_THE_AUDIO: Final = (400, 413, 415, 422, 500)  # Some servers crash on what they cannot decode.
 
 
@@ -99,7 +100,7 @@ def _words(response: "Response", url: str, key: str) -> str:
         body = response.text
     match body:
         case {"text": str(text)} if response.is_success and len(text) <= _LONGEST_TEXT:
-            return well_formed(" ".join(text.split()))
+            return well_formed(" ".join(text.replace(_SILENCE, " ").split()))
     said = quoted(message_in(body), key)
     if status in (401, 403):
         raise _wrong_key(url)

@@ -1,5 +1,6 @@
 """The table of workflows. To add one, write its module and give it a row here."""
 
+from collections.abc import Callable
 from functools import partial
 
 import trio
@@ -47,6 +48,7 @@ def workflow_table(
     intake: Intake,
     subtasks: Subtasks,
     transcribe: Transcribe,
+    check_transcription: Callable[[], object],
     nursery: trio.Nursery,
 ) -> dict[str, Workflow]:
     """Every workflow, by the `kind` in its spec."""
@@ -96,7 +98,7 @@ def workflow_table(
         ),
         "notes": Workflow(
             run=lambda turn, _: NotesTurn(store, transcribe, turn).run(),
-            serve=NotesApi(store, conversations, intake, specs).serve,
+            serve=NotesApi(store, conversations, intake, specs, check_transcription).serve,
             after_stop=take_queue,
             needs_model=False,
             resumable=True,

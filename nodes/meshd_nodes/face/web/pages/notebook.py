@@ -4,7 +4,7 @@ from functools import partial
 
 from meshd_nodes.client.events import AsyncEvents
 from meshd_nodes.face.text import notes as text_of
-from meshd_nodes.face.web import parts
+from meshd_nodes.face.web import forms, parts
 from meshd_nodes.face.web.downloads import signed
 from meshd_nodes.face.web.markup import Content, h
 from meshd_nodes.face.web.paging import Pager
@@ -78,9 +78,10 @@ class NotebookFollower:
             "Discard", sure, "notes.discard", "quiet", **self._to, note=note.id
         )
         text = h("p.note" if note.waits else "p", plain(words), discard)
-        return h(
-            "article.jotted", parts.moment(note.at), text, id=_entry_id(note), hidden=not words
-        )
+        to = forms.route("note", self._mind, f"{self._id}/{note.id}")
+        edit = bool(note.text and self._screen.operator) and h("a.edit", "Edit", href=to)
+        row = parts.moment(note.at), text, edit
+        return h("article.jotted", row, id=_entry_id(note), hidden=not words)
 
     def _head(self) -> Content:
         title, operator = self._notebook.head.title, self._screen.operator

@@ -13,6 +13,7 @@ from starlette.responses import Response
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.endpoint import open_socket
 from meshd_nodes.client.run import new_id
+from meshd_nodes.face.forms.form import Which
 from meshd_nodes.face.notes import read_notes
 from meshd_nodes.face.text import notes as text_of
 from meshd_nodes.face.web import forms, parts
@@ -26,6 +27,7 @@ from meshd_nodes.face.web.screen import Screen, WebSite
 from meshd_protocol import methods
 from meshd_protocol.conversation.requests import Create, Drop, Summary
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.messages.links import Empty
 from meshd_protocol.text import well_formed
 from meshd_protocol.wire.convert import require
 from meshd_protocol.workflows.notes import CatchUp, Dictate
@@ -41,12 +43,16 @@ _MICROPHONE: Final = (
 class WhichNotes:
     mind: str = "local"
     id: str = ""  # Empty for the list.
+    form: str = ""
+    key: str = ""
 
     def __attrs_post_init__(self) -> None:
         require(re.fullmatch("([0-9a-f]{12})?", self.id), "id", "is not that of any notes")
 
 
 def show(screen: Screen, request: WhichNotes) -> None:
+    if request.form:
+        return forms.show(screen, Which(request.form, request.mind, request.key))
     mind, subject = request.mind, f"notes/{request.mind}/{request.id}"
     if not request.id:
         sheet_of_mind(screen, "notes", mind, _starter(screen, mind), parts.live("notes", subject))
@@ -61,6 +67,7 @@ def show(screen: Screen, request: WhichNotes) -> None:
         h("div.dock", parts.slot("backlog", subject), _composer(screen, request)),
     )
     screen.fill("page", h("div.notebook", frame, id="notebook"))
+    screen.poll("no-server", partial(_no_server, screen, mind), 5)
     return screen.follow("notes", NotebookFollower(screen, mind, request.id).follow)
 
 
@@ -83,6 +90,14 @@ async def _listing(screen: Screen, pager: Pager, mind: str) -> Content:
     return pager.list(found.conversations, row) or parts.empty("No notes yet", about)
 
 
+async def _no_server(screen: Screen, mind: str) -> Content:
+    """notes.css shows it while the microphone is on."""
+    problem = (await screen.mesh.send(methods.NOTES_DICTATION, Empty(), mind)).problem
+    return problem and parts.problem(
+        f"What you say is kept, but not transcribed. {problem.message}"
+    )
+
+
 def _composer(screen: Screen, which: WhichNotes) -> Content:
     """The chat's message box, with its drafts and its outbox, and a microphone."""
     if not screen.operator:
@@ -97,7 +112,8 @@ def _composer(screen: Screen, which: WhichNotes) -> Content:
         data_mind=which.mind,
         data_conversation=which.id,
     )
-    return [parts.slot(id, "kept by the browser") for id in ("unsent", "dictation")], form
+    kept = [parts.slot(id, "kept by the browser") for id in ("unsent", "dictation")]
+    return parts.slot("no-server", which.mind), kept, form
 
 
 @frozen

@@ -43,9 +43,18 @@ def show(screen: Screen, request: Which) -> None:
 async def _usage(screen: Screen) -> Content:
     usage = await screen.mesh.send(methods.STORAGE_SHOW, Empty())
     total, left = size_text(sum(part.size for part in usage.parts)), size_text(usage.available)
+    peers = (await screen.mesh.send(methods.PEERS, Empty())).peers
+    hands = ", ".join(peer.name for peer in peers if peer.paired and "hand" in peer.roles)
+    elsewhere = (
+        f"The output of runs on {hands}, and what undo needs there, is not counted here. "
+        "Only that device can show and free it: on its own Storage page, or with ",
+        h("code", "meshd storage"),
+        ".",
+    )
     return (
         h("p.note", f"meshd takes {total} on this device, whose disk has {left} free."),
         h("div.list", [_part(screen, part) for part in usage.parts]),
+        hands and h("p.note", elsewhere, id="elsewhere"),
     )
 
 

@@ -80,7 +80,7 @@ function send(interject) {
   post({ text, interject, files });
 }
 
-outbox.addEventListener("changed", () => showUnsent(unsent().filter(isOpen), giveUp));
+outbox.addEventListener("changed", () => showUnsent(unsent().filter((each) => isOpen(each) && !each.recording), giveUp));
 
 outbox.addEventListener("saved", ({ detail: { input, go } }) => {
   forgetChoices(input);
@@ -91,6 +91,7 @@ outbox.addEventListener("saved", ({ detail: { input, go } }) => {
 });
 
 outbox.addEventListener("refused", ({ detail: { input, failure } }) => {
+  if (input.recording) return;
   giveBack(input);
   if (isOpen(input)) forgetIfGone(input);
   tell(failure.message, true);

@@ -2,6 +2,7 @@
 
 import { forget } from "./attachments.js";
 import { unsent, withdraw } from "./outbox.js";
+import * as shelf from "./shelf.js";
 
 const PLACES = ["route", "chat"]; // Where main.js goes back to.
 
@@ -10,6 +11,7 @@ addEventListener("acted", ({ detail: { deleted } }) => {
   for (const input of unsent().filter(({ conversation }) => conversation === deleted)) {
     withdraw(input);
     input.files?.forEach(forget);
+    if (input.recording) shelf.remove(input.recording);
   }
   // The key of each draft, choice and form names its conversation.
   for (const storage of [localStorage, sessionStorage]) {

@@ -10,12 +10,15 @@ const PAUSE = 200; // Milliseconds without typing, after which the fields follow
 const CONTROLS = "input, textarea, select";
 const byId = (id) => document.getElementById(id);
 const keyOf = ({ form, mind, key }) => `form:${JSON.stringify([form, mind, key])}`;
+const keptOf = (which) => JSON.parse(localStorage.getItem(keyOf(which))) ?? {};
 let open = null;
 
-// For an action that opens a form with values filled in.
+// For an action that opens a form with values filled in. The server fits them into an earlier draft.
 addEventListener("acted", ({ detail: { form } }) => {
   const { which, given } = JSON.parse(form ?? "{}");
-  if (which) localStorage.setItem(keyOf(which), JSON.stringify({ given }));
+  if (!which) return;
+  const { draft, earlier = draft } = keptOf(which);
+  localStorage.setItem(keyOf(which), JSON.stringify({ given, earlier }));
 });
 
 class OpenForm {
@@ -29,14 +32,13 @@ class OpenForm {
     this.element = element;
     this.subject = element.dataset.slot;
     this.which = JSON.parse(this.subject);
-    const { draft, given } = JSON.parse(localStorage.getItem(keyOf(this.which))) ?? {};
+    const { draft, given, earlier } = keptOf(this.which);
     this.draft = draft;
+    this.earlier = earlier;
     this.given = { zone: Intl.DateTimeFormat().resolvedOptions().timeZone, ...given };
   }
 
   async begin() {
-    const note = byId("form-resumed");
-    note.textContent = this.draft ? note.dataset.text : "";
     await this.draw();
     if (open === this && matchMedia("(pointer: fine)").matches) this.controls()[0]?.focus();
   }
@@ -65,10 +67,12 @@ class OpenForm {
     const mine = ++this.#drawings;
     const reply = await this.#ask("draw").catch((failure) => ({ failure }));
     if (open !== this || mine !== this.#drawings) return;
-    const { html, draft, failure } = reply;
+    const { html, draft, problems, resumed, failure } = reply;
     byId("form-trouble").textContent = failure?.message ?? "";
     if (failure) return this.#drawIn(2000);
-    this.draft ??= draft;
+    if (!this.draft) Object.assign(this, { draft, problems, earlier: undefined });
+    this.resumed ??= resumed;
+    byId("form-resumed").textContent = this.resumed ? byId("form-resumed").dataset.text : "";
     applyPatches([["form", "", html]]);
     this.#showValues();
   }
@@ -140,8 +144,8 @@ class OpenForm {
   }
 
   async #ask(action) {
-    const { which, draft, given, message, problems } = this;
-    const { say, go, form } = await ask(`/do/work.${action}`, { which, draft, given, message, problems });
+    const { which, draft, given, earlier, message, problems } = this;
+    const { say, go, form } = await ask(`/do/work.${action}`, { which, draft, given, earlier, message, problems });
     return { say, go, ...JSON.parse(form) };
   }
 }

@@ -1,13 +1,15 @@
 // The microphone of the notes page. What is said is cut into pieces at the pauses.
 
 import { tell } from "./actions.js";
-import { holdUnsent, keep, pieces, unsentPieces } from "./pieces.js";
+import { outbox } from "./outbox.js";
+import { holdUnsent, keep, unsentPieces } from "./pieces.js";
 import { element } from "./previews.js";
 
 // A piece ends once it is that old and it has been quiet that long, in milliseconds. Some servers
 // hear only the first 30 s of a recording.
 const CUTS = [[2000, 800], [18_000, 200], [28_000, 0]];
 const TICK = 100;
+const PROMPT = 1000; // A piece that is sent within this does not count as waiting.
 const FAINT = 0.008;
 const REFUSALS = {
   NotAllowedError: "This page may not use the microphone. Allow it in the browser's settings for this site.",
@@ -79,9 +81,11 @@ function end(why) {
 function show(level = 0) {
   if (!byId("dictate")) return;
   const rows = [];
-  const waiting = unsentPieces().filter((piece) => isOpen(piece) && piece.failure);
-  if (waiting.length) {
-    rows.push(element("p", "problem", `Dictation waits in this browser, and is sent again. ${waiting[0].failure}`));
+  const waiting = unsentPieces().filter(isOpen);
+  if (waiting.some(({ ended }) => Date.now() - ended >= PROMPT)) {
+    const count = waiting.length === 1 ? "1 recording waits" : `${waiting.length} recordings wait`;
+    const words = element("span", "words", `${count} in this browser. ${waiting[0].failure ?? ""}`);
+    rows.push(element("div", "queued", element("span", "badge warn", "not saved yet"), words));
   }
   if (dictation) {
     const time = new Date(performance.now() - dictation.began).toISOString().slice(11, 19).replace(/^00:0?/, "");
@@ -100,5 +104,6 @@ addEventListener("click", ({ target }) => {
   }
 });
 
-pieces.addEventListener("changed", () => dictation || show());
-addEventListener("patched", () => dictation || show());
+const showIfOff = () => dictation || show();
+outbox.addEventListener("changed", () => [0, PROMPT + TICK].forEach((delay) => setTimeout(showIfOff, delay)));
+addEventListener("patched", showIfOff);

@@ -1,8 +1,10 @@
 // Input stays in the browser's storage until the Mind has saved it. It is sent again under the
-// same id, by this tab or any other, and so is there once.
+// same id, by this tab or any other, and so is there once. It is typed, or it has the shelf's key of
+// a `recording`.
 
 import { prepare } from "./files.js";
 import { ask, Failure, newId, pause } from "./server.js";
+import * as shelf from "./shelf.js";
 import { upload } from "./upload.js";
 
 const PREFIX = "unsent ";
@@ -24,6 +26,10 @@ export function submit(fields) {
   flush();
 }
 
+export function update(input, fields) {
+  if (isKept(input)) store({ ...JSON.parse(localStorage.getItem(PREFIX + input.id)), ...fields });
+}
+
 export function withdraw(input) {
   localStorage.removeItem(PREFIX + input.id);
   announce("changed");
@@ -42,11 +48,11 @@ async function sendInOrder(mind) {
     for (let input; (input = unsent().find((each) => each.mind === mind)); ) {
       const contents = await prepare(input.files ?? []);
       if (!isKept(input)) continue;
-      store({ ...input, again: true });
+      update(input, { again: true });
       try {
-        const { go } = await (contents.length ? sendWithFiles(input, contents) : ask("/do/chat.send", input));
+        const { go, say } = await send(input, contents);
         withdraw(input);
-        announce("saved", { input, go });
+        announce("saved", { input, go, say });
       } catch (failure) {
         if (failure.shutOut) return; // It goes when this browser has entered again.
         if (failure.passing) {
@@ -60,6 +66,12 @@ async function sendInOrder(mind) {
   } finally {
     sending.delete(mind);
   }
+}
+
+async function send(input, contents) {
+  if (!input.recording) return contents.length ? sendWithFiles(input, contents) : ask("/do/chat.send", input);
+  const audio = await shelf.get(input.recording); // None if another tab has sent it.
+  return audio ? JSON.parse(await (await upload("notes.dictate", input, audio)).text()) : {};
 }
 
 async function sendWithFiles(input, contents) {

@@ -1,32 +1,29 @@
-// A piece of dictation stays in the browser's storage until the Mind has it, and is sent again under
-// the same id. Whichever tab records or sends it holds its lock, which a reload gives up.
+// A piece of dictation is in the browser's storage from its first second. The tab that records it
+// holds its lock, which a reload gives up. Once it has ended it goes to the outbox, which keeps it
+// in order with what is typed.
 
 import { tell } from "./actions.js";
-import { newId, pause } from "./server.js";
+import { flush, outbox, submit, unsent, update } from "./outbox.js";
+import { newId } from "./server.js";
 import * as shelf from "./shelf.js";
-import { upload } from "./upload.js";
 import { asWav } from "./wav.js";
 
 const PREFIX = "dictated ";
 const SAVE_EVERY = 1000;
 const RETRY = 2000;
-let isSending = false;
-let isDue = false;
+let handing = Promise.resolve();
 
-export const pieces = new EventTarget(); // Hears `changed`.
 const read = (key) => JSON.parse(localStorage.getItem(key));
+const write = (key, piece) => localStorage.setItem(key, JSON.stringify(piece));
 const keys = () => Object.keys(localStorage).filter((key) => key.startsWith(PREFIX)).sort();
-export const unsentPieces = () => keys().map(read);
 
-function change(key, fields) {
-  if (fields) localStorage.setItem(key, JSON.stringify({ ...read(key), ...fields }));
-  else localStorage.removeItem(key);
-  pieces.dispatchEvent(new Event("changed"));
-}
+// Those that have ended, and that the Mind does not have.
+export const unsentPieces = () => [...keys().map(read), ...unsent()].filter((piece) => piece.recording && piece.ended);
 
 // What was said before a stop is stored too, but starts no request.
 export function holdUnsent(isMeant) {
-  for (const key of keys()) if (isMeant(read(key))) change(key, { hold: true });
+  for (const key of keys()) if (isMeant(read(key))) write(key, { ...read(key), hold: true });
+  for (const input of unsent()) if (input.recording && isMeant(input)) update(input, { hold: true });
 }
 
 // Starts the recorder, stores what it gives as it comes, and sends that once it has stopped.
@@ -43,46 +40,41 @@ export async function keep(recorder, { mind, conversation }) {
     recorder.onstop = () => done(saved);
   });
   const locked = navigator.locks.request(key, () => recorded);
-  change(key, { mind, conversation, id, hold: false });
+  write(key, { mind, conversation, id, recording: key, hold: false });
   await locked;
-  flush();
+  handOver();
 }
 
-async function flush() {
-  isDue = true;
-  if (isSending) return;
-  isSending = true;
-  while (isDue) {
-    isDue = false;
-    const stuck = new Set(); // Conversations, whose later pieces wait their turn.
-    for (const key of keys()) {
-      const conversation = read(key)?.conversation;
-      if (stuck.has(conversation)) continue;
-      await navigator.locks.request(key, { ifAvailable: true }, (lock) => lock && send(key)).catch((failure) => {
-        stuck.add(conversation);
-        change(key, { failure: failure.message });
-      });
-    }
-    if (stuck.size) isDue = await pause(RETRY).then(() => true);
+// One at a time, so that a short piece does not overtake a long one.
+function handOver() {
+  for (const key of keys()) {
+    handing = handing
+      .then(() => navigator.locks.request(key, { ifAvailable: true }, (lock) => lock && post(key)))
+      .catch((error) => tell(`This browser cannot store dictation: ${error.message}`, true));
   }
-  isSending = false;
 }
 
-async function send(key) {
-  if (!read(key)) return;
+async function post(key) {
   let audio = await shelf.get(key);
-  if (audio && audio.type !== "audio/wav") {
-    audio = await asWav(audio);
-    if (audio) await shelf.put(key, audio); // A repeat must have the very same bytes.
-  }
-  if (audio) {
-    const { mind, conversation, id, hold } = read(key);
-    const reply = await upload("notes.dictate", { mind, conversation, id, hold }, audio);
-    const { say } = JSON.parse(await reply.text());
-    if (say) tell(say, true);
-  }
-  await shelf.remove(key);
-  change(key, null);
+  if (audio && audio.type !== "audio/wav") audio = await asWav(audio);
+  const isWanted = audio && read(key);
+  await (isWanted ? shelf.put(key, audio) : shelf.remove(key)); // A repeat must have the very same bytes.
+  if (isWanted && read(key)) submit({ ended: Date.now(), ...read(key) });
+  localStorage.removeItem(key);
 }
 
-flush();
+// A refused piece holds up no typed note, and is tried again.
+outbox.addEventListener("refused", ({ detail: { input, failure } }) => {
+  if (!input.recording) return;
+  write(input.recording, { ...input, failure: failure.message });
+  setTimeout(handOver, RETRY);
+});
+
+outbox.addEventListener("saved", ({ detail: { input, say } }) => {
+  if (!input.recording) return;
+  shelf.remove(input.recording);
+  if (say) tell(say, true);
+});
+
+handOver();
+if (unsentPieces().length) flush();

@@ -7,7 +7,7 @@
 const MOMENT = 800; // Milliseconds: longer than a slow double tap, or a finger that is under way.
 const SLACK = 4; // Pixels.
 const CONTROLS = "button, a[href], summary, #toast";
-const ACTING = "[data-do], dialog button";
+const ACTING = "[data-do], dialog button, #dictate";
 const SCROLLERS = ".scroller, #sidebar, #queue, #unsent";
 
 const hint = document.getElementById("ignored");

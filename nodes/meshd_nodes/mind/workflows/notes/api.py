@@ -3,6 +3,7 @@
 import hashlib
 import io
 import time
+from collections.abc import Callable
 
 from attrs import evolve
 
@@ -27,10 +28,16 @@ from meshd_protocol.conversation.requests import (
     Summary,
 )
 from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.messages.links import Empty, Problem
+from meshd_protocol.text import well_formed
+from meshd_protocol.wire.codec import canonical
 from meshd_protocol.workflows.notes import (
     CatchUp,
+    Correct,
+    Corrected,
     Dictate,
     Dictated,
+    Dictation,
     Recent,
     RecentStart,
     Transcribed,
@@ -42,18 +49,26 @@ class NotesApi:
     """Starts and finds notes, and stores dictation. All is on the disk before it is answered."""
 
     def __init__(
-        self, store: Store, conversations: ConversationRegistry, intake: Intake, specs: Specs
+        self,
+        store: Store,
+        conversations: ConversationRegistry,
+        intake: Intake,
+        specs: Specs,
+        check_server: Callable[[], object],
     ) -> None:
         self._store = store
         self._conversations = conversations
         self._intake = intake
         self._specs = specs
+        self._check_server = check_server
 
     def serve(self, dispatcher: Dispatcher) -> None:
         dispatcher.serve(methods.NOTES_START, self.start)
         dispatcher.serve(methods.NOTES_DICTATE, self.dictate)
         dispatcher.serve(methods.NOTES_RESUME, self.resume)
         dispatcher.serve(methods.NOTES_DISCARD, self.discard)
+        dispatcher.serve(methods.NOTES_CORRECT, self.correct)
+        dispatcher.serve(methods.NOTES_DICTATION, self.dictation)
         dispatcher.serve(methods.NOTES_FIND, self.find)
         dispatcher.serve(methods.NOTES_RECENT, self.recent)
         dispatcher.serve(methods.NOTES_LIST, self.list)
@@ -104,6 +119,28 @@ class NotesApi:
         conversation.append(Transcribed(message=request.id, text=""))
         await self._store.database.synced()
         return conversation.head.summary()
+
+    async def correct(self, request: Correct, channel: ServerChannel) -> Saved:
+        conversation = self._specs.find(request.conversation, "notes").id
+        note, text = well_formed(request.note), well_formed(request.text).strip()
+        if not (found := self._store.input(note)) or found[0].conversation != conversation:
+            raise MeshError(Code.NOT_FOUND, f"Those notes have no note '{note:.130}'.")
+        if Recordings(self._store, conversation).has(note):
+            why = "That recording is not yet transcribed. Wait, resume the notes, or discard it."
+            raise MeshError(Code.CONFLICT, why)
+        return await self._intake.accept(
+            Send(request.id, "[correction]", conversation),
+            channel,
+            before=[Corrected(message=note, text=text), Resumed(message=request.id)],
+            terms=canonical([note, text]),
+        )
+
+    async def dictation(self, request: Empty, _: ServerChannel) -> Dictation:
+        try:
+            self._check_server()
+        except MeshError as error:
+            return Dictation(Problem.of(error))
+        return Dictation()
 
     async def find(self, request: ByConversation, _: ServerChannel) -> Summary:
         return self._specs.find(request.conversation, "notes").head.summary()

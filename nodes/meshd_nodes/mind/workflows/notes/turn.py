@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import Final
 
 import trio
+from attrs import evolve
 
 from meshd_nodes.client.recordings import is_plain_wav, pieces
 from meshd_nodes.client.run import new_id
@@ -14,7 +15,7 @@ from meshd_nodes.mind.log.conversation import Conversation
 from meshd_nodes.mind.log.store import Store
 from meshd_nodes.mind.models.transcription import AudioRefused
 from meshd_nodes.mind.turns.turn import Turn
-from meshd_nodes.mind.workflows.notes.recent import last_summary
+from meshd_nodes.mind.workflows.notes.recent import corrections, last_summary
 from meshd_nodes.mind.workflows.notes.recordings import Recordings
 from meshd_protocol.conversation.events import Delivered, Input, Taken, read
 from meshd_protocol.errors import MeshError
@@ -122,27 +123,32 @@ class NotesTurn:
         """Each request holds the summary so far and only the notes that are not in it."""
         if not self._turn.input.model:
             return
-        context = self._turn.context
-        window, last = context.model.window, last_summary(self._store, self._conversation.id)
+        context, id = self._turn.context, self._conversation.id
+        window, last = context.model.window, last_summary(self._store, id)
         longest = min(_LONGEST_SUMMARY, round(window * BYTES_PER_TOKEN * _SHARE))
-        if self._next_batch(last.through)[0]:
-            await trio.sleep(_BURST_SECONDS)
+        begun = self._conversation.head.seq
+        if not self._next_batch(last.through)[0]:
+            return
+        await trio.sleep(_BURST_SECONDS)
         notes, through = self._next_batch(last.through)
-        if words := "\n\n".join(notes.values()):
+        summary = Summarised(message=new_id(), text=last.text, through=through)
+        if words := "\n\n".join(filter(None, notes.values())):
             text, usage = await summarise(
                 context.ask_aside, last.text, words, window, longest, _INSTRUCTIONS
             )
+            summary = evolve(summary, text=text, usage=usage)
+        if not corrections(self._store, id, begun):  # Or it may hold words that are gone.
             self._conversation.append(Delivered(inputs=[*notes]))
-            summary = Summarised(message=new_id(), text=text, through=through, usage=usage)
             self._conversation.append(summary)
-            self._due.add(self._summarise)
+        self._due.add(self._summarise)
 
     def _next_batch(self, after: int) -> tuple[dict[str, str], int]:
-        """The first words after that event, by their note's id, and the last event with them."""
+        """The first notes after that event, as corrected, and the last event with their words."""
         notebook, notes, size, through = Notebook(), {}, 0, after
+        corrected = corrections(self._store, self._conversation.id, after)
         for event, _ in self._store.events(self._conversation.id, after):
-            if (note := notebook.add(event)) and note.text:
-                notes[note.id], size, through = note.text, size + len(note.text), event.seq
-                if size >= _BATCH:
+            if (note := notebook.add(event)) and (note.text or note.id in corrected):
+                notes[note.id], through = corrected.get(note.id, note.text), event.seq
+                if (size := size + len(notes[note.id])) >= _BATCH:
                     break
         return notes, through
