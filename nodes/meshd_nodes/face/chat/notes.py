@@ -114,7 +114,7 @@ class NotesList(Modal[None]):
             def open_form(note: str | None) -> None:
                 if note:
                     form = FormScreen(self._chat, Which("note", mind, f"{id}/{note}"))
-                    self.app.push_screen(form, lambda saved: saved and self._go(id))
+                    self.app.push_screen(form, lambda saved: self._go(id) if saved else None)
 
             notes = reversed((await read_notes(mesh, mind, id)).notes.values())
             if not (options := [Option(note.id, note.text[:200]) for note in notes if note.text]):

@@ -93,9 +93,8 @@ async def _listing(screen: Screen, pager: Pager, mind: str) -> Content:
 async def _no_server(screen: Screen, mind: str) -> Content:
     """notes.css shows it while the microphone is on."""
     problem = (await screen.mesh.send(methods.NOTES_DICTATION, Empty(), mind)).problem
-    return problem and parts.problem(
-        f"What you say is kept, but not transcribed. {problem.message}"
-    )
+    kept = "What you say is kept, but not transcribed."
+    return parts.problem(problem and f"{kept} {problem.message}")
 
 
 def _composer(screen: Screen, which: WhichNotes) -> Content:
