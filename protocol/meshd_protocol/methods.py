@@ -300,7 +300,7 @@ MIND_ATTACH = Method("conversation.attach", SendFiles, Saved, OPERATOR, forwarde
 MIND_COMPACT = Method("conversation.compact", Compact, Saved, OPERATOR, forwarded=True)
 MIND_STOP = Method("conversation.stop", StopTurn, Summary, OPERATOR, forwarded=True)
 MIND_RESUME = Method("conversation.resume", ByConversation, Summary, OPERATOR, forwarded=True)
-MIND_DROP = Method("conversation.drop", Drop, Summary, OPERATOR, forwarded=True)
+MIND_DROP = Method("conversation.drop", Drop, Summary, OPERATOR, forwarded=True, repeatable=False)
 MIND_MODE = Method("conversation.mode", SetMode, Summary, OPERATOR, forwarded=True)
 MIND_DECIDE = Method("conversation.decide", Signed, Empty, OPERATOR)
 

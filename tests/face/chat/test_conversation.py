@@ -128,6 +128,7 @@ async def test_with_no_right_to_approve_one_can_refuse_and_take_back_files(phone
 async def test_a_link_that_is_cut_while_input_is_taken_back_loses_no_text(phone, laptop, model):
     def cut_once_dropped(message):
         if not (message.inbound or mind.request("list")["conversations"][0]["queued"]):
+            phone.proxy.heal()
             raise Cut
         return [message.data]
 
@@ -141,7 +142,6 @@ async def test_a_link_that_is_cut_while_input_is_taken_back_loses_no_text(phone,
             phone.proxy.tamper = cut_once_dropped
             await you.press("up")
             await you.until(lambda: you.draft == "Later.")
-            phone.proxy.heal()
     stall.release()
 
 

@@ -11,13 +11,12 @@ from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.run import new_id
 from meshd_nodes.face.chat.chat import Chat
 from meshd_nodes.face.chat.choices import Choices, Row
-from meshd_nodes.face.chat.form import FormScreen, SuggestionChoice
+from meshd_nodes.face.chat.form import FormScreen, SuggestionChoice, go_to
 from meshd_nodes.face.chat.panels import failure_row
 from meshd_nodes.face.chat.presses import Modal
 from meshd_nodes.face.chat.sheet import Key, Sheet
-from meshd_nodes.face.chat.storage import OpenConversation
 from meshd_nodes.face.forms.fields import Field, Option
-from meshd_nodes.face.forms.form import Which
+from meshd_nodes.face.forms.form import Accepted, Which
 from meshd_nodes.face.notes import read_notes
 from meshd_nodes.face.text import notes as text_of
 from meshd_nodes.face.text.cuts import Window
@@ -111,10 +110,14 @@ class NotesList(Modal[None]):
             return ""
 
         async def edit(mesh: AsyncMesh) -> str:
+            def show_saved(saved: Accepted | None) -> None:
+                if saved:
+                    self._go(id)
+
             def open_form(note: str | None) -> None:
                 if note:
                     form = FormScreen(self._chat, Which("note", mind, f"{id}/{note}"))
-                    self.app.push_screen(form, lambda saved: self._go(id) if saved else None)
+                    self.app.push_screen(form, show_saved)
 
             notes = reversed((await read_notes(mesh, mind, id)).notes.values())
             if not (options := [Option(note.id, note.text[:200]) for note in notes if note.text]):
@@ -132,8 +135,7 @@ class NotesList(Modal[None]):
         self.app.push_screen(Sheet(self._chat, "Notes", read, keys))
 
     def _go(self, conversation: str) -> None:
-        self._chat.open(OpenConversation(self._mind, conversation))
-        self.app.screen_stack[1].pop_until_active()
+        go_to(self.app, self._chat, self._mind, conversation)
 
 
 def _save(name: str, text: str) -> str:

@@ -98,12 +98,12 @@ async def _one(screen: Screen, which: WhichSchedule) -> Content:
         state == "paused" and parts.button("Resume", "schedules.resume", **to),
     )
     return (
+        screen.operator and h("div.buttons", buttons),  # Above all that a press makes longer.
         h(
             "div.card",
             h("div.standing", _badge(schedule), h("span", _about(schedule))),
             parts.facts(*plan_facts(detail).items()),
             parts.problem(schedule.problem and f"It {schedule.problem}"),
-            screen.operator and h("div.buttons", buttons),
         ),
         listed,
     )
