@@ -216,10 +216,11 @@ def schedule(laptop):
 
 def test_a_double_tap_on_pause_or_resume_does_not_undo_itself(visit, schedule):
     you = visit(f"schedules?name={schedule}", "touch")
-    for label, state in (("Pause", "paused"), ("Resume", "active")):
-        first = you.tap(point := you.aim(you.button(label)))
+    for label, state, other in (("Pause", "paused", "Resume"), ("Resume", "active", "Pause")):
+        first = you.tap(you.aim(you.button(label)))
         expect(you.page.locator(".standing .badge")).to_have_text(state)
-        you.tap(point, first + 0.7)
+        # A next time on another day takes one more line, so the button may have moved.
+        you.tap(you.aim(you.button(other)), first + 0.7)
         you.is_told()
     assert you.actions == ["schedules.pause", "schedules.resume"]
 
