@@ -1,5 +1,6 @@
 """Notifications for a phone: through Apprise to a stand-in, and their timing on a virtual clock."""
 
+import socket
 import time
 from contextlib import closing
 from types import SimpleNamespace
@@ -8,6 +9,7 @@ import pytest
 import trio
 
 from meshd.push import message
+from meshd.push.__main__ import send
 from meshd.push.pusher import Pusher
 from meshd.push.settings import PUSH_FILE, PushSettings
 from meshd_nodes.home import Home
@@ -140,3 +142,10 @@ async def test_a_flood_becomes_one_short_message_a_minute(phone, autojump_clock)
         phone.attention.tell(Notice("News", "", "chat", {}))
         await trio.sleep(1)
     assert len(phone.got) < 21 and phone.got[-1][1].endswith("And 55 more.")
+
+
+def test_a_service_that_takes_no_connection_is_told_from_one_that_refuses():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"ntfy://127.0.0.1:{closed.getsockname()[1]}/{TOPIC}"
+        assert send(address, "Title", "Body", "").startswith("No connection")

@@ -1,12 +1,13 @@
 """What a card says."""
 
 import pytest
+from attrs import evolve
 from hypothesis import given
 from hypothesis import strategies as st
 
 from meshd_nodes.face.pending import PendingCall
 from meshd_nodes.face.text.approvals import change_first, content, describe
-from meshd_protocol.messages.approvals import Pending
+from meshd_protocol.messages.approvals import Pending, Source
 from meshd_protocol.messages.runs import Call
 
 
@@ -52,3 +53,14 @@ def test_no_command_pushes_itself_or_its_risk_out_of_the_first_lines(padding):
     command, where = change_first(call).splitlines()[:2]
     assert command.endswith("rm -r .") or "more characters below] true" in command
     assert where == "run on study, NOT SANDBOXED and offline"
+
+
+@pytest.mark.parametrize(("mind", "says"), [("local", ""), ("laptop", "laptop says: ")])
+def test_a_workflows_own_step_is_no_models_and_names_its_conversation(mind, says):
+    source = Source(mind, "abc", "Speed\nup", "It makes a tree.", own_step=True)
+    lines = describe(evolve(card("run", {"command": "git clone"}), source=source)).splitlines()
+    assert lines[0] == "c1  meshd on laptop wants to call run on study"
+    assert (
+        lines[1].startswith("  Conversation: abc  Speed")
+        and lines[2] == f"  {says}It makes a tree."
+    )

@@ -215,3 +215,20 @@ def test_an_answer_is_for_what_was_shown_even_while_a_face_polls(laptop, study, 
         assert polled_terms() == [changed]
         denied = laptop.request("answer", {"id": "swapped", "allow": False, "terms": changed})
         assert denied["peers"] == ["study"]
+
+
+def test_only_an_approver_learns_how_anothers_call_was_answered(laptop, study):
+    set_policy(study, {laptop: "work"})
+    with study.connect("model", "chat") as mesh:
+        run = mesh.start("local", "run", {"command": "true"})
+        eventually(lambda: run.id in waiting(study))
+        study.cli("deny", run.id, check=True)
+        run.wait()
+
+    def settled():
+        hands = laptop.request("approvals", {"id": run.id})["hands"]
+        return [(it["state"], it["decided_by"]) for hand in hands for it in hand.get("settled", ())]
+
+    assert settled() == [("rejected", "study")]
+    study.grant(laptop, approver=False)
+    assert settled() == []
