@@ -205,3 +205,8 @@ def test_an_old_match_opens_without_all_that_follows_it(page, laptop, model):
     say(page, "Where were we?")
     expect(page.locator("#transcript .answer").last).to_have_text("Here.")
     expect(page.locator("#transcript .answer").last).to_be_in_viewport()
+
+
+def test_the_storage_page_says_where_a_hands_part_is_freed(page):
+    page.goto("/#/storage")
+    expect(page.locator("#elsewhere")).to_contain_text(["runs on laptop"])
