@@ -87,7 +87,7 @@ async def test_a_refused_form_names_its_field_and_outlasts_the_chat(desk):
         await person.sees("desk:nope")
         await person.press("tab", "ctrl+w")
         await person.sees("^O site")
-        await person.press("ctrl+o", "enter")
+        await person.press("ctrl+o")
         await person.sees("desk:site")
         await person.press("ctrl+s")
         await person.sees("Saved b, at desk:site")

@@ -106,11 +106,11 @@ class FormScreen(Modal[Accepted]):
         self.action_submit()
 
     def action_suggest(self) -> None:
-        if (
-            (row := self._focused_row())
-            and row.field.kind in ("line", "text")
-            and row.field.options
-        ):
+        if not ((row := self._focused_row()) and row.field.kind in ("line", "text")):
+            return
+        if len(options := row.field.options) == 1:
+            self._take(row, options[0].value)
+        elif options:
             self.app.push_screen(SuggestionChoice(row.field), partial(self._take, row))
 
     def action_discard(self) -> None:
