@@ -152,6 +152,7 @@ def test_shorthands_do_their_job_and_replace_no_file(small, hand, script):
         on_study("search", word="APP.py"),
         on_study("replace_line", path="-moved", old_line="one", new_line="one"),
         on_study("copy_file", path="-moved", new_path="-moved"),
+        on_study("search", word="*.py"),
     )
     assert (hand.shared / "-moved").read_bytes() == b"one\r\n2\r\nthree\r\n"
     assert len(os.listdir(hand.shared / "many")) == 19 and not os.listdir(hand.shared / "new")
@@ -159,6 +160,7 @@ def test_shorthands_do_their_job_and_replace_no_file(small, hand, script):
     assert "exists already" in told[5] and "failed" in told[6] and "exists already" in told[6]
     assert "src/deep/app.py" in told[7] and "holds:\nPORT = 1" in told[7]
     assert "nothing would change" in told[8] and "use send_file" in told[9]
+    assert "src/deep/app.py" in told[10]
 
 
 def test_a_file_is_sent_to_another_device_whole_and_replaces_none(mind, laptop, hand, script):

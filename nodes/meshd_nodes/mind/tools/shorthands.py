@@ -82,7 +82,8 @@ def _replace(path: str, old_line: str, new_line: str) -> Args:
 
 
 def _search(word: str) -> Args:
-    words = [each for each in word.replace("*", " ").split() if len(each) > 3] or [word]
+    parts = word.replace("*", " ").split()
+    words = [each for each in parts if len(each) > 3] or parts or [word]
     how = {"literal": True, "ignore_case": True, "limit": 30}
     return {"pattern": word, "names": words[:10], **how}
 
