@@ -85,7 +85,7 @@ def test_any_name_stays_one_string(name):
 @given(st.dictionaries(PATHS, st.sampled_from(Sight)), st.lists(PATHS))
 def test_the_profile_allows_exactly_what_the_view_does(tmp_path, places, probes):
     view = view_of(places)
-    text = wrap(view, PrivateFolders(str(tmp_path)), {}, {}, online=False)[0][2]
+    text = wrap(view, PrivateFolders(str(tmp_path), {}), {}, {}, online=False)[0][2]
     for path in (*places, *probes):
         assert says(text, "allow", "file-read*", path) == (view.sight(path) >= Sight.READ)
         assert says(text, "allow", "file-write*", path) == (view.sight(path) is Sight.WRITE)
@@ -111,7 +111,9 @@ def test_only_an_online_command_gets_addresses():
 def test_a_hidden_home_is_replaced_and_no_variable_is_on_the_command_line(tmp_path):
     given = {"HOME": "/Users/me", "TOKEN": "hunter2"}
     settings = {"/Users/me/.config/git/config": b'[includeIf "gitdir:~/work/"]'}
-    words, inside = wrap(view_of({}), PrivateFolders(str(tmp_path)), settings, given, online=False)
+    words, inside = wrap(
+        view_of({}), PrivateFolders(str(tmp_path), {}), settings, given, online=False
+    )
     assert "hunter2" not in " ".join(words)
     assert inside["TOKEN"] == "hunter2"
     for name in ("HOME", "TMPDIR"):
@@ -126,7 +128,7 @@ def test_a_hidden_home_is_replaced_and_no_variable_is_on_the_command_line(tmp_pa
 def test_apples_programs_get_temporary_folders_of_their_own_and_sockets_have_room(
     tmp_path, user_folders
 ):
-    words, inside = wrap(view_of({}), PrivateFolders(str(tmp_path)), {}, {}, online=False)
+    words, inside = wrap(view_of({}), PrivateFolders(str(tmp_path), {}), {}, {}, online=False)
     for folder in (user_folders / "T", user_folders / "C"):
         own = folder / inside["DIRHELPER_USER_DIR_SUFFIX"]
         assert own.is_dir()

@@ -55,6 +55,7 @@ class Files:
         self._volume = volumes.get(path) or volumes.setdefault(path, Volume(path))
         self._sqlite = self._volume.sqlite
         self._sqlite.row_factory = sqlite3.Row
+        self.create_function = self._sqlite.create_function
         self._in_transaction = False
 
     def executescript(self, migration):
