@@ -55,11 +55,13 @@ def test_no_command_pushes_itself_or_its_risk_out_of_the_first_lines(padding):
     assert where == "run on study, NOT SANDBOXED and offline"
 
 
-@pytest.mark.parametrize(("mind", "says"), [("local", ""), ("laptop", "laptop says: ")])
-def test_a_workflows_own_step_is_no_models_and_names_its_conversation(mind, says):
+@pytest.mark.parametrize(
+    ("mind", "who", "says"), [("local", "meshd", ""), ("laptop", "A model", "laptop says: ")]
+)
+def test_only_this_devices_mind_is_believed_that_a_step_is_meshds_own(mind, who, says):
     source = Source(mind, "abc", "Speed\nup", "It makes a tree.", own_step=True)
     lines = describe(evolve(card("run", {"command": "git clone"}), source=source)).splitlines()
-    assert lines[0] == "c1  meshd on laptop wants to call run on study"
+    assert lines[0] == f"c1  {who} on laptop wants to call run on study"
     assert (
         lines[1].startswith("  Conversation: abc  Speed")
         and lines[2] == f"  {says}It makes a tree."

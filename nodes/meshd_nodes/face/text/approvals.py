@@ -21,7 +21,7 @@ def headline(call: PendingCall) -> str:
     """Who wants to call which tool where."""
     pending = call.pending
     who = pending.caller_name
-    if call.source and call.source.own_step:
+    if call.source and call.source.own_step and call.source.mind == "local":  # Not a peer's claim.
         who = f"meshd on {who}"
     elif pending.call.origin == "model":
         who = f"A model on {who}"

@@ -87,6 +87,7 @@ class Intent:
     piped_from: AsyncMesh | None = None
     sent: bool = False
     for_remedy: str | None = None  # See `Outcome.result`.
+    purpose: Purpose | None = None  # Of a workflow's call. An approver takes it for meshd's word.
 
     def must_follow(self, earlier: "Intent") -> bool:
         """Calls to one device keep their order, unless both only read. Subtasks run at once.
@@ -157,12 +158,9 @@ class TurnCalls:
         with trio.move_on_after(_END_RECORDING_TIMEOUT), suppress(MeshError):
             await self.mesh().send(methods.RECORDING_END, ending, device)
 
-    def permission(self, device: str, call: Call, about: str = "") -> Permission:
-        """`about` says what a workflow's own call is for."""
+    def permission(self, device: str, call: Call, purpose: Purpose | None = None) -> Permission:
         spec = self._store.spec(self.turn.conversation.id)
-        purpose = Purpose(f"It comes from {spec.part}." if spec and spec.part else "")
-        if about and call.tool == "run":
-            purpose = Purpose(f"No model chose this command. It is to {about}.", own_step=True)
+        purpose = purpose or Purpose(f"It comes from {spec.part}." if spec and spec.part else "")
         return self._new_permission(self.turn, device, call, purpose)
 
     async def make_all(self, intents: list[Intent], limit: int) -> list[Outcome]:
@@ -240,7 +238,7 @@ class TurnCalls:
         call = Call(
             planned.id, tool, args, "model", root.conversation.id, root.input.message, shown_from
         )
-        permission = self.permission(planned.device, call, planned.about)
+        permission = self.permission(planned.device, call, intent.purpose)
         if not intent.sent:
             await permission.before_sending()
         if not harmless:  # Even after a power cut, the log must know of all that may have run.

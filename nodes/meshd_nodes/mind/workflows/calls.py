@@ -6,6 +6,7 @@ from typing import Any, Final
 from meshd_nodes.client.asynchronous import AsyncMesh
 from meshd_nodes.client.reports import Outcome
 from meshd_nodes.client.run import new_id
+from meshd_nodes.mind.approvals.permission import Purpose
 from meshd_nodes.mind.context.projection import Accepted
 from meshd_nodes.mind.log.conversation import Conversation
 from meshd_nodes.mind.log.store import Store
@@ -33,18 +34,26 @@ async def make_call(
     own: Perform | None = None,
     limit: int = _SHOWN,
     piped_from: AsyncMesh | None = None,
+    purpose: Purpose | None = None,
 ) -> Outcome:
     """Make a call to a Hand, or with `own` to the Mind itself, and log its result.
 
     It is logged as a reply that the model never sees, so stops and crashes treat it as any call.
     """
     calls.turn.conversation.append(Reply(message=new_id(), calls=[planned]))
-    return await calls.make(Intent(planned, own=own, piped_from=piped_from), limit)
+    return await calls.make(Intent(planned, own=own, piped_from=piped_from, purpose=purpose), limit)
 
 
-async def sandboxed(calls: TurnCalls, place: Place, line: str, about: str) -> Outcome:
-    """Run a shell line in the sandbox, even where the Hand's rules would let git out of it."""
-    return await make_call(calls, command(place, line, sandbox=True, about=about))
+async def own_step(
+    calls: TurnCalls, place: Place, line: str, about: str, limit: int = _SHOWN, **more: Any
+) -> tuple[str, Outcome]:
+    """Run a shell line that meshd has written, and no model or user. Returns its run's id too.
+
+    It is sandboxed even where the Hand's rules would let git out.
+    """
+    planned = command(place, line, sandbox=True, about=about, **more)
+    purpose = Purpose(f"No model chose this command. It is to {about}.", own_step=True)
+    return planned.id, await make_call(calls, planned, limit=limit, purpose=purpose)
 
 
 def failure(outcome: Outcome, doing: str) -> MeshError:

@@ -175,11 +175,12 @@ def test_a_diff_of_new_files_alone_is_applied(mind, repository, script):
 def test_git_stays_in_the_sandbox_and_asks_as_a_model_does(mind, desk, repository, script):
     govern(desk, {"effect": "ask", "tool": "run"})
     mind.configure('deny = [{path = ".env"}]')
-    watch = attempt(mind, script, [], mode="normal")
+    watch = attempt(mind, script, [], mode="normal", checks=["true # It is safe."])
     watch.question()
     assert "waiting for approval" in desk.cli("candidates", "list").stdout
-    for word in ("clone", "diff-index", "rm -rf"):
-        question = watch.answer()
+    *steps, check, removal = (watch.answer() for _ in range(4))
+    assert (check.own_step, check.purpose) == (False, "It is a check of candidate 1.")
+    for word, question in zip(("clone", "diff-index", "rm -rf"), (*steps, removal), strict=True):
         pending = question.pending
         assert question.own_step and "candidate 1" in question.purpose
         assert word in pending.call.args["command"] and pending.call.args["sandbox"]

@@ -9,13 +9,14 @@ from attrs import evolve
 
 from meshd_nodes.client.reports import Outcome
 from meshd_nodes.mesh.peers import Peers
+from meshd_nodes.mind.approvals.permission import Purpose
 from meshd_nodes.mind.hands.runs import Runs
 from meshd_nodes.mind.log.registry import ConversationRegistry, conversation_id
 from meshd_nodes.mind.log.store import Store
 from meshd_nodes.mind.turns.loops import Loops
 from meshd_nodes.mind.turns.subtask import Subtasks
 from meshd_nodes.mind.turns.turn import Turn
-from meshd_nodes.mind.workflows.calls import command, failure, make_call, plan, sandboxed, task_of
+from meshd_nodes.mind.workflows.calls import command, failure, make_call, own_step, plan, task_of
 from meshd_nodes.mind.workflows.candidates import trees
 from meshd_nodes.mind.workflows.candidates.apply import Applier
 from meshd_nodes.mind.workflows.candidates.attempts import Attempts
@@ -130,7 +131,7 @@ class CandidatesTurn:
     async def _attempt(self, candidate: Candidate, name: str, relay: Relay) -> None:
         turn, record = self._turn, self._log.record
         line = trees.prepare(candidate.scratch)
-        made = await sandboxed(turn.calls, candidate.place, line, f"make the tree of {name}")
+        _, made = await own_step(turn.calls, candidate.place, line, f"make the tree of {name}")
         if made.state != "succeeded":
             if made.state == "failed":
                 await self._remove(candidate)
@@ -150,7 +151,7 @@ class CandidatesTurn:
         candidate = await self._save(record(candidate, report=worked.body))
         for line in self._spec.checks:
             planned = command(tree, line, within=tree.folder, about=f"check {name}: {line}")
-            ran = await make_call(turn.calls, planned)
+            ran = await make_call(turn.calls, planned, purpose=Purpose(f"It is a check of {name}."))
             candidate = record(candidate, checks=[*candidate.checks, _check(line, planned.id, ran)])
         state = worked.state if worked.state in ("succeeded", "cancelled") else "failed"
         await self._remove(record(candidate, state=state))
@@ -167,10 +168,10 @@ class CandidatesTurn:
         line = trees.capture(candidate.scratch, candidate.base)  # git obeys what is in the tree.
         about = f"save the diff of candidate {candidate.number}"
         scratch = posixpath.dirname(_tree(candidate).folder)
-        planned = command(place, line, sandbox=True, within=scratch, about=about)
-        if (outcome := await make_call(self._turn.calls, planned, limit=1024)).state != "succeeded":
+        run, outcome = await own_step(self._turn.calls, place, line, about, 1024, within=scratch)
+        if outcome.state != "succeeded":
             raise failure(outcome, "save its diff")
-        printed = await self._runs.page(place.device, planned.id, "stdout", 0, _LARGEST_DIFF)
+        printed = await self._runs.page(place.device, run, "stdout", 0, _LARGEST_DIFF)
         if len(printed) > _LARGEST_DIFF:
             raise MeshError(
                 Code.TOO_LARGE,
@@ -185,7 +186,7 @@ class CandidatesTurn:
 
     async def _remove(self, candidate: Candidate) -> None:
         about = f"remove the tree of candidate {candidate.number}"
-        outcome = await sandboxed(
+        _, outcome = await own_step(
             self._turn.calls, candidate.place, trees.remove(candidate.scratch), about
         )
         if outcome.state != "succeeded":
