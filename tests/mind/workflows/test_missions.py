@@ -6,7 +6,7 @@ from meshd_nodes.client.run import new_id
 from meshd_protocol.errors import MeshError
 from tests.devices import eventually
 from tests.mind.rig import Watch, processes, sleeper
-from tests.mind.workflows.rig import begin, restarted, shell, write
+from tests.mind.workflows.rig import begin, govern, restarted, shell, write
 from tests.scripted_model import Call, Say, Stall, Status
 
 pytestmark = pytest.mark.needs("bwrap")
@@ -79,6 +79,24 @@ def test_new_calls_that_change_no_file_end_a_mission_and_a_change_starts_the_cou
 def test_a_failure_whose_output_always_differs_ends_a_mission_too(mind, script):
     script.script(*(step for number in range(20) for step in (shell(f": {number}"), "Done.")))
     assert "failed 15 times" in start(mind, "date +%N; false").ended()["error"]["message"]
+
+
+@pytest.mark.parametrize("denier", ["Hand", "Mind"])
+def test_a_mission_goes_on_if_its_changes_cannot_be_seen(mind, desk, script, denier):
+    if denier == "Hand":
+        govern(desk, {"effect": "deny", "tool": "show_changes"})
+    else:
+        mind.configure('deny = [{tool = "show_changes"}]')
+    script.script(*(step for name in "abcdef" for step in (write(name), "Done.")))
+    assert start(mind, "test -e f").ended()["state"] == "done"
+
+
+def test_a_strict_mission_does_not_ask_to_see_its_changes(mind, script):
+    script.script("Done.", write("a"), "Done.")
+    watch = start(mind, "test -e a", mode="strict")
+    tools = ["read_file", "run", "write_file", "run"]  # First AGENTS.md.
+    assert [watch.answer().pending.call.tool for _ in tools] == tools
+    assert watch.ended()["state"] == "done"
 
 
 def test_a_mission_that_waits_for_an_approval_says_how_to_answer(mind, desk, script):
