@@ -191,7 +191,11 @@ class ScheduleApi:
         if request.seen and entry.untold:
             with suppress(MeshError):
                 self._save(entry := evolve(entry, untold=False))
-        return await self._detail(entry, request.firings)
+        detail = await self._detail(entry, request.firings)
+        if channel.caller.device == self._own:
+            return detail
+        # Before an edit, it may have run a command.
+        return evolve(detail, firings=[each for each in detail.firings if not each.runs])
 
     async def pause(self, request: BySchedule, channel: ServerChannel) -> ScheduleDetail:
         self._save(entry := evolve(self._to_change(request.name, channel), paused=True))
