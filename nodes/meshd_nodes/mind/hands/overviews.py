@@ -117,7 +117,7 @@ def _worded(device: str, found: Overview, place: Place | None, room: int, is_par
         f"also shares {' '.join(others)}" if others and not place else "",
     ]
     about = one_line(", ".join(filter(None, facts)))[: room // 3]
-    if not (about or found.entries):
+    if found == Overview() or not (about or found.entries):  # It may not have answered.
         return ""
     whole = found.guide.strip()
     guide = "".join(f"\n> {line}" for line in prose(whole[:room]).splitlines())
