@@ -2,11 +2,14 @@
 
 import re
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from meshd_nodes.home import Home
+from meshd_nodes.mind.log.schema import open_database
 from meshd_nodes.mind.models.model_file import load_settings
 from meshd_protocol import RELEASE
 from meshd_protocol.crypto.identity import Identity
@@ -78,6 +81,17 @@ def test_an_artifact_can_be_fetched(sample, study):
     assert (artifact["name"], artifact["device"], artifact["version"]) == ("shells", "study", 1)
     (kept,) = sample.glob("artifacts/*")
     assert study.cli("artifacts", "get", artifact["id"], "-").stdout == kept.read_text() != ""
+
+
+def test_migrations_keep_every_event_and_a_sound_index(sample, tmp_path):
+    path = shutil.copy(sample / "mind.db", tmp_path)
+    sql = "SELECT conversation, seq, record, head, private, whole FROM events ORDER BY number"
+    with closing(sqlite3.connect(path)) as old:
+        events = old.execute(sql).fetchall()
+    with closing(open_database(path)) as new:
+        assert [*map(tuple, new.read(sql))] == events != []
+        new.write("INSERT INTO said (said) VALUES ('integrity-check')")
+        assert all(size > 0 for (size,) in new.read("SELECT size FROM conversations"))
 
 
 def test_a_conversation_goes_on(study):
