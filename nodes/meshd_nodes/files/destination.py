@@ -22,6 +22,10 @@ from meshd_protocol.wire.copy import CONTENTS, Entry, has_wildcard, parts_of, st
 _INTERPRETER: Final = re.compile(r"(/.*)?/bin/(python|pypy)[\d.]*[a-z]?")
 
 
+class NotAFolder(MeshError):
+    """What was asked for needs a folder to go into, and the destination is none."""
+
+
 class CopyOrder(NamedTuple):
     """What the user asked for. A sender cannot widen it."""
 
@@ -126,7 +130,7 @@ class Destination:
             Code.DENIED, f"Refused, because this link to {target} could lead out of the copy."
         )
 
-    def _not_a_folder(self) -> MeshError:
+    def _not_a_folder(self) -> NotAFolder:
         lack = "is not a folder" if self._exists else "does not exist"
         complaint = f"The destination {self._real} {lack}, so nothing can be copied into it."
-        return MeshError(Code.INVALID, complaint + real_name_hint(self._real, self._visible))
+        return NotAFolder(Code.INVALID, complaint + real_name_hint(self._real, self._visible))

@@ -9,7 +9,7 @@ from attrs import frozen
 from meshd_nodes.client import requests
 from meshd_nodes.client.outcome import Output, Progress
 from meshd_nodes.client.reports import Outcome
-from meshd_nodes.files.destination import CopyOrder
+from meshd_nodes.files.destination import CopyOrder, NotAFolder
 from meshd_nodes.files.reading import PIECE
 from meshd_nodes.files.receiving import Rights, receive
 from meshd_nodes.limits import MIB
@@ -23,7 +23,7 @@ from meshd_protocol.messages.runs import Call
 from meshd_protocol.text import size_text
 from meshd_protocol.tools import argument, shared_path
 from meshd_protocol.wire.convert import require
-from meshd_protocol.wire.copy import CONTENTS, WANT, EntryDecoder, has_wildcard, malformed, name_of
+from meshd_protocol.wire.copy import CONTENTS, WANT, EntryDecoder, malformed, name_of
 
 _TOOL: Final = "copy_from"
 _FRAMING: Final = MIB  # More than the headers of any copy that keeps the limit.
@@ -94,7 +94,7 @@ class _Fetch:
                 self._tasks.cancel_scope.cancel()
         except* MeshError as group:
             error = group.exceptions[0]
-            if has_wildcard(name_of(path)) and str(error).startswith(place):
+            if isinstance(error, NotAFolder):
                 error = MeshError(Code.INVALID, "That is a pattern. Deliver each file by its name.")
             raise error from None
         finally:
