@@ -29,6 +29,11 @@ export function tell(text, isFailure = false) {
   if (!isFailure) fading = setTimeout(() => (toast.textContent = ""), 4000);
 }
 
+// One for lack of a connection also goes when that is back (recovery.js).
+export function tellFailure({ message, outOfReach }) {
+  show(message, outOfReach ? "problem out-of-reach" : "problem");
+}
+
 async function act(control, more = {}) {
   if (underWay.has(control)) return;
   if (control.dataset.confirm && !(await confirmed(control))) return;
@@ -54,8 +59,8 @@ async function act(control, more = {}) {
   } catch (failure) {
     if (!failure.passing) sessionStorage.removeItem(request);
     const doubt = `${name} got no answer. If the page does not show it as done, try again.`;
-    if (failure.unanswered) show(doubt, "problem doubt");
-    else tell(failure.message, true);
+    if (failure.unanswered) show(doubt, "problem");
+    else tellFailure(failure);
   } finally {
     clearTimeout(slow);
     underWay.delete(control);

@@ -1,6 +1,6 @@
 // The message box. Each conversation has a draft, which outlasts the page.
 
-import { tell } from "./actions.js";
+import { tell, tellFailure } from "./actions.js";
 import { leaveMatch } from "./arrival.js";
 import { filesOf, forget, hasKeyboard, setFiles, showFiles } from "./attachments.js";
 import { choicesOf, forgetChoices, forgetIfGone } from "./choices.js";
@@ -94,7 +94,7 @@ outbox.addEventListener("refused", ({ detail: { input, failure } }) => {
   if (input.recording) return;
   giveBack(input);
   if (isOpen(input)) forgetIfGone(input);
-  tell(failure.message, true);
+  tellFailure(failure);
 });
 
 addEventListener("patched", loadDraft);

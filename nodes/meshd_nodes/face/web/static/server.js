@@ -1,11 +1,12 @@
 // Requests to the server. Each carries the key that goes with this browser's cookie.
 
 export class Failure extends Error {
-  constructor(status, message) {
+  constructor(status, message, code) {
     super(message);
     this.unanswered = status === 0;
     this.shutOut = status === 401;
     this.passing = status === 0 || status >= 500; // The request may or may not have had effect.
+    this.outOfReach = this.passing || code === "unreachable";
   }
 }
 
@@ -27,7 +28,7 @@ export async function post(path, body, signal = AbortSignal.timeout(30_000)) {
   const response = await fetch(path, request).catch(() => Promise.reject(noAnswer()));
   if (response.ok) return response;
   const refusal = await response.json().catch(() => ({ message: response.statusText }));
-  throw new Failure(response.status, refusal.message);
+  throw new Failure(response.status, refusal.message, refusal.code);
 }
 
 export async function ask(path, body) {
