@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import signal
@@ -23,6 +24,17 @@ def pytest_configure(config):
     for name in {"SIGHUP", "SIGQUIT"} & set(dir(signal)):
         signal.signal(getattr(signal, name), signal.SIG_DFL)
     config.addinivalue_line("markers", "needs(*names): programs that the test runs, or 'root'")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    # What is imported stays to the end, and each search of it for garbage would take half a second.
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_runtest_setup(item):
