@@ -11,13 +11,14 @@ from playwright.sync_api import sync_playwright
 
 
 @contextmanager
-def chromium(*flags):
+def chromium(*flags, program="chromium-headless-shell"):
+    """The shell is Chromium with no window around the page, and so costs much less time."""
     # It can look up no name, so nothing that it does leaves loopback.
     confined = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
     with sync_playwright() as playwright:
         launch = playwright.chromium.launch
         with closing(
-            launch(executable_path=shutil.which("chromium"), args=[confined, *flags])
+            launch(executable_path=shutil.which(program), args=[confined, *flags])
         ) as browser:
             yield browser
 

@@ -34,7 +34,8 @@ def rows(rig):
     (times,) = in_turns(start, rounds=7, before=lambda: started and started[-1].close())
     yield within("`meshd web`, until it serves the page", times, 1)
     web = rig.enter_context(closing(started[-1]))
-    context = rig.enter_context(chromium()).new_context(viewport={"width": 1440, "height": 900})
+    browser = rig.enter_context(chromium(program="chromium"))  # The one that people use.
+    context = browser.new_context(viewport={"width": 1440, "height": 900})
     web.enter(context).close()
     for name, watch in (("a short conversation", short), (f"{EVENTS:,} events", long)):
         url = f"{web.url}#/chat?id={watch.id}"

@@ -156,7 +156,7 @@ async def test_in_the_chat(mind, model, laptop, study):
     assert (study.shared / "a").read_text() == "old\n"
 
 
-@pytest.mark.needs("chromium")
+@pytest.mark.needs("chromium-headless-shell")
 def test_on_the_page(mind, model, laptop, study):
     turn(mind, model, write("a", f"{HOSTILE}\n"))
     with closing(Web(laptop)) as web, chromium() as browser, closing(new_context(browser)) as tabs:

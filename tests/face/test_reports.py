@@ -175,7 +175,7 @@ def tap(within, name):
     within.get_by_role("button", name=name, exact=True).tap()
 
 
-@pytest.mark.needs("chromium")
+@pytest.mark.needs("chromium-headless-shell")
 def test_on_the_page_checks_are_mended_and_a_draft_goes_with_its_mission(page, work):
     go(page, f"chat?id={(id := mistyped(work).id)}")
     expect(page.locator("#transcript .note code")).to_have_text(f"meshd mission show {id}")
@@ -210,7 +210,7 @@ def test_on_the_page_checks_are_mended_and_a_draft_goes_with_its_mission(page, w
     assert "private wish" not in page.evaluate("JSON.stringify(localStorage)")
 
 
-@pytest.mark.needs("chromium")
+@pytest.mark.needs("chromium-headless-shell")
 def test_on_the_page_a_folded_call_shows_its_latest_lines_under_a_header_of_one_height(page, work):
     work.model.script(Call("run", device="desk", command=f"seq 5; {sleeper()}"))
     watch = work.mind.ask(mode="auto")
@@ -222,7 +222,7 @@ def test_on_the_page_a_folded_call_shows_its_latest_lines_under_a_header_of_one_
     assert page.locator("#head").bounding_box()["height"] == height
 
 
-@pytest.mark.needs("chromium")
+@pytest.mark.needs("chromium-headless-shell")
 def test_on_the_page_a_route_that_does_not_come_dims_the_one_before(page):
     go(page, "schedules")
     expect(old := page.locator("#page > *")).to_contain_text("New schedule")
@@ -234,14 +234,14 @@ def test_on_the_page_a_route_that_does_not_come_dims_the_one_before(page):
     expect(old).to_have_css("opacity", "1")
 
 
-@pytest.mark.needs("chromium")
+@pytest.mark.needs("chromium-headless-shell")
 def test_on_the_page_a_running_team_is_listed_with_what_its_agents_did(page):
     go(page, "work")
     page.get_by_role("link", name=re.compile("Document the flags.*running")).tap()
     expect(page.locator(".card header .badge")).to_have_text(["changed nothing", "running"])
 
 
-@pytest.mark.needs("chromium")
+@pytest.mark.needs("chromium-headless-shell")
 def test_on_the_page_candidates_are_compared_and_a_second_apply_asks(page, work):
     go(page, f"work?candidates={work.trial.id}")
     badges = page.locator(".candidates header .badge")
@@ -259,7 +259,7 @@ def test_on_the_page_candidates_are_compared_and_a_second_apply_asks(page, work)
     assert page.locator("#diff-1 pre").bounding_box()["width"] > 1000
 
 
-@pytest.mark.needs("chromium")
+@pytest.mark.needs("chromium-headless-shell")
 def test_on_the_page_a_removed_schedules_firing_is_cancelled(page, work):
     line = firing(work, "paged")
     work.desk.request("schedule.pause", {"name": "paged"})
@@ -274,7 +274,7 @@ def test_on_the_page_a_removed_schedules_firing_is_cancelled(page, work):
     expect(page.get_by_text("No such schedule")).to_be_visible()
 
 
-@pytest.mark.needs("chromium")
+@pytest.mark.needs("chromium-headless-shell")
 def test_on_the_page_a_monitor_shows_its_stderr_and_its_earlier_firings(page):
     go(page, "schedules?name=web&firings-shown=1")
     expect(page.locator("#firings-list pre:visible")).to_contain_text("stderr: No such unit")
@@ -283,7 +283,7 @@ def test_on_the_page_a_monitor_shows_its_stderr_and_its_earlier_firings(page):
     expect(page.locator("#firings-list .badge")).to_have_text(["failed", "succeeded"])
 
 
-@pytest.mark.needs("chromium")
+@pytest.mark.needs("chromium-headless-shell")
 def test_on_the_page_a_short_list_keeps_the_older_work_that_runs(page, work):
     begin(work.mind, "team.run", "A later task", team="docs").ended()
     go(page, "work?work-team_run-shown=1")

@@ -116,7 +116,7 @@ def follow(page, *names):
         page.get_by_role("link", name=name).first.click()
 
 
-@pytest.mark.needs("chromium")
+@pytest.mark.needs("chromium-headless-shell")
 def test_on_the_page_a_schedule_shows_its_failure_as_text_and_can_be_paused(page, laptop):
     follow(page, "Schedules", "backup")
     expect(page.locator("details[open] pre")).to_have_text(PRINTED)
@@ -127,13 +127,13 @@ def test_on_the_page_a_schedule_shows_its_failure_as_text_and_can_be_paused(page
     assert laptop.request("schedule.show", {"name": "web"})["schedule"]["state"] == "paused"
 
 
-@pytest.mark.needs("chromium")
+@pytest.mark.needs("chromium-headless-shell")
 def test_on_the_page_a_conversation_links_to_what_it_delivered(page):
     follow(page, "Chat", "Send me the results", "chart.png")
     expect(page.locator("img.delivered")).to_have_js_property("naturalWidth", 1)
 
 
-@pytest.mark.needs("chromium")
+@pytest.mark.needs("chromium-headless-shell")
 def test_on_the_page_only_an_admitted_browser_gets_an_artifact(page, web, laptop):
     follow(page, "Artifacts", "report")
     expect(page.locator("pre.delivered")).to_contain_text(AS_TEXT)

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from tests.browsers import Web, chromium, new_context
 from tests.devices import pair
 
-pytestmark = pytest.mark.needs("chromium", "bwrap")
+pytestmark = pytest.mark.needs("chromium-headless-shell", "bwrap")
 expect.set_options(timeout=45_000)
 
 

@@ -13,7 +13,7 @@ from tests.mind.rig import Mind
 from tests.pictures import PLACE, opened, photo
 from tests.scripted_model import Call, Say, ScriptedModel, Stall, Status
 
-pytestmark = pytest.mark.needs("chromium")
+pytestmark = pytest.mark.needs("chromium-headless-shell")
 expect.set_options(timeout=45_000)
 
 _GIVE = """([type, name, text]) => {

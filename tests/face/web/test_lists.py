@@ -13,7 +13,7 @@ from tests.policies import set_policy
 from tests.proxy import Proxy
 from tests.scripted_model import Call, ScriptedModel
 
-pytestmark = pytest.mark.needs("chromium", "bwrap")
+pytestmark = pytest.mark.needs("chromium-headless-shell", "bwrap")
 expect.set_options(timeout=45_000)
 PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
 

@@ -12,7 +12,7 @@ from tests.browsers import Web, chromium, new_context
 from tests.scripted_model import ScriptedModel, Stall
 from tests.scripted_whisper import ScriptedWhisper
 
-pytestmark = pytest.mark.needs("chromium")
+pytestmark = pytest.mark.needs("chromium-headless-shell")
 expect.set_options(timeout=45_000)
 MICROPHONE = ("--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream")
 

@@ -14,7 +14,7 @@ from tests.browsers import Web, chromium, new_context
 from tests.policies import waiting
 from tests.scripted_model import Call, Say, ScriptedModel, Stall
 
-pytestmark = pytest.mark.needs("chromium")
+pytestmark = pytest.mark.needs("chromium-headless-shell")
 expect.set_options(timeout=45_000)
 
 PHONE = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
@@ -261,6 +261,7 @@ def test_double_taps_revoke_one_browser_after_asking(visit, web, laptop):
     for _ in range(2):
         web.headers(web.link("observer"))
     you = visit("devices", "touch")
+    you.page.get_by_text("this device").wait_for()  # Its card moves the browsers down.
     observers = you.page.locator(".item", has_text="observer")
     first = you.tap(point := you.aim(observers.first.get_by_role("button")))
     you.tap(point, first + 0.2)

@@ -16,7 +16,7 @@ from tests.pictures import plain
 from tests.proxy import Proxy
 from tests.scripted_model import Call, Cut, Say, ScriptedModel, Stall, Status
 
-pytestmark = pytest.mark.needs("chromium", "bwrap")
+pytestmark = pytest.mark.needs("chromium-headless-shell", "bwrap")
 expect.set_options(timeout=45_000)
 
 PHONE, DESK = {"width": 390, "height": 844}, {"width": 1440, "height": 900}
@@ -291,6 +291,10 @@ def test_a_cut_link_to_the_mind_keeps_the_page_and_loses_nothing(visit, model, s
     assert not inputs(study, "Never sent")
     page.get_by_label("Mode").select_option("auto")
     expect(page.locator("#toast.problem")).to_contain_text("cannot loosen the mode")
+    # The news that study is back comes by a poll, and so may come only now.
+    recovery = page.locator("script[src]").get_attribute("src").replace("main.js", "recovery.js")
+    page.evaluate("async (path) => (await import(path)).cameBack('study')", recovery)
+    expect(page.locator("#toast.problem")).to_contain_text("only on study")
     expect(page.get_by_label("Mode")).to_have_value("normal")
 
 

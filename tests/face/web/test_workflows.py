@@ -10,7 +10,7 @@ from tests.face.worked import AS_TEXT, furnish
 from tests.mind.workflows.rig import write
 from tests.scripted_model import ScriptedModel
 
-pytestmark = pytest.mark.needs("chromium", "bwrap", "git")
+pytestmark = pytest.mark.needs("chromium-headless-shell", "bwrap", "git")
 expect.set_options(timeout=45_000)
 
 
@@ -106,6 +106,7 @@ def test_a_refused_schedule_is_mended_and_an_edit_meets_another(page, desk):
     expect(page.locator("#form-message")).to_contain_text("changed elsewhere")
     expect(page.get_by_label("Time", exact=True)).to_have_value("04:00")
     page.keyboard.press("Control+Enter")
+    expect(page.locator("#form")).to_have_count(0)  # The first saving's message may still show.
     expect(page.locator("#toast")).to_contain_text("Saved nightly")
     saved = desk.request("schedule.show", {"name": "nightly"})["plan"]
     assert saved == theirs | {"args": {"command": "echo mine", "network": False}}

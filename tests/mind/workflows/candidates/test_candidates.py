@@ -315,7 +315,8 @@ def test_an_apply_that_comes_to_nothing_says_why_and_fails_no_candidate(
     assert "apply refused" in row and "failed" not in row
     desk.cli("undo", watch.id, "--yes", check=True)
     assert files(repository) == before
+    script.otherwise = "A summary."
     watch.request("compact", id=new_id())
-    watch.ended(5)
+    assert watch.ended(5)["state"] == "done"
     row = next(line for line in desk.cli("history").stdout.splitlines() if watch.id in line)
     assert "apply refused" not in row
