@@ -241,12 +241,9 @@ def test_an_operator_gets_only_questions_and_unpairing_stops_them(laptop, study,
     assert refusal(study.request, "schedule.pause", {"name": "mine"}, "laptop").code == "denied"
     hidden = refusal(study.request, "schedule.show", {"name": "secret"}, "laptop")
     assert hidden.code == "not_found"
-    was = add(laptop, "was", "echo private", runs=1)["plan"]
-    finished(laptop, "was")
-    asks = {"name": "was", "every": 9999, "ask": "Well?"}
-    laptop.request("schedule.edit", {"before": was, "plan": asks})
-    assert "private" in str(laptop.request("schedule.show", {"name": "was"}))
-    assert "private" not in str(study.request("schedule.show", {"name": "was"}, "laptop"))
+    was = laptop.request("schedule.show", {"name": "secret"})["plan"]
+    opened = {"before": was, "plan": {"name": "secret", "every": 9999, "ask": "Well?"}}
+    assert "must keep a command" in refusal(laptop.request, "schedule.edit", opened).message
     lent = add(study, "lent", at="laptop", ask="Well?", every=9999)["plan"]
     for change, owner in (({"every": 8888}, "study"), ({"mode": "auto"}, "laptop")):
         edited = laptop.request("schedule.edit", {"before": lent, "plan": (lent := lent | change)})

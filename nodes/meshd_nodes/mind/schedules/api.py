@@ -191,11 +191,7 @@ class ScheduleApi:
         if request.seen and entry.untold:
             with suppress(MeshError):
                 self._save(entry := evolve(entry, untold=False))
-        detail = await self._detail(entry, request.firings)
-        if channel.caller.device == self._own:
-            return detail
-        # Before an edit, it may have run a command.
-        return evolve(detail, firings=[each for each in detail.firings if not each.runs])
+        return await self._detail(entry, request.firings)
 
     async def pause(self, request: BySchedule, channel: ServerChannel) -> ScheduleDetail:
         self._save(entry := evolve(self._to_change(request.name, channel), paused=True))
@@ -270,6 +266,9 @@ class ScheduleApi:
             raise changed_elsewhere(it)
         if entry.stopped:
             raise MeshError(Code.INVALID, f"{it} {entry.stopped} Remove it and add it anew.")
+        if before.target and not plan.target:  # Other devices would see what its command did.
+            remedy = "For a question alone, add another schedule."
+            raise MeshError(Code.INVALID, f"{it} must keep a command. {remedy}")
         if (other := self._store.named(plan.name)) and other.id != entry.id:
             raise MeshError(Code.CONFLICT, f"Another schedule has the name {plan.name}.")
         if plan.runs and plan.runs < entry.fired:
