@@ -118,6 +118,11 @@ class Reachable:
     """A relay's offer: the devices that it leads to, as its names for them by id."""
 
     devices: dict[str, str] = Factory(dict)
+    former_keys: list[str] = Factory(list)  # Theirs, by which the receiver may still know them.
+
+    @property
+    def ids(self) -> set[str]:
+        return {*self.devices, *self.former_keys}
 
 
 @frozen

@@ -128,6 +128,15 @@ def test_taking_the_grant_away_ends_the_relayed_link(relayed):
     gateway.grant(laptop, relay=True)
 
 
+def test_a_new_key_is_learnt_through_a_relay_that_only_the_other_end_may_use(relayed):
+    laptop, _, study = relayed
+    old = study.id
+    study.cli("rekey", check=True)
+    assert study.up().id != old
+    eventually(lambda: route(laptop, study))
+    assert laptop.cli("run", "study", "echo", "here", check=True).stdout == "here\n"
+
+
 def test_a_run_goes_on_through_a_restart_of_the_relay_and_onto_a_direct_link(relayed):
     laptop, gateway, study = relayed
     with laptop.connect() as mesh:

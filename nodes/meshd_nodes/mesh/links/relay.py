@@ -38,7 +38,7 @@ class Relay:
         self._grants = grants
         self._nursery = nursery
         self._carried: Counter[str] = Counter()
-        self._told: WeakKeyDictionary[Connection, dict[str, str]] = WeakKeyDictionary()
+        self._told: WeakKeyDictionary[Connection, Reachable] = WeakKeyDictionary()
         self._outdated = trio.Event()
         links.changes.listeners.append(self._refresh)
         grants.on_change.append(self._refresh)
@@ -50,7 +50,8 @@ class Relay:
             for peer in self._peers:
                 granted = await self._is_granted(peer.id)
                 if link := self._links.direct(peer):
-                    self._tell(link.connection, self._reachable_for(peer) if granted else {})
+                    offer = self._reachable_for(peer) if granted else Reachable()
+                    self._tell(link.connection, offer)
             with trio.move_on_after(_GRANT_CHECK_INTERVAL):
                 await self._outdated.wait()
 
@@ -88,7 +89,7 @@ class Relay:
         caller = channel.caller.device
         if not await self._is_granted(caller):
             raise MeshError(Code.DENIED, "it does not relay for this device")
-        ends = map(self._peers.get, (caller, target))
+        ends = map(self._peers.with_key, (caller, target))
         near, far = (peer and self._links.direct(peer) for peer in ends)
         if not (near and far) or near is far or near.connection is not channel.connection:
             raise MeshError(Code.UNREACHABLE, "it has no direct link to both devices")
@@ -99,14 +100,15 @@ class Relay:
             return (await self._grants.of(device)).relay
         return False
 
-    def _reachable_for(self, peer: Peer) -> dict[str, str]:
-        others = (each for each in self._peers if each is not peer and self._links.direct(each))
-        return {each.id: each.name for each in others}
+    def _reachable_for(self, peer: Peer) -> Reachable:
+        others = [each for each in self._peers if each is not peer and self._links.direct(each)]
+        former_keys = [id for each in others for id in each.former_keys]
+        return Reachable({each.id: each.name for each in others}, former_keys)
 
-    def _tell(self, connection: Connection, devices: dict[str, str]) -> None:
-        if devices != self._told.get(connection, {}):
-            self._told[connection] = devices
-            connection.open(methods.RELAY_OFFER, Reachable(devices)).abort()
+    def _tell(self, connection: Connection, offer: Reachable) -> None:
+        if offer != self._told.get(connection, Reachable()):
+            self._told[connection] = offer
+            connection.open(methods.RELAY_OFFER, offer).abort()
 
     def _refresh(self) -> None:
         self._outdated.set()

@@ -24,14 +24,14 @@ class Routes:
     def __init__(self, peers: Peers, found: Callable[[Peer], None]) -> None:
         self._peers = peers
         self._found = found
-        self._offers: dict[Connection, dict[str, str]] = {}
+        self._offers: dict[Connection, Reachable] = {}
         self._changes = Changes()
 
     def hear(self, offer: Reachable, channel: ServerChannel) -> None:
         """Take a relay's offer in place of its last. It lasts as long as the link it came on."""
         link = channel.connection
-        new = offer.devices.keys() - self._offers.get(link, {}).keys()
-        self._offers[link] = offer.devices
+        new = offer.ids - self._offers.get(link, Reachable()).ids
+        self._offers[link] = offer
         link.on_close[self] = lambda: self._withdraw(link)
         for peer in filter(None, map(self._peers.get, new)):
             self._found(peer)
@@ -42,8 +42,8 @@ class Routes:
         """A way to open a tunnel through each relay that leads to the device with that id."""
         return {
             Via(self._peers.name_of(link.caller.device)): partial(_tunnel, link, device)
-            for link, devices in self._offers.items()
-            if device in devices
+            for link, offer in self._offers.items()
+            if device in offer.devices or device in offer.former_keys
         }
 
     async def for_pairing(self, relay_name: str, name: str) -> Tunnels:
@@ -55,9 +55,9 @@ class Routes:
         relay = self._peers.named(relay_name)
         with trio.move_on_after(_OFFER_TIMEOUT):  # This daemon may have only just started.
             while True:
-                for link, devices in self._offers.items():
-                    if link.caller.device == relay.id and devices and not link.closed:
-                        device = self._choose(relay, devices, name)
+                for link, offer in self._offers.items():
+                    if link.caller.device == relay.id and offer.devices and not link.closed:
+                        device = self._choose(relay, offer.devices, name)
                         return {Via(relay.name): partial(_tunnel, link, device)}
                 await self._changes.next()
         raise MeshError(
