@@ -103,6 +103,7 @@ def test_a_search_opens_at_its_match_and_a_long_diff_opens_whole(page, laptop, m
     page.go_back()
     expect(page.locator("#sidebar")).to_be_hidden()
     expect(page).to_have_url(re.compile("#/chat$"))
+    expect(page.locator("#find")).to_have_value("")
     page.goto(f"/#/changes?id={watch.id}")
     shown = page.locator(".added:visible")
     expect(shown).not_to_contain_text("+20000")

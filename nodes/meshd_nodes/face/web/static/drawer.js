@@ -30,6 +30,19 @@ addEventListener("toggle", ({ target }) => {
   if (isDrawerOpen()) history.pushState({ drawer: true }, "");
   else history.back();
 }, true);
+
+// Closing goes back, which in Firefox would undo a link that is being followed. So a link closes
+// the drawer only by arriving, unless it leads nowhere else.
+addEventListener("click", (event) => {
+  if (!isDrawerOpen() || event.target.closest("a")?.href !== location.href) return;
+  event.preventDefault();
+  sidebar().hidePopover();
+});
+
+addEventListener("hashchange", () => {
+  const box = document.getElementById("find");
+  if (box) box.value = new URLSearchParams(location.hash.split("?")[1]).get("find") ?? "";
+});
 addEventListener("popstate", arrive);
 addEventListener("patched", openIfDue);
 arrive();

@@ -54,7 +54,7 @@ addEventListener("storage", ({ key }) => {
 addEventListener("click", ({ target }) => {
   const link = target.closest("a");
   if (link?.id === "tab-chat") link.href = recall("chat") ?? "#/chat";
-  if (!link?.matches("[data-more]")) link?.closest(":popover-open")?.hidePopover();
+  if (!link?.matches("[data-more]")) link?.closest(":popover-open:not(#sidebar)")?.hidePopover();
 });
 
 addEventListener("patched", () => {
