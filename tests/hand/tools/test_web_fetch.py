@@ -99,11 +99,18 @@ def test_it_is_denied_until_a_rule_allows_it_and_loopback_until_one_names_it(han
     assert hand.cli("call", "local", "web_fetch", f"url={other.url}").stdout == "Inside\n"
 
 
+def test_a_refusal_advises_a_rule_that_opens_just_that_site(hand, other):
+    advice = failure(hand, other.url).rpartition(": meshd ")[2].split()
+    assert advice[-2:] == ["--host", other.host]
+    hand.cli(*advice, check=True)
+    assert fetch(hand, other.url)["content"] == "Inside"
+
+
 def test_a_redirect_is_judged_like_a_call(hand, site, other):
     site.pages |= {"/out": redirect(other.url), "/in": redirect("/"), "/loop": redirect("/loop")}
     site.pages["/file"] = redirect(f"file://{hand.policy}")
     assert fetch(hand, f"{site.url}/in")["url"] == f"{site.url}/"
-    assert "no rule names this tool" in failure(hand, f"{site.url}/out")
+    assert f"no rule names this tool for {other.host}." in failure(hand, f"{site.url}/out")
     hand.add_rule(effect="allow", tool="web_fetch")
     assert "private network" in failure(hand, f"{site.url}/out")
     hand.add_rule(effect="ask", tool="web_fetch", host=other.host)

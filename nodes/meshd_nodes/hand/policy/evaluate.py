@@ -148,7 +148,10 @@ class Evaluator:
             verdict = self._ruled(named) or self._preset(0, "read")
         elif reach is Reach.NAMED:
             remedy = f"meshd policy allow {self.name} --tool {shlex.quote(tool)}"
-            reason = f"no rule names this tool{f' for {site.host}' if site else ''}"
+            reason = "no rule names this tool"
+            if site:  # A rule with no host would open every public site, and no private one.
+                remedy = hosts.allowing_command(self.name, site, "--tool", tool)
+                reason += f" for {site}"
             verdict = self._ruled(named) or Verdict("deny", reason, remedy)
         else:
             path = resolve(arguments.path, self.base)
