@@ -109,6 +109,17 @@ def test_the_loopback_and_open_connections_live_through_a_restart(hand, serve, w
     assert shell(model, "curl -s localhost:3000").stdout == b"one"
 
 
+def test_a_forward_goes_on_after_a_restart_with_no_command_since(hand, serve, world):
+    serve("one")
+    command = hand.spawn("--json", "forward", "local", "3000", "--in", "last")
+    ready = (line for line in command.stdout if json.loads(line)["type"] == "ready")
+    next(ready)
+    hand.request("restart", {"id": "forwarded"})
+    next(ready)
+    assert fetched(world, 3000) == "one"
+    command.kill()
+
+
 def test_only_a_few_idle_loopbacks_are_kept(hand):
     set_rules(hand, COMMANDS)
 

@@ -14,6 +14,7 @@ from meshd_nodes.hand.policy import hosts
 from meshd_nodes.hand.policy.evaluate import Evaluator
 from meshd_nodes.hand.runs.journal import Journal
 from meshd_nodes.hand.runs.run import Run
+from meshd_nodes.hand.sandbox.availability import sandbox_problem
 from meshd_nodes.hand.threads import read_in_thread
 from meshd_nodes.mesh.forwards.sockets import resolve
 from meshd_protocol.errors import Code, MeshError
@@ -99,6 +100,12 @@ class Gate:
                 await self._changes.next()
             with suppress(MeshError):
                 await self._read_policy()
+
+    async def require_sandbox(self, caller: str, origin: Origin) -> None:
+        """Find the sandbox's programs, where no command can have put them. Raises `no_sandbox`."""
+        policy = (await self._evaluator(caller, origin)).policy
+        if problem := await sandbox_problem(lambda: policy.writable):
+            raise MeshError(Code.NO_SANDBOX, f"{self._device} cannot enter its sandbox. {problem}")
 
     async def is_the_hands(self, access: Access, site: Site) -> bool:
         """Whether a port of localhost is the Hand's own. Only its owner can say so."""

@@ -18,6 +18,7 @@ from meshd_nodes.hand.network.connection import Connection
 from meshd_nodes.hand.network.namespace import Namespace
 from meshd_nodes.hand.network.proxy import Proxy
 from meshd_nodes.hand.runs.run import Run
+from meshd_nodes.hand.sandbox import availability
 from meshd_nodes.hand.sandbox.sandbox import SharedNetwork
 from meshd_nodes.mesh.forwards import sockets
 from meshd_nodes.mesh.transport.wire import SocketWire
@@ -143,6 +144,8 @@ class Loopbacks:
         loopback, where = self._find(owner), f"The sandbox on {self._device}"
         if not (loopback and loopback.namespace):
             raise MeshError(Code.FAILED, f"{where} has ended. Have its server started again.")
+        if not availability.nsenter():  # The last daemon made it, and this one has run no command.
+            await self._gate.require_sandbox(owner.caller, owner.origin)
         is_name = site.host.endswith(LOOPBACK)
         addresses = sockets.resolve(LOOPBACK) if is_name else [site.host]
         return await sockets.dial(where, site, addresses, loopback.namespace.socket)
