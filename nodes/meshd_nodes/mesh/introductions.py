@@ -87,6 +87,13 @@ class Introducer:
         new, id = self._peers.other(request.new), request.old.casefold()
         is_gone = request.everywhere and DEVICE_ID.fullmatch(id) and not self._peers.with_key(id)
         old = None if is_gone else self._peers.other(request.old)
+        if old and self._links.standing(old) and not self._links.standing(new):
+            raise MeshError(
+                Code.CONFLICT,
+                f"{old.name} is online and {new.name} is not, so nothing was changed. The device "
+                f"to unpair comes first: meshd replace {new.name} {old.name}\n"
+                f"If you do mean to unpair {old.name}, bring {new.name} online first.",
+            )
         if request.everywhere:
             await self._require_willing(new)
         keys = [old.id, *self._peers.dead_keys(old)] if old else [id]
