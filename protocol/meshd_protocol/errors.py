@@ -83,6 +83,8 @@ def root_cause(error: BaseException) -> str:
     inner = error.__cause__ or error.__context__
     if isinstance(error, BaseExceptionGroup):
         inner = error.exceptions[0]
+    if isinstance(error, ConnectionRefusedError):
+        return "Connection refused"  # trio's text has the address as a Python tuple.
     own = (error.strerror if isinstance(error, OSError) else None) or str(error)
     return (root_cause(inner) if isinstance(inner, Exception) else "") or own
 

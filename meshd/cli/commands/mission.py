@@ -69,6 +69,9 @@ def pause(conversation: str, mind: str) -> None:
     _show_standing(workflows.send(methods.MISSION_SHOW, ByConversation(id), mind))
 
 
+mission.add_command(pause, "stop")
+
+
 @mission.command()
 @workflows.id_argument
 @mind_option

@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+from contextlib import suppress
 from typing import Any, Final
 
 import click
@@ -15,7 +16,7 @@ from meshd_nodes.face.text.values import setting
 from meshd_nodes.home import Home, replace_file
 from meshd_nodes.settings.reader import read_bytes
 from meshd_protocol import methods
-from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.errors import Code, MeshError, nearest
 from meshd_protocol.messages.admin import AddRule, Check
 from meshd_protocol.messages.runs import Origin
 from meshd_protocol.wire.convert import unstructure
@@ -167,6 +168,19 @@ def _add_rule_command(effect: str, does: str) -> None:
         with connect() as mesh:
             mesh.send(methods.POLICY_ADD, AddRule(rule))
         output.show(rule, "Added: " + ", ".join(f"{key} = {value}" for key, value in rule.items()))
+        _warn_of_unknown_server(fields["tool"] or "")
+
+
+def _warn_of_unknown_server(tool: str) -> None:
+    """Only a warning, since the rule may come before its server."""
+    server, dot, _ = tool.partition(".")
+    if not dot or server == "agent" or "*" in server:
+        return
+    from meshd.config import load_config
+
+    with suppress(MeshError):  # The rule is added, even if the settings are broken.
+        if server not in (servers := load_config(Home(), {}).tools):
+            output.tell(f"meshd: config.toml has no [tools.{server}].{nearest(server, servers)}")
 
 
 _add_rule_command("allow", "allows")

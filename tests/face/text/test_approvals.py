@@ -25,6 +25,12 @@ def test_a_command_that_may_write_git_says_what_that_risks(hand_says):
     assert not call.may_last
 
 
+def test_a_private_address_is_said_to_need_a_rule():
+    hosts = ["10.77.0.3:8080", "example.org", "1.1.1.1"]
+    call = card("run", {"command": "make"}, sandboxed=True, online=True, hosts=hosts)
+    assert "a private address (10.77.0.3:8080): only a rule does" in describe(call)
+
+
 def test_a_read_says_where_the_content_goes():
     call = card("read_file", {"path": ".env", "first_line": 2}, folder="/p/.env", may_last=False)
     assert content(call) == ["Reads .env (first_line: 2)"]

@@ -448,6 +448,13 @@ def test_a_notifications_card_leads_to_its_conversation_also_afterwards(visit, m
     page.route("**/do/*", lambda route: held.append(route))
     press(page, "Approve")
     expect(page.locator("#toast")).to_have_text("“Approve” is on its way…")
+    assert page.evaluate("""() => {
+        const [banner, toast] = ["connection", "toast"].map((id) => document.getElementById(id));
+        banner.textContent = "Offline";
+        const gap = toast.getBoundingClientRect().top - banner.getBoundingClientRect().bottom;
+        banner.textContent = "";
+        return gap > 0;
+    }""")
     held[0].abort()
     expect(page.locator("#toast.problem")).to_contain_text("“Approve” got no answer")
     page.unroute("**/do/*")

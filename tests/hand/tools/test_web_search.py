@@ -153,3 +153,10 @@ def test_a_failure_names_its_cause(laptop, searxng):
     ):
         assert cause in failure(laptop)
     assert "1 to 50 words" in failure(laptop, query=" ")
+
+
+def test_a_service_that_is_not_there_is_refused_in_plain_words(laptop):
+    with Site() as gone:
+        pass
+    said = laptop.cli("web-search", "set", "--url", gone.url).stderr
+    assert f"{gone.host} cannot be reached: Connection refused. Check that it runs" in said

@@ -158,6 +158,7 @@ def test_paused_added_to_killed_and_resumed(mind, desk, site, script):
         amend(watch, id="again", text="And more.", checks=["test -e more"])
     watch.ended()
     assert report(watch)["state"] == "paused" and len(script.requests) == 1
+    assert desk.json("mission", "stop", watch.id)["state"] == "paused"
     amend(watch)
     eventually(lambda: processes(line))
     assert "And more." in script.requests[-1].system

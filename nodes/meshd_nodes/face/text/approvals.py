@@ -1,6 +1,7 @@
 """The wording of a call that awaits approval, which all Faces share."""
 
 import json
+from ipaddress import ip_address
 from typing import Any, Final
 
 from meshd_nodes.face.pending import PendingCall
@@ -8,6 +9,7 @@ from meshd_protocol.messages.approvals import Pending
 from meshd_protocol.messages.runs import Call
 from meshd_protocol.text import one_line, printable
 from meshd_protocol.tools import TOOLS, Reach
+from meshd_protocol.urls import is_public, site_pattern
 
 _GIST_LENGTH: Final = 200
 _READS: Final = {name for name, tool in TOOLS.items() if tool.reach is Reach.READ}
@@ -39,6 +41,8 @@ def facts(call: PendingCall) -> list[str]:
         found.append(f"{'Folder' if is_folder else 'Path'}: {pending.folder}")
     if pending.sandboxed is not None:
         found.append(f"Runs {_confinement(pending)}.")
+    if private := ", ".join(filter(_is_private_address, pending.hosts)):
+        found.append(f"An approval does not open a private address ({private}): only a rule does.")
     if call.writes_git:
         found.append(_GIT_RISK)
     if encoding := _other_encoding(pending.call):
@@ -55,6 +59,15 @@ def _confinement(pending: Pending) -> str:
     if pending.hosts:
         return f"{sandbox} and ONLINE only to {', '.join(pending.hosts)}"
     return f"{sandbox} and {'ONLINE' if pending.online else 'offline'}"
+
+
+def _is_private_address(host: str) -> bool:
+    """Loopback is not meant: a command has one of its own."""
+    try:
+        address = ip_address(site.host if (site := site_pattern(host)) else "")
+    except ValueError:  # A name, which only the Hand can look up.
+        return False
+    return not (is_public(address) or address.is_loopback)
 
 
 def _other_encoding(call: Call) -> str:

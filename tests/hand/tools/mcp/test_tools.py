@@ -52,6 +52,14 @@ def hand(module_device):
     return with_servers(module_device, notes=NOTES, raw=RAW)
 
 
+def test_a_rule_for_a_misspelt_server_gets_a_warning(hand):
+    before = hand.policy.read_text()
+    wrong, right = (hand.cli("policy", "allow", "local", "--tool", t) for t in ("ntes.*", "raw.*"))
+    hand.policy.write_text(before)
+    assert "no [tools.ntes]" in wrong.stderr and "notes" in wrong.stderr
+    assert (wrong.returncode, right.stderr) == (0, "")
+
+
 def test_a_server_is_neither_started_nor_listed_until_a_rule_names_it(new_device, laptop):
     study = with_servers(new_device, allow=None, notes=NOTES)
     pair(laptop, study, access="admin")

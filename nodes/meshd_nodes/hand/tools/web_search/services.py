@@ -21,7 +21,7 @@ _LONGEST_URL: Final = 2048
 _LONGEST_TITLE: Final = 200
 _LONGEST_SNIPPET: Final = 600
 _NEW_KEY: Final = "The key may be wrong. Set it again there: meshd web-search set --service brave"
-_CHECK_URL: Final = "Check its address there: meshd web-search show"
+_CHECK_URL: Final = "Check that it runs at that address. To change it: meshd web-search set"
 
 
 class Service(NamedTuple):
