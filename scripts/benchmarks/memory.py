@@ -13,7 +13,7 @@ _STRIDE = 256 * 1024
 
 
 def keep_resident():
-    """Touch memory, and free it in pieces too small to be given back, until the result is closed."""
+    """Touch memory, and free it in pieces too small to give back. Closing the result ends that."""
     size = min(_MOST_MIB, psutil.virtual_memory().available // 2**21) * 2**20
     pins = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
     pins.madvise(mmap.MADV_DONTFORK)
