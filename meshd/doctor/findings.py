@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+import threading
 from contextlib import suppress
 from typing import Final, Literal, NamedTuple
 
@@ -43,11 +44,12 @@ class DeviceFacts:
 
     def ask(self, method: Method[Empty, Reply]) -> Reply | None:
         """The running daemon's reply, or None if it gives none."""
-        with suppress(MeshError):
-            connected = open_socket(self.home)
-            connected.settimeout(_REPLY_TIMEOUT)
-            with Mesh(connected) as mesh:
+        with suppress(MeshError), Mesh(open_socket(self.home)) as mesh:
+            (timer := threading.Timer(_REPLY_TIMEOUT, mesh.close)).start()
+            try:
                 return mesh.send(method, Empty())
+            finally:
+                timer.cancel()
         return None
 
     def has_role(self, role: str) -> bool:
