@@ -4,7 +4,7 @@ import io
 import subprocess
 import tempfile
 import wave
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import IO, Final
 
 from meshd_protocol.errors import Code, MeshError
@@ -13,6 +13,7 @@ _STEPS_A_SECOND: Final = 5
 _SHORTEST: Final = 20 * _STEPS_A_SECOND
 _LONGEST: Final = 29 * _STEPS_A_SECOND  # Some servers drop all after Whisper's 30 s, unsaid.
 _MOST_SAMPLES: Final = 192_000  # In a second, so that a piece fits a message.
+_SILENT: Final = 0.004 * 2**15  # Whisper makes words up for what never gets louder than this.
 _CONVERT: Final = (  # It may seek in its input, as M4A needs, and open nothing that a file names.
     "ffmpeg -v error -protocol_whitelist cache,pipe -read_ahead_limit -1 -i cache:pipe:0"
     " -ar 16000 -ac 1 -f wav pipe:1"
@@ -57,6 +58,13 @@ def pieces(file: IO[bytes]) -> Iterator[bytes]:
         yield _wav(source, steps)
 
 
+def is_silent(piece: bytes) -> bool:
+    """Whether there is nothing to hear in one of the `pieces`."""
+    with wave.open(io.BytesIO(piece), "rb") as wav:
+        samples = _samples(wav.readframes(wav.getnframes()))
+    return all(abs(sample) < _SILENT for sample in samples)
+
+
 def _convert(source: IO[bytes], target: IO[bytes]) -> None:
     source.seek(0)
     try:
@@ -75,8 +83,12 @@ def _convert(source: IO[bytes], target: IO[bytes]) -> None:
         raise MeshError(Code.INVALID, f"ffmpeg finds no sound in that file. {said:.200}".strip())
 
 
-def _loudness(samples: bytes) -> int:
-    return sum(map(abs, memoryview(samples).cast("h")))
+def _samples(frames: bytes) -> Sequence[int]:
+    return memoryview(frames)[: len(frames) & ~1].cast("h")  # A cut file may end in half of one.
+
+
+def _loudness(frames: bytes) -> int:
+    return sum(map(abs, _samples(frames)))
 
 
 def _wav(like: wave.Wave_read, steps: list[bytes]) -> bytes:

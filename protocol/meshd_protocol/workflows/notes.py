@@ -11,6 +11,12 @@ from meshd_protocol.conversation.state import Head, advance
 from meshd_protocol.messages.links import Problem, require_id
 from meshd_protocol.wire.convert import require
 
+# The texts of the inputs that carry nobody's words.
+DICTATION: Final = "[dictation]"
+RESUME: Final = "[resume]"
+CORRECTION: Final = "[correction]"
+PLACEHOLDERS: Final = (DICTATION, RESUME, CORRECTION)
+
 _LARGEST_RECORDING: Final = 15 * 1024 * 1024  # So that it fits a message.
 _LONGEST_CORRECTION: Final = 256 * 1024
 _FORMATS: Final = {  # How a file starts, by the extension that servers know its format by.

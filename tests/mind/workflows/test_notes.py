@@ -177,10 +177,29 @@ def test_no_server_gets_more_than_it_may_hear(mind, script, whisper):
     with pytest.raises(MeshError, match="Only a WAV"):
         call(watch, "dictate", audio=b"OggS of any length")
     whisper.script("One.", " [BLANK_AUDIO]", "Three.")
-    call(watch, "dictate", audio=wav(bytes(2 * 100 * 60), rate=100))
+    call(watch, "dictate", audio=wav(b"\0\x10" * 100 * 60, rate=100))
     notebook = settled(watch, call(watch, "dictate", audio=b"OggS", short=True))
     assert texts(notebook) == ["One. Three.", "Heard."]
     assert all(len(each["file"]) < 2 * 100 * 30 for each in whisper.requests)
+
+
+def test_no_words_are_made_up_for_silence(mind, script, whisper):
+    watch, hiss, loud = begin(mind), b"\x40\0\xc0\xff" * 50, b"\0\x10" * 100
+    call(watch, "dictate", audio=wav(hiss * 5, rate=100)[:-1])
+    notebook = settled(watch, call(watch, "dictate", audio=wav(hiss * 65 + loud, rate=100)))
+    assert (texts(notebook), len(whisper.requests)) == (["", "Heard."], 1)
+
+
+def test_a_search_finds_only_what_was_said(mind, script, whisper):
+    watch, note = begin(mind), new_id()
+    settled(watch, call(watch, "dictate", id=note, audio=speech("Okapi.")))
+    call(watch, "correct", note=note, text="Zebra.")
+    settled(watch, call(watch, "resume"))
+    found = {
+        word: len(mind.request("search", words=word, conversation=watch.id)["matches"])
+        for word in ("dictation", "correction", "resume", "zebra")
+    }
+    assert found == {"dictation": 0, "correction": 0, "resume": 0, "zebra": 1}
 
 
 def test_dictation_outlasts_a_crash_with_nothing_set_and_is_found_and_erased(new_device):

@@ -25,7 +25,7 @@ from meshd_protocol.errors import Code, MeshError
 from meshd_protocol.text import well_formed
 from meshd_protocol.wire.codec import pack, unpack
 from meshd_protocol.wire.convert import decode, encode
-from meshd_protocol.workflows.notes import Corrected, Transcribed
+from meshd_protocol.workflows.notes import PLACEHOLDERS, Corrected, Transcribed
 from meshd_protocol.workflows.specs import SpecSet, WorkflowSpec
 
 _PAGE: Final = 256
@@ -72,6 +72,8 @@ class Store:
         # New work is refused on a full disk, while there is still room to record how the old ends.
         is_new_work = isinstance(event, Created | Input) or getattr(event, "calls", None)
         words = getattr(event, "text", "") if event.type in _SEARCHED and not head.root else ""
+        if head.notes and words in PLACEHOLDERS:
+            words = ""
         if words and whole and isinstance(event, Input):
             words += "\n" + whole[:_SEARCHED_OF_ATTACHED].decode(errors="ignore")
         words = spaced(event.title if isinstance(event, TitleSet) else words)

@@ -32,6 +32,9 @@ from meshd_protocol.messages.links import Empty, Problem
 from meshd_protocol.text import well_formed
 from meshd_protocol.wire.codec import canonical
 from meshd_protocol.workflows.notes import (
+    CORRECTION,
+    DICTATION,
+    RESUME,
     CatchUp,
     Correct,
     Corrected,
@@ -93,7 +96,7 @@ class NotesApi:
             recordings.keep(id, request.audio)
         try:
             return await self._intake.accept(
-                Send(id, "[dictation]", conversation),
+                Send(id, DICTATION, conversation),
                 channel,
                 before=[Dictated(message=id, hold=request.hold)],
                 terms=hashlib.sha256(request.audio).digest(),
@@ -106,7 +109,7 @@ class NotesApi:
     async def resume(self, request: CatchUp, channel: ServerChannel) -> Saved:
         conversation = self._specs.find(request.conversation, "notes").id
         Recordings(self._store, conversation).bring_back()
-        send = Send(request.id, "[resume]", conversation)
+        send = Send(request.id, RESUME, conversation)
         return await self._intake.accept(send, channel, before=[Resumed(message=request.id)])
 
     async def discard(self, request: Drop, _: ServerChannel) -> Summary:
@@ -129,7 +132,7 @@ class NotesApi:
             why = "That recording is not yet transcribed. Wait, resume the notes, or discard it."
             raise MeshError(Code.CONFLICT, why)
         return await self._intake.accept(
-            Send(request.id, "[correction]", conversation),
+            Send(request.id, CORRECTION, conversation),
             channel,
             before=[Corrected(message=note, text=text), Resumed(message=request.id)],
             terms=canonical([note, text]),

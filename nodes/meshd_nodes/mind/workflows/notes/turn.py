@@ -7,7 +7,7 @@ from typing import Final
 import trio
 from attrs import evolve
 
-from meshd_nodes.client.recordings import is_plain_wav, pieces
+from meshd_nodes.client.recordings import is_plain_wav, is_silent, pieces
 from meshd_nodes.client.run import new_id
 from meshd_nodes.mind.context.compaction import summarise
 from meshd_nodes.mind.context.projection import BYTES_PER_TOKEN
@@ -114,8 +114,12 @@ class NotesTurn:
     async def _words_in(self, audio: bytes) -> str:
         """A browser whose timers stood still sends a long recording, so each is cut here too."""
         file = io.BytesIO(audio)
+        if not is_plain_wav(file):
+            return await self._hear(audio)
         heard = [
-            await self._hear(each) for each in (pieces(file) if is_plain_wav(file) else [audio])
+            await self._hear(each)
+            for each in pieces(file)
+            if not await trio.to_thread.run_sync(is_silent, each, abandon_on_cancel=True)
         ]
         return " ".join(filter(None, heard))
 
