@@ -9,6 +9,7 @@ from benchmarks.bare_calls import Bare, Checked, Client
 from benchmarks.bare_copy import copier
 from benchmarks.bulk import rate, scp, write_large
 from benchmarks.calls import AT_ONCE, BATCH, PAGE, async_turns, at_once, connect, sftp_read, true
+from benchmarks.sync import FILES, fill_from_packages
 from benchmarks.timing import Row, against, cpu_seconds, in_turns, milliseconds
 
 CALLS = 2000
@@ -57,6 +58,10 @@ def _copies(rig):
         yield against(work, bare, "scp, aes128-gcm", theirs, show=rate)
     copy.unlink()
     yield _cpu(rig, "CPU to copy 1 GiB", rig.meshd("cp", source, f"study:{copy}"), 1, _children_cpu)
+    fill_from_packages(tree := disk / "tree", FILES)
+    copies = [rig.meshd("cp", "-r", tree, f"study:{disk}/{number}") for number in range(3)]
+    work = "CPU to copy a real tree of 11,000 files"
+    yield _cpu(rig, work, lambda: copies.pop()(), len(copies), _children_cpu)
 
 
 def _children_cpu():

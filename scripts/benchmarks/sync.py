@@ -22,7 +22,7 @@ MIB = 2**20
 def rows(rig):
     ram, disk = rig.folder("/dev/shm"), rig.folder("/var/tmp")
     rig.study.grant(rig.laptop, share=[str(ram), str(disk)])
-    for name, fill in (("real", _fill_from_packages), ("made", _fill)):
+    for name, fill in (("real", fill_from_packages), ("made", _fill)):
         fill(ram / name, FILES)
         yield from _new_tree(rig, ram / name, f"a {name} tree of 11,000 files, new")
         # On a RAM disk a write through mmap leaves no trace, so nothing is remembered there.
@@ -45,7 +45,7 @@ def _fill(tree, files, size=4096):
         (folder / f"f{number}").write_bytes(os.urandom(size))
 
 
-def _fill_from_packages(tree, files):
+def fill_from_packages(tree, files):
     top = Path(sysconfig.get_path("purelib"))
     for path in itertools.islice(filter(Path.is_file, sorted(top.rglob("*"))), files):
         (copy := tree / path.relative_to(top)).parent.mkdir(parents=True, exist_ok=True)
