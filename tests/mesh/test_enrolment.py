@@ -236,7 +236,7 @@ def test_a_reinstalled_device_takes_the_place_of_the_old_one(laptop, pi, new, mo
     new.grant(laptop, access="admin")
     eventually(lambda: laptop.sees(again) and not laptop.sees(pi))
     swapped = laptop.cli("replace", "kitchen", "larder")
-    assert swapped.returncode and "meshd replace Larder kitchen" in swapped.stderr
+    assert swapped.returncode and "would unpair kitchen, and put Larder" in swapped.stderr
     assert laptop.view_of(pi) and laptop.view_of(again)["name"] == "kitchen"
     done = laptop.json("replace", "larder", "kitchen", "--everywhere", check=True)
     assert {h["hand"]: h["state"] for h in done["hands"]}["new"] == "accepted"

@@ -90,9 +90,9 @@ class Introducer:
         if old and self._links.standing(old) and not self._links.standing(new):
             raise MeshError(
                 Code.CONFLICT,
-                f"{old.name} is online and {new.name} is not, so nothing was changed. The device "
-                f"to unpair comes first: meshd replace {new.name} {old.name}\n"
-                f"If you do mean to unpair {old.name}, bring {new.name} online first.",
+                f"{old.name} is online and {new.name} is not, so nothing was changed. This would "
+                f"unpair {old.name}, and put {new.name} in its place. If you mean that, bring "
+                f"{new.name} online and repeat it. To unpair {new.name} instead, swap the names.",
             )
         if request.everywhere:
             await self._require_willing(new)
