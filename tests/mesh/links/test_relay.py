@@ -131,7 +131,8 @@ def test_taking_the_grant_away_ends_the_relayed_link(relayed):
 def test_a_new_key_is_learnt_through_a_relay_that_only_the_other_end_may_use(relayed):
     laptop, _, study = relayed
     old = study.id
-    study.cli("rekey", check=True)
+    eventually(lambda: route(study, laptop))
+    assert study.json("rekey", check=True)["waiting"] == []
     assert study.up().id != old
     eventually(lambda: route(laptop, study))
     assert laptop.cli("run", "study", "echo", "here", check=True).stdout == "here\n"
