@@ -84,7 +84,7 @@ def test_its_owner_forwards_to_that_server(hand, serve, world, new_device):
             own.forward("local", "0:site.test:80", inside="one")
     guest = new_device("guest", host=world.home)
     pair(guest, hand, "work")
-    with guest.connect() as mesh, pytest.raises(MeshError, match=r"server started\.$"):
+    with guest.connect() as mesh, pytest.raises(MeshError, match=r"s network\.$"):
         mesh.forward("hand", "0:3000", inside="one")
 
 

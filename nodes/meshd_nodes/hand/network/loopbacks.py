@@ -136,7 +136,8 @@ class Loopbacks:
         of = "" if name == "last" else f" of '{name}'"
         raise MeshError(
             Code.NOT_FOUND,
-            f"No model's command{of} runs on {self._device}. Have its server started.{others}",
+            f"No command{of} runs on a sandbox's own loopback on {self._device}. Have the server "
+            f"started, or leave out --in for one that has the device's network.{others}",
         )
 
     async def dial(self, owner: Owner, site: Site) -> SocketWire:
