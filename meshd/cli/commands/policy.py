@@ -110,7 +110,9 @@ def check(
         raise click.UsageError(
             "Give a program after `--`, a line with --shell, a --tool or a --host."
         )
-    tool = tool or ("forward" if host else None)
+    about = ""
+    if host and not tool:  # `policy allow --host` is about another tool by default.
+        tool, about = "forward", " That is for a forward. For a fetch, add --tool web_fetch."
     try:
         args: dict[str, Any] = (
             dict(map(setting, words)) if tool else run_arguments(line or words, shell=not words)
@@ -123,7 +125,7 @@ def check(
         args |= {"url": f"http://{host}"} if tool == "web_fetch" else {"ports": [host]}
     with connect() as mesh:
         checked = mesh.send(methods.POLICY_CHECK, Check(peer, tool or "run", args, origin))
-    text = f"{checked.verdict}: {checked.reason}."
+    text = f"{checked.verdict}: {checked.reason}.{about}"
     if checked.answered:
         text += f" As an approver, {peer} answers that by itself."
     if checked.sandboxed is not None and checked.verdict != "deny":

@@ -29,6 +29,7 @@ from meshd_nodes.hand.runs.search import WordIndex
 from meshd_nodes.hand.runs.toolbox import Toolbox
 from meshd_nodes.hand.sandbox.homes import Homes
 from meshd_nodes.hand.threads import read_in_thread
+from meshd_nodes.hand.tools import web_fetch
 from meshd_nodes.hand.tools.agent_settings import AgentSettings
 from meshd_nodes.hand.tools.built_in import BUILT_IN
 from meshd_nodes.hand.tools.context import ToolContext, ToolFactory
@@ -58,6 +59,7 @@ from meshd_protocol.messages.runs import (
     Tools,
 )
 from meshd_protocol.states import State
+from meshd_protocol.tools import WebFetch
 
 _SPILL_INTERVAL: Final = 1.0
 
@@ -276,9 +278,14 @@ class Hand:
         policy, caller = await self._policy.current(), self._peers.named(request.peer).id
         tool = self._toolbox.find(request.tool)
         evaluator = self._admission.evaluator(policy, caller, request.origin)
-        verdict = await read_in_thread(
-            evaluator.call, request.tool, tool.reach, tool.parse(request.args)
-        )
+        arguments = tool.parse(request.args)
+        verdict = await read_in_thread(evaluator.call, request.tool, tool.reach, arguments)
+        if (
+            isinstance(arguments, WebFetch)
+            and verdict.effect != "deny"
+            and (why := await web_fetch.objection(arguments, evaluator))
+        ):
+            verdict = verdict._replace(effect="deny", reason=why)
         direct = request.origin == "direct"
         answered = direct and self._approvals.answers_itself(caller, verdict, policy)
         hosts = [*verdict.hosts, *verdict.ruled_hosts]

@@ -94,8 +94,13 @@ def test_it_is_denied_until_a_rule_allows_it_and_loopback_until_one_names_it(han
     hand.cli("policy", "allow", "local", "--tool", "web_fetch", check=True)
     for host in ("127.0.0.1", "localhost", "2130706433", "0x7f.1", "[::ffff:127.0.0.1]"):
         assert "private network" in failure(hand, f"http://{host}:{other.server_port}/")
+    check = ("policy", "check", "local", "--tool", "web_fetch", "--host", other.host)
+    checked = hand.json(*check)
+    assert checked["verdict"] == "deny" and checked["reason"].endswith("needs a rule")
+    assert f"run on {hand.name}: meshd" in failure(hand, other.url)
     assert not other.asked
     hand.cli("policy", "allow", "local", "--host", other.host, check=True)
+    assert hand.json(*check)["verdict"] == "allow"
     assert hand.cli("call", "local", "web_fetch", f"url={other.url}").stdout == "Inside\n"
 
 

@@ -2,16 +2,18 @@
 
 import socket
 from contextlib import aclosing
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Final
 from urllib.parse import urljoin
 
 import trio
 
 from meshd_nodes.hand.policy import hosts
+from meshd_nodes.hand.policy.evaluate import Evaluator
 from meshd_nodes.hand.runs.run import Run
 from meshd_nodes.hand.runs.toolbox import Tool, built_in
 from meshd_nodes.hand.tools.context import ToolContext
+from meshd_nodes.mesh.device import Device
 from meshd_protocol.errors import Code, MeshError, root_cause
 from meshd_protocol.tools import Reach, WebFetch
 from meshd_protocol.urls import Address, Site, plain_address, site_of
@@ -30,16 +32,30 @@ _MAX_CHARACTERS: Final = 200_000  # Fits the smallest message that the limits ca
 
 
 def tool(context: ToolContext) -> Tool:
-    return built_in("web_fetch", _fetch)
+    return built_in("web_fetch", partial(_fetch, context.device))
 
 
-async def _fetch(arguments: WebFetch, run: Run) -> dict[str, Any]:
+async def objection(arguments: WebFetch, evaluator: Evaluator) -> str:
+    """Why a fetch would now be refused for its site's addresses, though the URL is allowed."""
+    site = site_of(arguments.url)
+    assert site
+    try:
+        await _addresses(site, evaluator)
+    except MeshError as error:
+        return error.message.rstrip(". ") if error.code == Code.DENIED else ""
+    return ""
+
+
+async def _fetch(device: Device, arguments: WebFetch, run: Run) -> dict[str, Any]:
     tls = await trio.to_thread.run_sync(_tls, abandon_on_cancel=True)
     url, seconds = arguments.url, run.verdict.timeout or _SECONDS
     with trio.move_on_after(seconds):
         for _ in range(_REDIRECTS + 1):
             site = _allowed_site(url, run)
-            response, body = await _get(url, site, await _addresses(site, run), tls)
+            allowing = hosts.allowing_command(run.evaluator.name, site)
+            remedy = f"To allow it, run on {device.name}: {allowing}"
+            addresses = await _addresses(site, run.evaluator, remedy)
+            response, body = await _get(url, site, addresses, tls)
             if not response.has_redirect_location:
                 return await _page(url, response, body)
             url = _redirected(url, response.headers["location"])
@@ -74,7 +90,7 @@ def _allowed_site(url: str, run: Run) -> Site:
     return site
 
 
-async def _addresses(site: Site, run: Run) -> list[Address]:
+async def _addresses(site: Site, evaluator: Evaluator, remedy: str = "") -> list[Address]:
     """The site's addresses. Raises if a rule denies one, or one is private and not allowed.
 
     The name is looked up once, and only these are dialled: a second answer could differ.
@@ -84,10 +100,9 @@ async def _addresses(site: Site, run: Run) -> list[Address]:
     except (OSError, UnicodeError):
         raise MeshError(Code.NOT_FOUND, f"{site.host} has no address. Check the name.") from None
     addresses = list(dict.fromkeys(plain_address(str(entry[4][0])) for entry in found))
-    rules = [rule for rule in run.evaluator.rules if rule.site and rule.names(run.call.tool)]
-    remedy = f"To allow it, run on this Hand: {hosts.allowing_command(run.evaluator.name, site)}"
-    if objection := hosts.objection(site, [*map(str, addresses)], rules, remedy):
-        raise MeshError(Code.DENIED, objection)
+    rules = [rule for rule in evaluator.rules if rule.site and rule.names("web_fetch")]
+    if why := hosts.objection(site, [*map(str, addresses)], rules, remedy):
+        raise MeshError(Code.DENIED, why)
     return addresses
 
 
