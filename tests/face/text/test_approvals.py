@@ -27,8 +27,14 @@ def test_a_command_that_may_write_git_says_what_that_risks(hand_says):
 
 def test_a_private_address_is_said_to_need_a_rule():
     hosts = ["10.77.0.3:8080", "example.org", "1.1.1.1"]
-    call = card("run", {"command": "make"}, sandboxed=True, online=True, hosts=hosts)
-    assert "a private address (10.77.0.3:8080): only a rule does" in describe(call)
+    call = card("run", {"command": "make", "hosts": hosts}, sandboxed=True, hosts=hosts)
+    assert "A private address (10.77.0.3:8080) is open only if a rule names it" in describe(call)
+
+
+@pytest.mark.parametrize("tool", ["run", "agent.claude"])
+def test_a_private_address_that_the_owner_has_opened_is_not_called_closed(tool):
+    call = card(tool, {"command": "make"}, sandboxed=True, hosts=["10.77.0.3:8080"])
+    assert "ONLINE only to 10.77.0.3:8080" in describe(call) and "private" not in describe(call)
 
 
 def test_a_read_says_where_the_content_goes():

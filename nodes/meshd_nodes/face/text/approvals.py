@@ -41,8 +41,8 @@ def facts(call: PendingCall) -> list[str]:
         found.append(f"{'Folder' if is_folder else 'Path'}: {pending.folder}")
     if pending.sandboxed is not None:
         found.append(f"Runs {_confinement(pending)}.")
-    if private := ", ".join(filter(_is_private_address, pending.hosts)):
-        found.append(f"An approval does not open a private address ({private}): only a rule does.")
+    if private := ", ".join(filter(_is_private_address, _asked_hosts(pending))):
+        found.append(f"A private address ({private}) is open only if a rule names it.")
     if call.writes_git:
         found.append(_GIT_RISK)
     if encoding := _other_encoding(pending.call):
@@ -59,6 +59,12 @@ def _confinement(pending: Pending) -> str:
     if pending.hosts:
         return f"{sandbox} and ONLINE only to {', '.join(pending.hosts)}"
     return f"{sandbox} and {'ONLINE' if pending.online else 'offline'}"
+
+
+def _asked_hosts(pending: Pending) -> list[str]:
+    """`pending.hosts` also has those that a rule or an agent's settings have opened already."""
+    asked = pending.call.args.get("hosts")
+    return [*map(str, asked)] if pending.hosts and isinstance(asked, list) else []
 
 
 def _is_private_address(host: str) -> bool:
