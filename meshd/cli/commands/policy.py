@@ -176,7 +176,7 @@ def _add_rule_command(effect: str, does: str) -> None:
 def _warn_of_unknown_server(tool: str) -> None:
     """Only a warning, since the rule may come before its server."""
     server, dot, _ = tool.partition(".")
-    if not dot or server == "agent" or "*" in server:
+    if not dot or server == "agent" or any(wildcard in server for wildcard in "*?["):
         return
     from meshd.config import load_config
 

@@ -54,10 +54,11 @@ def hand(module_device):
 
 def test_a_rule_for_a_misspelt_server_gets_a_warning(hand):
     before = hand.policy.read_text()
-    wrong, right = (hand.cli("policy", "allow", "local", "--tool", t) for t in ("ntes.*", "raw.*"))
+    tools = ("ntes.*", "raw.*", "[nr]*.list", "n?tes.*")
+    wrong, *right = (hand.cli("policy", "allow", "local", "--tool", each) for each in tools)
     hand.policy.write_text(before)
     assert "no [tools.ntes]" in wrong.stderr and "notes" in wrong.stderr
-    assert (wrong.returncode, right.stderr) == (0, "")
+    assert wrong.returncode == 0 and not any(each.stderr for each in right)
 
 
 def test_a_server_is_neither_started_nor_listed_until_a_rule_names_it(new_device, laptop):
