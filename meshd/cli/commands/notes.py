@@ -97,10 +97,14 @@ def dictate(conversation: str, file: BinaryIO, detach: bool, id: str | None, min
     made = [notebook.notes[each] for each in ids]
     words = "\n".join(note.text for note in made if note.text)
     output.show({"conversation": conversation, "notes": unstructure(made)}, words)
-    if detach or not any(note.waits for note in made):
+    if detach:
         return 0
-    _tell_backlog(notebook, mind)
-    return 1
+    if any(note.waits for note in made):
+        _tell_backlog(notebook, mind)
+        return 1
+    if not (words or output.as_json):
+        output.tell("No words were heard. If the recording has some, make it louder.")
+    return 0
 
 
 @notes.command()

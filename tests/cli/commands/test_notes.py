@@ -48,6 +48,10 @@ def test_notes_are_typed_dictated_exported_and_made_a_mission(new_device):
         assert (form["path"], form["filename"]) == ("/v1/audio/transcriptions", "note.wav")
         assert (form["model"], form["language"]) == (b"whisper-1", b"en")
 
+        (face.home / "faint.wav").write_bytes(wav(b"\x40\0\xc0\xff" * 8000))
+        faint = notes("dictate", "last", "faint.wav", check=True)
+        assert not faint.stdout and "No words were heard" in faint.stderr
+
         notes("add", "last", "Wrong", check=True)
         notes("edit", "last", "last", "", check=True)
         notes("edit", "last", "last", "Paint", "it", "red.", check=True)
