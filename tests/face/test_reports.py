@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 from meshd_nodes.face.chat.reports import REPORTS
 from meshd_nodes.face.chat.workflows import WorkList
 from meshd_nodes.face.forms.form import Draft, Which
+from meshd_nodes.face.forms.lookup import Lookup
 from meshd_nodes.face.forms.schedules import ScheduleForm
 from tests.browsers import Web, chromium, new_context
 from tests.devices import eventually
@@ -134,6 +135,17 @@ async def test_in_the_chat_a_new_schedule_is_opened(work):
         await person.sees("Next firings")
         await person.press("ctrl+s")
         await person.sees("rare: active", "cancel firing")
+
+
+@on_asyncio
+async def test_a_scheduled_command_is_not_offered_to_become_a_question(work):
+    plan = {"name": "kept", "every": 9999, "target": "local", "args": {"command": "true"}}
+    work.desk.request("schedule.add", {"id": "kept", "plan": plan})
+    async with chatting(work.desk) as person:
+        form = ScheduleForm("kept", Lookup(person.app.chat.mesh(), "local", {}))
+        fields = {each.name: each for each in await form.fields((await form.begin({})).values)}
+    work.desk.request("schedule.remove", {"name": "kept"})
+    assert [each.value for each in fields["what"].options] == ["command", "monitor"]
 
 
 @on_asyncio

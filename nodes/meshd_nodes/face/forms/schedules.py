@@ -42,6 +42,9 @@ class ScheduleForm(Editor[Plan]):
         stored = (
             await lookup.ask(methods.SCHEDULE_SHOW, BySchedule(self.key, 0)) if self.key else None
         )
+        if stored and stored.plan.target:
+            why = "For a question alone, add another schedule."
+            kinds = evolve(choice("what", "What", values, _KINDS[1:]), help=why)
         fields = [
             Field("name", "Name", example="backup", code=True),
             kinds,
