@@ -87,6 +87,18 @@ def test_a_list_grows_in_place_and_back_and_a_reload_return_to_it(page, mind):
     expect(page.locator("main h1")).to_have_text("Devices")
 
 
+def test_show_more_pressed_twice_leaves_the_drawer_open(page, mind):
+    for number in range(45):
+        mind.request("create", id=f"empty{number}", title=f"Empty {number}")
+    page.goto("/#/chat")
+    tap(page, "button", "Conversations")
+    page.get_by_role("link", name="Show more").evaluate("link => (link.click(), link.click())")
+    assert page.locator("#sidebar").is_visible()
+    expect(page.locator("#sidebar .row")).to_have_count(45)
+    page.go_back()
+    expect(page.locator("#sidebar")).to_be_hidden()
+
+
 def test_a_search_opens_at_its_match_and_a_long_diff_opens_whole(page, laptop, mind, model):
     set_policy(laptop, {}, {"effect": "allow", "tool": "run"})
     model.script(Call("run", device="laptop", command="seq 20000 > long"), "来週は東京です。")

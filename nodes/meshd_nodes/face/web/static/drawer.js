@@ -34,7 +34,7 @@ addEventListener("toggle", ({ target }) => {
 // Closing goes back, which in Firefox would undo a link that is being followed. So a link closes
 // the drawer only by arriving, unless it leads nowhere else.
 addEventListener("click", (event) => {
-  if (!isDrawerOpen() || event.target.closest("a")?.href !== location.href) return;
+  if (!isDrawerOpen() || event.target.closest("a:not([data-more])")?.href !== location.href) return;
   event.preventDefault();
   sidebar().hidePopover();
 });
