@@ -99,6 +99,19 @@ def test_show_more_pressed_twice_leaves_the_drawer_open(page, mind):
     expect(page.locator("#sidebar")).to_be_hidden()
 
 
+def test_the_drawer_is_a_step_of_the_history_as_soon_as_it_opens(page):
+    page.goto("/#/chat")
+    page.locator("#sidebar").evaluate("""drawer => {
+        drawer.showPopover();
+        drawer.querySelector("#find").value = "early";
+        drawer.querySelector("form").requestSubmit();
+    }""")
+    expect(page.locator("#sidebar")).to_contain_text("Nothing matches")
+    page.go_back()
+    expect(page.locator("#sidebar")).to_be_hidden()
+    assert page.url.endswith("#/chat")
+
+
 def test_a_search_opens_at_its_match_and_a_long_diff_opens_whole(page, laptop, mind, model):
     set_policy(laptop, {}, {"effect": "allow", "tool": "run"})
     model.script(Call("run", device="laptop", command="seq 20000 > long"), "来週は東京です。")

@@ -25,10 +25,13 @@ function arrive() {
   openIfDue();
 }
 
+// "toggle" may come only after the first input in the drawer.
+addEventListener("beforetoggle", ({ target, newState }) => {
+  if (target === sidebar() && newState === "open" && !isDrawerStep()) history.pushState({ drawer: true }, "");
+}, true);
+
 addEventListener("toggle", ({ target }) => {
-  if (target !== sidebar() || isDrawerOpen() === isDrawerStep()) return;
-  if (isDrawerOpen()) history.pushState({ drawer: true }, "");
-  else history.back();
+  if (target === sidebar() && !isDrawerOpen() && isDrawerStep()) history.back();
 }, true);
 
 // Closing goes back, which in Firefox would undo a link that is being followed. So a link closes
