@@ -13,7 +13,7 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, Final, Protocol
+from typing import TYPE_CHECKING, Any, Final, Protocol, cast
 
 import trio
 from attrs import evolve
@@ -43,7 +43,7 @@ from meshd_nodes.platforms.host import prepare_daemon
 from meshd_nodes.platforms.linux.heap import return_freed_memory
 from meshd_nodes.platforms.linux.readiness import announce_ready
 from meshd_protocol import RELEASE, methods
-from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.errors import Code, MeshError, first_error
 from meshd_protocol.handover import VERSION, Handover, Keep
 from meshd_protocol.messages.admin import DaemonStatus, Down
 from meshd_protocol.messages.enrolment import Rekey
@@ -354,14 +354,10 @@ def main(options: str = "{}", flag: str = "") -> int:
             raise
         return 0
     except* MeshError as group:
-        report(_first_error(group).as_dict())
+        report(cast(MeshError, first_error(group)).as_dict())
     except* OSError as group:
-        report(MeshError(Code.STORAGE, f"meshd cannot run: {_first_error(group)}").as_dict())
+        report(MeshError(Code.STORAGE, f"meshd cannot run: {first_error(group)}").as_dict())
     return 1
-
-
-def _first_error(error: BaseException) -> Any:
-    return _first_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ from meshd_nodes.home import Home
 from meshd_nodes.storage.database import Database
 from meshd_nodes.storage.files import copy_live
 from meshd_protocol import handover
-from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.errors import Code, MeshError, ungrouped
 
 _OF_EVERY_DAEMON: Final = ("mesh", "files", "settings", "storage")
 # These would take longer than all the rest, and a fault in them leaves the daemon within reach.
@@ -59,9 +59,9 @@ def _try(home: Home, running: dict[str, Any]) -> None:
                 if os.path.exists(copy.path(name)):
                     open_database(copy.path(name)).close()
             # Last, since it keeps open what it has opened.
-            trio.run(Daemon(copy, evolve(config, listen="127.0.0.1:0"), resources).rehearse)
-        except* MeshError as group:
-            error: Any = group.exceptions[0]
+            with ungrouped():
+                trio.run(Daemon(copy, evolve(config, listen="127.0.0.1:0"), resources).rehearse)
+        except MeshError as error:
             raise MeshError(error.code, error.message.replace(copy.state, home.state)) from None
 
 

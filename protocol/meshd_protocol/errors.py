@@ -1,6 +1,7 @@
 """The error codes, and the one exception that carries them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 
 REMEDY = "\nTo allow it, run on "  # In a refusal, the start of what the owner can do.
@@ -76,6 +77,25 @@ def unexpected(who: str, error: BaseException) -> MeshError:
             "`meshd restart` after that. If not, install it again.",
         )
     return MeshError(Code.INTERNAL, f"{who} hit a bug ({error!r}). Its log has more.")
+
+
+def first_error(error: BaseException) -> BaseException:
+    """The first exception in a group, however deep. Any other exception is its own first."""
+    return first_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+@contextmanager
+def ungrouped() -> Iterator[None]:
+    """Raise the first `MeshError` of a group that has nothing else, in place of the group.
+
+    `except*` cannot do this before Python 3.11.4, such as Debian 12's: what it raises is grouped.
+    """
+    try:
+        yield
+    except ExceptionGroup as group:
+        if group.split(MeshError)[1]:
+            raise
+        raise first_error(group) from None
 
 
 def root_cause(error: BaseException) -> str:

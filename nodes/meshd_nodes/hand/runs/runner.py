@@ -18,7 +18,7 @@ from meshd_nodes.hand.runs.toolbox import Tool
 from meshd_nodes.mesh.device import Device
 from meshd_nodes.platforms.marks import new_mark
 from meshd_protocol.crypto.digests import summary
-from meshd_protocol.errors import Code, MeshError, unexpected
+from meshd_protocol.errors import Code, MeshError, first_error, unexpected
 from meshd_protocol.messages.links import Problem, require_id
 from meshd_protocol.states import State
 from meshd_protocol.text import size_text
@@ -239,8 +239,7 @@ class Runner:
             self._journal.database.sync_soon(self._nursery)
 
     def _explain(self, run: Run, error: BaseException) -> MeshError:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
+        error = first_error(error)
         name = self._device.name
         if isinstance(error, MeshError):
             if error.code in (Code.BAD_POLICY, Code.STORAGE):

@@ -18,7 +18,7 @@ from meshd_nodes.mind.approvals.permission import Permission
 from meshd_nodes.mind.artifacts.store import ArtifactStore
 from meshd_nodes.mind.tools.calls import OwnCall, OwnTool
 from meshd_protocol.conversation import events
-from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.errors import Code, MeshError, ungrouped
 from meshd_protocol.messages.runs import Call
 from meshd_protocol.text import size_text
 from meshd_protocol.tools import argument, shared_path
@@ -83,20 +83,19 @@ class _Fetch:
         self._run = run = self._mesh.start(self._device, _TOOL, {"path": path}, **how)
         order = CopyOrder(place, [name_of(path)])
         try:
-            async with trio.open_nursery() as self._tasks:
-                summary = await trio.to_thread.run_sync(receive, self, place, order, Rights())
-                self._require_within_limit(summary["bytes"] + summary["sparse"])
-                for skipped in summary["skipped"]:
-                    remedy = ("To copy it, add -r.", "Make an archive of it, and deliver that.")
-                    raise MeshError(skipped["code"], skipped["message"].replace(*remedy))
-                while await self._read():
-                    pass
-                self._tasks.cancel_scope.cancel()
-        except* MeshError as group:
-            error = group.exceptions[0]
-            if isinstance(error, NotAFolder):
-                error = MeshError(Code.INVALID, "That is a pattern. Deliver each file by its name.")
-            raise error from None
+            with ungrouped():
+                async with trio.open_nursery() as self._tasks:
+                    summary = await trio.to_thread.run_sync(receive, self, place, order, Rights())
+                    self._require_within_limit(summary["bytes"] + summary["sparse"])
+                    for skipped in summary["skipped"]:
+                        remedy = ("To copy it, add -r.", "Make an archive of it, and deliver that.")
+                        raise MeshError(skipped["code"], skipped["message"].replace(*remedy))
+                    while await self._read():
+                        pass
+                    self._tasks.cancel_scope.cancel()
+        except NotAFolder:
+            pattern = "That is a pattern. Deliver each file by its name."
+            raise MeshError(Code.INVALID, pattern) from None
         finally:
             if not run.exchange.finished:
                 self._mesh.act(requests.cancel, run.exchange)

@@ -24,7 +24,7 @@ from meshd_nodes.mind.tools.workspace import Workspace
 from meshd_protocol import methods
 from meshd_protocol.conversation import events
 from meshd_protocol.conversation.events import Planned
-from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.errors import Code, MeshError, ungrouped
 from meshd_protocol.messages.changes import EndRecording
 from meshd_protocol.messages.links import Problem
 from meshd_protocol.messages.runs import Call, ToolInfo
@@ -291,12 +291,10 @@ async def _follow(
     states = [events.PLANNED]
     going = await seen.until(record)
     while going and not is_left_running():
-        try:
+        with ungrouped():
             async with trio.open_nursery() as asking:
                 if waits:
                     asking.start_soon(permission.when_asked)
                 going = await seen.until(record)
                 asking.cancel_scope.cancel()
-        except* MeshError as group:
-            raise group.exceptions[0] from None
     return going

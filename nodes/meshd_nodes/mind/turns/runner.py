@@ -20,7 +20,7 @@ from meshd_nodes.mind.turns.turn import Admit, Turn, model_of
 from meshd_nodes.mind.turns.workflow import Workflows
 from meshd_protocol.conversation import events
 from meshd_protocol.conversation.requests import TurnState
-from meshd_protocol.errors import Code, MeshError, unexpected
+from meshd_protocol.errors import Code, MeshError, first_error, unexpected
 from meshd_protocol.handover import HandedTurn
 from meshd_protocol.messages.links import Problem
 
@@ -180,8 +180,7 @@ class TurnRunner:
 
 
 def _explain(error: BaseException) -> Problem:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = first_error(error)
     if isinstance(error, MeshError):
         return Problem.of(error)
     log.error("turn failed", exc_info=error)

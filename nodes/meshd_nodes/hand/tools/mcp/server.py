@@ -18,7 +18,7 @@ from meshd_nodes.hand.tools.mcp.settings import ServerSettings
 from meshd_nodes.mesh.device import Device
 from meshd_nodes.platforms.children import Process, kill_leftovers
 from meshd_nodes.platforms.marks import MARK_VARIABLE, new_mark
-from meshd_protocol.errors import Code, MeshError
+from meshd_protocol.errors import Code, MeshError, first_error
 from meshd_protocol.messages.runs import ToolInfo, Window
 
 if TYPE_CHECKING:
@@ -249,8 +249,7 @@ def _import_session() -> "type[McpSession]":
 
 
 def _cause(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = first_error(error)
     if isinstance(error, MeshError):
         return error.message
     if isinstance(error, OSError):
