@@ -1,5 +1,7 @@
 """The chat's lists and search say what they leave out, and its errors do not stay."""
 
+import psutil
+
 from tests.face.chat.rig import chatting, on_asyncio
 from tests.mind.rig import Mind
 from tests.scripted_model import Call, ScriptedModel
@@ -41,3 +43,17 @@ async def test_more_conversations_a_search_and_a_daemon_that_comes_back(laptop):
         await person.sees("Turn 1 of 1", without="meshd up")
         await person.press("escape")
         await person.sees("done", "来週は東京です。", without="meshd up")
+
+
+@on_asyncio
+async def test_a_list_that_is_opened_before_it_has_loaded_takes_the_keys(laptop):
+    (daemon := psutil.Process(laptop.pid)).suspend()
+    async with chatting(laptop) as person:
+        try:
+            await person.press("ctrl+l")
+        finally:
+            daemon.resume()
+        await person.sees("+ New on laptop")
+        await person.until(lambda: person.app.focused not in (None, person.main.composer))
+        await person.press("escape")
+        await person.sees(without="+ New on laptop")

@@ -182,6 +182,10 @@ class ChatScreen(Screen[None]):
         else:
             self.chat.complain("This conversation has had no turn yet.")
 
+    @property
+    def _is_covered_by_panels(self) -> bool:
+        return self.has_class("-listing", "-narrow")
+
     def action_panels(self) -> None:
         if isinstance(self.focused, Panel):
             return self._back_to_composer()
@@ -219,7 +223,7 @@ class ChatScreen(Screen[None]):
         call, decision = self.card.call, DECISIONS[how]
         if not call:
             raise SkipAction
-        if self.has_class("-listing") and self.has_class("-narrow"):  # The lists cover the card.
+        if self._is_covered_by_panels:
             self._back_to_composer()
             self.card.give_time()
         elif decision.allow and self.card.cramped:
@@ -261,6 +265,8 @@ class ChatScreen(Screen[None]):
         self.card.show(chat.pending)
         for panel in self._panels:
             panel.redraw()
+        if self._is_covered_by_panels and not isinstance(self.focused, Panel):
+            self._panels[0].focus()  # It could take no focus while it had no rows.
         focus = "" if self.focused is self.composer else "panel"
         focus = "transcript" if self.focused is self.transcript else focus
         width = lines["keys"].size.width or self.size.width - 2
