@@ -6,10 +6,10 @@ import shutil
 import pytest
 
 from meshd_nodes.mind.hands.mentions import mentioned
-from tests.devices import pair
+from tests.devices import eventually, pair
 from tests.mind.rig import Mind
 from tests.mind.workflows.rig import begin
-from tests.policies import set_policy
+from tests.policies import set_policy, waiting
 from tests.scripted_model import Call, Say
 
 FILES = {
@@ -178,6 +178,19 @@ def test_a_file_is_sent_to_another_device_whole_and_replaces_none(mind, laptop, 
         ("meshd cp", "No such", "Created", "exists"), script.requests[1].results, strict=True
     )
     assert all(word in text for word, text in told)
+
+
+def test_a_stop_withdraws_the_read_of_a_file_that_was_to_be_sent(mind, laptop, hand, script):
+    hand.add_rule(effect="ask", path=str(hand.shared / "private/plan"))
+    script.script(
+        Call("send_file", from_device="study", path="private/plan", to_device="study", new_path="a")
+    )
+    watch = mind.ask()
+    with hand.connect() as owner:
+        eventually(lambda: waiting(owner))
+        watch.request("stop")
+        assert watch.ended()["state"] == "stopped"
+        eventually(lambda: not waiting(owner))
 
 
 def test_a_file_is_sent_from_a_projects_folder_however_its_device_is_written(

@@ -209,7 +209,7 @@ class TurnCalls:
         """Make a call that only reads, and log no result. That is in the outcome's `value`."""
         try:
             return await self._call_hand(Intent(planned, harmless=True), limit=1024)
-        except trio.Cancelled:
+        except* trio.Cancelled:
             self._runs.cancel_soon(planned.device, planned.id)
             raise
 
