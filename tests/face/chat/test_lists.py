@@ -1,7 +1,11 @@
 """The chat's lists and search say what they leave out, and its errors do not stay."""
 
-import psutil
+from contextlib import asynccontextmanager
 
+import psutil
+import pytest
+
+from meshd_nodes.face.chat.panels import ConversationsPanel
 from tests.face.chat.rig import chatting, on_asyncio
 from tests.mind.rig import Mind
 from tests.scripted_model import Call, ScriptedModel
@@ -45,15 +49,29 @@ async def test_more_conversations_a_search_and_a_daemon_that_comes_back(laptop):
         await person.sees("done", "来週は東京です。", without="meshd up")
 
 
-@on_asyncio
-async def test_a_list_that_is_opened_before_it_has_loaded_takes_the_keys(laptop):
-    (daemon := psutil.Process(laptop.pid)).suspend()
-    async with chatting(laptop) as person:
+@asynccontextmanager
+async def before_the_lists_load(device, size, *keys):
+    (daemon := psutil.Process(device.pid)).suspend()
+    async with chatting(device, size=size) as person:
         try:
-            await person.press("ctrl+l")
+            await person.press(*keys)
         finally:
             daemon.resume()
         await person.sees("+ New on laptop")
-        await person.until(lambda: person.app.focused not in (None, person.main.composer))
+        yield person
+
+
+@pytest.mark.parametrize("size", [(80, 24), (160, 40)])
+@on_asyncio
+async def test_a_list_that_is_opened_before_it_has_loaded_takes_the_keys(laptop, size):
+    async with before_the_lists_load(laptop, size, "ctrl+l") as person:
+        await person.until(lambda: isinstance(person.app.focused, ConversationsPanel))
         await person.press("escape")
-        await person.sees(without="+ New on laptop")
+        await person.until(lambda: person.app.focused is person.main.composer)
+
+
+@on_asyncio
+async def test_a_late_list_leaves_the_keys_to_someone_who_has_typed_on(laptop):
+    async with before_the_lists_load(laptop, (160, 40), "ctrl+l", "a") as person:
+        await person.press("b")
+        await person.until(lambda: person.draft.endswith("ab"))

@@ -87,6 +87,7 @@ class ChatScreen(Screen[None]):
         names = ("title", "trouble", "tasks", "queue", "state", "usage", "keys")
         self._lines = {name: StatusLine(id=name) for name in names}
         self._due: set[str] = set()
+        self._list_focus_due = False  # A list that was asked for takes no focus until it has rows.
         self._draft = ""  # As the chat and the composer last agreed on it.
         chat.on_change = lambda: self._redraw_soon("all")
         chat.on_token = lambda: self._redraw_soon("transcript")
@@ -118,6 +119,8 @@ class ChatScreen(Screen[None]):
         self.card.give_time()
 
     def on_text_area_changed(self) -> None:
+        if self._list_focus_due and self.composer.text != self._draft:  # They have typed on.
+            self._back_to_composer()
         self._take_draft()
 
     def on_option_list_option_selected(self) -> None:
@@ -182,15 +185,12 @@ class ChatScreen(Screen[None]):
         else:
             self.chat.complain("This conversation has had no turn yet.")
 
-    @property
-    def _is_covered_by_panels(self) -> bool:
-        return self.has_class("-listing", "-narrow")
-
     def action_panels(self) -> None:
-        if isinstance(self.focused, Panel):
+        if isinstance(self.focused, Panel) or self._list_focus_due:
             return self._back_to_composer()
         self.add_class("-listing")
-        self._panels[0].focus()
+        self._list_focus_due = True
+        self._focus_list_if_due()
 
     def action_escape(self) -> None:
         if self.has_class("-reviewing"):
@@ -223,7 +223,7 @@ class ChatScreen(Screen[None]):
         call, decision = self.card.call, DECISIONS[how]
         if not call:
             raise SkipAction
-        if self._is_covered_by_panels:
+        if self.has_class("-listing", "-narrow"):
             self._back_to_composer()
             self.card.give_time()
         elif decision.allow and self.card.cramped:
@@ -232,7 +232,13 @@ class ChatScreen(Screen[None]):
         elif decision in call.decisions and self.card.takes_press():
             self.chat.decide(call, decision)
 
+    def _focus_list_if_due(self) -> None:
+        if self._list_focus_due and self._panels[0].can_focus:
+            self._list_focus_due = False
+            self.set_focus(self._panels[0])
+
     def _back_to_composer(self) -> None:
+        self._list_focus_due = False
         self.remove_class("-listing")
         self._show_draft()
         self.set_focus(self.composer)
@@ -265,8 +271,7 @@ class ChatScreen(Screen[None]):
         self.card.show(chat.pending)
         for panel in self._panels:
             panel.redraw()
-        if self._is_covered_by_panels and not isinstance(self.focused, Panel):
-            self._panels[0].focus()  # It could take no focus while it had no rows.
+        self._focus_list_if_due()
         focus = "" if self.focused is self.composer else "panel"
         focus = "transcript" if self.focused is self.transcript else focus
         width = lines["keys"].size.width or self.size.width - 2
