@@ -10,6 +10,8 @@ from tests.face.chat.rig import chatting, on_asyncio
 from tests.mind.rig import Mind
 from tests.scripted_model import Call, ScriptedModel
 
+NARROW, WIDE = (80, 24), (160, 40)
+
 
 @on_asyncio
 async def test_more_conversations_a_search_and_a_daemon_that_comes_back(laptop):
@@ -61,17 +63,27 @@ async def before_the_lists_load(device, size, *keys):
         yield person
 
 
-@pytest.mark.parametrize("size", [(80, 24), (160, 40)])
 @on_asyncio
-async def test_a_list_that_is_opened_before_it_has_loaded_takes_the_keys(laptop, size):
-    async with before_the_lists_load(laptop, size, "ctrl+l") as person:
+async def test_a_list_that_is_opened_before_it_has_loaded_takes_the_keys(laptop):
+    async with before_the_lists_load(laptop, NARROW, "ctrl+l") as person:
         await person.until(lambda: isinstance(person.app.focused, ConversationsPanel))
         await person.press("escape")
-        await person.until(lambda: person.app.focused is person.main.composer)
+        await person.sees(without="+ New on laptop")
 
 
 @on_asyncio
-async def test_a_late_list_leaves_the_keys_to_someone_who_has_typed_on(laptop):
-    async with before_the_lists_load(laptop, (160, 40), "ctrl+l", "a") as person:
-        await person.press("b")
-        await person.until(lambda: person.draft.endswith("ab"))
+async def test_a_list_that_was_left_by_a_click_does_not_cover_a_narrowed_window(laptop):
+    async with before_the_lists_load(laptop, WIDE, "ctrl+l") as person:
+        await person.until(lambda: isinstance(person.app.focused, ConversationsPanel))
+        await person.click_at(person.main.composer.content_region.offset)
+        await person.sees("enter send")
+        await person.pilot.resize_terminal(*NARROW)
+        await person.sees("enter send", without="+ New on laptop")
+
+
+@pytest.mark.parametrize(("key", "later"), [("a", "b"), ("ctrl+l", "c")])
+@on_asyncio
+async def test_a_late_list_leaves_the_keys_to_someone_who_has_gone_on(laptop, key, later):
+    async with before_the_lists_load(laptop, WIDE, "ctrl+l", key) as person:
+        await person.press(later)
+        await person.until(lambda: person.draft.endswith(later))

@@ -272,6 +272,8 @@ class ChatScreen(Screen[None]):
         for panel in self._panels:
             panel.redraw()
         self._focus_list_if_due()
+        if self.focused in (self.composer, self.transcript) and not self._list_focus_due:
+            self.remove_class("-listing")  # The list was left by a click or by Tab.
         focus = "" if self.focused is self.composer else "panel"
         focus = "transcript" if self.focused is self.transcript else focus
         width = lines["keys"].size.width or self.size.width - 2
