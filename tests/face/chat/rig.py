@@ -15,6 +15,8 @@ from meshd_nodes.face.chat.storage import ChatStorage
 from meshd_nodes.face.connection import DaemonConnection
 from meshd_nodes.home import Home
 
+NARROW, WIDE = (80, 24), (120, 40)  # Only a wide terminal has room for the lists at its side.
+
 
 def on_asyncio(test):
     """Textual does not run on trio."""
@@ -100,7 +102,7 @@ class Person:
 
 
 @asynccontextmanager
-async def chatting(device, mind="local", *, reopen=False, place=None, size=(80, 24)):
+async def chatting(device, mind="local", *, reopen=False, place=None, size=NARROW):
     home = Home(device.state)
     storage = ChatStorage(home)
     place = storage.place() if reopen else place or fresh_place(mind)

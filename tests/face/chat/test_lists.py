@@ -6,11 +6,9 @@ import psutil
 import pytest
 
 from meshd_nodes.face.chat.panels import ConversationsPanel
-from tests.face.chat.rig import chatting, on_asyncio
+from tests.face.chat.rig import NARROW, WIDE, chatting, on_asyncio
 from tests.mind.rig import Mind
 from tests.scripted_model import Call, ScriptedModel
-
-NARROW, WIDE = (80, 24), (160, 40)
 
 
 @on_asyncio

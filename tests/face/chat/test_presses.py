@@ -9,12 +9,10 @@ import pytest
 
 from meshd_nodes.face.chat.storage import OpenConversation
 from tests.devices import eventually
-from tests.face.chat.rig import chatting, on_asyncio
+from tests.face.chat.rig import WIDE, chatting, on_asyncio
 from tests.mind.rig import Mind
 from tests.policies import waiting
 from tests.scripted_model import Say, ScriptedModel, Stall
-
-WIDE = (120, 40)
 
 
 @pytest.fixture(scope="module")
